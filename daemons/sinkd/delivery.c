@@ -1,0 +1,144 @@
+#include "sinkd/delivery.h"
+
+#include "base/state.h"
+
+enum batch_state {
+    BATCH_FREE,
+    BATCH_ARRIVING, /* being pulled and checked */
+    BATCH_WRITING,
+};
+
+static const struct state_def batch_states[] = {
+    [BATCH_FREE] = { "free", TO(BATCH_ARRIVING) },
+    [BATCH_ARRIVING] = { "arriving", TO(BATCH_WRITING) | TO(BATCH_FREE) },
+    [BATCH_WRITING] = { "writing", TO(BATCH_FREE) },
+};
+
+struct receiver_batch {
+    enum batch_state state;
+    struct delivery *delivery;
+    struct list node; /* while arriving */
+    struct output_request request;
+    struct intake intake;
+    struct message table[];
+};
+
+static void batch_move(struct receiver_batch *batch, enum batch_state next)
+{
+    state_check_move(batch_states, batch->state, next);
+    if (batch->state == BATCH_ARRIVING)
+        list_remove(&batch->node);
+    batch->state = next;
+    if (next == BATCH_ARRIVING)
+        list_append(&batch->delivery->arriving, &batch->node);
+    if (next == BATCH_FREE)
+        buffer_drop(batch->intake.buffer);
+}
+
+/* Returns whether this request, and every one before it, went well. */
+static bool take_result(struct delivery *delivery, const struct output_request *request)
+{
+    delivery->busy_count--;
+    if (request->result < 0 && delivery->error.code == 0)
+        error_format_system(&delivery->error, request->result, "cannot write %s", delivery->output->name);
+    task_defer(delivery->core, delivery->wake);
+    return delivery->error.code == 0;
+}
+
+static void on_opened(struct output_request *request)
+{
+    struct delivery *delivery = OWNER_OF(request, struct delivery, opening);
+    delivery->is_open = take_result(delivery, request);
+}
+
+void delivery_init(struct delivery *delivery)
+{
+    list_init(&delivery->arriving);
+    /* A FIFO's reader is let in at once, so that it sees an end even if no byte ever comes. */
+    delivery->opening = (struct output_request){ .done = on_opened };
+    delivery->busy_count++;
+    delivery->output->ops->write(delivery->output, &delivery->opening);
+}
+
+int delivery_make_pool(struct delivery *delivery, const struct shape *shape, struct error *err)
+{
+    const struct pool_layout layout = {
+        .buffer_bytes = shape->batch_bytes,
+        .tag_bytes = sizeof(struct receiver_batch) + shape->batch_messages * sizeof(struct message),
+    };
+    pool_init(&delivery->pool, delivery->core, layout);
+    counter_set(delivery->counters, COUNTER_pool_bytes, pool_cost(layout, shape->window));
+    return pool_grow(&delivery->pool, shape->window, err);
+}
+
+void delivery_destroy(struct delivery *delivery)
+{
+    LIST_EACH(batch, &delivery->arriving, struct receiver_batch, node)
+        batch_move(batch, BATCH_FREE);
+    pool_empty(&delivery->pool);
+}
+
+struct intake *delivery_take(struct delivery *delivery)
+{
+    struct buffer *buffer = pool_take(&delivery->pool);
+    ASSERT(buffer != NULL);
+    struct receiver_batch *batch = pool_tag(buffer);
+    batch->delivery = delivery;
+    batch->intake.buffer = buffer;
+    batch_reset(&batch->intake.batch, batch->table);
+    batch_move(batch, BATCH_ARRIVING);
+    return &batch->intake;
+}
+
+static void on_written(struct output_request *request)
+{
+    struct receiver_batch *batch = OWNER_OF(request, struct receiver_batch, request);
+    struct delivery *delivery = batch->delivery;
+    if (take_result(delivery, request)) {
+        delivery->written = batch->intake.batch.end;
+        delivery->written_count++;
+    }
+    batch_move(batch, BATCH_FREE);
+}
+
+void delivery_write(struct delivery *delivery, struct intake *intake)
+{
+    struct receiver_batch *batch = OWNER_OF(intake, struct receiver_batch, intake);
+    ASSERT(!delivery->is_closed);
+    batch->request = (struct output_request){
+        .data = intake->buffer->data, .bytes = intake->batch.bytes, .done = on_written,
+    };
+    batch_move(batch, BATCH_WRITING);
+    delivery->busy_count++;
+    delivery->output->ops->write(delivery->output, &batch->request);
+}
+
+static void on_flushed(struct output_request *request)
+{
+    struct delivery *delivery = OWNER_OF(request, struct delivery, flush);
+    delivery->is_flushing = false;
+    if (!take_result(delivery, request))
+        return;
+    delivery->has_flushed = true;
+    delivery->delivered = delivery->flush_target;
+    counter_set(delivery->counters, COUNTER_bytes_delivered, delivery->delivered.offset);
+    counter_set(delivery->counters, COUNTER_finished_at_ns, core_now(delivery->core));
+}
+
+void delivery_pump(struct delivery *delivery)
+{
+    if (!delivery->is_open || delivery->is_closed || delivery->is_flushing || delivery->error.code != 0 ||
+        (delivery->has_flushed && delivery->delivered.position == delivery->written.position))
+        return;
+    delivery->is_flushing = true;
+    delivery->flush_target = delivery->written;
+    delivery->flush = (struct output_request){ .done = on_flushed };
+    delivery->busy_count++;
+    delivery->output->ops->flush(delivery->output, &delivery->flush);
+}
+
+void delivery_cancel(struct delivery *delivery)
+{
+    delivery->is_closed = true;
+    delivery->output->ops->cancel(delivery->output);
+}

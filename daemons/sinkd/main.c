@@ -1,0 +1,59 @@
+#include "base/diag.h"
+#include "daemon/daemon.h"
+#include "daemon/endpoints.h"
+#include "sinkd/receiver.h"
+
+static struct receiver_setup setup;
+
+static int check(const struct conf *conf, bool is_real, struct error *err)
+{
+    const struct hop_conf *hop = &conf->broker_to_receiver;
+    bool has_tap = conf->broker.forward_strategy == FORWARD_PASSTHROUGH;
+    bool pulls = has_tap || hop->transfer_mode != MODE_RPC_INLINE;
+    if (endpoint_of_broker(&setup.broker, conf, "receiver.connect", is_real, err) < 0 ||
+        output_check(conf, err) < 0)
+        return error_code(err);
+    return endpoint_check_locked(&setup.broker, pulls ? shape_pool_bytes(conf_shape(hop)) : 0,
+                                 hop->channels * (has_tap ? 2 : 1), err);
+}
+
+static int start(struct daemon_core *core, struct error *err)
+{
+    const struct conf *conf = core->host.conf;
+    const struct address_text broker = address_format(&setup.broker.address);
+    setup.host = &core->host;
+    if (output_open(&setup.output, core->host.core, conf, err) < 0)
+        return error_code(err);
+    core->role = receiver_start(&setup);
+    stats_set_fact(core->host.stats, FACT_address, broker.text);
+    diag_info("stream %s: receiving from %s by %s as receiver %s, and writing %s",
+              conf->pipeline.stream, broker.text,
+              transfer_mode_names[conf->broker_to_receiver.transfer_mode], conf->receiver.name,
+              setup.output->name);
+    return 0;
+}
+
+static void stop(struct daemon_core *core)
+{
+    receiver_stop(core->role);
+}
+
+static void destroy(struct daemon_core *core)
+{
+    setup.output->ops->destroy(setup.output);
+    receiver_destroy(core->role);
+}
+
+int main(int argc, char *argv[])
+{
+    static const struct daemon_def def = {
+        .summary = "Receives one stream from a Weir broker, and exits at its end.",
+        .example = "sinkd -s receiver.output=copy.dat -s broker.address=verbs://10.0.0.1:7470",
+        .cores_key = "receiver.cores",
+        .check = check,
+        .start = start,
+        .stop = stop,
+        .destroy = destroy,
+    };
+    return daemon_main(&def, argc, argv);
+}

@@ -1,0 +1,17 @@
+/* The receiver: pulls one stream, writes it out in order, and confirms what has been made to last. */
+#pragma once
+
+#include "daemon/role.h"
+#include "payload/output.h"
+
+struct receiver;
+
+struct receiver_setup {
+    struct role_host *host;
+    struct output *output; /* stays the caller's */
+    struct endpoint broker;
+};
+
+struct receiver *receiver_start(const struct receiver_setup *setup);
+void receiver_stop(struct receiver *receiver);
+void receiver_destroy(struct receiver *receiver);

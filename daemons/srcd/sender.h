@@ -1,0 +1,20 @@
+/* The sender: reads its input into batches, and offers them to the broker until all are confirmed. */
+#pragma once
+
+#include "daemon/role.h"
+#include "payload/input.h"
+
+struct sender;
+
+struct sender_setup {
+    struct role_host *host;
+    struct input *input; /* stays the caller's */
+    struct endpoint broker;
+    /* Where receivers pull from in passthrough; with no transport, a free port facing the broker. */
+    struct endpoint source;
+};
+
+int sender_start(struct sender **out, const struct sender_setup *setup, struct error *err);
+/* Gives up, and leaves the stream open. */
+void sender_stop(struct sender *sender);
+void sender_destroy(struct sender *sender);

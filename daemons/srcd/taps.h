@@ -1,0 +1,29 @@
+/*
+ * In passthrough, each receiver pulls from the sender over a link of its own: a tap. The broker
+ * admits a tap by its ticket, and dismisses it when it loses that receiver.
+ */
+#pragma once
+
+#include "daemon/role.h"
+#include "hop/door.h"
+#include "hop/outlet.h"
+
+struct taps {
+    struct door door;
+    struct outlet *outlet;
+    struct listener *listener;
+    struct list taps;
+    unsigned count;
+    unsigned dismissed_count;
+};
+
+void taps_init(struct taps *taps, struct role_host *host, struct outlet *outlet, struct task *wake);
+/* Starts to listen, and tells the broker where. */
+int taps_open(struct taps *taps, struct endpoint source, struct link *broker, struct error *err);
+int taps_on_frame(struct taps *taps, const struct frame *frame, struct error *err);
+void taps_close(struct taps *taps);
+
+static inline bool taps_are_gone(const struct taps *taps)
+{
+    return list_is_empty(&taps->door.links);
+}

@@ -1,0 +1,43 @@
+/* Addresses as people write them, [scheme://]host:port, and as the system wants them. */
+#pragma once
+
+#include <sys/socket.h>
+
+#include "base/error.h"
+
+#define SCHEME_BYTES 32
+#define HOST_BYTES 256
+#define ADDRESS_TEXT_BYTES 320
+#define ADDRESSES_MAX 16
+
+struct address {
+    char scheme[SCHEME_BYTES];
+    char host[HOST_BYTES];
+    uint16_t port;                  /* 0 asks a listener for any free port */
+    struct sockaddr_storage socket; /* set by address_resolve() and address_from_socket() */
+};
+
+struct address_list {
+    struct address items[ADDRESSES_MAX];
+    unsigned count;
+};
+
+struct address_text {
+    char text[ADDRESS_TEXT_BYTES];
+};
+
+/* `scheme` is for an address that names none. */
+int address_parse(struct address *address, const char *text, const char *scheme, struct error *err);
+/* Addresses separated by commas. */
+int address_parse_list(struct address_list *list, const char *text, const char *scheme,
+                       struct error *err);
+
+/* Looking up a name may block. A numeric host never does, and a core resolves no other. */
+int address_resolve(struct address *address, struct error *err);
+int address_resolve_numeric(struct address *address, struct error *err);
+
+void address_from_socket(struct address *address, const char *scheme, const struct sockaddr *socket);
+void address_set_port(struct address *address, uint16_t port);
+bool address_is_wildcard(const struct address *address);
+socklen_t address_socket_bytes(const struct address *address);
+struct address_text address_format(const struct address *address);

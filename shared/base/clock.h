@@ -1,0 +1,29 @@
+/* The host's clocks. Code on a core asks core_now() instead, which a simulator can replace. */
+#pragma once
+
+#include <time.h>
+
+#include "base/util.h"
+
+static inline uint64_t clock_now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+static inline struct timespec clock_timespec(uint64_t ns)
+{
+    return (struct timespec){ .tv_sec = (time_t)(ns / SECOND), .tv_nsec = (long)(ns % SECOND) };
+}
+
+static inline double clock_seconds(uint64_t ns)
+{
+    return (double)ns / (double)SECOND;
+}
+
+/* Saturates, so that a deadline FOREVER away never comes. */
+static inline uint64_t clock_after(uint64_t now_ns, uint64_t delay_ns)
+{
+    return delay_ns > FOREVER - now_ns ? FOREVER : now_ns + delay_ns;
+}

@@ -1,0 +1,142 @@
+#include "base/units.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <strings.h>
+
+struct unit {
+    const char *name;
+    uint64_t factor;
+};
+
+/* Each table ends with a nameless unit. Those that are printed come first, largest first. */
+static const struct unit size_units[] = {
+    { "PiB", GIB << 20 }, { "TiB", GIB << 10 }, { "GiB", GIB }, { "MiB", MIB }, { "KiB", KIB },
+    { "B", 1 }, { "", 1 }, { "kB", 1000 }, { "MB", 1000000 }, { "GB", 1000000000 },
+    { "TB", 1000000000000 }, { "PB", 1000000000000000 }, { NULL, 0 },
+};
+
+static const struct unit time_units[] = {
+    { "s", SECOND }, { "ms", MILLISECOND }, { "us", MICROSECOND }, { "ns", 1 },
+    { "min", 60 * SECOND }, { "h", 3600 * SECOND }, { "d", 86400 * SECOND }, { NULL, 0 },
+};
+
+static const struct unit no_units[] = { { "", 1 }, { NULL, 0 } };
+
+#define DIGITS_MAX 20
+
+__extension__ typedef unsigned __int128 wide_t;
+
+/* A decimal number, kept exactly as digits / scale, and the word behind it. */
+struct number {
+    wide_t digits;
+    wide_t scale;
+    bool too_long;
+    char unit[8];
+};
+
+static bool split_number(const char *text, struct number *number)
+{
+    *number = (struct number){ .scale = 1 };
+    unsigned count = 0;
+    bool fraction = false;
+    const char *at = text + strspn(text, " \t");
+    for (; isdigit((unsigned char)*at) || (*at == '.' && !fraction); at++) {
+        if (*at == '.') {
+            fraction = true;
+        } else if (++count > DIGITS_MAX) {
+            number->too_long = true;
+        } else {
+            number->digits = number->digits * 10 + (unsigned)(*at - '0');
+            number->scale *= fraction ? 10 : 1;
+        }
+    }
+    at += strspn(at, " \t");
+    size_t length = strcspn(at, " \t");
+    if (count == 0 || length >= sizeof(number->unit) || at[length + strspn(at + length, " \t")])
+        return false;
+    memcpy(number->unit, at, length);
+    return true;
+}
+
+static int parse(const char *text, const struct unit *units, const char *expected, uint64_t *value,
+                 struct error *err)
+{
+    struct number number;
+    const struct unit *unit = units;
+    bool is_number = split_number(text, &number);
+    while (unit->name != NULL && strcasecmp(unit->name, number.unit) != 0)
+        unit++;
+    if (!is_number || unit->name == NULL)
+        return error_set(err, -EINVAL, "\"%s\" is not %s", text, expected);
+
+    wide_t scaled = number.digits * unit->factor;
+    if (number.too_long || scaled / number.scale > INT64_MAX)
+        return error_set(err, -ERANGE, "\"%s\" overflows 63 bits; use a smaller value", text);
+    if (scaled % number.scale != 0)
+        return error_set(err, -EINVAL, "\"%s\" does not come to a whole number; round it", text);
+    *value = (uint64_t)(scaled / number.scale);
+    return 0;
+}
+
+int parse_count(const char *text, uint64_t *count, struct error *err)
+{
+    return parse(text, no_units, "a count; write a whole number such as 8", count, err);
+}
+
+int parse_size(const char *text, uint64_t *bytes, struct error *err)
+{
+    return parse(text, size_units,
+                 "a size; write bytes, or a number with KiB, MiB, GiB or TiB (powers of 1024) or "
+                 "with kB, MB, GB or TB (powers of 1000), such as \"4MiB\"",
+                 bytes, err);
+}
+
+int parse_duration(const char *text, uint64_t *ns, struct error *err)
+{
+    if (strcmp(text, "0") == 0)
+        text = "0s";
+    return parse(text, time_units,
+                 "a time; write a number with ns, us, ms, s, min, h or d, such as \"250ms\"", ns,
+                 err);
+}
+
+static struct quantity format_rounded(uint64_t value, const struct unit *unit)
+{
+    struct quantity out;
+    while (unit->factor > 1 && value < unit->factor)
+        unit++;
+    double scaled = (double)value / (double)unit->factor;
+    int decimals = value % unit->factor == 0 || scaled >= 100 ? 0 : scaled >= 10 ? 1 : 2;
+    text_format(out.text, sizeof(out.text), "%.*f %s", decimals, scaled, unit->name);
+    return out;
+}
+
+static struct quantity format_exact(uint64_t value, const struct unit *unit)
+{
+    struct quantity out;
+    while (unit->factor > 1 && (value == 0 || value % unit->factor != 0))
+        unit++;
+    text_format(out.text, sizeof(out.text), "%" PRIu64 "%s", value / unit->factor, unit->name);
+    return out;
+}
+
+struct quantity format_size(uint64_t bytes)
+{
+    return format_rounded(bytes, size_units);
+}
+
+struct quantity format_duration(uint64_t ns)
+{
+    return format_rounded(ns, time_units);
+}
+
+struct quantity format_exact_size(uint64_t bytes)
+{
+    return format_exact(bytes, size_units);
+}
+
+struct quantity format_exact_duration(uint64_t ns)
+{
+    return format_exact(ns, time_units);
+}

@@ -1,0 +1,52 @@
+#include "base/util.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/diag.h"
+
+void assert_failed(const char *condition, const char *file, int line)
+{
+    fprintf(stderr, "%s:%d: internal error: %s is false\n", file, line, condition);
+    abort();
+}
+
+static void *require(void *memory)
+{
+    if (memory == NULL) {
+        diag_error("out of memory");
+        _exit(EXIT_FAILURE);
+    }
+    return memory;
+}
+
+void *allocate(size_t count, size_t size)
+{
+    return require(calloc(max_u64(count, 1), size));
+}
+
+void *reallocate(void *memory, size_t count, size_t size)
+{
+    return require(reallocarray(memory, max_u64(count, 1), size));
+}
+
+char *text_format(char *out, size_t size, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(out, size, format, arguments);
+    va_end(arguments);
+    return out;
+}
+
+void text_append(char *out, size_t size, const char *format, ...)
+{
+    size_t used = strlen(out);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(out + used, size - used, format, arguments);
+    va_end(arguments);
+}

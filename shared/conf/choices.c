@@ -1,0 +1,30 @@
+#include "conf/choices.h"
+
+const char *const transfer_mode_names[MODE_COUNT + 1] = {
+    [MODE_RPC_INLINE] = "rpc_inline",
+    [MODE_RDMA_DIRECT] = "rdma_direct",
+    [MODE_RDMA_REGISTERED] = "rdma_registered",
+};
+
+const char *const ack_timing_names[ACK_TIMING_COUNT + 1] = {
+    [ACK_ON_RECEIVE] = "ack_on_receive",
+    [ACK_ON_PERSIST] = "ack_on_persist",
+};
+
+const char *const forward_strategy_names[FORWARD_STRATEGY_COUNT + 1] = {
+    [FORWARD_RELOAD_FROM_FILE] = "reload_from_file",
+    [FORWARD_REUSE_AFTER_PERSIST] = "reuse_after_persist",
+    [FORWARD_IMMEDIATE] = "forward_immediate",
+    [FORWARD_PASSTHROUGH] = "passthrough",
+};
+
+const char *const lag_policy_names[LAG_POLICY_COUNT + 1] = {
+    [LAG_CATCH_UP] = "catch_up",
+    [LAG_BLOCK] = "block",
+};
+
+const char *const io_engine_names[ENGINE_COUNT + 1] = {
+    [ENGINE_AUTO] = "auto",
+    [ENGINE_IO_URING] = "io_uring",
+    [ENGINE_THREADS] = "threads",
+};

@@ -1,0 +1,170 @@
+#include "conf/conf.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/units.h"
+#include "conf/options.h"
+
+static char *copy_text(const char *text, size_t length)
+{
+    return memcpy(allocate(length + 1, 1), text, length);
+}
+
+static const struct setting *setting_of(const struct conf *conf, const char *key)
+{
+    const struct option_def *option = option_find(key);
+    ASSERT(option != NULL);
+    return &conf->settings[option - options];
+}
+
+static int store(struct conf *conf, const struct option_def *option, const char *value,
+                 const char *origin, struct error *err)
+{
+    char *text = copy_text(value, strlen(value));
+    if (option_store(option, conf, text, err) < 0) {
+        free(text);
+        return error_code(err);
+    }
+    struct setting *setting = &conf->settings[option - options];
+    free(setting->text);
+    free(setting->origin);
+    *setting = (struct setting){ text, origin == NULL ? NULL : copy_text(origin, strlen(origin)) };
+    return 0;
+}
+
+static void store_defaults(struct conf *conf)
+{
+    for (const struct option_def *option = options; option < options + option_count; option++) {
+        struct error err;
+        if (conf_is_set(conf, option->name))
+            continue;
+        const char *value =
+            option->follows != NULL ? setting_of(conf, option->follows)->text : option->preset;
+        int status = store(conf, option, value, NULL, &err);
+        ASSERT(status == 0);
+    }
+}
+
+void conf_init(struct conf *conf)
+{
+    *conf = (struct conf){ 0 };
+    store_defaults(conf);
+}
+
+void conf_destroy(struct conf *conf)
+{
+    for (size_t i = 0; i < option_count; i++) {
+        free(conf->settings[i].text);
+        free(conf->settings[i].origin);
+    }
+}
+
+int conf_set(struct conf *conf, const char *key, const char *value, const char *origin,
+             struct error *err)
+{
+    const struct option_def *option = option_find(key);
+    if (option == NULL) {
+        option_unknown(key, err);
+        return error_prefix(err, "%s", origin);
+    }
+    if (store(conf, option, value, origin, err) < 0)
+        return error_prefix(err, "%s: %s", origin, key);
+    return 0;
+}
+
+int conf_assign(struct conf *conf, const char *assignment, struct error *err)
+{
+    const char *value = strchr(assignment, '=');
+    if (value == NULL)
+        return error_set(err, -EINVAL, "-s %.200s has no value; write -s KEY=VALUE", assignment);
+    size_t length = strlen(++value);
+    size_t quoted = length >= 2 && value[0] == '"' && value[length - 1] == '"';
+    char *key = copy_text(assignment, strcspn(assignment, " ="));
+    char *bare = copy_text(value + quoted, length - 2 * quoted);
+    int status = conf_set(conf, key, bare, "-s", err);
+    free(key);
+    free(bare);
+    return status;
+}
+
+bool conf_is_set(const struct conf *conf, const char *key)
+{
+    return setting_of(conf, key)->origin != NULL;
+}
+
+static const char *origin_of(const struct conf *conf, const char *key)
+{
+    return conf_is_set(conf, key) ? setting_of(conf, key)->origin : "by default";
+}
+
+int conf_blame(const struct conf *conf, const char *key, struct error *err)
+{
+    if (conf_is_set(conf, key))
+        return error_prefix(err, "%s: %s", origin_of(conf, key), key);
+    return error_prefix(err, "%s", key);
+}
+
+struct shape conf_shape(const struct hop_conf *hop)
+{
+    return (struct shape){
+        .batch_bytes = hop->message_size * hop->messages_per_batch,
+        .message_bytes = (uint32_t)hop->message_size,
+        .batch_messages = hop->messages_per_batch,
+        .window = hop->max_concurrent_batches,
+    };
+}
+
+bool conf_persists(const struct broker_conf *broker)
+{
+    return broker->forward_strategy != FORWARD_PASSTHROUGH || broker->passthrough_persist;
+}
+
+static int check_hop(const struct conf *conf, const struct hop_conf *hop, const char *group,
+                     struct error *err)
+{
+    struct shape shape = conf_shape(hop);
+    if (shape_is_valid(&shape))
+        return 0;
+    char size_key[64];
+    char count_key[64];
+    text_format(size_key, sizeof(size_key), "%s.message_size", group);
+    text_format(count_key, sizeof(count_key), "%s.messages_per_batch", group);
+    error_format(err, -ERANGE,
+                 "%" PRIu32 " messages of %s make a batch of %s, which overflows the limit of %s; "
+                 "lower %s or %s",
+                 hop->messages_per_batch, format_size(hop->message_size).text,
+                 format_size(shape.batch_bytes).text, format_size(BATCH_BYTES_MAX).text, count_key,
+                 size_key);
+    return conf_blame(conf, conf_is_set(conf, count_key) ? count_key : size_key, err);
+}
+
+static int check_passthrough(const struct conf *conf, struct error *err)
+{
+    const char *chosen_at = origin_of(conf, "broker.forward_strategy");
+    if (conf->sender_to_broker.transfer_mode == MODE_RPC_INLINE) {
+        error_format(err, -EINVAL,
+                     "rpc_inline leaves receivers nothing to pull, and broker.forward_strategy is "
+                     "passthrough (%s); use rdma_registered or rdma_direct",
+                     chosen_at);
+        return conf_blame(conf, "sender_to_broker.transfer_mode", err);
+    }
+    if (conf->sender_to_broker.message_size != conf->broker_to_receiver.message_size) {
+        error_format(err, -EINVAL,
+                     "%s differs from the %s of sender_to_broker.message_size, and "
+                     "broker.forward_strategy is passthrough (%s); make the two sizes equal",
+                     format_exact_size(conf->broker_to_receiver.message_size).text,
+                     format_exact_size(conf->sender_to_broker.message_size).text, chosen_at);
+        return conf_blame(conf, "broker_to_receiver.message_size", err);
+    }
+    return 0;
+}
+
+int conf_finish(struct conf *conf, struct error *err)
+{
+    store_defaults(conf);
+    if (check_hop(conf, &conf->sender_to_broker, "sender_to_broker", err) < 0 ||
+        check_hop(conf, &conf->broker_to_receiver, "broker_to_receiver", err) < 0)
+        return error_code(err);
+    return conf->broker.forward_strategy == FORWARD_PASSTHROUGH ? check_passthrough(conf, err) : 0;
+}

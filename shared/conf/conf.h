@@ -1,0 +1,100 @@
+/*
+ * The configuration of all three daemons. Start with conf_init(), apply files and settings in
+ * order, and end with conf_finish(). Every error says where the value came from.
+ */
+#pragma once
+
+#include "base/batch.h"
+#include "base/error.h"
+#include "conf/choices.h"
+
+#define OPTIONS_MAX 96
+#define CHANNELS_MAX 8
+#define PULLS_MAX 128
+#define WRITES_MAX 128
+#define RECEIVERS_MAX 64
+
+struct hop_conf {
+    uint64_t message_size;
+    uint32_t messages_per_batch;
+    uint32_t max_concurrent_batches;
+    enum transfer_mode transfer_mode;
+    uint32_t channels;
+};
+
+struct pipeline_conf {
+    const char *stream;
+    const char *network_protocol;
+    uint64_t total_data_bytes;
+    bool verify_checksums;
+    uint64_t peer_timeout_ns;
+    uint64_t reconnect_timeout_ns;
+    uint32_t rdma_traffic_class;
+};
+
+struct sender_conf {
+    const char *input;
+    uint64_t linger_ns;
+    const char *connect;
+    const char *address;
+    const char *cores;
+};
+
+struct broker_conf {
+    const char *address;
+    const char *log_dir;
+    enum ack_timing ack_timing;
+    enum forward_strategy forward_strategy;
+    bool passthrough_persist;
+    uint32_t passthrough_receivers;
+    uint32_t concurrent_rdma_pulls;
+    uint32_t concurrent_writes;
+    enum io_engine io_engine;
+    uint64_t segment_size;
+    uint64_t memory_limit; /* 0 for "auto" */
+    const char *cores;
+};
+
+struct receiver_conf {
+    const char *name;
+    const char *output;
+    bool overwrite;
+    enum lag_policy lag;
+    uint32_t concurrent_rdma_pulls;
+    const char *connect;
+    const char *cores;
+};
+
+/* What was written for one option. Text values point into it. */
+struct setting {
+    char *text;
+    char *origin; /* "FILE:LINE" or "-s"; NULL for a default */
+};
+
+struct conf {
+    struct pipeline_conf pipeline;
+    struct sender_conf sender;
+    struct hop_conf sender_to_broker;
+    struct broker_conf broker;
+    struct hop_conf broker_to_receiver;
+    struct receiver_conf receiver;
+    struct setting settings[OPTIONS_MAX];
+};
+
+void conf_init(struct conf *conf);
+void conf_destroy(struct conf *conf);
+
+int conf_load_file(struct conf *conf, const char *path, struct error *err);
+/* Applies KEY=VALUE, as given after -s. */
+int conf_assign(struct conf *conf, const char *assignment, struct error *err);
+int conf_set(struct conf *conf, const char *key, const char *value, const char *origin,
+             struct error *err);
+/* Fills in the defaults that follow other keys, and refuses impossible combinations. */
+int conf_finish(struct conf *conf, struct error *err);
+
+bool conf_is_set(const struct conf *conf, const char *key);
+/* Puts a key and where it was set in front of an error about its value. Returns the code. */
+int conf_blame(const struct conf *conf, const char *key, struct error *err);
+
+struct shape conf_shape(const struct hop_conf *hop);
+bool conf_persists(const struct broker_conf *broker);

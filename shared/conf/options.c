@@ -1,0 +1,164 @@
+#include "conf/options.h"
+
+#include <string.h>
+
+#include "base/address.h"
+#include "base/name.h"
+
+static int check_path(const char *text, struct error *err)
+{
+    return text[0] != '\0' ? 0 : error_set(err, -EINVAL, "it is empty; give a path");
+}
+
+static int check_addresses(const char *text, struct error *err)
+{
+    struct address_list list;
+    return address_parse_list(&list, text, "", err);
+}
+
+static int check_addresses_or_none(const char *text, struct error *err)
+{
+    return text[0] == '\0' ? 0 : check_addresses(text, err);
+}
+
+static int check_address_or_none(const char *text, struct error *err)
+{
+    struct address address;
+    return text[0] == '\0' ? 0 : address_parse(&address, text, "", err);
+}
+
+#define KEY(key, type_) KEY_AT(key, key, type_)
+#define KEY_AT(key, field, type_) .name = #key, .offset = offsetof(struct conf, field), .type = (type_)
+
+#define CORES_HELP "CPUs to run on, such as \"2,8-11\"; \"auto\" runs one thread anywhere."
+#define CONNECT_HELP "The broker's address as seen from here; empty for broker.address."
+
+/* clang-format off */
+const struct option_def options[] = {
+    { KEY(pipeline.stream, OPTION_TEXT), .preset = "default", .check = name_check,
+      .help = "The name of the stream to send or receive." },
+    { KEY(pipeline.network_protocol, OPTION_TEXT), .preset = "tcp",
+      .help = "The transport of addresses that name none: verbs, tcp or shm." },
+    { KEY(pipeline.total_data_bytes, OPTION_SIZE), .preset = "1GiB", .max = INT64_MAX,
+      .help = "How much the generator makes." },
+    { KEY(pipeline.verify_checksums, OPTION_SWITCH), .preset = "true",
+      .help = "Whether broker and receiver check each message in flight." },
+    { KEY_AT(pipeline.peer_timeout, pipeline.peer_timeout_ns, OPTION_TIME), .preset = "10s",
+      .min = 100 * MILLISECOND, .max = 86400 * SECOND,
+      .help = "How long a peer may be silent before it counts as lost." },
+    { KEY_AT(pipeline.reconnect_timeout, pipeline.reconnect_timeout_ns, OPTION_TIME),
+      .preset = "60s", .max = INT64_MAX, .word = "forever", .word_value = FOREVER,
+      .help = "How long to keep trying to connect, or \"forever\"." },
+    { KEY(pipeline.rdma_traffic_class, OPTION_COUNT), .preset = "0", .max = UINT8_MAX,
+      .help = "The type-of-service byte on verbs, to select a RoCE fabric's lossless class." },
+
+    { KEY(sender.input, OPTION_TEXT), .preset = "generate", .check = check_path,
+      .help = "\"generate\", a file, a FIFO, or \"-\" for standard input." },
+    { KEY_AT(sender.linger, sender.linger_ns, OPTION_TIME), .preset = "5ms", .max = 3600 * SECOND,
+      .help = "How long bytes from a pipe wait for their batch to fill." },
+    { KEY(sender.connect, OPTION_LIST), .preset = "", .check = check_addresses_or_none,
+      .help = CONNECT_HELP },
+    { KEY(sender.address, OPTION_TEXT), .preset = "", .check = check_address_or_none,
+      .help = "Where receivers pull from in passthrough; empty for a free port." },
+    { KEY(sender.cores, OPTION_LIST), .preset = "auto", .help = CORES_HELP },
+
+    { KEY(sender_to_broker.message_size, OPTION_SIZE), .preset = "1MiB",
+      .min = 1, .max = MESSAGE_BYTES_MAX,
+      .help = "The size that the input is cut into." },
+    { KEY(sender_to_broker.messages_per_batch, OPTION_COUNT), .preset = "4",
+      .min = 1, .max = BATCH_MESSAGES_MAX,
+      .help = "Messages in a full batch." },
+    { KEY(sender_to_broker.max_concurrent_batches, OPTION_COUNT), .preset = "8",
+      .min = 1, .max = WINDOW_MAX,
+      .help = "The window: batches offered and not yet acknowledged." },
+    { KEY(sender_to_broker.transfer_mode, OPTION_CHOICE), .preset = "rdma_registered",
+      .choices = transfer_mode_names,
+      .help = "How payload reaches the broker." },
+    { KEY(sender_to_broker.channels, OPTION_COUNT), .preset = "1", .min = 1, .max = CHANNELS_MAX,
+      .help = "Connections that share the pulls." },
+
+    { KEY(broker.address, OPTION_LIST), .preset = "127.0.0.1:7470", .check = check_addresses,
+      .help = "Where the broker listens: [scheme://]host:port, or a list of them." },
+    { KEY(broker.log_dir, OPTION_TEXT), .preset = "weir-log", .check = check_path,
+      .help = "The folder of the log. It is created if need be." },
+    { KEY(broker.ack_timing, OPTION_CHOICE), .preset = "ack_on_persist",
+      .choices = ack_timing_names,
+      .help = "When the sender may reuse a buffer." },
+    { KEY(broker.forward_strategy, OPTION_CHOICE), .preset = "reuse_after_persist",
+      .choices = forward_strategy_names,
+      .help = "When receivers are offered a batch, and from where." },
+    { KEY(broker.passthrough_persist, OPTION_SWITCH), .preset = "true",
+      .help = "Whether passthrough also writes the log." },
+    { KEY(broker.passthrough_receivers, OPTION_COUNT), .preset = "1",
+      .min = 1, .max = RECEIVERS_MAX,
+      .help = "Receivers that must attach before passthrough starts." },
+    { KEY(broker.concurrent_rdma_pulls, OPTION_COUNT), .preset = "8", .min = 1, .max = PULLS_MAX,
+      .help = "Pulls in flight for each stream, of up to 1MiB each." },
+    { KEY(broker.concurrent_writes, OPTION_COUNT), .preset = "8", .min = 1, .max = WRITES_MAX,
+      .help = "Log writes in flight for each stream." },
+    { KEY(broker.io_engine, OPTION_CHOICE), .preset = "auto", .choices = io_engine_names,
+      .help = "How the log is written; \"auto\" prefers io_uring." },
+    { KEY(broker.segment_size, OPTION_SIZE), .preset = "256MiB", .min = 64 * KIB, .max = 64 * GIB,
+      .help = "The size that log files grow to; raised where one batch needs more." },
+    { KEY(broker.memory_limit, OPTION_SIZE), .preset = "auto", .min = MIB, .max = INT64_MAX,
+      .word = "auto", .word_value = 0,
+      .help = "The most that all streams' pools may take; \"auto\" is 3/4 of the host's." },
+    { KEY(broker.cores, OPTION_LIST), .preset = "auto", .help = CORES_HELP },
+
+    { KEY(broker_to_receiver.message_size, OPTION_SIZE),
+      .follows = "sender_to_broker.message_size", .min = 1, .max = MESSAGE_BYTES_MAX,
+      .help = "With messages_per_batch, the bytes in a full batch. Messages are never cut." },
+    { KEY(broker_to_receiver.messages_per_batch, OPTION_COUNT),
+      .follows = "sender_to_broker.messages_per_batch", .min = 1, .max = BATCH_MESSAGES_MAX,
+      .help = "Messages of that size in a full batch." },
+    { KEY(broker_to_receiver.max_concurrent_batches, OPTION_COUNT),
+      .follows = "sender_to_broker.max_concurrent_batches", .min = 1, .max = WINDOW_MAX,
+      .help = "The window: batches offered and not yet written out." },
+    { KEY(broker_to_receiver.transfer_mode, OPTION_CHOICE),
+      .follows = "sender_to_broker.transfer_mode", .choices = transfer_mode_names,
+      .help = "How payload in the broker's memory reaches the receiver." },
+    { KEY(broker_to_receiver.channels, OPTION_COUNT),
+      .follows = "sender_to_broker.channels", .min = 1, .max = CHANNELS_MAX,
+      .help = "Connections that share the pulls." },
+
+    { KEY(receiver.name, OPTION_TEXT), .preset = "default", .check = name_check,
+      .help = "The name that the broker knows this receiver by." },
+    { KEY(receiver.output, OPTION_TEXT), .preset = "discard", .check = check_path,
+      .help = "\"discard\", a file, a FIFO, or \"-\" for standard output." },
+    { KEY(receiver.overwrite, OPTION_SWITCH), .preset = "false",
+      .help = "Whether an output file that holds data may be replaced." },
+    { KEY(receiver.lag, OPTION_CHOICE), .preset = "catch_up", .choices = lag_policy_names,
+      .help = "When this receiver is slow: read the log, or hold the sender back." },
+    { KEY(receiver.concurrent_rdma_pulls, OPTION_COUNT), .preset = "8", .min = 1, .max = PULLS_MAX,
+      .help = "Pulls in flight, of up to 1MiB each." },
+    { KEY(receiver.connect, OPTION_LIST), .preset = "", .check = check_addresses_or_none,
+      .help = CONNECT_HELP },
+    { KEY(receiver.cores, OPTION_LIST), .preset = "auto", .help = CORES_HELP },
+};
+/* clang-format on */
+
+const size_t option_count = COUNT_OF(options);
+
+_Static_assert(COUNT_OF(options) <= OPTIONS_MAX, "raise OPTIONS_MAX");
+
+const struct option_def *option_find(const char *key)
+{
+    for (size_t i = 0; i < option_count; i++)
+        if (strcmp(options[i].name, key) == 0)
+            return &options[i];
+    return NULL;
+}
+
+void options_print_help(FILE *out)
+{
+    for (const struct option_def *option = options; option < options + option_count; option++) {
+        if (option->follows != NULL)
+            fprintf(out, "%s (default: %s)\n", option->name, option->follows);
+        else
+            fprintf(out, "%s (default: \"%s\")\n", option->name, option->preset);
+        fprintf(out, "    %s\n", option->help);
+        for (const char *const *word = option->choices; word != NULL && *word != NULL; word++)
+            fprintf(out, "%s%s%s", word == option->choices ? "    One of: " : "", *word,
+                    word[1] == NULL ? ".\n" : ", ");
+    }
+}

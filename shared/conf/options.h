@@ -1,0 +1,48 @@
+/* The option table: one row gives a key's parser, default, range and help. */
+#pragma once
+
+#include <stdio.h>
+
+#include "conf/conf.h"
+
+enum option_type {
+    OPTION_SWITCH,
+    OPTION_COUNT,
+    OPTION_SIZE,
+    OPTION_TIME,
+    OPTION_CHOICE,
+    OPTION_TEXT,
+    OPTION_LIST, /* text, which a file may also give as a list; kept with commas between */
+};
+
+struct option_def {
+    const char *name;
+    enum option_type type;
+    size_t offset;
+    const char *preset;
+    const char *follows; /* in place of a preset: the key whose value is the default */
+    uint64_t min;
+    uint64_t max;
+    const char *word; /* accepted in place of a number, and then stands for word_value */
+    uint64_t word_value;
+    const char *const *choices;
+    int (*check)(const char *text, struct error *err);
+    const char *help;
+};
+
+extern const struct option_def options[];
+extern const size_t option_count;
+
+const struct option_def *option_find(const char *key);
+/* The error for a key that is not in the table, with the nearest that is. */
+int option_unknown(const char *key, struct error *err);
+
+/* Parses `text` into the option's field. A text field keeps the pointer. */
+int option_store(const struct option_def *option, struct conf *conf, const char *text,
+                 struct error *err);
+/* The value of a switch, count, size or time. */
+uint64_t option_number(const struct option_def *option, const struct conf *conf);
+/* The value of a choice, text or list. */
+const char *option_text(const struct option_def *option, const struct conf *conf);
+
+void options_print_help(FILE *out);

@@ -1,0 +1,96 @@
+/* An option's value, between text and its field in struct conf. */
+#include <string.h>
+#include <strings.h>
+
+#include "base/units.h"
+#include "conf/options.h"
+
+_Static_assert(sizeof(enum transfer_mode) == sizeof(uint32_t), "a choice is stored like a count");
+
+static struct quantity format_count(uint64_t count)
+{
+    struct quantity out;
+    text_format(out.text, sizeof(out.text), "%" PRIu64, count);
+    return out;
+}
+
+static const struct {
+    int (*parse)(const char *text, uint64_t *value, struct error *err);
+    struct quantity (*format)(uint64_t value);
+} number_types[] = {
+    [OPTION_COUNT] = { parse_count, format_count },
+    [OPTION_SIZE] = { parse_size, format_exact_size },
+    [OPTION_TIME] = { parse_duration, format_exact_duration },
+};
+
+static int parse_number(const struct option_def *option, const char *text, uint64_t *value,
+                        struct error *err)
+{
+    if (option->word != NULL && strcasecmp(text, option->word) == 0) {
+        *value = option->word_value;
+        return 0;
+    }
+    if (number_types[option->type].parse(text, value, err) < 0)
+        return error_code(err);
+    if (*value < option->min || *value > option->max)
+        return error_set(err, -ERANGE, "%s is out of range; use %s to %s", text,
+                         number_types[option->type].format(option->min).text,
+                         number_types[option->type].format(option->max).text);
+    return 0;
+}
+
+static int parse_choice(const char *const *choices, const char *text, uint64_t *value,
+                        struct error *err)
+{
+    for (*value = 0; choices[*value] != NULL; ++*value)
+        if (strcasecmp(text, choices[*value]) == 0)
+            return 0;
+    error_format(err, -EINVAL, "\"%.200s\" is not a choice here; use", text);
+    for (const char *const *word = choices; *word != NULL; word++)
+        text_append(err->text, sizeof(err->text), "%s %s",
+                    word == choices ? "" : word[1] == NULL ? " or" : ",", *word);
+    return error_code(err);
+}
+
+int option_store(const struct option_def *option, struct conf *conf, const char *text,
+                 struct error *err)
+{
+    static const char *const switch_words[] = { "false", "true", NULL };
+    void *field = (char *)conf + option->offset;
+    if (option->type == OPTION_TEXT || option->type == OPTION_LIST) {
+        if (option->check != NULL && option->check(text, err) < 0)
+            return error_code(err);
+        *(const char **)field = text;
+        return 0;
+    }
+
+    uint64_t value = 0;
+    const char *const *choices = option->type == OPTION_SWITCH ? switch_words : option->choices;
+    if ((choices != NULL ? parse_choice(choices, text, &value, err)
+                         : parse_number(option, text, &value, err)) < 0)
+        return error_code(err);
+    if (option->type == OPTION_SWITCH)
+        *(bool *)field = value != 0;
+    else if (option->type == OPTION_COUNT || option->type == OPTION_CHOICE)
+        *(uint32_t *)field = (uint32_t)value;
+    else
+        *(uint64_t *)field = value;
+    return 0;
+}
+
+uint64_t option_number(const struct option_def *option, const struct conf *conf)
+{
+    const void *field = (const char *)conf + option->offset;
+    if (option->type == OPTION_SWITCH)
+        return *(const bool *)field;
+    if (option->type == OPTION_COUNT || option->type == OPTION_CHOICE)
+        return *(const uint32_t *)field;
+    return *(const uint64_t *)field;
+}
+
+const char *option_text(const struct option_def *option, const struct conf *conf)
+{
+    if (option->type == OPTION_CHOICE)
+        return option->choices[option_number(option, conf)];
+    return *(const char *const *)(const void *)((const char *)conf + option->offset);
+}

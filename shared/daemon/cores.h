@@ -1,0 +1,9 @@
+/* Runs a role on its cores until it is done or a signal has stopped it. */
+#pragma once
+
+#include "daemon/daemon.h"
+#include "host/cpus.h"
+
+/* Returns the exit status. */
+int cores_run(const struct daemon_def *def, const struct conf *conf, struct stats *stats,
+              const struct cpu_list *cpus);

@@ -1,0 +1,157 @@
+/* From the command line to a checked configuration and a counter file. */
+#include "daemon/daemon.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/diag.h"
+#include "conf/options.h"
+#include "daemon/cores.h"
+#include "daemon/flags.h"
+#include "host/runtime.h"
+#include "stats/view.h"
+
+#define KEEP_GOING (-1)
+
+enum {
+    FLAG_CHECK = FLAG_OWN,
+    FLAG_COUNTERS,
+};
+
+struct arguments {
+    bool check_only;
+    const char *counters;
+};
+
+static const char *usage_of(const struct daemon_def *def)
+{
+    static char usage[2048];
+    return text_format(
+        usage, sizeof(usage),
+        "Usage: %s [-c FILE]... [-s KEY=VALUE]... [--check]\n"
+        "%s\n\n"
+        "  -c, --conf FILE      read a configuration file; a later file or -s wins\n"
+        "  -s, --set KEY=VALUE  set one key\n"
+        "      --check          check the configuration and exit\n"
+        "      --counters FILE  keep the counters in a new FILE, and leave it there\n"
+        "      --help-keys      list every key with its default\n"
+        "  -h, --help           show this help\n"
+        "      --version        show the version\n\n"
+        "Example:\n  %s\n\n"
+        "Exit status: 0 done, 1 failed while running, 2 bad usage or configuration.\n",
+        program_invocation_short_name, def->summary, def->example);
+}
+
+static int parse_arguments(const struct daemon_def *def, int argc, char *argv[], struct conf *conf,
+                           struct arguments *arguments)
+{
+    static const struct option flags[] = {
+        { "conf", required_argument, NULL, 'c' },
+        { "set", required_argument, NULL, 's' },
+        { "check", no_argument, NULL, FLAG_CHECK },
+        { "counters", required_argument, NULL, FLAG_COUNTERS },
+        COMMON_FLAGS,
+    };
+    struct error err;
+    for (int flag = 0; (flag = getopt_long(argc, argv, ":hc:s:", flags, NULL)) != -1;) {
+        if (flag == FLAG_CHECK)
+            arguments->check_only = true;
+        else if (flag == FLAG_COUNTERS)
+            arguments->counters = optarg;
+        else if (flag != 'c' && flag != 's')
+            return flags_finish(flag, argv, usage_of(def));
+        else if ((flag == 'c' ? conf_load_file : conf_assign)(conf, optarg, &err) < 0)
+            return error_report(&err, EXIT_USAGE);
+    }
+    if (optind < argc)
+        return flags_mistake("unexpected argument \"%s\"; a configuration file follows -c", argv[optind]);
+    return KEEP_GOING;
+}
+
+/* A daemon that was killed leaves its file, so that it shows as dead until its successor starts. */
+static void remove_if_dead(const char *path, void *context)
+{
+    struct stats_view view;
+    struct error err;
+    const char *program = program_invocation_short_name;
+    if (strncmp(basename(path), program, strlen(program)) != 0 || stats_view_open(&view, path, &err) < 0)
+        return;
+    if (!stats_view_is_alive(&view))
+        unlink(path);
+    stats_view_close(&view);
+}
+
+static int name_counter_file(char path[PATH_MAX], struct error *err)
+{
+    char folder[PATH_MAX];
+    if (runtime_dir_prepare(folder, err) < 0)
+        return error_code(err);
+    stats_each_file(folder, remove_if_dead, NULL);
+    return path_format(path, err, "%s/%s-%d" STATS_SUFFIX, folder, program_invocation_short_name,
+                       getpid());
+}
+
+static int run(const struct daemon_def *def, const struct conf *conf, const struct cpu_list *cpus,
+               const char *chosen_path)
+{
+    char own_path[PATH_MAX];
+    struct stats *stats = NULL;
+    struct error err;
+    if ((chosen_path == NULL && name_counter_file(own_path, &err) < 0) ||
+        stats_create(&stats, chosen_path != NULL ? chosen_path : own_path,
+                     program_invocation_short_name, &err) < 0)
+        return error_report(&err, EXIT_USAGE);
+    int status = cores_run(def, conf, stats, cpus);
+    if (chosen_path == NULL)
+        unlink(own_path);
+    stats_destroy(stats);
+    return status;
+}
+
+static int check_and_run(const struct daemon_def *def, struct conf *conf,
+                         const struct arguments *arguments)
+{
+    struct cpu_list cpus;
+    struct error err;
+    if (conf_finish(conf, &err) < 0)
+        return error_report(&err, EXIT_USAGE);
+    if (cpu_list_parse(&cpus, option_text(option_find(def->cores_key), conf), &err) < 0) {
+        conf_blame(conf, def->cores_key, &err);
+        return error_report(&err, EXIT_USAGE);
+    }
+    if (def->check(conf, !arguments->check_only, &err) < 0)
+        return error_report(&err, EXIT_USAGE);
+    if (!arguments->check_only)
+        return run(def, conf, &cpus, arguments->counters);
+    diag_info("the configuration is good");
+    return EXIT_SUCCESS;
+}
+
+/* With one of these closed, a socket or the log would take its number and get our output. */
+static bool standard_files_are_open(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY) != fd)
+            return false;
+    return true;
+}
+
+int daemon_main(const struct daemon_def *def, int argc, char *argv[])
+{
+    struct conf conf;
+    struct arguments arguments = { 0 };
+    if (!standard_files_are_open())
+        return EXIT_USAGE;
+    /* Both then come back as errors from the call that caused them. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    conf_init(&conf);
+    int status = parse_arguments(def, argc, argv, &conf, &arguments);
+    if (status == KEEP_GOING)
+        status = check_and_run(def, &conf, &arguments);
+    conf_destroy(&conf);
+    return status;
+}

@@ -1,0 +1,27 @@
+/* What every daemon's main() does: flags, configuration, the counter file, cores and signals. */
+#pragma once
+
+#include "daemon/role.h"
+
+struct daemon_core {
+    struct role_host host;
+    unsigned index; /* core 0 runs on the main thread */
+    unsigned count; /* the cores lie in one array */
+    void *role;
+};
+
+struct daemon_def {
+    const char *summary;
+    const char *example;
+    const char *cores_key;
+    bool uses_many_cores;
+    /* Checks the role's own keys. With `is_real` false it touches no device and changes nothing. */
+    int (*check)(const struct conf *conf, bool is_real, struct error *err);
+    /* Called for each core, the last first, before any of them runs. */
+    int (*start)(struct daemon_core *core, struct error *err);
+    /* Called on each core, the first first, at a signal. The role answers with on_done. */
+    void (*stop)(struct daemon_core *core);
+    void (*destroy)(struct daemon_core *core);
+};
+
+int daemon_main(const struct daemon_def *def, int argc, char *argv[]);

@@ -1,0 +1,21 @@
+/* What a role is given by whoever runs it: a daemon's main(), or the simulator. */
+#pragma once
+
+#include "conf/conf.h"
+#include "stats/stats.h"
+#include "transport/transport.h"
+
+struct role_host {
+    struct core *core;
+    const struct conf *conf;
+    struct stats *stats;
+    transport_finder_fn *find_transport;
+    /* The role has nothing in flight any more, and may be destroyed once this has returned. */
+    void (*on_done)(struct role_host *host, int exit_status);
+};
+
+/* An address with its transport. */
+struct endpoint {
+    const struct transport *transport;
+    struct address address;
+};

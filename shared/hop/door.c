@@ -1,0 +1,96 @@
+#include "hop/door.h"
+
+#include "base/diag.h"
+
+#define STRANGERS_MAX 256
+
+static void on_hello(struct link *link, const struct hello *hello)
+{
+    struct door *door = link->owner;
+    door->on_hello(door, link, hello);
+}
+
+static void on_closed(struct link *link, const struct error *why)
+{
+    struct door *door = link->owner;
+    if (why->code != 0 && !door->is_shut)
+        diag_warning("turned away %s: %s",
+                     link->peer.host[0] != '\0' ? address_format(&link->peer).text : "a connection",
+                     why->text);
+    task_defer(door->core, door->wake);
+}
+
+static const struct link_events stranger_events = { .on_hello = on_hello, .on_closed = on_closed };
+
+bool door_owns(const struct link *link)
+{
+    return link->events == &stranger_events;
+}
+
+void door_open(struct door *door)
+{
+    list_init(&door->links);
+}
+
+static struct greeting greeting_of(const struct arrival *arrival)
+{
+    struct greeting greeting;
+    memcpy(&greeting, arrival->greeting, sizeof(greeting));
+    return greeting;
+}
+
+uint64_t arrival_stream_hash(const struct arrival *arrival)
+{
+    return greeting_of(arrival).stream_hash;
+}
+
+static unsigned count_strangers(struct door *door)
+{
+    unsigned count = 0;
+    LIST_EACH(link, &door->links, struct link, node)
+        count += door_owns(link);
+    return count;
+}
+
+static void start_link(struct door *door, struct arrival *arrival, unsigned version)
+{
+    const struct link_setup setup = { door->core, door->conf, &stranger_events, door };
+    struct link *link = link_accept(&setup, arrival);
+    list_append(&door->links, &link->node);
+    if (version == PROTOCOL_VERSION)
+        return;
+    struct error err;
+    error_format(&err, -ECONFLICT,
+                 "the connecting side speaks protocol version %u and the listening side version %u; "
+                 "run the same release on both", version, PROTOCOL_VERSION);
+    link_part(link, &err);
+}
+
+void door_receive(struct door *door, struct arrival *arrival)
+{
+    const struct greeting greeting = greeting_of(arrival);
+    if (greeting.magic != PROTOCOL_MAGIC || door->is_shut) {
+        arrival->transport->reject(arrival);
+        return;
+    }
+    if (greeting.version == PROTOCOL_VERSION && greeting.channel > 0) {
+        LIST_EACH(link, &door->links, struct link, node) {
+            if (!door_owns(link) && id_equal(link->greeting.link, greeting.link)) {
+                link_join(link, arrival, greeting.channel);
+                return;
+            }
+        }
+    } else if (count_strangers(door) < STRANGERS_MAX) {
+        start_link(door, arrival, greeting.version);
+        return;
+    }
+    arrival->transport->reject(arrival);
+}
+
+void door_shut(struct door *door, const struct error *why)
+{
+    door->is_shut = true;
+    LIST_EACH(link, &door->links, struct link, node)
+        if (door_owns(link))
+            link_part(link, why);
+}

@@ -1,0 +1,201 @@
+/*
+ * The wire protocol. A connection starts with a greeting; after that each control message holds one
+ * or more frames. Structures travel as they lie in memory, little-endian and without padding. A
+ * frame may be longer than its structure, so that a later version can add fields at the end.
+ */
+#pragma once
+
+#include <string.h>
+
+#include "base/batch.h"
+#include "base/name.h"
+#include "transport/transport.h"
+
+#define PROTOCOL_MAGIC 0x52494557 /* "WEIR" */
+#define PROTOCOL_VERSION 1
+
+/* Our code for settings that cannot work together. It ends a daemon with EXIT_USAGE. */
+#define ECONFLICT EDOM
+
+/* The magic, the version and FRAME_REFUSE are the same in every version. */
+struct greeting {
+    uint32_t magic;
+    uint16_t version;
+    uint16_t channel; /* 0 starts a link; any other joins the one with this id */
+    uint64_t stream_hash;
+    struct id link;
+    uint8_t reserved[16];
+};
+
+enum frame_type {
+    /* The link's own. */
+    FRAME_REFUSE = 1,    /* struct refusal, then text: the link ends in an error */
+    FRAME_BYE = 2,       /* empty: the link ends well */
+    FRAME_HEARTBEAT = 3, /* empty */
+    FRAME_HELLO = 4,
+    FRAME_WELCOME = 5,
+    FRAME_NOTICE = 6, /* text, for the peer's diagnostics */
+    /* Between roles. */
+    FRAME_START = 16,   /* broker to receiver, once the stream has a sender */
+    FRAME_SOURCE = 17,  /* sender to broker: the address, as text, that receivers pull from */
+    FRAME_ADMIT = 18,   /* broker to sender: struct id, a ticket that may pull */
+    FRAME_DISMISS = 19, /* broker to sender: struct id, a ticket that no longer may */
+    /* Between an outlet and an inlet. */
+    FRAME_OFFER = 32,
+    FRAME_PART = 33, /* the next bytes of an offer's body: locators, table, inline payload */
+    FRAME_REGION = 34,
+    FRAME_END = 35, /* struct mark: the stream ends here */
+    FRAME_ACK = 36,
+};
+
+struct frame_header {
+    uint32_t type;
+    uint32_t bytes; /* of the body that follows */
+};
+
+struct refusal {
+    uint32_t is_conflict;
+};
+
+enum peer_role {
+    PEER_SENDER = 1,
+    PEER_RECEIVER = 2,
+    PEER_TAP = 3, /* a receiver's own link to the sender, in passthrough */
+};
+
+#define SIZE_UNKNOWN UINT64_MAX
+
+struct hello {
+    uint8_t role;
+    uint8_t transfer_mode;
+    uint8_t channels;
+    uint8_t lag;
+    uint8_t verifies;
+    uint8_t reserved[3];
+    uint64_t peer_timeout_ns;
+    struct shape shape;
+    uint64_t input_bytes; /* or SIZE_UNKNOWN; pools are made no larger than it can fill */
+    struct id ticket;
+    char stream[NAME_BYTES];
+    char name[NAME_BYTES];
+};
+
+struct welcome {
+    uint8_t forward_strategy;
+    uint8_t ack_timing;
+    uint8_t persists;
+    uint8_t checksums; /* the sender must make them */
+    uint8_t reserved[4];
+    uint64_t peer_timeout_ns;
+};
+
+struct start {
+    struct id stream;
+    struct mark mark;
+    struct shape shape;
+    struct id ticket;
+    char source[ADDRESS_TEXT_BYTES]; /* empty unless the sender's memory may be offered */
+};
+
+/* Bytes that can be pulled: a range of the exposure that a region frame has put at `index`. */
+struct locator {
+    uint32_t index;
+    uint32_t generation;
+    uint64_t offset;
+    uint64_t bytes;
+};
+
+struct offer_frame {
+    struct mark mark;
+    uint64_t bytes;
+    uint32_t count;
+    uint16_t locator_count; /* 0 when the payload is inline */
+    uint16_t from_sender;   /* the locators name the sender's memory, not the broker's */
+};
+
+struct region_frame {
+    uint32_t index;
+    uint32_t generation;
+    uint64_t bytes;
+    struct descriptor descriptor;
+};
+
+/* Every field is a running total, so one ack stands for all before it. */
+struct ack {
+    uint64_t credit;           /* offers that may have been made on this link */
+    uint64_t released;         /* before this position, the outlet may reuse its buffers */
+    uint64_t confirmed;        /* before this position, all is durable or delivered */
+    uint64_t confirmed_offset; /* the same in bytes */
+    uint32_t end_confirmed;
+    uint32_t stall; /* why there is no more credit */
+};
+
+_Static_assert(sizeof(struct greeting) == GREETING_BYTES && sizeof(struct hello) == 192 &&
+                   sizeof(struct welcome) == 16 && sizeof(struct start) == 400 &&
+                   sizeof(struct locator) == 24 && sizeof(struct offer_frame) == 40 &&
+                   sizeof(struct region_frame) == 32 && sizeof(struct ack) == 40,
+               "changing these changes the wire protocol");
+
+static inline uint64_t offer_body_bytes(uint32_t locator_count, const struct batch *batch)
+{
+    return locator_count * sizeof(struct locator) + batch->count * sizeof(struct message) +
+           (locator_count == 0 ? batch->bytes : 0);
+}
+
+/* A frame that has arrived. Its body may lie at any alignment. */
+struct frame {
+    uint32_t type;
+    uint32_t bytes;
+    const uint8_t *body;
+};
+
+static inline int frame_unexpected(const struct frame *frame, struct error *err)
+{
+    return error_set(err, -EPROTO, "protocol error: a frame of type %" PRIu32 " and %" PRIu32
+                     " bytes is malformed or out of place", frame->type, frame->bytes);
+}
+
+static inline bool frame_read(const struct frame *frame, void *out, size_t bytes)
+{
+    if (frame->bytes < bytes)
+        return false;
+    memcpy(out, frame->body, bytes);
+    return true;
+}
+
+/* The free part of a control message. */
+struct frame_writer {
+    uint8_t *at;
+    uint8_t *end;
+};
+
+/* The largest body that still fits. */
+static inline size_t frame_room(const struct frame_writer *writer)
+{
+    size_t room = (size_t)(writer->end - writer->at);
+    return room - min_u64(room, sizeof(struct frame_header));
+}
+
+/* Where the next frame's body goes, for one that is built in place and then committed. */
+static inline uint8_t *frame_body(const struct frame_writer *writer)
+{
+    return writer->at + sizeof(struct frame_header);
+}
+
+static inline void frame_commit(struct frame_writer *writer, enum frame_type type, size_t bytes)
+{
+    const struct frame_header header = { type, (uint32_t)bytes };
+    memcpy(writer->at, &header, sizeof(header));
+    writer->at += sizeof(header) + bytes;
+}
+
+/* Returns false, and writes nothing, if the frame does not fit. */
+static inline bool frame_put(struct frame_writer *writer, enum frame_type type, const void *body,
+                             size_t bytes)
+{
+    if (frame_room(writer) < max_u64(bytes, 1))
+        return false;
+    memcpy(frame_body(writer), body, bytes);
+    frame_commit(writer, type, bytes);
+    return true;
+}

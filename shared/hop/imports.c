@@ -1,0 +1,79 @@
+#include "hop/imports.h"
+
+#include <stdlib.h>
+
+#include "hop/exports.h"
+
+void imports_open(struct imports *imports, struct link *link, const struct pool *pool,
+                  struct task *wake)
+{
+    *imports = (struct imports){ .link = link, .pool = pool, .wake = wake };
+}
+
+void imports_close(struct imports *imports)
+{
+    for (uint32_t i = 0; i < imports->landing_count; i++)
+        imports->link->transport->revoke(imports->landings[i]);
+    free(imports->regions);
+    *imports = (struct imports){ 0 };
+}
+
+int imports_on_region(struct imports *imports, const struct frame *frame, struct error *err)
+{
+    struct region_frame region;
+    if (!frame_read(frame, &region, sizeof(region)) || region.index >= EXPORTS_MAX)
+        return frame_unexpected(frame, err);
+    uint32_t known = imports->region_capacity;
+    if (region.index >= known) {
+        imports->region_capacity = 2 * region.index + 1;
+        imports->regions = reallocate(imports->regions, imports->region_capacity, sizeof(region));
+        memset(imports->regions + known, 0, (imports->region_capacity - known) * sizeof(region));
+    }
+    imports->regions[region.index] = region;
+    task_defer(imports->link->core, imports->wake);
+    return 0;
+}
+
+bool imports_prepare(struct imports *imports)
+{
+    struct link *link = imports->link;
+    while (imports->landing_count < imports->pool->region_count) {
+        const struct region *region = imports->pool->regions[imports->landing_count];
+        const struct exposure_request request = { region, 0, region->bytes, EXPOSE_DESTINATION,
+                                                  imports->wake };
+        imports->landings[imports->landing_count++] =
+            link->transport->expose(link_channel(link), &request);
+    }
+    for (uint32_t i = 0; i < imports->landing_count; i++)
+        if (!imports->landings[i]->ready)
+            return false;
+    return true;
+}
+
+static struct exposure *landing_of(struct imports *imports, const struct buffer *buffer)
+{
+    uint32_t index = 0;
+    while (imports->pool->regions[index] != buffer->region)
+        index++;
+    if (index >= imports->landing_count)
+        imports_prepare(imports);
+    return imports->landings[index];
+}
+
+int imports_aim(struct imports *imports, const struct locator *locator, const struct buffer *buffer,
+                struct pull *pull, struct error *err)
+{
+    /* An offer may overtake its region frame: a large registration takes a while. */
+    if (locator->index >= imports->region_capacity)
+        return -EAGAIN;
+    const struct region_frame *region = &imports->regions[locator->index];
+    if (region->bytes == 0 || (int32_t)(locator->generation - region->generation) > 0)
+        return -EAGAIN;
+    if (locator->generation != region->generation ||
+        !range_fits(locator->offset, locator->bytes, region->bytes))
+        return error_set(err, -EPROTO, "protocol error: an offer names memory that is not exposed");
+    pull->source = region->descriptor;
+    pull->offset = locator->offset;
+    pull->destination = landing_of(imports, buffer);
+    return pull->destination->ready ? 0 : -EAGAIN;
+}

@@ -1,0 +1,111 @@
+/*
+ * The taking end of a hop. It grants credit, gives each offer a buffer in position order, pulls
+ * the payload in pieces, checks it, and hands the batches on in order, however the pulls complete.
+ */
+#pragma once
+
+#include "hop/imports.h"
+#include "stats/counters.h"
+
+/* Large enough for any wire's speed, and small enough to share a batch among channels. */
+#define PULL_BYTES_MAX MIB
+
+/* A batch on its way in. */
+struct intake {
+    struct list node;
+    struct buffer *buffer;
+    struct batch batch;
+    bool from_sender;
+    uint32_t locator_count;
+    struct locator locators[BATCH_EXTENTS_MAX];
+    uint64_t offered_ns;
+    uint64_t requested; /* payload bytes */
+    uint64_t landed;
+    struct batch_scan scan;
+};
+
+struct inlet;
+
+struct inlet_events {
+    /* Gives an intake with its buffer and table. Credit was granted for it, so there is one. */
+    struct intake *(*take)(struct inlet *inlet);
+    /* Its table is here. May be NULL. */
+    void (*on_offered)(struct inlet *inlet, struct intake *intake);
+    /* Its payload is here, and the inlet is done with it. */
+    void (*on_received)(struct inlet *inlet, struct intake *intake);
+};
+
+struct inlet_setup {
+    struct core *core;
+    const struct inlet_events *events;
+    struct task *wake; /* deferred after each event, and when the stream's end has been received */
+    struct counters *counters;
+    const struct pool *pool;
+    struct shape shape;
+    uint32_t pulls_max;
+    bool verifies;
+    bool skips_payload; /* offers are only passed on, so nothing is ever received */
+    bool pulls_upstream; /* so the pool is worth registering there before any credit is given */
+    /* What an offer may look like. */
+    uint32_t locators_max;
+    bool takes_inline;
+    bool takes_taps;
+    struct mark start;
+};
+
+/* A link that the inlet pulls over. */
+struct inlet_port {
+    struct flow flow;
+    struct inlet *inlet;
+    struct imports imports;
+};
+
+struct inlet_pull {
+    struct link_pull link_pull;
+    struct intake *intake;
+    struct inlet_pull *next_spare;
+};
+
+struct inlet {
+    struct inlet_setup setup;
+    struct inlet_port upstream;
+    struct inlet_port tap; /* to the sender, in passthrough */
+    struct task pump;
+    struct list intakes;
+    struct mark offered;
+    struct mark received;
+    uint64_t offer_count;
+
+    struct intake *arriving; /* its body is still coming */
+    uint64_t body_received;
+    struct intake *pulling; /* the first with payload that is yet to be requested */
+    struct batch_cursor pull_cursor;
+    struct inlet_pull *pulls;
+    struct inlet_pull *spare_pulls;
+    struct busy_time transfer;
+
+    struct ack ack;
+    bool ack_is_due;
+    bool end_offered;
+};
+
+void inlet_init(struct inlet *inlet, const struct inlet_setup *setup);
+/* Its links must have closed. Intakes that were not received are simply forgotten. */
+void inlet_destroy(struct inlet *inlet);
+
+void inlet_attach(struct inlet *inlet, struct link *link);
+void inlet_attach_tap(struct inlet *inlet, struct link *link);
+
+/* Whether the pool is registered. Credit should wait for it, or the first batches would. */
+bool inlet_is_prepared(struct inlet *inlet);
+/* Whether an offer waits for the sender's memory. */
+bool inlet_needs_tap(const struct inlet *inlet);
+
+/* Sends the ack if it differs from the last. */
+void inlet_acknowledge(struct inlet *inlet, const struct ack *ack);
+
+/* Whether the stream has ended, and everything before its end has been handed on. */
+static inline bool inlet_is_finished(const struct inlet *inlet)
+{
+    return inlet->end_offered && list_is_empty(&inlet->intakes);
+}

@@ -1,0 +1,129 @@
+/* An inlet's payload: requesting it in order, and checking it once it has landed. */
+#include "hop/inlet_internal.h"
+
+void inlet_count_landed(struct inlet *inlet, struct intake *intake, uint64_t bytes)
+{
+    intake->landed += bytes;
+    if (intake->landed < intake->batch.bytes)
+        return;
+    struct counters *counters = inlet->setup.counters;
+    uint64_t now_ns = core_now(inlet->setup.core);
+    counter_record(counters, HISTOGRAM_transfer_latency_ns, now_ns - intake->offered_ns);
+    counter_add(counters, COUNTER_transfer_ns, busy_time_leave(&inlet->transfer, now_ns));
+    task_defer(inlet->setup.core, &inlet->pump);
+}
+
+void inlet_on_pulled(struct flow *flow, struct link_pull *link_pull)
+{
+    struct inlet *inlet = port_of(flow)->inlet;
+    struct inlet_pull *pull = OWNER_OF(link_pull, struct inlet_pull, link_pull);
+    pull->next_spare = inlet->spare_pulls;
+    inlet->spare_pulls = pull;
+    inlet_count_landed(inlet, pull->intake, link_pull->pull.bytes);
+    task_defer(inlet->setup.core, &inlet->pump);
+}
+
+static int request_piece(struct inlet *inlet, struct intake *intake, struct error *err)
+{
+    struct imports *imports = intake->from_sender ? &inlet->tap.imports : &inlet->upstream.imports;
+    struct inlet_pull *slot = inlet->spare_pulls;
+    if (slot == NULL || !link_is_open(imports->link))
+        return -EAGAIN;
+    struct batch_cursor *cursor = &inlet->pull_cursor;
+    const struct locator *locator = &intake->locators[cursor->extent];
+    struct pull *pull = &slot->link_pull.pull;
+    int status = imports_aim(imports, locator, intake->buffer, pull, err);
+    if (status < 0)
+        return status;
+
+    uint64_t limit = min_u64(PULL_BYTES_MAX, link_channel(imports->link)->pull_bytes_max);
+    pull->offset += cursor->offset;
+    pull->data = intake->buffer->data + intake->requested;
+    pull->bytes = (uint32_t)min_u64(limit, locator->bytes - cursor->offset);
+    intake->requested += pull->bytes;
+    cursor->offset += pull->bytes;
+    if (cursor->offset == locator->bytes)
+        *cursor = (struct batch_cursor){ .extent = cursor->extent + 1 };
+    slot->intake = intake;
+    inlet->spare_pulls = slot->next_spare;
+    counter_add(inlet->setup.counters, COUNTER_pulls, 1);
+    link_pull(imports->link, &slot->link_pull);
+    return 0;
+}
+
+static int request_all(struct inlet *inlet, struct error *err)
+{
+    while (inlet->pulling != NULL) {
+        struct intake *intake = inlet->pulling;
+        if (intake->requested == intake->batch.bytes) {
+            inlet->pulling = LIST_NEXT(&inlet->intakes, intake, struct intake, node);
+            inlet->pull_cursor = (struct batch_cursor){ 0 };
+            continue;
+        }
+        int status = request_piece(inlet, intake, err);
+        if (status < 0)
+            return status == -EAGAIN ? 0 : status;
+    }
+    return 0;
+}
+
+static void hand_on(struct inlet *inlet, struct intake *intake)
+{
+    struct counters *counters = inlet->setup.counters;
+    counter_add(counters, COUNTER_bytes_received, intake->batch.bytes);
+    counter_add(counters, COUNTER_messages_received, intake->batch.count);
+    counter_add(counters, COUNTER_batches_received, 1);
+    list_remove(&intake->node);
+    inlet->received = intake->batch.end;
+    inlet->setup.events->on_received(inlet, intake);
+    task_defer(inlet->setup.core, inlet->setup.wake);
+}
+
+static int receive_landed(struct inlet *inlet, struct error *err)
+{
+    uint64_t budget = SLICE_BYTES;
+    LIST_EACH(intake, &inlet->intakes, struct intake, node) {
+        if (intake->landed < intake->batch.bytes)
+            return 0;
+        enum batch_scan_result result = inlet->setup.verifies
+                                            ? batch_verify(&intake->batch, &intake->scan, &budget)
+                                            : BATCH_SCAN_DONE;
+        if (result == BATCH_SCAN_MORE) {
+            task_yield(inlet->setup.core, &inlet->pump);
+            return 0;
+        }
+        if (result == BATCH_SCAN_MISMATCH) {
+            counter_add(inlet->setup.counters, COUNTER_checksum_errors, 1);
+            return error_set(err, -EBADMSG,
+                             "the message at position %" PRIu64 " arrived with a wrong "
+                             "checksum; suspect the network or the memory of either host",
+                             intake->batch.mark.position + intake->scan.message);
+        }
+        hand_on(inlet, intake);
+    }
+    return 0;
+}
+
+bool inlet_is_prepared(struct inlet *inlet)
+{
+    struct imports *upstream = &inlet->upstream.imports;
+    struct imports *tap = &inlet->tap.imports;
+    if (!link_is_open(upstream->link))
+        return false;
+    bool upstream_is_ready = !inlet->setup.pulls_upstream || imports_prepare(upstream);
+    return (!link_is_open(tap->link) || imports_prepare(tap)) && upstream_is_ready;
+}
+
+void inlet_pump(struct task *task)
+{
+    struct inlet *inlet = OWNER_OF(task, struct inlet, pump);
+    struct link *link = inlet->upstream.imports.link;
+    struct error err;
+    if (!link_is_open(link))
+        return;
+    /* Before the first credit, only a registration that has finished wakes us. */
+    if (inlet->ack.credit == 0)
+        task_defer(inlet->setup.core, inlet->setup.wake);
+    if (request_all(inlet, &err) < 0 || receive_landed(inlet, &err) < 0)
+        link_part(link, &err);
+}

@@ -1,0 +1,146 @@
+/*
+ * A link is one hop's session between two daemons. It dials or is accepted, shakes hands, keeps
+ * its channels alive with heartbeats, and packs frames into messages. Control frames go in order on
+ * the first channel, and pulls go on any.
+ *
+ * However it ends, it ends in on_closed, once no hardware can touch memory on its behalf.
+ */
+#pragma once
+
+#include "conf/conf.h"
+#include "hop/frames.h"
+
+#define LINK_OUTBOX_BYTES 12288
+
+struct link;
+struct lane;
+
+struct link_events {
+    /* The accepting side answers this, now or later, with link_welcome() or link_part(). */
+    void (*on_hello)(struct link *link, const struct hello *hello);
+    void (*on_welcome)(struct link *link, const struct welcome *welcome);
+    /* A frame between roles. An error ends the link. May be NULL. */
+    int (*on_frame)(struct link *link, const struct frame *frame, struct error *err);
+    /* `why` has no code if both sides were done. The link is freed when this returns. */
+    void (*on_closed)(struct link *link, const struct error *why);
+};
+
+struct link_pull {
+    struct pull pull;
+    struct lane *lane;
+};
+
+/* The outlet or inlet on a link. Any handler but on_closed may be NULL. */
+struct flow {
+    int (*on_frame)(struct flow *flow, const struct frame *frame, struct error *err);
+    /* Writes what it has to send. It is asked again for as long as it writes something. */
+    void (*fill)(struct flow *flow, struct frame_writer *writer);
+    void (*on_pulled)(struct flow *flow, struct link_pull *pull);
+    void (*on_closed)(struct flow *flow);
+};
+
+enum link_state {
+    LINK_DIALING,
+    LINK_RESTING, /* between two attempts */
+    LINK_GREETING,
+    LINK_DECIDING, /* the hello is here, and its answer is not */
+    LINK_OPEN,
+    LINK_PARTING, /* our last frame is on its way, and the peer will close */
+    LINK_CLOSING,
+};
+
+enum link_ending {
+    ENDING_LOST,
+    ENDING_NEVER_CONNECTED,
+    ENDING_BY_PEER,
+    ENDING_BY_US,
+};
+
+/* One of a link's channels. */
+struct lane {
+    struct link *link;
+    struct channel *channel;
+    bool is_open;
+    uint32_t pulls;
+};
+
+struct link {
+    struct core *core;
+    const struct transport *transport;
+    const struct pipeline_conf *conf;
+    const struct link_events *events;
+    void *owner;
+    struct flow *flow;
+    enum link_state state;
+    struct list node; /* in the door that accepted it */
+    struct address peer;
+    struct greeting greeting;
+    struct hello hello;
+    struct lane lanes[CHANNELS_MAX];
+
+    bool dials;
+    uint64_t dial_until_ns;
+    uint64_t rest_ns;
+    uint64_t deadline_ns;
+    uint64_t heartbeat_ns;
+    uint64_t next_heartbeat_ns;
+    struct timer timer;
+
+    struct task flush;
+    uint8_t outbox[LINK_OUTBOX_BYTES];
+    size_t outbox_bytes;
+    bool farewell_sent;
+    enum link_ending ending;
+    struct error why;
+};
+
+struct link_setup {
+    struct core *core;
+    const struct pipeline_conf *conf;
+    const struct link_events *events;
+    void *owner;
+};
+
+/* Tries to connect until `patience_ns` has passed. The link fills in the hello's timeout. */
+struct link *link_dial(const struct link_setup *setup, const struct transport *transport,
+                       const struct address *address, const struct hello *hello,
+                       uint64_t patience_ns);
+struct link *link_accept(const struct link_setup *setup, struct arrival *arrival);
+/* Adds a further channel to an accepted link, or rejects it. */
+void link_join(struct link *link, struct arrival *arrival, unsigned channel);
+
+/* Takes over an accepted link. */
+void link_adopt(struct link *link, const struct link_events *events, void *owner);
+/* An unanswered hello costs its link after peer_timeout, unless this is called. */
+void link_keep_waiting(struct link *link);
+void link_welcome(struct link *link, struct welcome welcome);
+
+/* Ends the link and tells the peer why; with NULL, that all went well. Later calls do nothing. */
+void link_part(struct link *link, const struct error *why);
+/* Ends the link at once, without a word to the peer. */
+void link_close(struct link *link, const struct error *why);
+/* In on_closed: puts in words why a link ended too soon. `peer` is such as "the broker". */
+void link_explain(const struct link *link, const struct error *why, const char *peer,
+                  struct error *out);
+
+/* Queues a frame between roles. It goes out before anything that the flow has yet to write. */
+void link_send(struct link *link, enum frame_type type, const void *body, size_t bytes);
+void link_notify(struct link *link, const char *text);
+void link_pull(struct link *link, struct link_pull *pull);
+
+/* The flow has something to write. */
+static inline void link_wake(struct link *link)
+{
+    task_defer(link->core, &link->flush);
+}
+
+static inline bool link_is_open(const struct link *link)
+{
+    return link != NULL && link->state == LINK_OPEN;
+}
+
+/* The first channel of an open link. Its domain is the link's. */
+static inline struct channel *link_channel(const struct link *link)
+{
+    return link->lanes[0].channel;
+}

@@ -1,0 +1,233 @@
+#include "hop/outlet.h"
+
+static struct outlet *outlet_of(struct flow *flow)
+{
+    return OWNER_OF(flow, struct outlet, flow);
+}
+
+static bool registers_each(const struct outlet *outlet, const struct offer *offer)
+{
+    return outlet->setup.mode == MODE_RDMA_DIRECT && !offer->from_sender;
+}
+
+static void locate(struct outlet *outlet, struct offer *offer)
+{
+    offer->locator_count = outlet->setup.mode == MODE_RPC_INLINE ? 0 : offer->batch.extent_count;
+    for (uint32_t i = 0; i < offer->locator_count; i++) {
+        const struct extent *extent = &offer->batch.extents[i];
+        const struct region *region = extent->buffer->region;
+        uint64_t offset = (uint64_t)(extent_data(extent) - region->base);
+        offer->locators[i] = registers_each(outlet, offer)
+                                 ? exports_add(&outlet->exports, region, offset, extent->bytes)
+                                 : exports_locate(&outlet->exports, region, offset, extent->bytes);
+    }
+}
+
+void outlet_push(struct outlet *outlet, struct offer *offer)
+{
+    ASSERT(!outlet->is_ending && mark_equal(offer->batch.mark, outlet->pushed));
+    if (!offer->from_sender)
+        locate(outlet, offer);
+    outlet->pushed = offer->batch.end;
+    outlet->push_count++;
+    list_append(&outlet->waiting, &offer->node);
+    if (outlet->link != NULL)
+        link_wake(outlet->link);
+}
+
+void outlet_end(struct outlet *outlet)
+{
+    if (!outlet->is_ending && outlet->link != NULL)
+        link_wake(outlet->link);
+    outlet->is_ending = true;
+}
+
+static void count_offer(struct outlet *outlet, const struct offer *offer)
+{
+    struct counters *counters = outlet->setup.counters;
+    if (counter_get(counters, COUNTER_started_at_ns) == 0)
+        counter_set(counters, COUNTER_started_at_ns, offer->offered_ns);
+    counter_add(counters, COUNTER_bytes_sent, offer->batch.bytes);
+    counter_add(counters, COUNTER_messages_sent, offer->batch.count);
+    counter_add(counters, COUNTER_batches_sent, 1);
+}
+
+static bool begin_offer(struct outlet *outlet, struct frame_writer *writer)
+{
+    struct offer *offer = LIST_FIRST(&outlet->waiting, struct offer, node);
+    if (offer == NULL || outlet->offer_count >= outlet->ack.credit)
+        return false;
+    const struct offer_frame frame = { offer->batch.mark, offer->batch.bytes, offer->batch.count,
+                                       (uint16_t)offer->locator_count, offer->from_sender };
+    if (!frame_put(writer, FRAME_OFFER, &frame, sizeof(frame)))
+        return false;
+    list_remove(&offer->node);
+    list_append(&outlet->offered, &offer->node);
+    offer->offered_ns = core_now(outlet->setup.core);
+    outlet->offer_count++;
+    outlet->sending = offer;
+    outlet->body_sent = 0;
+    outlet->payload_cursor = (struct batch_cursor){ 0 };
+    count_offer(outlet, offer);
+    if (outlet->setup.events->on_offered != NULL)
+        outlet->setup.events->on_offered(outlet, offer);
+    return true;
+}
+
+/* The next contiguous bytes of the body, at most `limit` of them. None are left at its end. */
+static size_t next_body_piece(struct outlet *outlet, size_t limit, const void **data)
+{
+    const struct offer *offer = outlet->sending;
+    uint64_t at = outlet->body_sent;
+    uint64_t locator_bytes = offer->locator_count * sizeof(struct locator);
+    uint64_t head_bytes = locator_bytes + offer->batch.count * sizeof(struct message);
+    if (at < locator_bytes) {
+        *data = (const uint8_t *)offer->locators + at;
+        return min_u64(limit, locator_bytes - at);
+    }
+    if (at < head_bytes) {
+        *data = (const uint8_t *)offer->batch.table + (at - locator_bytes);
+        return min_u64(limit, head_bytes - at);
+    }
+    struct extent piece = batch_step(&offer->batch, &outlet->payload_cursor, limit);
+    *data = extent_data(&piece);
+    return piece.bytes;
+}
+
+/* Returns whether the body is complete. */
+static bool continue_offer(struct outlet *outlet, struct frame_writer *writer)
+{
+    const struct offer *offer = outlet->sending;
+    uint64_t total = offer_body_bytes(offer->locator_count, &offer->batch);
+    size_t wanted = min_u64(frame_room(writer), total - outlet->body_sent);
+    if (wanted == 0)
+        return false;
+    for (size_t written = 0, bytes = 0; written < wanted; written += bytes) {
+        const void *data = NULL;
+        bytes = next_body_piece(outlet, wanted - written, &data);
+        memcpy(frame_body(writer) + written, data, bytes);
+        outlet->body_sent += bytes;
+    }
+    frame_commit(writer, FRAME_PART, wanted);
+    if (outlet->body_sent < total)
+        return false;
+    outlet->sent = offer->batch.end;
+    outlet->sending = NULL;
+    return true;
+}
+
+static void fill(struct flow *flow, struct frame_writer *writer)
+{
+    struct outlet *outlet = outlet_of(flow);
+    /* The first offer starts the clock, so it waits until the pool is registered. */
+    if (!export_view_fill(&outlet->view, writer) && outlet->offer_count == 0)
+        return;
+    while (outlet->sending != NULL || begin_offer(outlet, writer))
+        if (!continue_offer(outlet, writer))
+            return;
+    if (outlet->is_ending && !outlet->end_sent && list_is_empty(&outlet->waiting))
+        outlet->end_sent = frame_put(writer, FRAME_END, &outlet->sent, sizeof(outlet->sent));
+}
+
+static void give_back(struct outlet *outlet, struct offer *offer)
+{
+    list_remove(&offer->node);
+    for (uint32_t i = 0; registers_each(outlet, offer) && i < offer->locator_count; i++)
+        exports_remove(&outlet->exports, offer->locators[i].index);
+    outlet->setup.events->on_released(outlet, offer);
+}
+
+static void release(struct outlet *outlet)
+{
+    uint64_t now_ns = core_now(outlet->setup.core);
+    LIST_EACH(offer, &outlet->offered, struct offer, node) {
+        if (outlet->is_paused || offer->batch.end.position > outlet->ack.released)
+            break;
+        counter_record(outlet->setup.counters, HISTOGRAM_ack_latency_ns, now_ns - offer->offered_ns);
+        counter_add(outlet->setup.counters, COUNTER_bytes_acknowledged, offer->batch.bytes);
+        give_back(outlet, offer);
+    }
+}
+
+void outlet_pause(struct outlet *outlet, bool paused)
+{
+    bool resumes = outlet->is_paused && !paused;
+    outlet->is_paused = paused;
+    if (resumes)
+        release(outlet);
+}
+
+static bool is_plausible(const struct outlet *outlet, const struct ack *ack)
+{
+    const struct ack *last = &outlet->ack;
+    return ack->credit >= last->credit && ack->stall < STALL_COUNT &&
+           ack->released >= last->released && ack->released <= outlet->sent.position &&
+           ack->confirmed >= last->confirmed && ack->confirmed <= outlet->sent.position &&
+           ack->confirmed_offset >= last->confirmed_offset &&
+           ack->confirmed_offset <= outlet->sent.offset &&
+           (!ack->end_confirmed || (outlet->end_sent && ack->confirmed == outlet->sent.position &&
+                                    ack->released == outlet->sent.position));
+}
+
+static int on_frame(struct flow *flow, const struct frame *frame, struct error *err)
+{
+    struct outlet *outlet = outlet_of(flow);
+    struct ack ack;
+    if (frame->type != FRAME_ACK || !frame_read(frame, &ack, sizeof(ack)) ||
+        !is_plausible(outlet, &ack))
+        return frame_unexpected(frame, err);
+    outlet->ack = ack;
+    release(outlet);
+    task_defer(outlet->setup.core, outlet->setup.wake);
+    if (!list_is_empty(&outlet->waiting))
+        link_wake(outlet->link);
+    return 0;
+}
+
+static void on_closed(struct flow *flow)
+{
+    struct outlet *outlet = outlet_of(flow);
+    export_view_close(&outlet->view);
+    outlet->link = NULL;
+}
+
+void outlet_init(struct outlet *outlet, const struct outlet_setup *setup)
+{
+    *outlet = (struct outlet){
+        .flow = { .on_frame = on_frame, .fill = fill, .on_closed = on_closed },
+        .setup = *setup,
+        .pushed = setup->start,
+        .sent = setup->start,
+        .ack = { .released = setup->start.position, .confirmed = setup->start.position,
+                 .confirmed_offset = setup->start.offset },
+    };
+    list_init(&outlet->waiting);
+    list_init(&outlet->offered);
+    exports_init(&outlet->exports,
+                 setup->mode == MODE_RDMA_DIRECT ? setup->extents_max : POOL_REGIONS_MAX + 1,
+                 setup->counters);
+}
+
+void outlet_destroy(struct outlet *outlet)
+{
+    ASSERT(outlet->link == NULL);
+    list_splice(&outlet->offered, &outlet->waiting);
+    LIST_EACH(offer, &outlet->offered, struct offer, node)
+        give_back(outlet, offer);
+    exports_destroy(&outlet->exports);
+}
+
+void outlet_attach(struct outlet *outlet, struct link *link, bool is_pulled)
+{
+    outlet->link = link;
+    link->flow = &outlet->flow;
+    if (is_pulled)
+        export_view_open(&outlet->view, &outlet->exports, link);
+    link_wake(link);
+}
+
+void outlet_prepare(struct outlet *outlet, const struct pool *pool)
+{
+    for (uint32_t i = 0; outlet->setup.mode == MODE_RDMA_REGISTERED && i < pool->region_count; i++)
+        exports_locate(&outlet->exports, pool->regions[i], 0, 0);
+}

@@ -1,0 +1,80 @@
+/* The offering end of a hop. It offers batches as credit allows, and keeps each until released. */
+#pragma once
+
+#include "hop/exports.h"
+#include "reactor/pool.h"
+
+/* A batch on its way out. */
+struct offer {
+    struct list node;
+    struct batch batch;
+    /* With `from_sender` the caller gives the locators, and the batch has no extents. */
+    bool from_sender;
+    uint32_t locator_count;
+    struct locator locators[BATCH_EXTENTS_MAX];
+    uint64_t offered_ns;
+};
+
+struct outlet;
+
+struct outlet_events {
+    void (*on_offered)(struct outlet *outlet, struct offer *offer);
+    /* The offer is the caller's again. They come back in order. */
+    void (*on_released)(struct outlet *outlet, struct offer *offer);
+};
+
+struct outlet_setup {
+    struct core *core;
+    const struct outlet_events *events;
+    struct task *wake; /* deferred after each ack */
+    struct counters *counters;
+    enum transfer_mode mode;
+    uint32_t extents_max; /* in all unreleased batches together */
+    struct mark start;
+};
+
+struct outlet {
+    struct flow flow;
+    struct outlet_setup setup;
+    struct link *link;
+    struct exports exports;
+    struct export_view view;
+    struct list waiting;
+    struct list offered;
+    uint64_t push_count;
+    uint64_t offer_count;
+    struct mark pushed;
+    struct mark sent; /* offered with its whole body */
+    struct offer *sending;
+    uint64_t body_sent;
+    struct batch_cursor payload_cursor;
+    struct ack ack;   /* the latest from the inlet */
+    bool is_paused;   /* no buffer is given back for now */
+    bool is_ending;
+    bool end_sent;
+};
+
+void outlet_init(struct outlet *outlet, const struct outlet_setup *setup);
+/* Gives back the offers that are left. The link must have closed. */
+void outlet_destroy(struct outlet *outlet);
+
+/* `is_pulled` is false for a peer that only passes offers on, and so gets to read no memory. */
+void outlet_attach(struct outlet *outlet, struct link *link, bool is_pulled);
+/* With rdma_registered, registers a pool now, so that the first batches need not wait for it. */
+void outlet_prepare(struct outlet *outlet, const struct pool *pool);
+
+/* The batch must start at `outlet->pushed`. */
+void outlet_push(struct outlet *outlet, struct offer *offer);
+void outlet_end(struct outlet *outlet);
+void outlet_pause(struct outlet *outlet, bool paused);
+
+/* Whether a batch that was pushed now would be offered at once. */
+static inline bool outlet_has_credit(const struct outlet *outlet)
+{
+    return link_is_open(outlet->link) && outlet->push_count < outlet->ack.credit;
+}
+
+static inline bool outlet_is_finished(const struct outlet *outlet)
+{
+    return outlet->ack.end_confirmed != 0;
+}

@@ -1,0 +1,43 @@
+#include "hop/stall.h"
+
+#include "base/diag.h"
+
+#define SECONDS_BEFORE_SAYING 5
+
+static uint64_t measure_progress(const struct counters *counters)
+{
+    return counter_get(counters, COUNTER_bytes_sent) + counter_get(counters, COUNTER_bytes_received) +
+           counter_get(counters, COUNTER_bytes_acknowledged) +
+           counter_get(counters, COUNTER_bytes_durable) + counter_get(counters, COUNTER_bytes_delivered);
+}
+
+static void on_second(struct timer *timer)
+{
+    struct stall_watch *watch = OWNER_OF(timer, struct stall_watch, timer);
+    uint64_t progress = measure_progress(watch->counters);
+    watch->still_seconds = progress == watch->progress ? watch->still_seconds + 1 : 0;
+    watch->progress = progress;
+    enum stall cause = watch->still_seconds > 0 ? watch->cause(watch) : STALL_NONE;
+    counter_set(watch->counters, COUNTER_stall, cause);
+    if (cause == STALL_NONE) {
+        watch->reported = STALL_NONE;
+    } else if (watch->still_seconds >= SECONDS_BEFORE_SAYING && cause != watch->reported) {
+        watch->reported = cause;
+        diag_info("stream %s: nothing has moved for %" PRIu32 " s: %s", watch->stream,
+                  watch->still_seconds, stall_defs[cause].meaning);
+    }
+    timer_set(watch->core, timer, core_now(watch->core) + SECOND);
+}
+
+void stall_watch_start(struct stall_watch *watch)
+{
+    watch->progress = measure_progress(watch->counters);
+    timer_init(&watch->timer, on_second);
+    timer_set(watch->core, &watch->timer, core_now(watch->core) + SECOND);
+}
+
+void stall_watch_stop(struct stall_watch *watch)
+{
+    timer_cancel(watch->core, &watch->timer);
+    counter_set(watch->counters, COUNTER_stall, STALL_NONE);
+}

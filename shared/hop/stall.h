@@ -1,0 +1,21 @@
+/* Notices that a stream has stopped moving, and states the cause: as a gauge, and then in words. */
+#pragma once
+
+#include "reactor/core.h"
+#include "stats/counters.h"
+
+struct stall_watch {
+    struct core *core;
+    struct counters *counters;
+    const char *stream;
+    /* What the role is waiting for now. */
+    enum stall (*cause)(struct stall_watch *watch);
+    struct timer timer;
+    uint64_t progress;
+    uint32_t still_seconds;
+    enum stall reported;
+};
+
+/* The caller has set the first four fields. */
+void stall_watch_start(struct stall_watch *watch);
+void stall_watch_stop(struct stall_watch *watch);

@@ -1,0 +1,57 @@
+#include "host/memory.h"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/units.h"
+
+uint64_t host_memory_bytes(void)
+{
+    return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+static uint64_t raise_limit(void)
+{
+    struct rlimit limit = { 0 };
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_MEMLOCK, &limit);
+    return limit.rlim_cur == RLIM_INFINITY ? UINT64_MAX : limit.rlim_cur;
+}
+
+/*
+ * CAP_IPC_LOCK lifts the limit, but not when it is held in a user namespace, so the kernel is
+ * asked: locking untouched pages on fault applies the same rule and uses no memory.
+ */
+static bool may_lock(uint64_t bytes)
+{
+    void *range = mmap(NULL, bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (range == MAP_FAILED)
+        return false;
+    bool allowed = syscall(SYS_mlock2, range, bytes, MLOCK_ONFAULT) == 0;
+    munmap(range, bytes);
+    return allowed;
+}
+
+void host_explain_locked_memory(struct error *err)
+{
+    uint64_t limit = raise_limit();
+    if (limit == UINT64_MAX)
+        return;
+    text_append(err->text, sizeof(err->text),
+                "; the locked-memory limit is %s. Raise it (\"ulimit -l unlimited\", memlock in "
+                "/etc/security/limits.conf, or LimitMEMLOCK=infinity under systemd), or lower "
+                "message_size, messages_per_batch or max_concurrent_batches",
+                format_size(limit).text);
+}
+
+int host_check_locked_memory(uint64_t need_bytes, struct error *err)
+{
+    if (need_bytes <= raise_limit() || may_lock(need_bytes))
+        return 0;
+    error_format(err, -ENOMEM, "the pools need %s of locked memory", format_size(need_bytes).text);
+    host_explain_locked_memory(err);
+    return error_code(err);
+}

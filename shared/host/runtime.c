@@ -1,0 +1,37 @@
+#include "host/runtime.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define REMEDY "; set WEIR_RUNTIME_DIR to a folder that you can write"
+
+static const char *chosen_dir(void)
+{
+    const char *chosen = getenv("WEIR_RUNTIME_DIR");
+    return chosen != NULL && chosen[0] != '\0' ? chosen : NULL;
+}
+
+int runtime_dir_name(char path[PATH_MAX], struct error *err)
+{
+    if (chosen_dir() != NULL)
+        return path_format(path, err, "%s", chosen_dir());
+    return path_format(path, err, "/dev/shm/weir-%u", geteuid());
+}
+
+int runtime_dir_prepare(char path[PATH_MAX], struct error *err)
+{
+    if (runtime_dir_name(path, err) < 0)
+        return error_code(err);
+    if ((mkdir(path, 0700) < 0 && errno != EEXIST) || access(path, W_OK | X_OK) < 0) {
+        error_format_system(err, -errno, "cannot use the runtime folder %s", path);
+        text_append(err->text, sizeof(err->text), REMEDY);
+        return error_code(err);
+    }
+    /* Anyone can make the default name first, and would then own our sockets. */
+    struct stat status;
+    if (chosen_dir() == NULL &&
+        (lstat(path, &status) < 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid()))
+        return error_set(err, -EPERM, "%s is not a folder of this user's" REMEDY, path);
+    return 0;
+}

@@ -1,0 +1,8 @@
+/* The folder for counter files and shm sockets: $WEIR_RUNTIME_DIR, or /dev/shm/weir-UID. */
+#pragma once
+
+#include "base/path.h"
+
+int runtime_dir_name(char path[PATH_MAX], struct error *err);
+/* Also creates it, and checks that it can be written. */
+int runtime_dir_prepare(char path[PATH_MAX], struct error *err);

@@ -1,0 +1,125 @@
+#include "payload/generator.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/units.h"
+
+#define BLOCK_WORDS (BLOCK_BYTES / sizeof(uint64_t))
+
+/* The widest vectors that the CPU has, chosen when the program loads. */
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+#define WIDE __attribute__((target_clones("avx2", "default")))
+#else
+#define WIDE
+#endif
+
+struct generator {
+    struct input input;
+    struct core *core;
+    struct task fill;
+    struct list requests;
+    uint64_t offset;
+    bool is_cancelled;
+};
+
+static uint64_t noise[2 * BLOCK_WORDS];
+
+/* Spreads the bits of a counter by two rounds of multiply and fold. */
+static uint64_t scramble(uint64_t counter)
+{
+    uint64_t bits = (counter + 1) * 0x9e3779b97f4a7c15;
+    bits = (bits ^ bits >> 32) * 0xd6e8feb86659fd93;
+    bits = (bits ^ bits >> 32) * 0xd6e8feb86659fd93;
+    return bits ^ bits >> 32;
+}
+
+static void make_noise(void)
+{
+    for (uint64_t i = 0; i < COUNT_OF(noise); i++)
+        noise[i] = scramble(~i);
+}
+
+/* A block is a stretch of noise under two keys of its own, which costs no more than storing it. */
+WIDE static void make_block(uint8_t *restrict out, uint64_t block)
+{
+    const uint64_t add = scramble(2 * block);
+    const uint64_t flip = scramble(2 * block + 1);
+    const uint64_t *restrict source = noise + add % BLOCK_WORDS;
+    for (size_t i = 0; i < BLOCK_WORDS; i++) {
+        const uint64_t word = (source[i] + add) ^ flip;
+        memcpy(out + i * sizeof(word), &word, sizeof(word));
+    }
+}
+
+void generator_fill(uint8_t *data, uint64_t offset, uint64_t bytes)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_noise);
+    for (uint64_t done = 0, step = 0; done < bytes; done += step) {
+        uint8_t partial[BLOCK_BYTES];
+        uint64_t skip = (offset + done) % BLOCK_BYTES;
+        step = min_u64(bytes - done, BLOCK_BYTES - skip);
+        make_block(step == BLOCK_BYTES ? data + done : partial, (offset + done) / BLOCK_BYTES);
+        if (step < BLOCK_BYTES)
+            memcpy(data + done, partial + skip, step);
+    }
+}
+
+static void fill_slice(struct task *task)
+{
+    struct generator *generator = OWNER_OF(task, struct generator, fill);
+    uint64_t budget = SLICE_BYTES;
+    LIST_EACH(request, &generator->requests, struct input_request, job.node) {
+        uint64_t left = generator->input.total_bytes - generator->offset;
+        uint64_t wanted = generator->is_cancelled ? 0 : min_u64(left, request->capacity - request->bytes);
+        uint64_t bytes = min_u64(wanted, budget);
+        generator_fill(request->data + request->bytes, generator->offset, bytes);
+        request->bytes += bytes;
+        generator->offset += bytes;
+        budget -= bytes;
+        if (bytes < wanted) {
+            task_yield(generator->core, task);
+            return;
+        }
+        request->is_last = bytes == left;
+        request->result = generator->is_cancelled ? -ECANCELED : 0;
+        list_remove(&request->job.node);
+        request->done(request);
+    }
+}
+
+static void generator_read(struct input *input, struct input_request *request)
+{
+    struct generator *generator = OWNER_OF(input, struct generator, input);
+    request->bytes = 0;
+    list_append(&generator->requests, &request->job.node);
+    task_defer(generator->core, &generator->fill);
+}
+
+static void generator_cancel(struct input *input)
+{
+    OWNER_OF(input, struct generator, input)->is_cancelled = true;
+}
+
+static void generator_destroy(struct input *input)
+{
+    struct generator *generator = OWNER_OF(input, struct generator, input);
+    task_cancel(&generator->fill);
+    free(generator);
+}
+
+struct input *generator_create(struct core *core, uint64_t total_bytes)
+{
+    static const struct input_ops ops = { generator_read, generator_cancel, generator_destroy };
+    struct generator *generator = allocate(1, sizeof(*generator));
+    generator->input.ops = &ops;
+    generator->input.total_bytes = total_bytes;
+    text_format(generator->input.name, sizeof(generator->input.name), "%s of generated data",
+                format_size(total_bytes).text);
+    generator->core = core;
+    list_init(&generator->requests);
+    task_init(&generator->fill, fill_slice);
+    return &generator->input;
+}

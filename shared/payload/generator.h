@@ -1,0 +1,12 @@
+/*
+ * Generated input. Each byte depends only on its offset. No two 4 KiB blocks are alike and none
+ * compresses, so neither a file system nor a link can make a run look faster than it is.
+ */
+#pragma once
+
+#include "payload/input.h"
+
+struct input *generator_create(struct core *core, uint64_t total_bytes);
+
+/* The bytes at [offset, offset + bytes) of every generated stream. */
+void generator_fill(uint8_t *data, uint64_t offset, uint64_t bytes);

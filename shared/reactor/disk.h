@@ -1,0 +1,71 @@
+/*
+ * What the log needs of a file system. `submit` is for a core and completes later; `close` is
+ * quick; the rest block, and belong in a job or an offline tool. All return 0 or -errno.
+ */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "reactor/core.h"
+
+enum disk_verb {
+    DISK_READ,
+    DISK_WRITE,
+    DISK_SYNC, /* covers the writes that completed before it was submitted */
+};
+
+#define DISK_PARTS_MAX 2
+
+/* Addresses, lengths and offsets are multiples of BLOCK_BYTES. */
+struct disk_io {
+    enum disk_verb verb;
+    int file;
+    uint64_t offset;
+    struct iovec parts[DISK_PARTS_MAX];
+    unsigned part_count;
+    /* 0 once every byte has moved. A read that meets the end of the file gives -ENODATA. */
+    int result;
+    void (*done)(struct disk_io *io);
+    /* The disk uses these, and also consumes `offset` and `parts`. */
+    struct disk *disk;
+    struct job job;
+};
+
+enum disk_access {
+    DISK_OPEN_READ,
+    DISK_OPEN_WRITE,
+    DISK_CREATE, /* the file must not exist */
+};
+
+typedef void disk_visit_fn(const char *name, void *context);
+
+struct disk_ops {
+    void (*submit)(struct disk *disk, struct disk_io *io);
+    int (*perform)(struct disk *disk, struct disk_io *io);
+    /* Returns the file, or -errno. */
+    int (*open)(struct disk *disk, const char *path, enum disk_access access);
+    void (*close)(struct disk *disk, int file);
+    int (*size)(struct disk *disk, int file, uint64_t *bytes);
+    int (*allocate)(struct disk *disk, int file, uint64_t bytes);
+    int (*truncate)(struct disk *disk, int file, uint64_t bytes);
+    int (*rename)(struct disk *disk, const char *from, const char *to);
+    int (*unlink)(struct disk *disk, const char *path);
+    int (*make_folder)(struct disk *disk, const char *path);
+    int (*sync_folder)(struct disk *disk, const char *path);
+    /* Visits the names in order, but none that starts with a dot. */
+    int (*list)(struct disk *disk, const char *path, disk_visit_fn *visit, void *context);
+};
+
+struct disk {
+    const struct disk_ops *ops;
+};
+
+/* One blocking transfer or sync. */
+static inline int disk_perform(struct disk *disk, enum disk_verb verb, int file, uint64_t offset,
+                               void *data, uint64_t bytes)
+{
+    struct disk_io io = {
+        .verb = verb, .file = file, .offset = offset, .parts = { { data, bytes } }, .part_count = 1,
+    };
+    return disk->ops->perform(disk, &io);
+}

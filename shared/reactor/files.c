@@ -1,0 +1,249 @@
+#include "reactor/files.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/path.h"
+#include "reactor/transfer.h"
+#include "reactor/uring.h"
+
+struct files {
+    struct disk disk;
+    struct core *core;
+    struct uring *uring; /* NULL with the `threads` engine */
+    bool direct;
+};
+
+static struct files *files_of(struct disk *disk)
+{
+    return OWNER_OF(disk, struct files, disk);
+}
+
+static int checked(int status)
+{
+    return status < 0 ? -errno : status;
+}
+
+/* Without O_DIRECT, a read reaches the disk only if the cached copy is dropped first. */
+static void bypass_cache(struct files *files, const struct disk_io *io)
+{
+    if (io->verb == DISK_READ && !files->direct)
+        posix_fadvise(io->file, (off_t)io->offset, (off_t)io->parts[0].iov_len, POSIX_FADV_DONTNEED);
+}
+
+static int files_perform(struct disk *disk, struct disk_io *io)
+{
+    bypass_cache(files_of(disk), io);
+    ssize_t moved = 0;
+    do {
+        if (io->verb == DISK_SYNC)
+            moved = fdatasync(io->file);
+        else if (io->verb == DISK_READ)
+            moved = preadv(io->file, io->parts, (int)io->part_count, (off_t)io->offset);
+        else
+            moved = pwritev(io->file, io->parts, (int)io->part_count, (off_t)io->offset);
+    } while (!transfer_advance(io, moved < 0 ? -errno : moved));
+    return io->result;
+}
+
+static void perform_job(struct job *job)
+{
+    struct disk_io *io = OWNER_OF(job, struct disk_io, job);
+    files_perform(io->disk, io);
+}
+
+static void finish_job(struct job *job)
+{
+    struct disk_io *io = OWNER_OF(job, struct disk_io, job);
+    io->done(io);
+}
+
+static void files_submit(struct disk *disk, struct disk_io *io)
+{
+    struct files *files = files_of(disk);
+    io->disk = disk;
+    if (files->uring != NULL) {
+        bypass_cache(files, io);
+        uring_submit(files->uring, io);
+        return;
+    }
+    io->job = (struct job){ .work = perform_job, .done = finish_job };
+    core_offload(files->core, &io->job);
+}
+
+static int files_open(struct disk *disk, const char *path, enum disk_access access)
+{
+    static const int flags[] = {
+        [DISK_OPEN_READ] = O_RDONLY,
+        [DISK_OPEN_WRITE] = O_RDWR,
+        [DISK_CREATE] = O_RDWR | O_CREAT | O_EXCL,
+    };
+    int direct = files_of(disk)->direct ? O_DIRECT : 0;
+    return checked(open(path, flags[access] | direct | O_CLOEXEC, 0640));
+}
+
+static void files_close(struct disk *disk, int file)
+{
+    close(file);
+}
+
+static int files_size(struct disk *disk, int file, uint64_t *bytes)
+{
+    struct stat status;
+    if (fstat(file, &status) < 0)
+        return -errno;
+    *bytes = (uint64_t)status.st_size;
+    return 0;
+}
+
+static int files_truncate(struct disk *disk, int file, uint64_t bytes)
+{
+    return checked(ftruncate(file, (off_t)bytes));
+}
+
+static int files_allocate(struct disk *disk, int file, uint64_t bytes)
+{
+    int status = checked(fallocate(file, 0, 0, (off_t)bytes));
+    /* Where blocks cannot be reserved (ZFS, NFS 3), a fixed size still keeps writes parallel. */
+    return status == -EOPNOTSUPP ? files_truncate(disk, file, bytes) : status;
+}
+
+static int files_rename(struct disk *disk, const char *from, const char *to)
+{
+    return checked(rename(from, to));
+}
+
+static int files_unlink(struct disk *disk, const char *path)
+{
+    return checked(unlink(path));
+}
+
+static int files_make_folder(struct disk *disk, const char *path)
+{
+    return checked(mkdir(path, 0750));
+}
+
+static int files_sync_folder(struct disk *disk, const char *path)
+{
+    int fd = checked(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (fd < 0)
+        return fd;
+    int status = checked(fsync(fd));
+    close(fd);
+    return status;
+}
+
+static int files_list(struct disk *disk, const char *path, disk_visit_fn *visit, void *context)
+{
+    struct dirent **entries = NULL;
+    int count = checked(scandir(path, &entries, NULL, alphasort));
+    for (int i = 0; i < count; i++) {
+        if (entries[i]->d_name[0] != '.')
+            visit(entries[i]->d_name, context);
+        free(entries[i]);
+    }
+    free(entries);
+    return count < 0 ? count : 0;
+}
+
+static const struct disk_ops files_ops = {
+    .submit = files_submit,
+    .perform = files_perform,
+    .open = files_open,
+    .close = files_close,
+    .size = files_size,
+    .allocate = files_allocate,
+    .truncate = files_truncate,
+    .rename = files_rename,
+    .unlink = files_unlink,
+    .make_folder = files_make_folder,
+    .sync_folder = files_sync_folder,
+    .list = files_list,
+};
+
+int files_create(struct disk **out, struct core *core, enum io_engine engine, bool direct,
+                 struct error *err)
+{
+    struct uring *uring = NULL;
+    if (engine == ENGINE_IO_URING && uring_create(&uring, core, err) < 0)
+        return error_code(err);
+    struct files *files = allocate(1, sizeof(*files));
+    *files = (struct files){ { &files_ops }, core, uring, direct };
+    *out = &files->disk;
+    return 0;
+}
+
+void files_destroy(struct disk *disk)
+{
+    struct files *files = files_of(disk);
+    if (files->uring != NULL)
+        uring_destroy(files->uring);
+    free(files);
+}
+
+int files_choose_engine(enum io_engine *engine, struct error *why_not)
+{
+    why_not->code = 0;
+    if (*engine == ENGINE_THREADS)
+        return 0;
+    bool works = uring_probe(why_not) == 0;
+    if (!works && *engine == ENGINE_IO_URING)
+        return error_code(why_not);
+    *engine = works ? ENGINE_IO_URING : ENGINE_THREADS;
+    return 0;
+}
+
+/* A folder survives a power cut only once its parent has been synced. */
+static int make_folders(const char *path)
+{
+    char copy[PATH_MAX];
+    if (access(path, F_OK) == 0)
+        return 0;
+    if (errno != ENOENT)
+        return -errno;
+    const char *parent = dirname(text_format(copy, sizeof(copy), "%s", path));
+    int status = strcmp(parent, path) == 0 ? -ENOENT : make_folders(parent);
+    if (status == 0)
+        status = files_make_folder(NULL, path);
+    return status == 0 || status == -EEXIST ? files_sync_folder(NULL, parent) : status;
+}
+
+static int write_probe(const char *folder, bool *direct, struct error *err)
+{
+    static _Alignas(BLOCK_BYTES) const uint8_t block[BLOCK_BYTES];
+    char path[PATH_MAX];
+    if (path_format(path, err, "%s/.probe-XXXXXX", folder) < 0)
+        return error_code(err);
+    int fd = checked(mkostemp(path, O_CLOEXEC));
+    if (fd < 0)
+        return fd;
+    unlink(path);
+    /* A full disk still takes O_DIRECT; only EINVAL says that this file system does not. */
+    *direct = fcntl(fd, F_SETFL, O_DIRECT) == 0 &&
+              (pwrite(fd, block, sizeof(block), BLOCK_BYTES) >= 0 || errno != EINVAL);
+    close(fd);
+    return 0;
+}
+
+int files_probe(const char *folder, bool create, bool *direct, struct error *err)
+{
+    char copy[PATH_MAX];
+    if (path_format(copy, err, "%s", folder) < 0)
+        return error_code(err);
+    int status = create ? make_folders(folder) : 0;
+    char *existing = copy;
+    while (access(existing, F_OK) < 0 && errno == ENOENT && strcmp(existing, ".") != 0)
+        existing = dirname(existing);
+    if (status == 0)
+        status = write_probe(existing, direct, err);
+    if (status == 0)
+        return 0;
+    return error_set(err, status, "cannot write to the log folder %s: %s; choose a folder that "
+                     "this user can write", folder, strerror(-status));
+}

@@ -1,0 +1,20 @@
+/* The real file system as a disk, with either I/O engine. */
+#pragma once
+
+#include "conf/choices.h"
+#include "reactor/disk.h"
+
+/*
+ * Checks that a folder can hold a log, by writing a block there, and learns whether it takes
+ * O_DIRECT. With `create`, missing folders are made durably; without, their parent is checked.
+ */
+int files_probe(const char *folder, bool create, bool *direct, struct error *err);
+
+/* Turns ENGINE_AUTO into the engine that works here. `why_not` has a code if that is not io_uring. */
+int files_choose_engine(enum io_engine *engine, struct error *why_not);
+
+/* `core` is NULL for a tool that only makes blocking calls. */
+int files_create(struct disk **out, struct core *core, enum io_engine engine, bool direct,
+                 struct error *err);
+/* Nothing may be in flight. */
+void files_destroy(struct disk *disk);

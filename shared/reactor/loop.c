@@ -1,0 +1,181 @@
+#include "reactor/loop.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/random.h>
+
+#include "base/clock.h"
+#include "reactor/mapping.h"
+#include "reactor/workers.h"
+
+/* They start only when all others are busy, which takes the `threads` I/O engine. */
+#define HELPERS_MAX 256
+
+struct loop {
+    struct core core;
+    struct ev_loop *ev;
+    ev_prepare before_wait;
+    ev_idle stay_awake;
+    ev_async doorbell;
+    pthread_mutex_t mail_lock;
+    struct list mail;
+    struct workers *helpers;
+};
+
+static struct loop *loop_of(struct core *core)
+{
+    return OWNER_OF(core, struct loop, core);
+}
+
+static uint64_t loop_now(struct core *core)
+{
+    return clock_now_ns();
+}
+
+static void on_timer(struct ev_loop *ev, ev_timer *watcher, int events)
+{
+    core_fire(ev_userdata(ev), OWNER_OF(watcher, struct timer, watcher));
+}
+
+static void loop_arm(struct core *core, struct timer *timer)
+{
+    struct ev_loop *ev = loop_ev(core);
+    uint64_t now_ns = clock_now_ns();
+    ev_now_update(ev);
+    ev_timer_init(&timer->watcher, on_timer,
+                  clock_seconds(timer->due_ns - min_u64(now_ns, timer->due_ns)), 0);
+    /* A peer's bytes that are already here must be read before its deadline is judged. */
+    ev_set_priority(&timer->watcher, EV_MINPRI);
+    ev_timer_start(ev, &timer->watcher);
+}
+
+static void loop_disarm(struct core *core, struct timer *timer)
+{
+    ev_timer_stop(loop_ev(core), &timer->watcher);
+}
+
+static void loop_offload(struct core *core, struct job *job)
+{
+    workers_submit(loop_of(core)->helpers, job);
+}
+
+static void loop_random(struct core *core, void *out, size_t bytes)
+{
+    int status = getentropy(out, bytes);
+    ASSERT(status == 0);
+}
+
+static int loop_map(struct core *core, struct region *region, uint64_t bytes, bool shared,
+                    struct error *err)
+{
+    return mapping_create(region, bytes, shared, err);
+}
+
+static void loop_unmap(struct core *core, struct region *region)
+{
+    mapping_destroy(region);
+}
+
+static const struct core_ops loop_ops = {
+    .now = loop_now,
+    .arm = loop_arm,
+    .disarm = loop_disarm,
+    .offload = loop_offload,
+    .random = loop_random,
+    .map = loop_map,
+    .unmap = loop_unmap,
+};
+
+static void on_before_wait(struct ev_loop *ev, ev_prepare *watcher, int events)
+{
+    struct loop *loop = OWNER_OF(watcher, struct loop, before_wait);
+    if (core_run_tasks(&loop->core))
+        ev_idle_start(ev, &loop->stay_awake);
+    else
+        ev_idle_stop(ev, &loop->stay_awake);
+}
+
+/* An active idle watcher is all that it takes to poll instead of sleep. */
+static void on_idle(struct ev_loop *ev, ev_idle *watcher, int events)
+{
+}
+
+static void deliver_mail(struct loop *loop)
+{
+    struct list mail;
+    list_init(&mail);
+    pthread_mutex_lock(&loop->mail_lock);
+    list_splice(&mail, &loop->mail);
+    pthread_mutex_unlock(&loop->mail_lock);
+    LIST_EACH(job, &mail, struct job, node) {
+        list_remove(&job->node);
+        job->done(job);
+    }
+}
+
+static void on_doorbell(struct ev_loop *ev, ev_async *watcher, int events)
+{
+    deliver_mail(OWNER_OF(watcher, struct loop, doorbell));
+}
+
+int loop_create(struct core **out, struct error *err)
+{
+    struct ev_loop *ev = ev_loop_new(EVBACKEND_EPOLL | EVFLAG_NOENV | EVFLAG_NOSIGMASK);
+    if (ev == NULL)
+        return error_system(err, -errno, "cannot create an event loop");
+    struct loop *loop = allocate(1, sizeof(*loop));
+    core_init(&loop->core, &loop_ops);
+    loop->ev = ev;
+    ev_set_userdata(ev, &loop->core);
+    pthread_mutex_init(&loop->mail_lock, NULL);
+    list_init(&loop->mail);
+    ev_prepare_init(&loop->before_wait, on_before_wait);
+    ev_prepare_start(ev, &loop->before_wait);
+    ev_idle_init(&loop->stay_awake, on_idle);
+    ev_async_init(&loop->doorbell, on_doorbell);
+    ev_async_start(ev, &loop->doorbell);
+    loop->helpers = workers_create(&loop->core, HELPERS_MAX);
+    *out = &loop->core;
+    return 0;
+}
+
+void loop_destroy(struct core *core)
+{
+    struct loop *loop = loop_of(core);
+    workers_destroy(loop->helpers, WORKERS_FINISH);
+    deliver_mail(loop);
+    ev_loop_destroy(loop->ev);
+    pthread_mutex_destroy(&loop->mail_lock);
+    free(loop);
+}
+
+void loop_run(struct core *core)
+{
+    ev_run(loop_ev(core), 0);
+}
+
+void loop_stop(struct core *core)
+{
+    ev_break(loop_ev(core), EVBREAK_ALL);
+}
+
+void loop_turn(struct core *core)
+{
+    /* A task may bring about the caller's condition, so a turn that starts with one never sleeps. */
+    bool has_tasks = !list_is_empty(&core->deferred) || !list_is_empty(&core->yielded);
+    ev_run(loop_ev(core), has_tasks ? EVRUN_NOWAIT : EVRUN_ONCE);
+}
+
+struct ev_loop *loop_ev(struct core *core)
+{
+    return loop_of(core)->ev;
+}
+
+void loop_post(struct core *core, struct job *job)
+{
+    struct loop *loop = loop_of(core);
+    pthread_mutex_lock(&loop->mail_lock);
+    list_append(&loop->mail, &job->node);
+    pthread_mutex_unlock(&loop->mail_lock);
+    ev_async_send(loop->ev, &loop->doorbell);
+}

@@ -1,0 +1,107 @@
+#include "reactor/pool.h"
+
+#include <stdlib.h>
+
+struct pool_slot {
+    struct buffer buffer;
+    struct pool *pool;
+    struct pool_slot *next_spare;
+    max_align_t tag[];
+};
+
+struct pool_slab {
+    struct pool_slab *next;
+    struct region region;
+    max_align_t slots[];
+};
+
+static uint64_t slot_bytes(struct pool_layout layout)
+{
+    return sizeof(struct pool_slot) + align_up(layout.tag_bytes, sizeof(max_align_t));
+}
+
+uint64_t pool_cost(struct pool_layout layout, uint64_t count)
+{
+    return count * (align_up(layout.buffer_bytes, BLOCK_BYTES) + slot_bytes(layout));
+}
+
+static void put(struct pool *pool, struct pool_slot *slot)
+{
+    slot->next_spare = pool->spare;
+    pool->spare = slot;
+    pool->spare_count++;
+}
+
+static void on_unused(struct buffer *buffer)
+{
+    struct pool_slot *slot = OWNER_OF(buffer, struct pool_slot, buffer);
+    put(slot->pool, slot);
+    if (slot->pool->on_return != NULL)
+        slot->pool->on_return(slot->pool, buffer);
+}
+
+void pool_init(struct pool *pool, struct core *core, struct pool_layout layout)
+{
+    *pool = (struct pool){ .core = core, .layout = layout };
+}
+
+int pool_grow(struct pool *pool, uint32_t count, struct error *err)
+{
+    struct region region = { .fd = -1 };
+    uint64_t stride = align_up(pool->layout.buffer_bytes, BLOCK_BYTES);
+    if (pool->region_count == POOL_REGIONS_MAX)
+        return error_set(err, -ENOMEM, "a pool cannot grow more than %d times", POOL_REGIONS_MAX);
+    if (stride > 0 &&
+        pool->core->ops->map(pool->core, &region, stride * count, pool->layout.shared, err) < 0)
+        return error_code(err);
+    struct pool_slab *slab = allocate(1, sizeof(*slab) + count * slot_bytes(pool->layout));
+    slab->region = region;
+    slab->next = pool->slabs;
+    pool->slabs = slab;
+    pool->count += count;
+    if (stride > 0)
+        pool->regions[pool->region_count++] = &slab->region;
+    for (uint32_t i = count; i-- > 0;) {
+        struct pool_slot *slot = (void *)((char *)slab->slots + i * slot_bytes(pool->layout));
+        slot->pool = pool;
+        slot->buffer = (struct buffer){
+            .data = stride > 0 ? region.base + i * stride : NULL,
+            .region = &slab->region,
+            .on_unused = on_unused,
+        };
+        put(pool, slot);
+    }
+    return 0;
+}
+
+void pool_empty(struct pool *pool)
+{
+    ASSERT(pool->spare_count == pool->count);
+    while (pool->slabs != NULL) {
+        struct pool_slab *slab = pool->slabs;
+        pool->slabs = slab->next;
+        if (slab->region.base != NULL)
+            pool->core->ops->unmap(pool->core, &slab->region);
+        free(slab);
+    }
+    pool->spare = NULL;
+    pool->count = 0;
+    pool->spare_count = 0;
+    pool->region_count = 0;
+}
+
+struct buffer *pool_take(struct pool *pool)
+{
+    struct pool_slot *slot = pool->spare;
+    if (slot == NULL)
+        return NULL;
+    pool->spare = slot->next_spare;
+    pool->spare_count--;
+    slot->buffer.references = 1;
+    return &slot->buffer;
+}
+
+void *pool_tag(struct buffer *buffer)
+{
+    return OWNER_OF(buffer, struct pool_slot, buffer)->tag;
+}

@@ -1,0 +1,64 @@
+#include "stats/histogram.h"
+
+#include <math.h>
+
+#define STEPS (1U << HISTOGRAM_STEP_BITS)
+
+static unsigned bucket_of(uint64_t value)
+{
+    value = min_u64(value, ((uint64_t)1 << HISTOGRAM_VALUE_BITS) - 1);
+    if (value < STEPS)
+        return (unsigned)value;
+    unsigned shift = (unsigned)(63 - __builtin_clzll(value)) - HISTOGRAM_STEP_BITS;
+    return shift * STEPS + (unsigned)(value >> shift);
+}
+
+static uint64_t middle_of(unsigned bucket)
+{
+    if (bucket < STEPS)
+        return bucket;
+    unsigned shift = bucket / STEPS - 1;
+    return ((uint64_t)(bucket - shift * STEPS) << shift) + ((uint64_t)1 << shift) / 2;
+}
+
+static void add_summary(struct histogram *histogram, uint64_t count, uint64_t sum, uint64_t min,
+                        uint64_t max)
+{
+    if (cell_get(&histogram->count) == 0 || min < cell_get(&histogram->min))
+        cell_set(&histogram->min, min);
+    if (max > cell_get(&histogram->max))
+        cell_set(&histogram->max, max);
+    cell_add(&histogram->sum, sum);
+    cell_add(&histogram->count, count);
+}
+
+void histogram_record(struct histogram *histogram, uint64_t value)
+{
+    cell_add(&histogram->buckets[bucket_of(value)], 1);
+    add_summary(histogram, 1, value, value, value);
+}
+
+void histogram_merge(struct histogram *total, const struct histogram *part)
+{
+    uint64_t count = cell_get(&part->count);
+    if (count == 0)
+        return;
+    uint64_t min = cell_get(&part->min);
+    uint64_t max = cell_get(&part->max);
+    for (unsigned i = bucket_of(min); i <= bucket_of(max); i++)
+        cell_add(&total->buckets[i], cell_get(&part->buckets[i]));
+    add_summary(total, count, cell_get(&part->sum), min, max);
+}
+
+uint64_t histogram_percentile(const struct histogram *histogram, double fraction)
+{
+    uint64_t rank = (uint64_t)ceil(fraction * (double)cell_get(&histogram->count));
+    uint64_t max = cell_get(&histogram->max);
+    uint64_t seen = 0;
+    for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++) {
+        seen += cell_get(&histogram->buckets[i]);
+        if (seen >= rank)
+            return min_u64(max_u64(middle_of(i), cell_get(&histogram->min)), max);
+    }
+    return max;
+}

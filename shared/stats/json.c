@@ -1,0 +1,54 @@
+#include "stats/json.h"
+
+#include <string.h>
+
+#include "stats/view.h"
+
+static json_t *number(uint64_t value)
+{
+    return json_integer((json_int_t)value);
+}
+
+static json_t *label(const char *text, size_t size)
+{
+    return json_stringn(text, strnlen(text, size));
+}
+
+/* With no samples there is no minimum or percentile, so each is null. */
+static json_t *histogram_to_json(const struct stats_file *file, enum histogram_id id)
+{
+    static const char *const names[] = { "min", "mean", "p50", "p95", "p99", "max" };
+    struct histogram all = { 0 };
+    stats_merge_histogram(file, id, &all);
+    uint64_t count = cell_get(&all.count);
+    const uint64_t values[] = {
+        cell_get(&all.min),
+        cell_get(&all.sum) / max_u64(count, 1),
+        histogram_percentile(&all, 0.50),
+        histogram_percentile(&all, 0.95),
+        histogram_percentile(&all, 0.99),
+        cell_get(&all.max),
+    };
+    json_t *summary = json_pack("{so}", "count", number(count));
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        json_object_set_new(summary, names[i], count == 0 ? json_null() : number(values[i]));
+    return summary;
+}
+
+json_t *stats_to_json(const struct stats_file *file)
+{
+    json_t *facts = json_object();
+    json_t *counters = json_object();
+    json_t *histograms = json_object();
+    for (enum fact i = 0; i < FACT_COUNT; i++)
+        if (file->facts[i][0] != '\0')
+            json_object_set_new(facts, fact_names[i], label(file->facts[i], STATS_FACT_BYTES));
+    for (enum counter i = 0; i < COUNTER_COUNT; i++)
+        if (i != COUNTER_stall)
+            json_object_set_new(counters, counter_defs[i].name, number(stats_total(file, i)));
+    for (enum histogram_id i = 0; i < HISTOGRAM_COUNT; i++)
+        json_object_set_new(histograms, histogram_names[i], histogram_to_json(file, i));
+    return json_pack("{so? so ss so so so}", "program", label(file->program, STATS_LABEL_BYTES),
+                     "pid", number(file->pid), "stall", stall_defs[stats_stall(file)].name, "facts",
+                     facts, "counters", counters, "histograms", histograms);
+}

@@ -1,0 +1,133 @@
+#include "stats/stats.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* Closed streams stay visible until the file has this many entries; then they are used again. */
+#define STREAMS_REMEMBERED 64
+
+struct stats {
+    struct stats_file *file;
+    int fd;
+    pthread_mutex_t lock; /* taken when a stream comes, never on the data path */
+};
+
+static int create_file(const char *path, struct error *err)
+{
+    const struct flock lock = { .l_type = F_WRLCK };
+    int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    if (fd < 0)
+        return error_system(err, -errno, "cannot create the counter file %s", path);
+    if (fcntl(fd, F_OFD_SETLK, &lock) < 0 || ftruncate(fd, sizeof(struct stats_file)) < 0) {
+        error_format_system(err, -errno, "cannot set up the counter file %s", path);
+        close(fd);
+        unlink(path);
+        return error_code(err);
+    }
+    return fd;
+}
+
+static void describe(struct stats_file *file, const char *program)
+{
+    file->version = STATS_VERSION;
+    file->file_bytes = sizeof(*file);
+    file->pid = (uint64_t)getpid();
+    text_format(file->program, STATS_LABEL_BYTES, "%s", program);
+    for (unsigned i = 0; i < COUNTER_COUNT; i++)
+        text_format(file->counter_names[i], STATS_LABEL_BYTES, "%s", counter_defs[i].name);
+    for (unsigned i = 0; i < HISTOGRAM_COUNT; i++)
+        text_format(file->histogram_names[i], STATS_LABEL_BYTES, "%s", histogram_names[i]);
+    for (unsigned i = 0; i < FACT_COUNT; i++)
+        text_format(file->fact_names[i], STATS_LABEL_BYTES, "%s", fact_names[i]);
+    atomic_store(&file->magic, STATS_MAGIC);
+}
+
+int stats_create(struct stats **out, const char *path, const char *program, struct error *err)
+{
+    int fd = -1;
+    if (path != NULL && (fd = create_file(path, err)) < 0)
+        return fd;
+    struct stats_file *file = mmap(NULL, sizeof(*file), PROT_READ | PROT_WRITE,
+                                   fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, fd, 0);
+    if (file == MAP_FAILED) {
+        error_format_system(err, -errno, "cannot map the counter file");
+        if (fd >= 0)
+            close(fd);
+        return error_code(err);
+    }
+    describe(file, program);
+    struct stats *stats = allocate(1, sizeof(*stats));
+    *stats = (struct stats){ file, fd, PTHREAD_MUTEX_INITIALIZER };
+    *out = stats;
+    return 0;
+}
+
+void stats_destroy(struct stats *stats)
+{
+    munmap(stats->file, sizeof(*stats->file));
+    if (stats->fd >= 0)
+        close(stats->fd);
+    free(stats);
+}
+
+struct stats_file *stats_file(struct stats *stats)
+{
+    return stats->file;
+}
+
+static void retire(struct stats_file *file, struct stats_stream *stream)
+{
+    for (enum counter i = 0; i < COUNTER_COUNT; i++)
+        if (counter_defs[i].kind == COUNTER_TOTAL)
+            counter_add(&file->retired, i, counter_get(&stream->counters, i));
+    memset(stream, 0, sizeof(*stream));
+}
+
+static struct stats_stream *choose_entry(struct stats_file *file, const char *name)
+{
+    uint64_t count = atomic_load(&file->stream_count);
+    struct stats_stream *closed = NULL;
+    for (struct stats_stream *stream = file->streams; stream < file->streams + count; stream++) {
+        if (atomic_load(&stream->is_open))
+            continue;
+        if (strcmp(stream->name, name) == 0)
+            return stream;
+        closed = closed == NULL ? stream : closed;
+    }
+    if (closed != NULL && count >= STREAMS_REMEMBERED) {
+        retire(file, closed);
+        return closed;
+    }
+    if (count == STATS_STREAMS_MAX)
+        return NULL;
+    atomic_store(&file->stream_count, count + 1);
+    return &file->streams[count];
+}
+
+struct counters *stats_open_stream(struct stats *stats, const char *name)
+{
+    pthread_mutex_lock(&stats->lock);
+    struct stats_stream *stream = choose_entry(stats->file, name);
+    if (stream != NULL) {
+        text_format(stream->name, sizeof(stream->name), "%s", name);
+        atomic_store(&stream->is_open, true);
+    }
+    pthread_mutex_unlock(&stats->lock);
+    return stream == NULL ? NULL : &stream->counters;
+}
+
+void stats_close_stream(struct counters *counters)
+{
+    atomic_store(&OWNER_OF(counters, struct stats_stream, counters)->is_open, false);
+}
+
+void stats_set_fact(struct stats *stats, enum fact fact, const char *value)
+{
+    pthread_mutex_lock(&stats->lock);
+    text_format(stats->file->facts[fact], STATS_FACT_BYTES, "%s", value);
+    pthread_mutex_unlock(&stats->lock);
+}

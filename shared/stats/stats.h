@@ -1,0 +1,53 @@
+/*
+ * The counter file. A daemon maps it and counts in place; tools map it read-only, so they cost
+ * the daemon nothing and still work when it hangs. The daemon holds a lock on it while it lives.
+ */
+#pragma once
+
+#include "base/name.h"
+#include "base/path.h"
+#include "stats/counters.h"
+
+#define STATS_MAGIC 0x5354415452494557 /* "WEIRTATS" */
+#define STATS_VERSION 1
+#define STATS_SUFFIX ".counters"
+#define STATS_STREAMS_MAX 1024
+#define STATS_LABEL_BYTES 32
+#define STATS_FACT_BYTES 1024
+#define STATS_HEARTBEAT_NS (250 * MILLISECOND)
+
+struct stats_stream {
+    char name[NAME_BYTES];
+    _Atomic uint64_t is_open;
+    struct counters counters;
+};
+
+struct stats_file {
+    _Atomic uint64_t magic; /* stored last */
+    uint64_t version;
+    uint64_t file_bytes;
+    uint64_t pid;
+    char program[STATS_LABEL_BYTES];
+    _Atomic uint64_t heartbeat_ns;
+    _Atomic uint64_t is_ready; /* it is serving, and its first facts are written */
+    _Atomic uint64_t stream_count;
+    char counter_names[COUNTER_COUNT][STATS_LABEL_BYTES];
+    char histogram_names[HISTOGRAM_COUNT][STATS_LABEL_BYTES];
+    char fact_names[FACT_COUNT][STATS_LABEL_BYTES];
+    char facts[FACT_COUNT][STATS_FACT_BYTES];
+    struct counters retired; /* the totals of streams whose entries were used again */
+    struct stats_stream streams[STATS_STREAMS_MAX];
+};
+
+struct stats;
+
+/* With no path the counters live in memory only. */
+int stats_create(struct stats **out, const char *path, const char *program, struct error *err);
+/* Leaves the file where it is. */
+void stats_destroy(struct stats *stats);
+struct stats_file *stats_file(struct stats *stats);
+
+/* These may be called from any core. Opening gives NULL when every entry is in use. */
+struct counters *stats_open_stream(struct stats *stats, const char *name);
+void stats_close_stream(struct counters *counters);
+void stats_set_fact(struct stats *stats, enum fact fact, const char *value);

@@ -1,0 +1,315 @@
+#include "store/reader.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define CHUNKS_PER_WINDOW 8
+#define SMALLEST_CHUNK_BYTES (64 * KIB)
+#define USUAL_CHUNK_BYTES (4 * MIB)
+
+static const struct log_address no_limit = { UINT64_MAX, 0 };
+
+/* No record spans more than ten chunks, which keeps its extents few. */
+static struct pool_layout chunk_layout(const struct shape *shape, uint64_t window_bytes, bool shared)
+{
+    uint64_t bytes = min_u64(window_bytes / CHUNKS_PER_WINDOW, USUAL_CHUNK_BYTES);
+    bytes = max_u64(max_u64(bytes, SMALLEST_CHUNK_BYTES), record_bytes_max(shape) / CHUNKS_PER_WINDOW);
+    return (struct pool_layout){ .buffer_bytes = align_up(bytes, BLOCK_BYTES), .shared = shared };
+}
+
+/* The largest record must fit wherever in a chunk it starts. */
+static uint32_t chunk_count(const struct shape *shape, uint64_t window_bytes)
+{
+    uint64_t chunk_bytes = chunk_layout(shape, window_bytes, false).buffer_bytes;
+    return (uint32_t)divide_up(max_u64(window_bytes, record_bytes_max(shape)), chunk_bytes) + 1;
+}
+
+uint64_t log_reader_cost(const struct shape *shape, uint64_t window_bytes)
+{
+    return pool_cost(chunk_layout(shape, window_bytes, false), chunk_count(shape, window_bytes)) +
+           record_body_bytes_max(shape);
+}
+
+int log_reader_init(struct log_reader *reader, struct log *log, uint64_t window_bytes, bool shared,
+                    struct task *wake, struct error *err)
+{
+    const struct shape *shape = &log->identity.shape;
+    *reader = (struct log_reader){ .wake = wake, .file = -1 };
+    pool_init(&reader->pool, log->setup.core, chunk_layout(shape, window_bytes, shared));
+    if (pool_grow(&reader->pool, chunk_count(shape, window_bytes), err) < 0)
+        return error_code(err);
+    reader->log = log;
+    reader->chunks = allocate(reader->pool.count, sizeof(struct buffer *));
+    batch_reset(&reader->batch, allocate(record_body_bytes_max(shape), 1));
+    return 0;
+}
+
+static struct disk *disk_of(const struct log_reader *reader)
+{
+    return reader->log->folder.disk;
+}
+
+static uint64_t chunk_bytes(const struct log_reader *reader)
+{
+    return reader->pool.layout.buffer_bytes;
+}
+
+static struct buffer **chunk_slot(const struct log_reader *reader, uint64_t index)
+{
+    return &reader->chunks[index % reader->pool.count];
+}
+
+/* The contiguous bytes from `at` on, at most `limit` of them. */
+static struct extent piece_at(const struct log_reader *reader, uint64_t at, uint64_t limit)
+{
+    uint64_t offset = at % chunk_bytes(reader);
+    return (struct extent){ *chunk_slot(reader, at / chunk_bytes(reader)), offset,
+                            min_u64(limit, chunk_bytes(reader) - offset) };
+}
+
+static void drop_chunks_before(struct log_reader *reader, uint64_t index)
+{
+    while (reader->first_chunk < min_u64(index, reader->end_chunk))
+        buffer_drop(*chunk_slot(reader, reader->first_chunk++));
+}
+
+static void close_file(struct log_reader *reader)
+{
+    if (reader->file >= 0)
+        disk_of(reader)->ops->close(disk_of(reader), reader->file);
+    reader->file = -1;
+}
+
+/* The kernel may still be reading into the chunks, so a change of course waits until it is quiet. */
+static void restart(struct log_reader *reader)
+{
+    drop_chunks_before(reader, UINT64_MAX);
+    close_file(reader);
+    reader->must_restart = false;
+    reader->first_chunk = reader->end_chunk = reader->requested = reader->landed = 0;
+    reader->parsed = reader->start.offset % BLOCK_BYTES;
+    reader->parse_at = reader->request_at = reader->start;
+    reader->request_at.offset -= reader->parsed;
+}
+
+void log_reader_destroy(struct log_reader *reader)
+{
+    if (reader->log == NULL)
+        return;
+    ASSERT(log_reader_is_quiet(reader));
+    log_reader_stop(reader);
+    restart(reader);
+    pool_empty(&reader->pool);
+    free(reader->chunks);
+    free(reader->batch.table);
+}
+
+void log_reader_stop(struct log_reader *reader)
+{
+    batch_drop_extents(&reader->batch);
+    reader->has_batch = false;
+    reader->is_active = false;
+    reader->must_restart = true;
+}
+
+void log_reader_start(struct log_reader *reader, struct log_address address)
+{
+    log_reader_stop(reader);
+    reader->is_active = true;
+    reader->start = address;
+    reader->limit = no_limit;
+}
+
+void log_reader_limit(struct log_reader *reader, struct log_address address)
+{
+    reader->limit = address;
+}
+
+static void fail_io(struct log_reader *reader, int code)
+{
+    error_format_system(&reader->error, code, "cannot read %s",
+                        folder_segment_path(&reader->log->folder, reader->file_segment).text);
+}
+
+static void open_file(struct job *job)
+{
+    struct log_reader *reader = OWNER_OF(job, struct log_reader, open_job);
+    const struct file_path path = folder_segment_path(&reader->log->folder, reader->file_segment);
+    reader->file = disk_of(reader)->ops->open(disk_of(reader), path.text, DISK_OPEN_READ);
+}
+
+static void on_opened(struct job *job)
+{
+    struct log_reader *reader = OWNER_OF(job, struct log_reader, open_job);
+    reader->is_opening = false;
+    if (reader->file < 0)
+        fail_io(reader, reader->file);
+    task_defer(reader->log->setup.core, reader->wake);
+}
+
+static bool have_file(struct log_reader *reader)
+{
+    if (reader->file >= 0 && reader->file_segment == reader->request_at.segment)
+        return true;
+    if (log_reader_is_quiet(reader)) {
+        close_file(reader);
+        reader->file_segment = reader->request_at.segment;
+        reader->is_opening = true;
+        reader->open_job = (struct job){ .work = open_file, .done = on_opened };
+        core_offload(reader->log->setup.core, &reader->open_job);
+    }
+    return false;
+}
+
+static void on_read(struct disk_io *io)
+{
+    struct reader_io *finished = OWNER_OF(io, struct reader_io, io);
+    struct log_reader *reader = finished->reader;
+    finished->is_done = true;
+    if (io->result < 0)
+        fail_io(reader, io->result);
+    while (!log_reader_is_quiet(reader) && reader->reads[reader->reads_ended % READER_READS_MAX].is_done)
+        reader->landed += reader->reads[reader->reads_ended++ % READER_READS_MAX].bytes;
+    task_defer(reader->log->setup.core, reader->wake);
+}
+
+/* Moves an address at the end of a full segment to the start of the next. */
+static void step_segment(const struct log *log, struct log_address *address)
+{
+    if (address->segment + 1 < log->segment_count &&
+        address->offset == log->segments[address->segment].used_bytes)
+        *address = (struct log_address){ address->segment + 1, 0 };
+}
+
+static uint64_t readable_bytes(struct log_reader *reader)
+{
+    struct log_address *at = &reader->request_at;
+    step_segment(reader->log, at);
+    uint64_t end = reader->log->segments[at->segment].durable_bytes;
+    if (at->segment >= reader->limit.segment)
+        end = at->segment > reader->limit.segment
+                  ? 0 : min_u64(end, align_up(reader->limit.offset, BLOCK_BYTES));
+    return end - min_u64(end, at->offset);
+}
+
+static bool request(struct log_reader *reader)
+{
+    uint64_t bytes = readable_bytes(reader);
+    if (bytes == 0 || !have_file(reader))
+        return false;
+    if (reader->requested == reader->end_chunk * chunk_bytes(reader)) {
+        if (reader->pool.spare_count == 0)
+            return false;
+        *chunk_slot(reader, reader->end_chunk++) = pool_take(&reader->pool);
+    }
+    struct extent piece = piece_at(reader, reader->requested, bytes);
+    struct reader_io *read = &reader->reads[reader->reads_begun++ % READER_READS_MAX];
+    *read = (struct reader_io){
+        .io = { .verb = DISK_READ, .file = reader->file, .offset = reader->request_at.offset,
+                .parts = { { extent_data(&piece), piece.bytes } }, .part_count = 1, .done = on_read },
+        .reader = reader,
+        .bytes = piece.bytes,
+    };
+    reader->requested += piece.bytes;
+    reader->request_at.offset += piece.bytes;
+    disk_of(reader)->ops->submit(disk_of(reader), &read->io);
+    return true;
+}
+
+void log_reader_fetch(struct log_reader *reader)
+{
+    if (reader->must_restart && log_reader_is_quiet(reader))
+        restart(reader);
+    while (reader->is_active && !reader->must_restart && !reader->is_opening &&
+           reader->error.code == 0 && reader->reads_begun - reader->reads_ended < READER_READS_MAX &&
+           request(reader))
+        continue;
+}
+
+static void copy_out(const struct log_reader *reader, uint64_t at, void *out, uint64_t bytes)
+{
+    for (uint64_t done = 0; done < bytes;) {
+        struct extent piece = piece_at(reader, at + done, bytes - done);
+        memcpy((uint8_t *)out + done, extent_data(&piece), piece.bytes);
+        done += piece.bytes;
+    }
+}
+
+static bool damaged(struct log_reader *reader)
+{
+    error_format(&reader->error, -EBADMSG,
+                 "%s is damaged near byte %" PRIu64 "; \"weir log verify\" names what is lost",
+                 folder_segment_path(&reader->log->folder, reader->parse_at.segment).text,
+                 reader->parse_at.offset);
+    return false;
+}
+
+static void take_payload(struct log_reader *reader, const struct record_header *header)
+{
+    uint64_t at = reader->parsed + record_payload_at(header);
+    for (uint64_t done = 0; done < header->payload_bytes;) {
+        struct extent piece = piece_at(reader, at + done, header->payload_bytes - done);
+        batch_add_extent(&reader->batch, piece.buffer, piece.offset, piece.bytes);
+        done += piece.bytes;
+    }
+    reader->scan = (struct batch_scan){ 0 };
+    reader->has_batch = true;
+}
+
+/* Returns whether it got past one more record. */
+static bool parse_record(struct log_reader *reader)
+{
+    const struct log *log = reader->log;
+    struct record_header header;
+    if (reader->landed < reader->parsed + sizeof(header))
+        return false;
+    step_segment(log, &reader->parse_at);
+    copy_out(reader, reader->parsed, &header, sizeof(header));
+    if (!record_is_plausible(&header, &log->identity.shape) ||
+        !range_fits(reader->parse_at.offset, record_bytes(&header),
+                    log->segments[reader->parse_at.segment].durable_bytes))
+        return damaged(reader);
+    if (reader->landed < reader->parsed + sizeof(header) + header.body_bytes)
+        return false;
+    copy_out(reader, reader->parsed + sizeof(header), reader->batch.table, header.body_bytes);
+    if (header.checksum != record_checksum(&header, reader->batch.table,
+                                           record_salt(log->identity.salt, reader->parse_at.segment)))
+        return damaged(reader);
+    if (reader->landed < reader->parsed + record_bytes(&header))
+        return false;
+
+    if (header.kind == RECORD_BATCH) {
+        if (!record_to_batch(&header, &log->identity.shape, &reader->batch))
+            return damaged(reader);
+        take_payload(reader, &header);
+    }
+    reader->parsed += record_bytes(&header);
+    reader->parse_at.offset += record_bytes(&header);
+    drop_chunks_before(reader, reader->parsed / chunk_bytes(reader));
+    return true;
+}
+
+const struct batch *log_reader_peek(struct log_reader *reader, uint64_t *budget)
+{
+    if (!reader->is_active || reader->must_restart || reader->error.code != 0)
+        return NULL;
+    while (!reader->has_batch)
+        if (!parse_record(reader))
+            return NULL;
+    /* Whatever verify_checksums says: a disk can damage data long after it was in flight. */
+    enum batch_scan_result result = batch_verify(&reader->batch, &reader->scan, budget);
+    if (result == BATCH_SCAN_MORE)
+        task_yield(reader->log->setup.core, reader->wake);
+    if (result == BATCH_SCAN_MISMATCH) {
+        counter_add(reader->log->setup.counters, COUNTER_checksum_errors, 1);
+        damaged(reader);
+    }
+    return result == BATCH_SCAN_DONE ? &reader->batch : NULL;
+}
+
+void log_reader_next(struct log_reader *reader)
+{
+    counter_add(reader->log->setup.counters, COUNTER_bytes_reloaded, reader->batch.bytes);
+    batch_drop_extents(&reader->batch);
+    reader->has_batch = false;
+}

@@ -1,0 +1,76 @@
+/*
+ * Reads the durable part of a live log back, past the page cache, for one receiver. It reads ahead
+ * in chunks and checks every record. The batches that it gives point into those chunks, so a chunk
+ * is read into again only when the receiver has pulled it.
+ */
+#pragma once
+
+#include "store/log.h"
+
+#define READER_READS_MAX 8
+
+struct log_reader;
+
+struct reader_io {
+    struct disk_io io;
+    struct log_reader *reader;
+    uint64_t bytes;
+    bool is_done;
+};
+
+struct log_reader {
+    struct log *log;
+    struct task *wake; /* deferred when a read has finished */
+    struct error error;
+    struct pool pool;
+    struct buffer **chunks; /* a ring */
+
+    bool is_active;
+    bool must_restart;
+    struct log_address start;
+    struct log_address limit;
+
+    /* The segments' records make one run of bytes, which these count from the start. */
+    uint64_t requested;
+    uint64_t landed;
+    uint64_t parsed;
+    uint64_t first_chunk;
+    uint64_t end_chunk;
+    struct log_address request_at;
+    struct log_address parse_at;
+
+    struct reader_io reads[READER_READS_MAX];
+    uint64_t reads_begun;
+    uint64_t reads_ended;
+    int file;
+    uint64_t file_segment;
+    struct job open_job;
+    bool is_opening;
+
+    struct batch batch;
+    struct batch_scan scan;
+    bool has_batch;
+};
+
+/* The memory that a reader takes in order to have `window_bytes` of payload out at once. */
+uint64_t log_reader_cost(const struct shape *shape, uint64_t window_bytes);
+int log_reader_init(struct log_reader *reader, struct log *log, uint64_t window_bytes, bool shared,
+                    struct task *wake, struct error *err);
+/* It must be quiet, and nobody may hold its chunks. */
+void log_reader_destroy(struct log_reader *reader);
+
+void log_reader_start(struct log_reader *reader, struct log_address address);
+void log_reader_stop(struct log_reader *reader);
+/* Nothing from this record on will be wanted, so it need not be read. */
+void log_reader_limit(struct log_reader *reader, struct log_address address);
+
+/* Starts the reads that there is room for. */
+void log_reader_fetch(struct log_reader *reader);
+/* The next batch, or NULL while it is being read or checked, or once `reader->error` is set. */
+const struct batch *log_reader_peek(struct log_reader *reader, uint64_t *budget);
+void log_reader_next(struct log_reader *reader);
+
+static inline bool log_reader_is_quiet(const struct log_reader *reader)
+{
+    return reader->reads_begun == reader->reads_ended && !reader->is_opening;
+}

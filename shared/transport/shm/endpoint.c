@@ -1,0 +1,106 @@
+#include "transport/shm/endpoint.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "host/runtime.h"
+#include "transport/shm/shm.h"
+
+#define FREE_PORTS_FIRST 32768
+
+static int open_folder(struct error *err)
+{
+    char path[PATH_MAX];
+    if (runtime_dir_prepare(path, err) < 0)
+        return error_code(err);
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return folder >= 0 ? folder : error_system(err, -errno, "cannot open %s", path);
+}
+
+/* By way of the open folder, since its real path may not fit in the 108 bytes of a socket name. */
+static struct sockaddr_un socket_name(int folder, uint16_t port)
+{
+    struct sockaddr_un name = { .sun_family = AF_UNIX };
+    text_format(name.sun_path, sizeof(name.sun_path), "/proc/self/fd/%d/shm-%u.sock", folder, port);
+    return name;
+}
+
+static int new_socket(void)
+{
+    return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
+
+/* A daemon that was killed leaves its socket's file behind. */
+static void remove_if_stale(const struct sockaddr_un *name)
+{
+    int probe = new_socket();
+    if (probe < 0)
+        return;
+    if (connect(probe, (const struct sockaddr *)name, sizeof(*name)) < 0 && errno == ECONNREFUSED)
+        unlink(name->sun_path);
+    close(probe);
+}
+
+static int bind_port(int fd, int folder, struct address *address)
+{
+    bool any = address->port == 0;
+    for (unsigned port = any ? FREE_PORTS_FIRST : address->port;; port++) {
+        const struct sockaddr_un name = socket_name(folder, (uint16_t)port);
+        remove_if_stale(&name);
+        if (bind(fd, (const struct sockaddr *)&name, sizeof(name)) == 0) {
+            address_set_port(address, (uint16_t)port);
+            return 0;
+        }
+        if (!any || errno != EADDRINUSE || port == UINT16_MAX)
+            return -1;
+    }
+}
+
+int endpoint_listen(struct listener **out, struct core *core, const struct address *address,
+                    struct error *err)
+{
+    int folder = open_folder(err);
+    if (folder < 0)
+        return folder;
+    /* Between bind and listen a socket looks stale, so no other daemon may look until then. */
+    flock(folder, LOCK_EX);
+    struct address bound = *address;
+    int fd = new_socket();
+    int status = 0;
+    if (fd >= 0 && bind_port(fd, folder, &bound) == 0) {
+        status = socket_listen(out, core, &shm_transport, &bound, fd, err);
+    } else {
+        status = error_system(err, -errno, "cannot listen on %s", address_format(address).text);
+        if (fd >= 0)
+            close(fd);
+    }
+    close(folder);
+    return status;
+}
+
+void endpoint_unlisten(struct listener *listener)
+{
+    struct error err;
+    int folder = open_folder(&err);
+    if (folder >= 0) {
+        const struct sockaddr_un name = socket_name(folder, listener->address.port);
+        unlink(name.sun_path);
+        close(folder);
+    }
+    socket_unlisten(listener);
+}
+
+void endpoint_connect(struct socket_channel *socket, uint16_t port, const uint8_t *greeting)
+{
+    struct error err;
+    int folder = open_folder(&err);
+    if (folder < 0) {
+        channel_fail(&socket->channel, &err);
+        return;
+    }
+    const struct sockaddr_un name = socket_name(folder, port);
+    socket_connect(socket, (const struct sockaddr *)&name, sizeof(name), greeting);
+    close(folder);
+}

@@ -1,0 +1,137 @@
+/* A socket channel's life: connecting, accepting, failing and closing. */
+#include "transport/socket/socket.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "reactor/loop.h"
+
+static void stop_watching(struct socket_channel *socket)
+{
+    ev_io_stop(loop_ev(socket->channel.core), &socket->readable);
+    ev_io_stop(loop_ev(socket->channel.core), &socket->writable);
+}
+
+void socket_fail(struct socket_channel *socket, int code)
+{
+    const char *text = code == -ECONNRESET || code == -EPIPE ? "the connection was closed"
+                       : code == -EPROTO ? "the peer does not speak Weir's protocol"
+                       : code == -ENOENT ? "nothing listens there"
+                                         : strerror(-code);
+    stop_watching(socket);
+    channel_fail_with(&socket->channel, code, text);
+}
+
+static void on_readable(struct ev_loop *ev, ev_io *watcher, int events)
+{
+    socket_receive(OWNER_OF(watcher, struct socket_channel, readable));
+}
+
+static void finish_opening(struct socket_channel *socket)
+{
+    int code = 0;
+    socklen_t size = sizeof(code);
+    getsockopt(socket->fd, SOL_SOCKET, SO_ERROR, &code, &size);
+    if (code != 0) {
+        socket_fail(socket, -code);
+        return;
+    }
+    socket->is_open = true;
+    socket->kind->on_connected(socket);
+    ev_io_start(loop_ev(socket->channel.core), &socket->readable);
+    socket->channel.events->on_open(&socket->channel);
+}
+
+static void on_writable(struct ev_loop *ev, ev_io *watcher, int events)
+{
+    struct socket_channel *socket = OWNER_OF(watcher, struct socket_channel, writable);
+    if (!socket->is_open)
+        finish_opening(socket);
+    if (channel_is_live(&socket->channel))
+        task_defer(socket->channel.core, &socket->flush);
+}
+
+/* A socket is writable as soon as it is connected, so both ends open by the same event. */
+static void watch(struct socket_channel *socket)
+{
+    ev_io_init(&socket->readable, on_readable, socket->fd, EV_READ);
+    ev_io_init(&socket->writable, on_writable, socket->fd, EV_WRITE);
+    ev_io_start(loop_ev(socket->channel.core), &socket->writable);
+}
+
+static void destroy(struct task *task)
+{
+    struct socket_channel *socket = OWNER_OF(task, struct socket_channel, destroy);
+    for (int fd = 0; (fd = socket_take_file(socket)) >= 0;)
+        close(fd);
+    socket_domain_drop(socket->domain);
+    channel_finish(&socket->channel);
+    free(socket->in);
+    free(socket->out);
+    free(socket);
+}
+
+struct socket_channel *socket_create(const struct socket_kind *kind,
+                                     const struct channel_setup *setup)
+{
+    struct socket_channel *socket = allocate(1, kind->channel_bytes);
+    channel_init(&socket->channel, kind->transport, setup);
+    socket->kind = kind;
+    socket->fd = -1;
+    socket->in = allocate(SOCKET_IN_BYTES, 1);
+    socket->out = allocate(SOCKET_OUT_BYTES, 1);
+    list_init(&socket->pulls);
+    task_init(&socket->flush, socket_flush);
+    task_init(&socket->destroy, destroy);
+    socket->domain =
+        setup->sibling != NULL ? socket_of(setup->sibling)->domain : socket_domain_create(kind);
+    socket->domain->references++;
+    list_append(&socket->domain->channels, &socket->domain_node);
+    return socket;
+}
+
+void socket_connect(struct socket_channel *channel, const struct sockaddr *to, socklen_t to_bytes,
+                    const uint8_t *greeting)
+{
+    memcpy(channel->out, greeting, GREETING_BYTES);
+    channel->out_end = GREETING_BYTES;
+    channel->fd = socket(to->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (channel->fd < 0 || (connect(channel->fd, to, to_bytes) < 0 && errno != EINPROGRESS))
+        socket_fail(channel, -errno);
+    else
+        watch(channel);
+}
+
+struct channel *socket_accept(const struct socket_kind *kind, struct arrival *common,
+                              const struct channel_setup *setup)
+{
+    struct socket_arrival *arrival = OWNER_OF(common, struct socket_arrival, arrival);
+    struct socket_channel *socket = socket_create(kind, setup);
+    socket->fd = arrival->fd;
+    free(arrival);
+    watch(socket);
+    return &socket->channel;
+}
+
+void socket_reject(struct arrival *common)
+{
+    struct socket_arrival *arrival = OWNER_OF(common, struct socket_arrival, arrival);
+    close(arrival->fd);
+    free(arrival);
+}
+
+/* The kernel has copied all that it will send, so nothing needs to drain. */
+void socket_close(struct channel *channel)
+{
+    struct socket_channel *socket = socket_of(channel);
+    channel->closing = true;
+    stop_watching(socket);
+    task_cancel(&socket->flush);
+    list_remove(&socket->domain_node);
+    if (socket->kind->on_closing != NULL)
+        socket->kind->on_closing(socket);
+    if (socket->fd >= 0)
+        close(socket->fd);
+    task_defer(channel->core, &socket->destroy);
+}

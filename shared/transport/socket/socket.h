@@ -1,0 +1,120 @@
+/*
+ * A channel over a stream socket, which tcp and shm both build on. After the greeting, the stream
+ * is a series of packets: a u32 type, a u32 length, and that many bytes.
+ */
+#pragma once
+
+#include "transport/channel.h"
+#include "transport/socket/domain.h"
+
+enum packet_type {
+    PACKET_MESSAGE = 1,
+    PACKET_REQUEST, /* tcp: asks for exposed bytes */
+    PACKET_REPLY,   /* tcp: those bytes, in the order of the requests */
+    PACKET_FILE,    /* shm: goes with a file descriptor */
+};
+
+struct packet {
+    uint32_t type;
+    uint32_t bytes;
+};
+
+#define SOCKET_FILES_MAX 128 /* descriptors passed over one channel */
+
+struct socket_channel;
+
+/* What tcp or shm adds. The handlers return false for a packet that breaks the protocol. */
+struct socket_kind {
+    const struct transport *transport;
+    size_t channel_bytes;
+    size_t domain_bytes;
+    /* Sets the channel's addresses and options. */
+    void (*on_connected)(struct socket_channel *socket);
+    bool (*on_packet)(struct socket_channel *socket, uint32_t type, const uint8_t *body,
+                      size_t bytes);
+    void (*on_closing)(struct socket_channel *socket);
+    void (*on_domain_freed)(struct socket_domain *domain);
+};
+
+/* Bytes that go out straight from exposed memory. */
+struct loan {
+    struct packet header;
+    const uint8_t *data;
+    const struct exposure *exposure;
+};
+
+struct socket_channel {
+    struct channel channel;
+    const struct socket_kind *kind;
+    struct socket_domain *domain;
+    struct list domain_node;
+    int fd;
+    bool is_open;
+    bool wants_room;
+    ev_io readable;
+    ev_io writable;
+    struct task flush;
+    struct task destroy;
+
+    uint8_t *out;
+    size_t out_end;
+    struct loan loans[CHANNEL_PULLS_MAX];
+    uint32_t loan_first;
+    uint32_t loan_count;
+    size_t loan_sent; /* of the first loan, with its header */
+    int files_out[SOCKET_FILES_MAX];
+    uint32_t files_out_count;
+
+    uint8_t *in;
+    size_t in_end;
+    struct list pulls;     /* in the order that they will complete */
+    size_t reply_missing; /* bytes of the first pull's reply that have yet to arrive */
+    int files_in[SOCKET_FILES_MAX];
+    uint32_t files_in_count;
+};
+
+struct socket_arrival {
+    struct arrival arrival;
+    int fd;
+};
+
+static inline struct socket_channel *socket_of(struct channel *channel)
+{
+    return OWNER_OF(channel, struct socket_channel, channel);
+}
+
+/* socket.c */
+struct socket_channel *socket_create(const struct socket_kind *kind,
+                                     const struct channel_setup *setup);
+void socket_connect(struct socket_channel *socket, const struct sockaddr *to, socklen_t to_bytes,
+                    const uint8_t *greeting);
+struct channel *socket_accept(const struct socket_kind *kind, struct arrival *arrival,
+                              const struct channel_setup *setup);
+void socket_reject(struct arrival *arrival);
+void socket_close(struct channel *channel);
+void socket_fail(struct socket_channel *socket, int code);
+
+/* send.c */
+#define SOCKET_OUT_BYTES (272 * KIB)
+uint8_t *socket_claim(struct channel *channel);
+void socket_send(struct channel *channel, size_t bytes);
+/* There is always room for a request for each pull, and a packet for each file. */
+void socket_put(struct socket_channel *socket, enum packet_type type, const void *body, size_t bytes);
+/* The descriptor arrives no later than the next packet. It must stay open until it has gone. */
+void socket_pass_file(struct socket_channel *socket, int fd);
+/* Queues a reply. Returns false if the peer has asked for more than it may. */
+bool socket_lend(struct socket_channel *socket, const struct exposure *exposure, const uint8_t *data,
+                 uint32_t bytes);
+bool socket_is_lending(const struct socket_channel *socket, const struct exposure *exposure);
+void socket_flush(struct task *task);
+
+/* receive.c */
+#define SOCKET_IN_BYTES (128 * KIB)
+void socket_receive(struct socket_channel *socket);
+/* The oldest descriptor that has arrived, or -1. */
+int socket_take_file(struct socket_channel *socket);
+
+/* listener.c: takes over a bound socket. */
+int socket_listen(struct listener **out, struct core *core, const struct transport *transport,
+                  const struct address *address, int fd, struct error *err);
+void socket_unlisten(struct listener *listener);

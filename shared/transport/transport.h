@@ -1,0 +1,146 @@
+/*
+ * The one interface to a network. A channel carries ordered control messages, and pulls bytes out
+ * of memory that its peer has exposed.
+ *
+ * - No event is raised from inside a call. Each comes later, from the channel's core.
+ * - A channel starts in a protection domain of its own, with nothing exposed, unless it is given a
+ *   sibling to share one with. An exposure serves every channel of its domain.
+ * - Pulls complete in any order. One that fails takes the channel with it.
+ * - After close(), the only event is on_closed. Until then the hardware may still write to the
+ *   destinations of pulls, and read exposed memory.
+ * - Once revoke() returns, no pull of that exposure succeeds with bytes written afterwards.
+ */
+#pragma once
+
+#include "base/address.h"
+#include "reactor/core.h"
+
+#define GREETING_BYTES 48 /* rdma_cm carries 56 */
+#define CHANNEL_MESSAGE_BYTES 16384
+#define CHANNEL_PULLS_MAX 128
+#define EXPOSURES_MAX 32768 /* in one domain */
+
+struct channel;
+struct listener;
+
+/* What a peer needs to pull from an exposure. Only the transport knows what it means. */
+struct descriptor {
+    uint64_t address;
+    uint64_t key;
+};
+
+enum exposure_use {
+    EXPOSE_SOURCE,      /* the peer pulls from it */
+    EXPOSE_DESTINATION, /* our own pulls land in it */
+};
+
+struct exposure_request {
+    const struct region *region;
+    uint64_t offset;
+    uint64_t bytes;
+    enum exposure_use use;
+    /* Deferred when an exposure that was not ready at once becomes so, or fails. */
+    struct task *wake;
+};
+
+/* If it cannot be made, it never becomes ready and its channel fails. */
+struct exposure {
+    bool ready;
+    struct descriptor descriptor;
+};
+
+/* The caller keeps it until on_pulled or on_closed. */
+struct pull {
+    struct descriptor source;
+    uint64_t offset; /* from the start of the source's exposure */
+    struct exposure *destination;
+    uint8_t *data;
+    uint32_t bytes;
+    struct list node; /* the transport's */
+};
+
+struct channel_events {
+    void (*on_open)(struct channel *channel);
+    void (*on_message)(struct channel *channel, const uint8_t *data, size_t bytes);
+    /* claim() gave NULL, and would now succeed. */
+    void (*on_room)(struct channel *channel);
+    void (*on_pulled)(struct channel *channel, struct pull *pull);
+    /* Nothing more will arrive. The owner must still close the channel. */
+    void (*on_failed)(struct channel *channel, const struct error *err);
+    /* The channel is freed when this returns. */
+    void (*on_closed)(struct channel *channel);
+};
+
+struct channel_setup {
+    struct core *core;
+    const struct channel_events *events;
+    void *owner;
+    struct channel *sibling; /* an open channel to share a domain with, or NULL */
+    uint8_t traffic_class;
+};
+
+struct channel {
+    const struct transport *transport;
+    struct core *core;
+    const struct channel_events *events;
+    void *owner;
+    /* These three are known once it is open. */
+    struct address local;
+    struct address peer;
+    char device[64];
+    uint64_t pull_bytes_max;
+    uint64_t heard_ns; /* when any byte last came from the peer */
+    bool closing;
+    struct error error;
+    struct task report;
+};
+
+/* A connection that has sent its first bytes. Any core may accept or reject it, once. */
+struct arrival {
+    const struct transport *transport;
+    uint8_t greeting[GREETING_BYTES];
+    struct job handover; /* for whoever posts it to another core */
+    void *context;
+};
+
+struct listener {
+    const struct transport *transport;
+    struct address address; /* with the real port */
+    void (*on_arrival)(struct listener *listener, struct arrival *arrival);
+    void *owner;
+};
+
+struct transport {
+    const char *scheme;
+    bool shares_memory; /* regions exposed as sources must be mapped `shared` */
+    /* Memory that each channel pins. If it is not 0, exposures are pinned too. */
+    uint64_t locked_bytes;
+
+    /* Whether this host could use the address. It opens no connection. May be NULL. */
+    int (*check)(const struct address *address, struct error *err);
+
+    /* The caller then sets on_arrival and owner. */
+    int (*listen)(struct listener **out, struct core *core, const struct address *address,
+                  struct error *err);
+    void (*unlisten)(struct listener *listener);
+
+    struct channel *(*connect)(const struct address *address, const uint8_t *greeting,
+                               const struct channel_setup *setup);
+    struct channel *(*accept)(struct arrival *arrival, const struct channel_setup *setup);
+    void (*reject)(struct arrival *arrival);
+    void (*close)(struct channel *channel);
+
+    /* Room for one message, or NULL. No other call on the channel may come before its send(). */
+    uint8_t *(*claim)(struct channel *channel);
+    void (*send)(struct channel *channel, size_t bytes);
+
+    struct exposure *(*expose)(struct channel *channel, const struct exposure_request *request);
+    /* May be called before the exposure is ready, and after its channel has closed. */
+    void (*revoke)(struct exposure *exposure);
+    void (*pull)(struct channel *channel, struct pull *pull);
+};
+
+/* Finds the transport for a scheme. The simulator passes its own in place of transport_find. */
+typedef int transport_finder_fn(const char *scheme, const struct transport **out, struct error *err);
+
+transport_finder_fn transport_find;

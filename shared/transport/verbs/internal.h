@@ -1,0 +1,114 @@
+/* What the files of the verbs transport share. */
+#pragma once
+
+#include <rdma/rdma_cma.h>
+
+#include "transport/channel.h"
+#include "transport/verbs/verbs.h"
+
+/*
+ * A SEND must find a posted receive, so each side has CREDITS of them for the other's messages.
+ * Every SEND starts with a prefix that returns credits. A bare prefix costs none: one is sent
+ * only when half are owed, so at most two are unread, and one more opens the connection.
+ */
+#define CREDITS 32
+#define SLOTS (CREDITS + 3)
+#define PREFIX_BYTES 8
+#define SLOT_BYTES (CHANNEL_MESSAGE_BYTES + 64)
+#define SLOT_MEMORY_BYTES ((uint64_t)2 * SLOTS * SLOT_BYTES)
+
+struct verbs_domain {
+    struct ibv_pd *pd;
+    unsigned references;
+    unsigned queue_pairs;
+};
+
+enum verbs_state {
+    VERBS_RESOLVING,
+    VERBS_CONNECTING,
+    VERBS_ACCEPTING, /* until the first receive: on iWARP the connecting side must speak first */
+    VERBS_OPEN,
+    VERBS_DRAINING,
+};
+
+struct verbs_channel {
+    struct channel channel;
+    enum verbs_state state;
+    bool is_connected; /* rdma_cm has joined the queue pair to a peer */
+    uint8_t traffic_class;
+    uint8_t greeting[GREETING_BYTES];
+    struct rdma_event_channel *events;
+    struct rdma_cm_id *id;
+    ev_io event_watcher;
+    struct verbs_domain *domain;
+    struct list registering; /* exposures that a helper thread is still making */
+
+    struct ibv_comp_channel *completions;
+    struct ibv_cq *cq;
+    ev_io completion_watcher;
+    struct task poll;
+    struct region slots; /* SLOTS to receive into, then SLOTS to send from */
+    struct ibv_mr *slots_mr;
+    uint32_t inline_bytes;
+    uint32_t posted;  /* work requests of any kind that have not completed */
+    uint32_t sending; /* of those, SENDs */
+    uint32_t next_send_slot;
+    uint32_t credits;
+    uint32_t credits_owed;
+    bool wants_room;
+    struct list pulls; /* a send queue completes in order */
+
+    struct timer drain_deadline;
+    struct task destroy;
+};
+
+struct verbs_arrival {
+    struct arrival arrival;
+    struct rdma_event_channel *events;
+    struct rdma_cm_id *id;
+    struct rdma_conn_param offer;
+};
+
+static inline struct verbs_channel *verbs_of(struct channel *channel)
+{
+    return OWNER_OF(channel, struct verbs_channel, channel);
+}
+
+/* connection.c */
+int verbs_create_events(struct rdma_event_channel **out, struct error *err);
+struct channel *verbs_connect(const struct address *address, const uint8_t *greeting,
+                              const struct channel_setup *setup);
+struct channel *verbs_accept(struct arrival *arrival, const struct channel_setup *setup);
+void verbs_close(struct channel *channel);
+void verbs_open(struct verbs_channel *verbs);
+
+/* listener.c */
+int verbs_listen(struct listener **out, struct core *core, const struct address *address,
+                 struct error *err);
+void verbs_unlisten(struct listener *listener);
+void verbs_reject(struct arrival *arrival);
+
+/* queue.c */
+int queue_create(struct verbs_channel *verbs, struct error *err);
+void queue_destroy(struct verbs_channel *verbs);
+void queue_poll(struct task *task);
+/* Handles every completion that has already arrived. */
+void queue_poll_all(struct verbs_channel *verbs);
+void queue_send_prefix(struct verbs_channel *verbs);
+uint8_t *verbs_claim(struct channel *channel);
+void verbs_send(struct channel *channel, size_t bytes);
+void verbs_pull(struct channel *channel, struct pull *pull);
+
+/* memory.c */
+int domain_join(struct verbs_channel *verbs, struct error *err);
+void domain_leave(struct verbs_channel *verbs);
+struct exposure *verbs_expose(struct channel *channel, const struct exposure_request *request);
+void verbs_revoke(struct exposure *exposure);
+uint32_t exposure_local_key(const struct exposure *exposure);
+int registration_failed(int code, uint64_t bytes, struct error *err);
+
+/* device.c */
+void device_watch(struct ibv_context *context);
+int verbs_check(const struct address *address, struct error *err);
+/* Appends the addresses that would have worked. */
+void device_suggest_addresses(struct error *err);

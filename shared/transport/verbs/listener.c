@@ -1,0 +1,118 @@
+/* Listens for rdma_cm requests, and hands each on before it has a queue pair. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/diag.h"
+#include "reactor/loop.h"
+#include "transport/verbs/internal.h"
+
+#define BACKLOG 256
+
+struct verbs_listener {
+    struct listener listener;
+    struct core *core;
+    struct rdma_event_channel *events;
+    struct rdma_cm_id *id;
+    ev_io watcher;
+};
+
+void verbs_reject(struct arrival *common)
+{
+    struct verbs_arrival *arrival = OWNER_OF(common, struct verbs_arrival, arrival);
+    rdma_reject(arrival->id, NULL, 0);
+    rdma_destroy_id(arrival->id);
+    if (arrival->events != NULL)
+        rdma_destroy_event_channel(arrival->events);
+    free(arrival);
+}
+
+/* Acknowledging frees the private data, and migrating blocks until the event is acknowledged. */
+static void on_request(struct verbs_listener *listener, struct rdma_cm_event *event)
+{
+    const struct rdma_conn_param *offer = &event->param.conn;
+    struct verbs_arrival *arrival = allocate(1, sizeof(*arrival));
+    arrival->arrival.transport = &verbs_transport;
+    arrival->id = event->id;
+    /* The event has already turned the peer's two numbers into ours. */
+    arrival->offer.initiator_depth = offer->initiator_depth;
+    arrival->offer.responder_resources = offer->responder_resources;
+    bool greeted = offer->private_data != NULL && offer->private_data_len >= GREETING_BYTES;
+    if (greeted)
+        memcpy(arrival->arrival.greeting, offer->private_data, GREETING_BYTES);
+    rdma_ack_cm_event(event);
+
+    struct error err;
+    if (greeted && verbs_create_events(&arrival->events, &err) == 0 &&
+        rdma_migrate_id(arrival->id, arrival->events) == 0)
+        listener->listener.on_arrival(&listener->listener, &arrival->arrival);
+    else
+        verbs_reject(&arrival->arrival);
+}
+
+static void on_events(struct ev_loop *ev, ev_io *watcher, int events)
+{
+    struct verbs_listener *listener = OWNER_OF(watcher, struct verbs_listener, watcher);
+    struct rdma_cm_event *event = NULL;
+    if (rdma_get_cm_event(listener->events, &event) < 0)
+        return;
+    if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
+        on_request(listener, event);
+        return;
+    }
+    enum rdma_cm_event_type type = event->event;
+    rdma_ack_cm_event(event);
+    diag_warning("listener on %s: %s", address_format(&listener->listener.address).text,
+                 rdma_event_str(type));
+    /* The driver cannot unload until the id is gone. */
+    if (type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+        rdma_destroy_id(listener->id);
+        listener->id = NULL;
+    }
+}
+
+static int bind_and_listen(struct verbs_listener *listener, struct error *err)
+{
+    struct address *address = &listener->listener.address;
+    int on = 1;
+    if (verbs_create_events(&listener->events, err) < 0)
+        return error_code(err);
+    if (rdma_create_id(listener->events, &listener->id, NULL, RDMA_PS_TCP) < 0 ||
+        rdma_set_option(listener->id, RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &on, sizeof(on)) < 0 ||
+        rdma_set_option(listener->id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &on, sizeof(on)) < 0 ||
+        rdma_bind_addr(listener->id, (struct sockaddr *)&address->socket) < 0 ||
+        rdma_listen(listener->id, BACKLOG) < 0) {
+        error_format_system(err, -errno, "cannot listen on %s", address_format(address).text);
+        if (err->code == -ENODEV || err->code == -EADDRNOTAVAIL)
+            device_suggest_addresses(err);
+        return error_code(err);
+    }
+    address_set_port(address, be16toh(rdma_get_src_port(listener->id)));
+    return 0;
+}
+
+int verbs_listen(struct listener **out, struct core *core, const struct address *address,
+                 struct error *err)
+{
+    struct verbs_listener *listener = allocate(1, sizeof(*listener));
+    listener->listener = (struct listener){ .transport = &verbs_transport, .address = *address };
+    listener->core = core;
+    if (bind_and_listen(listener, err) < 0) {
+        verbs_unlisten(&listener->listener);
+        return error_code(err);
+    }
+    ev_io_init(&listener->watcher, on_events, listener->events->fd, EV_READ);
+    ev_io_start(loop_ev(core), &listener->watcher);
+    *out = &listener->listener;
+    return 0;
+}
+
+void verbs_unlisten(struct listener *common)
+{
+    struct verbs_listener *listener = OWNER_OF(common, struct verbs_listener, listener);
+    ev_io_stop(loop_ev(listener->core), &listener->watcher);
+    if (listener->id != NULL)
+        rdma_destroy_id(listener->id);
+    if (listener->events != NULL)
+        rdma_destroy_event_channel(listener->events);
+    free(listener);
+}

@@ -1,0 +1,296 @@
+/* A channel's queue pair and completion queue: sends, receives, reads and their credits. */
+#include <fcntl.h>
+#include <string.h>
+
+#include "reactor/loop.h"
+#include "transport/verbs/internal.h"
+
+#define SEND_QUEUE_DEPTH (SLOTS + CHANNEL_PULLS_MAX)
+#define INLINE_BYTES_WANTED 256
+#define POLL_BATCH 32
+
+/* A failed completion keeps only its wr_id, so that says what it was. Below SLOTS it is a receive. */
+enum {
+    WORK_SEND = SLOTS,
+    WORK_READ,
+};
+
+static uint8_t *slot_at(const struct verbs_channel *verbs, uint64_t index)
+{
+    return verbs->slots.base + index * SLOT_BYTES;
+}
+
+static void count_post(struct verbs_channel *verbs, int status)
+{
+    struct error err;
+    if (status == 0) {
+        verbs->posted++;
+        return;
+    }
+    error_format_system(&err, -status, "cannot post a work request");
+    channel_fail(&verbs->channel, &err);
+}
+
+static void post_receive(struct verbs_channel *verbs, uint64_t index)
+{
+    struct ibv_sge part = { (uintptr_t)slot_at(verbs, index), SLOT_BYTES, verbs->slots_mr->lkey };
+    struct ibv_recv_wr request = { .wr_id = index, .sg_list = &part, .num_sge = 1 };
+    struct ibv_recv_wr *refused = NULL;
+    count_post(verbs, ibv_post_recv(verbs->id->qp, &request, &refused));
+}
+
+static void post_send(struct verbs_channel *verbs, size_t message_bytes)
+{
+    uint8_t *slot = slot_at(verbs, SLOTS + verbs->next_send_slot);
+    const uint64_t prefix = verbs->credits_owed;
+    memcpy(slot, &prefix, PREFIX_BYTES);
+    verbs->credits_owed = 0;
+    verbs->next_send_slot = (verbs->next_send_slot + 1) % SLOTS;
+    verbs->sending++;
+
+    struct ibv_sge part = { (uintptr_t)slot, (uint32_t)(PREFIX_BYTES + message_bytes),
+                            verbs->slots_mr->lkey };
+    struct ibv_send_wr request = {
+        .wr_id = WORK_SEND,
+        .sg_list = &part,
+        .num_sge = 1,
+        .opcode = IBV_WR_SEND,
+        .send_flags = IBV_SEND_SIGNALED | (part.length <= verbs->inline_bytes ? IBV_SEND_INLINE : 0U),
+    };
+    struct ibv_send_wr *refused = NULL;
+    count_post(verbs, ibv_post_send(verbs->id->qp, &request, &refused));
+}
+
+void queue_send_prefix(struct verbs_channel *verbs)
+{
+    post_send(verbs, 0);
+}
+
+static bool has_room(const struct verbs_channel *verbs)
+{
+    return verbs->state == VERBS_OPEN && channel_is_live(&verbs->channel) && verbs->credits > 0 &&
+           verbs->sending < SLOTS;
+}
+
+uint8_t *verbs_claim(struct channel *channel)
+{
+    struct verbs_channel *verbs = verbs_of(channel);
+    verbs->wants_room = !has_room(verbs);
+    return verbs->wants_room ? NULL : slot_at(verbs, SLOTS + verbs->next_send_slot) + PREFIX_BYTES;
+}
+
+void verbs_send(struct channel *channel, size_t bytes)
+{
+    struct verbs_channel *verbs = verbs_of(channel);
+    ASSERT(has_room(verbs) && bytes > 0 && bytes <= CHANNEL_MESSAGE_BYTES);
+    verbs->credits--;
+    post_send(verbs, bytes);
+}
+
+void verbs_pull(struct channel *channel, struct pull *pull)
+{
+    struct verbs_channel *verbs = verbs_of(channel);
+    ASSERT(pull->bytes <= channel->pull_bytes_max);
+    if (!channel_is_live(channel))
+        return;
+    struct ibv_sge part = { (uintptr_t)pull->data, pull->bytes,
+                            exposure_local_key(pull->destination) };
+    struct ibv_send_wr request = {
+        .wr_id = WORK_READ,
+        .sg_list = &part,
+        .num_sge = 1,
+        .opcode = IBV_WR_RDMA_READ,
+        .send_flags = IBV_SEND_SIGNALED,
+        .wr.rdma = { pull->source.address + pull->offset, (uint32_t)pull->source.key },
+    };
+    struct ibv_send_wr *refused = NULL;
+    list_append(&verbs->pulls, &pull->node);
+    count_post(verbs, ibv_post_send(verbs->id->qp, &request, &refused));
+}
+
+static void on_receive(struct verbs_channel *verbs, const struct ibv_wc *completion)
+{
+    struct channel *channel = &verbs->channel;
+    const uint8_t *slot = slot_at(verbs, completion->wr_id);
+    uint64_t returned = 0;
+    memcpy(&returned, slot, PREFIX_BYTES);
+    if (completion->byte_len < PREFIX_BYTES ||
+        completion->byte_len > PREFIX_BYTES + CHANNEL_MESSAGE_BYTES ||
+        returned > CREDITS - verbs->credits) {
+        channel_fail_with(channel, -EPROTO, "the peer does not speak Weir's protocol");
+        return;
+    }
+    verbs->credits += (uint32_t)returned;
+    if (verbs->state != VERBS_OPEN)
+        verbs_open(verbs);
+    bool has_message = completion->byte_len > PREFIX_BYTES;
+    if (has_message && channel_is_live(channel))
+        channel->events->on_message(channel, slot + PREFIX_BYTES, completion->byte_len - PREFIX_BYTES);
+    if (channel_is_live(channel)) {
+        post_receive(verbs, completion->wr_id);
+        verbs->credits_owed += has_message;
+    }
+}
+
+static void on_failure(struct verbs_channel *verbs, const struct ibv_wc *completion)
+{
+    struct error err;
+    if (completion->status == IBV_WC_WR_FLUSH_ERR)
+        error_format(&err, -ECONNRESET, "the connection was closed");
+    else
+        error_format(&err, -EIO, "%s failed on %s: %s (vendor code %#x)",
+                     completion->wr_id == WORK_READ   ? "an RDMA READ"
+                     : completion->wr_id == WORK_SEND ? "a send"
+                                                      : "a receive",
+                     verbs->channel.device, ibv_wc_status_str(completion->status),
+                     completion->vendor_err);
+    channel_fail(&verbs->channel, &err);
+}
+
+static void complete(struct verbs_channel *verbs, const struct ibv_wc *completion, uint64_t now_ns)
+{
+    struct channel *channel = &verbs->channel;
+    verbs->posted--;
+    if (completion->status != IBV_WC_SUCCESS)
+        on_failure(verbs, completion);
+    if (!channel_is_live(channel))
+        return;
+    /* A NIC acknowledges a SEND for a process that has stopped, so that proves no life. */
+    if (completion->wr_id == WORK_SEND) {
+        verbs->sending--;
+        return;
+    }
+    channel->heard_ns = now_ns;
+    if (completion->wr_id == WORK_READ) {
+        struct pull *pull = LIST_FIRST(&verbs->pulls, struct pull, node);
+        list_remove(&pull->node);
+        channel->events->on_pulled(channel, pull);
+    } else {
+        on_receive(verbs, completion);
+    }
+}
+
+/* Returns whether there was anything. */
+static bool poll_once(struct verbs_channel *verbs)
+{
+    struct channel *channel = &verbs->channel;
+    struct ibv_wc completions[POLL_BATCH];
+    int count = ibv_poll_cq(verbs->cq, POLL_BATCH, completions);
+    if (count < 0)
+        channel_fail_with(channel, -EIO, "the completion queue failed");
+    if (count <= 0)
+        return false;
+
+    uint64_t now_ns = core_now(channel->core);
+    for (int i = 0; i < count; i++)
+        complete(verbs, &completions[i], now_ns);
+    if (channel_is_live(channel) && verbs->credits_owed >= CREDITS / 2 && verbs->sending < SLOTS)
+        queue_send_prefix(verbs);
+    if (verbs->wants_room && has_room(verbs)) {
+        verbs->wants_room = false;
+        channel->events->on_room(channel);
+    }
+    if (verbs->state == VERBS_DRAINING && verbs->posted == 0)
+        task_defer(channel->core, &verbs->destroy);
+    return true;
+}
+
+/* Polls each turn while work flows. A completion may slip in before the arming, so look again. */
+void queue_poll(struct task *task)
+{
+    struct verbs_channel *verbs = OWNER_OF(task, struct verbs_channel, poll);
+    bool flowing = poll_once(verbs);
+    if (!flowing && ibv_req_notify_cq(verbs->cq, 0) != 0)
+        channel_fail_with(&verbs->channel, -EIO, "cannot arm the completion queue");
+    if (flowing || poll_once(verbs))
+        task_yield(verbs->channel.core, task);
+}
+
+void queue_poll_all(struct verbs_channel *verbs)
+{
+    while (verbs->cq != NULL && channel_is_live(&verbs->channel) && poll_once(verbs))
+        continue;
+}
+
+static void on_notified(struct ev_loop *ev, ev_io *watcher, int events)
+{
+    struct verbs_channel *verbs = OWNER_OF(watcher, struct verbs_channel, completion_watcher);
+    struct ibv_cq *cq = NULL;
+    void *context = NULL;
+    if (ibv_get_cq_event(verbs->completions, &cq, &context) == 0)
+        ibv_ack_cq_events(cq, 1);
+    poll_once(verbs);
+    task_defer(verbs->channel.core, &verbs->poll);
+}
+
+static int create_cq(struct verbs_channel *verbs, struct error *err)
+{
+    struct ibv_context *context = verbs->id->verbs;
+    verbs->completions = ibv_create_comp_channel(context);
+    if (verbs->completions == NULL || fcntl(verbs->completions->fd, F_SETFL, O_NONBLOCK) < 0)
+        return error_system(err, -errno, "cannot create a completion channel");
+    verbs->cq = ibv_create_cq(context, SEND_QUEUE_DEPTH + SLOTS, NULL, verbs->completions, 0);
+    if (verbs->cq == NULL)
+        return error_system(err, -errno, "cannot create a completion queue");
+    ev_io_init(&verbs->completion_watcher, on_notified, verbs->completions->fd, EV_READ);
+    ev_io_start(loop_ev(verbs->channel.core), &verbs->completion_watcher);
+    task_defer(verbs->channel.core, &verbs->poll);
+    return 0;
+}
+
+/* No query tells how much a device can send inline, so ask for less until it agrees. */
+static int create_qp(struct verbs_channel *verbs, struct error *err)
+{
+    for (uint32_t inline_bytes = INLINE_BYTES_WANTED;; inline_bytes /= 4) {
+        struct ibv_qp_init_attr attributes = {
+            .qp_context = verbs->id,
+            .send_cq = verbs->cq,
+            .recv_cq = verbs->cq,
+            .cap = { .max_send_wr = SEND_QUEUE_DEPTH, .max_recv_wr = SLOTS, .max_send_sge = 1,
+                     .max_recv_sge = 1, .max_inline_data = inline_bytes },
+            .qp_type = IBV_QPT_RC,
+        };
+        if (rdma_create_qp(verbs->id, verbs->domain->pd, &attributes) == 0) {
+            verbs->inline_bytes = attributes.cap.max_inline_data;
+            verbs->domain->queue_pairs++;
+            return 0;
+        }
+        if (inline_bytes == 0)
+            return error_system(err, -errno, "cannot create a queue pair");
+    }
+}
+
+int queue_create(struct verbs_channel *verbs, struct error *err)
+{
+    struct core *core = verbs->channel.core;
+    if (domain_join(verbs, err) < 0 || create_cq(verbs, err) < 0 || create_qp(verbs, err) < 0 ||
+        core->ops->map(core, &verbs->slots, SLOT_MEMORY_BYTES, false, err) < 0)
+        return error_code(err);
+    verbs->slots_mr = ibv_reg_mr(verbs->domain->pd, verbs->slots.base, SLOT_MEMORY_BYTES,
+                                 IBV_ACCESS_LOCAL_WRITE);
+    if (verbs->slots_mr == NULL)
+        return registration_failed(-errno, SLOT_MEMORY_BYTES, err);
+    verbs->credits = CREDITS;
+    for (uint64_t i = 0; i < SLOTS; i++)
+        post_receive(verbs, i);
+    return 0;
+}
+
+void queue_destroy(struct verbs_channel *verbs)
+{
+    struct core *core = verbs->channel.core;
+    task_cancel(&verbs->poll);
+    ev_io_stop(loop_ev(core), &verbs->completion_watcher);
+    if (verbs->id != NULL && verbs->id->qp != NULL) {
+        rdma_destroy_qp(verbs->id);
+        verbs->domain->queue_pairs--;
+    }
+    if (verbs->cq != NULL)
+        ibv_destroy_cq(verbs->cq);
+    if (verbs->completions != NULL)
+        ibv_destroy_comp_channel(verbs->completions);
+    if (verbs->slots_mr != NULL)
+        ibv_dereg_mr(verbs->slots_mr);
+    if (verbs->slots.base != NULL)
+        core->ops->unmap(core, &verbs->slots);
+}

@@ -1,0 +1,66 @@
+cmake_minimum_required(VERSION 3.20)
+project(weir VERSION 0.1.0 LANGUAGES C)
+
+option(WEIR_WERROR "Treat warnings as errors" OFF)
+option(WEIR_TESTS "Build the tests" ON)
+set(WEIR_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_definitions(_GNU_SOURCE WEIR_VERSION="${PROJECT_VERSION}")
+# Handlers take the parameters of their interface whether they use them or not. libev's macros
+# cast between watcher types.
+add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes
+                    -Wformat=2 -Wvla -Wno-unused-parameter -fno-strict-aliasing)
+add_link_options(LINKER:--as-needed)
+if(WEIR_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(WEIR_SANITIZE)
+  add_compile_options(-fsanitize=${WEIR_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${WEIR_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET
+                  libibverbs librdmacm liburing libconfig libisal hwloc jansson)
+find_library(LIBEV ev REQUIRED)
+
+# A folder's sources, at any depth, without its main.c.
+function(weir_library name folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.c)
+  list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+  add_library(${name} STATIC ${sources})
+  get_filename_component(parent ${folder} DIRECTORY)
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/${parent})
+  target_link_libraries(${name} PUBLIC ${ARGN})
+endfunction()
+
+function(weir_program name folder)
+  weir_library(${name}_role ${folder} weir_shared)
+  add_executable(${name} ${folder}/main.c)
+  target_link_libraries(${name} PRIVATE ${name}_role)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  install(TARGETS ${name})
+endfunction()
+
+weir_library(weir_shared shared PkgConfig::LIBS ${LIBEV} Threads::Threads m)
+target_include_directories(weir_shared PUBLIC shared)
+
+include(GNUInstallDirs)
+weir_program(srcd daemons/srcd)
+weir_program(brokerd daemons/brokerd)
+weir_program(sinkd daemons/sinkd)
+weir_program(weir tools/weir)
+add_executable(rdma-stat tools/rdma-stat/main.c)
+target_link_libraries(rdma-stat PRIVATE weir_shared)
+set_target_properties(rdma-stat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+install(TARGETS rdma-stat)
+#TESTS

@@ -1,0 +1,15 @@
+/* The memory that all of a broker's streams may take together. Cores touch it only on admission. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/error.h"
+
+struct budget {
+    uint64_t limit_bytes;
+    _Atomic uint64_t used_bytes;
+};
+
+/* `what` is such as "the stream". */
+int budget_take(struct budget *budget, uint64_t bytes, const char *what, struct error *err);
+void budget_return(struct budget *budget, uint64_t bytes);

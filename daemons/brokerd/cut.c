@@ -1,0 +1,156 @@
+/*
+ * Makes hop 2's batches. Whole messages are split off or gathered from borrowed and reloaded
+ * batches; no payload is copied, and a short batch goes out rather than wait.
+ */
+#include "brokerd/feed.h"
+
+struct feed_offer {
+    struct buffer *slot;
+    struct offer offer;
+    struct message table[];
+};
+
+/* Where the next messages come from. */
+struct source {
+    const struct batch *batch;
+    struct broker_batch *loan; /* NULL if the batch is the reader's */
+};
+
+struct pool_layout feed_offer_layout(const struct shape *shape)
+{
+    return (struct pool_layout){
+        .tag_bytes = sizeof(struct feed_offer) + shape->batch_messages * sizeof(struct message),
+    };
+}
+
+void feed_on_released(struct outlet *outlet, struct offer *offer)
+{
+    batch_drop_extents(&offer->batch);
+    feed_return_loans(OWNER_OF(outlet, struct feed, outlet), offer->batch.end.position);
+    buffer_drop(OWNER_OF(offer, struct feed_offer, offer)->slot);
+}
+
+/* `position` is that of the next message to be cut. */
+static void steer_reader(struct feed *feed, uint64_t position)
+{
+    struct log_reader *reader = &feed->reader;
+    const struct broker_batch *loan = feed_uncut_loan(feed);
+    if (reader->log == NULL)
+        return;
+    if (loan == NULL && feed->has_missed && !reader->is_active)
+        log_reader_start(reader, feed->missed_at);
+    else if (loan != NULL && reader->is_active && loan->intake.batch.mark.position <= position)
+        log_reader_stop(reader);
+    else if (loan != NULL && reader->is_active && loan->state >= BATCH_WRITTEN && loan->state != BATCH_DROPPED)
+        log_reader_limit(reader, loan->entry.address);
+    log_reader_fetch(reader);
+}
+
+static struct source next_source(struct feed *feed, uint64_t position, uint64_t *budget)
+{
+    struct broker_batch *loan = feed_uncut_loan(feed);
+    steer_reader(feed, position);
+    if (loan != NULL && loan->intake.batch.mark.position <= position)
+        return (struct source){ &loan->intake.batch, loan };
+    const struct batch *batch = feed->reader.log == NULL ? NULL : log_reader_peek(&feed->reader, budget);
+    /* Once the reader has begun on a batch, the live copy is no longer wanted. */
+    if (batch != NULL)
+        feed->claimed = max_u64(feed->claimed, batch->end.position);
+    return (struct source){ batch, NULL };
+}
+
+static void finish_source(struct feed *feed, struct source source)
+{
+    feed->cut_messages = 0;
+    feed->cut_bytes = 0;
+    feed->cut_cursor = (struct batch_cursor){ 0 };
+    if (source.loan != NULL)
+        feed->loans_cut++;
+    else
+        log_reader_next(&feed->reader);
+}
+
+/* Adds table entries while they fit, and returns their bytes. */
+static uint64_t take_messages(struct feed *feed, struct batch *into, const struct batch *from)
+{
+    const struct shape *shape = &feed->plan.shape;
+    uint64_t before = into->bytes;
+    while (feed->cut_messages < from->count && into->count < shape->batch_messages &&
+           from->table[feed->cut_messages].bytes <= shape->batch_bytes - into->bytes) {
+        into->bytes += from->table[feed->cut_messages].bytes;
+        into->table[into->count++] = from->table[feed->cut_messages++];
+    }
+    return into->bytes - before;
+}
+
+static void take_payload(struct feed *feed, struct offer *offer, struct source source, uint64_t bytes)
+{
+    if (offer->from_sender) {
+        struct locator locator = source.loan->intake.locators[0];
+        locator.offset += feed->cut_bytes;
+        locator.bytes = bytes;
+        offer->locators[offer->locator_count++] = locator;
+        feed->cut_bytes += bytes;
+        return;
+    }
+    while (bytes > 0) {
+        struct extent piece = batch_step(source.batch, &feed->cut_cursor, bytes);
+        batch_add_extent(&offer->batch, piece.buffer, piece.offset, piece.bytes);
+        bytes -= piece.bytes;
+    }
+}
+
+/* Returns whether it used up the source, so that the next may add more. */
+static bool take_from(struct feed *feed, struct offer *offer, struct source source)
+{
+    bool from_sender = source.loan != NULL && stream_passes_through(feed->stream);
+    if ((offer->batch.count > 0 && offer->from_sender != from_sender) ||
+        offer->locator_count + offer->batch.extent_count + source.batch->extent_count > BATCH_EXTENTS_MAX)
+        return false;
+    offer->from_sender = from_sender;
+    uint64_t bytes = take_messages(feed, &offer->batch, source.batch);
+    if (bytes > 0)
+        take_payload(feed, offer, source, bytes);
+    if (feed->cut_messages < source.batch->count)
+        return false;
+    finish_source(feed, source);
+    return true;
+}
+
+static int fill_offer(struct feed *feed, struct offer *offer, uint64_t *budget, struct error *err)
+{
+    for (;;) {
+        uint64_t position = feed->outlet.pushed.position + offer->batch.count;
+        struct source source = next_source(feed, position, budget);
+        if (source.batch == NULL)
+            return 0;
+        if (source.batch->mark.position + feed->cut_messages != position)
+            return error_set(err, -EBADMSG, "the log goes on at position %" PRIu64 " where %" PRIu64
+                             " was due", source.batch->mark.position, position);
+        if (!take_from(feed, offer, source))
+            return 0;
+    }
+}
+
+int feed_cut(struct feed *feed, struct error *err)
+{
+    uint64_t budget = SLICE_BYTES;
+    while (outlet_has_credit(&feed->outlet) && feed->offers.spare_count > 0) {
+        struct buffer *slot = pool_take(&feed->offers);
+        struct feed_offer *made = pool_tag(slot);
+        struct offer *offer = &made->offer;
+        made->slot = slot;
+        offer->locator_count = 0;
+        batch_reset(&offer->batch, made->table);
+        int status = fill_offer(feed, offer, &budget, err);
+        if (status < 0 || offer->batch.count == 0) {
+            batch_drop_extents(&offer->batch);
+            buffer_drop(slot);
+            return status;
+        }
+        batch_place(&offer->batch, feed->outlet.pushed);
+        outlet_push(&feed->outlet, offer);
+    }
+    steer_reader(feed, feed->outlet.pushed.position);
+    return 0;
+}

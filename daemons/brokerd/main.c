@@ -1,0 +1,173 @@
+#include <stdlib.h>
+
+#include "base/diag.h"
+#include "brokerd/broker.h"
+#include "brokerd/plan.h"
+#include "daemon/daemon.h"
+#include "daemon/endpoints.h"
+#include "host/memory.h"
+#include "reactor/files.h"
+#include "reactor/loop.h"
+#include "store/reader.h"
+
+/* What the cores have in common. Only the first touches the listeners. */
+static struct {
+    struct endpoint_list endpoints;
+    struct listener *listeners[ADDRESSES_MAX];
+    struct budget budget;
+    enum io_engine engine;
+    bool direct_io;
+} common;
+
+/* For one stream of the configured shape, with one receiver. Each link registers what it uses. */
+static uint64_t pinned_pool_bytes(const struct conf *conf)
+{
+    const struct shape hop1 = conf_shape(&conf->sender_to_broker);
+    const enum batch_source source = strategy_of(conf->broker.forward_strategy).source;
+    const struct feed_plan plan =
+        feed_plan_make(hop1, conf_shape(&conf->broker_to_receiver), source, SIZE_UNKNOWN);
+    uint64_t pool = (hop1.window + plan.buffers) * align_up(hop1.batch_bytes, BLOCK_BYTES);
+    uint64_t served = source == SOURCE_BUFFER ? pool : 0;
+    if (!conf_persists(&conf->broker))
+        return 0;
+    if (source == SOURCE_LOG || conf->receiver.lag != LAG_BLOCK)
+        served += log_reader_cost(&hop1, plan.window_bytes);
+    return (conf->sender_to_broker.transfer_mode == MODE_RPC_INLINE ? 0 : pool) +
+           (conf->broker_to_receiver.transfer_mode == MODE_RPC_INLINE ? 0 : served);
+}
+
+static int check_disk(const struct conf *conf, bool is_real, struct error *err)
+{
+    struct error why_not;
+    common.engine = conf->broker.io_engine;
+    if (files_choose_engine(&common.engine, &why_not) < 0) {
+        *err = why_not;
+        return conf_blame(conf, "broker.io_engine", err);
+    }
+    if (files_probe(conf->broker.log_dir, is_real, &common.direct_io, err) < 0)
+        return conf_blame(conf, "broker.log_dir", err);
+    if (why_not.code != 0)
+        diag_warning("%s. Using threads, which is just as durable", why_not.text);
+    if (!common.direct_io)
+        diag_warning("%s does not take O_DIRECT. Writing through the page cache, which is just as "
+                     "durable", conf->broker.log_dir);
+    return 0;
+}
+
+static int check(const struct conf *conf, bool is_real, struct error *err)
+{
+    unsigned channels = conf->sender_to_broker.channels + conf->broker_to_receiver.channels;
+    if (endpoints_resolve(&common.endpoints, conf, "broker.address", is_real, err) < 0)
+        return error_code(err);
+    for (unsigned i = 0; i < common.endpoints.count; i++)
+        if (endpoint_check_locked(&common.endpoints.items[i], pinned_pool_bytes(conf), channels, err) < 0)
+            return error_code(err);
+    common.budget.limit_bytes =
+        conf->broker.memory_limit != 0 ? conf->broker.memory_limit : host_memory_bytes() / 4 * 3;
+    return conf_persists(&conf->broker) ? check_disk(conf, is_real, err) : 0;
+}
+
+static void on_handed_over(struct job *job)
+{
+    struct arrival *arrival = OWNER_OF(job, struct arrival, handover);
+    broker_receive(arrival->context, arrival);
+}
+
+/* Every connection of a stream goes to the same core, before it has a queue pair. */
+static void on_arrival(struct listener *listener, struct arrival *arrival)
+{
+    const struct daemon_core *cores = listener->owner;
+    struct broker *broker = cores[arrival_stream_hash(arrival) % cores->count].role;
+    arrival->context = broker;
+    arrival->handover.done = on_handed_over;
+    if (broker == cores->role)
+        broker_receive(broker, arrival);
+    else
+        loop_post(broker->core, &arrival->handover);
+}
+
+static void stop_listening(void)
+{
+    for (unsigned i = 0; i < ADDRESSES_MAX; i++) {
+        if (common.listeners[i] != NULL)
+            common.listeners[i]->transport->unlisten(common.listeners[i]);
+        common.listeners[i] = NULL;
+    }
+}
+
+static int start_listening(struct daemon_core *core, struct error *err)
+{
+    char addresses[STATS_FACT_BYTES] = "";
+    for (unsigned i = 0; i < common.endpoints.count; i++) {
+        const struct endpoint *endpoint = &common.endpoints.items[i];
+        if (endpoint->transport->listen(&common.listeners[i], core->host.core, &endpoint->address, err) < 0)
+            return conf_blame(core->host.conf, "broker.address", err);
+        common.listeners[i]->on_arrival = on_arrival;
+        common.listeners[i]->owner = core;
+        text_append(addresses, sizeof(addresses), "%s%s", i == 0 ? "" : ",",
+                    address_format(&common.listeners[i]->address).text);
+    }
+    stats_set_fact(core->host.stats, FACT_address, addresses);
+    diag_info("listening on %s, with %u core%s", addresses, core->count, core->count == 1 ? "" : "s");
+    return 0;
+}
+
+static void announce_strategy(const struct role_host *host)
+{
+    const struct broker_conf *conf = &host->conf->broker;
+    const char *strategy = forward_strategy_names[conf->forward_strategy];
+    if (!conf_persists(conf)) {
+        diag_info("forwarding by %s, and keeping no log", strategy);
+        return;
+    }
+    stats_set_fact(host->stats, FACT_io_engine, io_engine_names[common.engine]);
+    stats_set_fact(host->stats, FACT_direct_io, common.direct_io ? "true" : "false");
+    diag_info("forwarding by %s, with %s; writing the log in %s by %s%s", strategy,
+              conf->forward_strategy == FORWARD_PASSTHROUGH ? "acks that wait for the receivers"
+                                                            : ack_timing_names[conf->ack_timing],
+              conf->log_dir, io_engine_names[common.engine], common.direct_io ? " and O_DIRECT" : "");
+}
+
+static int start(struct daemon_core *core, struct error *err)
+{
+    struct broker_setup setup = { .host = &core->host, .budget = &common.budget };
+    for (unsigned i = 0; i < common.endpoints.count; i++)
+        setup.shares_memory |= common.endpoints.items[i].transport->shares_memory;
+    if (files_create(&setup.disk, core->host.core, common.engine, common.direct_io, err) < 0)
+        return error_code(err);
+    core->role = broker_start(&setup);
+    if (core->index > 0)
+        return 0;
+    announce_strategy(&core->host);
+    return start_listening(core, err);
+}
+
+static void stop(struct daemon_core *core)
+{
+    if (core->index == 0)
+        stop_listening();
+    broker_stop(core->role);
+}
+
+static void destroy(struct daemon_core *core)
+{
+    struct disk *disk = ((struct broker *)core->role)->setup.disk;
+    stop_listening();
+    broker_destroy(core->role);
+    files_destroy(disk);
+}
+
+int main(int argc, char *argv[])
+{
+    static const struct daemon_def def = {
+        .summary = "Makes streams durable and forwards them to receivers, until it is stopped.",
+        .example = "brokerd -s broker.address=verbs://10.0.0.1:7470 -s broker.log_dir=/data/weir",
+        .cores_key = "broker.cores",
+        .uses_many_cores = true,
+        .check = check,
+        .start = start,
+        .stop = stop,
+        .destroy = destroy,
+    };
+    return daemon_main(&def, argc, argv);
+}

@@ -1,0 +1,282 @@
+#include "brokerd/route.h"
+
+#include "base/state.h"
+#include "brokerd/feed.h"
+
+static const struct state_def batch_states[] = {
+    [BATCH_FREE] = { "free", TO(BATCH_ARRIVING) },
+    [BATCH_ARRIVING] = { "arriving", TO(BATCH_OFFERED) | TO(BATCH_DROPPED) },
+    /* It retires from here in passthrough without persist. */
+    [BATCH_OFFERED] = { "offered", TO(BATCH_RECEIVED) | TO(BATCH_RETIRED) | TO(BATCH_DROPPED) },
+    [BATCH_RECEIVED] = { "received", TO(BATCH_WRITTEN) | TO(BATCH_DROPPED) },
+    [BATCH_WRITTEN] = { "written", TO(BATCH_DURABLE) | TO(BATCH_DROPPED) },
+    [BATCH_DURABLE] = { "durable", TO(BATCH_RETIRED) },
+    [BATCH_RETIRED] = { "retired", TO(BATCH_FREE) },
+    [BATCH_DROPPED] = { "dropped", TO(BATCH_FREE) },
+};
+
+static void batch_move(struct broker_batch *batch, enum batch_state next)
+{
+    state_check_move(batch_states, batch->state, next);
+    batch->state = next;
+    ASSERT(next != BATCH_FREE || batch->borrowers == 0);
+    if (next == BATCH_RETIRED || next == BATCH_DROPPED) {
+        list_remove(&batch->node);
+        buffer_drop(batch->intake.buffer);
+    }
+}
+
+static void on_buffer_returned(struct pool *pool, struct buffer *buffer)
+{
+    batch_move(pool_tag(buffer), BATCH_FREE);
+}
+
+static struct route *route_of(struct inlet *inlet)
+{
+    return OWNER_OF(inlet, struct route, inlet);
+}
+
+/* Receivers hold no more than the buffers that were added for them, so hop 1's are always there. */
+static struct intake *take(struct inlet *inlet)
+{
+    struct route *route = route_of(inlet);
+    struct buffer *buffer = pool_take(&route->pool);
+    ASSERT(buffer != NULL);
+    struct broker_batch *batch = pool_tag(buffer);
+    batch->intake.buffer = buffer;
+    batch_reset(&batch->intake.batch, batch->table);
+    list_append(&route->live, &batch->node);
+    batch_move(batch, BATCH_ARRIVING);
+    return &batch->intake;
+}
+
+static void on_offered(struct inlet *inlet, struct intake *intake)
+{
+    batch_move(OWNER_OF(intake, struct broker_batch, intake), BATCH_OFFERED);
+}
+
+static void on_received(struct inlet *inlet, struct intake *intake)
+{
+    struct route *route = route_of(inlet);
+    struct broker_batch *batch = OWNER_OF(intake, struct broker_batch, intake);
+    batch_move(batch, BATCH_RECEIVED);
+    route->first_unwritten = route->first_unwritten == NULL ? batch : route->first_unwritten;
+    route->first_undurable = route->first_undurable == NULL ? batch : route->first_undurable;
+    batch->entry.batch = &intake->batch;
+    log_append(route->stream->log, &batch->entry);
+}
+
+/* Moves the batches from `*first` on, up to a watermark. It stops at those that the log has not got. */
+static void advance(struct route *route, struct broker_batch **first, struct mark watermark,
+                    enum batch_state next)
+{
+    while (*first != NULL && (*first)->intake.batch.end.position <= watermark.position) {
+        batch_move(*first, next);
+        *first = route_next(route, *first);
+        if (*first != NULL && (*first)->state < BATCH_RECEIVED)
+            *first = NULL;
+    }
+}
+
+void route_follow_log(struct route *route)
+{
+    if (route->stream == NULL || route->stream->log == NULL)
+        return;
+    advance(route, &route->first_unwritten, route->stream->log->written, BATCH_WRITTEN);
+    advance(route, &route->first_undurable, route->stream->log->durable, BATCH_DURABLE);
+}
+
+static bool is_safe(const struct route *route, const struct broker_batch *batch)
+{
+    return batch->state == (route->stream->persists ? BATCH_DURABLE : BATCH_OFFERED);
+}
+
+static bool is_held(const struct route *route, const struct broker_batch *batch)
+{
+    if (stream_passes_through(route->stream) && batch->borrowers > 0)
+        return true;
+    LIST_EACH(feed, &route->stream->feeds, struct feed, node)
+        if (feed_holds_back(feed, batch))
+            return true;
+    return false;
+}
+
+static void retire(struct route *route, struct broker_batch *batch)
+{
+    LIST_EACH(feed, &route->stream->feeds, struct feed, node)
+        feed_on_retiring(feed, batch);
+    route->retired = batch->intake.batch.end;
+    route->retired_count++;
+    batch_move(batch, BATCH_RETIRED);
+}
+
+static uint32_t receivers_needed(const struct stream *stream)
+{
+    return stream_passes_through(stream) ? stream->broker->conf->broker.passthrough_receivers : 0;
+}
+
+/* A receiver that would hold the sender back anyway is given time to register its memory. */
+static bool receivers_are_ready(const struct stream *stream)
+{
+    uint32_t ready_count = 0;
+    LIST_EACH(feed, &stream->feeds, struct feed, node) {
+        if (feed_is_ready(feed))
+            ready_count++;
+        else if (feed->lag == LAG_BLOCK && link_is_open(feed->link))
+            return false;
+    }
+    return ready_count >= receivers_needed(stream);
+}
+
+/* Where nothing is persisted, the sender's data is safe only once every receiver has it. */
+static void confirm_delivered(const struct route *route, struct ack *ack)
+{
+    const struct stream *stream = route->stream;
+    struct mark least = route->inlet.offered;
+    bool all_finished = route_has_everything(route);
+    LIST_EACH(feed, &stream->feeds, struct feed, node) {
+        const struct ack *theirs = &feed->outlet.ack;
+        if (theirs->confirmed < least.position)
+            least = (struct mark){ .position = theirs->confirmed, .offset = theirs->confirmed_offset };
+        all_finished &= theirs->end_confirmed != 0;
+    }
+    if (!route->has_begun || least.position < ack->confirmed || least.offset < ack->confirmed_offset)
+        return;
+    ack->confirmed = least.position;
+    ack->confirmed_offset = least.offset;
+    ack->end_confirmed = all_finished;
+}
+
+static uint64_t released_position(const struct route *route)
+{
+    const struct stream *stream = route->stream;
+    if (stream_passes_through(stream))
+        return route->retired.position;
+    if (stream->broker->conf->broker.ack_timing == ACK_ON_RECEIVE)
+        return route->inlet.received.position;
+    /* The sender drops its copy on this ack, so it must follow the sync. */
+    return stream->log->durable.position;
+}
+
+static void acknowledge(struct route *route)
+{
+    const struct stream *stream = route->stream;
+    struct ack ack = route->inlet.ack;
+    ack.credit = route->has_begun ? route->retired_count + stream->shape.window : 0;
+    ack.released = released_position(route);
+    ack.stall = (uint32_t)counter_get(stream->counters, COUNTER_stall);
+    if (stream->persists) {
+        ack.confirmed = stream->log->durable.position;
+        ack.confirmed_offset = stream->log->durable.offset;
+        ack.end_confirmed = stream->log->has_ended && ack.released == ack.confirmed;
+    } else {
+        confirm_delivered(route, &ack);
+    }
+    inlet_acknowledge(&route->inlet, &ack);
+}
+
+void route_retire(struct route *route)
+{
+    for (struct broker_batch *batch = NULL;
+         (batch = route_first(route)) != NULL && is_safe(route, batch) && !is_held(route, batch);)
+        retire(route, batch);
+}
+
+void route_answer_sender(struct route *route)
+{
+    struct stream *stream = route->stream;
+    if (!link_is_open(stream->sender))
+        return;
+    if (!route->has_begun && inlet_is_prepared(&route->inlet) && receivers_are_ready(stream)) {
+        route->has_begun = true;
+        stream_wake(stream); /* an empty stream has just ended */
+    }
+    acknowledge(route);
+}
+
+void route_settle(struct route *route)
+{
+    route->first_unwritten = route->first_undurable = NULL;
+    LIST_EACH(batch, &route->live, struct broker_batch, node)
+        if (batch->state != BATCH_DURABLE)
+            batch_move(batch, BATCH_DROPPED);
+}
+
+enum stall route_stall_cause(const struct route *route)
+{
+    const struct broker_batch *oldest = route_first(route);
+    if (!route->has_begun)
+        return stream_passes_through(route->stream) ? STALL_NO_RECEIVERS : STALL_RECEIVER;
+    if (oldest == NULL && !route_has_everything(route))
+        return STALL_INPUT;
+    if (oldest == NULL)
+        return route->stream->persists ? STALL_DISK : STALL_RECEIVER;
+    if (is_safe(route, oldest))
+        return STALL_RECEIVER;
+    return oldest->state >= BATCH_RECEIVED ? STALL_DISK : STALL_NETWORK;
+}
+
+int route_want_buffers(struct route *route, uint32_t count, struct error *err)
+{
+    uint32_t wanted = route->buffers_wanted + count;
+    uint32_t missing = wanted - (uint32_t)min_u64(wanted, route->pool.count);
+    uint64_t bytes = pool_cost(route->pool.layout, missing);
+    if (missing > 0 && stream_charge(route->stream, bytes, "the stream", err) < 0)
+        return error_code(err);
+    if (missing > 0 && pool_grow(&route->pool, missing, err) < 0) {
+        stream_refund(route->stream, bytes);
+        return error_code(err);
+    }
+    route->buffers_wanted = wanted;
+    return 0;
+}
+
+void route_unwant_buffers(struct route *route, uint32_t count)
+{
+    route->buffers_wanted -= count;
+}
+
+int route_open(struct route *route, struct stream *stream, struct error *err)
+{
+    static const struct inlet_events events = { take, on_offered, on_received };
+    const struct broker *broker = stream->broker;
+    const struct pool_layout layout = {
+        .buffer_bytes = stream->persists ? stream->shape.batch_bytes : 0,
+        .tag_bytes = sizeof(struct broker_batch) + stream->shape.batch_messages * sizeof(struct message),
+        .shared = broker->setup.shares_memory && stream->strategy.source == SOURCE_BUFFER,
+    };
+    bool is_inline = stream->sender->hello.transfer_mode == MODE_RPC_INLINE;
+    *route = (struct route){ .stream = stream };
+    list_init(&route->live);
+    pool_init(&route->pool, broker->core, layout);
+    route->pool.on_return = on_buffer_returned;
+    inlet_init(&route->inlet, &(struct inlet_setup){
+        .core = broker->core,
+        .events = &events,
+        .wake = &stream->pump,
+        .counters = stream->counters,
+        .pool = &route->pool,
+        .shape = stream->shape,
+        .pulls_max = broker->conf->broker.concurrent_rdma_pulls,
+        .verifies = broker->conf->pipeline.verify_checksums,
+        .skips_payload = !stream->persists,
+        .pulls_upstream = !is_inline,
+        .locators_max = is_inline ? 0 : 1,
+        .takes_inline = is_inline,
+    });
+    return route_want_buffers(route, stream->shape.window, err);
+}
+
+void route_attach(struct route *route, struct link *link)
+{
+    inlet_attach(&route->inlet, link);
+}
+
+void route_close(struct route *route)
+{
+    if (route->stream == NULL)
+        return;
+    inlet_destroy(&route->inlet);
+    pool_empty(&route->pool);
+    *route = (struct route){ 0 };
+}

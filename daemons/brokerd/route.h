@@ -1,0 +1,68 @@
+/*
+ * A stream's live batches, from the sender's offer until they retire. The route moves each through
+ * its states, and answers the sender with acks and credit. Receivers borrow from it.
+ */
+#pragma once
+
+#include "brokerd/strategy.h"
+#include "hop/inlet.h"
+#include "store/log.h"
+
+struct stream;
+
+struct broker_batch {
+    enum batch_state state;
+    struct list node; /* among the live ones */
+    uint32_t borrowers;
+    struct log_entry entry;
+    struct intake intake;
+    struct message table[];
+};
+
+struct route {
+    struct stream *stream; /* NULL while closed */
+    struct pool pool;
+    uint32_t buffers_wanted; /* hop 1's window, and what receivers may hold beyond it */
+    struct inlet inlet;
+    struct list live;
+    struct broker_batch *first_unwritten;
+    struct broker_batch *first_undurable;
+    uint64_t retired_count;
+    struct mark retired;
+    bool has_begun; /* the sender has had its first credit */
+};
+
+int route_open(struct route *route, struct stream *stream, struct error *err);
+/* No link and no receiver may be left. */
+void route_close(struct route *route);
+void route_attach(struct route *route, struct link *link);
+
+/* Makes sure that the pool has `count` more buffers than the others need, until they are unwanted. */
+int route_want_buffers(struct route *route, uint32_t count, struct error *err);
+void route_unwant_buffers(struct route *route, uint32_t count);
+
+void route_follow_log(struct route *route);
+/* Lets go of the oldest batches that are safe and that no receiver holds back. */
+void route_retire(struct route *route);
+void route_answer_sender(struct route *route);
+/* Drops what is not durable, once the sender has gone and the log has closed. */
+void route_settle(struct route *route);
+
+enum stall route_stall_cause(const struct route *route);
+
+/* Whether the sender has reached its end, and all before it has come. */
+static inline bool route_has_everything(const struct route *route)
+{
+    return route->has_begun && inlet_is_finished(&route->inlet);
+}
+
+/* The oldest live batch, and the one after another; or NULL. */
+static inline struct broker_batch *route_first(const struct route *route)
+{
+    return route->stream == NULL ? NULL : LIST_FIRST(&route->live, struct broker_batch, node);
+}
+
+static inline struct broker_batch *route_next(const struct route *route, const struct broker_batch *batch)
+{
+    return LIST_NEXT(&route->live, batch, struct broker_batch, node);
+}

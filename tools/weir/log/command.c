@@ -1,0 +1,173 @@
+#include "weir/log/command.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/diag.h"
+#include "daemon/flags.h"
+#include "reactor/files.h"
+#include "store/scan.h"
+
+static const char usage[] =
+    "Usage: weir log list DIR\n"
+    "       weir log verify DIR\n"
+    "       weir log cat DIR STREAM\n"
+    "Reads the log folder DIR. It changes nothing, and needs no broker.\n\n"
+    "  list    each stream's state and size\n"
+    "  verify  check every record and every message's checksum\n"
+    "  cat     write a stream's bytes to standard output, checking them on the way\n\n"
+    "Example:\n  weir log cat weir-log default | cmp - run.dat\n\n"
+    "Exit status: 0 done, 1 damage or a failed read, 2 bad usage.\n";
+
+struct survey {
+    struct disk *disk;
+    const char *log_dir;
+    int (*inspect)(struct scan *scan, const char *stream, struct error *err);
+    unsigned stream_count;
+    int exit_status;
+};
+
+static const char *state_of(const struct scan *scan)
+{
+    return scan->has_ended ? "ended" : "open";
+}
+
+static int describe_damage(const struct scan *scan, struct error *err)
+{
+    if (scan->lost_to_end)
+        return error_set(err, -EBADMSG, "damaged: all from position %" PRIu64 " (byte %" PRIu64 ") on is lost",
+                         scan->lost_from.position, scan->lost_from.offset);
+    if (scan->lost_from.position >= scan->mark.position)
+        return error_set(err, -EBADMSG, "damaged: a record without messages, at position %" PRIu64,
+                         scan->mark.position);
+    return error_set(err, -EBADMSG,
+                     "damaged: positions %" PRIu64 " to %" PRIu64 " (bytes %" PRIu64 " to %" PRIu64 ") are lost",
+                     scan->lost_from.position, scan->mark.position - 1, scan->lost_from.offset,
+                     scan->mark.offset - 1);
+}
+
+static int list_stream(struct scan *scan, const char *stream, struct error *err)
+{
+    if (scan_to_end(scan, err) < 0)
+        return error_code(err);
+    printf("%-24s %-6s %14" PRIu64 " %18" PRIu64 " %9zu\n", stream, state_of(scan), scan->mark.position,
+           scan->mark.offset, scan->segment_count);
+    return 0;
+}
+
+static int verify_stream(struct scan *scan, const char *stream, struct error *err)
+{
+    unsigned damaged_count = 0;
+    for (int item = 0; (item = scan_next(scan, err)) != SCAN_OVER;) {
+        if (item < 0)
+            return item;
+        if (item == SCAN_DAMAGE) {
+            describe_damage(scan, err);
+            printf("%s: %s\n", stream, err->text);
+            damaged_count++;
+        }
+    }
+    if (damaged_count > 0)
+        return error_set(err, -EBADMSG, "damaged in %u place%s; restore it from a copy, or send it again",
+                         damaged_count, damaged_count == 1 ? "" : "s");
+    printf("%s: ok, %s, %" PRIu64 " messages, %" PRIu64 " bytes%s\n", stream, state_of(scan),
+           scan->mark.position, scan->mark.offset,
+           scan->is_torn ? ", and then a tail that is torn or still being written" : "");
+    return 0;
+}
+
+static int cat_stream(struct scan *scan, const char *stream, struct error *err)
+{
+    for (int item = 0; (item = scan_next(scan, err)) != SCAN_OVER;) {
+        if (item < 0)
+            return item;
+        if (item == SCAN_DAMAGE && scan->lost_from.position == scan->mark.position && !scan->lost_to_end)
+            continue;
+        if (item == SCAN_DAMAGE)
+            return describe_damage(scan, err);
+        if (fwrite(extent_data(&scan->batch.extents[0]), scan->batch.bytes, 1, stdout) != 1)
+            return error_system(err, -errno, "cannot write standard output");
+    }
+    if (!scan->has_ended)
+        diag_warning("stream %s has not ended; these are its first %" PRIu64 " bytes", stream,
+                     scan->mark.offset);
+    return 0;
+}
+
+/* Whatever holds no stream, such as lost+found, is passed over. */
+static void visit(const char *name, void *context)
+{
+    struct survey *survey = context;
+    struct folder folder;
+    struct scan scan;
+    struct error err;
+    if (name_check(name, &err) < 0)
+        return;
+    int status = folder_init(&folder, survey->disk, survey->log_dir, name, &err);
+    if (status == 0 && (status = scan_open(&scan, &folder, &err)) == -ENOENT)
+        return;
+    if (survey->stream_count++ == 0 && survey->inspect == list_stream)
+        printf("%-24s %-6s %14s %18s %9s\n", "STREAM", "STATE", "MESSAGES", "BYTES", "SEGMENTS");
+    if (status == 0) {
+        status = survey->inspect(&scan, name, &err);
+        scan_close(&scan);
+    }
+    if (status < 0) {
+        fflush(stdout);
+        error_format_prefix(&err, "stream %s", name);
+        survey->exit_status = error_report(&err, EXIT_FAILURE);
+    }
+}
+
+static int run_survey(struct survey *survey, const char *stream)
+{
+    struct error err;
+    int status = 0;
+    if (stream != NULL)
+        visit(stream, survey);
+    else
+        status = survey->disk->ops->list(survey->disk, survey->log_dir, visit, survey);
+    if (status < 0) {
+        error_format_system(&err, status, "cannot read the log folder %s", survey->log_dir);
+        return error_report(&err, EXIT_USAGE);
+    }
+    if (survey->stream_count == 0 && stream != NULL) {
+        diag_error("%s holds no stream \"%s\"; \"weir log list\" shows what it holds", survey->log_dir, stream);
+        return EXIT_USAGE;
+    }
+    if (survey->stream_count == 0) {
+        diag_warning("%s holds no stream; give the folder that was broker.log_dir", survey->log_dir);
+        /* Having checked nothing must not pass for a clean bill of health. */
+        return survey->inspect == verify_stream ? EXIT_USAGE : EXIT_SUCCESS;
+    }
+    if (fflush(stdout) == 0)
+        return survey->exit_status;
+    error_format_system(&err, -errno, "cannot write standard output");
+    return error_report(&err, EXIT_FAILURE);
+}
+
+int log_command(int argc, char *argv[])
+{
+    static const struct option flags[] = { COMMON_FLAGS };
+    static const struct {
+        const char *name;
+        int operands;
+        int (*inspect)(struct scan *scan, const char *stream, struct error *err);
+    } actions[] = { { "list", 1, list_stream }, { "verify", 1, verify_stream }, { "cat", 2, cat_stream } };
+    int flag = getopt_long(argc, argv, ":h", flags, NULL);
+    if (flag != -1)
+        return flags_finish(flag, argv, usage);
+    for (size_t i = 0; i < COUNT_OF(actions); i++) {
+        if (argc - optind != 1 + actions[i].operands || strcmp(argv[optind], actions[i].name) != 0)
+            continue;
+        struct survey survey = { .log_dir = argv[optind + 1], .inspect = actions[i].inspect };
+        struct error err;
+        if (files_create(&survey.disk, NULL, ENGINE_THREADS, false, &err) < 0)
+            return error_report(&err, EXIT_FAILURE);
+        int status = run_survey(&survey, argv[optind + 2]);
+        files_destroy(survey.disk);
+        return status;
+    }
+    return flags_mistake("write weir log list DIR, weir log verify DIR or weir log cat DIR STREAM");
+}

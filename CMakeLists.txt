@@ -63,4 +63,8 @@ add_executable(rdma-stat tools/rdma-stat/main.c)
 target_link_libraries(rdma-stat PRIVATE weir_shared)
 set_target_properties(rdma-stat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 install(TARGETS rdma-stat)
-#TESTS
+
+if(WEIR_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,44 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+# A real file for the pipeline to carry: the start of a tar of this system's headers.
+set(sample ${CMAKE_CURRENT_BINARY_DIR}/sample.tar)
+add_custom_command(OUTPUT ${sample} VERBATIM
+                   COMMAND sh -c "tar -cf - -C /usr include 2>/dev/null | head -c 9500001 >sample.tar")
+add_custom_target(sample ALL DEPENDS ${sample})
+
+weir_library(test_support support weir_shared PkgConfig::CMOCKA)
+target_include_directories(test_support PUBLIC .)
+target_compile_definitions(test_support PUBLIC WEIR_BIN_DIR="${PROJECT_BINARY_DIR}/bin"
+                           WEIR_SAMPLE_FILE="${sample}" WEIR_CONF_DIR="${PROJECT_SOURCE_DIR}/conf")
+
+add_library(simulator STATIC sim/sim.c sim/nodes.c sim/payload.c sim/network.c sim/disk.c)
+target_link_libraries(simulator PUBLIC test_support srcd_role brokerd_role sinkd_role)
+
+file(GLOB programs CONFIGURE_DEPENDS */test_*.c)
+foreach(source ${programs})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE simulator)
+endforeach()
+
+function(weir_test label name)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 1500 SKIP_RETURN_CODE 77)
+endfunction()
+
+foreach(name base conf stats generator)
+  weir_test(unit ${name} test_${name})
+endforeach()
+foreach(name matrix options faults)
+  weir_test(simulator ${name} test_${name})
+endforeach()
+foreach(name usage run log stat)
+  weir_test(process ${name} test_${name})
+endforeach()
+foreach(scheme tcp shm)
+  foreach(name conformance pipeline failures)
+    weir_test(process ${name}_${scheme} test_${name} ${scheme})
+  endforeach()
+endforeach()
+weir_test(rdma verbs ${CMAKE_CURRENT_SOURCE_DIR}/on-rdma one ${CMAKE_CURRENT_BINARY_DIR})
+weir_test(rdma verbs_pair ${CMAKE_CURRENT_SOURCE_DIR}/on-rdma pair ${CMAKE_CURRENT_BINARY_DIR})

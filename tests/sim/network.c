@@ -1,0 +1,335 @@
+/*
+ * A simulated transport that takes every liberty the interface allows. Pulls complete in any order
+ * and are small, registration takes a while, and closing stops no read: only revoking does.
+ */
+#include "sim/sim.h"
+#include "transport/channel.h"
+
+#define LATENCY_NS (40 * MICROSECOND)
+#define PULL_LATENCY_NS (300 * MICROSECOND)
+#define MESSAGES_IN_FLIGHT_MAX 4
+#define PULL_BYTES_LIMIT (16 * KIB)
+
+struct sim_channel {
+    struct channel channel;
+    struct sim_node *node;
+    struct sim_channel *peer;
+    uint64_t domain;
+    uint64_t peer_domain;
+    uint64_t last_due_ns; /* of what is on its way to this end */
+    unsigned in_flight;
+    bool wants_room;
+    uint64_t pulls_begun;
+    uint8_t message[CHANNEL_MESSAGE_BYTES];
+    struct sim_arrival *arrival; /* while it waits to be accepted */
+};
+
+struct sim_arrival {
+    struct arrival arrival;
+    struct sim_channel *caller;
+};
+
+struct sim_listener {
+    struct listener listener;
+    struct list node;
+    struct sim_node *at;
+};
+
+struct sim_exposure {
+    struct exposure exposure;
+    struct list node;
+    struct sim_node *owner;
+    struct exposure_request request;
+    uint64_t domain;
+};
+
+static uint64_t serial;
+
+static struct sim_channel *sim_of(struct channel *channel)
+{
+    return OWNER_OF(channel, struct sim_channel, channel);
+}
+
+static void cancel_events(struct sim *sim, const void *subject)
+{
+    LIST_EACH(event, &sim->events, struct sim_event, node) {
+        if (event->subject == subject) {
+            list_remove(&event->node);
+            free(event);
+        }
+    }
+}
+
+static struct sim_event *post(struct sim_channel *to, void (*run)(struct sim_event *event), size_t bytes)
+{
+    struct sim_event *event = sim_schedule(to->node, HOLD_NOTHING, LATENCY_NS, run, to, bytes);
+    to->last_due_ns = event->due_ns = max_u64(event->due_ns, to->last_due_ns + 1);
+    return event;
+}
+
+static void on_opened(struct sim_event *event)
+{
+    struct channel *channel = event->subject;
+    channel->events->on_open(channel);
+}
+
+static void on_reset(struct sim_event *event)
+{
+    channel_fail_with(event->subject, -ECONNRESET, "the connection was closed");
+}
+
+static struct sim_channel *create(const struct channel_setup *setup)
+{
+    const struct sockaddr here = { .sa_family = AF_INET, .sa_data = { 0, 0, 127, 0, 0, 1 } };
+    struct sockaddr_storage storage = { 0 };
+    struct sim_channel *end = allocate(1, sizeof(*end));
+    channel_init(&end->channel, &sim_transport, setup);
+    address_from_socket(&end->channel.local, sim_transport.scheme, memcpy(&storage, &here, sizeof(here)));
+    end->channel.peer = end->channel.local;
+    end->channel.pull_bytes_max = PULL_BYTES_LIMIT;
+    end->node = sim_node_of(setup->core);
+    end->domain = setup->sibling != NULL ? sim_of(setup->sibling)->domain : ++serial;
+    return end;
+}
+
+static struct sim_listener *find_listener(struct sim *sim, uint16_t port)
+{
+    LIST_EACH(listener, &sim->listeners, struct sim_listener, node)
+        if (listener->listener.address.port == port)
+            return listener;
+    return NULL;
+}
+
+static void sim_reject(struct arrival *common)
+{
+    struct sim_arrival *arrival = OWNER_OF(common, struct sim_arrival, arrival);
+    if (arrival->caller != NULL) {
+        arrival->caller->arrival = NULL;
+        post(arrival->caller, on_reset, 0);
+    }
+    free(arrival);
+}
+
+static void on_arrived(struct sim_event *event)
+{
+    struct sim_arrival *arrival = event->subject;
+    struct sim_listener *listener =
+        arrival->caller == NULL ? NULL : find_listener(event->at->sim, arrival->caller->channel.peer.port);
+    if (listener == NULL)
+        sim_reject(&arrival->arrival);
+    else
+        listener->listener.on_arrival(&listener->listener, &arrival->arrival);
+}
+
+static struct channel *sim_connect(const struct address *address, const uint8_t *greeting,
+                                   const struct channel_setup *setup)
+{
+    struct sim_channel *end = create(setup);
+    struct sim_listener *listener = find_listener(end->node->sim, address->port);
+    end->channel.peer = *address;
+    end->arrival = allocate(1, sizeof(*end->arrival));
+    end->arrival->arrival.transport = &sim_transport;
+    end->arrival->caller = end;
+    memcpy(end->arrival->arrival.greeting, greeting, GREETING_BYTES);
+    sim_schedule(listener != NULL ? listener->at : end->node, HOLD_NOTHING, LATENCY_NS, on_arrived, end->arrival, 0);
+    return &end->channel;
+}
+
+static struct channel *sim_accept(struct arrival *common, const struct channel_setup *setup)
+{
+    struct sim_arrival *arrival = OWNER_OF(common, struct sim_arrival, arrival);
+    struct sim_channel *caller = arrival->caller;
+    struct sim_channel *end = create(setup);
+    free(arrival);
+    caller->arrival = NULL;
+    caller->peer = end;
+    caller->peer_domain = end->domain;
+    end->peer = caller;
+    end->peer_domain = caller->domain;
+    post(caller, on_opened, 0);
+    post(end, on_opened, 0);
+    return &end->channel;
+}
+
+static void on_drained(struct sim_event *event)
+{
+    channel_finish(event->subject);
+    free(event->subject);
+}
+
+static void sim_close(struct channel *channel)
+{
+    struct sim_channel *end = sim_of(channel);
+    channel->closing = true;
+    cancel_events(end->node->sim, end);
+    if (end->arrival != NULL)
+        end->arrival->caller = NULL;
+    if (end->peer != NULL) {
+        end->peer->peer = NULL;
+        post(end->peer, on_reset, 0);
+    }
+    sim_schedule(end->node, HOLD_NOTHING, PULL_LATENCY_NS, on_drained, end, 0);
+}
+
+static uint8_t *sim_claim(struct channel *channel)
+{
+    struct sim_channel *end = sim_of(channel);
+    end->wants_room = end->in_flight == MESSAGES_IN_FLIGHT_MAX;
+    return end->wants_room || !channel_is_live(channel) ? NULL : end->message;
+}
+
+static void on_credit(struct sim_event *event)
+{
+    struct sim_channel *end = event->subject;
+    end->in_flight--;
+    if (end->wants_room && channel_is_live(&end->channel)) {
+        end->wants_room = false;
+        end->channel.events->on_room(&end->channel);
+    }
+}
+
+static void on_message(struct sim_event *event)
+{
+    struct sim_channel *end = event->subject;
+    if (end->peer != NULL)
+        post(end->peer, on_credit, 0);
+    if (end->node->flips_inline && event->bytes == CHANNEL_MESSAGE_BYTES)
+        event->data[event->bytes - 1] ^= 1;
+    end->node->message_bytes_in += event->bytes;
+    end->channel.heard_ns = end->node->sim->now_ns;
+    if (channel_is_live(&end->channel))
+        end->channel.events->on_message(&end->channel, event->data, event->bytes);
+}
+
+static void sim_send(struct channel *channel, size_t bytes)
+{
+    struct sim_channel *end = sim_of(channel);
+    assert_in_range(bytes, 1, CHANNEL_MESSAGE_BYTES);
+    end->in_flight++;
+    if (end->peer != NULL)
+        memcpy(post(end->peer, on_message, bytes)->data, end->message, bytes);
+}
+
+static void on_registered(struct sim_event *event)
+{
+    struct sim_exposure *exposure = event->subject;
+    exposure->exposure.ready = true;
+    task_defer(&exposure->owner->core, exposure->request.wake);
+}
+
+static struct exposure *sim_expose(struct channel *channel, const struct exposure_request *request)
+{
+    struct sim_channel *end = sim_of(channel);
+    struct sim_exposure *exposure = allocate(1, sizeof(*exposure));
+    assert_true(range_fits(request->offset, request->bytes, request->region->bytes));
+    *exposure = (struct sim_exposure){
+        .exposure.descriptor.key = ++serial, .owner = end->node, .request = *request, .domain = end->domain,
+    };
+    list_append(&end->node->sim->exposures, &exposure->node);
+    sim_level_add(&end->node->exposures, 1);
+    sim_schedule(end->node, HOLD_NOTHING, PULL_LATENCY_NS, on_registered, exposure, 0);
+    return &exposure->exposure;
+}
+
+static void sim_revoke(struct exposure *common)
+{
+    struct sim_exposure *exposure = OWNER_OF(common, struct sim_exposure, exposure);
+    cancel_events(exposure->owner->sim, exposure);
+    sim_level_add(&exposure->owner->exposures, -1);
+    list_remove(&exposure->node);
+    free(exposure);
+}
+
+static const uint8_t *find_source(struct sim_channel *end, const struct pull *pull)
+{
+    LIST_EACH(exposure, &end->node->sim->exposures, struct sim_exposure, node) {
+        const struct exposure_request *range = &exposure->request;
+        if (exposure->exposure.descriptor.key == pull->source.key && exposure->domain == end->peer_domain &&
+            range->use == EXPOSE_SOURCE && range_fits(pull->offset, pull->bytes, range->bytes))
+            return range->region->base + range->offset + pull->offset;
+    }
+    return NULL;
+}
+
+static bool has_older_pull(const struct sim_event *event)
+{
+    uint64_t own = 0;
+    memcpy(&own, event->data, sizeof(own));
+    LIST_EACH(other, &event->at->sim->events, struct sim_event, node) {
+        uint64_t theirs = UINT64_MAX;
+        if (other->at == event->at && other->kind == HOLD_PULLS && other->subject != event->subject)
+            memcpy(&theirs, other->data, sizeof(theirs));
+        if (theirs < own)
+            return true;
+    }
+    return false;
+}
+
+static void on_pulled(struct sim_event *event)
+{
+    struct sim_channel *end = event->subject;
+    struct sim_node *node = end->node;
+    struct pull *pull = event->detail;
+    const uint8_t *source = find_source(end, pull);
+    sim_level_add(&node->pulls, -1);
+    if (source == NULL)
+        channel_fail_with(&end->channel, -EACCES, "the memory being pulled is no longer exposed");
+    if (source == NULL || !channel_is_live(&end->channel))
+        return;
+    memcpy(pull->data, source, pull->bytes);
+    if (node->flip_at_byte > node->pulled_bytes && node->flip_at_byte <= node->pulled_bytes + pull->bytes)
+        pull->data[node->flip_at_byte - node->pulled_bytes - 1] ^= 0x10;
+    node->pulled_bytes += pull->bytes;
+    node->reordered_pulls += has_older_pull(event);
+    end->channel.events->on_pulled(&end->channel, pull);
+}
+
+static void sim_pull(struct channel *channel, struct pull *pull)
+{
+    struct sim_channel *end = sim_of(channel);
+    const struct sim_exposure *landing = OWNER_OF(pull->destination, struct sim_exposure, exposure);
+    const struct exposure_request *range = &landing->request;
+    assert_in_range(pull->bytes, 1, PULL_BYTES_LIMIT);
+    assert_true(landing->exposure.ready && landing->domain == end->domain && range->use == EXPOSE_DESTINATION);
+    assert_true(range_fits((uint64_t)(pull->data - range->region->base) - range->offset, pull->bytes, range->bytes));
+    end->node->pulling_channels += end->pulls_begun++ == 0;
+    sim_level_add(&end->node->pulls, 1);
+    struct sim_event *event = sim_schedule(end->node, HOLD_PULLS, PULL_LATENCY_NS, on_pulled, end, sizeof(serial));
+    event->detail = pull;
+    serial++;
+    memcpy(event->data, &serial, sizeof(serial));
+}
+
+static int sim_listen(struct listener **out, struct core *core, const struct address *address, struct error *err)
+{
+    struct sim_listener *listener = allocate(1, sizeof(*listener));
+    listener->listener = (struct listener){ .transport = &sim_transport, .address = *address };
+    listener->at = sim_node_of(core);
+    if (address->port == 0)
+        address_set_port(&listener->listener.address, (uint16_t)(1 + (listener->at - listener->at->sim->nodes)));
+    list_append(&listener->at->sim->listeners, &listener->node);
+    *out = &listener->listener;
+    return 0;
+}
+
+static void sim_unlisten(struct listener *common)
+{
+    struct sim_listener *listener = OWNER_OF(common, struct sim_listener, listener);
+    list_remove(&listener->node);
+    free(listener);
+}
+
+const struct transport sim_transport = {
+    .scheme = "sim",
+    .listen = sim_listen,
+    .unlisten = sim_unlisten,
+    .connect = sim_connect,
+    .accept = sim_accept,
+    .reject = sim_reject,
+    .close = sim_close,
+    .claim = sim_claim,
+    .send = sim_send,
+    .expose = sim_expose,
+    .revoke = sim_revoke,
+    .pull = sim_pull,
+};

@@ -1,0 +1,198 @@
+/* Starts, stops and checks the roles, as each daemon's main() would. */
+#include <stdio.h>
+
+#include "base/diag.h"
+#include "sim/sim.h"
+#include "stats/view.h"
+
+#define BROKER_ADDRESS "sim://127.0.0.1:7470"
+/* Small enough for a short stream to fill several segments. */
+#define BASE_SETTINGS \
+    "sender_to_broker.message_size=10000 pipeline.total_data_bytes=600001 broker.segment_size=128KiB"
+
+static char messages[64 * KIB];
+
+static void keep_message(enum diag_level level, const char *line)
+{
+    text_append(messages, sizeof(messages), "%s\n", line);
+}
+
+const char *sim_messages(void)
+{
+    return messages;
+}
+
+struct sim *sim_create(uint64_t seed, const char *format, ...)
+{
+    struct sim *sim = allocate(1, sizeof(*sim));
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(sim->settings, sizeof(sim->settings), format, arguments);
+    va_end(arguments);
+    sim->seed = sim->random = seed;
+    sim->now_ns = SECOND;
+    list_init(&sim->events);
+    list_init(&sim->listeners);
+    list_init(&sim->exposures);
+    sim_disk_init(&sim->disk);
+    messages[0] = '\0';
+    diag_redirect(keep_message);
+    return sim;
+}
+
+static void configure(struct sim_node *node, const char *settings)
+{
+    char text[2048];
+    char *rest = text_format(text, sizeof(text), BASE_SETTINGS " %s %s", node->sim->settings, settings);
+    struct error err;
+    conf_init(&node->conf);
+    for (const char *word = NULL; (word = strsep(&rest, " ")) != NULL;)
+        if (word[0] != '\0')
+            check_ok(conf_assign(&node->conf, word, &err), &err);
+    check_ok(conf_finish(&node->conf, &err), &err);
+}
+
+static int find_transport(const char *scheme, const struct transport **out, struct error *err)
+{
+    assert_string_equal(scheme, sim_transport.scheme);
+    *out = &sim_transport;
+    return 0;
+}
+
+static void on_done(struct role_host *host, int exit_status)
+{
+    struct sim_node *node = OWNER_OF(host, struct sim_node, host);
+    node->is_done = true;
+    node->exit_status = exit_status;
+}
+
+static void on_arrival(struct listener *listener, struct arrival *arrival)
+{
+    broker_receive(listener->owner, arrival);
+}
+
+static void start_broker(struct sim_node *node, const struct endpoint *endpoint)
+{
+    struct sim *sim = node->sim;
+    struct error err;
+    sim->budget.limit_bytes = node->conf.broker.memory_limit != 0 ? node->conf.broker.memory_limit : GIB;
+    sim->disk.node = sim->broker = node;
+    node->instance = broker_start(&(struct broker_setup){ &node->host, &sim->disk.disk, &sim->budget, false });
+    check_ok(sim_transport.listen(&sim->broker_listener, &node->core, &endpoint->address, &err), &err);
+    sim->broker_listener->on_arrival = on_arrival;
+    sim->broker_listener->owner = node->instance;
+}
+
+struct sim_node *sim_start(struct sim *sim, enum sim_role role, const char *settings)
+{
+    assert_true(sim->node_count < SIM_NODES_MAX);
+    struct sim_node *node = &sim->nodes[sim->node_count++];
+    struct endpoint broker = { .transport = &sim_transport };
+    struct sender *sender = NULL;
+    struct error err;
+    node->sim = sim;
+    node->role = role;
+    node->host = (struct role_host){ &node->core, &node->conf, NULL, find_transport, on_done };
+    sim_init_core(node);
+    configure(node, settings);
+    sim_init_payload(node);
+    check_ok(stats_create(&node->host.stats, NULL, "sim", &err), &err);
+    check_ok(address_parse(&broker.address, BROKER_ADDRESS, "", &err), &err);
+    check_ok(address_resolve_numeric(&broker.address, &err), &err);
+
+    if (role == SIM_BROKER) {
+        start_broker(node, &broker);
+    } else if (role == SIM_RECEIVER) {
+        node->instance = receiver_start(&(struct receiver_setup){ &node->host, &node->output, broker });
+        sim->receiver = node;
+    } else {
+        const struct sender_setup setup = { .host = &node->host, .input = &node->input, .broker = broker };
+        check_ok(sender_start(&sender, &setup, &err), &err);
+        node->instance = sender;
+        sim->sender = node;
+    }
+    return node;
+}
+
+void sim_start_pipeline(struct sim *sim)
+{
+    sim_start(sim, SIM_BROKER, "");
+    sim_start(sim, SIM_RECEIVER, "");
+    sim_run_for(sim, 100 * MILLISECOND);
+    sim_start(sim, SIM_SENDER, "");
+}
+
+void sim_stop(struct sim_node *node)
+{
+    if (node->is_done)
+        return;
+    if (node->role == SIM_SENDER) {
+        sender_stop(node->instance);
+    } else if (node->role == SIM_RECEIVER) {
+        receiver_stop(node->instance);
+    } else {
+        sim_transport.unlisten(node->sim->broker_listener);
+        broker_stop(node->instance);
+    }
+    sim_run_until_done(node->sim, node);
+}
+
+void sim_expect_exit(struct sim_node *node, int status)
+{
+    struct sim *sim = node->sim;
+    sim_run_until_done(sim, node);
+    bool is_short = node->role == SIM_RECEIVER && node->output_bytes != node->conf.pipeline.total_data_bytes;
+    if (node->exit_status != status || (status == 0 && is_short))
+        fail_with("seed %" PRIu64 ": exit status %d where %d was due, after %" PRIu64 " bytes, with %s\n%s",
+                  sim->seed, node->exit_status, status, node->output_bytes, sim->settings, messages);
+}
+
+void sim_finish_pipeline(struct sim *sim)
+{
+    uint64_t total = sim->sender->conf.pipeline.total_data_bytes;
+    bool has_ended = false;
+    sim_expect_exit(sim->sender, 0);
+    /* The sender's exit is a promise, so this is checked before anything else may happen. */
+    if (conf_persists(&sim->broker->conf.broker)) {
+        assert_int_equal(sim_disk_surviving_bytes(&sim->disk, &has_ended), total);
+        assert_true(has_ended);
+    } else {
+        assert_int_equal(sim->receiver->output_bytes, total);
+    }
+    sim_expect_exit(sim->receiver, 0);
+}
+
+uint64_t sim_counter(const struct sim_node *node, enum counter counter)
+{
+    return stats_total(stats_file(node->host.stats), counter);
+}
+
+static void destroy_node(struct sim_node *node)
+{
+    if (node->role == SIM_SENDER)
+        sender_destroy(node->instance);
+    else if (node->role == SIM_RECEIVER)
+        receiver_destroy(node->instance);
+    else
+        broker_destroy(node->instance);
+    assert_true(list_is_empty(&node->core.timers));
+    assert_int_equal(node->exposures.now, 0);
+    stats_destroy(node->host.stats);
+    conf_destroy(&node->conf);
+}
+
+void sim_destroy(struct sim *sim)
+{
+    sim->after_step = NULL;
+    for (unsigned i = 0; i < sim->node_count; i++)
+        sim->nodes[i].holds = HOLD_NOTHING;
+    for (unsigned i = 0; i < sim->node_count; i++)
+        sim_stop(&sim->nodes[i]);
+    sim_run_for(sim, SECOND);
+    assert_true(list_is_empty(&sim->events) && list_is_empty(&sim->listeners));
+    assert_int_equal(atomic_load(&sim->budget.used_bytes), 0);
+    for (unsigned i = 0; i < sim->node_count; i++)
+        destroy_node(&sim->nodes[i]);
+    sim_disk_destroy(&sim->disk);
+    free(sim);
+}

@@ -1,0 +1,162 @@
+/* The simulated clock: it runs tasks, and then whichever event or timer is due first. */
+#include "sim/sim.h"
+
+#define JOB_DELAY_NS (200 * MICROSECOND)
+#define PATIENCE_NS (600 * SECOND)
+
+uint64_t sim_random(struct sim *sim, uint64_t below)
+{
+    sim->random = sim->random * 6364136223846793005 + 1442695040888963407;
+    return (sim->random >> 24) % below;
+}
+
+struct sim_event *sim_schedule(struct sim_node *at, enum sim_hold kind, uint64_t delay_ns,
+                               void (*run)(struct sim_event *event), void *subject, size_t bytes)
+{
+    struct sim_event *event = allocate(1, sizeof(*event) + bytes);
+    event->at = at;
+    event->kind = kind;
+    event->due_ns = at->sim->now_ns + 1 + sim_random(at->sim, delay_ns);
+    event->run = run;
+    event->subject = subject;
+    event->bytes = bytes;
+    list_append(&at->sim->events, &event->node);
+    return event;
+}
+
+static uint64_t now(struct core *core)
+{
+    return sim_node_of(core)->sim->now_ns;
+}
+
+/* The core's own list of timers is all that is needed. */
+static void ignore_timer(struct core *core, struct timer *timer)
+{
+}
+
+static void finish_job(struct sim_event *event)
+{
+    struct job *job = event->subject;
+    job->done(job);
+}
+
+static void run_job(struct sim_event *event)
+{
+    struct job *job = event->subject;
+    job->work(job);
+    sim_schedule(event->at, HOLD_NOTHING, JOB_DELAY_NS, finish_job, job, 0);
+}
+
+static void offload(struct core *core, struct job *job)
+{
+    sim_schedule(sim_node_of(core), HOLD_NOTHING, JOB_DELAY_NS, run_job, job, 0);
+}
+
+static void fill_random(struct core *core, void *out, size_t bytes)
+{
+    for (size_t i = 0; i < bytes; i++)
+        ((uint8_t *)out)[i] = (uint8_t)sim_random(sim_node_of(core)->sim, 256);
+}
+
+static int map(struct core *core, struct region *region, uint64_t bytes, bool shared, struct error *err)
+{
+    *region = (struct region){ memset(aligned_alloc(BLOCK_BYTES, bytes), 0, bytes), bytes, -1 };
+    return 0;
+}
+
+static void unmap(struct core *core, struct region *region)
+{
+    free(region->base);
+}
+
+void sim_init_core(struct sim_node *node)
+{
+    static const struct core_ops ops = { now, ignore_timer, ignore_timer, offload, fill_random, map, unmap };
+    core_init(&node->core, &ops);
+}
+
+static bool is_running(const struct sim_node *node)
+{
+    return !node->is_done && (node->holds & HOLD_ALL) == 0;
+}
+
+/* Batches that have been offered and not released, as anyone can see from the counters. */
+static void measure_window(struct sim_node *node)
+{
+    const struct counters *counters = &stats_file(node->host.stats)->streams[0].counters;
+    node->window.now = counter_get(counters, COUNTER_batches_sent) -
+                       cell_get(&counters->histograms[HISTOGRAM_ack_latency_ns].count);
+    sim_level_add(&node->window, 0);
+}
+
+static bool run_tasks(struct sim *sim)
+{
+    bool has_more = false;
+    for (struct sim_node *node = sim->nodes; node < sim->nodes + sim->node_count; node++) {
+        has_more |= is_running(node) && core_run_tasks(&node->core);
+        measure_window(node);
+    }
+    return has_more;
+}
+
+/* Runs whatever is due first, if that is by `limit_ns`. An event goes before a timer. */
+static bool run_earliest(struct sim *sim, uint64_t limit_ns)
+{
+    struct sim_event *event = NULL;
+    struct timer *timer = NULL;
+    struct core *core = NULL;
+    uint64_t due_ns = limit_ns + 1;
+    LIST_EACH(candidate, &sim->events, struct sim_event, node) {
+        if (candidate->due_ns < due_ns && (candidate->at->holds & (candidate->kind | HOLD_ALL)) == 0)
+            due_ns = (event = candidate)->due_ns;
+    }
+    for (struct sim_node *node = sim->nodes; node < sim->nodes + sim->node_count; node++) {
+        LIST_EACH(candidate, &node->core.timers, struct timer, node) {
+            if (is_running(node) && candidate->due_ns < due_ns && (event == NULL || due_ns > sim->now_ns)) {
+                due_ns = (timer = candidate)->due_ns;
+                core = &node->core;
+            }
+        }
+    }
+    if (event == NULL && timer == NULL)
+        return false;
+    sim->now_ns = max_u64(sim->now_ns, due_ns);
+    if (timer != NULL) {
+        core_fire(core, timer);
+    } else {
+        list_remove(&event->node);
+        event->run(event);
+        free(event);
+    }
+    return true;
+}
+
+/* Returns false if nothing is left to do by `limit_ns`. Events sometimes come several to a turn. */
+static bool step(struct sim *sim, uint64_t limit_ns)
+{
+    bool has_tasks = run_tasks(sim);
+    if (sim->after_step != NULL)
+        sim->after_step(sim);
+    if (has_tasks)
+        sim->now_ns += MICROSECOND;
+    bool ran = run_earliest(sim, has_tasks ? sim->now_ns : limit_ns);
+    while (ran && sim_random(sim, 2) == 0 && run_earliest(sim, sim->now_ns + 20 * MICROSECOND))
+        continue;
+    return ran || has_tasks;
+}
+
+void sim_run_for(struct sim *sim, uint64_t duration_ns)
+{
+    uint64_t end_ns = sim->now_ns + duration_ns;
+    while (step(sim, end_ns))
+        continue;
+    sim->now_ns = max_u64(sim->now_ns, end_ns);
+}
+
+void sim_run_until_done(struct sim *sim, const struct sim_node *node)
+{
+    uint64_t end_ns = sim->now_ns + PATIENCE_NS;
+    while (!node->is_done)
+        if ((!step(sim, end_ns) || sim->now_ns > end_ns) && !node->is_done)
+            fail_with("seed %" PRIu64 " hangs, with %s\n%s", sim->seed, sim->settings, sim_messages());
+}

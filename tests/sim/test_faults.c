@@ -1,0 +1,248 @@
+/* What goes wrong is caught and named, and never passes for data or for durability. */
+#include "sim/sim.h"
+
+#define TOTAL 600001
+#define TIMEOUT_NS (10 * SECOND)
+
+static const char *const strategies[] = {
+    "broker.forward_strategy=reload_from_file",
+    "broker.forward_strategy=reuse_after_persist",
+    "broker.forward_strategy=forward_immediate broker.ack_timing=ack_on_receive",
+    "broker.forward_strategy=passthrough sender_to_broker.transfer_mode=rdma_direct",
+    "broker.forward_strategy=passthrough broker.passthrough_persist=false",
+};
+
+static struct sim *started(uint64_t seed, const char *settings)
+{
+    struct sim *sim = sim_create(seed, "%s", settings);
+    sim_start_pipeline(sim);
+    return sim;
+}
+
+static void a_flipped_bit_is_caught_on_either_hop(void **state)
+{
+    for (unsigned way = 0; way < 4; way++) {
+        bool is_inline = way % 2 == 1;
+        struct sim *sim = started(way, is_inline ? "sender_to_broker.transfer_mode=rpc_inline" : "");
+        struct sim_node *victim = way < 2 ? sim->broker : sim->receiver;
+        victim->flip_at_byte = 123456;
+        victim->flips_inline = is_inline;
+        sim_expect_exit(sim->receiver, 1);
+        sim_expect_exit(sim->sender, victim == sim->broker ? 1 : 0);
+        assert_int_equal(sim_counter(victim, COUNTER_checksum_errors), 1);
+        check_contains(sim_messages(), "arrived with a wrong checksum");
+        sim_disk_surviving_bytes(&sim->disk, NULL); /* which checks that the log has none of it */
+        sim_destroy(sim);
+    }
+}
+
+static void without_verifying_only_the_log_shows_a_flipped_bit(void **state)
+{
+    struct sim *sim = sim_create(1, "pipeline.verify_checksums=false");
+    sim_start(sim, SIM_BROKER, "")->flip_at_byte = 123456;
+    sim_expect_exit(sim_start(sim, SIM_SENDER, ""), 0);
+    assert_int_equal(sim_counter(sim->broker, COUNTER_checksum_errors), 0);
+    sim_expect_exit(sim_start(sim, SIM_RECEIVER, ""), 1);
+    check_contains(sim_messages(), "is damaged");
+    sim_destroy(sim);
+}
+
+static void damage_on_the_disk_stops_a_receiver_just_before_it(void **state)
+{
+    static const uint64_t offsets[] = { 104 + 20, 104 + 66, 4096 + 5 }; /* header, table, payload */
+    for (size_t i = 0; i < COUNT_OF(offsets); i++) {
+        struct sim *sim = started(i, "");
+        sim_finish_pipeline(sim);
+        sim_disk_flip_bit(&sim->disk, "weir-log/default/0000000000000001.segment", offsets[i]);
+        sim_expect_exit(sim_start(sim, SIM_RECEIVER, "receiver.name=late"), 1);
+        assert_int_equal(sim->receiver->output_bytes, 80000);
+        check_contains(sim_messages(), "at position 8: weir-log/default/0000000000000001.segment is damaged");
+        sim_destroy(sim);
+    }
+}
+
+static void check_power_cut(struct sim *sim)
+{
+    static uint64_t checked;
+    uint64_t promised = max_u64(sim_counter(sim->sender, COUNTER_bytes_acknowledged),
+                                sim_counter(sim->broker, COUNTER_bytes_durable));
+    if (promised != checked)
+        assert_true(sim_disk_surviving_bytes(&sim->disk, NULL) >= promised);
+    checked = promised;
+}
+
+static void what_is_acknowledged_as_durable_survives_a_power_cut(void **state)
+{
+    for (uint64_t seed = 0; seed < 20; seed++) {
+        struct sim *sim = started(seed, seed % 2 ? "sender_to_broker.message_size=3000" : "");
+        sim->after_step = check_power_cut;
+        sim_finish_pipeline(sim);
+        sim_destroy(sim);
+    }
+}
+
+static void a_failed_write_or_sync_is_never_acknowledged(void **state)
+{
+    for (uint64_t n = 0; n < 24; n++) {
+        struct sim *sim = started(n, n % 2 ? "broker.forward_strategy=forward_immediate" : "");
+        uint64_t *fault[] = { &sim->disk.failing_write, &sim->disk.failing_sync, &sim->disk.segments_left };
+        *fault[n % 3] = 1 + n / 4;
+        sim->after_step = check_power_cut;
+        sim_expect_exit(sim->sender, 1);
+        sim_expect_exit(sim->receiver, 1);
+        assert_true(sim_counter(sim->sender, COUNTER_bytes_acknowledged) < TOTAL);
+        assert_true(sim->receiver->output_bytes >= sim_counter(sim->broker, COUNTER_bytes_durable));
+        check_contains(sim_messages(), n % 3 == 2 ? "No space left on device" : "Input/output error");
+        if (n % 3 == 1)
+            assert_int_equal(sim->disk.sync_count, sim->disk.failing_sync);
+        sim_destroy(sim);
+    }
+}
+
+static void run_until_midway(struct sim *sim)
+{
+    while (sim->receiver->output_bytes == 0)
+        sim_run_for(sim, 10 * MICROSECOND);
+}
+
+static void a_silent_daemon_is_noticed_within_the_timeout(void **state)
+{
+    static const char *const news[] = { "lost the sender", "lost the broker", "lost receiver default" };
+    for (uint64_t seed = 0; seed < 3 * COUNT_OF(strategies); seed++) {
+        struct sim *sim = sim_create(seed, "%s pipeline.total_data_bytes=3MB", strategies[seed / 3]);
+        sim_start_pipeline(sim);
+        run_until_midway(sim);
+        struct sim_node *nodes[] = { sim->sender, sim->broker, sim->receiver };
+        struct sim_node *victim = nodes[seed % 3];
+        victim->holds = HOLD_ALL;
+        sim_run_for(sim, TIMEOUT_NS / 2);
+        assert_null(strstr(sim_messages(), "lost"));
+        sim_run_for(sim, TIMEOUT_NS / 2 + MILLISECOND);
+        check_contains(sim_messages(), news[seed % 3]);
+
+        victim->holds = HOLD_NOTHING;
+        sim_expect_exit(sim->receiver, 1);
+        sim_expect_exit(sim->sender, victim == sim->receiver && conf_persists(&sim->broker->conf.broker) ? 0 : 1);
+        sim_destroy(sim);
+    }
+}
+
+/* Each is stopped at every stage of a short stream. The output is checked as it is written. */
+static void no_daemon_exits_0_with_data_missing(void **state)
+{
+    for (uint64_t seed = 0; seed < 600; seed++) {
+        struct sim *sim = sim_create(seed, "%s receiver.lag=%s broker_to_receiver.max_concurrent_batches=2",
+                                     strategies[seed % COUNT_OF(strategies)], lag_policy_names[seed % 2]);
+        bool has_ended = false;
+        sim_start_pipeline(sim);
+        sim_run_for(sim, seed * 15 * MICROSECOND);
+        sim_stop(&sim->nodes[seed % 3]);
+        sim_run_for(sim, 100 * SECOND);
+        /* One whose peer never came is still waiting for it. */
+        sim_stop(sim->sender);
+        sim_stop(sim->receiver);
+        if (sim->receiver->exit_status == 0)
+            assert_int_equal(sim->receiver->output_bytes, TOTAL);
+        if (sim->sender->exit_status == 0 && conf_persists(&sim->broker->conf.broker))
+            assert_true(sim_disk_surviving_bytes(&sim->disk, &has_ended) == TOTAL && has_ended);
+        else if (sim->sender->exit_status == 0)
+            assert_int_equal(sim->receiver->output_bytes, TOTAL);
+        if (strstr(sim_messages(), "nothing has moved") != NULL)
+            assert_int_equal(sim_counter(sim->sender, COUNTER_bytes_sent), 0);
+        sim_destroy(sim);
+    }
+}
+
+/* Its pulls stay in flight while the broker gives up on it and the stream moves on. */
+static void a_late_read_is_never_taken_for_data(void **state)
+{
+    for (size_t i = 1; i < 4; i++) {
+        struct sim *sim = sim_create(i, "%s pipeline.total_data_bytes=3MB pipeline.verify_checksums=false "
+                                     "receiver.lag=block", strategies[i]);
+        sim_start(sim, SIM_BROKER, "pipeline.peer_timeout=1s");
+        sim_start(sim, SIM_RECEIVER, "pipeline.peer_timeout=1h")->holds = HOLD_PULLS;
+        sim_start(sim, SIM_SENDER, "pipeline.peer_timeout=1h");
+        sim_run_for(sim, SECOND);
+        assert_true(sim->receiver->pulls.now > 0);
+        sim->receiver->holds = HOLD_ALL;
+        while (sim_counter(sim->sender, COUNTER_bytes_sent) < 2 * MIB)
+            sim_run_for(sim, 100 * MICROSECOND);
+        sim->receiver->holds = HOLD_NOTHING;
+        sim_expect_exit(sim->receiver, 1);
+        assert_int_equal(sim->receiver->output_bytes, 0);
+        sim_expect_exit(sim->sender, 0);
+        sim_destroy(sim);
+    }
+}
+
+static void the_handshake_refuses_a_conflict_and_names_both_values(void **state)
+{
+    struct sim *sim = sim_create(1, "pipeline.verify_checksums=false");
+    sim_start(sim, SIM_BROKER, strategies[4]);
+    sim_expect_exit(sim_start(sim, SIM_SENDER, "sender_to_broker.transfer_mode=rpc_inline"), EXIT_USAGE);
+    check_contains(sim_messages(), "transfer_mode is rpc_inline, but the broker's forward_strategy is passthrough");
+    sim_start(sim, SIM_SENDER, "");
+    sim_expect_exit(sim_start(sim, SIM_RECEIVER, "broker_to_receiver.message_size=4KiB"), EXIT_USAGE);
+    check_contains(sim_messages(), "message_size is 4KiB and the sender's is 10000B");
+    sim_expect_exit(sim_start(sim, SIM_RECEIVER, "pipeline.verify_checksums=true"), EXIT_USAGE);
+    check_contains(sim_messages(), "true for the receiver but false for the sender");
+    sim_start(sim, SIM_RECEIVER, "");
+    sim_finish_pipeline(sim);
+    sim_destroy(sim);
+}
+
+static void a_name_that_is_taken_is_refused(void **state)
+{
+    struct sim *sim = started(1, "");
+    struct sim_node *sender = sim->sender;
+    struct sim_node *receiver = sim->receiver;
+    sender->holds = HOLD_INPUT;
+    sim_run_for(sim, SECOND);
+    sim_expect_exit(sim_start(sim, SIM_SENDER, ""), 1);
+    check_contains(sim_messages(), "already has a sender");
+    sim_expect_exit(sim_start(sim, SIM_RECEIVER, ""), 1);
+    check_contains(sim_messages(), "already has a receiver named default");
+    sender->holds = HOLD_NOTHING;
+    sim_expect_exit(sender, 0);
+    sim_expect_exit(receiver, 0);
+    sim_run_for(sim, SECOND);
+    sim_expect_exit(sim_start(sim, SIM_SENDER, "pipeline.total_data_bytes=5"), 1);
+    check_contains(sim_messages(), "already holds that stream");
+    assert_int_equal(sim_disk_surviving_bytes(&sim->disk, NULL), TOTAL);
+    sim_destroy(sim);
+}
+
+static void connecting_is_tried_for_reconnect_timeout(void **state)
+{
+    struct sim *sim = sim_create(1, "pipeline.reconnect_timeout=20s");
+    struct sim_node *impatient = sim_start(sim, SIM_SENDER, "");
+    sim_start(sim, SIM_SENDER, "pipeline.reconnect_timeout=forever");
+    sim_run_for(sim, 19 * SECOND);
+    assert_false(impatient->is_done);
+    sim_run_for(sim, 2 * SECOND);
+    assert_true(impatient->is_done && impatient->exit_status == 1);
+    check_contains(sim_messages(), "cannot connect to sim://127.0.0.1:7470");
+    sim_run_for(sim, 500 * SECOND);
+    sim_start(sim, SIM_BROKER, "");
+    sim_start(sim, SIM_RECEIVER, "");
+    sim_finish_pipeline(sim);
+    sim_destroy(sim);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_flipped_bit_is_caught_on_either_hop),
+        cmocka_unit_test(without_verifying_only_the_log_shows_a_flipped_bit),
+        cmocka_unit_test(damage_on_the_disk_stops_a_receiver_just_before_it),
+        cmocka_unit_test(what_is_acknowledged_as_durable_survives_a_power_cut),
+        cmocka_unit_test(a_failed_write_or_sync_is_never_acknowledged),
+        cmocka_unit_test(a_silent_daemon_is_noticed_within_the_timeout),
+        cmocka_unit_test(no_daemon_exits_0_with_data_missing),
+        cmocka_unit_test(a_late_read_is_never_taken_for_data),
+        cmocka_unit_test(the_handshake_refuses_a_conflict_and_names_both_values),
+        cmocka_unit_test(a_name_that_is_taken_is_refused),
+        cmocka_unit_test(connecting_is_tried_for_reconnect_timeout),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,243 @@
+#include "support/process.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "host/devices.h"
+
+#define PATIENCE_NS (180 * SECOND)
+#define WORDS_MAX 128
+
+void (*before_next_exec)(void);
+const char *test_scheme = "tcp";
+
+static struct process processes[256];
+static unsigned process_count;
+
+void choose_transport(int argc, char *argv[])
+{
+    if (argc > 1)
+        test_scheme = argv[1];
+    if (argc > 2)
+        cmocka_set_test_filter(argv[2]);
+}
+
+const char *test_host(void)
+{
+    static struct address_list rdma;
+    if (strcmp(test_scheme, "verbs") != 0)
+        return "127.0.0.1";
+    if (rdma.count == 0)
+        host_rdma_addresses(&rdma);
+    assert_true(rdma.count > 0);
+    return rdma.items[0].host;
+}
+
+static bool is_running(struct process *process)
+{
+    int status = 0;
+    if (!process->has_exited && wait4(process->pid, &status, WNOHANG, &process->usage) == process->pid) {
+        process->has_exited = true;
+        process->exit_status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    }
+    return !process->has_exited;
+}
+
+int processes_leave(void **state)
+{
+    int status = 0;
+    for (struct process *process = processes; process < processes + process_count; process++) {
+        if (is_running(process)) {
+            kill(process->pid, SIGKILL);
+            waitpid(process->pid, NULL, 0);
+        }
+        /* A sanitizer's report or a failed assertion counts even where the exit status does not. */
+        const char *errors = errors_of(process);
+        if (strstr(errors, "Sanitizer") || strstr(errors, "runtime error") || strstr(errors, "internal error")) {
+            print_error("%s\n", errors);
+            status = -1;
+        }
+        stats_view_close(&process->counters);
+        free(process->text);
+    }
+    process_count = 0;
+    return scratch_leave(state) < 0 ? -1 : status;
+}
+
+static void redirect(int fd, const char *path, int flags)
+{
+    int file = open(path, flags | O_CLOEXEC, 0644);
+    if (file < 0 || dup2(file, fd) < 0)
+        _exit(126);
+}
+
+static _Noreturn void become(const struct process *process, char *line)
+{
+    const char *argv[WORDS_MAX] = { strtok(line, " ") };
+    size_t count = 1;
+    char path[PATH_MAX];
+    int program = open(text_format(path, sizeof(path), "%s/%s", WEIR_BIN_DIR, argv[0]), O_PATH | O_CLOEXEC);
+    redirect(STDIN_FILENO, "/dev/null", O_RDONLY);
+    redirect(STDOUT_FILENO, process->out, O_WRONLY);
+    redirect(STDERR_FILENO, process->err, O_WRONLY | O_APPEND);
+    if (strchr(argv[0], '\0')[-1] == 'd') {
+        argv[count++] = "--counters";
+        argv[count++] = process->counter_path;
+    }
+    for (char *word = NULL; (word = strtok(NULL, " ")) != NULL && count < WORDS_MAX - 2;) {
+        if (word[0] == '<') {
+            redirect(STDIN_FILENO, word + 1, O_RDONLY);
+            continue;
+        }
+        if (strchr(word, '=') != NULL)
+            argv[count++] = "-s";
+        argv[count++] = word;
+    }
+    if (before_next_exec != NULL)
+        before_next_exec();
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    /* By descriptor, so that it still starts for a user who cannot reach the build folder. */
+    fexecve(program, (char *const *)argv, environ);
+    _exit(127);
+}
+
+struct process *spawn(const char *format, ...)
+{
+    char line[4096];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof(line), format, arguments);
+    va_end(arguments);
+
+    assert_true(process_count < COUNT_OF(processes));
+    struct process *process = &processes[process_count++];
+    *process = (struct process){ 0 };
+    file_write_text(text_format(process->out, sizeof(process->out), "%u.out", process_count), "");
+    file_write_text(text_format(process->err, sizeof(process->err), "%u.err", process_count), "");
+    text_format(process->counter_path, sizeof(process->counter_path), "%u" STATS_SUFFIX, process_count);
+    process->pid = fork();
+    if (process->pid == 0)
+        become(process, line);
+    before_next_exec = NULL;
+    assert_true(process->pid > 0);
+    return process;
+}
+
+static const char *reread(struct process *process, const char *path)
+{
+    free(process->text);
+    return process->text = file_read(path, NULL);
+}
+
+const char *errors_of(struct process *process)
+{
+    return reread(process, process->err);
+}
+
+const char *output_of(struct process *process)
+{
+    return reread(process, process->out);
+}
+
+static _Noreturn void give_up(struct process *process, const char *what)
+{
+    for (unsigned i = 0; i < process_count; i++)
+        fprintf(stderr, "--- process %u%s\n%s", i + 1, &processes[i] == process ? " (this one)" : "",
+                errors_of(&processes[i]));
+    fail_with("%s", what);
+}
+
+/* The condition gets one more look after the process has gone. */
+#define AWAIT(process, condition) \
+    for (uint64_t deadline_ns = clock_now_ns() + PATIENCE_NS, alive = true; \
+         alive = is_running(process), !(condition); usleep(1000)) \
+        if (!alive || clock_now_ns() > deadline_ns) \
+    give_up(process, "never came true: " #condition)
+
+int await_exit(struct process *process)
+{
+    AWAIT(process, process->has_exited);
+    return process->exit_status;
+}
+
+void expect_exit(struct process *process, int status)
+{
+    char text[64];
+    if (await_exit(process) != status)
+        give_up(process, text_format(text, sizeof(text), "exit status %d, not %d", process->exit_status, status));
+}
+
+struct process *finished(struct process *process, int status)
+{
+    expect_exit(process, status);
+    return process;
+}
+
+static bool is_ready(struct process *daemon)
+{
+    struct error err;
+    if (daemon->counters.file == NULL)
+        stats_view_open(&daemon->counters, daemon->counter_path, &err);
+    return daemon->counters.file != NULL && atomic_load(&daemon->counters.file->is_ready);
+}
+
+void await_ready(struct process *daemon)
+{
+    AWAIT(daemon, is_ready(daemon));
+}
+
+uint64_t counter_of(struct process *daemon, enum counter counter)
+{
+    await_ready(daemon);
+    return stats_total(daemon->counters.file, counter);
+}
+
+void await_counter(struct process *daemon, enum counter counter, uint64_t at_least)
+{
+    AWAIT(daemon, counter_of(daemon, counter) >= at_least);
+}
+
+void await_message(struct process *process, const char *part)
+{
+    AWAIT(process, strstr(errors_of(process), part) != NULL);
+}
+
+struct process *start_broker(const char *settings)
+{
+    bool bracket = strchr(test_host(), ':') != NULL;
+    struct process *broker = spawn("brokerd broker.address=%s://%s%s%s:0 broker.log_dir=log %s", test_scheme,
+                                   bracket ? "[" : "", test_host(), bracket ? "]" : "", settings);
+    await_ready(broker);
+    return broker;
+}
+
+const char *address_of(struct process *broker)
+{
+    static char setting[STATS_FACT_BYTES + 32];
+    return text_format(setting, sizeof(setting), "broker.address=%s", broker->counters.file->facts[FACT_address]);
+}
+
+void make_input(const char *path, size_t bytes)
+{
+    static char *sample;
+    static size_t sample_bytes;
+    if (sample == NULL)
+        sample = file_read(WEIR_SAMPLE_FILE, &sample_bytes);
+    assert_true(bytes <= sample_bytes);
+    file_write(path, sample, bytes);
+}
+
+json_t *json_at(json_t *value, const char *path)
+{
+    char copy[128];
+    char *rest = text_format(copy, sizeof(copy), "%s", path);
+    for (const char *key = NULL; (key = strsep(&rest, ".")) != NULL;)
+        value = json_object_get(value, key);
+    if (value == NULL)
+        fail_with("the JSON has no %s", path);
+    return value;
+}

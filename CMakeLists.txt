@@ -25,6 +25,7 @@ endif()
 if(WEIR_SANITIZE)
   add_compile_options(-fsanitize=${WEIR_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${WEIR_SANITIZE})
+  add_compile_definitions(WEIR_SANITIZED)
 endif()
 
 find_package(Threads REQUIRED)

@@ -28,7 +28,7 @@ int stream_charge(struct stream *stream, uint64_t bytes, const char *what, struc
     if (budget_take(stream->broker->setup.budget, bytes, what, err) < 0)
         return error_code(err);
     stream->charged_bytes += bytes;
-    counter_set(stream->counters, COUNTER_pool_bytes, stream->charged_bytes);
+    counter_set_pool(stream->counters, stream->charged_bytes);
     return 0;
 }
 
@@ -36,7 +36,7 @@ void stream_refund(struct stream *stream, uint64_t bytes)
 {
     budget_return(stream->broker->setup.budget, bytes);
     stream->charged_bytes -= bytes;
-    counter_set(stream->counters, COUNTER_pool_bytes, stream->charged_bytes);
+    counter_set_pool(stream->counters, stream->charged_bytes);
 }
 
 struct welcome stream_welcome(const struct stream *stream)

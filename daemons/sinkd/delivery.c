@@ -67,7 +67,7 @@ int delivery_make_pool(struct delivery *delivery, const struct shape *shape, str
         .tag_bytes = sizeof(struct receiver_batch) + shape->batch_messages * sizeof(struct message),
     };
     pool_init(&delivery->pool, delivery->core, layout);
-    counter_set(delivery->counters, COUNTER_pool_bytes, pool_cost(layout, shape->window));
+    counter_set_pool(delivery->counters, pool_cost(layout, shape->window));
     return pool_grow(&delivery->pool, shape->window, err);
 }
 

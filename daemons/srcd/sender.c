@@ -288,7 +288,7 @@ int sender_start(struct sender **out, const struct sender_setup *setup, struct e
         return error_code(err);
     }
     sender->counters = stats_open_stream(host->stats, sender->stream);
-    counter_set(sender->counters, COUNTER_pool_bytes, pool_cost(sender->pool.layout, sender->pool.count));
+    counter_set_pool(sender->counters, pool_cost(sender->pool.layout, sender->pool.count));
     list_init(&sender->summing);
     task_init(&sender->pump, pump);
     outlet_init(&sender->outlet, &(struct outlet_setup){

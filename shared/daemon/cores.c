@@ -80,8 +80,9 @@ static int run_all(unsigned count)
     on_heartbeat(&process.heartbeat);
     for (unsigned i = 1; i < count; i++)
         process.runners[i].thread = thread_start(run_core, &process.cores[i]);
+    cpu_bind(process.cpus->cpus[0]);
     atomic_store(&stats_file(process.cores[0].host.stats)->is_ready, true);
-    run_core(&process.cores[0]);
+    loop_run(first);
 
     /* From here a signal ends the process the usual way, even if another core is stuck. */
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++)

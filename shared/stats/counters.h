@@ -28,6 +28,7 @@
     X(sync_ns, TOTAL, "Time during which a sync of the log was in flight.") \
     X(links, GAUGE, "Peers that are attached.") \
     X(pool_bytes, GAUGE, "Memory set aside for batches.") \
+    X(pool_peak_bytes, GAUGE, "The most that pool_bytes has been.") \
     X(stall, GAUGE, "Why no data has moved for a second, or 0.") \
     X(started_at_ns, GAUGE, "When the first batch was offered, by the monotonic clock.") \
     X(finished_at_ns, GAUGE, "When the last byte was durable or delivered, by the same clock.")
@@ -123,6 +124,13 @@ static inline void counter_add(struct counters *counters, enum counter counter, 
 static inline void counter_subtract(struct counters *counters, enum counter counter, uint64_t amount)
 {
     cell_add(&counters->values[counter], -amount);
+}
+
+static inline void counter_set_pool(struct counters *counters, uint64_t bytes)
+{
+    counter_set(counters, COUNTER_pool_bytes, bytes);
+    counter_set(counters, COUNTER_pool_peak_bytes,
+                max_u64(bytes, counter_get(counters, COUNTER_pool_peak_bytes)));
 }
 
 static inline void counter_record(struct counters *counters, enum histogram_id id, uint64_t ns)

@@ -84,7 +84,7 @@ static _Noreturn void become(const struct process *process, char *line)
     redirect(STDIN_FILENO, "/dev/null", O_RDONLY);
     redirect(STDOUT_FILENO, process->out, O_WRONLY);
     redirect(STDERR_FILENO, process->err, O_WRONLY | O_APPEND);
-    if (strchr(argv[0], '\0')[-1] == 'd') {
+    if (strchr(argv[0], '\0')[-1] == 'd') { /* a daemon */
         argv[count++] = "--counters";
         argv[count++] = process->counter_path;
     }

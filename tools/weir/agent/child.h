@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <sys/resource.h>
 #include <sys/types.h>
 
 #include "stats/view.h"
@@ -11,6 +12,7 @@ struct child {
     pid_t pid; /* 0 until it is started */
     bool has_exited;
     int wait_status;
+    struct rusage usage;
     int messages; /* a file that holds its standard error */
     char counter_path[PATH_MAX];
     struct stats_view counters;
@@ -20,7 +22,8 @@ struct child {
 int child_start(struct child *child, const json_t *settings, struct error *err);
 /* Returns whether it still runs. */
 bool child_check(struct child *child);
-/* { "running", "ready", "exit_status", "signal", "silence_ns", "messages", "stats" } */
+/* { "running", "ready", "exit_status", "signal", "silence_ns", "peak_resident_bytes", "messages",
+ * "stats" } */
 json_t *child_to_json(struct child *child);
 /* Asks it to stop, and kills it if it does not. */
 void child_stop(struct child *child);

@@ -121,7 +121,9 @@ static double seconds_until_done(const json_t *daemons, const char *program)
 static json_t *role_to_json(const json_t *daemons, const char *program, const struct result_field *field)
 {
     static const char *const kinds[] = { "counters", "counters", "histograms", "facts" };
-    json_t *role = json_pack("{sf}", "seconds", seconds_until_done(daemons, program));
+    json_t *role = json_pack("{sf sO sO}", "seconds", seconds_until_done(daemons, program), "pool_bytes",
+        statistic(daemons, program, "counters", "pool_peak_bytes"), "peak_resident_bytes",
+        json_object_get(json_object_get(daemons, program), "peak_resident_bytes"));
     for (; field->name != NULL; field++) {
         json_t *value = statistic(daemons, program, kinds[field->kind], field->source);
         if (field->kind == FIELD_SECONDS)

@@ -1,0 +1,178 @@
+/* What the daemons say to a command line or a host that will not do. */
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "hop/frames.h"
+#include "host/devices.h"
+#include "support/process.h"
+
+static void every_program_has_help_and_a_version(void **state)
+{
+    static const char *const programs[] = { "srcd", "brokerd", "sinkd", "weir", "weir run", "weir log", "rdma-stat" };
+    for (size_t i = 0; i < COUNT_OF(programs); i++) {
+        check_contains(output_of(run(0, "%s --help", programs[i])), "Example:");
+        check_contains(output_of(run(0, "%s --version", programs[i])), WEIR_VERSION);
+        check_contains(errors_of(run(2, "%s --frobnicate", programs[i])), "unknown flag --frobnicate");
+    }
+    check_contains(output_of(run(0, "srcd --help-keys")), "broker.concurrent_writes (default: \"8\")");
+}
+
+static void what_cannot_work_is_refused_at_start(void **state)
+{
+    static const char *const cases[][2] = {
+        { "brokerd broker.forward_strategy=passthrough sender_to_broker.transfer_mode=rpc_inline", "use rdma_registered" },
+        { "sinkd broker.forward_strategy=passthrough broker_to_receiver.message_size=4KiB", "make the two sizes equal" },
+        { "brokerd broker.concurrent_writes=0", "broker.concurrent_writes: 0 is out of range; use 1 to" },
+        { "srcd pipeline.total_data_bytes=99999999TiB", "overflows" },
+        { "brokerd broker.log_dir=/proc/weir", "cannot write to the log folder /proc/weir" },
+        { "brokerd broker.log_dir=full/log", "Not a directory" },
+        { "srcd sender.input=missing", "sender.input: cannot read missing" },
+        { "srcd sender.input=.", "Is a directory" },
+        { "sinkd receiver.output=missing/output", "receiver.output: cannot write missing/output" },
+        { "sinkd receiver.output=full", "already holds data; move it away, or set receiver.overwrite" },
+        { "srcd pipeline.network_protocol=pigeon", "no transport \"pigeon\"; use one of verbs, tcp, shm" },
+        { "srcd broker.address=127.0.0.1:0", "port 0 cannot be connected to" },
+        { "sinkd pipeline.stream=../etc", "is not a name" },
+        { "brokerd broker.cores=1000", "CPU 1000 is not one that this process may use" },
+        { "srcd sender.cores=first", "is not a list of CPUs" },
+        { "srcd -c missing.conf", "cannot open the configuration file missing.conf" },
+        { "srcd stray", "unexpected argument" },
+    };
+    file_write_text("full", "precious");
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        check_contains(errors_of(run(2, "%s", cases[i][0])), cases[i][1]);
+        check_contains(errors_of(run(2, "%s --check", cases[i][0])), cases[i][1]);
+    }
+    file_write_text("expected", "precious");
+    assert_same_files("full", "expected");
+}
+
+static void a_named_transport_never_falls_back(void **state)
+{
+    const char *errors = errors_of(run(2, "srcd pipeline.network_protocol=verbs sender_to_broker.message_size=1"));
+    check_contains(errors, host_has_rdma_device() ? "loopback" : "this host has none");
+}
+
+static void check_changes_nothing_and_minds_only_its_own_role(void **state)
+{
+    run(0, "brokerd --check broker.log_dir=new/log sender.input=missing");
+    run(0, "sinkd --check receiver.output=output broker.log_dir=/proc/weir");
+    run(0, "srcd --check -c " WEIR_CONF_DIR "/default.conf receiver.output=missing/output");
+    assert_int_equal(access("new", F_OK) & access("output", F_OK), -1);
+}
+
+static void forbid_io_uring(void)
+{
+    struct sock_filter filter[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_io_uring_setup, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    const struct sock_fprog program = { COUNT_OF(filter), filter };
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) < 0)
+        _exit(126);
+}
+
+static void auto_falls_back_from_io_uring_and_says_so(void **state)
+{
+    before_next_exec = forbid_io_uring;
+    check_contains(errors_of(run(2, "brokerd broker.io_engine=io_uring")), "io_uring is not available");
+    before_next_exec = forbid_io_uring;
+    struct process *weir = run(0, "weir run pipeline.total_data_bytes=10MB");
+    check_contains(errors_of(weir), "Using threads");
+    check_contains(output_of(weir), "threads,");
+}
+
+static void overwrite_replaces_an_output(void **state)
+{
+    file_write_text("input", "new");
+    file_write_text("output", "old, and longer");
+    run(0, "weir run sender.input=input receiver.output=output receiver.overwrite=true");
+    assert_same_files("output", "input");
+    check_contains(errors_of(run(2, "weir run sender.input=input receiver.output=./input receiver.overwrite=true")),
+                   "the same file");
+    assert_same_files("output", "input");
+}
+
+static void cores_pins_the_reactor(void **state)
+{
+    cpu_set_t set;
+    int cpu = sched_getcpu();
+    struct process *daemons[] = {
+        spawn("brokerd broker.address=127.0.0.1:0 broker.cores=%d", cpu),
+        spawn("srcd broker.address=shm://localhost:1 sender.cores=%d", cpu),
+        spawn("sinkd broker.address=shm://localhost:1 receiver.cores=%d", cpu),
+    };
+    for (size_t i = 0; i < COUNT_OF(daemons); i++) {
+        await_ready(daemons[i]);
+        assert_int_equal(sched_getaffinity(daemons[i]->pid, sizeof(set), &set), 0);
+        assert_true(CPU_COUNT(&set) == 1 && CPU_ISSET((size_t)cpu, &set));
+    }
+}
+
+static void a_long_linger_fills_the_batch(void **state)
+{
+    assert_int_equal(mkfifo("input", 0600), 0);
+    struct process *broker = start_broker("");
+    struct process *sender = spawn("srcd %s sender.input=input sender.linger=1h", address_of(broker));
+    int input = open("input", O_WRONLY | O_CLOEXEC);
+    assert_int_equal(write(input, "drip", 4), 4);
+    await_counter(sender, COUNTER_stall, STALL_INPUT);
+    assert_int_equal(write(input, "drop", 4), 4);
+    close(input);
+    expect_exit(sender, 0);
+    assert_int_equal(counter_of(sender, COUNTER_batches_sent), 1);
+}
+
+static int call(struct process *broker, const void *words, size_t bytes)
+{
+    struct address address;
+    struct error err;
+    check_ok(address_parse(&address, broker->counters.file->facts[FACT_address], "", &err), &err);
+    check_ok(address_resolve(&address, &err), &err);
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    assert_int_equal(connect(fd, (struct sockaddr *)&address.socket, address_socket_bytes(&address)), 0);
+    assert_int_equal(write(fd, words, bytes), bytes);
+    return fd;
+}
+
+static void another_protocol_version_is_told_both_numbers(void **state)
+{
+    static const char http[] = "GET /a/path/long/enough/to/fill/a/greeting HTTP/1.1\r\n\r\n";
+    const struct greeting greeting = { .magic = PROTOCOL_MAGIC, .version = 9 };
+    char answer[1024];
+    struct process *broker = start_broker("");
+    int fd = call(broker, &greeting, sizeof(greeting));
+    ssize_t got = recv(fd, answer, sizeof(answer), MSG_WAITALL);
+    static const char expected[] = "speaks protocol version 9 and the listening side version 1";
+    assert_true(got > 0 && memmem(answer, (size_t)got, expected, strlen(expected)) != NULL);
+    close(fd);
+
+    fd = call(broker, http, sizeof(http));
+    assert_true(read(fd, answer, sizeof(answer)) <= 0);
+    close(fd);
+    run(0, "srcd %s pipeline.total_data_bytes=1", address_of(broker));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        process_test(every_program_has_help_and_a_version),
+        process_test(what_cannot_work_is_refused_at_start),
+        process_test(a_named_transport_never_falls_back),
+        process_test(check_changes_nothing_and_minds_only_its_own_role),
+        process_test(auto_falls_back_from_io_uring_and_says_so),
+        process_test(overwrite_replaces_an_output),
+        process_test(cores_pins_the_reactor),
+        process_test(a_long_linger_fills_the_batch),
+        process_test(another_protocol_version_is_told_both_numbers),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,48 @@
+/* Histograms and the counter file. */
+#include "stats/view.h"
+#include "support/test.h"
+
+static void percentiles_are_within_one_percent(void **state)
+{
+    static struct histogram halves[2];
+    static struct histogram all;
+    const uint64_t count = 100000;
+    for (uint64_t i = 1; i <= count; i++)
+        histogram_record(&halves[i % 2], i * i);
+    histogram_merge(&all, &halves[0]);
+    histogram_merge(&all, &halves[1]);
+    assert_int_equal(cell_get(&all.min), 1);
+    assert_int_equal(cell_get(&all.max), count * count);
+    for (uint64_t rank = 1; rank < count; rank += 997) {
+        uint64_t exact = rank * rank;
+        assert_in_range(histogram_percentile(&all, ((double)rank - 0.5) / (double)count), exact - exact / 100,
+                        exact + exact / 100);
+    }
+    histogram_record(&all, UINT64_MAX / 2);
+    assert_int_equal(cell_get(&all.buckets[HISTOGRAM_BUCKETS - 1]), 1);
+}
+
+static void totals_outlive_the_entries_of_closed_streams(void **state)
+{
+    struct stats *stats = NULL;
+    struct error err;
+    check_ok(stats_create(&stats, NULL, "test", &err), &err);
+    for (unsigned i = 0; i < 3000; i++) {
+        char name[16];
+        struct counters *counters = stats_open_stream(stats, text_format(name, sizeof(name), "s%u", i));
+        counter_add(counters, COUNTER_bytes_sent, 2);
+        stats_close_stream(counters);
+    }
+    assert_int_equal(stats_total(stats_file(stats), COUNTER_bytes_sent), 6000);
+    assert_int_equal(atomic_load(&stats_file(stats)->stream_count), 64);
+    stats_destroy(stats);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(percentiles_are_within_one_percent),
+        cmocka_unit_test(totals_outlive_the_entries_of_closed_streams),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(weir VERSION 0.1.0 LANGUAGES C)
 
 option(WEIR_WERROR "Treat warnings as errors" OFF)
-option(WEIR_TESTS "Build the tests" ON)
+option(WEIR_TESTS "Build the tests, which need cmocka" OFF)
 set(WEIR_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)

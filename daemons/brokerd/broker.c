@@ -12,7 +12,8 @@ static struct stream *find_stream(struct broker *broker, const char *name)
     return NULL;
 }
 
-static int admit(struct broker *broker, struct link *link, const struct hello *hello, struct error *err)
+static int admit(struct broker *broker, struct link *link, const struct hello *hello,
+                 struct error *err)
 {
     struct stream *stream = find_stream(broker, hello->stream);
     if (hello->role != PEER_SENDER && hello->role != PEER_RECEIVER)
@@ -34,7 +35,8 @@ static void on_hello(struct door *door, struct link *link, const struct hello *h
 static void check_done(struct task *task)
 {
     struct broker *broker = OWNER_OF(task, struct broker, check_done);
-    if (broker->door.is_shut && list_is_empty(&broker->door.links) && list_is_empty(&broker->streams))
+    if (broker->door.is_shut && list_is_empty(&broker->door.links) &&
+        list_is_empty(&broker->streams))
         broker->setup.host->on_done(broker->setup.host, EXIT_SUCCESS);
 }
 
@@ -44,8 +46,10 @@ struct broker *broker_start(const struct broker_setup *setup)
     broker->setup = *setup;
     broker->core = setup->host->core;
     broker->conf = setup->host->conf;
-    broker->door = (struct door){ .core = broker->core, .conf = &broker->conf->pipeline,
-                                  .on_hello = on_hello, .wake = &broker->check_done };
+    broker->door = (struct door){ .core = broker->core,
+                                  .conf = &broker->conf->pipeline,
+                                  .on_hello = on_hello,
+                                  .wake = &broker->check_done };
     door_open(&broker->door);
     list_init(&broker->streams);
     task_init(&broker->check_done, check_done);

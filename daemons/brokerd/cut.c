@@ -41,7 +41,8 @@ static void steer_reader(struct feed *feed, uint64_t position)
         log_reader_start(reader, feed->missed_at);
     else if (loan != NULL && reader->is_active && loan->intake.batch.mark.position <= position)
         log_reader_stop(reader);
-    else if (loan != NULL && reader->is_active && loan->state >= BATCH_WRITTEN && loan->state != BATCH_DROPPED)
+    else if (loan != NULL && reader->is_active && loan->state >= BATCH_WRITTEN &&
+             loan->state != BATCH_DROPPED)
         log_reader_limit(reader, loan->entry.address);
     log_reader_fetch(reader);
 }
@@ -52,7 +53,8 @@ static struct source next_source(struct feed *feed, uint64_t position, uint64_t 
     steer_reader(feed, position);
     if (loan != NULL && loan->intake.batch.mark.position <= position)
         return (struct source){ &loan->intake.batch, loan };
-    const struct batch *batch = feed->reader.log == NULL ? NULL : log_reader_peek(&feed->reader, budget);
+    const struct batch *batch =
+        feed->reader.log == NULL ? NULL : log_reader_peek(&feed->reader, budget);
     /* Once the reader has begun on a batch, the live copy is no longer wanted. */
     if (batch != NULL)
         feed->claimed = max_u64(feed->claimed, batch->end.position);
@@ -83,7 +85,8 @@ static uint64_t take_messages(struct feed *feed, struct batch *into, const struc
     return into->bytes - before;
 }
 
-static void take_payload(struct feed *feed, struct offer *offer, struct source source, uint64_t bytes)
+static void take_payload(struct feed *feed, struct offer *offer, struct source source,
+                         uint64_t bytes)
 {
     if (offer->from_sender) {
         struct locator locator = source.loan->intake.locators[0];
@@ -105,7 +108,8 @@ static bool take_from(struct feed *feed, struct offer *offer, struct source sour
 {
     bool from_sender = source.loan != NULL && stream_passes_through(feed->stream);
     if ((offer->batch.count > 0 && offer->from_sender != from_sender) ||
-        offer->locator_count + offer->batch.extent_count + source.batch->extent_count > BATCH_EXTENTS_MAX)
+        offer->locator_count + offer->batch.extent_count + source.batch->extent_count >
+            BATCH_EXTENTS_MAX)
         return false;
     offer->from_sender = from_sender;
     uint64_t bytes = take_messages(feed, &offer->batch, source.batch);
@@ -125,8 +129,9 @@ static int fill_offer(struct feed *feed, struct offer *offer, uint64_t *budget, 
         if (source.batch == NULL)
             return 0;
         if (source.batch->mark.position + feed->cut_messages != position)
-            return error_set(err, -EBADMSG, "the log goes on at position %" PRIu64 " where %" PRIu64
-                             " was due", source.batch->mark.position, position);
+            return error_set(err, -EBADMSG,
+                             "the log goes on at position %" PRIu64 " where %" PRIu64 " was due",
+                             source.batch->mark.position, position);
         if (!take_from(feed, offer, source))
             return 0;
     }

@@ -12,19 +12,22 @@ static int check_agreement(const struct feed *feed, struct error *err)
     const struct hello *hello = &feed->link->hello;
     if (stream_passes_through(stream) && stream->phase == STREAM_FLOWING &&
         hello->shape.message_bytes != stream->shape.message_bytes)
-        return error_set(err, -ECONFLICT,
-                         "the receiver's message_size is %s and the sender's is %s, but passthrough "
-                         "needs them equal; change broker_to_receiver.message_size",
-                         format_exact_size(hello->shape.message_bytes).text,
-                         format_exact_size(stream->shape.message_bytes).text);
+        return error_set(
+            err, -ECONFLICT,
+            "the receiver's message_size is %s and the sender's is %s, but passthrough "
+            "needs them equal; change broker_to_receiver.message_size",
+            format_exact_size(hello->shape.message_bytes).text,
+            format_exact_size(stream->shape.message_bytes).text);
     if (hello->verifies && !stream->has_checksums)
-        return error_set(err, -ECONFLICT,
-                         "verify_checksums is true for the receiver but false for the sender and the "
-                         "broker, so there are none to verify; set it alike");
+        return error_set(
+            err, -ECONFLICT,
+            "verify_checksums is true for the receiver but false for the sender and the "
+            "broker, so there are none to verify; set it alike");
     if (!stream->persists && (stream->route.retired.position > 0 || stream->phase > STREAM_FLOWING))
-        return error_set(err, -ESTALE,
-                         "it has begun, and passthrough without persist keeps nothing for a latecomer; "
-                         "start receivers first, and count them in broker.passthrough_receivers");
+        return error_set(
+            err, -ESTALE,
+            "it has begun, and passthrough without persist keeps nothing for a latecomer; "
+            "start receivers first, and count them in broker.passthrough_receivers");
     return 0;
 }
 
@@ -48,8 +51,9 @@ static int make_pools(struct feed *feed, struct error *err)
     feed->loans = allocate(plan->loans_max, sizeof(struct broker_batch *));
     pool_init(&feed->offers, stream->broker->core, layout);
     if (pool_grow(&feed->offers, plan->shape.window, err) < 0 ||
-        (needs_reader(feed) && log_reader_init(&feed->reader, stream->log, plan->window_bytes,
-                                               feed->link->transport->shares_memory, &stream->pump, err) < 0))
+        (needs_reader(feed) &&
+         log_reader_init(&feed->reader, stream->log, plan->window_bytes,
+                         feed->link->transport->shares_memory, &stream->pump, err) < 0))
         return error_code(err);
     return plan->buffers == 0 ? 0 : route_want_buffers(&stream->route, plan->buffers, err);
 }
@@ -81,18 +85,19 @@ static int start(struct feed *feed, struct error *err)
         return error_code(err);
 
     outlet_init(&feed->outlet, &(struct outlet_setup){
-        .core = stream->broker->core,
-        .events = &events,
-        .wake = &stream->pump,
-        .counters = stream->counters,
-        .mode = hello->transfer_mode,
-        .extents_max = feed->plan.shape.window * BATCH_EXTENTS_MAX,
-    });
+                                   .core = stream->broker->core,
+                                   .events = &events,
+                                   .wake = &stream->pump,
+                                   .counters = stream->counters,
+                                   .mode = hello->transfer_mode,
+                                   .extents_max = feed->plan.shape.window * BATCH_EXTENTS_MAX,
+                               });
     feed->has_started = true;
     send_start(feed);
     outlet_attach(&feed->outlet, feed->link, true);
     if (source != SOURCE_SENDER)
-        outlet_prepare(&feed->outlet, source == SOURCE_LOG ? &feed->reader.pool : &stream->route.pool);
+        outlet_prepare(&feed->outlet,
+                       source == SOURCE_LOG ? &feed->reader.pool : &stream->route.pool);
     return 0;
 }
 
@@ -115,7 +120,8 @@ static bool is_stranded(const struct feed *feed)
     const struct outlet *outlet = &feed->outlet;
     if (stream->failure.code == 0 || outlet_is_finished(outlet))
         return false;
-    if (stream_passes_through(stream) && stream->sender == NULL && feed->loans_returned < feed->loans_taken)
+    if (stream_passes_through(stream) && stream->sender == NULL &&
+        feed->loans_returned < feed->loans_taken)
         return true;
     if (outlet->is_ending || stream->phase != STREAM_SETTLED)
         return false;
@@ -233,8 +239,10 @@ int feed_create(struct stream *stream, struct link *link, struct error *err)
         return error_set(err, -EMFILE, "it already has %d receivers", RECEIVERS_MAX);
     LIST_EACH(other, &stream->feeds, struct feed, node)
         if (link_is_open(other->link) && strcmp(other->name, link->hello.name) == 0)
-            return error_set(err, -EBUSY, "it already has a receiver named %s; choose another "
-                             "receiver.name", other->name);
+            return error_set(err, -EBUSY,
+                             "it already has a receiver named %s; choose another "
+                             "receiver.name",
+                             other->name);
     struct feed *feed = allocate(1, sizeof(*feed));
     feed->stream = stream;
     feed->link = link;

@@ -58,7 +58,9 @@ void feed_on_retiring(struct feed *feed, const struct broker_batch *batch);
 /* The oldest borrowed batch that is not wholly cut, or NULL. */
 static inline struct broker_batch *feed_uncut_loan(const struct feed *feed)
 {
-    return feed->loans_cut == feed->loans_taken ? NULL : feed->loans[feed->loans_cut % feed->plan.loans_max];
+    return feed->loans_cut == feed->loans_taken
+               ? NULL
+               : feed->loans[feed->loans_cut % feed->plan.loans_max];
 }
 
 /* cut.c */

@@ -30,7 +30,8 @@ static struct broker_batch *first_unclaimed(const struct feed *feed)
 void feed_borrow(struct feed *feed)
 {
     const struct stream *stream = feed->stream;
-    if (route_first(&stream->route) == NULL || (stream_passes_through(stream) && stream->sender == NULL))
+    if (route_first(&stream->route) == NULL ||
+        (stream_passes_through(stream) && stream->sender == NULL))
         return;
     for (struct broker_batch *batch = first_unclaimed(feed); batch != NULL;
          batch = route_next(&stream->route, batch)) {

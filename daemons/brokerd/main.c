@@ -50,7 +50,8 @@ static int check_disk(const struct conf *conf, bool is_real, struct error *err)
         diag_warning("%s. Using threads, which is just as durable", why_not.text);
     if (!common.direct_io)
         diag_warning("%s does not take O_DIRECT. Writing through the page cache, which is just as "
-                     "durable", conf->broker.log_dir);
+                     "durable",
+                     conf->broker.log_dir);
     return 0;
 }
 
@@ -60,7 +61,8 @@ static int check(const struct conf *conf, bool is_real, struct error *err)
     if (endpoints_resolve(&common.endpoints, conf, "broker.address", is_real, err) < 0)
         return error_code(err);
     for (unsigned i = 0; i < common.endpoints.count; i++)
-        if (endpoint_check_locked(&common.endpoints.items[i], pinned_pool_bytes(conf), channels, err) < 0)
+        if (endpoint_check_locked(&common.endpoints.items[i], pinned_pool_bytes(conf), channels,
+                                  err) < 0)
             return error_code(err);
     common.budget.limit_bytes =
         conf->broker.memory_limit != 0 ? conf->broker.memory_limit : host_memory_bytes() / 4 * 3;
@@ -100,7 +102,8 @@ static int start_listening(struct daemon_core *core, struct error *err)
     char addresses[STATS_FACT_BYTES] = "";
     for (unsigned i = 0; i < common.endpoints.count; i++) {
         const struct endpoint *endpoint = &common.endpoints.items[i];
-        if (endpoint->transport->listen(&common.listeners[i], core->host.core, &endpoint->address, err) < 0)
+        if (endpoint->transport->listen(&common.listeners[i], core->host.core, &endpoint->address,
+                                        err) < 0)
             return conf_blame(core->host.conf, "broker.address", err);
         common.listeners[i]->on_arrival = on_arrival;
         common.listeners[i]->owner = core;
@@ -108,7 +111,8 @@ static int start_listening(struct daemon_core *core, struct error *err)
                     address_format(&common.listeners[i]->address).text);
     }
     stats_set_fact(core->host.stats, FACT_address, addresses);
-    diag_info("listening on %s, with %u core%s", addresses, core->count, core->count == 1 ? "" : "s");
+    diag_info("listening on %s, with %u core%s", addresses, core->count,
+              core->count == 1 ? "" : "s");
     return 0;
 }
 
@@ -125,7 +129,8 @@ static void announce_strategy(const struct role_host *host)
     diag_info("forwarding by %s, with %s; writing the log in %s by %s%s", strategy,
               conf->forward_strategy == FORWARD_PASSTHROUGH ? "acks that wait for the receivers"
                                                             : ack_timing_names[conf->ack_timing],
-              conf->log_dir, io_engine_names[common.engine], common.direct_io ? " and O_DIRECT" : "");
+              conf->log_dir, io_engine_names[common.engine],
+              common.direct_io ? " and O_DIRECT" : "");
 }
 
 static int start(struct daemon_core *core, struct error *err)

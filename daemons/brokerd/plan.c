@@ -21,7 +21,8 @@ struct feed_plan feed_plan_make(struct shape hop1, struct shape wanted, enum bat
                                 uint64_t total_bytes)
 {
     struct feed_plan plan = { .shape = hop2_shape(hop1, wanted, total_bytes) };
-    plan.window_bytes = min_u64(plan.shape.window * plan.shape.batch_bytes, max_u64(total_bytes, 1));
+    plan.window_bytes =
+        min_u64(plan.shape.window * plan.shape.batch_bytes, max_u64(total_bytes, 1));
     if (source == SOURCE_SENDER) {
         plan.loans_max = hop1.window;
     } else if (source == SOURCE_BUFFER) {

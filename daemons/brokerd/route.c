@@ -66,7 +66,8 @@ static void on_received(struct inlet *inlet, struct intake *intake)
     log_append(route->stream->log, &batch->entry);
 }
 
-/* Moves the batches from `*first` on, up to a watermark. It stops at those that the log has not got. */
+/* Moves the batches from `*first` on, up to a watermark. It stops at those that the log has not
+ * got. */
 static void advance(struct route *route, struct broker_batch **first, struct mark watermark,
                     enum batch_state next)
 {
@@ -137,10 +138,12 @@ static void confirm_delivered(const struct route *route, struct ack *ack)
     LIST_EACH(feed, &stream->feeds, struct feed, node) {
         const struct ack *theirs = &feed->outlet.ack;
         if (theirs->confirmed < least.position)
-            least = (struct mark){ .position = theirs->confirmed, .offset = theirs->confirmed_offset };
+            least =
+                (struct mark){ .position = theirs->confirmed, .offset = theirs->confirmed_offset };
         all_finished &= theirs->end_confirmed != 0;
     }
-    if (!route->has_begun || least.position < ack->confirmed || least.offset < ack->confirmed_offset)
+    if (!route->has_begun || least.position < ack->confirmed ||
+        least.offset < ack->confirmed_offset)
         return;
     ack->confirmed = least.position;
     ack->confirmed_offset = least.offset;
@@ -242,7 +245,8 @@ int route_open(struct route *route, struct stream *stream, struct error *err)
     const struct broker *broker = stream->broker;
     const struct pool_layout layout = {
         .buffer_bytes = stream->persists ? stream->shape.batch_bytes : 0,
-        .tag_bytes = sizeof(struct broker_batch) + stream->shape.batch_messages * sizeof(struct message),
+        .tag_bytes =
+            sizeof(struct broker_batch) + stream->shape.batch_messages * sizeof(struct message),
         .shared = broker->setup.shares_memory && stream->strategy.source == SOURCE_BUFFER,
     };
     bool is_inline = stream->sender->hello.transfer_mode == MODE_RPC_INLINE;
@@ -251,19 +255,19 @@ int route_open(struct route *route, struct stream *stream, struct error *err)
     pool_init(&route->pool, broker->core, layout);
     route->pool.on_return = on_buffer_returned;
     inlet_init(&route->inlet, &(struct inlet_setup){
-        .core = broker->core,
-        .events = &events,
-        .wake = &stream->pump,
-        .counters = stream->counters,
-        .pool = &route->pool,
-        .shape = stream->shape,
-        .pulls_max = broker->conf->broker.concurrent_rdma_pulls,
-        .verifies = broker->conf->pipeline.verify_checksums,
-        .skips_payload = !stream->persists,
-        .pulls_upstream = !is_inline,
-        .locators_max = is_inline ? 0 : 1,
-        .takes_inline = is_inline,
-    });
+                                  .core = broker->core,
+                                  .events = &events,
+                                  .wake = &stream->pump,
+                                  .counters = stream->counters,
+                                  .pool = &route->pool,
+                                  .shape = stream->shape,
+                                  .pulls_max = broker->conf->broker.concurrent_rdma_pulls,
+                                  .verifies = broker->conf->pipeline.verify_checksums,
+                                  .skips_payload = !stream->persists,
+                                  .pulls_upstream = !is_inline,
+                                  .locators_max = is_inline ? 0 : 1,
+                                  .takes_inline = is_inline,
+                              });
     return route_want_buffers(route, stream->shape.window, err);
 }
 

@@ -37,7 +37,8 @@ int route_open(struct route *route, struct stream *stream, struct error *err);
 void route_close(struct route *route);
 void route_attach(struct route *route, struct link *link);
 
-/* Makes sure that the pool has `count` more buffers than the others need, until they are unwanted. */
+/* Makes sure that the pool has `count` more buffers than the others need, until they are unwanted.
+ */
 int route_want_buffers(struct route *route, uint32_t count, struct error *err);
 void route_unwant_buffers(struct route *route, uint32_t count);
 
@@ -62,7 +63,8 @@ static inline struct broker_batch *route_first(const struct route *route)
     return route->stream == NULL ? NULL : LIST_FIRST(&route->live, struct broker_batch, node);
 }
 
-static inline struct broker_batch *route_next(const struct route *route, const struct broker_batch *batch)
+static inline struct broker_batch *route_next(const struct route *route,
+                                              const struct broker_batch *batch)
 {
     return LIST_NEXT(&route->live, batch, struct broker_batch, node);
 }

@@ -63,8 +63,8 @@ bool stream_has_ended(const struct stream *stream, struct mark *end)
 void stream_tell(const struct stream *stream, struct link *link, const struct error *news)
 {
     char text[ERROR_TEXT_BYTES];
-    link_notify(link, text_format(text, sizeof(text), "stream %s: the broker says: %s", stream->name,
-                                  news->text));
+    link_notify(link, text_format(text, sizeof(text), "stream %s: the broker says: %s",
+                                  stream->name, news->text));
 }
 
 void stream_fail(struct stream *stream, const struct error *why)
@@ -101,8 +101,8 @@ static void on_sender_closed(struct link *link, const struct error *why)
 static int on_sender_frame(struct link *link, const struct frame *frame, struct error *err)
 {
     struct stream *stream = link->owner;
-    if (frame->type != FRAME_SOURCE || !stream_passes_through(stream) || stream->source[0] != '\0' ||
-        frame->bytes >= sizeof(stream->source))
+    if (frame->type != FRAME_SOURCE || !stream_passes_through(stream) ||
+        stream->source[0] != '\0' || frame->bytes >= sizeof(stream->source))
         return frame_unexpected(frame, err);
     memcpy(stream->source, frame->body, frame->bytes);
     stream_wake(stream);
@@ -111,11 +111,14 @@ static int on_sender_frame(struct link *link, const struct frame *frame, struct 
 
 int stream_add_sender(struct stream *stream, struct link *link, struct error *err)
 {
-    static const struct link_events events = { .on_frame = on_sender_frame, .on_closed = on_sender_closed };
+    static const struct link_events events = { .on_frame = on_sender_frame,
+                                               .on_closed = on_sender_closed };
     if (stream_passes_through(stream) && link->hello.transfer_mode == MODE_RPC_INLINE)
-        return error_set(err, -ECONFLICT, "the sender's transfer_mode is rpc_inline, but the broker's "
+        return error_set(err, -ECONFLICT,
+                         "the sender's transfer_mode is rpc_inline, but the broker's "
                          "forward_strategy is passthrough; use rdma_registered or rdma_direct");
-    if (stream->sender != NULL || (stream->phase > STREAM_WAITING && stream->phase < STREAM_SETTLED))
+    if (stream->sender != NULL ||
+        (stream->phase > STREAM_WAITING && stream->phase < STREAM_SETTLED))
         return error_set(err, -EBUSY, "it already has a sender; choose another pipeline.stream");
     stream->sender = link;
     link_adopt(link, &events, stream);
@@ -219,7 +222,8 @@ static void welcome_sender(struct stream *stream)
     link_welcome(link, stream_welcome(stream));
     route_attach(&stream->route, link);
     stats_set_fact(stream->broker->setup.host->stats, FACT_device, link_channel(link)->device);
-    diag_info("stream %s: sender %s attached by %s, in batches of %" PRIu32 " x %s, window %" PRIu32,
+    diag_info("stream %s: sender %s attached by %s, in batches of %" PRIu32
+              " x %s, window %" PRIu32,
               stream->name, address_format(&link->peer).text,
               transfer_mode_names[link->hello.transfer_mode], stream->shape.batch_messages,
               format_size(stream->shape.message_bytes).text, stream->shape.window);
@@ -275,8 +279,8 @@ static void while_settling(struct stream *stream)
     bool has_ended = stream_has_ended(stream, &end);
     if (has_ended || stream->persists)
         diag_info("stream %s: %s at position %" PRIu64 " (byte %" PRIu64 ")", stream->name,
-                  has_ended ? "ended" : "left open, and durable up to its last message", end.position,
-                  end.offset);
+                  has_ended ? "ended" : "left open, and durable up to its last message",
+                  end.position, end.offset);
     route_settle(&stream->route);
     move(stream, STREAM_SETTLED);
 }
@@ -287,8 +291,10 @@ static void while_settled(struct stream *stream)
     if (!sender_is_waiting(stream))
         return;
     if (stream->persists)
-        error_format(&err, -EEXIST, "%s already holds that stream; choose another pipeline.stream, or "
-                     "move that folder away", stream->log->folder.path);
+        error_format(&err, -EEXIST,
+                     "%s already holds that stream; choose another pipeline.stream, or "
+                     "move that folder away",
+                     stream->log->folder.path);
     else
         error_format(&err, -EBUSY, "its last receivers are still leaving; try again");
     link_part(stream->sender, &err);
@@ -309,9 +315,9 @@ static void destroy(struct stream *stream)
 
 static void pump(struct task *task)
 {
-    static void (*const steps[])(struct stream *stream) = {
-        [STREAM_LOADING] = while_loading, [STREAM_WAITING] = while_waiting,
-        [STREAM_OPENING] = while_opening, [STREAM_FLOWING] = while_flowing,
+    static void (*const steps[])(struct stream * stream) = {
+        [STREAM_LOADING] = while_loading,   [STREAM_WAITING] = while_waiting,
+        [STREAM_OPENING] = while_opening,   [STREAM_FLOWING] = while_flowing,
         [STREAM_SETTLING] = while_settling, [STREAM_SETTLED] = while_settled,
     };
     struct stream *stream = OWNER_OF(task, struct stream, pump);
@@ -350,8 +356,9 @@ int stream_create(struct stream **out, struct broker *broker, const char *name, 
     stream->counters = counters;
     stream->strategy = strategy_of(broker->conf->broker.forward_strategy);
     stream->persists = conf_persists(&broker->conf->broker);
-    stream->stall = (struct stall_watch){ .core = broker->core, .counters = counters,
-                                          .stream = stream->name, .cause = stall_cause };
+    stream->stall = (struct stall_watch){
+        .core = broker->core, .counters = counters, .stream = stream->name, .cause = stall_cause
+    };
     stall_watch_start(&stream->stall);
     task_init(&stream->pump, pump);
     list_init(&stream->feeds);

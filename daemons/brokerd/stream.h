@@ -1,4 +1,5 @@
-/* A stream in the broker: its sender, its log and its receivers. It exists while any of them does. */
+/* A stream in the broker: its sender, its log and its receivers. It exists while any of them does.
+ */
 #pragma once
 
 #include "brokerd/broker.h"

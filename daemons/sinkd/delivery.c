@@ -40,7 +40,8 @@ static bool take_result(struct delivery *delivery, const struct output_request *
 {
     delivery->busy_count--;
     if (request->result < 0 && delivery->error.code == 0)
-        error_format_system(&delivery->error, request->result, "cannot write %s", delivery->output->name);
+        error_format_system(&delivery->error, request->result, "cannot write %s",
+                            delivery->output->name);
     task_defer(delivery->core, delivery->wake);
     return delivery->error.code == 0;
 }
@@ -106,7 +107,9 @@ void delivery_write(struct delivery *delivery, struct intake *intake)
     struct receiver_batch *batch = OWNER_OF(intake, struct receiver_batch, intake);
     ASSERT(!delivery->is_closed);
     batch->request = (struct output_request){
-        .data = intake->buffer->data, .bytes = intake->batch.bytes, .done = on_written,
+        .data = intake->buffer->data,
+        .bytes = intake->batch.bytes,
+        .done = on_written,
     };
     batch_move(batch, BATCH_WRITING);
     delivery->busy_count++;
@@ -127,7 +130,8 @@ static void on_flushed(struct output_request *request)
 
 void delivery_pump(struct delivery *delivery)
 {
-    if (!delivery->is_open || delivery->is_closed || delivery->is_flushing || delivery->error.code != 0 ||
+    if (!delivery->is_open || delivery->is_closed || delivery->is_flushing ||
+        delivery->error.code != 0 ||
         (delivery->has_flushed && delivery->delivered.position == delivery->written.position))
         return;
     delivery->is_flushing = true;

@@ -40,7 +40,8 @@ static void leave(struct receiver *receiver, const struct error *why)
         link_part(receiver->link, why);
     if (receiver->tap != NULL)
         link_part(receiver->tap, why);
-    timer_set(receiver->core, &receiver->drain_deadline, core_now(receiver->core) + DRAIN_TIMEOUT_NS);
+    timer_set(receiver->core, &receiver->drain_deadline,
+              core_now(receiver->core) + DRAIN_TIMEOUT_NS);
     wake(receiver);
 }
 
@@ -63,21 +64,24 @@ static void acknowledge(struct receiver *receiver, bool is_complete)
 {
     struct inlet *inlet = &receiver->inlet;
     const struct delivery *delivery = &receiver->delivery;
-    bool is_ready = inlet->ack.credit > 0 ||
-                    ((receiver->tap == NULL || link_is_open(receiver->tap)) && inlet_is_prepared(inlet));
-    inlet_acknowledge(inlet, &(struct ack){
-        .credit = is_ready ? delivery->written_count + inlet->setup.shape.window : 0,
-        .released = inlet->received.position,
-        .confirmed = delivery->delivered.position,
-        .confirmed_offset = delivery->delivered.offset,
-        .end_confirmed = is_complete,
-    });
+    bool is_ready =
+        inlet->ack.credit > 0 ||
+        ((receiver->tap == NULL || link_is_open(receiver->tap)) && inlet_is_prepared(inlet));
+    inlet_acknowledge(
+        inlet, &(struct ack){
+                   .credit = is_ready ? delivery->written_count + inlet->setup.shape.window : 0,
+                   .released = inlet->received.position,
+                   .confirmed = delivery->delivered.position,
+                   .confirmed_offset = delivery->delivered.offset,
+                   .end_confirmed = is_complete,
+               });
 }
 
 static void serve(struct receiver *receiver)
 {
     const struct mark *end = &receiver->delivery.delivered;
-    bool is_complete = inlet_is_finished(&receiver->inlet) && delivery_is_complete(&receiver->delivery);
+    bool is_complete =
+        inlet_is_finished(&receiver->inlet) && delivery_is_complete(&receiver->delivery);
     acknowledge(receiver, is_complete);
     if (is_complete) {
         diag_info("stream %s: all %" PRIu64 " bytes, in %" PRIu64 " messages, are delivered",
@@ -94,7 +98,8 @@ static void finish(struct receiver *receiver)
     const struct mark *end = &receiver->delivery.written;
     if (receiver->exit_status != 0 && receiver->has_started)
         diag_error("stream %s: the output is incomplete; it is whole only before position %" PRIu64
-                   " (byte %" PRIu64 ")", receiver->hello.stream, end->position, end->offset);
+                   " (byte %" PRIu64 ")",
+                   receiver->hello.stream, end->position, end->offset);
     receiver->setup.host->on_done(receiver->setup.host, receiver->exit_status);
 }
 
@@ -139,8 +144,10 @@ static void on_tap_closed(struct link *link, const struct error *why)
 /* The sender is already listening, so there is no point in trying twice. */
 static int dial_tap(struct receiver *receiver, const struct start *start, struct error *err)
 {
-    static const struct link_events events = { .on_welcome = on_tap_welcome, .on_closed = on_tap_closed };
-    const struct link_setup setup = { receiver->core, &receiver->conf->pipeline, &events, receiver };
+    static const struct link_events events = { .on_welcome = on_tap_welcome,
+                                               .on_closed = on_tap_closed };
+    const struct link_setup setup = { receiver->core, &receiver->conf->pipeline, &events,
+                                      receiver };
     struct endpoint source;
     if (address_parse(&source.address, start->source, "", err) < 0 ||
         address_resolve_numeric(&source.address, err) < 0 ||
@@ -166,8 +173,10 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
     struct receiver *receiver = link->owner;
     const struct conf *conf = receiver->conf;
     struct start start;
-    if (frame->type != FRAME_START || receiver->has_started || !frame_read(frame, &start, sizeof(start)) ||
-        start.source[sizeof(start.source) - 1] != '\0' || !mark_equal(start.mark, receiver->delivery.written) ||
+    if (frame->type != FRAME_START || receiver->has_started ||
+        !frame_read(frame, &start, sizeof(start)) ||
+        start.source[sizeof(start.source) - 1] != '\0' ||
+        !mark_equal(start.mark, receiver->delivery.written) ||
         !is_within_request(&start.shape, &receiver->hello.shape))
         return frame_unexpected(frame, err);
     if (delivery_make_pool(&receiver->delivery, &start.shape, err) < 0)
@@ -176,20 +185,20 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
     bool has_tap = start.source[0] != '\0';
     bool is_inline = conf->broker_to_receiver.transfer_mode == MODE_RPC_INLINE;
     inlet_init(&receiver->inlet, &(struct inlet_setup){
-        .core = receiver->core,
-        .events = &events,
-        .wake = &receiver->pump,
-        .counters = receiver->counters,
-        .pool = &receiver->delivery.pool,
-        .shape = start.shape,
-        .pulls_max = conf->receiver.concurrent_rdma_pulls,
-        .verifies = conf->pipeline.verify_checksums,
-        .pulls_upstream = !has_tap && !is_inline,
-        .locators_max = BATCH_EXTENTS_MAX,
-        .takes_inline = is_inline,
-        .takes_taps = has_tap,
-        .start = start.mark,
-    });
+                                     .core = receiver->core,
+                                     .events = &events,
+                                     .wake = &receiver->pump,
+                                     .counters = receiver->counters,
+                                     .pool = &receiver->delivery.pool,
+                                     .shape = start.shape,
+                                     .pulls_max = conf->receiver.concurrent_rdma_pulls,
+                                     .verifies = conf->pipeline.verify_checksums,
+                                     .pulls_upstream = !has_tap && !is_inline,
+                                     .locators_max = BATCH_EXTENTS_MAX,
+                                     .takes_inline = is_inline,
+                                     .takes_taps = has_tap,
+                                     .start = start.mark,
+                                 });
     inlet_attach(&receiver->inlet, link);
     receiver->has_started = true;
     return has_tap ? dial_tap(receiver, &start, err) : 0;
@@ -234,7 +243,9 @@ static enum stall stall_cause(struct stall_watch *watch)
 static void dial(struct receiver *receiver)
 {
     static const struct link_events events = {
-        .on_welcome = on_welcome, .on_frame = on_frame, .on_closed = on_closed,
+        .on_welcome = on_welcome,
+        .on_frame = on_frame,
+        .on_closed = on_closed,
     };
     const struct conf *conf = receiver->conf;
     const struct link_setup setup = { receiver->core, &conf->pipeline, &events, receiver };
@@ -249,8 +260,9 @@ static void dial(struct receiver *receiver)
     };
     text_format(hello->stream, sizeof(hello->stream), "%s", conf->pipeline.stream);
     text_format(hello->name, sizeof(hello->name), "%s", conf->receiver.name);
-    receiver->link = link_dial(&setup, receiver->setup.broker.transport, &receiver->setup.broker.address,
-                               hello, conf->pipeline.reconnect_timeout_ns);
+    receiver->link =
+        link_dial(&setup, receiver->setup.broker.transport, &receiver->setup.broker.address, hello,
+                  conf->pipeline.reconnect_timeout_ns);
 }
 
 struct receiver *receiver_start(const struct receiver_setup *setup)
@@ -262,11 +274,15 @@ struct receiver *receiver_start(const struct receiver_setup *setup)
     receiver->counters = stats_open_stream(setup->host->stats, receiver->conf->pipeline.stream);
     task_init(&receiver->pump, pump);
     timer_init(&receiver->drain_deadline, on_drain_deadline);
-    receiver->delivery = (struct delivery){ .core = receiver->core, .output = setup->output,
-                                            .counters = receiver->counters, .wake = &receiver->pump };
+    receiver->delivery = (struct delivery){ .core = receiver->core,
+                                            .output = setup->output,
+                                            .counters = receiver->counters,
+                                            .wake = &receiver->pump };
     delivery_init(&receiver->delivery);
-    receiver->stall = (struct stall_watch){ .core = receiver->core, .counters = receiver->counters,
-                                            .stream = receiver->conf->pipeline.stream, .cause = stall_cause };
+    receiver->stall = (struct stall_watch){ .core = receiver->core,
+                                            .counters = receiver->counters,
+                                            .stream = receiver->conf->pipeline.stream,
+                                            .cause = stall_cause };
     stall_watch_start(&receiver->stall);
     dial(receiver);
     return receiver;

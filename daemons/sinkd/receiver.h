@@ -1,4 +1,5 @@
-/* The receiver: pulls one stream, writes it out in order, and confirms what has been made to last. */
+/* The receiver: pulls one stream, writes it out in order, and confirms what has been made to last.
+ */
 #pragma once
 
 #include "daemon/role.h"

@@ -13,7 +13,8 @@ static int check_locked_memory(const struct conf *conf, struct error *err)
     unsigned links = conf_persists(&conf->broker);
     if (conf->broker.forward_strategy == FORWARD_PASSTHROUGH)
         links += conf->broker.passthrough_receivers;
-    uint64_t pool_bytes = hop->transfer_mode == MODE_RPC_INLINE ? 0 : shape_pool_bytes(conf_shape(hop));
+    uint64_t pool_bytes =
+        hop->transfer_mode == MODE_RPC_INLINE ? 0 : shape_pool_bytes(conf_shape(hop));
     return endpoint_check_locked(&setup.broker, links * pool_bytes, links * hop->channels, err);
 }
 

@@ -90,8 +90,10 @@ static void fail(struct sender *sender, const struct error *why)
     if (sender->is_leaving)
         return;
     if (sender->is_welcome)
-        diag_error("stream %s: %s; only what came before position %" PRIu64 " (byte %" PRIu64 ") is "
-                   "known to be %s", sender->stream, why->text, ack->confirmed, ack->confirmed_offset,
+        diag_error("stream %s: %s; only what came before position %" PRIu64 " (byte %" PRIu64
+                   ") is "
+                   "known to be %s",
+                   sender->stream, why->text, ack->confirmed, ack->confirmed_offset,
                    confirmed_word(sender));
     else
         diag_error("stream %s: %s", sender->stream, why->text);
@@ -131,7 +133,9 @@ static void fill_free_batches(struct sender *sender)
         batch->sender = sender;
         batch->buffer = buffer;
         batch->request = (struct input_request){
-            .data = buffer->data, .capacity = sender->shape.batch_bytes, .done = on_filled,
+            .data = buffer->data,
+            .capacity = sender->shape.batch_bytes,
+            .done = on_filled,
         };
         batch_move(batch, BATCH_FILLING);
         sender->filling_count++;
@@ -245,7 +249,9 @@ static enum stall stall_cause(struct stall_watch *watch)
 static void dial(struct sender *sender)
 {
     static const struct link_events events = {
-        .on_welcome = on_welcome, .on_frame = on_frame, .on_closed = on_closed,
+        .on_welcome = on_welcome,
+        .on_frame = on_frame,
+        .on_closed = on_closed,
     };
     const struct conf *conf = sender->setup.host->conf;
     const struct link_setup setup = { sender->setup.host->core, &conf->pipeline, &events, sender };
@@ -265,10 +271,12 @@ static void dial(struct sender *sender)
 static int make_pool(struct sender *sender, struct error *err)
 {
     const struct sender_setup *setup = &sender->setup;
-    sender->shape = shape_fit(conf_shape(&setup->host->conf->sender_to_broker), setup->input->total_bytes);
+    sender->shape =
+        shape_fit(conf_shape(&setup->host->conf->sender_to_broker), setup->input->total_bytes);
     const struct pool_layout layout = {
         .buffer_bytes = sender->shape.batch_bytes,
-        .tag_bytes = sizeof(struct sender_batch) + sender->shape.batch_messages * sizeof(struct message),
+        .tag_bytes =
+            sizeof(struct sender_batch) + sender->shape.batch_messages * sizeof(struct message),
         .shared = setup->broker.transport->shares_memory ||
                   (setup->source.transport != NULL && setup->source.transport->shares_memory),
     };
@@ -292,16 +300,18 @@ int sender_start(struct sender **out, const struct sender_setup *setup, struct e
     list_init(&sender->summing);
     task_init(&sender->pump, pump);
     outlet_init(&sender->outlet, &(struct outlet_setup){
-        .core = host->core,
-        .events = &events,
-        .wake = &sender->pump,
-        .counters = sender->counters,
-        .mode = host->conf->sender_to_broker.transfer_mode,
-        .extents_max = sender->shape.window,
-    });
+                                     .core = host->core,
+                                     .events = &events,
+                                     .wake = &sender->pump,
+                                     .counters = sender->counters,
+                                     .mode = host->conf->sender_to_broker.transfer_mode,
+                                     .extents_max = sender->shape.window,
+                                 });
     taps_init(&sender->taps, host, &sender->outlet, &sender->pump);
-    sender->stall = (struct stall_watch){ .core = host->core, .counters = sender->counters,
-                                          .stream = sender->stream, .cause = stall_cause };
+    sender->stall = (struct stall_watch){ .core = host->core,
+                                          .counters = sender->counters,
+                                          .stream = sender->stream,
+                                          .cause = stall_cause };
     stall_watch_start(&sender->stall);
     dial(sender);
     *out = sender;

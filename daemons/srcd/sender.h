@@ -1,4 +1,5 @@
-/* The sender: reads its input into batches, and offers them to the broker until all are confirmed. */
+/* The sender: reads its input into batches, and offers them to the broker until all are confirmed.
+ */
 #pragma once
 
 #include "daemon/role.h"
@@ -10,7 +11,8 @@ struct sender_setup {
     struct role_host *host;
     struct input *input; /* stays the caller's */
     struct endpoint broker;
-    /* Where receivers pull from in passthrough; with no transport, a free port facing the broker. */
+    /* Where receivers pull from in passthrough; with no transport, a free port facing the broker.
+     */
     struct endpoint source;
 };
 

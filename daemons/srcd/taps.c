@@ -36,7 +36,8 @@ static void on_closed(struct link *link, const struct error *why)
     struct tap *tap = link->owner;
     struct taps *taps = tap->taps;
     if (why->code != 0)
-        diag_warning("stream %s: lost receiver %s: %s", link->hello.stream, link->hello.name, why->text);
+        diag_warning("stream %s: lost receiver %s: %s", link->hello.stream, link->hello.name,
+                     why->text);
     if (tap->is_dismissed)
         outlet_pause(taps->outlet, --taps->dismissed_count > 0);
     forget(tap);
@@ -134,8 +135,9 @@ int taps_open(struct taps *taps, struct endpoint source, struct link *broker, st
     /* In numbers, since a receiver's core cannot wait for a name to be looked up. */
     struct address told;
     const struct address *bound = &taps->listener->address;
-    address_from_socket(&told, source.transport->scheme,
-                        (const struct sockaddr *)&(address_is_wildcard(bound) ? &facing : bound)->socket);
+    address_from_socket(
+        &told, source.transport->scheme,
+        (const struct sockaddr *)&(address_is_wildcard(bound) ? &facing : bound)->socket);
     address_set_port(&told, bound->port);
     const struct address_text text = address_format(&told);
     link_send(broker, FRAME_SOURCE, text.text, strlen(text.text));
@@ -146,7 +148,10 @@ int taps_open(struct taps *taps, struct endpoint source, struct link *broker, st
 void taps_init(struct taps *taps, struct role_host *host, struct outlet *outlet, struct task *wake)
 {
     *taps = (struct taps){
-        .door = { .core = host->core, .conf = &host->conf->pipeline, .on_hello = on_hello, .wake = wake },
+        .door = { .core = host->core,
+                  .conf = &host->conf->pipeline,
+                  .on_hello = on_hello,
+                  .wake = wake },
         .outlet = outlet,
     };
     door_open(&taps->door);

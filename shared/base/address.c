@@ -74,8 +74,10 @@ static int resolve(struct address *address, int flags, struct error *err)
     struct addrinfo *found = NULL;
     int status = getaddrinfo(address->host, NULL, &hints, &found);
     if (status != 0)
-        return error_set(err, -ENXIO, "cannot resolve host \"%s\": %s; check the name, or give an "
-                         "IP address", address->host, gai_strerror(status));
+        return error_set(err, -ENXIO,
+                         "cannot resolve host \"%s\": %s; check the name, or give an "
+                         "IP address",
+                         address->host, gai_strerror(status));
     memcpy(&address->socket, found->ai_addr, found->ai_addrlen);
     freeaddrinfo(found);
     address_set_port(address, address->port);
@@ -105,8 +107,8 @@ void address_from_socket(struct address *address, const char *scheme, const stru
     *address = (struct address){ .socket.ss_family = socket->sa_family };
     text_format(address->scheme, sizeof(address->scheme), "%s", scheme);
     memcpy(&address->socket, socket, address_socket_bytes(address));
-    getnameinfo(socket, address_socket_bytes(address), address->host, sizeof(address->host), NULL, 0,
-                NI_NUMERICHOST);
+    getnameinfo(socket, address_socket_bytes(address), address->host, sizeof(address->host), NULL,
+                0, NI_NUMERICHOST);
     address->port = ntohs(*port_field(address));
 }
 

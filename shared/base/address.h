@@ -36,7 +36,8 @@ int address_parse_list(struct address_list *list, const char *text, const char *
 int address_resolve(struct address *address, struct error *err);
 int address_resolve_numeric(struct address *address, struct error *err);
 
-void address_from_socket(struct address *address, const char *scheme, const struct sockaddr *socket);
+void address_from_socket(struct address *address, const char *scheme,
+                         const struct sockaddr *socket);
 void address_set_port(struct address *address, uint16_t port);
 bool address_is_wildcard(const struct address *address);
 socklen_t address_socket_bytes(const struct address *address);

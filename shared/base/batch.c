@@ -31,7 +31,8 @@ struct mark mark_advance(struct mark mark, const struct message *table, uint32_t
     for (uint32_t i = 0; i < count; i++)
         mark.offset += table[i].bytes;
     mark.position += count;
-    mark.digest = crc64_ecma_refl(mark.digest, (const unsigned char *)table, count * sizeof(*table));
+    mark.digest =
+        crc64_ecma_refl(mark.digest, (const unsigned char *)table, count * sizeof(*table));
     return mark;
 }
 

@@ -57,13 +57,15 @@ static inline void *list_item(const struct list *list, struct list *node, size_t
 }
 
 /* Each gives NULL at the end of the list. */
-#define LIST_FIRST(list, type, member) ((type *)list_item(list, (list)->next, offsetof(type, member)))
+#define LIST_FIRST(list, type, member) \
+    ((type *)list_item(list, (list)->next, offsetof(type, member)))
 #define LIST_LAST(list, type, member) \
     ((type *)list_item(list, (list)->previous, offsetof(type, member)))
 #define LIST_NEXT(list, item, type, member) \
     ((type *)list_item(list, (item)->member.next, offsetof(type, member)))
 
 /* The body may remove the current item, and no other. */
-#define LIST_EACH(item, list, type, member) \
-    for (type *item = LIST_FIRST(list, type, member), *item##_next = NULL; \
-         item != NULL && (item##_next = LIST_NEXT(list, item, type, member), true); item = item##_next)
+#define LIST_EACH(item, list, type, member)                                         \
+    for (type *item = LIST_FIRST(list, type, member), *item##_next = NULL;          \
+         item != NULL && (item##_next = LIST_NEXT(list, item, type, member), true); \
+         item = item##_next)

@@ -11,13 +11,23 @@ struct unit {
 
 /* Each table ends with a nameless unit. Those that are printed come first, largest first. */
 static const struct unit size_units[] = {
-    { "PiB", GIB << 20 }, { "TiB", GIB << 10 }, { "GiB", GIB }, { "MiB", MIB }, { "KiB", KIB },
-    { "B", 1 }, { "", 1 }, { "kB", 1000 }, { "MB", 1000000 }, { "GB", 1000000000 },
-    { "TB", 1000000000000 }, { "PB", 1000000000000000 }, { NULL, 0 },
+    { "PiB", GIB << 20 },
+    { "TiB", GIB << 10 },
+    { "GiB", GIB },
+    { "MiB", MIB },
+    { "KiB", KIB },
+    { "B", 1 },
+    { "", 1 },
+    { "kB", 1000 },
+    { "MB", 1000000 },
+    { "GB", 1000000000 },
+    { "TB", 1000000000000 },
+    { "PB", 1000000000000000 },
+    { NULL, 0 },
 };
 
 static const struct unit time_units[] = {
-    { "s", SECOND }, { "ms", MILLISECOND }, { "us", MICROSECOND }, { "ns", 1 },
+    { "s", SECOND },        { "ms", MILLISECOND },  { "us", MICROSECOND },   { "ns", 1 },
     { "min", 60 * SECOND }, { "h", 3600 * SECOND }, { "d", 86400 * SECOND }, { NULL, 0 },
 };
 

@@ -1,4 +1,5 @@
-/* The settings that are a choice of words. Their values travel on the wire, so never reorder them. */
+/* The settings that are a choice of words. Their values travel on the wire, so never reorder them.
+ */
 #pragma once
 
 enum transfer_mode {

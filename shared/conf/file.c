@@ -108,8 +108,8 @@ static int syntax_error(const config_t *config, const char *path, const char *te
     if (length == 0)
         return error_set(err, -EINVAL, "%s:%d: the file ends too soon; close each { with }", path,
                          config_error_line(config));
-    return error_set(err, -EINVAL, "%s:%d: %s at: %.*s (%s)", path, config_error_line(config), cause,
-                     length, text, remedy);
+    return error_set(err, -EINVAL, "%s:%d: %s at: %.*s (%s)", path, config_error_line(config),
+                     cause, length, text, remedy);
 }
 
 int conf_load_file(struct conf *conf, const char *path, struct error *err)

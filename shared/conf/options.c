@@ -28,7 +28,8 @@ static int check_address_or_none(const char *text, struct error *err)
 }
 
 #define KEY(key, type_) KEY_AT(key, key, type_)
-#define KEY_AT(key, field, type_) .name = #key, .offset = offsetof(struct conf, field), .type = (type_)
+#define KEY_AT(key, field, type_) \
+    .name = #key, .offset = offsetof(struct conf, field), .type = (type_)
 
 #define CORES_HELP "CPUs to run on, such as \"2,8-11\"; \"auto\" runs one thread anywhere."
 #define CONNECT_HELP "The broker's address as seen from here; empty for broker.address."

@@ -83,7 +83,8 @@ static int copy_punctuation(struct rewrite *rewrite, char *comma, struct error *
     if (strchr("{[(", mark) != NULL && ++rewrite->depth > NESTING_MAX)
         return error_set(err, -EINVAL, "brackets nest too deeply; check that each is closed");
     if (strchr("=:,", mark) != NULL && ++rewrite->settings > SETTINGS_MAX)
-        return error_set(err, -E2BIG, "more than %d settings; is this the right file?", SETTINGS_MAX);
+        return error_set(err, -E2BIG, "more than %d settings; is this the right file?",
+                         SETTINGS_MAX);
     if (strchr("}])", mark) != NULL && rewrite->depth > 0)
         rewrite->depth--;
     if (strchr("])", mark) != NULL && comma != NULL)
@@ -156,8 +157,9 @@ int source_read(const char *path, char **text, struct error *err)
         return error_system(err, -errno, "cannot open the configuration file %s", path);
     char *raw = allocate(SOURCE_BYTES_MAX + 2, 1);
     size_t length = fread(raw, 1, SOURCE_BYTES_MAX + 1, file);
-    int status = ferror(file) ? error_system(err, -errno, "cannot read the configuration file %s", path)
-                              : check_text(path, raw, length, err);
+    int status = ferror(file)
+                     ? error_system(err, -errno, "cannot read the configuration file %s", path)
+                     : check_text(path, raw, length, err);
     fclose(file);
     if (status == 0)
         status = rewrite_all(path, raw, text, err);

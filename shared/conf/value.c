@@ -48,7 +48,10 @@ static int parse_choice(const char *const *choices, const char *text, uint64_t *
     error_format(err, -EINVAL, "\"%.200s\" is not a choice here; use", text);
     for (const char *const *word = choices; *word != NULL; word++)
         text_append(err->text, sizeof(err->text), "%s %s",
-                    word == choices ? "" : word[1] == NULL ? " or" : ",", *word);
+                    word == choices   ? ""
+                    : word[1] == NULL ? " or"
+                                      : ",",
+                    *word);
     return error_code(err);
 }
 

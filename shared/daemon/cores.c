@@ -112,7 +112,9 @@ int cores_run(const struct daemon_def *def, const struct conf *conf, struct stat
     int started = 0;
     for (unsigned i = count; i-- > 0 && started == 0;) {
         process.cores[i] = (struct daemon_core){
-            .host = { .conf = conf, .stats = stats, .find_transport = transport_find,
+            .host = { .conf = conf,
+                      .stats = stats,
+                      .find_transport = transport_find,
                       .on_done = on_done },
             .index = i,
             .count = count,

@@ -67,7 +67,8 @@ static int parse_arguments(const struct daemon_def *def, int argc, char *argv[],
             return error_report(&err, EXIT_USAGE);
     }
     if (optind < argc)
-        return flags_mistake("unexpected argument \"%s\"; a configuration file follows -c", argv[optind]);
+        return flags_mistake("unexpected argument \"%s\"; a configuration file follows -c",
+                             argv[optind]);
     return KEEP_GOING;
 }
 
@@ -77,7 +78,8 @@ static void remove_if_dead(const char *path, void *context)
     struct stats_view view;
     struct error err;
     const char *program = program_invocation_short_name;
-    if (strncmp(basename(path), program, strlen(program)) != 0 || stats_view_open(&view, path, &err) < 0)
+    if (strncmp(basename(path), program, strlen(program)) != 0 ||
+        stats_view_open(&view, path, &err) < 0)
         return;
     if (!stats_view_is_alive(&view))
         unlink(path);
@@ -134,7 +136,8 @@ static int check_and_run(const struct daemon_def *def, struct conf *conf,
 static bool standard_files_are_open(void)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY) != fd)
+        if (fcntl(fd, F_GETFD) < 0 &&
+            open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY) != fd)
             return false;
     return true;
 }

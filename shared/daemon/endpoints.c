@@ -13,7 +13,8 @@ static int resolve_one(struct endpoint *endpoint, const struct conf *conf, const
         return conf_blame(conf, key, err);
     if (address_resolve(address, err) < 0)
         return conf_blame(conf, key, err);
-    if (probes && endpoint->transport->check != NULL && endpoint->transport->check(address, err) < 0)
+    if (probes && endpoint->transport->check != NULL &&
+        endpoint->transport->check(address, err) < 0)
         return error_prefix(err, "%s is %s", key, address_format(address).text);
     return 0;
 }
@@ -25,7 +26,8 @@ static int resolve_first(struct endpoint_list *list, unsigned most, const struct
     struct address_list addresses;
     if (transport_find(conf->pipeline.network_protocol, &preferred, err) < 0)
         return conf_blame(conf, "pipeline.network_protocol", err);
-    if (address_parse_list(&addresses, option_text(option_find(key), conf), preferred->scheme, err) < 0)
+    if (address_parse_list(&addresses, option_text(option_find(key), conf), preferred->scheme,
+                           err) < 0)
         return conf_blame(conf, key, err);
     list->count = (unsigned)min_u64(addresses.count, most);
     for (unsigned i = 0; i < list->count; i++) {
@@ -53,7 +55,8 @@ int endpoint_of_broker(struct endpoint *endpoint, const struct conf *conf, const
     *endpoint = list.items[0];
     if (endpoint->address.port != 0)
         return 0;
-    error_format(err, -EINVAL, "port 0 cannot be connected to; give the port that the broker prints");
+    error_format(err, -EINVAL,
+                 "port 0 cannot be connected to; give the port that the broker prints");
     return conf_blame(conf, key, err);
 }
 

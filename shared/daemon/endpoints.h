@@ -8,7 +8,8 @@ struct endpoint_list {
     unsigned count;
 };
 
-/* Every address of `key`. With `probes`, also checks that the host has what each transport needs. */
+/* Every address of `key`. With `probes`, also checks that the host has what each transport needs.
+ */
 int endpoints_resolve(struct endpoint_list *list, const struct conf *conf, const char *key,
                       bool probes, struct error *err);
 /* The broker as a sender or receiver reaches it: the first of `connect_key` or broker.address. */

@@ -12,9 +12,12 @@ enum {
 };
 
 /* For the end of a getopt_long() table, whose short flags must start with ":h". */
-#define COMMON_FLAGS \
+#define COMMON_FLAGS                                                                        \
     { "help", no_argument, NULL, 'h' }, { "help-keys", no_argument, NULL, FLAG_HELP_KEYS }, \
-    { "version", no_argument, NULL, FLAG_VERSION }, { NULL, 0, NULL, 0 }
+        { "version", no_argument, NULL, FLAG_VERSION },                                     \
+    {                                                                                       \
+        NULL, 0, NULL, 0                                                                    \
+    }
 
 /* Answers a common flag or reports a bad one. Returns the exit status. */
 int flags_finish(int flag, char *const argv[], const char *usage);

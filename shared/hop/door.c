@@ -60,9 +60,11 @@ static void start_link(struct door *door, struct arrival *arrival, unsigned vers
     if (version == PROTOCOL_VERSION)
         return;
     struct error err;
-    error_format(&err, -ECONFLICT,
-                 "the connecting side speaks protocol version %u and the listening side version %u; "
-                 "run the same release on both", version, PROTOCOL_VERSION);
+    error_format(
+        &err, -ECONFLICT,
+        "the connecting side speaks protocol version %u and the listening side version %u; "
+        "run the same release on both",
+        version, PROTOCOL_VERSION);
     link_part(link, &err);
 }
 

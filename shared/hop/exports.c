@@ -31,7 +31,8 @@ static void expose(struct export_view *view, uint32_t index)
         return;
     const struct exposure_request request = { entry->region, entry->offset, entry->bytes,
                                               EXPOSE_SOURCE, &view->link->flush };
-    view->entries[index].exposure = view->link->transport->expose(link_channel(view->link), &request);
+    view->entries[index].exposure =
+        view->link->transport->expose(link_channel(view->link), &request);
     list_append(&view->unannounced, &view->entries[index].node);
     counter_add(view->exports->counters, COUNTER_registrations, 1);
     link_wake(view->link);

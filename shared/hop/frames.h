@@ -151,8 +151,10 @@ struct frame {
 
 static inline int frame_unexpected(const struct frame *frame, struct error *err)
 {
-    return error_set(err, -EPROTO, "protocol error: a frame of type %" PRIu32 " and %" PRIu32
-                     " bytes is malformed or out of place", frame->type, frame->bytes);
+    return error_set(err, -EPROTO,
+                     "protocol error: a frame of type %" PRIu32 " and %" PRIu32
+                     " bytes is malformed or out of place",
+                     frame->type, frame->bytes);
 }
 
 static inline bool frame_read(const struct frame *frame, void *out, size_t bytes)

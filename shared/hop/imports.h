@@ -1,4 +1,5 @@
-/* What pulling over one link needs: the peer's descriptors, and our own pool exposed for landing. */
+/* What pulling over one link needs: the peer's descriptors, and our own pool exposed for landing.
+ */
 #pragma once
 
 #include "hop/link.h"

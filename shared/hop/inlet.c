@@ -13,16 +13,16 @@ static int out_of_order(const struct inlet *inlet, struct mark mark, struct erro
     return error_set(err, -EPROTO,
                      "the data at position %" PRIu64 " (byte %" PRIu64 ") does not follow "
                      "what came before position %" PRIu64 " (byte %" PRIu64 ")",
-                     mark.position, mark.offset, inlet->offered.position,
-                     inlet->offered.offset);
+                     mark.position, mark.offset, inlet->offered.position, inlet->offered.offset);
 }
 
 static bool is_acceptable(const struct inlet *inlet, const struct offer_frame *offer)
 {
     const struct shape *shape = &inlet->setup.shape;
-    return inlet->arriving == NULL && !inlet->end_offered && inlet->offer_count < inlet->ack.credit &&
-           offer->count > 0 && offer->count <= shape->batch_messages &&
-           offer->bytes <= shape->batch_bytes && offer->locator_count <= inlet->setup.locators_max &&
+    return inlet->arriving == NULL && !inlet->end_offered &&
+           inlet->offer_count < inlet->ack.credit && offer->count > 0 &&
+           offer->count <= shape->batch_messages && offer->bytes <= shape->batch_bytes &&
+           offer->locator_count <= inlet->setup.locators_max &&
            (offer->locator_count > 0 || (inlet->setup.takes_inline && !offer->from_sender)) &&
            (!offer->from_sender || inlet->setup.takes_taps);
 }
@@ -67,8 +67,10 @@ static int on_table_complete(struct inlet *inlet, struct intake *intake, struct 
 {
     if (!batch_table_is_valid(&intake->batch, inlet->setup.shape.message_bytes) ||
         !locators_add_up(intake))
-        return error_set(err, -EPROTO, "the batch at position %" PRIu64 " has lengths "
-                         "that do not add up", inlet->offered.position);
+        return error_set(err, -EPROTO,
+                         "the batch at position %" PRIu64 " has lengths "
+                         "that do not add up",
+                         inlet->offered.position);
     batch_place(&intake->batch, inlet->offered);
     inlet->offered = intake->batch.end;
     if (!inlet->setup.skips_payload) {
@@ -113,7 +115,8 @@ static int on_part(struct inlet *inlet, const struct frame *frame, struct error 
     if (copy_section(inlet, &part, batch->table, table_at, payload_at - table_at) > 0 &&
         inlet->body_received == payload_at && on_table_complete(inlet, intake, err) < 0)
         return error_code(err);
-    uint64_t landed = copy_section(inlet, &part, intake->buffer->data, payload_at, total - payload_at);
+    uint64_t landed =
+        copy_section(inlet, &part, intake->buffer->data, payload_at, total - payload_at);
     if (landed > 0)
         inlet_count_landed(inlet, intake, landed);
     if (inlet->body_received == total)
@@ -177,7 +180,8 @@ void inlet_acknowledge(struct inlet *inlet, const struct ack *ack)
 
 void inlet_init(struct inlet *inlet, const struct inlet_setup *setup)
 {
-    const struct flow flow = { .on_frame = on_frame, .on_pulled = inlet_on_pulled,
+    const struct flow flow = { .on_frame = on_frame,
+                               .on_pulled = inlet_on_pulled,
                                .on_closed = on_closed };
     *inlet = (struct inlet){
         .setup = *setup,

@@ -44,7 +44,7 @@ struct inlet_setup {
     struct shape shape;
     uint32_t pulls_max;
     bool verifies;
-    bool skips_payload; /* offers are only passed on, so nothing is ever received */
+    bool skips_payload;  /* offers are only passed on, so nothing is ever received */
     bool pulls_upstream; /* so the pool is worth registering there before any credit is given */
     /* What an offer may look like. */
     uint32_t locators_max;

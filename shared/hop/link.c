@@ -21,7 +21,8 @@ _Static_assert(PULLS_MAX <= CHANNEL_PULLS_MAX, "one channel may get every pull")
 static const struct state_def states[] = {
     [LINK_DIALING] = { "dialing", TO(LINK_GREETING) | TO(LINK_RESTING) | TO(LINK_CLOSING) },
     [LINK_RESTING] = { "resting", TO(LINK_DIALING) | TO(LINK_CLOSING) },
-    [LINK_GREETING] = { "greeting", TO(LINK_DECIDING) | TO(LINK_OPEN) | TO(LINK_RESTING) | ENDINGS },
+    [LINK_GREETING] = { "greeting",
+                        TO(LINK_DECIDING) | TO(LINK_OPEN) | TO(LINK_RESTING) | ENDINGS },
     [LINK_DECIDING] = { "deciding", TO(LINK_OPEN) | ENDINGS },
     [LINK_OPEN] = { "open", ENDINGS },
     [LINK_PARTING] = { "parting", TO(LINK_CLOSING) },
@@ -77,8 +78,9 @@ static void set_deadline(struct link *link, uint64_t delay_ns)
 /* The peer's timeout may be shorter than ours. */
 static void beat_for(struct link *link, uint64_t timeout_ns)
 {
-    link->heartbeat_ns = max_u64(min_u64(timeout_ns, link->conf->peer_timeout_ns) /
-                                     HEARTBEATS_PER_TIMEOUT, SHORTEST_HEARTBEAT_NS);
+    link->heartbeat_ns =
+        max_u64(min_u64(timeout_ns, link->conf->peer_timeout_ns) / HEARTBEATS_PER_TIMEOUT,
+                SHORTEST_HEARTBEAT_NS);
     link->next_heartbeat_ns = core_now(link->core) + link->heartbeat_ns;
 }
 
@@ -126,7 +128,8 @@ static void on_channels_gone(struct link *link)
 {
     uint64_t now_ns = core_now(link->core);
     timer_set(link->core, &link->timer,
-              link->state == LINK_CLOSING ? now_ns : min_u64(now_ns + link->rest_ns, link->dial_until_ns));
+              link->state == LINK_CLOSING ? now_ns
+                                          : min_u64(now_ns + link->rest_ns, link->dial_until_ns));
 }
 
 static void stop_channels(struct link *link, enum link_state next)
@@ -278,7 +281,9 @@ struct link *link_dial(const struct link_setup *setup, const struct transport *t
     link->hello = *hello;
     link->hello.peer_timeout_ns = setup->conf->peer_timeout_ns;
     link->greeting = (struct greeting){
-        .magic = PROTOCOL_MAGIC, .version = PROTOCOL_VERSION, .stream_hash = name_hash(hello->stream),
+        .magic = PROTOCOL_MAGIC,
+        .version = PROTOCOL_VERSION,
+        .stream_hash = name_hash(hello->stream),
     };
     attempt(link);
     return link;

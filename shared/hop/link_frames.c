@@ -125,7 +125,8 @@ static int on_welcome(struct link *link, const struct frame *frame, struct error
     struct welcome welcome;
     if (!link->dials || link->state != LINK_GREETING ||
         !frame_read(frame, &welcome, sizeof(welcome)) ||
-        welcome.forward_strategy >= FORWARD_STRATEGY_COUNT || welcome.ack_timing >= ACK_TIMING_COUNT)
+        welcome.forward_strategy >= FORWARD_STRATEGY_COUNT ||
+        welcome.ack_timing >= ACK_TIMING_COUNT)
         return frame_unexpected(frame, err);
     link_on_welcome(link, &welcome);
     return 0;
@@ -169,8 +170,10 @@ void link_on_message(struct channel *channel, const uint8_t *data, size_t bytes)
         struct frame_header header = { 0 };
         memcpy(&header, data, min_u64(bytes, sizeof(header)));
         size_t size = sizeof(header) + header.bytes;
-        const struct frame frame = { header.type, header.bytes, data + min_u64(bytes, sizeof(header)) };
-        bool fits = size <= bytes && (channel == link_channel(link) || frame.type == FRAME_HEARTBEAT);
+        const struct frame frame = { header.type, header.bytes,
+                                     data + min_u64(bytes, sizeof(header)) };
+        bool fits =
+            size <= bytes && (channel == link_channel(link) || frame.type == FRAME_HEARTBEAT);
         if ((fits ? dispatch(link, &frame, &err) : frame_unexpected(&frame, &err)) < 0) {
             link_part(link, &err);
             return;

@@ -143,7 +143,8 @@ static void release(struct outlet *outlet)
     LIST_EACH(offer, &outlet->offered, struct offer, node) {
         if (outlet->is_paused || offer->batch.end.position > outlet->ack.released)
             break;
-        counter_record(outlet->setup.counters, HISTOGRAM_ack_latency_ns, now_ns - offer->offered_ns);
+        counter_record(outlet->setup.counters, HISTOGRAM_ack_latency_ns,
+                       now_ns - offer->offered_ns);
         counter_add(outlet->setup.counters, COUNTER_bytes_acknowledged, offer->batch.bytes);
         give_back(outlet, offer);
     }
@@ -198,7 +199,8 @@ void outlet_init(struct outlet *outlet, const struct outlet_setup *setup)
         .setup = *setup,
         .pushed = setup->start,
         .sent = setup->start,
-        .ack = { .released = setup->start.position, .confirmed = setup->start.position,
+        .ack = { .released = setup->start.position,
+                 .confirmed = setup->start.position,
                  .confirmed_offset = setup->start.offset },
     };
     list_init(&outlet->waiting);

@@ -48,8 +48,8 @@ struct outlet {
     struct offer *sending;
     uint64_t body_sent;
     struct batch_cursor payload_cursor;
-    struct ack ack;   /* the latest from the inlet */
-    bool is_paused;   /* no buffer is given back for now */
+    struct ack ack; /* the latest from the inlet */
+    bool is_paused; /* no buffer is given back for now */
     bool is_ending;
     bool end_sent;
 };

@@ -6,9 +6,11 @@
 
 static uint64_t measure_progress(const struct counters *counters)
 {
-    return counter_get(counters, COUNTER_bytes_sent) + counter_get(counters, COUNTER_bytes_received) +
+    return counter_get(counters, COUNTER_bytes_sent) +
+           counter_get(counters, COUNTER_bytes_received) +
            counter_get(counters, COUNTER_bytes_acknowledged) +
-           counter_get(counters, COUNTER_bytes_durable) + counter_get(counters, COUNTER_bytes_delivered);
+           counter_get(counters, COUNTER_bytes_durable) +
+           counter_get(counters, COUNTER_bytes_delivered);
 }
 
 static void on_second(struct timer *timer)

@@ -73,7 +73,8 @@ static void fill_slice(struct task *task)
     uint64_t budget = SLICE_BYTES;
     LIST_EACH(request, &generator->requests, struct input_request, job.node) {
         uint64_t left = generator->input.total_bytes - generator->offset;
-        uint64_t wanted = generator->is_cancelled ? 0 : min_u64(left, request->capacity - request->bytes);
+        uint64_t wanted =
+            generator->is_cancelled ? 0 : min_u64(left, request->capacity - request->bytes);
         uint64_t bytes = min_u64(wanted, budget);
         generator_fill(request->data + request->bytes, generator->offset, bytes);
         request->bytes += bytes;

@@ -30,8 +30,10 @@ struct file_input {
 static int await_bytes(const struct file_input *file, uint64_t deadline_ns)
 {
     struct pollfd wanted = { .fd = file->fd, .events = POLLIN };
-    const struct timespec timeout = clock_timespec(deadline_ns - min_u64(deadline_ns, clock_now_ns()));
-    return file->may_trickle ? ppoll(&wanted, 1, deadline_ns == FOREVER ? NULL : &timeout, NULL) : 1;
+    const struct timespec timeout =
+        clock_timespec(deadline_ns - min_u64(deadline_ns, clock_now_ns()));
+    return file->may_trickle ? ppoll(&wanted, 1, deadline_ns == FOREVER ? NULL : &timeout, NULL)
+                             : 1;
 }
 
 static void fill_request(struct job *job)
@@ -44,8 +46,9 @@ static void fill_request(struct job *job)
         int ready = await_bytes(file, deadline_ns);
         if (ready == 0)
             break;
-        ssize_t got = ready < 0 ? -1 : read(file->fd, request->data + request->bytes,
-                                            request->capacity - request->bytes);
+        ssize_t got = ready < 0 ? -1
+                                : read(file->fd, request->data + request->bytes,
+                                       request->capacity - request->bytes);
         if (got > 0 && request->bytes == 0)
             deadline_ns = clock_now_ns() + file->linger_ns;
         request->bytes += got > 0 ? (uint64_t)got : 0;

@@ -21,7 +21,8 @@ struct input_request {
 
 struct input_ops {
     void (*read)(struct input *input, struct input_request *request);
-    /* Has every request that is left finish soon, with -ECANCELED if need be. No more may follow. */
+    /* Has every request that is left finish soon, with -ECANCELED if need be. No more may follow.
+     */
     void (*cancel)(struct input *input);
     void (*destroy)(struct input *input);
 };

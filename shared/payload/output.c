@@ -157,7 +157,8 @@ int output_check(const struct conf *conf, struct error *err)
     if (is_named(conf, "discard") || is_named(conf, "-"))
         return 0;
     if (stat(path, &status) < 0) {
-        if (errno == ENOENT && access(dirname(text_format(copy, sizeof(copy), "%s", path)), W_OK) == 0)
+        if (errno == ENOENT &&
+            access(dirname(text_format(copy, sizeof(copy), "%s", path)), W_OK) == 0)
             return 0;
         return unwritable(conf, -errno, err);
     }
@@ -166,8 +167,8 @@ int output_check(const struct conf *conf, struct error *err)
     bool holds_data = S_ISBLK(status.st_mode) || (S_ISREG(status.st_mode) && status.st_size > 0);
     if (!holds_data || conf->receiver.overwrite)
         return 0;
-    error_format(err, -EEXIST, "%s already holds data; move it away, or set receiver.overwrite = true",
-                 path);
+    error_format(err, -EEXIST,
+                 "%s already holds data; move it away, or set receiver.overwrite = true", path);
     return conf_blame(conf, "receiver.output", err);
 }
 

@@ -22,7 +22,8 @@ struct output_ops {
     void (*write)(struct output *output, struct output_request *request);
     /* Makes the writes that have finished last. Later writes may overlap it. */
     void (*flush)(struct output *output, struct output_request *request);
-    /* Has every request that is left finish soon, with -ECANCELED if need be. No more may follow. */
+    /* Has every request that is left finish soon, with -ECANCELED if need be. No more may follow.
+     */
     void (*cancel)(struct output *output);
     void (*destroy)(struct output *output);
 };

@@ -65,7 +65,11 @@ static inline int disk_perform(struct disk *disk, enum disk_verb verb, int file,
                                void *data, uint64_t bytes)
 {
     struct disk_io io = {
-        .verb = verb, .file = file, .offset = offset, .parts = { { data, bytes } }, .part_count = 1,
+        .verb = verb,
+        .file = file,
+        .offset = offset,
+        .parts = { { data, bytes } },
+        .part_count = 1,
     };
     return disk->ops->perform(disk, &io);
 }

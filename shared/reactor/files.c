@@ -34,7 +34,8 @@ static int checked(int status)
 static void bypass_cache(struct files *files, const struct disk_io *io)
 {
     if (io->verb == DISK_READ && !files->direct)
-        posix_fadvise(io->file, (off_t)io->offset, (off_t)io->parts[0].iov_len, POSIX_FADV_DONTNEED);
+        posix_fadvise(io->file, (off_t)io->offset, (off_t)io->parts[0].iov_len,
+                      POSIX_FADV_DONTNEED);
 }
 
 static int files_perform(struct disk *disk, struct disk_io *io)
@@ -244,6 +245,8 @@ int files_probe(const char *folder, bool create, bool *direct, struct error *err
         status = write_probe(existing, direct, err);
     if (status == 0)
         return 0;
-    return error_set(err, status, "cannot write to the log folder %s: %s; choose a folder that "
-                     "this user can write", folder, strerror(-status));
+    return error_set(err, status,
+                     "cannot write to the log folder %s: %s; choose a folder that "
+                     "this user can write",
+                     folder, strerror(-status));
 }

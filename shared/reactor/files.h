@@ -10,7 +10,8 @@
  */
 int files_probe(const char *folder, bool create, bool *direct, struct error *err);
 
-/* Turns ENGINE_AUTO into the engine that works here. `why_not` has a code if that is not io_uring. */
+/* Turns ENGINE_AUTO into the engine that works here. `why_not` has a code if that is not io_uring.
+ */
 int files_choose_engine(enum io_engine *engine, struct error *why_not);
 
 /* `core` is NULL for a tool that only makes blocking calls. */

@@ -161,7 +161,8 @@ void loop_stop(struct core *core)
 
 void loop_turn(struct core *core)
 {
-    /* A task may bring about the caller's condition, so a turn that starts with one never sleeps. */
+    /* A task may bring about the caller's condition, so a turn that starts with one never sleeps.
+     */
     bool has_tasks = !list_is_empty(&core->deferred) || !list_is_empty(&core->yielded);
     ev_run(loop_ev(core), has_tasks ? EVRUN_NOWAIT : EVRUN_ONCE);
 }

@@ -20,7 +20,8 @@ static inline bool transfer_advance(struct disk_io *io, int64_t moved)
         for (unsigned i = 1; i < io->part_count; i++)
             io->parts[i - 1] = io->parts[i];
     }
-    /* Only the end of a file stops a read within a block, and O_DIRECT could not go on from there. */
+    /* Only the end of a file stops a read within a block, and O_DIRECT could not go on from there.
+     */
     bool ragged = io->verb == DISK_READ && io->offset % 512 != 0;
     io->result = ragged ? -ENODATA : 0;
     if (io->part_count == 0 || ragged)

@@ -6,43 +6,43 @@
 
 #include "stats/histogram.h"
 
-#define COUNTERS(X) \
-    X(bytes_sent, TOTAL, "Payload offered to the next daemon.") \
-    X(batches_sent, TOTAL, "Batches offered to the next daemon.") \
-    X(messages_sent, TOTAL, "Messages offered to the next daemon.") \
-    X(bytes_acknowledged, TOTAL, "Payload that the next daemon has released.") \
-    X(bytes_received, TOTAL, "Payload that has arrived in this daemon's memory.") \
-    X(batches_received, TOTAL, "Batches that have arrived in this daemon's memory.") \
-    X(messages_received, TOTAL, "Messages that have arrived in this daemon's memory.") \
-    X(bytes_durable, TOTAL, "Payload synced in the log.") \
-    X(bytes_reloaded, TOTAL, "Payload read back from the log for receivers.") \
-    X(bytes_delivered, TOTAL, "Payload that receivers have confirmed.") \
-    X(checksum_errors, TOTAL, "Messages whose checksum was wrong.") \
-    X(pulls, TOTAL, "Reads of a peer's memory.") \
-    X(registrations, TOTAL, "Times that memory was exposed to a peer.") \
-    X(writes, TOTAL, "Writes to the log.") \
-    X(syncs, TOTAL, "Syncs of the log.") \
-    X(links_lost, TOTAL, "Links that ended in an error.") \
-    X(transfer_ns, TOTAL, "Time during which payload was arriving.") \
-    X(write_ns, TOTAL, "Time during which a write to the log was in flight.") \
-    X(sync_ns, TOTAL, "Time during which a sync of the log was in flight.") \
-    X(links, GAUGE, "Peers that are attached.") \
-    X(pool_bytes, GAUGE, "Memory set aside for batches.") \
-    X(pool_peak_bytes, GAUGE, "The most that pool_bytes has been.") \
-    X(stall, GAUGE, "Why no data has moved for a second, or 0.") \
+#define COUNTERS(X)                                                                      \
+    X(bytes_sent, TOTAL, "Payload offered to the next daemon.")                          \
+    X(batches_sent, TOTAL, "Batches offered to the next daemon.")                        \
+    X(messages_sent, TOTAL, "Messages offered to the next daemon.")                      \
+    X(bytes_acknowledged, TOTAL, "Payload that the next daemon has released.")           \
+    X(bytes_received, TOTAL, "Payload that has arrived in this daemon's memory.")        \
+    X(batches_received, TOTAL, "Batches that have arrived in this daemon's memory.")     \
+    X(messages_received, TOTAL, "Messages that have arrived in this daemon's memory.")   \
+    X(bytes_durable, TOTAL, "Payload synced in the log.")                                \
+    X(bytes_reloaded, TOTAL, "Payload read back from the log for receivers.")            \
+    X(bytes_delivered, TOTAL, "Payload that receivers have confirmed.")                  \
+    X(checksum_errors, TOTAL, "Messages whose checksum was wrong.")                      \
+    X(pulls, TOTAL, "Reads of a peer's memory.")                                         \
+    X(registrations, TOTAL, "Times that memory was exposed to a peer.")                  \
+    X(writes, TOTAL, "Writes to the log.")                                               \
+    X(syncs, TOTAL, "Syncs of the log.")                                                 \
+    X(links_lost, TOTAL, "Links that ended in an error.")                                \
+    X(transfer_ns, TOTAL, "Time during which payload was arriving.")                     \
+    X(write_ns, TOTAL, "Time during which a write to the log was in flight.")            \
+    X(sync_ns, TOTAL, "Time during which a sync of the log was in flight.")              \
+    X(links, GAUGE, "Peers that are attached.")                                          \
+    X(pool_bytes, GAUGE, "Memory set aside for batches.")                                \
+    X(pool_peak_bytes, GAUGE, "The most that pool_bytes has been.")                      \
+    X(stall, GAUGE, "Why no data has moved for a second, or 0.")                         \
     X(started_at_ns, GAUGE, "When the first batch was offered, by the monotonic clock.") \
     X(finished_at_ns, GAUGE, "When the last byte was durable or delivered, by the same clock.")
 
-#define HISTOGRAMS(X) \
-    X(ack_latency_ns, "From a batch's offer until the next daemon releases it.") \
+#define HISTOGRAMS(X)                                                                 \
+    X(ack_latency_ns, "From a batch's offer until the next daemon releases it.")      \
     X(transfer_latency_ns, "From an offer's arrival until its payload is in memory.") \
-    X(write_latency_ns, "One write to the log.") \
+    X(write_latency_ns, "One write to the log.")                                      \
     X(sync_latency_ns, "One sync of the log.")
 
-#define FACTS(X) \
+#define FACTS(X)                                                            \
     X(address, "Where the daemon listens or connects, with the real port.") \
-    X(device, "The RDMA device in use.") \
-    X(io_engine, "The I/O engine in use.") \
+    X(device, "The RDMA device in use.")                                    \
+    X(io_engine, "The I/O engine in use.")                                  \
     X(direct_io, "Whether the log is written past the page cache.")
 
 enum counter_kind {
@@ -121,7 +121,8 @@ static inline void counter_add(struct counters *counters, enum counter counter, 
     cell_add(&counters->values[counter], amount);
 }
 
-static inline void counter_subtract(struct counters *counters, enum counter counter, uint64_t amount)
+static inline void counter_subtract(struct counters *counters, enum counter counter,
+                                    uint64_t amount)
 {
     cell_add(&counters->values[counter], -amount);
 }

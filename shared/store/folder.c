@@ -21,7 +21,8 @@ int folder_init(struct folder *folder, struct disk *disk, const char *log_dir, c
     folder->disk = disk;
     folder->log_dir = log_dir;
     if (strlen(log_dir) + NAME_BYTES >= sizeof(folder->path))
-        return error_set(err, -ENAMETOOLONG, "the log folder's path is too long; use a shorter one");
+        return error_set(err, -ENAMETOOLONG,
+                         "the log folder's path is too long; use a shorter one");
     text_format(folder->path, sizeof(folder->path), "%s/%s", log_dir, stream);
     return 0;
 }
@@ -79,8 +80,10 @@ int folder_create(const struct folder *folder, struct identity *identity, struct
     if (status == -EEXIST)
         status = disk->ops->list(disk, folder->path, note_stored, &is_stored);
     if (is_stored)
-        return error_set(err, -EEXIST, "%s already holds a stream; choose another pipeline.stream, "
-                         "or move that folder away", folder->path);
+        return error_set(err, -EEXIST,
+                         "%s already holds a stream; choose another pipeline.stream, "
+                         "or move that folder away",
+                         folder->path);
     identity->magic = IDENTITY_MAGIC;
     identity->version = LOG_FORMAT_VERSION;
     identity->checksum = identity_checksum(identity);
@@ -106,9 +109,10 @@ int folder_read_identity(const struct folder *folder, struct identity *identity,
 
     *identity = block.identity;
     if (identity->magic == IDENTITY_MAGIC && identity->version != LOG_FORMAT_VERSION)
-        return error_set(err, -EPROTO, "%s has log format %" PRIu32 ", and this release knows only "
-                         "format %d; use the release that wrote it", folder->path, identity->version,
-                         LOG_FORMAT_VERSION);
+        return error_set(err, -EPROTO,
+                         "%s has log format %" PRIu32 ", and this release knows only "
+                         "format %d; use the release that wrote it",
+                         folder->path, identity->version, LOG_FORMAT_VERSION);
     if (identity->magic != IDENTITY_MAGIC || identity->checksum != identity_checksum(identity) ||
         !shape_is_valid(&identity->shape))
         return error_set(err, -EBADMSG, "%s is damaged; restore it from a copy", path.text);
@@ -130,7 +134,8 @@ int folder_create_segment(const struct folder *folder, uint64_t sequence, uint64
         return file;
     disk->ops->close(disk, file);
     disk->ops->unlink(disk, path.text);
-    return error_system(err, status, "cannot reserve %s for %s", format_size(bytes).text, path.text);
+    return error_system(err, status, "cannot reserve %s for %s", format_size(bytes).text,
+                        path.text);
 }
 
 struct sequence_list {

@@ -12,11 +12,11 @@
 
 /* The start of the identity file's one block. The magic and the version never move. */
 struct identity {
-    uint64_t magic;    /*  0 */
-    uint32_t version;  /*  8 */
-    uint32_t checksum; /* 12: of all that follows */
-    struct id id;      /* 16 */
-    uint64_t salt;     /* 32: known to no peer */
+    uint64_t magic;     /*  0 */
+    uint32_t version;   /*  8 */
+    uint32_t checksum;  /* 12: of all that follows */
+    struct id id;       /* 16 */
+    uint64_t salt;      /* 32: known to no peer */
     struct shape shape; /* 40: no record is larger */
 };
 

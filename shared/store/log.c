@@ -127,7 +127,9 @@ static void submit_write(struct log *log)
     *write = (struct log_write){
         .log = log,
         .buffer = buffer,
-        .io = { .verb = DISK_WRITE, .file = segment->file, .offset = segment->used_bytes,
+        .io = { .verb = DISK_WRITE,
+                .file = segment->file,
+                .offset = segment->used_bytes,
                 .done = on_written },
         .end = stage_records(log, &staging),
         .began_ns = core_now(log->setup.core),
@@ -146,14 +148,15 @@ static uint64_t next_write_bytes(const struct log *log)
     const struct log_entry *first = LIST_FIRST(&log->entries, struct log_entry, node);
     if (first != NULL)
         return staging_batch_bytes(first->batch);
-    bool end_is_due = log->is_ending && !log->end_is_submitted &&
-                      log->durable.position == log->appended.position;
+    bool end_is_due =
+        log->is_ending && !log->end_is_submitted && log->durable.position == log->appended.position;
     return end_is_due ? BLOCK_BYTES : 0;
 }
 
 static void submit_writes(struct log *log)
 {
-    for (uint64_t bytes = 0; log->write_pool.spare_count > 0 && (bytes = next_write_bytes(log)) > 0;) {
+    for (uint64_t bytes = 0;
+         log->write_pool.spare_count > 0 && (bytes = next_write_bytes(log)) > 0;) {
         const struct log_segment *segment = log_last_segment(log);
         if (segment->used_bytes + bytes > segment->file_bytes && !log_roll(log)) {
             log_start_spare(log);
@@ -161,7 +164,8 @@ static void submit_writes(struct log *log)
         }
         submit_write(log);
     }
-    if (!log->is_closing && log_last_segment(log)->used_bytes > log_last_segment(log)->file_bytes / 4)
+    if (!log->is_closing &&
+        log_last_segment(log)->used_bytes > log_last_segment(log)->file_bytes / 4)
         log_start_spare(log);
 }
 
@@ -178,7 +182,8 @@ static void on_synced(struct disk_io *io)
         fail_io(log, io->result, "sync", log->first_unsynced);
     if (log->error.code == 0) {
         const struct log_segment *last = log_last_segment(log);
-        counter_add(counters, COUNTER_bytes_durable, log->sync_target.written.offset - log->durable.offset);
+        counter_add(counters, COUNTER_bytes_durable,
+                    log->sync_target.written.offset - log->durable.offset);
         log->segments[log->first_unsynced].durable_bytes = log->sync_target.written_bytes;
         log->durable = log->sync_target.written;
         log->has_ended = log->end_is_submitted && last->durable_bytes == last->used_bytes;
@@ -193,7 +198,8 @@ static void submit_sync(struct log *log)
 {
     struct disk *disk = log->folder.disk;
     struct log_segment *segment = &log->segments[log->first_unsynced];
-    for (; segment != log_last_segment(log) && segment->durable_bytes == segment->used_bytes; segment++) {
+    for (; segment != log_last_segment(log) && segment->durable_bytes == segment->used_bytes;
+         segment++) {
         disk->ops->close(disk, segment->file);
         log->first_unsynced++;
     }

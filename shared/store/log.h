@@ -9,7 +9,8 @@
 #include "stats/counters.h"
 #include "store/folder.h"
 
-/* A batch in the log's care. It and its buffer stay put until it is written or the log has closed. */
+/* A batch in the log's care. It and its buffer stay put until it is written or the log has closed.
+ */
 struct log_entry {
     struct list node;
     const struct batch *batch;

@@ -91,7 +91,8 @@ bool log_roll(struct log *log)
 {
     if (log->job_is_running || log->spare.file < 0)
         return false;
-    log->segments = reallocate(log->segments, align_up(log->segment_count + 1, 64), sizeof(log->spare));
+    log->segments =
+        reallocate(log->segments, align_up(log->segment_count + 1, 64), sizeof(log->spare));
     log->segments[log->segment_count++] = log->spare;
     log->spare.file = -1;
     return true;

@@ -10,10 +10,12 @@
 static const struct log_address no_limit = { UINT64_MAX, 0 };
 
 /* No record spans more than ten chunks, which keeps its extents few. */
-static struct pool_layout chunk_layout(const struct shape *shape, uint64_t window_bytes, bool shared)
+static struct pool_layout chunk_layout(const struct shape *shape, uint64_t window_bytes,
+                                       bool shared)
 {
     uint64_t bytes = min_u64(window_bytes / CHUNKS_PER_WINDOW, USUAL_CHUNK_BYTES);
-    bytes = max_u64(max_u64(bytes, SMALLEST_CHUNK_BYTES), record_bytes_max(shape) / CHUNKS_PER_WINDOW);
+    bytes =
+        max_u64(max_u64(bytes, SMALLEST_CHUNK_BYTES), record_bytes_max(shape) / CHUNKS_PER_WINDOW);
     return (struct pool_layout){ .buffer_bytes = align_up(bytes, BLOCK_BYTES), .shared = shared };
 }
 
@@ -80,7 +82,8 @@ static void close_file(struct log_reader *reader)
     reader->file = -1;
 }
 
-/* The kernel may still be reading into the chunks, so a change of course waits until it is quiet. */
+/* The kernel may still be reading into the chunks, so a change of course waits until it is quiet.
+ */
 static void restart(struct log_reader *reader)
 {
     drop_chunks_before(reader, UINT64_MAX);
@@ -168,7 +171,8 @@ static void on_read(struct disk_io *io)
     finished->is_done = true;
     if (io->result < 0)
         fail_io(reader, io->result);
-    while (!log_reader_is_quiet(reader) && reader->reads[reader->reads_ended % READER_READS_MAX].is_done)
+    while (!log_reader_is_quiet(reader) &&
+           reader->reads[reader->reads_ended % READER_READS_MAX].is_done)
         reader->landed += reader->reads[reader->reads_ended++ % READER_READS_MAX].bytes;
     task_defer(reader->log->setup.core, reader->wake);
 }
@@ -188,7 +192,8 @@ static uint64_t readable_bytes(struct log_reader *reader)
     uint64_t end = reader->log->segments[at->segment].durable_bytes;
     if (at->segment >= reader->limit.segment)
         end = at->segment > reader->limit.segment
-                  ? 0 : min_u64(end, align_up(reader->limit.offset, BLOCK_BYTES));
+                  ? 0
+                  : min_u64(end, align_up(reader->limit.offset, BLOCK_BYTES));
     return end - min_u64(end, at->offset);
 }
 
@@ -205,8 +210,12 @@ static bool request(struct log_reader *reader)
     struct extent piece = piece_at(reader, reader->requested, bytes);
     struct reader_io *read = &reader->reads[reader->reads_begun++ % READER_READS_MAX];
     *read = (struct reader_io){
-        .io = { .verb = DISK_READ, .file = reader->file, .offset = reader->request_at.offset,
-                .parts = { { extent_data(&piece), piece.bytes } }, .part_count = 1, .done = on_read },
+        .io = { .verb = DISK_READ,
+                .file = reader->file,
+                .offset = reader->request_at.offset,
+                .parts = { { extent_data(&piece), piece.bytes } },
+                .part_count = 1,
+                .done = on_read },
         .reader = reader,
         .bytes = piece.bytes,
     };
@@ -221,8 +230,8 @@ void log_reader_fetch(struct log_reader *reader)
     if (reader->must_restart && log_reader_is_quiet(reader))
         restart(reader);
     while (reader->is_active && !reader->must_restart && !reader->is_opening &&
-           reader->error.code == 0 && reader->reads_begun - reader->reads_ended < READER_READS_MAX &&
-           request(reader))
+           reader->error.code == 0 &&
+           reader->reads_begun - reader->reads_ended < READER_READS_MAX && request(reader))
         continue;
 }
 
@@ -272,8 +281,9 @@ static bool parse_record(struct log_reader *reader)
     if (reader->landed < reader->parsed + sizeof(header) + header.body_bytes)
         return false;
     copy_out(reader, reader->parsed + sizeof(header), reader->batch.table, header.body_bytes);
-    if (header.checksum != record_checksum(&header, reader->batch.table,
-                                           record_salt(log->identity.salt, reader->parse_at.segment)))
+    if (header.checksum !=
+        record_checksum(&header, reader->batch.table,
+                        record_salt(log->identity.salt, reader->parse_at.segment)))
         return damaged(reader);
     if (reader->landed < reader->parsed + record_bytes(&header))
         return false;

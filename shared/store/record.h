@@ -27,13 +27,13 @@ enum record_kind {
 };
 
 struct record_header {
-    uint32_t magic;      /*  0 */
-    uint32_t checksum;   /*  4 */
-    uint16_t version;    /*  8 */
-    uint16_t kind;       /* 10 */
-    uint32_t body_bytes; /* 12 */
-    struct mark mark;    /* 16: the place before this record */
-    uint64_t durable;    /* 40: the durable position when it was written */
+    uint32_t magic;         /*  0 */
+    uint32_t checksum;      /*  4 */
+    uint16_t version;       /*  8 */
+    uint16_t kind;          /* 10 */
+    uint32_t body_bytes;    /* 12 */
+    struct mark mark;       /* 16: the place before this record */
+    uint64_t durable;       /* 40: the durable position when it was written */
     uint64_t payload_bytes; /* 48 */
     uint32_t gap_bytes;     /* 56 */
     uint32_t padding_bytes; /* 60 */
@@ -82,6 +82,8 @@ static inline uint64_t record_body_bytes_max(const struct shape *shape)
 
 static inline uint64_t record_bytes_max(const struct shape *shape)
 {
-    return align_up(sizeof(struct record_header) + record_body_bytes_max(shape) + shape->batch_bytes,
-                    BLOCK_BYTES) + 2 * BLOCK_BYTES;
+    return align_up(sizeof(struct record_header) + record_body_bytes_max(shape) +
+                        shape->batch_bytes,
+                    BLOCK_BYTES) +
+           2 * BLOCK_BYTES;
 }

@@ -20,8 +20,9 @@ static void close_file(struct scan *scan)
 static bool succeeded(struct scan *scan, int status)
 {
     if (status < 0 && scan->error.code == 0)
-        error_format_system(&scan->error, status, "cannot read %s",
-                            folder_segment_path(&scan->folder, scan->sequences[scan->file_index]).text);
+        error_format_system(
+            &scan->error, status, "cannot read %s",
+            folder_segment_path(&scan->folder, scan->sequences[scan->file_index]).text);
     return status >= 0;
 }
 
@@ -35,8 +36,8 @@ static bool use_segment(struct scan *scan, size_t index)
     close_file(scan);
     scan->file_index = index;
     scan->window_bytes = 0;
-    scan->file = disk->ops->open(disk, folder_segment_path(&scan->folder, scan->sequences[index]).text,
-                                 DISK_OPEN_READ);
+    scan->file = disk->ops->open(
+        disk, folder_segment_path(&scan->folder, scan->sequences[index]).text, DISK_OPEN_READ);
     return succeeded(scan, scan->file) &&
            succeeded(scan, disk->ops->size(disk, scan->file, &scan->file_bytes));
 }
@@ -158,7 +159,8 @@ static enum scan_item next_item(struct scan *scan)
     while (!scan->has_ended && scan->at.index < scan->segment_count) {
         struct record_header header;
         bool is_sound = read_record(scan, scan->at, &header);
-        if (is_sound && !mark_equal(header.mark, scan->mark) && scan->proven > scan->mark.position) {
+        if (is_sound && !mark_equal(header.mark, scan->mark) &&
+            scan->proven > scan->mark.position) {
             /* Nothing is wrong with this record, so whole segments before it are gone. */
             scan->lost_from = scan->mark;
             scan->mark = header.mark;
@@ -254,7 +256,8 @@ int scan_open(struct scan *scan, const struct folder *folder, struct error *err)
     if (scan->window.data != NULL)
         return 0;
     scan_close(scan);
-    return error_set(err, -ENOMEM, "one batch of %s does not fit in this host's memory", folder->path);
+    return error_set(err, -ENOMEM, "one batch of %s does not fit in this host's memory",
+                     folder->path);
 }
 
 void scan_close(struct scan *scan)

@@ -20,7 +20,7 @@ struct scan {
     size_t segment_count;
     struct scan_place at;
     struct scan_place end; /* after the last record that belongs to the log */
-    uint64_t check_from; /* the payload of batches before this position is not read */
+    uint64_t check_from;   /* the payload of batches before this position is not read */
 
     struct mark mark;      /* after the last item */
     struct mark lost_from; /* SCAN_DAMAGE: the loss runs from here to `mark` */

@@ -8,7 +8,8 @@
 
 uint64_t staging_capacity(const struct shape *shape)
 {
-    uint64_t largest = sizeof(struct record_header) + record_body_bytes_max(shape) + COPIED_BYTES_MAX;
+    uint64_t largest =
+        sizeof(struct record_header) + record_body_bytes_max(shape) + COPIED_BYTES_MAX;
     return max_u64(SHARED_WRITE_BYTES, align_up(largest, BLOCK_BYTES) + BLOCK_BYTES);
 }
 

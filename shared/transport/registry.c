@@ -18,6 +18,7 @@ int transport_find(const char *scheme, const struct transport **out, struct erro
     }
     error_format(err, -EPROTONOSUPPORT, "there is no transport \"%.100s\"; use one of", scheme);
     for (size_t i = 0; i < COUNT_OF(transports); i++)
-        text_append(err->text, sizeof(err->text), "%s %s", i == 0 ? "" : ",", transports[i]->scheme);
+        text_append(err->text, sizeof(err->text), "%s %s", i == 0 ? "" : ",",
+                    transports[i]->scheme);
     return error_code(err);
 }

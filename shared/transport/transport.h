@@ -141,6 +141,7 @@ struct transport {
 };
 
 /* Finds the transport for a scheme. The simulator passes its own in place of transport_find. */
-typedef int transport_finder_fn(const char *scheme, const struct transport **out, struct error *err);
+typedef int transport_finder_fn(const char *scheme, const struct transport **out,
+                                struct error *err);
 
 transport_finder_fn transport_find;

@@ -41,7 +41,8 @@ static void a_whole_log_is_listed_and_verified(void **state)
 {
     check_contains(output_of(run(0, "weir log list log")),
                    "default                  ended              40             409600         4");
-    check_contains(output_of(run(0, "weir log verify log")), "default: ok, ended, 40 messages, 409600 bytes\n");
+    check_contains(output_of(run(0, "weir log verify log")),
+                   "default: ok, ended, 40 messages, 409600 bytes\n");
     check_contains(errors_of(run(2, "weir log cat log other")), "holds no stream \"other\"");
     check_contains(errors_of(run(2, "weir log verify log/default")), "holds no stream");
     check_contains(errors_of(run(2, "weir log list missing")), "No such file");
@@ -52,7 +53,8 @@ static void damage_is_named_and_later_records_still_count(void **state)
     static const off_t places[] = { RECORD + 1, RECORD + 17, RECORD + 70, RECORD + 30000 };
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         flip(SEGMENT(1), places[i]);
-        check_contains(output_of(run(1, "weir log verify log")), "positions 16 to 19 (bytes 163840 to 204799) are lost");
+        check_contains(output_of(run(1, "weir log verify log")),
+                       "positions 16 to 19 (bytes 163840 to 204799) are lost");
         expect_cat(1, 163840);
         flip(SEGMENT(1), places[i]);
     }
@@ -73,7 +75,8 @@ static void a_missing_segment_is_damage(void **state)
 static void a_torn_tail_is_where_the_log_ends(void **state)
 {
     assert_int_equal(truncate(SEGMENT(3), 20000), 0);
-    check_contains(output_of(run(0, "weir log verify log")), "ok, open, 36 messages, 368640 bytes, and then a tail");
+    check_contains(output_of(run(0, "weir log verify log")),
+                   "ok, open, 36 messages, 368640 bytes, and then a tail");
     check_contains(output_of(run(0, "weir log list log")), "open               36");
     expect_cat(0, 368640);
 

@@ -10,9 +10,12 @@
 #define BYTES 3000001
 #define TRAFFIC_CLASS 104
 #define ROCE_PORT 4791
-#define COMMON " sender_to_broker.message_size=100000 pipeline.reconnect_timeout=170s pipeline.peer_timeout=60s "
+#define COMMON                                                               \
+    " sender_to_broker.message_size=100000 pipeline.reconnect_timeout=170s " \
+    "pipeline.peer_timeout=60s "
 #define STORED "broker.address=verbs://198.51.100.2:7470 pipeline.rdma_traffic_class=104" COMMON
-#define PASSED "broker.address=verbs://198.51.100.130:7470 broker.forward_strategy=passthrough" COMMON
+#define PASSED \
+    "broker.address=verbs://198.51.100.130:7470 broker.forward_strategy=passthrough" COMMON
 
 static void there_and_back(void **state)
 {
@@ -26,7 +29,8 @@ static void there_and_back(void **state)
 static void lend_on_the_second_rail(void **state)
 {
     make_input("input", BYTES);
-    struct process *sender = run(0, "srcd sender.input=input sender_to_broker.transfer_mode=rdma_direct " PASSED);
+    struct process *sender =
+        run(0, "srcd sender.input=input sender_to_broker.transfer_mode=rdma_direct " PASSED);
     assert_int_equal(counter_of(sender, COUNTER_bytes_acknowledged), BYTES);
     assert_string_equal(sender->counters.file->facts[FACT_device], "rxe1");
 }
@@ -73,8 +77,10 @@ static void pull_from_the_other_guest(void **state)
 
 int main(int argc, char *argv[])
 {
-    const struct CMUnitTest first[] = { process_test(there_and_back), process_test(lend_on_the_second_rail) };
-    const struct CMUnitTest second[] = { process_test(store_and_forward), process_test(pull_from_the_other_guest) };
+    const struct CMUnitTest first[] = { process_test(there_and_back),
+                                        process_test(lend_on_the_second_rail) };
+    const struct CMUnitTest second[] = { process_test(store_and_forward),
+                                         process_test(pull_from_the_other_guest) };
     if (argc == 2 && strcmp(argv[1], "1") == 0)
         return cmocka_run_group_tests(first, NULL, NULL);
     return cmocka_run_group_tests(second, NULL, NULL);

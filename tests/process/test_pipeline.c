@@ -10,10 +10,12 @@
 #define ODD 1500001
 #define MODES(first, second) \
     " sender_to_broker.transfer_mode=" #first " broker_to_receiver.transfer_mode=" #second
-#define STRATEGY(strategy, timing) " broker.forward_strategy=" #strategy " broker.ack_timing=" #timing
+#define STRATEGY(strategy, timing) \
+    " broker.forward_strategy=" #strategy " broker.ack_timing=" #timing
 #define NO_PERSIST " broker.passthrough_persist=false"
-#define HOP(hop, size, per_batch, window) \
-    " " #hop ".message_size=" #size " " #hop ".messages_per_batch=" #per_batch " " #hop ".max_concurrent_batches=" #window
+#define HOP(hop, size, per_batch, window)                                               \
+    " " #hop ".message_size=" #size " " #hop ".messages_per_batch=" #per_batch " " #hop \
+    ".max_concurrent_batches=" #window
 #define SMALL HOP(sender_to_broker, 33333, 3, 4) " broker.segment_size=512KiB"
 
 struct journey {
@@ -22,42 +24,63 @@ struct journey {
     const char *settings;
 };
 
-/* Each strategy meets both ack timings and each mode on each hop, and all nine pairs of modes occur. */
+/* Each strategy meets both ack timings and each mode on each hop, and all nine pairs of modes
+ * occur. */
 static const struct journey journeys[] = {
-    { "reload_inline_inline", ODD, STRATEGY(reload_from_file, ack_on_receive) MODES(rpc_inline, rpc_inline) },
-    { "reload_direct_registered", ODD, STRATEGY(reload_from_file, ack_on_persist) MODES(rdma_direct, rdma_registered)
-      " broker.io_engine=threads broker_to_receiver.messages_per_batch=2" },
-    { "reload_registered_direct", ODD, STRATEGY(reload_from_file, ack_on_persist) MODES(rdma_registered, rdma_direct)
-      " broker_to_receiver.message_size=1MiB pipeline.verify_checksums=false" },
-    { "reuse_inline_direct", ODD, STRATEGY(reuse_after_persist, ack_on_persist) MODES(rpc_inline, rdma_direct)
-      " broker_to_receiver.messages_per_batch=7 receiver.lag=block" },
-    { "reuse_direct_inline", ODD, STRATEGY(reuse_after_persist, ack_on_receive) MODES(rdma_direct, rpc_inline)
-      " broker_to_receiver.message_size=100" },
-    { "reuse_registered_registered", ODD, STRATEGY(reuse_after_persist, ack_on_persist)
-      MODES(rdma_registered, rdma_registered) " sender_to_broker.channels=3" },
-    { "immediate_inline_registered", ODD, STRATEGY(forward_immediate, ack_on_persist) MODES(rpc_inline, rdma_registered)
-      " broker.io_engine=threads" },
-    { "immediate_direct_direct", ODD, STRATEGY(forward_immediate, ack_on_receive) MODES(rdma_direct, rdma_direct)
-      " broker_to_receiver.messages_per_batch=2 receiver.lag=block sender_to_broker.channels=2" },
-    { "immediate_registered_inline", ODD, STRATEGY(forward_immediate, ack_on_receive) MODES(rdma_registered, rpc_inline)
-      " pipeline.verify_checksums=false" },
-    { "passthrough_registered", ODD, STRATEGY(passthrough, ack_on_persist) MODES(rdma_registered, rpc_inline)
-      " broker_to_receiver.messages_per_batch=7" },
-    { "passthrough_direct", ODD, STRATEGY(passthrough, ack_on_receive) MODES(rdma_direct, rdma_registered)
-      " sender_to_broker.channels=2" },
-    { "passthrough_registered_no_persist", ODD, STRATEGY(passthrough, ack_on_receive) NO_PERSIST
-      " pipeline.verify_checksums=false" },
-    { "passthrough_direct_no_persist", ODD, STRATEGY(passthrough, ack_on_persist) MODES(rdma_direct, rdma_direct)
-      NO_PERSIST " broker_to_receiver.messages_per_batch=2" },
+    { "reload_inline_inline", ODD,
+      STRATEGY(reload_from_file, ack_on_receive) MODES(rpc_inline, rpc_inline) },
+    { "reload_direct_registered", ODD,
+      STRATEGY(reload_from_file, ack_on_persist) MODES(
+          rdma_direct,
+          rdma_registered) " broker.io_engine=threads broker_to_receiver.messages_per_batch=2" },
+    { "reload_registered_direct", ODD,
+      STRATEGY(reload_from_file, ack_on_persist) MODES(
+          rdma_registered,
+          rdma_direct) " broker_to_receiver.message_size=1MiB pipeline.verify_checksums=false" },
+    { "reuse_inline_direct", ODD,
+      STRATEGY(reuse_after_persist, ack_on_persist) MODES(
+          rpc_inline, rdma_direct) " broker_to_receiver.messages_per_batch=7 receiver.lag=block" },
+    { "reuse_direct_inline", ODD,
+      STRATEGY(reuse_after_persist, ack_on_receive)
+          MODES(rdma_direct, rpc_inline) " broker_to_receiver.message_size=100" },
+    { "reuse_registered_registered", ODD,
+      STRATEGY(reuse_after_persist, ack_on_persist)
+          MODES(rdma_registered, rdma_registered) " sender_to_broker.channels=3" },
+    { "immediate_inline_registered", ODD,
+      STRATEGY(forward_immediate, ack_on_persist)
+          MODES(rpc_inline, rdma_registered) " broker.io_engine=threads" },
+    { "immediate_direct_direct", ODD,
+      STRATEGY(forward_immediate, ack_on_receive)
+          MODES(rdma_direct, rdma_direct) " broker_to_receiver.messages_per_batch=2 "
+                                          "receiver.lag=block sender_to_broker.channels=2" },
+    { "immediate_registered_inline", ODD,
+      STRATEGY(forward_immediate, ack_on_receive)
+          MODES(rdma_registered, rpc_inline) " pipeline.verify_checksums=false" },
+    { "passthrough_registered", ODD,
+      STRATEGY(passthrough, ack_on_persist)
+          MODES(rdma_registered, rpc_inline) " broker_to_receiver.messages_per_batch=7" },
+    { "passthrough_direct", ODD,
+      STRATEGY(passthrough, ack_on_receive)
+          MODES(rdma_direct, rdma_registered) " sender_to_broker.channels=2" },
+    { "passthrough_registered_no_persist", ODD,
+      STRATEGY(passthrough, ack_on_receive) NO_PERSIST " pipeline.verify_checksums=false" },
+    { "passthrough_direct_no_persist", ODD,
+      STRATEGY(passthrough, ack_on_persist) MODES(rdma_direct, rdma_direct) NO_PERSIST
+      " broker_to_receiver.messages_per_batch=2" },
     { "empty", 0, "" },
     { "empty_passthrough", 0, STRATEGY(passthrough, ack_on_persist) NO_PERSIST },
     { "one_byte", 1, MODES(rdma_direct, rpc_inline) },
-    { "4095_bytes", 4095, HOP(sender_to_broker, 4KiB, 1, 1) STRATEGY(reload_from_file, ack_on_persist) },
-    { "4097_bytes", 4097, HOP(sender_to_broker, 4KiB, 1, 1) STRATEGY(forward_immediate, ack_on_receive) },
+    { "4095_bytes", 4095,
+      HOP(sender_to_broker, 4KiB, 1, 1) STRATEGY(reload_from_file, ack_on_persist) },
+    { "4097_bytes", 4097,
+      HOP(sender_to_broker, 4KiB, 1, 1) STRATEGY(forward_immediate, ack_on_receive) },
     { "one_byte_messages", 20001, HOP(sender_to_broker, 1, 4096, 2) },
-    { "wide_window", 700001, HOP(sender_to_broker, 4KiB, 1, 64) " broker.concurrent_rdma_pulls=32 broker.concurrent_writes=32" },
-    { "message_above_8MiB", 9500001, HOP(sender_to_broker, 9MiB, 1, 2) " broker.concurrent_rdma_pulls=1 "
-      "broker.concurrent_writes=1" },
+    { "wide_window", 700001,
+      HOP(sender_to_broker, 4KiB, 1,
+          64) " broker.concurrent_rdma_pulls=32 broker.concurrent_writes=32" },
+    { "message_above_8MiB", 9500001,
+      HOP(sender_to_broker, 9MiB, 1, 2) " broker.concurrent_rdma_pulls=1 "
+                                        "broker.concurrent_writes=1" },
 };
 
 static void stop_and_check_log(struct process *broker, bool persists)
@@ -75,8 +98,10 @@ static void a_file_arrives_byte_for_byte(void **state)
     const struct journey *journey = *state;
     char settings[1024];
     make_input("input", journey->bytes);
-    struct process *broker = start_broker(text_format(settings, sizeof(settings), SMALL "%s", journey->settings));
-    struct process *receiver = spawn("sinkd %s receiver.output=output %s", address_of(broker), settings);
+    struct process *broker =
+        start_broker(text_format(settings, sizeof(settings), SMALL "%s", journey->settings));
+    struct process *receiver =
+        spawn("sinkd %s receiver.output=output %s", address_of(broker), settings);
     await_counter(receiver, COUNTER_links, 1);
     run(0, "srcd %s sender.input=input %s", address_of(broker), settings);
     expect_exit(receiver, 0);
@@ -105,7 +130,8 @@ static void daemons_start_in_any_order_and_a_stored_stream_is_served_again(void 
     broker = start_broker("");
     assert_same_files(run(0, "sinkd %s receiver.output=-" SMALL, address_of(broker))->out, "input");
     assert_int_equal(counter_of(broker, COUNTER_bytes_reloaded), ODD);
-    check_contains(errors_of(run(1, "srcd %s" SMALL, address_of(broker))), "already holds that stream");
+    check_contains(errors_of(run(1, "srcd %s" SMALL, address_of(broker))),
+                   "already holds that stream");
     stop_and_check_log(broker, true);
 }
 
@@ -138,20 +164,25 @@ static void streams_spread_over_cores_and_transports(void **state)
     char addresses[STATS_FACT_BYTES];
     cpu_set_t allowed;
     assert_int_equal(sched_getaffinity(0, sizeof(allowed), &allowed), 0);
-    text_format(settings, sizeof(settings), "broker.address=%s://%s:0,shm://localhost:0 broker.cores=", test_scheme, test_host());
+    text_format(settings, sizeof(settings),
+                "broker.address=%s://%s:0,shm://localhost:0 broker.cores=", test_scheme,
+                test_host());
     for (size_t cpu = 0, count = 0; cpu < CPU_SETSIZE && count < 2; cpu++)
         if (CPU_ISSET(cpu, &allowed))
             text_append(settings, sizeof(settings), "%s%zu", count++ > 0 ? "," : "", cpu);
     make_input("input", 300001);
     struct process *broker = start_broker(settings);
-    char *second = text_format(addresses, sizeof(addresses), "%s", broker->counters.file->facts[FACT_address]);
+    char *second =
+        text_format(addresses, sizeof(addresses), "%s", broker->counters.file->facts[FACT_address]);
     const char *first = strsep(&second, ",");
 
     struct process *daemons[8];
     for (size_t i = 0; i < 4; i++) {
-        daemons[2 * i] = spawn("sinkd receiver.connect=%s pipeline.stream=s%zu receiver.output=s%zu" SMALL,
-                               i < 2 ? first : second, i, i);
-        daemons[2 * i + 1] = spawn("srcd sender.connect=%s pipeline.stream=s%zu sender.input=input" SMALL, first, i);
+        daemons[2 * i] =
+            spawn("sinkd receiver.connect=%s pipeline.stream=s%zu receiver.output=s%zu" SMALL,
+                  i < 2 ? first : second, i, i);
+        daemons[2 * i + 1] =
+            spawn("srcd sender.connect=%s pipeline.stream=s%zu sender.input=input" SMALL, first, i);
     }
     for (size_t i = 0; i < COUNT_OF(daemons); i++)
         expect_exit(daemons[i], 0);
@@ -166,7 +197,9 @@ static void receivers_pull_from_the_senders_own_address(void **state)
     make_input("input", 300001);
     struct process *broker = start_broker(STRATEGY(passthrough, ack_on_persist));
     struct process *receiver = spawn("sinkd %s receiver.output=output" SMALL, address_of(broker));
-    struct process *sender = run(0, "srcd %s sender.input=input sender.address=shm://localhost:77" SMALL, address_of(broker));
+    struct process *sender =
+        run(0, "srcd %s sender.input=input sender.address=shm://localhost:77" SMALL,
+            address_of(broker));
     check_contains(errors_of(sender), "receivers will pull from shm://");
     expect_exit(receiver, 0);
     assert_same_files("output", "input");
@@ -176,8 +209,9 @@ static void weir_run_takes_the_transport(void **state)
 {
     make_input("input", ODD);
     const char *named = strcmp(test_scheme, "verbs") == 0 ? "" : " pipeline.network_protocol=";
-    struct process *weir = run(0, "weir run --json - sender.input=input receiver.output=output%s%s" SMALL, named,
-                               named[0] != '\0' ? test_scheme : "");
+    struct process *weir =
+        run(0, "weir run --json - sender.input=input receiver.output=output%s%s" SMALL, named,
+            named[0] != '\0' ? test_scheme : "");
     json_t *result = json_loads(output_of(weir), 0, NULL);
     assert_string_equal(json_string_value(json_at(result, "transport")), test_scheme);
     assert_int_equal(json_integer_value(json_at(result, "bytes")), ODD);
@@ -188,15 +222,16 @@ static void weir_run_takes_the_transport(void **state)
 int main(int argc, char *argv[])
 {
     struct CMUnitTest tests[COUNT_OF(journeys) + 5] = {
-        [COUNT_OF(journeys)] = process_test(daemons_start_in_any_order_and_a_stored_stream_is_served_again),
+        [COUNT_OF(journeys)] =
+            process_test(daemons_start_in_any_order_and_a_stored_stream_is_served_again),
         process_test(a_trickle_passes_through_fifos_without_waiting_for_a_batch),
         process_test(streams_spread_over_cores_and_transports),
         process_test(receivers_pull_from_the_senders_own_address),
         process_test(weir_run_takes_the_transport),
     };
     for (size_t i = 0; i < COUNT_OF(journeys); i++)
-        tests[i] = (struct CMUnitTest){ journeys[i].name, a_file_arrives_byte_for_byte, scratch_enter,
-                                        processes_leave, (void *)&journeys[i] };
+        tests[i] = (struct CMUnitTest){ journeys[i].name, a_file_arrives_byte_for_byte,
+                                        scratch_enter, processes_leave, (void *)&journeys[i] };
     choose_transport(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

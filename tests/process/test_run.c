@@ -24,8 +24,9 @@ static size_t count_matches(const char *pattern)
 static void the_result_has_the_figures(void **state)
 {
     static const char *const ladder[] = { "min", "p50", "p95", "p99", "max" };
-    struct process *weir = run(0, "weir run pipeline.total_data_bytes=50000001 --json result.json "
-                                  "broker.forward_strategy=reload_from_file broker_to_receiver.messages_per_batch=1");
+    struct process *weir =
+        run(0, "weir run pipeline.total_data_bytes=50000001 --json result.json "
+               "broker.forward_strategy=reload_from_file broker_to_receiver.messages_per_batch=1");
     json_t *result = json_load_file("result.json", 0, NULL);
     assert_int_equal(number_at(result, "schema"), 1);
     assert_true(json_is_true(json_at(result, "ok")));
@@ -44,12 +45,14 @@ static void the_result_has_the_figures(void **state)
         assert_in_range(number_at(latency, ladder[i - 1]), 1, number_at(latency, ladder[i]));
     double seconds = json_real_value(json_at(result, "seconds"));
     assert_true(seconds * SECOND >= (double)number_at(latency, "max") / 2);
-    assert_in_range((uint64_t)(seconds * json_real_value(json_at(result, "bytes_per_second"))), 50000000, 50000002);
+    assert_in_range((uint64_t)(seconds * json_real_value(json_at(result, "bytes_per_second"))),
+                    50000000, 50000002);
     json_decref(result);
 
     check_contains(errors_of(weir), "so the run uses");
     check_contains(output_of(weir), "12 sent, 48 received");
-    assert_int_equal(count_matches("weir-log/*") + count_matches("*.counters") + count_matches("*.sock"), 0);
+    assert_int_equal(
+        count_matches("weir-log/*") + count_matches("*.counters") + count_matches("*.sock"), 0);
 }
 
 #ifndef WEIR_SANITIZED /* whose own memory would be counted */
@@ -58,13 +61,15 @@ static void resident_memory_stays_near_the_pools(void **state)
     static const char *const roles[] = { "sender", "broker", "receiver" };
     static const uint64_t pools_mib[] = { 32, 70, 32 };
     for (unsigned uses_tcp = 0; uses_tcp < 2; uses_tcp++) {
-        struct process *weir = run(0, "weir run --json - pipeline.total_data_bytes=400MiB pipeline.network_protocol=%s",
-                                   uses_tcp ? "tcp" : "shm");
+        struct process *weir = run(
+            0, "weir run --json - pipeline.total_data_bytes=400MiB pipeline.network_protocol=%s",
+            uses_tcp ? "tcp" : "shm");
         json_t *result = json_loads(output_of(weir), 0, NULL);
         for (size_t i = 0; i < COUNT_OF(roles); i++) {
             json_t *role = json_at(result, roles[i]);
             assert_int_equal(number_at(role, "pool_bytes") / MIB, pools_mib[i]);
-            assert_in_range(number_at(role, "peak_resident_bytes"), 4 * MIB, (pools_mib[i] + 32) * MIB);
+            assert_in_range(number_at(role, "peak_resident_bytes"), 4 * MIB,
+                            (pools_mib[i] + 32) * MIB);
         }
         json_decref(result);
     }
@@ -77,26 +82,35 @@ static void keep_keeps_only_its_own_log(void **state)
     file_write_text("logs/other", "not the run's");
     make_input("input", 100001);
     run(0, "weir run broker.log_dir=logs sender.input=input");
-    struct process *weir = run(0, "weir run --keep broker.log_dir=logs sender.input=- <input receiver.output=- --json result");
+    struct process *weir = run(0, "weir run --keep broker.log_dir=logs sender.input=- <input "
+                                  "receiver.output=- --json result");
     assert_same_files(weir->out, "input");
     check_contains(errors_of(weir), "log kept in");
     assert_int_equal(count_matches("logs/*"), 2);
     json_t *result = json_load_file("result", 0, NULL);
-    assert_same_files(run(0, "weir log cat %s default", json_string_value(json_at(result, "log_dir")))->out, "input");
+    assert_same_files(
+        run(0, "weir log cat %s default", json_string_value(json_at(result, "log_dir")))->out,
+        "input");
     json_decref(result);
 }
 
 static void each_profile_runs(void **state)
 {
-    static const char *const profiles[] = { "default", "high_throughput", "strong_consistency", "passthrough" };
+    static const char *const profiles[] = { "default", "high_throughput", "strong_consistency",
+                                            "passthrough" };
     for (size_t i = 0; i < COUNT_OF(profiles); i++)
-        check_contains(output_of(run(0, "weir run " WEIR_CONF_DIR "/%s.conf pipeline.network_protocol=shm "
-                                        "pipeline.total_data_bytes=150MB", profiles[i])), "143 MiB in");
+        check_contains(
+            output_of(run(0,
+                          "weir run " WEIR_CONF_DIR "/%s.conf pipeline.network_protocol=shm "
+                          "pipeline.total_data_bytes=150MB",
+                          profiles[i])),
+            "143 MiB in");
 }
 
 static void a_log_that_cannot_fit_is_refused(void **state)
 {
-    check_contains(errors_of(run(2, "weir run pipeline.total_data_bytes=900PiB")), "free; send less");
+    check_contains(errors_of(run(2, "weir run pipeline.total_data_bytes=900PiB")),
+                   "free; send less");
 }
 
 static pid_t pid_of(const char *program)
@@ -105,7 +119,9 @@ static pid_t pid_of(const char *program)
     glob_t found = { 0 };
     struct stats_view view;
     struct error err;
-    assert_int_equal(glob(text_format(pattern, sizeof(pattern), "run-*-%s.counters", program), 0, NULL, &found), 0);
+    assert_int_equal(
+        glob(text_format(pattern, sizeof(pattern), "run-*-%s.counters", program), 0, NULL, &found),
+        0);
     check_ok(stats_view_open(&view, found.gl_pathv[0], &err), &err);
     pid_t pid = (pid_t)view.file->pid;
     stats_view_close(&view);
@@ -129,8 +145,9 @@ static void a_failure_is_shown_and_leaves_nothing_behind(void **state)
     assert_int_equal(mkfifo("input", 0600) | mkfifo("output", 0600), 0);
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         char byte = 0;
-        struct process *weir = spawn("weir run sender.input=input receiver.output=output --json result "
-                                     "pipeline.network_protocol=tcp pipeline.peer_timeout=2s");
+        struct process *weir =
+            spawn("weir run sender.input=input receiver.output=output --json result "
+                  "pipeline.network_protocol=tcp pipeline.peer_timeout=2s");
         int output = open("output", O_RDONLY | O_CLOEXEC);
         int input = open("input", O_WRONLY | O_CLOEXEC);
         assert_int_equal(write(input, "x", 1) + read(output, &byte, 1), 2);
@@ -153,14 +170,16 @@ static void a_failure_is_shown_and_leaves_nothing_behind(void **state)
 
 static void limit_file_size(void)
 {
-    const struct rlimit limit = { 100 * MIB, 100 * MIB }; /* above the counter file, below the third segment */
+    const struct rlimit limit = { 100 * MIB,
+                                  100 * MIB }; /* above the counter file, below the third segment */
     setrlimit(RLIMIT_FSIZE, &limit);
 }
 
 static void a_disk_that_fails_is_the_error_shown(void **state)
 {
     before_next_exec = limit_file_size;
-    struct process *weir = run(1, "weir run pipeline.network_protocol=tcp pipeline.total_data_bytes=200MB");
+    struct process *weir =
+        run(1, "weir run pipeline.network_protocol=tcp pipeline.total_data_bytes=200MB");
     check_contains(errors_of(weir), "brokerd: error: stream default: cannot reserve 128 MiB");
 }
 

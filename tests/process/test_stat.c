@@ -15,8 +15,9 @@ static json_t *find_daemon(json_t *sample, const struct process *daemon)
 
 static void a_live_pipeline_has_rates(void **state)
 {
-    static const char endless[] = "broker.forward_strategy=passthrough broker.passthrough_persist=false "
-                                  "pipeline.total_data_bytes=1PiB sender_to_broker.message_size=16KiB";
+    static const char endless[] =
+        "broker.forward_strategy=passthrough broker.passthrough_persist=false "
+        "pipeline.total_data_bytes=1PiB sender_to_broker.message_size=16KiB";
     struct process *broker = start_broker(endless);
     struct process *receiver = spawn("sinkd %s %s", address_of(broker), endless);
     struct process *sender = spawn("srcd %s %s", address_of(broker), endless);
@@ -27,10 +28,12 @@ static void a_live_pipeline_has_rates(void **state)
 
     json_t *entry = find_daemon(sample, sender);
     double rate = json_real_value(json_at(entry, "per_second.bytes_sent"));
-    assert_in_range((uint64_t)(rate * json_real_value(json_at(sample, "interval_seconds"))), 1, after - before);
+    assert_in_range((uint64_t)(rate * json_real_value(json_at(sample, "interval_seconds"))), 1,
+                    after - before);
     assert_in_range(json_integer_value(json_at(entry, "counters.bytes_sent")), before, after);
     assert_true(json_integer_value(json_at(entry, "histograms.ack_latency_ns.p99")) > 0);
-    assert_true(json_is_null(json_at(find_daemon(sample, broker), "histograms.sync_latency_ns.p99")));
+    assert_true(
+        json_is_null(json_at(find_daemon(sample, broker), "histograms.sync_latency_ns.p99")));
     json_decref(sample);
 
     const char *table = output_of(run(0, "rdma-stat 100ms 2"));

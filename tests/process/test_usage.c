@@ -14,29 +14,37 @@
 
 static void every_program_has_help_and_a_version(void **state)
 {
-    static const char *const programs[] = { "srcd", "brokerd", "sinkd", "weir", "weir run", "weir log", "rdma-stat" };
+    static const char *const programs[] = { "srcd",     "brokerd",  "sinkd",    "weir",
+                                            "weir run", "weir log", "rdma-stat" };
     for (size_t i = 0; i < COUNT_OF(programs); i++) {
         check_contains(output_of(run(0, "%s --help", programs[i])), "Example:");
         check_contains(output_of(run(0, "%s --version", programs[i])), WEIR_VERSION);
-        check_contains(errors_of(run(2, "%s --frobnicate", programs[i])), "unknown flag --frobnicate");
+        check_contains(errors_of(run(2, "%s --frobnicate", programs[i])),
+                       "unknown flag --frobnicate");
     }
-    check_contains(output_of(run(0, "srcd --help-keys")), "broker.concurrent_writes (default: \"8\")");
+    check_contains(output_of(run(0, "srcd --help-keys")),
+                   "broker.concurrent_writes (default: \"8\")");
 }
 
 static void what_cannot_work_is_refused_at_start(void **state)
 {
     static const char *const cases[][2] = {
-        { "brokerd broker.forward_strategy=passthrough sender_to_broker.transfer_mode=rpc_inline", "use rdma_registered" },
-        { "sinkd broker.forward_strategy=passthrough broker_to_receiver.message_size=4KiB", "make the two sizes equal" },
-        { "brokerd broker.concurrent_writes=0", "broker.concurrent_writes: 0 is out of range; use 1 to" },
+        { "brokerd broker.forward_strategy=passthrough sender_to_broker.transfer_mode=rpc_inline",
+          "use rdma_registered" },
+        { "sinkd broker.forward_strategy=passthrough broker_to_receiver.message_size=4KiB",
+          "make the two sizes equal" },
+        { "brokerd broker.concurrent_writes=0",
+          "broker.concurrent_writes: 0 is out of range; use 1 to" },
         { "srcd pipeline.total_data_bytes=99999999TiB", "overflows" },
         { "brokerd broker.log_dir=/proc/weir", "cannot write to the log folder /proc/weir" },
         { "brokerd broker.log_dir=full/log", "Not a directory" },
         { "srcd sender.input=missing", "sender.input: cannot read missing" },
         { "srcd sender.input=.", "Is a directory" },
         { "sinkd receiver.output=missing/output", "receiver.output: cannot write missing/output" },
-        { "sinkd receiver.output=full", "already holds data; move it away, or set receiver.overwrite" },
-        { "srcd pipeline.network_protocol=pigeon", "no transport \"pigeon\"; use one of verbs, tcp, shm" },
+        { "sinkd receiver.output=full",
+          "already holds data; move it away, or set receiver.overwrite" },
+        { "srcd pipeline.network_protocol=pigeon",
+          "no transport \"pigeon\"; use one of verbs, tcp, shm" },
         { "srcd broker.address=127.0.0.1:0", "port 0 cannot be connected to" },
         { "sinkd pipeline.stream=../etc", "is not a name" },
         { "brokerd broker.cores=1000", "CPU 1000 is not one that this process may use" },
@@ -55,7 +63,8 @@ static void what_cannot_work_is_refused_at_start(void **state)
 
 static void a_named_transport_never_falls_back(void **state)
 {
-    const char *errors = errors_of(run(2, "srcd pipeline.network_protocol=verbs sender_to_broker.message_size=1"));
+    const char *errors =
+        errors_of(run(2, "srcd pipeline.network_protocol=verbs sender_to_broker.message_size=1"));
     check_contains(errors, host_has_rdma_device() ? "loopback" : "this host has none");
 }
 
@@ -76,14 +85,16 @@ static void forbid_io_uring(void)
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
     const struct sock_fprog program = { COUNT_OF(filter), filter };
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) < 0)
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) < 0)
         _exit(126);
 }
 
 static void auto_falls_back_from_io_uring_and_says_so(void **state)
 {
     before_next_exec = forbid_io_uring;
-    check_contains(errors_of(run(2, "brokerd broker.io_engine=io_uring")), "io_uring is not available");
+    check_contains(errors_of(run(2, "brokerd broker.io_engine=io_uring")),
+                   "io_uring is not available");
     before_next_exec = forbid_io_uring;
     struct process *weir = run(0, "weir run pipeline.total_data_bytes=10MB");
     check_contains(errors_of(weir), "Using threads");
@@ -96,8 +107,10 @@ static void overwrite_replaces_an_output(void **state)
     file_write_text("output", "old, and longer");
     run(0, "weir run sender.input=input receiver.output=output receiver.overwrite=true");
     assert_same_files("output", "input");
-    check_contains(errors_of(run(2, "weir run sender.input=input receiver.output=./input receiver.overwrite=true")),
-                   "the same file");
+    check_contains(
+        errors_of(
+            run(2, "weir run sender.input=input receiver.output=./input receiver.overwrite=true")),
+        "the same file");
     assert_same_files("output", "input");
 }
 
@@ -121,7 +134,8 @@ static void a_long_linger_fills_the_batch(void **state)
 {
     assert_int_equal(mkfifo("input", 0600), 0);
     struct process *broker = start_broker("");
-    struct process *sender = spawn("srcd %s sender.input=input sender.linger=1h", address_of(broker));
+    struct process *sender =
+        spawn("srcd %s sender.input=input sender.linger=1h", address_of(broker));
     int input = open("input", O_WRONLY | O_CLOEXEC);
     assert_int_equal(write(input, "drip", 4), 4);
     await_counter(sender, COUNTER_stall, STALL_INPUT);
@@ -138,7 +152,8 @@ static int call(struct process *broker, const void *words, size_t bytes)
     check_ok(address_parse(&address, broker->counters.file->facts[FACT_address], "", &err), &err);
     check_ok(address_resolve(&address, &err), &err);
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    assert_int_equal(connect(fd, (struct sockaddr *)&address.socket, address_socket_bytes(&address)), 0);
+    assert_int_equal(
+        connect(fd, (struct sockaddr *)&address.socket, address_socket_bytes(&address)), 0);
     assert_int_equal(write(fd, words, bytes), bytes);
     return fd;
 }

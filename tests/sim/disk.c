@@ -34,13 +34,15 @@ static const char *path_of(const struct sim_disk *disk, const struct sim_file *f
 static struct contents *contents_of(struct sim_disk *disk, int file)
 {
     assert_non_null(disk->open_files[file]);
-    return disk->shows_only_durable ? &disk->open_files[file]->durable : &disk->open_files[file]->live;
+    return disk->shows_only_durable ? &disk->open_files[file]->durable
+                                    : &disk->open_files[file]->live;
 }
 
 static struct sim_file *find(struct sim_disk *disk, const char *path, size_t length)
 {
     LIST_EACH(file, &disk->files, struct sim_file, node)
-        if (strlen(path_of(disk, file)) == length && strncmp(path_of(disk, file), path, length) == 0)
+        if (strlen(path_of(disk, file)) == length &&
+            strncmp(path_of(disk, file), path, length) == 0)
             return file;
     return NULL;
 }
@@ -57,7 +59,8 @@ static struct sim_file *look_up(struct sim_disk *disk, const char *path)
 static const char *name_within(const char *path, const char *folder)
 {
     size_t length = strlen(folder);
-    bool is_within = strncmp(path, folder, length) == 0 && path[length] == '/' && !strchr(path + length + 1, '/');
+    bool is_within = strncmp(path, folder, length) == 0 && path[length] == '/' &&
+                     !strchr(path + length + 1, '/');
     return is_within ? path + length + 1 : NULL;
 }
 
@@ -79,7 +82,8 @@ static int transfer(struct sim_disk *disk, const struct disk_io *io)
 {
     struct contents *contents = contents_of(disk, io->file);
     uint64_t offset = io->offset;
-    for (const struct iovec *part = io->parts; part < io->parts + io->part_count; offset += part++->iov_len) {
+    for (const struct iovec *part = io->parts; part < io->parts + io->part_count;
+         offset += part++->iov_len) {
         assert_int_equal((offset | part->iov_len | (uintptr_t)part->iov_base) % BLOCK_BYTES, 0);
         if (io->verb == DISK_READ && offset + part->iov_len > contents->bytes)
             return -ENODATA;
@@ -87,9 +91,10 @@ static int transfer(struct sim_disk *disk, const struct disk_io *io)
             resize(contents, offset + part->iov_len);
         /* Every block of a log starts out as zeros, and is written once. */
         uint8_t *place = contents->data + offset;
-        assert_true(io->verb == DISK_READ || (place[0] == 0 && memcmp(place, place + 1, part->iov_len - 1) == 0));
-        memcpy(io->verb == DISK_READ ? part->iov_base : place, io->verb == DISK_READ ? place : part->iov_base,
-               part->iov_len);
+        assert_true(io->verb == DISK_READ ||
+                    (place[0] == 0 && memcmp(place, place + 1, part->iov_len - 1) == 0));
+        memcpy(io->verb == DISK_READ ? part->iov_base : place,
+               io->verb == DISK_READ ? place : part->iov_base, part->iov_len);
     }
     return 0;
 }
@@ -130,7 +135,8 @@ static void sim_submit(struct disk *common, struct disk_io *io)
     size_t saved = io->verb == DISK_SYNC ? contents->bytes : 0;
     io->disk = common;
     sim_level_add(&disk->writes, io->verb == DISK_WRITE);
-    memcpy(sim_schedule(disk->node, holds[io->verb], IO_DELAY_NS, complete, io, saved)->data, contents->data, saved);
+    memcpy(sim_schedule(disk->node, holds[io->verb], IO_DELAY_NS, complete, io, saved)->data,
+           contents->data, saved);
 }
 
 static int sim_make(struct disk *common, const char *path)
@@ -215,9 +221,18 @@ static int sim_list(struct disk *common, const char *path, disk_visit_fn *visit,
 void sim_disk_init(struct sim_disk *disk)
 {
     static const struct disk_ops ops = {
-        .submit = sim_submit, .perform = sim_perform, .open = sim_open, .close = sim_close,
-        .size = sim_size, .allocate = sim_allocate, .truncate = sim_truncate, .rename = sim_rename,
-        .unlink = sim_unlink, .make_folder = sim_make, .sync_folder = sim_sync_folder, .list = sim_list,
+        .submit = sim_submit,
+        .perform = sim_perform,
+        .open = sim_open,
+        .close = sim_close,
+        .size = sim_size,
+        .allocate = sim_allocate,
+        .truncate = sim_truncate,
+        .rename = sim_rename,
+        .unlink = sim_unlink,
+        .make_folder = sim_make,
+        .sync_folder = sim_sync_folder,
+        .list = sim_list,
     };
     disk->disk.ops = &ops;
     disk->segments_left = UINT64_MAX;
@@ -246,7 +261,8 @@ uint64_t sim_disk_surviving_bytes(struct sim_disk *disk, bool *has_ended)
     if (status != -ENOENT) {
         check_ok(status, &err);
         while ((status = scan_next(&scan, &err)) == SCAN_BATCH)
-            assert_generated(extent_data(&scan.batch.extents[0]), scan.batch.mark.offset, scan.batch.bytes);
+            assert_generated(extent_data(&scan.batch.extents[0]), scan.batch.mark.offset,
+                             scan.batch.bytes);
         assert_int_equal(status, SCAN_OVER);
         scan_close(&scan);
     }

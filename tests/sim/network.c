@@ -60,7 +60,8 @@ static void cancel_events(struct sim *sim, const void *subject)
     }
 }
 
-static struct sim_event *post(struct sim_channel *to, void (*run)(struct sim_event *event), size_t bytes)
+static struct sim_event *post(struct sim_channel *to, void (*run)(struct sim_event *event),
+                              size_t bytes)
 {
     struct sim_event *event = sim_schedule(to->node, HOLD_NOTHING, LATENCY_NS, run, to, bytes);
     to->last_due_ns = event->due_ns = max_u64(event->due_ns, to->last_due_ns + 1);
@@ -84,7 +85,8 @@ static struct sim_channel *create(const struct channel_setup *setup)
     struct sockaddr_storage storage = { 0 };
     struct sim_channel *end = allocate(1, sizeof(*end));
     channel_init(&end->channel, &sim_transport, setup);
-    address_from_socket(&end->channel.local, sim_transport.scheme, memcpy(&storage, &here, sizeof(here)));
+    address_from_socket(&end->channel.local, sim_transport.scheme,
+                        memcpy(&storage, &here, sizeof(here)));
     end->channel.peer = end->channel.local;
     end->channel.pull_bytes_max = PULL_BYTES_LIMIT;
     end->node = sim_node_of(setup->core);
@@ -114,7 +116,8 @@ static void on_arrived(struct sim_event *event)
 {
     struct sim_arrival *arrival = event->subject;
     struct sim_listener *listener =
-        arrival->caller == NULL ? NULL : find_listener(event->at->sim, arrival->caller->channel.peer.port);
+        arrival->caller == NULL ? NULL
+                                : find_listener(event->at->sim, arrival->caller->channel.peer.port);
     if (listener == NULL)
         sim_reject(&arrival->arrival);
     else
@@ -131,7 +134,8 @@ static struct channel *sim_connect(const struct address *address, const uint8_t 
     end->arrival->arrival.transport = &sim_transport;
     end->arrival->caller = end;
     memcpy(end->arrival->arrival.greeting, greeting, GREETING_BYTES);
-    sim_schedule(listener != NULL ? listener->at : end->node, HOLD_NOTHING, LATENCY_NS, on_arrived, end->arrival, 0);
+    sim_schedule(listener != NULL ? listener->at : end->node, HOLD_NOTHING, LATENCY_NS, on_arrived,
+                 end->arrival, 0);
     return &end->channel;
 }
 
@@ -223,7 +227,10 @@ static struct exposure *sim_expose(struct channel *channel, const struct exposur
     struct sim_exposure *exposure = allocate(1, sizeof(*exposure));
     assert_true(range_fits(request->offset, request->bytes, request->region->bytes));
     *exposure = (struct sim_exposure){
-        .exposure.descriptor.key = ++serial, .owner = end->node, .request = *request, .domain = end->domain,
+        .exposure.descriptor.key = ++serial,
+        .owner = end->node,
+        .request = *request,
+        .domain = end->domain,
     };
     list_append(&end->node->sim->exposures, &exposure->node);
     sim_level_add(&end->node->exposures, 1);
@@ -244,8 +251,9 @@ static const uint8_t *find_source(struct sim_channel *end, const struct pull *pu
 {
     LIST_EACH(exposure, &end->node->sim->exposures, struct sim_exposure, node) {
         const struct exposure_request *range = &exposure->request;
-        if (exposure->exposure.descriptor.key == pull->source.key && exposure->domain == end->peer_domain &&
-            range->use == EXPOSE_SOURCE && range_fits(pull->offset, pull->bytes, range->bytes))
+        if (exposure->exposure.descriptor.key == pull->source.key &&
+            exposure->domain == end->peer_domain && range->use == EXPOSE_SOURCE &&
+            range_fits(pull->offset, pull->bytes, range->bytes))
             return range->region->base + range->offset + pull->offset;
     }
     return NULL;
@@ -277,7 +285,8 @@ static void on_pulled(struct sim_event *event)
     if (source == NULL || !channel_is_live(&end->channel))
         return;
     memcpy(pull->data, source, pull->bytes);
-    if (node->flip_at_byte > node->pulled_bytes && node->flip_at_byte <= node->pulled_bytes + pull->bytes)
+    if (node->flip_at_byte > node->pulled_bytes &&
+        node->flip_at_byte <= node->pulled_bytes + pull->bytes)
         pull->data[node->flip_at_byte - node->pulled_bytes - 1] ^= 0x10;
     node->pulled_bytes += pull->bytes;
     node->reordered_pulls += has_older_pull(event);
@@ -290,23 +299,28 @@ static void sim_pull(struct channel *channel, struct pull *pull)
     const struct sim_exposure *landing = OWNER_OF(pull->destination, struct sim_exposure, exposure);
     const struct exposure_request *range = &landing->request;
     assert_in_range(pull->bytes, 1, PULL_BYTES_LIMIT);
-    assert_true(landing->exposure.ready && landing->domain == end->domain && range->use == EXPOSE_DESTINATION);
-    assert_true(range_fits((uint64_t)(pull->data - range->region->base) - range->offset, pull->bytes, range->bytes));
+    assert_true(landing->exposure.ready && landing->domain == end->domain &&
+                range->use == EXPOSE_DESTINATION);
+    assert_true(range_fits((uint64_t)(pull->data - range->region->base) - range->offset,
+                           pull->bytes, range->bytes));
     end->node->pulling_channels += end->pulls_begun++ == 0;
     sim_level_add(&end->node->pulls, 1);
-    struct sim_event *event = sim_schedule(end->node, HOLD_PULLS, PULL_LATENCY_NS, on_pulled, end, sizeof(serial));
+    struct sim_event *event =
+        sim_schedule(end->node, HOLD_PULLS, PULL_LATENCY_NS, on_pulled, end, sizeof(serial));
     event->detail = pull;
     serial++;
     memcpy(event->data, &serial, sizeof(serial));
 }
 
-static int sim_listen(struct listener **out, struct core *core, const struct address *address, struct error *err)
+static int sim_listen(struct listener **out, struct core *core, const struct address *address,
+                      struct error *err)
 {
     struct sim_listener *listener = allocate(1, sizeof(*listener));
     listener->listener = (struct listener){ .transport = &sim_transport, .address = *address };
     listener->at = sim_node_of(core);
     if (address->port == 0)
-        address_set_port(&listener->listener.address, (uint16_t)(1 + (listener->at - listener->at->sim->nodes)));
+        address_set_port(&listener->listener.address,
+                         (uint16_t)(1 + (listener->at - listener->at->sim->nodes)));
     list_append(&listener->at->sim->listeners, &listener->node);
     *out = &listener->listener;
     return 0;

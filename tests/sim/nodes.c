@@ -7,8 +7,9 @@
 
 #define BROKER_ADDRESS "sim://127.0.0.1:7470"
 /* Small enough for a short stream to fill several segments. */
-#define BASE_SETTINGS \
-    "sender_to_broker.message_size=10000 pipeline.total_data_bytes=600001 broker.segment_size=128KiB"
+#define BASE_SETTINGS                                                       \
+    "sender_to_broker.message_size=10000 pipeline.total_data_bytes=600001 " \
+    "broker.segment_size=128KiB"
 
 static char messages[64 * KIB];
 
@@ -43,7 +44,8 @@ struct sim *sim_create(uint64_t seed, const char *format, ...)
 static void configure(struct sim_node *node, const char *settings)
 {
     char text[2048];
-    char *rest = text_format(text, sizeof(text), BASE_SETTINGS " %s %s", node->sim->settings, settings);
+    char *rest =
+        text_format(text, sizeof(text), BASE_SETTINGS " %s %s", node->sim->settings, settings);
     struct error err;
     conf_init(&node->conf);
     for (const char *word = NULL; (word = strsep(&rest, " ")) != NULL;)
@@ -75,10 +77,13 @@ static void start_broker(struct sim_node *node, const struct endpoint *endpoint)
 {
     struct sim *sim = node->sim;
     struct error err;
-    sim->budget.limit_bytes = node->conf.broker.memory_limit != 0 ? node->conf.broker.memory_limit : GIB;
+    sim->budget.limit_bytes =
+        node->conf.broker.memory_limit != 0 ? node->conf.broker.memory_limit : GIB;
     sim->disk.node = sim->broker = node;
-    node->instance = broker_start(&(struct broker_setup){ &node->host, &sim->disk.disk, &sim->budget, false });
-    check_ok(sim_transport.listen(&sim->broker_listener, &node->core, &endpoint->address, &err), &err);
+    node->instance =
+        broker_start(&(struct broker_setup){ &node->host, &sim->disk.disk, &sim->budget, false });
+    check_ok(sim_transport.listen(&sim->broker_listener, &node->core, &endpoint->address, &err),
+             &err);
     sim->broker_listener->on_arrival = on_arrival;
     sim->broker_listener->owner = node->instance;
 }
@@ -103,10 +108,13 @@ struct sim_node *sim_start(struct sim *sim, enum sim_role role, const char *sett
     if (role == SIM_BROKER) {
         start_broker(node, &broker);
     } else if (role == SIM_RECEIVER) {
-        node->instance = receiver_start(&(struct receiver_setup){ &node->host, &node->output, broker });
+        node->instance =
+            receiver_start(&(struct receiver_setup){ &node->host, &node->output, broker });
         sim->receiver = node;
     } else {
-        const struct sender_setup setup = { .host = &node->host, .input = &node->input, .broker = broker };
+        const struct sender_setup setup = { .host = &node->host,
+                                            .input = &node->input,
+                                            .broker = broker };
         check_ok(sender_start(&sender, &setup, &err), &err);
         node->instance = sender;
         sim->sender = node;
@@ -141,10 +149,13 @@ void sim_expect_exit(struct sim_node *node, int status)
 {
     struct sim *sim = node->sim;
     sim_run_until_done(sim, node);
-    bool is_short = node->role == SIM_RECEIVER && node->output_bytes != node->conf.pipeline.total_data_bytes;
+    bool is_short =
+        node->role == SIM_RECEIVER && node->output_bytes != node->conf.pipeline.total_data_bytes;
     if (node->exit_status != status || (status == 0 && is_short))
-        fail_with("seed %" PRIu64 ": exit status %d where %d was due, after %" PRIu64 " bytes, with %s\n%s",
-                  sim->seed, node->exit_status, status, node->output_bytes, sim->settings, messages);
+        fail_with("seed %" PRIu64 ": exit status %d where %d was due, after %" PRIu64
+                  " bytes, with %s\n%s",
+                  sim->seed, node->exit_status, status, node->output_bytes, sim->settings,
+                  messages);
 }
 
 void sim_finish_pipeline(struct sim *sim)

@@ -11,11 +11,12 @@ void assert_generated(const uint8_t *data, uint64_t offset, uint64_t bytes)
     bool same = bytes == 0 || memcmp(data, expected, bytes) == 0;
     free(expected);
     if (!same)
-        fail_with("wrong bytes between %" PRIu64 " and %" PRIu64 "\n%s", offset, offset + bytes, sim_messages());
+        fail_with("wrong bytes between %" PRIu64 " and %" PRIu64 "\n%s", offset, offset + bytes,
+                  sim_messages());
 }
 
-static void schedule_in_order(struct sim_node *node, enum sim_hold kind, void (*run)(struct sim_event *event),
-                              void *request)
+static void schedule_in_order(struct sim_node *node, enum sim_hold kind,
+                              void (*run)(struct sim_event *event), void *request)
 {
     struct sim_event *event = sim_schedule(node, kind, DELAY_NS, run, request, 0);
     node->last_payload_ns = event->due_ns = max_u64(event->due_ns, node->last_payload_ns + 1);
@@ -25,7 +26,8 @@ static void fill_request(struct sim_event *event)
 {
     struct sim_node *node = event->at;
     struct input_request *request = event->subject;
-    uint64_t wanted = node->sim->trickles ? 1 + sim_random(node->sim, request->capacity) : request->capacity;
+    uint64_t wanted =
+        node->sim->trickles ? 1 + sim_random(node->sim, request->capacity) : request->capacity;
     request->bytes = min_u64(wanted, node->input_bytes - node->input_offset);
     generator_fill(request->data, node->input_offset, request->bytes);
     node->input_offset += request->bytes;
@@ -55,7 +57,8 @@ static void take_request(struct sim_event *event)
 
 static void output_write(struct output *output, struct output_request *request)
 {
-    schedule_in_order(OWNER_OF(output, struct sim_node, output), HOLD_OUTPUT, take_request, request);
+    schedule_in_order(OWNER_OF(output, struct sim_node, output), HOLD_OUTPUT, take_request,
+                      request);
 }
 
 static void output_cancel(struct output *output)
@@ -66,9 +69,11 @@ static void output_cancel(struct output *output)
 void sim_init_payload(struct sim_node *node)
 {
     static const struct input_ops input_ops = { .read = input_read, .cancel = input_cancel };
-    static const struct output_ops output_ops = { .write = output_write, .flush = output_write,
+    static const struct output_ops output_ops = { .write = output_write,
+                                                  .flush = output_write,
                                                   .cancel = output_cancel };
     node->input_bytes = node->conf.pipeline.total_data_bytes;
-    node->input = (struct input){ &input_ops, node->sim->trickles ? UINT64_MAX : node->input_bytes, "input" };
+    node->input =
+        (struct input){ &input_ops, node->sim->trickles ? UINT64_MAX : node->input_bytes, "input" };
     node->output = (struct output){ &output_ops, "output" };
 }

@@ -58,7 +58,8 @@ static void fill_random(struct core *core, void *out, size_t bytes)
         ((uint8_t *)out)[i] = (uint8_t)sim_random(sim_node_of(core)->sim, 256);
 }
 
-static int map(struct core *core, struct region *region, uint64_t bytes, bool shared, struct error *err)
+static int map(struct core *core, struct region *region, uint64_t bytes, bool shared,
+               struct error *err)
 {
     *region = (struct region){ memset(aligned_alloc(BLOCK_BYTES, bytes), 0, bytes), bytes, -1 };
     return 0;
@@ -71,7 +72,8 @@ static void unmap(struct core *core, struct region *region)
 
 void sim_init_core(struct sim_node *node)
 {
-    static const struct core_ops ops = { now, ignore_timer, ignore_timer, offload, fill_random, map, unmap };
+    static const struct core_ops ops = { now,         ignore_timer, ignore_timer, offload,
+                                         fill_random, map,          unmap };
     core_init(&node->core, &ops);
 }
 
@@ -107,12 +109,14 @@ static bool run_earliest(struct sim *sim, uint64_t limit_ns)
     struct core *core = NULL;
     uint64_t due_ns = limit_ns + 1;
     LIST_EACH(candidate, &sim->events, struct sim_event, node) {
-        if (candidate->due_ns < due_ns && (candidate->at->holds & (candidate->kind | HOLD_ALL)) == 0)
+        if (candidate->due_ns < due_ns &&
+            (candidate->at->holds & (candidate->kind | HOLD_ALL)) == 0)
             due_ns = (event = candidate)->due_ns;
     }
     for (struct sim_node *node = sim->nodes; node < sim->nodes + sim->node_count; node++) {
         LIST_EACH(candidate, &node->core.timers, struct timer, node) {
-            if (is_running(node) && candidate->due_ns < due_ns && (event == NULL || due_ns > sim->now_ns)) {
+            if (is_running(node) && candidate->due_ns < due_ns &&
+                (event == NULL || due_ns > sim->now_ns)) {
                 due_ns = (timer = candidate)->due_ns;
                 core = &node->core;
             }
@@ -158,5 +162,6 @@ void sim_run_until_done(struct sim *sim, const struct sim_node *node)
     uint64_t end_ns = sim->now_ns + PATIENCE_NS;
     while (!node->is_done)
         if ((!step(sim, end_ns) || sim->now_ns > end_ns) && !node->is_done)
-            fail_with("seed %" PRIu64 " hangs, with %s\n%s", sim->seed, sim->settings, sim_messages());
+            fail_with("seed %" PRIu64 " hangs, with %s\n%s", sim->seed, sim->settings,
+                      sim_messages());
 }

@@ -23,7 +23,8 @@ static void a_flipped_bit_is_caught_on_either_hop(void **state)
 {
     for (unsigned way = 0; way < 4; way++) {
         bool is_inline = way % 2 == 1;
-        struct sim *sim = started(way, is_inline ? "sender_to_broker.transfer_mode=rpc_inline" : "");
+        struct sim *sim =
+            started(way, is_inline ? "sender_to_broker.transfer_mode=rpc_inline" : "");
         struct sim_node *victim = way < 2 ? sim->broker : sim->receiver;
         victim->flip_at_byte = 123456;
         victim->flips_inline = is_inline;
@@ -56,7 +57,8 @@ static void damage_on_the_disk_stops_a_receiver_just_before_it(void **state)
         sim_disk_flip_bit(&sim->disk, "weir-log/default/0000000000000001.segment", offsets[i]);
         sim_expect_exit(sim_start(sim, SIM_RECEIVER, "receiver.name=late"), 1);
         assert_int_equal(sim->receiver->output_bytes, 80000);
-        check_contains(sim_messages(), "at position 8: weir-log/default/0000000000000001.segment is damaged");
+        check_contains(sim_messages(),
+                       "at position 8: weir-log/default/0000000000000001.segment is damaged");
         sim_destroy(sim);
     }
 }
@@ -85,14 +87,16 @@ static void a_failed_write_or_sync_is_never_acknowledged(void **state)
 {
     for (uint64_t n = 0; n < 24; n++) {
         struct sim *sim = started(n, n % 2 ? "broker.forward_strategy=forward_immediate" : "");
-        uint64_t *fault[] = { &sim->disk.failing_write, &sim->disk.failing_sync, &sim->disk.segments_left };
+        uint64_t *fault[] = { &sim->disk.failing_write, &sim->disk.failing_sync,
+                              &sim->disk.segments_left };
         *fault[n % 3] = 1 + n / 4;
         sim->after_step = check_power_cut;
         sim_expect_exit(sim->sender, 1);
         sim_expect_exit(sim->receiver, 1);
         assert_true(sim_counter(sim->sender, COUNTER_bytes_acknowledged) < TOTAL);
         assert_true(sim->receiver->output_bytes >= sim_counter(sim->broker, COUNTER_bytes_durable));
-        check_contains(sim_messages(), n % 3 == 2 ? "No space left on device" : "Input/output error");
+        check_contains(sim_messages(),
+                       n % 3 == 2 ? "No space left on device" : "Input/output error");
         if (n % 3 == 1)
             assert_int_equal(sim->disk.sync_count, sim->disk.failing_sync);
         sim_destroy(sim);
@@ -107,9 +111,11 @@ static void run_until_midway(struct sim *sim)
 
 static void a_silent_daemon_is_noticed_within_the_timeout(void **state)
 {
-    static const char *const news[] = { "lost the sender", "lost the broker", "lost receiver default" };
+    static const char *const news[] = { "lost the sender", "lost the broker",
+                                        "lost receiver default" };
     for (uint64_t seed = 0; seed < 3 * COUNT_OF(strategies); seed++) {
-        struct sim *sim = sim_create(seed, "%s pipeline.total_data_bytes=3MB", strategies[seed / 3]);
+        struct sim *sim =
+            sim_create(seed, "%s pipeline.total_data_bytes=3MB", strategies[seed / 3]);
         sim_start_pipeline(sim);
         run_until_midway(sim);
         struct sim_node *nodes[] = { sim->sender, sim->broker, sim->receiver };
@@ -122,7 +128,9 @@ static void a_silent_daemon_is_noticed_within_the_timeout(void **state)
 
         victim->holds = HOLD_NOTHING;
         sim_expect_exit(sim->receiver, 1);
-        sim_expect_exit(sim->sender, victim == sim->receiver && conf_persists(&sim->broker->conf.broker) ? 0 : 1);
+        sim_expect_exit(sim->sender,
+                        victim == sim->receiver && conf_persists(&sim->broker->conf.broker) ? 0
+                                                                                            : 1);
         sim_destroy(sim);
     }
 }
@@ -131,8 +139,9 @@ static void a_silent_daemon_is_noticed_within_the_timeout(void **state)
 static void no_daemon_exits_0_with_data_missing(void **state)
 {
     for (uint64_t seed = 0; seed < 600; seed++) {
-        struct sim *sim = sim_create(seed, "%s receiver.lag=%s broker_to_receiver.max_concurrent_batches=2",
-                                     strategies[seed % COUNT_OF(strategies)], lag_policy_names[seed % 2]);
+        struct sim *sim =
+            sim_create(seed, "%s receiver.lag=%s broker_to_receiver.max_concurrent_batches=2",
+                       strategies[seed % COUNT_OF(strategies)], lag_policy_names[seed % 2]);
         bool has_ended = false;
         sim_start_pipeline(sim);
         sim_run_for(sim, seed * 15 * MICROSECOND);
@@ -157,8 +166,11 @@ static void no_daemon_exits_0_with_data_missing(void **state)
 static void a_late_read_is_never_taken_for_data(void **state)
 {
     for (size_t i = 1; i < 4; i++) {
-        struct sim *sim = sim_create(i, "%s pipeline.total_data_bytes=3MB pipeline.verify_checksums=false "
-                                     "receiver.lag=block", strategies[i]);
+        struct sim *sim =
+            sim_create(i,
+                       "%s pipeline.total_data_bytes=3MB pipeline.verify_checksums=false "
+                       "receiver.lag=block",
+                       strategies[i]);
         sim_start(sim, SIM_BROKER, "pipeline.peer_timeout=1s");
         sim_start(sim, SIM_RECEIVER, "pipeline.peer_timeout=1h")->holds = HOLD_PULLS;
         sim_start(sim, SIM_SENDER, "pipeline.peer_timeout=1h");
@@ -179,10 +191,13 @@ static void the_handshake_refuses_a_conflict_and_names_both_values(void **state)
 {
     struct sim *sim = sim_create(1, "pipeline.verify_checksums=false");
     sim_start(sim, SIM_BROKER, strategies[4]);
-    sim_expect_exit(sim_start(sim, SIM_SENDER, "sender_to_broker.transfer_mode=rpc_inline"), EXIT_USAGE);
-    check_contains(sim_messages(), "transfer_mode is rpc_inline, but the broker's forward_strategy is passthrough");
+    sim_expect_exit(sim_start(sim, SIM_SENDER, "sender_to_broker.transfer_mode=rpc_inline"),
+                    EXIT_USAGE);
+    check_contains(sim_messages(),
+                   "transfer_mode is rpc_inline, but the broker's forward_strategy is passthrough");
     sim_start(sim, SIM_SENDER, "");
-    sim_expect_exit(sim_start(sim, SIM_RECEIVER, "broker_to_receiver.message_size=4KiB"), EXIT_USAGE);
+    sim_expect_exit(sim_start(sim, SIM_RECEIVER, "broker_to_receiver.message_size=4KiB"),
+                    EXIT_USAGE);
     check_contains(sim_messages(), "message_size is 4KiB and the sender's is 10000B");
     sim_expect_exit(sim_start(sim, SIM_RECEIVER, "pipeline.verify_checksums=true"), EXIT_USAGE);
     check_contains(sim_messages(), "true for the receiver but false for the sender");

@@ -37,10 +37,12 @@ static void every_combination_delivers(void **state)
         if (strategy >= FIRST_PASSTHROUGH && mode1 == MODE_RPC_INLINE)
             continue;
         struct sim *sim = sim_create(
-            seed, "%s broker.ack_timing=%s sender_to_broker.transfer_mode=%s broker_to_receiver.transfer_mode=%s "
+            seed,
+            "%s broker.ack_timing=%s sender_to_broker.transfer_mode=%s "
+            "broker_to_receiver.transfer_mode=%s "
             "receiver.lag=%s pipeline.verify_checksums=%s broker_to_receiver.messages_per_batch=%u",
-            strategies[strategy], ack_timing_names[timing], transfer_mode_names[mode1], transfer_mode_names[mode2],
-            lag_policy_names[lag], verifies ? "true" : "false", batch);
+            strategies[strategy], ack_timing_names[timing], transfer_mode_names[mode1],
+            transfer_mode_names[mode2], lag_policy_names[lag], verifies ? "true" : "false", batch);
         sim_start_pipeline(sim);
         sim_finish_pipeline(sim);
         if (lag == LAG_BLOCK && strategy > 0)
@@ -56,21 +58,26 @@ static uint64_t pick(struct sim *sim, const uint64_t *values, size_t count)
     return values[sim_random(sim, count)];
 }
 
-#define PICK(sim, ...) pick(sim, (const uint64_t[]){ __VA_ARGS__ }, COUNT_OF(((const uint64_t[]){ __VA_ARGS__ })))
+#define PICK(sim, ...) \
+    pick(sim, (const uint64_t[]){ __VA_ARGS__ }, COUNT_OF(((const uint64_t[]){ __VA_ARGS__ })))
 
-static void add_random_hop(struct sim *sim, char *out, size_t size, const char *hop, uint64_t message_bytes,
-                           bool may_be_inline)
+static void add_random_hop(struct sim *sim, char *out, size_t size, const char *hop,
+                           uint64_t message_bytes, bool may_be_inline)
 {
-    uint64_t mode = may_be_inline ? sim_random(sim, MODE_COUNT) : 1 + sim_random(sim, MODE_COUNT - 1);
+    uint64_t mode =
+        may_be_inline ? sim_random(sim, MODE_COUNT) : 1 + sim_random(sim, MODE_COUNT - 1);
     uint64_t per_batch = message_bytes < 100 ? PICK(sim, 1, 7, 1024, 5000) : PICK(sim, 1, 2, 5);
     uint64_t window = PICK(sim, 1, 2, 8, 64);
     uint64_t channels = PICK(sim, 1, 1, 3);
-    text_append(out, size, " %s.message_size=%" PRIu64 " %s.messages_per_batch=%" PRIu64
+    text_append(out, size,
+                " %s.message_size=%" PRIu64 " %s.messages_per_batch=%" PRIu64
                 " %s.max_concurrent_batches=%" PRIu64 " %s.transfer_mode=%s %s.channels=%" PRIu64,
-                hop, message_bytes, hop, per_batch, hop, window, hop, transfer_mode_names[mode], hop, channels);
+                hop, message_bytes, hop, per_batch, hop, window, hop, transfer_mode_names[mode],
+                hop, channels);
 }
 
-static struct sim_node *start_random_receiver(struct sim *sim, uint64_t message_bytes, bool passes_through)
+static struct sim_node *start_random_receiver(struct sim *sim, uint64_t message_bytes,
+                                              bool passes_through)
 {
     char settings[512];
     text_format(settings, sizeof(settings), "receiver.name=r%u receiver.lag=%s", sim->node_count,
@@ -98,14 +105,17 @@ static void run_random_story(uint64_t seed)
     bool passes_through = strategy >= FIRST_PASSTHROUGH;
     struct sim *sim = sim_create(seed, "%s", strategies[strategy]);
     uint64_t message_bytes = PICK(sim, 1, 13, 4096, 4097, 70001);
-    uint64_t total = sim_random(sim, message_bytes < 100 ? 3000 * message_bytes / 4 : 60 * message_bytes);
+    uint64_t total =
+        sim_random(sim, message_bytes < 100 ? 3000 * message_bytes / 4 : 60 * message_bytes);
     uint64_t pulls = PICK(sim, 1, 3, 32);
     uint64_t writes = PICK(sim, 1, 3, 32);
     text_append(sim->settings, sizeof(sim->settings),
-                " pipeline.total_data_bytes=%" PRIu64 " broker.ack_timing=%s broker.concurrent_rdma_pulls=%" PRIu64
+                " pipeline.total_data_bytes=%" PRIu64
+                " broker.ack_timing=%s broker.concurrent_rdma_pulls=%" PRIu64
                 " broker.concurrent_writes=%" PRIu64 " broker.passthrough_receivers=2",
                 total, ack_timing_names[sim_random(sim, ACK_TIMING_COUNT)], pulls, writes);
-    add_random_hop(sim, sim->settings, sizeof(sim->settings), "sender_to_broker", message_bytes, !passes_through);
+    add_random_hop(sim, sim->settings, sizeof(sim->settings), "sender_to_broker", message_bytes,
+                   !passes_through);
     sim->trickles = sim_random(sim, 2) == 0;
 
     sim_start(sim, SIM_SENDER, "");

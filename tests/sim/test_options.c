@@ -47,7 +47,8 @@ static void only_ack_on_receive_acknowledges_before_the_sync(void **state)
 
 static void the_sender_waits_for_the_sync_whatever_the_ack_timing(void **state)
 {
-    struct sim *sim = held(SIM_BROKER, HOLD_SYNCS, "broker.ack_timing=ack_on_receive pipeline.total_data_bytes=99");
+    struct sim *sim = held(SIM_BROKER, HOLD_SYNCS,
+                           "broker.ack_timing=ack_on_receive pipeline.total_data_bytes=99");
     assert_int_equal(sim_counter(sim->sender, COUNTER_bytes_acknowledged), 99);
     assert_false(sim->sender->is_done);
     release_and_finish(sim);
@@ -93,7 +94,8 @@ static void only_the_passthrough_ack_waits_for_a_receiver(void **state)
 
     sim = held(SIM_RECEIVER, HOLD_PULLS, "receiver.lag=block pipeline.total_data_bytes=2MB");
     assert_true(sim_counter(sim->sender, COUNTER_bytes_sent) > WINDOW * BATCH);
-    assert_int_equal(sim_counter(sim->sender, COUNTER_bytes_acknowledged), sim_counter(sim->sender, COUNTER_bytes_sent));
+    assert_int_equal(sim_counter(sim->sender, COUNTER_bytes_acknowledged),
+                     sim_counter(sim->sender, COUNTER_bytes_sent));
     release_and_finish(sim);
 }
 
@@ -165,16 +167,20 @@ static void each_transfer_mode_moves_payload_its_own_way(void **state)
         uint64_t pulled;
         uint64_t registrations;
     } expected[] = {
-        [MODE_RPC_INLINE] = { 0, 0 }, [MODE_RDMA_DIRECT] = { TOTAL, 16 }, [MODE_RDMA_REGISTERED] = { TOTAL, 1 },
+        [MODE_RPC_INLINE] = { 0, 0 },
+        [MODE_RDMA_DIRECT] = { TOTAL, 16 },
+        [MODE_RDMA_REGISTERED] = { TOTAL, 1 },
     };
     for (unsigned first = 0; first < MODE_COUNT; first++) {
         char settings[128];
         unsigned second = (first + 1) % MODE_COUNT;
-        struct sim *sim = finished(text_format(
-            settings, sizeof(settings), "sender_to_broker.transfer_mode=%s broker_to_receiver.transfer_mode=%s",
-            transfer_mode_names[first], transfer_mode_names[second]));
+        struct sim *sim = finished(
+            text_format(settings, sizeof(settings),
+                        "sender_to_broker.transfer_mode=%s broker_to_receiver.transfer_mode=%s",
+                        transfer_mode_names[first], transfer_mode_names[second]));
         assert_int_equal(sim->broker->pulled_bytes, expected[first].pulled);
-        assert_int_equal(sim_counter(sim->sender, COUNTER_registrations), expected[first].registrations);
+        assert_int_equal(sim_counter(sim->sender, COUNTER_registrations),
+                         expected[first].registrations);
         assert_int_equal(sim->receiver->pulled_bytes, expected[second].pulled);
         /* The broker's pool has one region for the sender's window, and one for the receiver's. */
         assert_int_equal(sim_counter(sim->broker, COUNTER_registrations),
@@ -189,10 +195,13 @@ static void each_limit_is_reached_and_never_passed(void **state)
     static const uint64_t limits[] = { 1, 5, 32, 64 };
     for (size_t i = 0; i < COUNT_OF(limits); i++) {
         uint64_t limit = limits[i];
-        struct sim *sim = sim_create(
-            limit, "pipeline.total_data_bytes=12MB broker.segment_size=8MiB sender_to_broker.max_concurrent_batches=64 "
-            "broker.concurrent_rdma_pulls=%" PRIu64 " broker.concurrent_writes=%" PRIu64
-            " receiver.concurrent_rdma_pulls=%" PRIu64, limit, limit, limit);
+        struct sim *sim =
+            sim_create(limit,
+                       "pipeline.total_data_bytes=12MB broker.segment_size=8MiB "
+                       "sender_to_broker.max_concurrent_batches=64 "
+                       "broker.concurrent_rdma_pulls=%" PRIu64 " broker.concurrent_writes=%" PRIu64
+                       " receiver.concurrent_rdma_pulls=%" PRIu64,
+                       limit, limit, limit);
         sim_start_pipeline(sim);
         sim->broker->holds = HOLD_WRITES;
         sim->receiver->holds = HOLD_PULLS;
@@ -206,8 +215,11 @@ static void each_limit_is_reached_and_never_passed(void **state)
         assert_int_equal(sim->disk.writes.peak, limit);
         sim_destroy(sim);
 
-        sim = sim_create(limit, "pipeline.total_data_bytes=8MB sender_to_broker.max_concurrent_batches=%" PRIu64
-                         " broker_to_receiver.max_concurrent_batches=%" PRIu64, limit, limit + 1);
+        sim = sim_create(
+            limit,
+            "pipeline.total_data_bytes=8MB sender_to_broker.max_concurrent_batches=%" PRIu64
+            " broker_to_receiver.max_concurrent_batches=%" PRIu64,
+            limit, limit + 1);
         sim_start_pipeline(sim);
         sim->broker->holds = sim->receiver->holds = HOLD_PULLS;
         sim_run_for(sim, SECOND);
@@ -247,8 +259,10 @@ static void hop_2_splits_and_gathers_whole_messages(void **state)
     sim_destroy(sim);
 
     /* While the one batch of its window is stuck, all the rest gathers for the next. */
-    sim = held(SIM_RECEIVER, HOLD_OUTPUT, "broker_to_receiver.message_size=1MB broker_to_receiver.max_concurrent_batches=1");
-    assert_int_equal(sim_counter(sim->receiver, COUNTER_batches_received), 1); /* a short one, not a wait */
+    sim = held(SIM_RECEIVER, HOLD_OUTPUT,
+               "broker_to_receiver.message_size=1MB broker_to_receiver.max_concurrent_batches=1");
+    assert_int_equal(sim_counter(sim->receiver, COUNTER_batches_received),
+                     1); /* a short one, not a wait */
     sim->receiver->holds = HOLD_NOTHING;
     sim_finish_pipeline(sim);
     assert_int_equal(sim_counter(sim->receiver, COUNTER_batches_received), 2);
@@ -262,10 +276,13 @@ static void block_holds_the_sender_back(void **state)
     for (size_t i = 0; i < COUNT_OF(strategies); i++) {
         char settings[128];
         struct sim *sim = held(SIM_RECEIVER, HOLD_OUTPUT,
-                               text_format(settings, sizeof(settings), "receiver.lag=block pipeline.total_data_bytes=4MB "
-                                           "broker.forward_strategy=%s", strategies[i]));
+                               text_format(settings, sizeof(settings),
+                                           "receiver.lag=block pipeline.total_data_bytes=4MB "
+                                           "broker.forward_strategy=%s",
+                                           strategies[i]));
         sim_run_for(sim, 60 * SECOND); /* back-pressure is never a timeout */
-        assert_in_range(sim_counter(sim->sender, COUNTER_bytes_sent), WINDOW * BATCH, (3 * WINDOW + 1) * BATCH);
+        assert_in_range(sim_counter(sim->sender, COUNTER_bytes_sent), WINDOW * BATCH,
+                        (3 * WINDOW + 1) * BATCH);
         assert_int_equal(sim_counter(sim->sender, COUNTER_stall), STALL_RECEIVER);
         assert_int_equal(sim_counter(sim->receiver, COUNTER_stall), STALL_OUTPUT);
         check_contains(sim_messages(), "held back by a slow receiver");
@@ -300,8 +317,9 @@ static void catch_up_reads_the_log_and_rejoins(void **state)
 
 static void small_batches_share_a_write_and_writes_share_a_sync(void **state)
 {
-    struct sim *sim = finished("sender_to_broker.message_size=100 sender_to_broker.max_concurrent_batches=64 "
-                               "broker.concurrent_writes=2 broker.concurrent_rdma_pulls=64");
+    struct sim *sim =
+        finished("sender_to_broker.message_size=100 sender_to_broker.max_concurrent_batches=64 "
+                 "broker.concurrent_writes=2 broker.concurrent_rdma_pulls=64");
     assert_true(sim->disk.write_count < sim_counter(sim->sender, COUNTER_batches_sent) / 4);
     sim_destroy(sim);
 
@@ -309,7 +327,8 @@ static void small_batches_share_a_write_and_writes_share_a_sync(void **state)
     assert_int_equal(sim->disk.write_count, WINDOW); /* they went on beside the sync */
     sim->broker->holds = HOLD_NOTHING;
     sim_finish_pipeline(sim);
-    assert_int_equal(sim->disk.sync_count, 3); /* the held one, one for all the rest, and the end's */
+    assert_int_equal(sim->disk.sync_count,
+                     3); /* the held one, one for all the rest, and the end's */
     sim_destroy(sim);
 }
 
@@ -329,7 +348,8 @@ static void a_stream_beyond_the_memory_limit_is_refused_with_the_numbers(void **
     sim_start(sim, SIM_BROKER, "");
     sim_start(sim, SIM_RECEIVER, "");
     sim_expect_exit(sim_start(sim, SIM_SENDER, "sender_to_broker.message_size=16MiB"), 1);
-    check_contains(sim_messages(), "needs 16.0 MiB of the broker's memory, but 0 B of its 8 MiB are taken");
+    check_contains(sim_messages(),
+                   "needs 16.0 MiB of the broker's memory, but 0 B of its 8 MiB are taken");
     sim_start(sim, SIM_SENDER, "");
     release_and_finish(sim);
 }

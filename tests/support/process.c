@@ -40,7 +40,8 @@ const char *test_host(void)
 static bool is_running(struct process *process)
 {
     int status = 0;
-    if (!process->has_exited && wait4(process->pid, &status, WNOHANG, &process->usage) == process->pid) {
+    if (!process->has_exited &&
+        wait4(process->pid, &status, WNOHANG, &process->usage) == process->pid) {
         process->has_exited = true;
         process->exit_status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
     }
@@ -57,7 +58,8 @@ int processes_leave(void **state)
         }
         /* A sanitizer's report or a failed assertion counts even where the exit status does not. */
         const char *errors = errors_of(process);
-        if (strstr(errors, "Sanitizer") || strstr(errors, "runtime error") || strstr(errors, "internal error")) {
+        if (strstr(errors, "Sanitizer") || strstr(errors, "runtime error") ||
+            strstr(errors, "internal error")) {
             print_error("%s\n", errors);
             status = -1;
         }
@@ -80,7 +82,8 @@ static _Noreturn void become(const struct process *process, char *line)
     const char *argv[WORDS_MAX] = { strtok(line, " ") };
     size_t count = 1;
     char path[PATH_MAX];
-    int program = open(text_format(path, sizeof(path), "%s/%s", WEIR_BIN_DIR, argv[0]), O_PATH | O_CLOEXEC);
+    int program =
+        open(text_format(path, sizeof(path), "%s/%s", WEIR_BIN_DIR, argv[0]), O_PATH | O_CLOEXEC);
     redirect(STDIN_FILENO, "/dev/null", O_RDONLY);
     redirect(STDOUT_FILENO, process->out, O_WRONLY);
     redirect(STDERR_FILENO, process->err, O_WRONLY | O_APPEND);
@@ -118,7 +121,8 @@ struct process *spawn(const char *format, ...)
     *process = (struct process){ 0 };
     file_write_text(text_format(process->out, sizeof(process->out), "%u.out", process_count), "");
     file_write_text(text_format(process->err, sizeof(process->err), "%u.err", process_count), "");
-    text_format(process->counter_path, sizeof(process->counter_path), "%u" STATS_SUFFIX, process_count);
+    text_format(process->counter_path, sizeof(process->counter_path), "%u" STATS_SUFFIX,
+                process_count);
     process->pid = fork();
     if (process->pid == 0)
         become(process, line);
@@ -146,16 +150,16 @@ const char *output_of(struct process *process)
 static _Noreturn void give_up(struct process *process, const char *what)
 {
     for (unsigned i = 0; i < process_count; i++)
-        fprintf(stderr, "--- process %u%s\n%s", i + 1, &processes[i] == process ? " (this one)" : "",
-                errors_of(&processes[i]));
+        fprintf(stderr, "--- process %u%s\n%s", i + 1,
+                &processes[i] == process ? " (this one)" : "", errors_of(&processes[i]));
     fail_with("%s", what);
 }
 
 /* The condition gets one more look after the process has gone. */
-#define AWAIT(process, condition) \
+#define AWAIT(process, condition)                                           \
     for (uint64_t deadline_ns = clock_now_ns() + PATIENCE_NS, alive = true; \
-         alive = is_running(process), !(condition); usleep(1000)) \
-        if (!alive || clock_now_ns() > deadline_ns) \
+         alive = is_running(process), !(condition); usleep(1000))           \
+        if (!alive || clock_now_ns() > deadline_ns)                         \
     give_up(process, "never came true: " #condition)
 
 int await_exit(struct process *process)
@@ -168,7 +172,8 @@ void expect_exit(struct process *process, int status)
 {
     char text[64];
     if (await_exit(process) != status)
-        give_up(process, text_format(text, sizeof(text), "exit status %d, not %d", process->exit_status, status));
+        give_up(process, text_format(text, sizeof(text), "exit status %d, not %d",
+                                     process->exit_status, status));
 }
 
 struct process *finished(struct process *process, int status)
@@ -209,8 +214,9 @@ void await_message(struct process *process, const char *part)
 struct process *start_broker(const char *settings)
 {
     bool bracket = strchr(test_host(), ':') != NULL;
-    struct process *broker = spawn("brokerd broker.address=%s://%s%s%s:0 broker.log_dir=log %s", test_scheme,
-                                   bracket ? "[" : "", test_host(), bracket ? "]" : "", settings);
+    struct process *broker =
+        spawn("brokerd broker.address=%s://%s%s%s:0 broker.log_dir=log %s", test_scheme,
+              bracket ? "[" : "", test_host(), bracket ? "]" : "", settings);
     await_ready(broker);
     return broker;
 }
@@ -218,7 +224,8 @@ struct process *start_broker(const char *settings)
 const char *address_of(struct process *broker)
 {
     static char setting[STATS_FACT_BYTES + 32];
-    return text_format(setting, sizeof(setting), "broker.address=%s", broker->counters.file->facts[FACT_address]);
+    return text_format(setting, sizeof(setting), "broker.address=%s",
+                       broker->counters.file->facts[FACT_address]);
 }
 
 void make_input(const char *path, size_t bytes)

@@ -1,4 +1,5 @@
-/* Weir's real programs, as children of a test. Every wait is for a condition, under one long limit. */
+/* Weir's real programs, as children of a test. Every wait is for a condition, under one long limit.
+ */
 #pragma once
 
 #include <jansson.h>

@@ -15,10 +15,10 @@
 #include "base/error.h"
 
 /* fail_msg() never returns, but does not say so. */
-#define fail_with(...) \
-    do { \
+#define fail_with(...)         \
+    do {                       \
         fail_msg(__VA_ARGS__); \
-        abort(); \
+        abort();               \
     } while (0)
 
 static inline void check_contains(const char *text, const char *part)

@@ -98,8 +98,11 @@ static void on_wake(struct task *task)
 
 static struct channel_setup setup_of(unsigned index, struct channel *sibling)
 {
-    static const struct channel_events events = { on_open, on_message, on_room, on_pulled, on_failed, on_closed };
-    return (struct channel_setup){ .core = t.core, .events = &events, .owner = &t.ends[index], .sibling = sibling };
+    static const struct channel_events events = { on_open,   on_message, on_room,
+                                                  on_pulled, on_failed,  on_closed };
+    return (struct channel_setup){
+        .core = t.core, .events = &events, .owner = &t.ends[index], .sibling = sibling
+    };
 }
 
 static void dial(unsigned index, const struct address *address, struct channel *sibling)
@@ -143,7 +146,8 @@ static int set_up(void **state)
     check_ok(address_resolve_numeric(&address, &err), &err);
     check_ok(t.transport->listen(&t.listener, t.core, &address, &err), &err);
     t.listener->on_arrival = on_arrival;
-    check_ok(t.core->ops->map(t.core, &t.source, REGION_BYTES, t.transport->shares_memory, &err), &err);
+    check_ok(t.core->ops->map(t.core, &t.source, REGION_BYTES, t.transport->shares_memory, &err),
+             &err);
     check_ok(t.core->ops->map(t.core, &t.destination, REGION_BYTES, false, &err), &err);
     generator_fill(t.source.base, 0, REGION_BYTES);
     task_init(&t.wake, on_wake);
@@ -178,9 +182,11 @@ static void send_message(struct end *from, unsigned index)
     t.transport->send(from->channel, message_bytes(index));
 }
 
-static struct exposure *expose(unsigned index, enum exposure_use use, uint64_t offset, uint64_t bytes)
+static struct exposure *expose(unsigned index, enum exposure_use use, uint64_t offset,
+                               uint64_t bytes)
 {
-    const struct exposure_request request = { use == EXPOSE_SOURCE ? &t.source : &t.destination, offset, bytes, use, &t.wake };
+    const struct exposure_request request = { use == EXPOSE_SOURCE ? &t.source : &t.destination,
+                                              offset, bytes, use, &t.wake };
     struct exposure *exposure = t.transport->expose(t.ends[index].channel, &request);
     t.exposures[t.exposure_count++] = exposure;
     UNTIL(exposure->ready);
@@ -198,8 +204,11 @@ static bool pull_once(unsigned index, struct descriptor source, uint64_t offset,
     static struct pull pull;
     struct end *end = &t.ends[index];
     unsigned count = end->pull_count;
-    pull = (struct pull){ .source = source, .offset = offset, .destination = expose(index, EXPOSE_DESTINATION, 0, MIB),
-                          .data = t.destination.base, .bytes = bytes };
+    pull = (struct pull){ .source = source,
+                          .offset = offset,
+                          .destination = expose(index, EXPOSE_DESTINATION, 0, MIB),
+                          .data = t.destination.base,
+                          .bytes = bytes };
     t.transport->pull(end->channel, &pull);
     /* Where the owner is the one to notice, its side of the link closes. */
     UNTIL(end->pull_count > count || end->has_failed || t.ends[index ^ 1].has_failed);
@@ -223,19 +232,24 @@ static void pulls_of_any_size_and_alignment_land_where_they_should(void **state)
 {
     static struct pull pulls[CHANNEL_PULLS_MAX];
     for (unsigned puller = 0; puller < 2; puller++) {
-        const struct descriptor source = expose(puller ^ 1, EXPOSE_SOURCE, 3, REGION_BYTES - 3)->descriptor;
+        const struct descriptor source =
+            expose(puller ^ 1, EXPOSE_SOURCE, 3, REGION_BYTES - 3)->descriptor;
         struct exposure *landing = expose(puller, EXPOSE_DESTINATION, 0, REGION_BYTES);
         uint64_t at = 0;
         memset(t.destination.base, 0, REGION_BYTES);
         for (unsigned i = 0; i < CHANNEL_PULLS_MAX; at += pulls[i++].bytes) {
-            pulls[i] = (struct pull){ .source = source, .offset = at, .destination = landing,
-                                      .data = t.destination.base + at, .bytes = i == 9 ? MIB + 1 : 1 + i * i };
+            pulls[i] = (struct pull){ .source = source,
+                                      .offset = at,
+                                      .destination = landing,
+                                      .data = t.destination.base + at,
+                                      .bytes = i == 9 ? MIB + 1 : 1 + i * i };
             t.transport->pull(t.ends[puller].channel, &pulls[i]);
         }
         assert_int_equal(t.ends[puller].pull_count, 0); /* no event comes from inside a call */
         unsigned count = t.ends[puller].message_count;
         send_message(&t.ends[puller ^ 1], count);
-        UNTIL(t.ends[puller].pull_count == CHANNEL_PULLS_MAX && t.ends[puller].message_count > count);
+        UNTIL(t.ends[puller].pull_count == CHANNEL_PULLS_MAX &&
+              t.ends[puller].message_count > count);
         assert_int_equal(memcmp(t.destination.base, t.source.base + 3, at), 0);
         assert_int_equal(t.destination.base[at], 0);
     }
@@ -281,7 +295,9 @@ static void closing_drains_pulls_and_tells_the_peer(void **state)
     const struct descriptor source = expose(1, EXPOSE_SOURCE, 0, MIB)->descriptor;
     struct exposure *landing = expose(0, EXPOSE_DESTINATION, 0, MIB);
     for (size_t i = 0; i < COUNT_OF(pulls); i++) {
-        pulls[i] = (struct pull){ .source = source, .destination = landing, .data = t.destination.base, .bytes = MIB };
+        pulls[i] = (struct pull){
+            .source = source, .destination = landing, .data = t.destination.base, .bytes = MIB
+        };
         t.transport->pull(t.ends[0].channel, &pulls[i]);
     }
     close_end(&t.ends[0]);

@@ -11,11 +11,25 @@ static void sizes_and_times_are_exact_or_refused(void **state)
     static const struct {
         const char *text;
         uint64_t value;
-    } sizes[] = { { "0", 0 }, { "4MiB", 4 * MIB }, { " 4 mib ", 4 * MIB }, { "100GB", 100000000000 },
-                  { "1.5GiB", 3 * GIB / 2 }, { "9223372036854775807", INT64_MAX } },
+    } sizes[] = { { "0", 0 },
+                  { "4MiB", 4 * MIB },
+                  { " 4 mib ", 4 * MIB },
+                  { "100GB", 100000000000 },
+                  { "1.5GiB", 3 * GIB / 2 },
+                  { "9223372036854775807", INT64_MAX } },
       times[] = { { "250ms", 250 * MILLISECOND }, { "1.5 s", 1500 * MILLISECOND }, { "0", 0 } };
-    static const char *const bad_sizes[] = { "", "MiB", "4m", "-1", "1e6", "0.5", "1,024", "4 Mi B", "1.2.3KiB", "8192PiB",
-                                             "18446744073709551617", "340282366920938463463374607431768211457" };
+    static const char *const bad_sizes[] = { "",
+                                             "MiB",
+                                             "4m",
+                                             "-1",
+                                             "1e6",
+                                             "0.5",
+                                             "1,024",
+                                             "4 Mi B",
+                                             "1.2.3KiB",
+                                             "8192PiB",
+                                             "18446744073709551617",
+                                             "340282366920938463463374607431768211457" };
     uint64_t value = 0;
     struct error err;
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
@@ -37,10 +51,12 @@ static void sizes_and_times_are_exact_or_refused(void **state)
 static void addresses_read_back_as_they_are_written(void **state)
 {
     static const char *const good[][2] = {
-        { "10.0.0.1:7470", "tcp://10.0.0.1:7470" }, { "VERBS://node1:1", "verbs://node1:1" },
+        { "10.0.0.1:7470", "tcp://10.0.0.1:7470" },
+        { "VERBS://node1:1", "verbs://node1:1" },
         { "[fe80::1%ib0]:0", "tcp://[fe80::1%ib0]:0" },
     };
-    static const char *const bad[] = { "", "host", "host:", ":1", "host:65536", "::1:7470", "://host:1", "a b:1", "[]:1" };
+    static const char *const bad[] = { "",         "host",      "host:", ":1",  "host:65536",
+                                       "::1:7470", "://host:1", "a b:1", "[]:1" };
     struct address address;
     struct error err;
     for (size_t i = 0; i < COUNT_OF(good); i++) {
@@ -72,7 +88,9 @@ static void a_short_transfer_goes_on_where_it_stopped(void **state)
 {
     static char head[4096];
     static char payload[8192];
-    struct disk_io io = { .verb = DISK_WRITE, .parts = { { head, 4096 }, { payload, 8192 } }, .part_count = 2 };
+    struct disk_io io = { .verb = DISK_WRITE,
+                          .parts = { { head, 4096 }, { payload, 8192 } },
+                          .part_count = 2 };
     assert_false(transfer_advance(&io, -EINTR));
     assert_false(transfer_advance(&io, 4096 + 512));
     assert_true(io.part_count == 1 && io.offset == 4608 && io.parts[0].iov_base == payload + 512);

@@ -15,11 +15,14 @@ static int load(const char *text)
 
 static void a_large_number_is_never_wrapped(void **state)
 {
-    static const char *const forms[] = { "107374182400", "107374182400L", "0x1900000000", "\"100GiB\"", "100GiB",
-                                         "\"100 GiB\"", "0107374182400" };
+    static const char *const forms[] = { "107374182400", "107374182400L", "0x1900000000",
+                                         "\"100GiB\"",   "100GiB",        "\"100 GiB\"",
+                                         "0107374182400" };
     for (size_t i = 0; i < COUNT_OF(forms); i++) {
         char text[128];
-        check_ok(load(text_format(text, sizeof(text), "pipeline = { total_data_bytes = %s; };", forms[i])), &err);
+        check_ok(load(text_format(text, sizeof(text), "pipeline = { total_data_bytes = %s; };",
+                                  forms[i])),
+                 &err);
         assert_int_equal(conf.pipeline.total_data_bytes, 100 * GIB);
     }
 }
@@ -27,10 +30,14 @@ static void a_large_number_is_never_wrapped(void **state)
 static void files_as_people_save_them_read_alike(void **state)
 {
     static const char *const forms[] = {
-        "\xef\xbb\xbf" "broker = { concurrent_writes = 3; ack_timing = \"ack_on_receive\"; };",
-        "# a \"quote\r\nbroker = {\r\n\tconcurrent_writes = 3;\r\n\tack_timing = \"ACK_ON_RECEIVE\";\r\n};\r\n# end",
-        "broker: { concurrent_writes: \"3\", /* 4294967296 */ ack_timing: \"ack_on_receive\" } // /*",
-        "broker = { address = [\"a:1\", \"b:2\", ]; concurrent_writes = 3; ack_timing = \"ack_on_receive\"; };",
+        "\xef\xbb\xbf"
+        "broker = { concurrent_writes = 3; ack_timing = \"ack_on_receive\"; };",
+        "# a \"quote\r\nbroker = {\r\n\tconcurrent_writes = 3;\r\n\tack_timing = "
+        "\"ACK_ON_RECEIVE\";\r\n};\r\n# end",
+        "broker: { concurrent_writes: \"3\", /* 4294967296 */ ack_timing: \"ack_on_receive\" } // "
+        "/*",
+        "broker = { address = [\"a:1\", \"b:2\", ]; concurrent_writes = 3; ack_timing = "
+        "\"ack_on_receive\"; };",
     };
     for (size_t i = 0; i < COUNT_OF(forms); i++) {
         check_ok(load(forms[i]), &err);
@@ -43,15 +50,21 @@ static void files_as_people_save_them_read_alike(void **state)
 static void a_mistake_names_the_file_line_key_and_remedy(void **state)
 {
     static const char *const cases[][2] = {
-        { "broker = {\n concurent_writes = 2;\n};", "test.conf:2: unknown key broker.concurent_writes; did you mean broker.concurrent_writes?" },
-        { "\ntotal_data_bytes = 1;", "test.conf:2: unknown key total_data_bytes; did you mean pipeline.total_data_bytes?" },
+        { "broker = {\n concurent_writes = 2;\n};",
+          "test.conf:2: unknown key broker.concurent_writes; did you mean "
+          "broker.concurrent_writes?" },
+        { "\ntotal_data_bytes = 1;",
+          "test.conf:2: unknown key total_data_bytes; did you mean pipeline.total_data_bytes?" },
         { "brokr = { cores = \"0\"; };", "did you mean broker.cores?" },
-        { "broker = { concurrent_writes = 2.7; };", "test.conf:1: broker.concurrent_writes: \"2.7\" does not come to a whole number" },
-        { "broker = { concurrent_writes = .5; };", "a fraction is the wrong type here; write a whole number" },
+        { "broker = { concurrent_writes = 2.7; };",
+          "test.conf:1: broker.concurrent_writes: \"2.7\" does not come to a whole number" },
+        { "broker = { concurrent_writes = .5; };",
+          "a fraction is the wrong type here; write a whole number" },
         { "broker = { concurrent_writes = true; };", "true is the wrong type" },
         { "broker = { log_dir = 5; };", "a number is the wrong type here; write text in quotes" },
         { "broker = { log_dir = { a = 1; }; };", "a group is the wrong type" },
-        { "broker = { concurrent_writes = 4294967297; };", "4294967297 is out of range; use 1 to 128" },
+        { "broker = { concurrent_writes = 4294967297; };",
+          "4294967297 is out of range; use 1 to 128" },
         { "broker = { concurrent_writes = -1; };", "is not a count" },
         { "pipeline = { total_data_bytes = 99999999999999999999999; };", "overflows" },
         { "pipeline = { total_data_bytes = 0x10000000000000001; };", "is not a size" },
@@ -67,16 +80,22 @@ static void a_mistake_names_the_file_line_key_and_remedy(void **state)
         { "# one\rsender = {};", "bare CR" },
         { "a = ((((((((((1))))))))));", "nest too deeply" },
         { "sender_to_broker = { message_size = \"1GiB\";\n messages_per_batch = 65; };",
-          "test.conf:2: sender_to_broker.messages_per_batch: 65 messages of 1 GiB make a batch of 65 GiB" },
-        { "broker = { forward_strategy = \"passthrough\"; };\nsender_to_broker = { transfer_mode = \"rpc_inline\"; };",
-          "test.conf:2: sender_to_broker.transfer_mode: rpc_inline leaves receivers nothing to pull, and "
+          "test.conf:2: sender_to_broker.messages_per_batch: 65 messages of 1 GiB make a batch of "
+          "65 GiB" },
+        { "broker = { forward_strategy = \"passthrough\"; };\nsender_to_broker = { transfer_mode = "
+          "\"rpc_inline\"; };",
+          "test.conf:2: sender_to_broker.transfer_mode: rpc_inline leaves receivers nothing to "
+          "pull, and "
           "broker.forward_strategy is passthrough (test.conf:1)" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_true(load(cases[i][0]) < 0);
         check_contains(err.text, cases[i][1]);
     }
-    file_write("wide.conf", "\xff\xfe" "s\0", 4);
+    file_write("wide.conf",
+               "\xff\xfe"
+               "s\0",
+               4);
     assert_true(conf_load_file(&conf, "wide.conf", &err) < 0);
     check_contains(err.text, "save it as UTF-8");
     assert_int_equal(conf_load_file(&conf, "/dev/zero", &err), -EFBIG);
@@ -86,7 +105,8 @@ static void a_mistake_names_the_file_line_key_and_remedy(void **state)
 static void a_later_setting_wins_and_hop_2_follows_hop_1(void **state)
 {
     check_ok(load("sender_to_broker = { message_size = 5; max_concurrent_batches = 2; };"
-                  "broker_to_receiver = { max_concurrent_batches = 9; };"), &err);
+                  "broker_to_receiver = { max_concurrent_batches = 9; };"),
+             &err);
     check_ok(conf_assign(&conf, "sender_to_broker.message_size=4KiB", &err), &err);
     check_ok(conf_assign(&conf, "sender.input=\"a=b c\"", &err), &err);
     check_ok(conf_finish(&conf, &err), &err);

@@ -15,8 +15,8 @@ static void percentiles_are_within_one_percent(void **state)
     assert_int_equal(cell_get(&all.max), count * count);
     for (uint64_t rank = 1; rank < count; rank += 997) {
         uint64_t exact = rank * rank;
-        assert_in_range(histogram_percentile(&all, ((double)rank - 0.5) / (double)count), exact - exact / 100,
-                        exact + exact / 100);
+        assert_in_range(histogram_percentile(&all, ((double)rank - 0.5) / (double)count),
+                        exact - exact / 100, exact + exact / 100);
     }
     histogram_record(&all, UINT64_MAX / 2);
     assert_int_equal(cell_get(&all.buckets[HISTOGRAM_BUCKETS - 1]), 1);
@@ -29,7 +29,8 @@ static void totals_outlive_the_entries_of_closed_streams(void **state)
     check_ok(stats_create(&stats, NULL, "test", &err), &err);
     for (unsigned i = 0; i < 3000; i++) {
         char name[16];
-        struct counters *counters = stats_open_stream(stats, text_format(name, sizeof(name), "s%u", i));
+        struct counters *counters =
+            stats_open_stream(stats, text_format(name, sizeof(name), "s%u", i));
         counter_add(counters, COUNTER_bytes_sent, 2);
         stats_close_stream(counters);
     }

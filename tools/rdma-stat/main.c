@@ -22,7 +22,8 @@ static const char usage[] =
     "      --json  print one line of JSON for each sample, with every counter\n\n"
     "Example:\n  rdma-stat 1\n";
 
-static const enum counter rated[] = { COUNTER_bytes_received, COUNTER_bytes_durable, COUNTER_bytes_sent };
+static const enum counter rated[] = { COUNTER_bytes_received, COUNTER_bytes_durable,
+                                      COUNTER_bytes_sent };
 
 static void add_daemon(const char *path, void *daemons)
 {
@@ -34,8 +35,9 @@ static void add_daemon(const char *path, void *daemons)
         return;
     }
     json_t *daemon = stats_to_json(view.file);
-    const char *state = !stats_view_is_alive(&view) ? "dead"
-                        : stats_view_silence_ns(&view) > HUNG_AFTER_NS ? "hung" : "running";
+    const char *state = !stats_view_is_alive(&view)                    ? "dead"
+                        : stats_view_silence_ns(&view) > HUNG_AFTER_NS ? "hung"
+                                                                       : "running";
     json_object_set_new(daemon, "state", json_string(state));
     json_array_append_new(daemons, daemon);
     stats_view_close(&view);
@@ -50,7 +52,8 @@ static json_t *take_sample(const char *folder)
 
 static json_int_t counter_of(const json_t *daemon, enum counter counter)
 {
-    return json_integer_value(json_object_get(json_object_get(daemon, "counters"), counter_defs[counter].name));
+    return json_integer_value(
+        json_object_get(json_object_get(daemon, "counters"), counter_defs[counter].name));
 }
 
 /* A daemon that was not in the sample before has started since, from zero. */
@@ -58,19 +61,22 @@ static void add_rates(json_t *daemon, const json_t *earlier_daemons, double seco
 {
     const json_t *earlier = NULL;
     for (size_t i = 0; i < json_array_size(earlier_daemons); i++)
-        if (json_equal(json_object_get(json_array_get(earlier_daemons, i), "pid"), json_object_get(daemon, "pid")))
+        if (json_equal(json_object_get(json_array_get(earlier_daemons, i), "pid"),
+                       json_object_get(daemon, "pid")))
             earlier = json_array_get(earlier_daemons, i);
     json_t *rates = json_object();
     for (size_t i = 0; i < COUNT_OF(rated); i++) {
         json_int_t gain = counter_of(daemon, rated[i]) - counter_of(earlier, rated[i]);
-        json_object_set_new(rates, counter_defs[rated[i]].name, json_real(gain > 0 ? (double)gain / seconds : 0));
+        json_object_set_new(rates, counter_defs[rated[i]].name,
+                            json_real(gain > 0 ? (double)gain / seconds : 0));
     }
     json_object_set_new(daemon, "per_second", rates);
 }
 
 static struct quantity rate_text(const json_t *daemon, enum counter counter, bool applies)
 {
-    const json_t *rate = json_object_get(json_object_get(daemon, "per_second"), counter_defs[counter].name);
+    const json_t *rate =
+        json_object_get(json_object_get(daemon, "per_second"), counter_defs[counter].name);
     return applies ? format_size((uint64_t)json_real_value(rate)) : (struct quantity){ "-" };
 }
 
@@ -81,7 +87,8 @@ static void print_row(const json_t *daemon)
     const char *stall = "";
     json_int_t pid = 0;
     char pid_text[24];
-    json_unpack((json_t *)daemon, "{ss sI ss ss}", "program", &program, "pid", &pid, "state", &state, "stall", &stall);
+    json_unpack((json_t *)daemon, "{ss sI ss ss}", "program", &program, "pid", &pid, "state",
+                &state, "stall", &stall);
     bool receives = strcmp(program, "srcd") != 0;
     bool sends = strcmp(program, "sinkd") != 0;
     json_int_t total = counter_of(daemon, sends ? COUNTER_bytes_sent : COUNTER_bytes_received);
@@ -111,7 +118,8 @@ static void print_table(const json_t *daemons, const char *folder)
 
 static void print_json(json_t *daemons, double seconds)
 {
-    json_t *line = json_pack("{sI sf sO}", "time", (json_int_t)time(NULL), "interval_seconds", seconds, "daemons", daemons);
+    json_t *line = json_pack("{sI sf sO}", "time", (json_int_t)time(NULL), "interval_seconds",
+                             seconds, "daemons", daemons);
     json_dumpf(line, stdout, JSON_COMPACT | JSON_REAL_PRECISION(12));
     putchar('\n');
     json_decref(line);
@@ -166,7 +174,8 @@ int main(int argc, char *argv[])
     if (operands > 2)
         return flags_mistake("unexpected argument \"%s\"", argv[optind + 2]);
     if ((operands > 0 && parse_interval(argv[optind], &interval_ns, &err) < 0) ||
-        (operands > 1 && parse_count(argv[optind + 1], &count, &err) < 0) || runtime_dir_name(folder, &err) < 0)
+        (operands > 1 && parse_count(argv[optind + 1], &count, &err) < 0) ||
+        runtime_dir_name(folder, &err) < 0)
         return flags_mistake("%s", err.text);
     watch(folder, interval_ns, count, as_json);
     return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -19,7 +19,7 @@
 #include "transport/shm/endpoint.h"
 
 struct ledger_entry {
-    _Atomic uint64_t key; /* 0 when nothing is exposed in this slot */
+    _Atomic uint64_t key;  /* 0 when nothing is exposed in this slot */
     _Atomic uint64_t file; /* counted in the order that they were passed; the ledger is 0 */
     _Atomic uint64_t offset;
     _Atomic uint64_t bytes;
@@ -119,11 +119,13 @@ static void shm_revoke(struct exposure *exposure)
 }
 
 /* Only a memfd has seals. Without this one, a peer could shrink the ledger under our mapping. */
-static bool on_packet(struct socket_channel *socket, uint32_t type, const uint8_t *body, size_t bytes)
+static bool on_packet(struct socket_channel *socket, uint32_t type, const uint8_t *body,
+                      size_t bytes)
 {
     struct shm_domain *domain = domain_of(socket->domain);
     int fd = type == PACKET_FILE && domain->peer_file_count < SOCKET_FILES_MAX
-                 ? socket_take_file(socket) : -1;
+                 ? socket_take_file(socket)
+                 : -1;
     if (fd < 0)
         return false;
     domain->peer_files[domain->peer_file_count++] = fd;
@@ -134,7 +136,8 @@ static bool on_packet(struct socket_channel *socket, uint32_t type, const uint8_
     if (domain->peer_file_count > 1)
         return true;
     void *ledger = (uint64_t)status.st_size < LEDGER_BYTES
-                       ? MAP_FAILED : mmap(NULL, LEDGER_BYTES, PROT_READ, MAP_SHARED, fd, 0);
+                       ? MAP_FAILED
+                       : mmap(NULL, LEDGER_BYTES, PROT_READ, MAP_SHARED, fd, 0);
     domain->peer_ledger = ledger == MAP_FAILED ? NULL : ledger;
     return domain->peer_ledger != NULL;
 }
@@ -188,7 +191,8 @@ static void shm_pull(struct channel *channel, struct pull *pull)
 static void on_connected(struct socket_channel *socket)
 {
     const struct sockaddr_in here = { AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
-    address_from_socket(&socket->channel.local, shm_transport.scheme, (const struct sockaddr *)&here);
+    address_from_socket(&socket->channel.local, shm_transport.scheme,
+                        (const struct sockaddr *)&here);
     if (socket->channel.peer.port == 0)
         socket->channel.peer = socket->channel.local;
 }

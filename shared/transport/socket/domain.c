@@ -69,7 +69,8 @@ struct socket_exposure *socket_domain_find(const struct socket_domain *domain, u
 {
     struct socket_exposure *exposure =
         key_slot(key) < domain->slot_count ? domain->slots[key_slot(key)] : NULL;
-    if (exposure == NULL || exposure->exposure.descriptor.key != key || exposure->use != EXPOSE_SOURCE)
+    if (exposure == NULL || exposure->exposure.descriptor.key != key ||
+        exposure->use != EXPOSE_SOURCE)
         return NULL;
     return exposure;
 }

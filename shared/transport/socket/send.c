@@ -47,7 +47,8 @@ void socket_send(struct channel *channel, size_t bytes)
     commit(socket_of(channel), PACKET_MESSAGE, bytes);
 }
 
-void socket_put(struct socket_channel *socket, enum packet_type type, const void *body, size_t bytes)
+void socket_put(struct socket_channel *socket, enum packet_type type, const void *body,
+                size_t bytes)
 {
     /* Only a peer that answers requests which it has not read can leave this many behind. */
     if (socket->out_end + sizeof(struct packet) + bytes > SOCKET_OUT_BYTES) {
@@ -69,8 +70,8 @@ static size_t loan_index(const struct socket_channel *socket, uint32_t age)
     return (socket->loan_first + age) % CHANNEL_PULLS_MAX;
 }
 
-bool socket_lend(struct socket_channel *socket, const struct exposure *exposure, const uint8_t *data,
-                 uint32_t bytes)
+bool socket_lend(struct socket_channel *socket, const struct exposure *exposure,
+                 const uint8_t *data, uint32_t bytes)
 {
     if (socket->loan_count == CHANNEL_PULLS_MAX)
         return false;

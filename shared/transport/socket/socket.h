@@ -67,7 +67,7 @@ struct socket_channel {
 
     uint8_t *in;
     size_t in_end;
-    struct list pulls;     /* in the order that they will complete */
+    struct list pulls;    /* in the order that they will complete */
     size_t reply_missing; /* bytes of the first pull's reply that have yet to arrive */
     int files_in[SOCKET_FILES_MAX];
     uint32_t files_in_count;
@@ -99,12 +99,13 @@ void socket_fail(struct socket_channel *socket, int code);
 uint8_t *socket_claim(struct channel *channel);
 void socket_send(struct channel *channel, size_t bytes);
 /* There is always room for a request for each pull, and a packet for each file. */
-void socket_put(struct socket_channel *socket, enum packet_type type, const void *body, size_t bytes);
+void socket_put(struct socket_channel *socket, enum packet_type type, const void *body,
+                size_t bytes);
 /* The descriptor arrives no later than the next packet. It must stay open until it has gone. */
 void socket_pass_file(struct socket_channel *socket, int fd);
 /* Queues a reply. Returns false if the peer has asked for more than it may. */
-bool socket_lend(struct socket_channel *socket, const struct exposure *exposure, const uint8_t *data,
-                 uint32_t bytes);
+bool socket_lend(struct socket_channel *socket, const struct exposure *exposure,
+                 const uint8_t *data, uint32_t bytes);
 bool socket_is_lending(const struct socket_channel *socket, const struct exposure *exposure);
 void socket_flush(struct task *task);
 

@@ -29,7 +29,8 @@ static void on_connected(struct socket_channel *socket)
     learn_address(&socket->channel.peer, socket->fd, getpeername);
 }
 
-static bool on_packet(struct socket_channel *socket, uint32_t type, const uint8_t *body, size_t bytes)
+static bool on_packet(struct socket_channel *socket, uint32_t type, const uint8_t *body,
+                      size_t bytes)
 {
     struct request request;
     if (type != PACKET_REQUEST || bytes != sizeof(request))

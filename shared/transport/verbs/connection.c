@@ -125,7 +125,8 @@ static int handle_event(struct verbs_channel *verbs, enum rdma_cm_event_type typ
     case RDMA_CM_EVENT_REJECTED:
         return error_set(err, -ECONNREFUSED, "the connection was refused (status %d)", status);
     case RDMA_CM_EVENT_ADDR_ERROR:
-        return error_set(err, -EHOSTUNREACH, "no RDMA device reaches that address (status %d)", status);
+        return error_set(err, -EHOSTUNREACH, "no RDMA device reaches that address (status %d)",
+                         status);
     default:
         return error_set(err, -ECONNABORTED, "%s (status %d)", rdma_event_str(type), status);
     }
@@ -182,7 +183,8 @@ void verbs_close(struct channel *channel)
     if (!verbs->is_connected || verbs->posted == 0)
         task_defer(channel->core, &verbs->destroy);
     else
-        timer_set(channel->core, &verbs->drain_deadline, core_now(channel->core) + DRAIN_TIMEOUT_NS);
+        timer_set(channel->core, &verbs->drain_deadline,
+                  core_now(channel->core) + DRAIN_TIMEOUT_NS);
 }
 
 static struct verbs_channel *create(const struct channel_setup *setup, enum verbs_state state)

@@ -77,7 +77,8 @@ static int bind_and_listen(struct verbs_listener *listener, struct error *err)
     if (verbs_create_events(&listener->events, err) < 0)
         return error_code(err);
     if (rdma_create_id(listener->events, &listener->id, NULL, RDMA_PS_TCP) < 0 ||
-        rdma_set_option(listener->id, RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &on, sizeof(on)) < 0 ||
+        rdma_set_option(listener->id, RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &on, sizeof(on)) <
+            0 ||
         rdma_set_option(listener->id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &on, sizeof(on)) < 0 ||
         rdma_bind_addr(listener->id, (struct sockaddr *)&address->socket) < 0 ||
         rdma_listen(listener->id, BACKLOG) < 0) {

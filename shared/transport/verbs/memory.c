@@ -75,7 +75,8 @@ static struct verbs_exposure *exposure_of_job(struct job *job)
 static void do_register(struct job *job)
 {
     struct verbs_exposure *exposure = exposure_of_job(job);
-    exposure->mr = ibv_reg_mr(exposure->domain->pd, exposure->start, exposure->bytes, exposure->access);
+    exposure->mr =
+        ibv_reg_mr(exposure->domain->pd, exposure->start, exposure->bytes, exposure->access);
     exposure->status = exposure->mr == NULL ? -errno : 0;
 }
 

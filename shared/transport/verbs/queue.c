@@ -9,7 +9,8 @@
 #define INLINE_BYTES_WANTED 256
 #define POLL_BATCH 32
 
-/* A failed completion keeps only its wr_id, so that says what it was. Below SLOTS it is a receive. */
+/* A failed completion keeps only its wr_id, so that says what it was. Below SLOTS it is a receive.
+ */
 enum {
     WORK_SEND = SLOTS,
     WORK_READ,
@@ -55,7 +56,8 @@ static void post_send(struct verbs_channel *verbs, size_t message_bytes)
         .sg_list = &part,
         .num_sge = 1,
         .opcode = IBV_WR_SEND,
-        .send_flags = IBV_SEND_SIGNALED | (part.length <= verbs->inline_bytes ? IBV_SEND_INLINE : 0U),
+        .send_flags =
+            IBV_SEND_SIGNALED | (part.length <= verbs->inline_bytes ? IBV_SEND_INLINE : 0U),
     };
     struct ibv_send_wr *refused = NULL;
     count_post(verbs, ibv_post_send(verbs->id->qp, &request, &refused));
@@ -125,7 +127,8 @@ static void on_receive(struct verbs_channel *verbs, const struct ibv_wc *complet
         verbs_open(verbs);
     bool has_message = completion->byte_len > PREFIX_BYTES;
     if (has_message && channel_is_live(channel))
-        channel->events->on_message(channel, slot + PREFIX_BYTES, completion->byte_len - PREFIX_BYTES);
+        channel->events->on_message(channel, slot + PREFIX_BYTES,
+                                    completion->byte_len - PREFIX_BYTES);
     if (channel_is_live(channel)) {
         post_receive(verbs, completion->wr_id);
         verbs->credits_owed += has_message;
@@ -246,8 +249,11 @@ static int create_qp(struct verbs_channel *verbs, struct error *err)
             .qp_context = verbs->id,
             .send_cq = verbs->cq,
             .recv_cq = verbs->cq,
-            .cap = { .max_send_wr = SEND_QUEUE_DEPTH, .max_recv_wr = SLOTS, .max_send_sge = 1,
-                     .max_recv_sge = 1, .max_inline_data = inline_bytes },
+            .cap = { .max_send_wr = SEND_QUEUE_DEPTH,
+                     .max_recv_wr = SLOTS,
+                     .max_send_sge = 1,
+                     .max_recv_sge = 1,
+                     .max_inline_data = inline_bytes },
             .qp_type = IBV_QPT_RC,
         };
         if (rdma_create_qp(verbs->id, verbs->domain->pd, &attributes) == 0) {
@@ -266,8 +272,8 @@ int queue_create(struct verbs_channel *verbs, struct error *err)
     if (domain_join(verbs, err) < 0 || create_cq(verbs, err) < 0 || create_qp(verbs, err) < 0 ||
         core->ops->map(core, &verbs->slots, SLOT_MEMORY_BYTES, false, err) < 0)
         return error_code(err);
-    verbs->slots_mr = ibv_reg_mr(verbs->domain->pd, verbs->slots.base, SLOT_MEMORY_BYTES,
-                                 IBV_ACCESS_LOCAL_WRITE);
+    verbs->slots_mr =
+        ibv_reg_mr(verbs->domain->pd, verbs->slots.base, SLOT_MEMORY_BYTES, IBV_ACCESS_LOCAL_WRITE);
     if (verbs->slots_mr == NULL)
         return registration_failed(-errno, SLOT_MEMORY_BYTES, err);
     verbs->credits = CREDITS;

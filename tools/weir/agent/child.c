@@ -40,7 +40,8 @@ static _Noreturn void become(const struct child *child, const char *path, const 
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(child->messages, STDERR_FILENO);
     execv(path, (char *const *)argv);
-    diag_error("cannot run %s: %s; keep the daemons in one folder with weir", path, strerror(errno));
+    diag_error("cannot run %s: %s; keep the daemons in one folder with weir", path,
+               strerror(errno));
     _exit(EXIT_FAILURE);
 }
 
@@ -70,7 +71,8 @@ int child_start(struct child *child, const json_t *settings, struct error *err)
 bool child_check(struct child *child)
 {
     if (child->pid != 0 && !child->has_exited)
-        child->has_exited = wait4(child->pid, &child->wait_status, WNOHANG, &child->usage) == child->pid;
+        child->has_exited =
+            wait4(child->pid, &child->wait_status, WNOHANG, &child->usage) == child->pid;
     return child->pid != 0 && !child->has_exited;
 }
 
@@ -100,12 +102,14 @@ json_t *child_to_json(struct child *child)
         stats_view_open(&child->counters, child->counter_path, &err);
     const struct stats_file *file = child->counters.file;
     int status = child->wait_status;
-    return json_pack("{sb sb si si sI sI so? so?}", "running", is_running, "ready",
-                     file != NULL && atomic_load(&file->is_ready), "exit_status",
-                     WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE, "signal",
-                     WIFSIGNALED(status) ? WTERMSIG(status) : 0, "silence_ns",
-                     (json_int_t)(file != NULL && is_running ? stats_view_silence_ns(&child->counters) : 0),
-                     "peak_resident_bytes", (json_int_t)child->usage.ru_maxrss * (json_int_t)KIB, "messages", last_messages(child), "stats", file != NULL ? stats_to_json(file) : NULL);
+    return json_pack(
+        "{sb sb si si sI sI so? so?}", "running", is_running, "ready",
+        file != NULL && atomic_load(&file->is_ready), "exit_status",
+        WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE, "signal",
+        WIFSIGNALED(status) ? WTERMSIG(status) : 0, "silence_ns",
+        (json_int_t)(file != NULL && is_running ? stats_view_silence_ns(&child->counters) : 0),
+        "peak_resident_bytes", (json_int_t)child->usage.ru_maxrss * (json_int_t)KIB, "messages",
+        last_messages(child), "stats", file != NULL ? stats_to_json(file) : NULL);
 }
 
 void child_await_any(uint64_t timeout_ns)

@@ -41,7 +41,8 @@ static int check_paths(const struct conf *conf, json_int_t *input_bytes, struct 
     *input_bytes = S_ISREG(input.st_mode) ? input.st_size : -1;
     if (stat(conf->receiver.output, &output) == 0 && !S_ISCHR(output.st_mode) &&
         output.st_dev == input.st_dev && output.st_ino == input.st_ino)
-        return error_set(err, -EINVAL, "receiver.output is the same file as sender.input; give another");
+        return error_set(err, -EINVAL,
+                         "receiver.output is the same file as sender.input; give another");
     return 0;
 }
 
@@ -76,8 +77,10 @@ static int check_space(const char *folder, uint64_t need_bytes, struct error *er
     uint64_t free_bytes = (uint64_t)space.f_bavail * space.f_frsize;
     if (free_bytes >= need_bytes)
         return 0;
-    return error_set(err, -ENOSPC, "the log needs %s, but %s has %s free; send less, or choose another "
-                     "broker.log_dir", format_size(need_bytes).text, folder, format_size(free_bytes).text);
+    return error_set(err, -ENOSPC,
+                     "the log needs %s, but %s has %s free; send less, or choose another "
+                     "broker.log_dir",
+                     format_size(need_bytes).text, folder, format_size(free_bytes).text);
 }
 
 static json_t *make_log(struct agent_host *host, const json_t *request, struct error *err)
@@ -86,7 +89,8 @@ static json_t *make_log(struct agent_host *host, const json_t *request, struct e
     char path[PATH_MAX];
     bool direct = false;
     if (files_probe(parent, true, &direct, err) < 0 ||
-        check_space(parent, (uint64_t)json_integer_value(json_object_get(request, "bytes")), err) < 0 ||
+        check_space(parent, (uint64_t)json_integer_value(json_object_get(request, "bytes")), err) <
+            0 ||
         path_format(path, err, "%s/run-XXXXXX", parent) < 0)
         return NULL;
     if (mkdtemp(path) == NULL) {
@@ -100,9 +104,12 @@ static json_t *make_log(struct agent_host *host, const json_t *request, struct e
 
 static json_t *start(struct agent_host *host, const json_t *request, struct error *err)
 {
-    for (struct child *child = host->children; child < host->children + COUNT_OF(host->children); child++)
+    for (struct child *child = host->children; child < host->children + COUNT_OF(host->children);
+         child++)
         if (child->pid == 0 && strcmp(child->program, text_of(request, "program")) == 0)
-            return child_start(child, json_object_get(request, "settings"), err) < 0 ? NULL : json_object();
+            return child_start(child, json_object_get(request, "settings"), err) < 0
+                       ? NULL
+                       : json_object();
     error_format(err, -EINVAL, "an agent starts each of Weir's daemons once, and nothing else");
     return NULL;
 }
@@ -110,8 +117,10 @@ static json_t *start(struct agent_host *host, const json_t *request, struct erro
 static json_t *poll_children(struct agent_host *host, const json_t *request, struct error *err)
 {
     json_t *reply = json_object();
-    child_await_any((uint64_t)json_integer_value(json_object_get(request, "wait_ms")) * MILLISECOND);
-    for (struct child *child = host->children; child < host->children + COUNT_OF(host->children); child++)
+    child_await_any((uint64_t)json_integer_value(json_object_get(request, "wait_ms")) *
+                    MILLISECOND);
+    for (struct child *child = host->children; child < host->children + COUNT_OF(host->children);
+         child++)
         if (child->pid != 0)
             json_object_set_new(reply, child->program, child_to_json(child));
     return reply;
@@ -135,7 +144,7 @@ json_t *agent_host_answer(struct agent_host *host, const json_t *request)
         const char *name;
         json_t *(*handle)(struct agent_host *host, const json_t *request, struct error *err);
     } operations[] = {
-        { "survey", survey }, { "make_log", make_log }, { "start", start },
+        { "survey", survey },      { "make_log", make_log }, { "start", start },
         { "poll", poll_children }, { "stop", stop },
     };
     struct error err = { -EINVAL, "the agent does not know that request" };
@@ -156,6 +165,7 @@ void agent_host_clean_up(struct agent_host *host)
     stop_children(host);
     for (size_t i = 0; i < COUNT_OF(host->children); i++)
         child_clean_up(&host->children[i]);
-    if (host->scratch_log[0] != '\0' && nftw(host->scratch_log, remove_entry, 8, FTW_DEPTH | FTW_PHYS) < 0)
+    if (host->scratch_log[0] != '\0' &&
+        nftw(host->scratch_log, remove_entry, 8, FTW_DEPTH | FTW_PHYS) < 0)
         diag_warning("cannot remove %s: %s", host->scratch_log, strerror(errno));
 }

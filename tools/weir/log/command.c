@@ -36,13 +36,15 @@ static const char *state_of(const struct scan *scan)
 static int describe_damage(const struct scan *scan, struct error *err)
 {
     if (scan->lost_to_end)
-        return error_set(err, -EBADMSG, "damaged: all from position %" PRIu64 " (byte %" PRIu64 ") on is lost",
+        return error_set(err, -EBADMSG,
+                         "damaged: all from position %" PRIu64 " (byte %" PRIu64 ") on is lost",
                          scan->lost_from.position, scan->lost_from.offset);
     if (scan->lost_from.position >= scan->mark.position)
         return error_set(err, -EBADMSG, "damaged: a record without messages, at position %" PRIu64,
                          scan->mark.position);
     return error_set(err, -EBADMSG,
-                     "damaged: positions %" PRIu64 " to %" PRIu64 " (bytes %" PRIu64 " to %" PRIu64 ") are lost",
+                     "damaged: positions %" PRIu64 " to %" PRIu64 " (bytes %" PRIu64 " to %" PRIu64
+                     ") are lost",
                      scan->lost_from.position, scan->mark.position - 1, scan->lost_from.offset,
                      scan->mark.offset - 1);
 }
@@ -51,8 +53,8 @@ static int list_stream(struct scan *scan, const char *stream, struct error *err)
 {
     if (scan_to_end(scan, err) < 0)
         return error_code(err);
-    printf("%-24s %-6s %14" PRIu64 " %18" PRIu64 " %9zu\n", stream, state_of(scan), scan->mark.position,
-           scan->mark.offset, scan->segment_count);
+    printf("%-24s %-6s %14" PRIu64 " %18" PRIu64 " %9zu\n", stream, state_of(scan),
+           scan->mark.position, scan->mark.offset, scan->segment_count);
     return 0;
 }
 
@@ -69,7 +71,8 @@ static int verify_stream(struct scan *scan, const char *stream, struct error *er
         }
     }
     if (damaged_count > 0)
-        return error_set(err, -EBADMSG, "damaged in %u place%s; restore it from a copy, or send it again",
+        return error_set(err, -EBADMSG,
+                         "damaged in %u place%s; restore it from a copy, or send it again",
                          damaged_count, damaged_count == 1 ? "" : "s");
     printf("%s: ok, %s, %" PRIu64 " messages, %" PRIu64 " bytes%s\n", stream, state_of(scan),
            scan->mark.position, scan->mark.offset,
@@ -82,7 +85,8 @@ static int cat_stream(struct scan *scan, const char *stream, struct error *err)
     for (int item = 0; (item = scan_next(scan, err)) != SCAN_OVER;) {
         if (item < 0)
             return item;
-        if (item == SCAN_DAMAGE && scan->lost_from.position == scan->mark.position && !scan->lost_to_end)
+        if (item == SCAN_DAMAGE && scan->lost_from.position == scan->mark.position &&
+            !scan->lost_to_end)
             continue;
         if (item == SCAN_DAMAGE)
             return describe_damage(scan, err);
@@ -133,11 +137,13 @@ static int run_survey(struct survey *survey, const char *stream)
         return error_report(&err, EXIT_USAGE);
     }
     if (survey->stream_count == 0 && stream != NULL) {
-        diag_error("%s holds no stream \"%s\"; \"weir log list\" shows what it holds", survey->log_dir, stream);
+        diag_error("%s holds no stream \"%s\"; \"weir log list\" shows what it holds",
+                   survey->log_dir, stream);
         return EXIT_USAGE;
     }
     if (survey->stream_count == 0) {
-        diag_warning("%s holds no stream; give the folder that was broker.log_dir", survey->log_dir);
+        diag_warning("%s holds no stream; give the folder that was broker.log_dir",
+                     survey->log_dir);
         /* Having checked nothing must not pass for a clean bill of health. */
         return survey->inspect == verify_stream ? EXIT_USAGE : EXIT_SUCCESS;
     }
@@ -154,7 +160,9 @@ int log_command(int argc, char *argv[])
         const char *name;
         int operands;
         int (*inspect)(struct scan *scan, const char *stream, struct error *err);
-    } actions[] = { { "list", 1, list_stream }, { "verify", 1, verify_stream }, { "cat", 2, cat_stream } };
+    } actions[] = { { "list", 1, list_stream },
+                    { "verify", 1, verify_stream },
+                    { "cat", 2, cat_stream } };
     int flag = getopt_long(argc, argv, ":h", flags, NULL);
     if (flag != -1)
         return flags_finish(flag, argv, usage);

@@ -15,7 +15,8 @@ void progress_show(uint64_t delivered_bytes, uint64_t total_bytes, const char *s
     static char rate[48];
     uint64_t now_ns = clock_now_ns();
     if (now_ns - last_ns >= RATE_PERIOD_NS && total_bytes > 0) {
-        double per_second = (double)(delivered_bytes - last_bytes) / clock_seconds(now_ns - last_ns);
+        double per_second =
+            (double)(delivered_bytes - last_bytes) / clock_seconds(now_ns - last_ns);
         if (last_ns != 0)
             text_format(rate, sizeof(rate), ", %s/s", format_size((uint64_t)per_second).text);
         last_bytes = delivered_bytes;

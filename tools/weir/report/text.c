@@ -68,32 +68,39 @@ static void print_parameters(const json_t *result, FILE *out)
             text_at(config, "receiver.output"));
     print_hop(out, "sender > broker", find(config, "sender_to_broker"), first_mode);
     print_hop(out, "broker > receiver", find(config, "broker_to_receiver"),
-              passes_through(result) ? first_mode : text_at(config, "broker_to_receiver.transfer_mode"));
+              passes_through(result) ? first_mode
+                                     : text_at(config, "broker_to_receiver.transfer_mode"));
     fprintf(out, LABEL "%s, %s, lag %s\n", "strategy", text_at(config, "broker.forward_strategy"),
             !passes_through(result) ? text_at(config, "broker.ack_timing")
-            : has_log(result) ? "persist" : "no persist", text_at(config, "receiver.lag"));
+            : has_log(result)       ? "persist"
+                                    : "no persist",
+            text_at(config, "receiver.lag"));
     if (has_log(result))
-        fprintf(out, LABEL "%s, %s, up to %" PRIu64 " pulls and %" PRIu64 " writes at once\n", "log",
-                text_at(result, "broker.io_engine"),
+        fprintf(out, LABEL "%s, %s, up to %" PRIu64 " pulls and %" PRIu64 " writes at once\n",
+                "log", text_at(result, "broker.io_engine"),
                 json_is_true(find(result, "broker.direct_io")) ? "O_DIRECT" : "page cache",
-                count_at(config, "broker.concurrent_rdma_pulls"), count_at(config, "broker.concurrent_writes"));
+                count_at(config, "broker.concurrent_rdma_pulls"),
+                count_at(config, "broker.concurrent_writes"));
     fprintf(out, LABEL "%s\n", "checksums",
             json_is_true(find(config, "pipeline.verify_checksums")) ? "verified" : "not verified");
 }
 
 static void print_totals(const json_t *result, FILE *out)
 {
-    fprintf(out, "\nResult\n" LABEL "%.3f GiB/s\n", "throughput", real_at(result, "bytes_per_second") / (double)GIB);
+    fprintf(out, "\nResult\n" LABEL "%.3f GiB/s\n", "throughput",
+            real_at(result, "bytes_per_second") / (double)GIB);
     fprintf(out, LABEL "%s in %" PRIu64 " messages; sent%s and received agree\n", "data",
             format_size(count_at(result, "bytes")).text, count_at(result, "messages"),
             has_log(result) ? ", logged" : "");
-    fprintf(out, LABEL "total %s, sender %s, receiver %s\n", "time", time_at(result, "seconds").text,
-            time_at(result, "sender.seconds").text, time_at(result, "receiver.seconds").text);
+    fprintf(out, LABEL "total %s, sender %s, receiver %s\n", "time",
+            time_at(result, "seconds").text, time_at(result, "sender.seconds").text,
+            time_at(result, "receiver.seconds").text);
     fprintf(out, LABEL "%" PRIu64 " sent, %" PRIu64 " received\n", "batches",
             count_at(result, "sender.batches"), count_at(result, "receiver.batches"));
     fprintf(out, LABEL "%" PRIu64 "\n", "checksum errors", count_at(result, "checksum_errors"));
     if (count_at(result, "broker.bytes_reloaded") > 0)
-        fprintf(out, LABEL "%s\n", "read from the log", format_size(count_at(result, "broker.bytes_reloaded")).text);
+        fprintf(out, LABEL "%s\n", "read from the log",
+                format_size(count_at(result, "broker.bytes_reloaded")).text);
     if (json_is_true(find(result, "log_kept")))
         fprintf(out, LABEL "%s\n", "log kept in", text_at(result, "log_dir"));
 }
@@ -121,8 +128,10 @@ static void print_latencies(const json_t *result, FILE *out)
         bool is_empty = count_at(histogram, "count") == 0;
         fprintf(out, "  %-15s", rows[row].label);
         for (size_t column = 0; column < COUNT_OF(columns); column++)
-            fprintf(out, "%9s", is_empty ? "-" : format_duration(count_at(histogram, columns[column])).text);
-        fprintf(out, "%9s\n", is_empty || rows[row].busy == NULL ? "-" : time_at(result, rows[row].busy).text);
+            fprintf(out, "%9s",
+                    is_empty ? "-" : format_duration(count_at(histogram, columns[column])).text);
+        fprintf(out, "%9s\n",
+                is_empty || rows[row].busy == NULL ? "-" : time_at(result, rows[row].busy).text);
     }
 }
 

@@ -55,7 +55,9 @@ static int run_and_report(struct run_plan *plan, const char *json_path)
     struct error err;
     if (json_takes_stdout && data_takes_stdout)
         return flags_mistake("--json and receiver.output cannot both be standard output");
-    FILE *json_file = json_path == NULL ? NULL : json_takes_stdout ? stdout : fopen(json_path, "we");
+    FILE *json_file = json_path == NULL   ? NULL
+                      : json_takes_stdout ? stdout
+                                          : fopen(json_path, "we");
     if (json_path != NULL && json_file == NULL) {
         error_format_system(&err, -errno, "cannot write %s", json_path);
         return error_report(&err, EXIT_USAGE);
@@ -103,7 +105,8 @@ static int parse_and_run(struct conf *conf, int argc, char *argv[])
     for (; optind < argc; optind++)
         if (conf_load_file(conf, argv[optind], &err) < 0)
             return error_report(&err, EXIT_USAGE);
-    return conf_finish(conf, &err) < 0 ? error_report(&err, EXIT_USAGE) : run_and_report(&plan, json_path);
+    return conf_finish(conf, &err) < 0 ? error_report(&err, EXIT_USAGE)
+                                       : run_and_report(&plan, json_path);
 }
 
 int run_command(int argc, char *argv[])

@@ -8,7 +8,8 @@
 
 #define SCHEMA 1
 
-static json_t *statistic(const json_t *daemons, const char *program, const char *kind, const char *name)
+static json_t *statistic(const json_t *daemons, const char *program, const char *kind,
+                         const char *name)
 {
     const json_t *stats = json_object_get(json_object_get(daemons, program), "stats");
     return json_object_get(json_object_get(stats, kind), name);
@@ -30,10 +31,13 @@ int result_check_totals(const struct conf *conf, const json_t *daemons, struct e
     uint64_t logged = daemon_counter(daemons, "brokerd", "bytes_durable");
     uint64_t delivered = daemon_counter(daemons, "sinkd", "bytes_delivered");
     if (sent == delivered && logged == (conf_persists(&conf->broker) ? sent : 0) &&
-        daemon_counter(daemons, "srcd", "messages_sent") == daemon_counter(daemons, "sinkd", "messages_received"))
+        daemon_counter(daemons, "srcd", "messages_sent") ==
+            daemon_counter(daemons, "sinkd", "messages_received"))
         return 0;
-    return error_set(err, -EIO, "the totals disagree: %" PRIu64 " bytes sent, %" PRIu64 " logged, %" PRIu64
-                     " received", sent, logged, delivered);
+    return error_set(err, -EIO,
+                     "the totals disagree: %" PRIu64 " bytes sent, %" PRIu64 " logged, %" PRIu64
+                     " received",
+                     sent, logged, delivered);
 }
 
 static json_t *option_to_json(const struct option_def *option, const struct conf *conf)
@@ -118,16 +122,19 @@ static double seconds_until_done(const json_t *daemons, const char *program)
     return start_ns == 0 || end_ns < start_ns ? 0 : clock_seconds(end_ns - start_ns);
 }
 
-static json_t *role_to_json(const json_t *daemons, const char *program, const struct result_field *field)
+static json_t *role_to_json(const json_t *daemons, const char *program,
+                            const struct result_field *field)
 {
     static const char *const kinds[] = { "counters", "counters", "histograms", "facts" };
-    json_t *role = json_pack("{sf sO sO}", "seconds", seconds_until_done(daemons, program), "pool_bytes",
-        statistic(daemons, program, "counters", "pool_peak_bytes"), "peak_resident_bytes",
-        json_object_get(json_object_get(daemons, program), "peak_resident_bytes"));
+    json_t *role =
+        json_pack("{sf sO sO}", "seconds", seconds_until_done(daemons, program), "pool_bytes",
+                  statistic(daemons, program, "counters", "pool_peak_bytes"), "peak_resident_bytes",
+                  json_object_get(json_object_get(daemons, program), "peak_resident_bytes"));
     for (; field->name != NULL; field++) {
         json_t *value = statistic(daemons, program, kinds[field->kind], field->source);
         if (field->kind == FIELD_SECONDS)
-            json_object_set_new(role, field->name, json_real(clock_seconds((uint64_t)json_integer_value(value))));
+            json_object_set_new(role, field->name,
+                                json_real(clock_seconds((uint64_t)json_integer_value(value))));
         else
             json_object_set(role, field->name, value != NULL ? value : json_null());
     }
@@ -136,8 +143,8 @@ static json_t *role_to_json(const json_t *daemons, const char *program, const st
 
 static json_t *result_head(const struct conf *conf, bool ok)
 {
-    return json_pack("{si sb ss ss? so}", "schema", SCHEMA, "ok", ok, "version", WEIR_VERSION, "transport",
-                     conf->pipeline.network_protocol, "config", conf_to_json(conf));
+    return json_pack("{si sb ss ss? so}", "schema", SCHEMA, "ok", ok, "version", WEIR_VERSION,
+                     "transport", conf->pipeline.network_protocol, "config", conf_to_json(conf));
 }
 
 json_t *result_of_run(const struct conf *conf, const json_t *daemons, bool log_is_kept)
@@ -150,12 +157,14 @@ json_t *result_of_run(const struct conf *conf, const json_t *daemons, bool log_i
     double seconds = durable > delivered ? durable : delivered;
     json_t *broker = role_to_json(daemons, "brokerd", broker_fields);
     json_object_set_new(broker, "direct_io",
-                        direct_io == NULL ? json_null() : json_boolean(strcmp(direct_io, "true") == 0));
+                        direct_io == NULL ? json_null()
+                                          : json_boolean(strcmp(direct_io, "true") == 0));
     json_t *result = result_head(conf, true);
     json_t *figures = json_pack(
-        "{ss? ss sb sI sI sf sf sI so so so}", "device", daemon_fact(daemons, "srcd", "device"), "log_dir",
-        persists ? conf->broker.log_dir : "", "log_kept", persists && log_is_kept, "bytes", (json_int_t)bytes,
-        "messages", (json_int_t)daemon_counter(daemons, "srcd", "messages_sent"), "seconds", seconds,
+        "{ss? ss sb sI sI sf sf sI so so so}", "device", daemon_fact(daemons, "srcd", "device"),
+        "log_dir", persists ? conf->broker.log_dir : "", "log_kept", persists && log_is_kept,
+        "bytes", (json_int_t)bytes, "messages",
+        (json_int_t)daemon_counter(daemons, "srcd", "messages_sent"), "seconds", seconds,
         "bytes_per_second", seconds > 0 ? (double)bytes / seconds : 0.0, "checksum_errors",
         (json_int_t)daemon_counter(daemons, "brokerd", "checksum_errors") +
             (json_int_t)daemon_counter(daemons, "sinkd", "checksum_errors"),

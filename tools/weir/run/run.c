@@ -53,7 +53,8 @@ static json_t *settings_of(struct run *run)
         const struct setting *setting = &run->conf->settings[i];
         if (setting->origin != NULL &&
             json_array_append_new(settings, json_pack("{ss ss ss}", "key", options[i].name, "value",
-                                                      setting->text, "origin", setting->origin)) < 0) {
+                                                      setting->text, "origin", setting->origin)) <
+                0) {
             json_decref(settings);
             error_format(&run->error, -EILSEQ, "weir run takes only UTF-8; rename the file");
             conf_blame(run->conf, options[i].name, &run->error);
@@ -69,16 +70,19 @@ static int choose_address(struct run *run, const char *rdma_host)
     const struct conf *conf = run->conf;
     bool is_named = conf_is_set(conf, "pipeline.network_protocol");
     struct address_list list;
-    if (address_parse_list(&list, conf->broker.address, is_named ? conf->pipeline.network_protocol : "",
-                           &run->error) < 0)
+    if (address_parse_list(&list, conf->broker.address,
+                           is_named ? conf->pipeline.network_protocol : "", &run->error) < 0)
         return error_code(&run->error);
     struct address *address = &list.items[0];
     if (address->scheme[0] == '\0') {
-        text_format(address->scheme, sizeof(address->scheme), "%s", rdma_host != NULL ? "verbs" : "shm");
-        diag_info("no protocol is named and this host has %s usable RDMA device, so the run uses %s",
-                  rdma_host != NULL ? "a" : "no", address->scheme);
+        text_format(address->scheme, sizeof(address->scheme), "%s",
+                    rdma_host != NULL ? "verbs" : "shm");
+        diag_info(
+            "no protocol is named and this host has %s usable RDMA device, so the run uses %s",
+            rdma_host != NULL ? "a" : "no", address->scheme);
     }
-    bool is_loopback = strcmp(address->host, "127.0.0.1") == 0 || strcmp(address->host, "localhost") == 0;
+    bool is_loopback =
+        strcmp(address->host, "127.0.0.1") == 0 || strcmp(address->host, "localhost") == 0;
     if (strcmp(address->scheme, "verbs") == 0 && rdma_host != NULL && is_loopback)
         text_format(address->host, sizeof(address->host), "%s", rdma_host);
     address->port = 0;
@@ -96,9 +100,12 @@ static uint64_t log_bytes_needed(const struct run *run)
         return 0;
     double batches = (double)divide_up(run->total_bytes, shape.batch_bytes);
     double messages = (double)divide_up(run->total_bytes, shape.message_bytes);
-    double padding = shape.batch_bytes > 32 * KIB ? 2 * BLOCK_BYTES : BLOCK_BYTES / shape.window + 64;
-    double records = (double)run->total_bytes + messages * sizeof(struct message) + batches * padding;
-    double spare = (double)min_u64(run->conf->broker.segment_size, max_u64(run->total_bytes, 16 * MIB));
+    double padding =
+        shape.batch_bytes > 32 * KIB ? 2 * BLOCK_BYTES : BLOCK_BYTES / shape.window + 64;
+    double records =
+        (double)run->total_bytes + messages * sizeof(struct message) + batches * padding;
+    double spare =
+        (double)min_u64(run->conf->broker.segment_size, max_u64(run->total_bytes, 16 * MIB));
     double bytes = 1.02 * records + 2 * spare;
     return bytes < (double)INT64_MAX ? (uint64_t)bytes : INT64_MAX;
 }
@@ -106,11 +113,14 @@ static uint64_t log_bytes_needed(const struct run *run)
 static int make_log(struct run *run)
 {
     json_t *reply = NULL;
-    int status = ask(run, json_pack("{ss ss sI sb}", "op", "make_log", "parent", run->conf->broker.log_dir,
-                                    "bytes", (json_int_t)log_bytes_needed(run), "keep", run->plan->keeps_log),
-                     &reply);
+    int status =
+        ask(run,
+            json_pack("{ss ss sI sb}", "op", "make_log", "parent", run->conf->broker.log_dir,
+                      "bytes", (json_int_t)log_bytes_needed(run), "keep", run->plan->keeps_log),
+            &reply);
     if (status == 0)
-        status = choose(run, "broker.log_dir", json_string_value(json_object_get(reply, "log_dir")));
+        status =
+            choose(run, "broker.log_dir", json_string_value(json_object_get(reply, "log_dir")));
     else
         conf_blame(run->conf, "broker.log_dir", &run->error);
     json_decref(reply);
@@ -121,12 +131,15 @@ static int prepare(struct run *run)
 {
     const struct conf *conf = run->conf;
     json_t *survey = NULL;
-    if (conf->broker.forward_strategy == FORWARD_PASSTHROUGH && conf->broker.passthrough_receivers > 1) {
-        error_format(&run->error, -EINVAL, "a run has one receiver, so it would never start; use 1");
+    if (conf->broker.forward_strategy == FORWARD_PASSTHROUGH &&
+        conf->broker.passthrough_receivers > 1) {
+        error_format(&run->error, -EINVAL,
+                     "a run has one receiver, so it would never start; use 1");
         return conf_blame(conf, "broker.passthrough_receivers", &run->error);
     }
     json_t *settings = settings_of(run);
-    if (settings == NULL || ask(run, json_pack("{ss so}", "op", "survey", "settings", settings), &survey) < 0)
+    if (settings == NULL ||
+        ask(run, json_pack("{ss so}", "op", "survey", "settings", settings), &survey) < 0)
         return error_code(&run->error);
     run->total_bytes = (uint64_t)json_integer_value(json_object_get(survey, "input_bytes"));
     int status = choose_address(run, json_string_value(json_object_get(survey, "rdma_host")));
@@ -150,14 +163,16 @@ static bool has_exited(const struct run *run, const char *program)
 static bool has_failed(const struct run *run, const char *program)
 {
     return has_exited(run, program) &&
-           (json_integer_value(field(run, program, "exit_status")) != 0 || strcmp(program, "brokerd") == 0);
+           (json_integer_value(field(run, program, "exit_status")) != 0 ||
+            strcmp(program, "brokerd") == 0);
 }
 
 /* Repeats a daemon's lines; with `label`, only those that have it. */
 static void show_messages(const struct run *run, const char *program, const char *label)
 {
     const char *text = json_string_value(field(run, program, "messages"));
-    for (size_t length = 0; text != NULL && *text != '\0'; text += length + (text[length] == '\n')) {
+    for (size_t length = 0; text != NULL && *text != '\0';
+         text += length + (text[length] == '\n')) {
         length = strcspn(text, "\n");
         if (label == NULL || memmem(text, length, label, strlen(label)) != NULL)
             fprintf(stderr, "%.*s\n", (int)length, text);
@@ -173,12 +188,14 @@ static int explain_exit(struct run *run, const char *program)
     if (signal != 0 || cause == NULL)
         show_messages(run, program, NULL);
     if (signal != 0)
-        return error_set(&run->error, -EINTR, "%s was killed by SIG%s", program, sigabbrev_np(signal));
+        return error_set(&run->error, -EINTR, "%s was killed by SIG%s", program,
+                         sigabbrev_np(signal));
     run->is_usage_error = status == EXIT_USAGE;
     if (cause == NULL)
         return error_set(&run->error, -EIO, "%s exited early, with status %d", program, status);
     cause += strlen(": error: ");
-    return error_set(&run->error, -EIO, "%s failed: %.*s", program, (int)strcspn(cause, "\n"), cause);
+    return error_set(&run->error, -EIO, "%s failed: %.*s", program, (int)strcspn(cause, "\n"),
+                     cause);
 }
 
 /* One daemon's end brings down the others, so the likeliest first cause is looked for first. */
@@ -216,8 +233,10 @@ static int await(struct run *run, bool (*is_reached)(const struct run *run), int
 
 static int start(struct run *run, const char *program)
 {
-    return ask(run, json_pack("{ss ss so}", "op", "start", "program", program, "settings", settings_of(run)),
-               NULL);
+    return ask(
+        run,
+        json_pack("{ss ss so}", "op", "start", "program", program, "settings", settings_of(run)),
+        NULL);
 }
 
 static bool broker_is_ready(const struct run *run)
@@ -234,7 +253,8 @@ static bool is_over(const struct run *run)
 {
     const char *stall = json_string_value(json_object_get(field(run, "srcd", "stats"), "stall"));
     if (run->plan->on_progress != NULL)
-        run->plan->on_progress(daemon_counter(run->daemons, "sinkd", "bytes_delivered"), run->total_bytes,
+        run->plan->on_progress(daemon_counter(run->daemons, "sinkd", "bytes_delivered"),
+                               run->total_bytes,
                                stall == NULL || strcmp(stall, "none") == 0 ? NULL : stall);
     return has_exited(run, "srcd") && has_exited(run, "sinkd");
 }

@@ -37,7 +37,7 @@ static void check_done(struct task *task)
     struct broker *broker = OWNER_OF(task, struct broker, check_done);
     if (broker->door.is_shut && list_is_empty(&broker->door.links) &&
         list_is_empty(&broker->streams))
-        broker->setup.host->on_done(broker->setup.host, EXIT_SUCCESS);
+        broker->setup.host->on_done(broker->setup.host, broker->exit_status);
 }
 
 struct broker *broker_start(const struct broker_setup *setup)

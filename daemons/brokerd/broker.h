@@ -10,7 +10,8 @@ struct broker_setup {
     struct role_host *host;
     struct disk *disk;
     struct budget *budget;
-    bool shares_memory; /* some listener's transport does */
+    struct budget *locked; /* the locked-memory limit */
+    bool shares_memory;    /* some listener's transport does */
 };
 
 struct broker {
@@ -20,6 +21,7 @@ struct broker {
     struct door door;
     struct list streams;
     struct task check_done;
+    int exit_status;
 };
 
 struct broker *broker_start(const struct broker_setup *setup);

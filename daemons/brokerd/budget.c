@@ -7,12 +7,11 @@ int budget_take(struct budget *budget, uint64_t bytes, const char *what, struct 
     uint64_t used = atomic_load(&budget->used_bytes);
     do {
         if (!range_fits(used, bytes, budget->limit_bytes))
-            return error_set(
-                err, -ENOMEM,
-                "%s needs %s of the broker's memory, but %s of its %s are taken; lower "
-                "the batch size or the window, or raise broker.memory_limit",
-                what, format_size(bytes).text, format_size(used).text,
-                format_size(budget->limit_bytes).text);
+            return error_set(err, -ENOMEM,
+                             "%s needs %s of the broker's %s, but %s of its %s are taken; lower "
+                             "the batch size or the window, or raise %s",
+                             what, format_size(bytes).text, budget->name, format_size(used).text,
+                             format_size(budget->limit_bytes).text, budget->remedy);
     } while (!atomic_compare_exchange_weak(&budget->used_bytes, &used, used + bytes));
     return 0;
 }

@@ -6,6 +6,8 @@
 #include "base/error.h"
 
 struct budget {
+    const char *name;   /* such as "memory" */
+    const char *remedy; /* how to raise the limit */
     uint64_t limit_bytes;
     _Atomic uint64_t used_bytes;
 };

@@ -5,6 +5,7 @@
 
 #include "base/diag.h"
 #include "base/units.h"
+#include "brokerd/pinning.h"
 
 static int check_agreement(const struct feed *feed, struct error *err)
 {
@@ -54,6 +55,8 @@ static int make_pools(struct feed *feed, struct error *err)
         (needs_reader(feed) &&
          log_reader_init(&feed->reader, stream->log, plan->window_bytes,
                          feed->link->transport->shares_memory, &stream->pump, err) < 0))
+        return error_code(err);
+    if (pinning_update(stream, plan->buffers, err) < 0)
         return error_code(err);
     return plan->buffers == 0 ? 0 : route_want_buffers(&stream->route, plan->buffers, err);
 }
@@ -137,8 +140,9 @@ static int serve(struct feed *feed, struct error *err)
     feed_borrow(feed);
     if (feed_cut(feed, err) < 0)
         return error_code(err);
-    /* The receiver still gets all that lies before a damaged place. */
-    if (feed->reader.error.code != 0 && outlet->ack.released == outlet->pushed.position) {
+    /* The receiver still gets all that lies before a damaged place. A torn tail is not one. */
+    if (feed->reader.error.code != 0 && outlet->ack.released == outlet->pushed.position &&
+        outlet->pushed.position < stream->log->durable.position) {
         *err = feed->reader.error;
         return error_prefix(err, "at position %" PRIu64, outlet->pushed.position);
     }
@@ -215,6 +219,7 @@ static void on_closed(struct link *link, const struct error *why)
     char peer[2 * NAME_BYTES];
     struct error loss;
     feed->link = NULL;
+    pinning_release(stream);
     counter_subtract(stream->counters, COUNTER_links, 1);
     /* This goes out ahead of any ack that no longer waits for the receiver. */
     if (!id_is_zero(feed->ticket) && link_is_open(stream->sender))

@@ -15,9 +15,13 @@ static struct {
     struct endpoint_list endpoints;
     struct listener *listeners[ADDRESSES_MAX];
     struct budget budget;
+    struct budget locked;
     enum io_engine engine;
     bool direct_io;
-} common;
+} common = {
+    .budget = { .name = "memory", .remedy = "broker.memory_limit" },
+    .locked = { .name = "locked memory", .remedy = "its \"ulimit -l\"" },
+};
 
 /* For one stream of the configured shape, with one receiver. Each link registers what it uses. */
 static uint64_t pinned_pool_bytes(const struct conf *conf)
@@ -64,6 +68,7 @@ static int check(const struct conf *conf, bool is_real, struct error *err)
         if (endpoint_check_locked(&common.endpoints.items[i], pinned_pool_bytes(conf), channels,
                                   err) < 0)
             return error_code(err);
+    common.locked.limit_bytes = host_locked_memory_limit();
     common.budget.limit_bytes =
         conf->broker.memory_limit != 0 ? conf->broker.memory_limit : host_memory_bytes() / 4 * 3;
     return conf_persists(&conf->broker) ? check_disk(conf, is_real, err) : 0;
@@ -135,7 +140,9 @@ static void announce_strategy(const struct role_host *host)
 
 static int start(struct daemon_core *core, struct error *err)
 {
-    struct broker_setup setup = { .host = &core->host, .budget = &common.budget };
+    struct broker_setup setup = { .host = &core->host,
+                                  .budget = &common.budget,
+                                  .locked = &common.locked };
     for (unsigned i = 0; i < common.endpoints.count; i++)
         setup.shares_memory |= common.endpoints.items[i].transport->shares_memory;
     if (files_create(&setup.disk, core->host.core, common.engine, common.direct_io, err) < 0)

@@ -6,6 +6,7 @@
 #include "base/state.h"
 #include "base/units.h"
 #include "brokerd/feed.h"
+#include "brokerd/pinning.h"
 
 static const struct state_def phases[] = {
     [STREAM_LOADING] = { "loading", TO(STREAM_WAITING) | TO(STREAM_SETTLED) },
@@ -88,6 +89,7 @@ static void on_sender_closed(struct link *link, const struct error *why)
     struct error err;
     link_explain(link, why, "the sender", &err);
     stream->sender = NULL;
+    pinning_release(stream);
     counter_subtract(stream->counters, COUNTER_links, 1);
     if (stream->phase != STREAM_FLOWING) {
         diag_warning("stream %s: turned away a sender: %s", stream->name, err.text);
@@ -179,7 +181,7 @@ static int take_sender(struct stream *stream, struct error *err)
     stream->shape = hello->shape;
     stream->total_bytes = hello->input_bytes;
     stream->has_checksums = stream->persists || hello->verifies || conf->pipeline.verify_checksums;
-    if (route_open(&stream->route, stream, err) < 0)
+    if (route_open(&stream->route, stream, err) < 0 || pinning_update(stream, 0, err) < 0)
         return error_code(err);
     if (!stream->persists)
         return 0;
@@ -265,6 +267,21 @@ static void while_flowing(struct stream *stream)
         move(stream, STREAM_SETTLING);
 }
 
+/* Whatever else went wrong first, this is said: the sender may have dropped its copy. */
+static void report_log_failure(struct stream *stream)
+{
+    const struct log *log = stream->log;
+    stream_fail(stream, &log->error);
+    if (stream->broker->door.is_shut)
+        stream->broker->exit_status = EXIT_FAILURE;
+    if (log->appended.position > log->durable.position)
+        diag_error(
+            "stream %s: positions %" PRIu64 " to %" PRIu64 " were received but are not durable: %s",
+            stream->name, log->durable.position, log->appended.position - 1, log->error.text);
+    else
+        diag_error("stream %s: its log has failed: %s", stream->name, log->error.text);
+}
+
 /* What was received is still made durable: under ack_on_receive, no other copy may be left. */
 static void while_settling(struct stream *stream)
 {
@@ -274,13 +291,12 @@ static void while_settling(struct stream *stream)
         if (stream->log->state != LOG_CLOSED)
             return;
         if (stream->log->error.code != 0)
-            stream_fail(stream, &stream->log->error);
+            report_log_failure(stream);
     }
     bool has_ended = stream_has_ended(stream, &end);
     if (has_ended || stream->persists)
         diag_info("stream %s: %s at position %" PRIu64 " (byte %" PRIu64 ")", stream->name,
-                  has_ended ? "ended" : "left open, and durable up to its last message",
-                  end.position, end.offset);
+                  has_ended ? "ended" : "left open", end.position, end.offset);
     route_settle(&stream->route);
     move(stream, STREAM_SETTLED);
 }
@@ -306,6 +322,7 @@ static void destroy(struct stream *stream)
     route_close(&stream->route);
     drop_log(stream);
     stream_refund(stream, stream->charged_bytes);
+    budget_return(stream->broker->setup.locked, stream->pinned_bytes);
     stats_close_stream(stream->counters);
     task_cancel(&stream->pump);
     list_remove(&stream->node);

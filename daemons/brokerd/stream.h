@@ -26,6 +26,7 @@ struct stream {
     struct strategy strategy;
     bool persists;
     uint64_t charged_bytes;
+    uint64_t pinned_bytes;
 
     struct link *sender;
     struct id id;

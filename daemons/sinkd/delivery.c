@@ -49,7 +49,13 @@ static bool take_result(struct delivery *delivery, const struct output_request *
 static void on_opened(struct output_request *request)
 {
     struct delivery *delivery = OWNER_OF(request, struct delivery, opening);
-    delivery->is_open = take_result(delivery, request);
+    take_result(delivery, request);
+}
+
+static void on_cleared(struct output_request *request)
+{
+    struct delivery *delivery = OWNER_OF(request, struct delivery, clearing);
+    delivery->has_started = take_result(delivery, request);
 }
 
 void delivery_init(struct delivery *delivery)
@@ -61,7 +67,7 @@ void delivery_init(struct delivery *delivery)
     delivery->output->ops->write(delivery->output, &delivery->opening);
 }
 
-int delivery_make_pool(struct delivery *delivery, const struct shape *shape, struct error *err)
+int delivery_start(struct delivery *delivery, const struct shape *shape, struct error *err)
 {
     const struct pool_layout layout = {
         .buffer_bytes = shape->batch_bytes,
@@ -69,7 +75,12 @@ int delivery_make_pool(struct delivery *delivery, const struct shape *shape, str
     };
     pool_init(&delivery->pool, delivery->core, layout);
     counter_set_pool(delivery->counters, pool_cost(layout, shape->window));
-    return pool_grow(&delivery->pool, shape->window, err);
+    if (pool_grow(&delivery->pool, shape->window, err) < 0)
+        return error_code(err);
+    delivery->clearing = (struct output_request){ .starts_over = true, .done = on_cleared };
+    delivery->busy_count++;
+    delivery->output->ops->write(delivery->output, &delivery->clearing);
+    return 0;
 }
 
 void delivery_destroy(struct delivery *delivery)
@@ -130,7 +141,7 @@ static void on_flushed(struct output_request *request)
 
 void delivery_pump(struct delivery *delivery)
 {
-    if (!delivery->is_open || delivery->is_closed || delivery->is_flushing ||
+    if (!delivery->has_started || delivery->is_closed || delivery->is_flushing ||
         delivery->error.code != 0 ||
         (delivery->has_flushed && delivery->delivered.position == delivery->written.position))
         return;

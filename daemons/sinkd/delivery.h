@@ -19,7 +19,8 @@ struct delivery {
     bool is_closed; /* nothing more is asked of the output */
 
     struct output_request opening;
-    bool is_open;
+    struct output_request clearing;
+    bool has_started;
     struct output_request flush;
     bool is_flushing;
     bool has_flushed;
@@ -28,7 +29,8 @@ struct delivery {
 
 /* The caller has set the first four fields. */
 void delivery_init(struct delivery *delivery);
-int delivery_make_pool(struct delivery *delivery, const struct shape *shape, struct error *err);
+/* Makes the pool. Only now does an output that is overwritten lose what it held. */
+int delivery_start(struct delivery *delivery, const struct shape *shape, struct error *err);
 /* The output must have nothing left, and no link may still pull. */
 void delivery_destroy(struct delivery *delivery);
 

@@ -179,7 +179,7 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
         !mark_equal(start.mark, receiver->delivery.written) ||
         !is_within_request(&start.shape, &receiver->hello.shape))
         return frame_unexpected(frame, err);
-    if (delivery_make_pool(&receiver->delivery, &start.shape, err) < 0)
+    if (delivery_start(&receiver->delivery, &start.shape, err) < 0)
         return error_code(err);
 
     bool has_tap = start.source[0] != '\0';

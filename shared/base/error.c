@@ -6,6 +6,7 @@
 
 #include "base/diag.h"
 
+PRINTF_LIKE(3, 0)
 static void store(struct error *err, int code, const char *format, va_list arguments)
 {
     /* Some libraries fail without setting errno; a failure must never read as success. */

@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 int path_format(char out[PATH_MAX], struct error *err, const char *format, ...)
 {
@@ -13,4 +14,12 @@ int path_format(char out[PATH_MAX], struct error *err, const char *format, ...)
         return error_set(err, -ENAMETOOLONG, "the path \"%.60s...\" is too long; use a shorter one",
                          out);
     return 0;
+}
+
+bool path_is_same_file(const char *path, const char *other)
+{
+    struct stat one;
+    struct stat two;
+    return stat(path, &one) == 0 && stat(other, &two) == 0 && !S_ISCHR(one.st_mode) &&
+           one.st_dev == two.st_dev && one.st_ino == two.st_ino;
 }

@@ -8,7 +8,7 @@
 #include "conf/source.h"
 
 #define KEY_BYTES 256
-#define VALUE_BYTES (2 * PATH_MAX)
+#define VALUE_BYTES ((size_t)2 * PATH_MAX)
 
 static const char *const examples[] = {
     [OPTION_SWITCH] = "true or false",
@@ -60,7 +60,8 @@ static int value_of(const struct option_def *option, const config_setting_t *set
             return error_code(err);
     }
     if (strlen(value) == VALUE_BYTES - 1)
-        return error_set(err, -E2BIG, "the value is too long; keep it under %d bytes", VALUE_BYTES);
+        return error_set(err, -E2BIG, "the value is too long; keep it under %zu bytes",
+                         VALUE_BYTES);
     return 0;
 }
 

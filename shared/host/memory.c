@@ -35,9 +35,15 @@ static bool may_lock(uint64_t bytes)
     return allowed;
 }
 
-void host_explain_locked_memory(struct error *err)
+uint64_t host_locked_memory_limit(void)
 {
     uint64_t limit = raise_limit();
+    return limit == UINT64_MAX || may_lock(limit + MIB) ? UINT64_MAX : limit;
+}
+
+void host_explain_locked_memory(struct error *err)
+{
+    uint64_t limit = host_locked_memory_limit();
     if (limit == UINT64_MAX)
         return;
     text_append(err->text, sizeof(err->text),
@@ -49,7 +55,7 @@ void host_explain_locked_memory(struct error *err)
 
 int host_check_locked_memory(uint64_t need_bytes, struct error *err)
 {
-    if (need_bytes <= raise_limit() || may_lock(need_bytes))
+    if (need_bytes <= host_locked_memory_limit())
         return 0;
     error_format(err, -ENOMEM, "the pools need %s of locked memory", format_size(need_bytes).text);
     host_explain_locked_memory(err);

@@ -101,6 +101,11 @@ static bool is_standard_input(const struct conf *conf)
     return strcmp(conf->sender.input, "-") == 0;
 }
 
+const char *input_path(const struct conf *conf)
+{
+    return is_generated(conf) ? "" : is_standard_input(conf) ? "/dev/stdin" : conf->sender.input;
+}
+
 static int unreadable(const struct conf *conf, int code, struct error *err)
 {
     error_format(err, code, "cannot read %s: %s; give a file, a FIFO, \"-\" or \"generate\"",

@@ -33,6 +33,9 @@ struct input {
     char name[PATH_MAX];
 };
 
+/* A path that names the input; empty for the generator. */
+const char *input_path(const struct conf *conf);
+
 /* Neither takes a byte from the input, or waits for a FIFO's writer. */
 int input_check(const struct conf *conf, struct error *err);
 int input_open(struct input **out, struct core *core, const struct conf *conf, struct error *err);

@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -15,8 +16,9 @@ struct file_output {
     struct output output;
     struct core *core;
     struct workers *worker;
-    bool keeps_data; /* so a flush is a sync */
-    bool is_new;     /* its name is not durable yet */
+    bool keeps_data;    /* so a flush is a sync */
+    bool is_named_file; /* a regular one, which we alone write */
+    bool name_is_durable;
     /* The worker's. A FIFO is opened there, since that waits for a reader. */
     int fd;
     int failure;
@@ -61,6 +63,8 @@ static void write_request(struct job *job)
     struct output_request *request = request_of(job);
     struct file_output *file = file_of(request->output);
     uint64_t done = 0;
+    if (request->starts_over && file->is_named_file && ftruncate(file->fd, 0) < 0)
+        file->failure = -errno;
     while (file->failure == 0 && (file->fd < 0 || done < request->bytes)) {
         ssize_t written = 0;
         if (workers_interrupted())
@@ -93,9 +97,9 @@ static void sync_request(struct job *job)
     struct output_request *request = request_of(job);
     struct file_output *file = file_of(request->output);
     request->result = fdatasync(file->fd) < 0 ? -errno : 0;
-    if (request->result == 0 && file->is_new)
+    if (request->result == 0 && file->is_named_file && !file->name_is_durable)
         request->result = sync_parent(file->output.name);
-    file->is_new = false;
+    file->name_is_durable = true;
 }
 
 static void finish_request(struct job *job)
@@ -142,6 +146,13 @@ static bool is_named(const struct conf *conf, const char *word)
     return strcmp(conf->receiver.output, word) == 0;
 }
 
+const char *output_path(const struct conf *conf)
+{
+    return is_named(conf, "discard") ? ""
+           : is_named(conf, "-")     ? "/dev/stdout"
+                                     : conf->receiver.output;
+}
+
 static int unwritable(const struct conf *conf, int code, struct error *err)
 {
     error_format(err, code, "cannot write %s: %s; give a file, a FIFO, \"-\" or \"discard\"",
@@ -172,23 +183,30 @@ int output_check(const struct conf *conf, struct error *err)
     return conf_blame(conf, "receiver.output", err);
 }
 
+/* A file system without locks cannot say that the file is taken, and is not refused for that. */
+static int claim_file(const struct file_output *file, const struct conf *conf, struct error *err)
+{
+    if (flock(file->fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+        return output_check(conf, err); /* again, now that no other receiver can write it */
+    error_format(err, -EBUSY, "another receiver is writing %s; give each its own file",
+                 conf->receiver.output);
+    return conf_blame(conf, "receiver.output", err);
+}
+
 static int open_file(struct file_output *file, const struct conf *conf, struct error *err)
 {
     const char *path = conf->receiver.output;
-    struct stat status;
+    struct stat status = { 0 };
+    bool is_given = is_named(conf, "-");
     file->fd = -1;
-    if (is_named(conf, "-")) {
-        file->fd = STDOUT_FILENO;
-    } else if (stat(path, &status) < 0 || !S_ISFIFO(status.st_mode)) {
-        int replace = conf->receiver.overwrite ? O_TRUNC : 0;
-        file->fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | replace, 0666);
-        file->is_new = true;
-        if (file->fd < 0)
-            return unwritable(conf, -errno, err);
-    }
-    file->keeps_data = file->fd >= 0 && fstat(file->fd, &status) == 0 &&
-                       (S_ISREG(status.st_mode) || S_ISBLK(status.st_mode));
-    return 0;
+    if (!is_given && stat(path, &status) == 0 && S_ISFIFO(status.st_mode))
+        return 0;
+    file->fd = is_given ? STDOUT_FILENO : open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    if (file->fd < 0 || fstat(file->fd, &status) < 0)
+        return unwritable(conf, -errno, err);
+    file->keeps_data = S_ISREG(status.st_mode) || S_ISBLK(status.st_mode);
+    file->is_named_file = !is_given && S_ISREG(status.st_mode);
+    return file->is_named_file ? claim_file(file, conf, err) : 0;
 }
 
 int output_open(struct output **out, struct core *core, const struct conf *conf, struct error *err)
@@ -203,7 +221,7 @@ int output_open(struct output **out, struct core *core, const struct conf *conf,
     }
     struct file_output *file = allocate(1, sizeof(*file));
     if (open_file(file, conf, err) < 0) {
-        free(file);
+        file_destroy(&file->output);
         return error_code(err);
     }
     file->output.ops = &file_ops;

@@ -11,6 +11,7 @@ struct output;
 struct output_request {
     const uint8_t *data;
     uint64_t bytes;
+    bool starts_over; /* a write that first drops what the file held */
     void (*done)(struct output_request *request);
     int result;
     struct output *output;
@@ -32,6 +33,9 @@ struct output {
     const struct output_ops *ops;
     char name[PATH_MAX];
 };
+
+/* A path that names the output; empty for discard. */
+const char *output_path(const struct conf *conf);
 
 /* Changes nothing. */
 int output_check(const struct conf *conf, struct error *err);

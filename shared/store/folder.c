@@ -47,12 +47,15 @@ static uint32_t identity_checksum(const struct identity *identity)
 }
 
 /* Under another name first, so that a power cut leaves a whole identity or none. */
-static int write_identity(const struct folder *folder, const struct identity *identity)
+int folder_write_identity(const struct folder *folder, const struct identity *identity)
 {
     struct disk *disk = folder->disk;
     const struct file_path draft = path_of(folder, IDENTITY_NAME ".new");
     union identity_block block = { 0 };
     block.identity = *identity;
+    block.identity.magic = IDENTITY_MAGIC;
+    block.identity.version = LOG_FORMAT_VERSION;
+    block.identity.checksum = identity_checksum(identity);
     disk->ops->unlink(disk, draft.text);
     int file = disk->ops->open(disk, draft.text, DISK_CREATE);
     if (file < 0)
@@ -72,7 +75,7 @@ static void note_stored(const char *name, void *is_stored)
         *(bool *)is_stored = true;
 }
 
-int folder_create(const struct folder *folder, struct identity *identity, struct error *err)
+int folder_create(const struct folder *folder, const struct identity *identity, struct error *err)
 {
     struct disk *disk = folder->disk;
     bool is_stored = false;
@@ -84,14 +87,21 @@ int folder_create(const struct folder *folder, struct identity *identity, struct
                          "%s already holds a stream; choose another pipeline.stream, "
                          "or move that folder away",
                          folder->path);
-    identity->magic = IDENTITY_MAGIC;
-    identity->version = LOG_FORMAT_VERSION;
-    identity->checksum = identity_checksum(identity);
     if (status == 0)
-        status = write_identity(folder, identity);
+        status = folder_write_identity(folder, identity);
     if (status == 0)
         status = disk->ops->sync_folder(disk, folder->log_dir);
     return status == 0 ? 0 : error_system(err, status, "cannot create %s", folder->path);
+}
+
+static bool has_segments(const struct folder *folder)
+{
+    uint64_t *sequences = NULL;
+    size_t count = 0;
+    struct error ignored;
+    folder_list_segments(folder, &sequences, &count, &ignored);
+    free(sequences);
+    return count > 0;
 }
 
 int folder_read_identity(const struct folder *folder, struct identity *identity, struct error *err)
@@ -100,6 +110,8 @@ int folder_read_identity(const struct folder *folder, struct identity *identity,
     const struct file_path path = path_of(folder, IDENTITY_NAME);
     union identity_block block = { 0 };
     int file = disk->ops->open(disk, path.text, DISK_OPEN_READ);
+    if (file == -ENOENT && has_segments(folder))
+        return error_set(err, -EBADMSG, "%s is missing; restore it from a copy", path.text);
     if (file < 0)
         return error_system(err, file == -ENOTDIR ? -ENOENT : file, "cannot open %s", path.text);
     int status = disk_perform(disk, DISK_READ, file, 0, &block, sizeof(block));

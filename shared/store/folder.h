@@ -18,9 +18,12 @@ struct identity {
     struct id id;       /* 16 */
     uint64_t salt;      /* 32: known to no peer */
     struct shape shape; /* 40: no record is larger */
+    /* Set after the end record is durable, so that the loss of the last segments shows. */
+    uint64_t has_ended; /* 64 */
+    struct mark end;    /* 72 */
 };
 
-_Static_assert(sizeof(struct identity) == 64, "changing this changes the disk format");
+_Static_assert(sizeof(struct identity) == 96, "changing this changes the disk format");
 
 struct folder {
     struct disk *disk;
@@ -37,7 +40,9 @@ int folder_init(struct folder *folder, struct disk *disk, const char *log_dir, c
                 struct error *err);
 
 /* Makes the folder and its identity durable. Gives -EEXIST if a stream is stored there. */
-int folder_create(const struct folder *folder, struct identity *identity, struct error *err);
+int folder_create(const struct folder *folder, const struct identity *identity, struct error *err);
+/* Replaces the identity, all at once. */
+int folder_write_identity(const struct folder *folder, const struct identity *identity);
 /* Gives -ENOENT if no stream is stored there. */
 int folder_read_identity(const struct folder *folder, struct identity *identity, struct error *err);
 

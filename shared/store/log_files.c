@@ -28,7 +28,7 @@ static void make_stream(struct job *job)
         make_spare(job);
 }
 
-/* None of this needs to be durable: zeros after the last record are not part of the log. */
+/* The log is whole without any of this, so none of it can fail the stream. */
 static void trim(struct job *job)
 {
     struct log *log = log_of(job);
@@ -39,6 +39,12 @@ static void trim(struct job *job)
     }
     if (log->error.code == 0)
         disk->ops->truncate(disk, log_last_segment(log)->file, log_last_segment(log)->used_bytes);
+    if (log->has_ended) {
+        struct identity ended = log->identity;
+        ended.has_ended = true;
+        ended.end = log->durable;
+        folder_write_identity(&log->folder, &ended);
+    }
     for (uint64_t i = log->first_unsynced; i < log->segment_count; i++)
         disk->ops->close(disk, log->segments[i].file);
 }

@@ -18,6 +18,11 @@ static int sync_segment(const struct folder *folder, uint64_t sequence, struct e
 
 static int take_segments(struct log *log, struct scan *scan, struct error *err)
 {
+    if (scan->end_is_lost)
+        return error_set(err, -EBADMSG,
+                         "the end of %s is missing or damaged; \"weir log verify\" names what is "
+                         "lost, and \"weir log cat\" gives the rest",
+                         log->folder.path);
     log->segment_count = scan->end.index + 1;
     log->segments = allocate(log->segment_count, sizeof(*log->segments));
     for (size_t i = 0; i < min_u64(log->segment_count, scan->segment_count); i++) {

@@ -142,16 +142,26 @@ static enum scan_item judge_bad_record(struct scan *scan)
             break;
     }
     scan->at.index = scan->segment_count;
-    if (scan->proven <= scan->mark.position)
+    if (!has_next || scan->proven <= scan->mark.position)
         return SCAN_OVER;
     scan->is_torn = false;
     scan->lost_from = scan->mark;
-    scan->lost_to_end = !has_next;
-    if (has_next) {
-        scan->at = resume;
-        scan->mark = next.mark;
-    }
+    scan->at = resume;
+    scan->mark = next.mark;
     return SCAN_DAMAGE;
+}
+
+/* Past the last record, only the identity can tell that there was more. */
+static enum scan_item judge_end(struct scan *scan)
+{
+    if (scan->has_ended || !scan->identity.has_ended)
+        return SCAN_OVER;
+    scan->has_ended = true;
+    scan->is_torn = false;
+    scan->end_is_lost = !mark_equal(scan->mark, scan->identity.end);
+    scan->lost_from = scan->mark;
+    scan->mark = scan->identity.end;
+    return scan->end_is_lost ? SCAN_DAMAGE : SCAN_OVER;
 }
 
 static enum scan_item next_item(struct scan *scan)
@@ -186,6 +196,8 @@ static enum scan_item next_item(struct scan *scan)
 int scan_next(struct scan *scan, struct error *err)
 {
     enum scan_item item = next_item(scan);
+    if (item == SCAN_OVER)
+        item = judge_end(scan);
     if (scan->error.code == 0)
         return (int)item;
     *err = scan->error;
@@ -251,6 +263,7 @@ int scan_open(struct scan *scan, const struct folder *folder, struct error *err)
         folder_list_segments(folder, &scan->sequences, &scan->segment_count, err) < 0)
         return error_code(err);
     const struct shape *shape = &scan->identity.shape;
+    scan->proven = scan->identity.end.position;
     scan->window.data = aligned_alloc(BLOCK_BYTES, record_bytes_max(shape) + READ_BYTES);
     batch_reset(&scan->batch, allocate(record_body_bytes_max(shape), 1));
     if (scan->window.data != NULL)

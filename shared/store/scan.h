@@ -24,7 +24,7 @@ struct scan {
 
     struct mark mark;      /* after the last item */
     struct mark lost_from; /* SCAN_DAMAGE: the loss runs from here to `mark` */
-    bool lost_to_end;      /* SCAN_DAMAGE: and no record follows it */
+    bool end_is_lost;      /* no record follows the last loss */
     struct batch batch;    /* SCAN_BATCH: valid until the next call */
     uint64_t proven;       /* the highest durable position that any record has named */
     bool has_ended;

@@ -62,7 +62,9 @@ static void the_others_say_so_and_none_exits_0_with_data_missing(void **state)
     for (unsigned i = 0; i < COUNT_OF(daemons); i++)
         if (daemons[i] != victim)
             await_message(daemons[i], accident->news);
-    kill(victim->pid, SIGCONT);
+    /* To any other, it could cancel the stop that LeakSanitizer waits for as the process exits. */
+    if (accident->signal == SIGSTOP)
+        kill(victim->pid, SIGCONT);
     assert_int_equal(write(input, data, sizeof(data)), sizeof(data));
     close(input);
 

@@ -1,6 +1,7 @@
 /* weir log, on logs that are whole, torn and damaged. */
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "support/process.h"
@@ -72,8 +73,41 @@ static void a_missing_segment_is_damage(void **state)
     check_contains(errors_of(run(1, "sinkd %s", address_of(broker))), SEGMENT(0) " is missing");
 }
 
+static void a_lost_end_or_identity_is_damage(void **state)
+{
+    assert_int_equal(unlink(SEGMENT(3)), 0);
+    check_contains(output_of(run(1, "weir log verify log")), "positions 36 to 39");
+    expect_cat(1, 368640);
+    struct process *broker = start_broker("");
+    check_contains(errors_of(run(1, "sinkd %s", address_of(broker))),
+                   "the end of log/default is missing");
+    assert_int_equal(unlink(SEGMENT(0)) | unlink(SEGMENT(1)) | unlink(SEGMENT(2)), 0);
+    check_contains(output_of(run(1, "weir log verify log")), "positions 0 to 39");
+    file_write_text(SEGMENT(0), "");
+    assert_int_equal(unlink("log/default/identity"), 0);
+    check_contains(errors_of(run(1, "weir log verify log")), "identity is missing");
+}
+
+/* The same records, from a sender that never reached its end. */
+static void make_open_log(void)
+{
+    assert_int_equal(rename("log", "ended") | mkfifo("fifo", 0600), 0);
+    struct process *broker = start_broker("broker.segment_size=160KiB");
+    spawn("srcd %s sender.input=fifo sender.linger=1h sender_to_broker.message_size=10KiB",
+          address_of(broker));
+    char *data = file_read("input", NULL);
+    int fifo = open("fifo", O_WRONLY | O_CLOEXEC);
+    assert_int_equal(write(fifo, data, BYTES), BYTES);
+    await_counter(broker, COUNTER_bytes_durable, BYTES);
+    kill(broker->pid, SIGTERM);
+    expect_exit(broker, 0);
+    close(fifo);
+    free(data);
+}
+
 static void a_torn_tail_is_where_the_log_ends(void **state)
 {
+    make_open_log();
     assert_int_equal(truncate(SEGMENT(3), 20000), 0);
     check_contains(output_of(run(0, "weir log verify log")),
                    "ok, open, 36 messages, 368640 bytes, and then a tail");
@@ -103,6 +137,7 @@ int main(void)
         log_test(a_whole_log_is_listed_and_verified),
         log_test(damage_is_named_and_later_records_still_count),
         log_test(a_missing_segment_is_damage),
+        log_test(a_lost_end_or_identity_is_damage),
         log_test(a_torn_tail_is_where_the_log_ends),
         log_test(another_format_is_refused),
     };

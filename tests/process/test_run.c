@@ -94,6 +94,27 @@ static void keep_keeps_only_its_own_log(void **state)
     json_decref(result);
 }
 
+static void fill_standard_output(void)
+{
+    dup2(open("/dev/full", O_WRONLY | O_CLOEXEC), STDOUT_FILENO);
+}
+
+static void the_report_and_the_data_keep_out_of_each_others_way(void **state)
+{
+    make_input("input", 100001);
+    make_input("original", 100001);
+    check_contains(errors_of(run(2, "weir run sender.input=input --json ./input")),
+                   "give another file");
+    check_contains(errors_of(run(2, "weir run receiver.output=new --json new")),
+                   "give another file");
+    check_contains(errors_of(run(2, "weir run receiver.output=- --json -")), "give another file");
+    assert_same_files("input", "original");
+    assert_same_files(run(0, "weir run sender.input=input receiver.output=/dev/stdout")->out,
+                      "input");
+    before_next_exec = fill_standard_output;
+    check_contains(errors_of(run(1, "weir run sender.input=input")), "cannot write the report");
+}
+
 static void each_profile_runs(void **state)
 {
     static const char *const profiles[] = { "default", "high_throughput", "strong_consistency",
@@ -191,6 +212,7 @@ int main(void)
         process_test(resident_memory_stays_near_the_pools),
 #endif
         process_test(keep_keeps_only_its_own_log),
+        process_test(the_report_and_the_data_keep_out_of_each_others_way),
         process_test(each_profile_runs),
         process_test(a_log_that_cannot_fit_is_refused),
         process_test(a_failure_is_shown_and_leaves_nothing_behind),

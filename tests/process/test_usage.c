@@ -114,6 +114,29 @@ static void overwrite_replaces_an_output(void **state)
     assert_same_files("output", "input");
 }
 
+static void a_receiver_that_never_starts_leaves_the_output_alone(void **state)
+{
+    file_write_text("output", "old");
+    file_write_text("expected", "old");
+    run(1, "sinkd receiver.output=output receiver.overwrite=true broker.address=shm://localhost:1 "
+           "pipeline.reconnect_timeout=0");
+    assert_same_files("output", "expected");
+
+    struct process *broker = start_broker("");
+    struct process *first =
+        spawn("sinkd %s receiver.output=output receiver.overwrite=true", address_of(broker));
+    await_counter(first, COUNTER_links, 1);
+    check_contains(
+        errors_of(
+            run(2, "sinkd %s receiver.output=output receiver.overwrite=true pipeline.stream=other",
+                address_of(broker))),
+        "another receiver is writing output");
+    assert_same_files("output", "expected");
+    run(0, "srcd %s pipeline.total_data_bytes=0", address_of(broker));
+    expect_exit(first, 0);
+    assert_same_files("output", "/dev/null");
+}
+
 static void cores_pins_the_reactor(void **state)
 {
     cpu_set_t set;
@@ -185,6 +208,7 @@ int main(void)
         process_test(check_changes_nothing_and_minds_only_its_own_role),
         process_test(auto_falls_back_from_io_uring_and_says_so),
         process_test(overwrite_replaces_an_output),
+        process_test(a_receiver_that_never_starts_leaves_the_output_alone),
         process_test(cores_pins_the_reactor),
         process_test(a_long_linger_fills_the_batch),
         process_test(another_protocol_version_is_told_both_numbers),

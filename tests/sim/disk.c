@@ -191,6 +191,9 @@ static int sim_allocate(struct disk *common, int file, uint64_t bytes)
 static int sim_rename(struct disk *common, const char *from, const char *to)
 {
     struct sim_file *file = look_up(sim_of(common), from);
+    struct sim_file *replaced = to[0] != '\0' ? look_up(sim_of(common), to) : NULL;
+    if (replaced != NULL)
+        replaced->path[0] = '\0';
     if (file != NULL)
         text_format(file->path, sizeof(file->path), "%s", to);
     return file != NULL ? 0 : -ENOENT;

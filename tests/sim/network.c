@@ -335,6 +335,7 @@ static void sim_unlisten(struct listener *common)
 
 const struct transport sim_transport = {
     .scheme = "sim",
+    .locked_bytes = KIB,
     .listen = sim_listen,
     .unlisten = sim_unlisten,
     .connect = sim_connect,

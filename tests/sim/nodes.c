@@ -32,6 +32,10 @@ struct sim *sim_create(uint64_t seed, const char *format, ...)
     va_end(arguments);
     sim->seed = sim->random = seed;
     sim->now_ns = SECOND;
+    sim->budget = (struct budget){ .name = "memory", .remedy = "broker.memory_limit" };
+    sim->locked = (struct budget){ .name = "locked memory",
+                                   .remedy = "the limit",
+                                   .limit_bytes = UINT64_MAX };
     list_init(&sim->events);
     list_init(&sim->listeners);
     list_init(&sim->exposures);
@@ -80,8 +84,8 @@ static void start_broker(struct sim_node *node, const struct endpoint *endpoint)
     sim->budget.limit_bytes =
         node->conf.broker.memory_limit != 0 ? node->conf.broker.memory_limit : GIB;
     sim->disk.node = sim->broker = node;
-    node->instance =
-        broker_start(&(struct broker_setup){ &node->host, &sim->disk.disk, &sim->budget, false });
+    node->instance = broker_start(
+        &(struct broker_setup){ &node->host, &sim->disk.disk, &sim->budget, &sim->locked, false });
     check_ok(sim_transport.listen(&sim->broker_listener, &node->core, &endpoint->address, &err),
              &err);
     sim->broker_listener->on_arrival = on_arrival;
@@ -201,7 +205,8 @@ void sim_destroy(struct sim *sim)
         sim_stop(&sim->nodes[i]);
     sim_run_for(sim, SECOND);
     assert_true(list_is_empty(&sim->events) && list_is_empty(&sim->listeners));
-    assert_int_equal(atomic_load(&sim->budget.used_bytes), 0);
+    assert_int_equal(atomic_load(&sim->budget.used_bytes) + atomic_load(&sim->locked.used_bytes),
+                     0);
     for (unsigned i = 0; i < sim->node_count; i++)
         destroy_node(&sim->nodes[i]);
     sim_disk_destroy(&sim->disk);

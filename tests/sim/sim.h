@@ -91,6 +91,7 @@ struct sim {
     unsigned node_count;
     struct sim_disk disk;
     struct budget budget;
+    struct budget locked;
     struct listener *broker_listener;
     char settings[1024];
     bool trickles; /* input comes in short pieces, as from a pipe */

@@ -103,6 +103,40 @@ static void a_failed_write_or_sync_is_never_acknowledged(void **state)
     }
 }
 
+static void a_disk_failure_is_reported_even_while_stopping(void **state)
+{
+    struct sim *sim = started(1, "broker.ack_timing=ack_on_receive");
+    sim->broker->holds = HOLD_SYNCS;
+    sim_run_for(sim, SECOND);
+    sim->disk.failing_sync = 1;
+    sim->broker->holds = HOLD_NOTHING;
+    sim_stop(sim->broker);
+    assert_int_equal(sim->broker->exit_status, 1);
+    check_contains(sim_messages(),
+                   "positions 0 to 31 were received but are not durable: cannot sync");
+    sim_destroy(sim);
+}
+
+static void a_receiver_beyond_the_locked_memory_limit_costs_only_itself(void **state)
+{
+    struct sim *sim = started(1, "pipeline.total_data_bytes=4MB");
+    struct sim_node *first = sim->receiver;
+    sim->locked.limit_bytes = 4 * MIB;
+    sim->sender->holds = HOLD_INPUT;
+    sim_run_for(sim, SECOND);
+    uint64_t pinned = atomic_load(&sim->locked.used_bytes);
+    sim_expect_exit(sim_start(sim, SIM_RECEIVER,
+                              "receiver.name=wide broker_to_receiver.max_concurrent_batches=32"),
+                    1);
+    check_contains(sim_messages(), "of the broker's locked memory");
+    sim_run_for(sim, SECOND);
+    assert_int_equal(atomic_load(&sim->locked.used_bytes), pinned);
+    sim->sender->holds = HOLD_NOTHING;
+    sim->receiver = first;
+    sim_finish_pipeline(sim);
+    sim_destroy(sim);
+}
+
 static void run_until_midway(struct sim *sim)
 {
     while (sim->receiver->output_bytes == 0)
@@ -252,6 +286,8 @@ int main(void)
         cmocka_unit_test(damage_on_the_disk_stops_a_receiver_just_before_it),
         cmocka_unit_test(what_is_acknowledged_as_durable_survives_a_power_cut),
         cmocka_unit_test(a_failed_write_or_sync_is_never_acknowledged),
+        cmocka_unit_test(a_disk_failure_is_reported_even_while_stopping),
+        cmocka_unit_test(a_receiver_beyond_the_locked_memory_limit_costs_only_itself),
         cmocka_unit_test(a_silent_daemon_is_noticed_within_the_timeout),
         cmocka_unit_test(no_daemon_exits_0_with_data_missing),
         cmocka_unit_test(a_late_read_is_never_taken_for_data),

@@ -2,8 +2,8 @@
 #include "sim/sim.h"
 
 #define TOTAL 600001
-#define BATCH 40000
-#define WINDOW 8
+#define BATCH UINT64_C(40000)
+#define WINDOW UINT64_C(8)
 #define PASSTHROUGH "broker.forward_strategy=passthrough "
 #define NO_PERSIST PASSTHROUGH "broker.passthrough_persist=false "
 

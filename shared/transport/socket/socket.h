@@ -86,11 +86,11 @@ static inline struct socket_channel *socket_of(struct channel *channel)
 /* socket.c */
 struct socket_channel *socket_create(const struct socket_kind *kind,
                                      const struct channel_setup *setup);
-void socket_connect(struct socket_channel *socket, const struct sockaddr *to, socklen_t to_bytes,
+void socket_connect(struct socket_channel *channel, const struct sockaddr *to, socklen_t to_bytes,
                     const uint8_t *greeting);
-struct channel *socket_accept(const struct socket_kind *kind, struct arrival *arrival,
+struct channel *socket_accept(const struct socket_kind *kind, struct arrival *common,
                               const struct channel_setup *setup);
-void socket_reject(struct arrival *arrival);
+void socket_reject(struct arrival *common);
 void socket_close(struct channel *channel);
 void socket_fail(struct socket_channel *socket, int code);
 
@@ -118,4 +118,4 @@ int socket_take_file(struct socket_channel *socket);
 /* listener.c: takes over a bound socket. */
 int socket_listen(struct listener **out, struct core *core, const struct transport *transport,
                   const struct address *address, int fd, struct error *err);
-void socket_unlisten(struct listener *listener);
+void socket_unlisten(struct listener *common);

@@ -78,15 +78,15 @@ static inline struct verbs_channel *verbs_of(struct channel *channel)
 int verbs_create_events(struct rdma_event_channel **out, struct error *err);
 struct channel *verbs_connect(const struct address *address, const uint8_t *greeting,
                               const struct channel_setup *setup);
-struct channel *verbs_accept(struct arrival *arrival, const struct channel_setup *setup);
+struct channel *verbs_accept(struct arrival *common, const struct channel_setup *setup);
 void verbs_close(struct channel *channel);
 void verbs_open(struct verbs_channel *verbs);
 
 /* listener.c */
 int verbs_listen(struct listener **out, struct core *core, const struct address *address,
                  struct error *err);
-void verbs_unlisten(struct listener *listener);
-void verbs_reject(struct arrival *arrival);
+void verbs_unlisten(struct listener *common);
+void verbs_reject(struct arrival *common);
 
 /* queue.c */
 int queue_create(struct verbs_channel *verbs, struct error *err);
@@ -103,7 +103,7 @@ void verbs_pull(struct channel *channel, struct pull *pull);
 int domain_join(struct verbs_channel *verbs, struct error *err);
 void domain_leave(struct verbs_channel *verbs);
 struct exposure *verbs_expose(struct channel *channel, const struct exposure_request *request);
-void verbs_revoke(struct exposure *exposure);
+void verbs_revoke(struct exposure *common);
 uint32_t exposure_local_key(const struct exposure *exposure);
 int registration_failed(int code, uint64_t bytes, struct error *err);
 

@@ -98,10 +98,10 @@ static void on_deregistered(struct job *job)
  * The key must be dead when revoke() returns. That can wait for a helper only when no queue pair
  * of the domain is left to use it, which is how a pool is revoked.
  */
-static void deregister(struct verbs_exposure *exposure, bool may_wait)
+static void deregister(struct verbs_exposure *exposure)
 {
     exposure->job = (struct job){ .work = do_deregister, .done = on_deregistered };
-    if (may_wait && exposure->bytes >= SLOW_TO_DEREGISTER_BYTES) {
+    if (exposure->domain->queue_pairs == 0 && exposure->bytes >= SLOW_TO_DEREGISTER_BYTES) {
         core_offload(exposure->core, &exposure->job);
         return;
     }
@@ -109,14 +109,9 @@ static void deregister(struct verbs_exposure *exposure, bool may_wait)
     on_deregistered(&exposure->job);
 }
 
-static void on_registered(struct job *job)
+static void announce(struct verbs_exposure *exposure)
 {
-    struct verbs_exposure *exposure = exposure_of_job(job);
-    exposure->is_registering = false;
-    list_remove(&exposure->node);
-    if (exposure->is_revoked) {
-        deregister(exposure, false);
-    } else if (exposure->mr != NULL) {
+    if (exposure->mr != NULL) {
         exposure->exposure = (struct exposure){
             .ready = true,
             .descriptor = { (uintptr_t)exposure->start, exposure->mr->rkey },
@@ -126,6 +121,19 @@ static void on_registered(struct job *job)
         struct error err;
         registration_failed(exposure->status, exposure->bytes, &err);
         channel_fail(&exposure->waiting->channel, &err);
+    }
+}
+
+static void on_registered(struct job *job)
+{
+    struct verbs_exposure *exposure = exposure_of_job(job);
+    exposure->is_registering = false;
+    list_remove(&exposure->node);
+    if (exposure->is_revoked) {
+        do_deregister(job);
+        on_deregistered(job);
+    } else {
+        announce(exposure);
     }
 }
 
@@ -152,16 +160,16 @@ struct exposure *verbs_expose(struct channel *channel, const struct exposure_req
         .start = request->region->base + request->offset,
         .bytes = request->bytes,
         .access = access_for(verbs, request->use),
-        .is_registering = true,
+        .is_registering = request->bytes >= SLOW_TO_REGISTER_BYTES,
         .job = { .work = do_register, .done = on_registered },
     };
     verbs->domain->references++;
-    list_append(&verbs->registering, &exposure->node);
-    if (request->bytes >= SLOW_TO_REGISTER_BYTES) {
+    if (exposure->is_registering) {
+        list_append(&verbs->registering, &exposure->node);
         core_offload(channel->core, &exposure->job);
     } else {
         do_register(&exposure->job);
-        on_registered(&exposure->job);
+        announce(exposure);
     }
     return &exposure->exposure;
 }
@@ -171,7 +179,7 @@ void verbs_revoke(struct exposure *common)
     struct verbs_exposure *exposure = OWNER_OF(common, struct verbs_exposure, exposure);
     exposure->is_revoked = true;
     if (!exposure->is_registering)
-        deregister(exposure, exposure->domain->queue_pairs == 0);
+        deregister(exposure);
 }
 
 uint32_t exposure_local_key(const struct exposure *exposure)

@@ -101,10 +101,11 @@ json_t *child_to_json(struct child *child)
     if (child->counters.file == NULL)
         stats_view_open(&child->counters, child->counter_path, &err);
     const struct stats_file *file = child->counters.file;
+    /* Read before the facts, which it vouches for. */
+    bool is_ready = file != NULL && atomic_load(&file->is_ready);
     int status = child->wait_status;
     return json_pack(
-        "{sb sb si si sI sI so? so?}", "running", is_running, "ready",
-        file != NULL && atomic_load(&file->is_ready), "exit_status",
+        "{sb sb si si sI sI so? so?}", "running", is_running, "ready", is_ready, "exit_status",
         WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE, "signal",
         WIFSIGNALED(status) ? WTERMSIG(status) : 0, "silence_ns",
         (json_int_t)(file != NULL && is_running ? stats_view_silence_ns(&child->counters) : 0),
@@ -126,8 +127,8 @@ void child_stop(struct child *child)
     uint64_t deadline_ns = clock_now_ns() + STOP_TIMEOUT_NS;
     if (!child_check(child))
         return;
-    kill(child->pid, SIGTERM);
     kill(child->pid, SIGCONT);
+    kill(child->pid, SIGTERM);
     while (child_check(child)) {
         if (clock_now_ns() > deadline_ns)
             kill(child->pid, SIGKILL);

@@ -30,17 +30,14 @@ static const char *text_of(const json_t *request, const char *key)
 static int check_paths(const struct conf *conf, json_int_t *input_bytes, struct error *err)
 {
     struct stat input = { 0 };
-    struct stat output;
     if (input_check(conf, err) < 0 || output_check(conf, err) < 0)
         return error_code(err);
-    if (strcmp(conf->sender.input, "generate") == 0) {
+    stat(input_path(conf), &input);
+    if (input_path(conf)[0] == '\0')
         *input_bytes = (json_int_t)conf->pipeline.total_data_bytes;
-        return 0;
-    }
-    stat(strcmp(conf->sender.input, "-") == 0 ? "/dev/stdin" : conf->sender.input, &input);
-    *input_bytes = S_ISREG(input.st_mode) ? input.st_size : -1;
-    if (stat(conf->receiver.output, &output) == 0 && !S_ISCHR(output.st_mode) &&
-        output.st_dev == input.st_dev && output.st_ino == input.st_ino)
+    else
+        *input_bytes = S_ISREG(input.st_mode) ? input.st_size : -1;
+    if (!S_ISSOCK(input.st_mode) && path_is_same_file(input_path(conf), output_path(conf)))
         return error_set(err, -EINVAL,
                          "receiver.output is the same file as sender.input; give another");
     return 0;

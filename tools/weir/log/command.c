@@ -35,10 +35,6 @@ static const char *state_of(const struct scan *scan)
 
 static int describe_damage(const struct scan *scan, struct error *err)
 {
-    if (scan->lost_to_end)
-        return error_set(err, -EBADMSG,
-                         "damaged: all from position %" PRIu64 " (byte %" PRIu64 ") on is lost",
-                         scan->lost_from.position, scan->lost_from.offset);
     if (scan->lost_from.position >= scan->mark.position)
         return error_set(err, -EBADMSG, "damaged: a record without messages, at position %" PRIu64,
                          scan->mark.position);
@@ -85,8 +81,7 @@ static int cat_stream(struct scan *scan, const char *stream, struct error *err)
     for (int item = 0; (item = scan_next(scan, err)) != SCAN_OVER;) {
         if (item < 0)
             return item;
-        if (item == SCAN_DAMAGE && scan->lost_from.position == scan->mark.position &&
-            !scan->lost_to_end)
+        if (item == SCAN_DAMAGE && scan->lost_from.position == scan->mark.position)
             continue;
         if (item == SCAN_DAMAGE)
             return describe_damage(scan, err);

@@ -6,6 +6,8 @@
 
 #include "base/diag.h"
 #include "daemon/flags.h"
+#include "payload/input.h"
+#include "payload/output.h"
 #include "weir/report/progress.h"
 #include "weir/report/text.h"
 #include "weir/run/run.h"
@@ -41,40 +43,65 @@ static void catch_signals(void)
     signal(SIGPIPE, SIG_IGN);
 }
 
-static bool write_json(const json_t *result, FILE *file)
+static bool is_standard_output(const char *path)
 {
-    bool written = json_dumpf(result, file, JSON_INDENT(2) | JSON_REAL_PRECISION(12)) == 0 &&
-                   fputc('\n', file) != EOF;
-    return fclose(file) == 0 && written;
+    return strcmp(path, "/dev/stdout") == 0 || path_is_same_file(path, "/dev/stdout");
+}
+
+/* Opened now, so that a bad path is found before the run; emptied only once it is known to be free.
+ */
+static int open_json(FILE **file, const char *path, const struct conf *conf, struct error *err)
+{
+    *file = is_standard_output(path) ? stdout : fopen(path, "ae");
+    if (*file == NULL)
+        return error_system(err, -errno, "cannot write %s", path);
+    if (path_is_same_file(path, input_path(conf)) || path_is_same_file(path, output_path(conf)) ||
+        (*file == stdout && is_standard_output(output_path(conf)))) {
+        fclose(*file);
+        return error_set(err, -EINVAL,
+                         "--json %s is also the run's input or output; give another file", path);
+    }
+    if (*file != stdout && ftruncate(fileno(*file), 0) < 0 && errno != EINVAL) {
+        error_format_system(err, -errno, "cannot write %s", path);
+        fclose(*file);
+        return error_code(err);
+    }
+    return 0;
+}
+
+static int finish_file(FILE *file, const char *name, int status)
+{
+    struct error err;
+    if (fflush(file) == 0 && !ferror(file))
+        return status;
+    error_format_system(&err, -errno, "cannot write %s", name);
+    return error_report(&err, EXIT_FAILURE);
 }
 
 static int run_and_report(struct run_plan *plan, const char *json_path)
 {
-    bool json_takes_stdout = json_path != NULL && strcmp(json_path, "-") == 0;
-    bool data_takes_stdout = strcmp(plan->conf->receiver.output, "-") == 0;
-    struct error err;
-    if (json_takes_stdout && data_takes_stdout)
-        return flags_mistake("--json and receiver.output cannot both be standard output");
-    FILE *json_file = json_path == NULL   ? NULL
-                      : json_takes_stdout ? stdout
-                                          : fopen(json_path, "we");
-    if (json_path != NULL && json_file == NULL) {
-        error_format_system(&err, -errno, "cannot write %s", json_path);
-        return error_report(&err, EXIT_USAGE);
-    }
-
+    FILE *json_file = NULL;
     json_t *result = NULL;
+    struct error err;
+    if (json_path != NULL && open_json(&json_file, json_path, plan->conf, &err) < 0)
+        return error_report(&err, EXIT_USAGE);
+    FILE *text =
+        json_file == stdout || is_standard_output(output_path(plan->conf)) ? stderr : stdout;
+
     catch_signals();
     plan->is_interrupted = &is_interrupted;
     plan->on_progress = isatty(STDERR_FILENO) ? progress_show : NULL;
     int status = run_pipeline(plan, &result);
     if (status == EXIT_SUCCESS)
-        report_print(result, json_takes_stdout || data_takes_stdout ? stderr : stdout);
+        report_print(result, text);
     else
         diag_error("%s", json_string_value(json_object_get(result, "error")));
-    if (json_file != NULL && !write_json(result, json_file)) {
-        error_format_system(&err, -errno, "cannot write %s", json_path);
-        status = error_report(&err, EXIT_FAILURE);
+    status = finish_file(text, "the report", status);
+    if (json_file != NULL) {
+        json_dumpf(result, json_file, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
+        fputc('\n', json_file);
+        status = finish_file(json_file, json_path, status);
+        fclose(json_file);
     }
     json_decref(result);
     return status;
@@ -94,7 +121,7 @@ static int parse_and_run(struct conf *conf, int argc, char *argv[])
     struct error err;
     for (int flag = 0; (flag = getopt_long(argc, argv, "-:hc:s:", flags, NULL)) != -1;) {
         if (flag == FLAG_JSON)
-            json_path = optarg;
+            json_path = strcmp(optarg, "-") == 0 ? "/dev/stdout" : optarg;
         else if (flag == FLAG_KEEP)
             plan.keeps_log = true;
         else if (flag != FLAG_OPERAND && flag != 'c' && flag != 's')

@@ -100,10 +100,10 @@ static uint64_t log_bytes_needed(const struct run *run)
         return 0;
     double batches = (double)divide_up(run->total_bytes, shape.batch_bytes);
     double messages = (double)divide_up(run->total_bytes, shape.message_bytes);
-    double padding =
+    uint64_t padding =
         shape.batch_bytes > 32 * KIB ? 2 * BLOCK_BYTES : BLOCK_BYTES / shape.window + 64;
     double records =
-        (double)run->total_bytes + messages * sizeof(struct message) + batches * padding;
+        (double)run->total_bytes + messages * sizeof(struct message) + batches * (double)padding;
     double spare =
         (double)min_u64(run->conf->broker.segment_size, max_u64(run->total_bytes, 16 * MIB));
     double bytes = 1.02 * records + 2 * spare;

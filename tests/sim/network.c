@@ -170,9 +170,9 @@ static void sim_close(struct channel *channel)
         end->arrival->caller = NULL;
     if (end->peer != NULL) {
         end->peer->peer = NULL;
-        post(end->peer, on_reset, 0);
+        post(end->peer, on_reset, 0)->kind = HOLD_RESETS;
     }
-    sim_schedule(end->node, HOLD_NOTHING, PULL_LATENCY_NS, on_drained, end, 0);
+    sim_schedule(end->node, HOLD_DRAINS, PULL_LATENCY_NS, on_drained, end, 0);
 }
 
 static uint8_t *sim_claim(struct channel *channel)

@@ -20,7 +20,9 @@ enum sim_hold {
     HOLD_SYNCS = 4,
     HOLD_OUTPUT = 8,
     HOLD_INPUT = 16,
-    HOLD_ALL = 32, /* the whole node, as under SIGSTOP */
+    HOLD_ALL = 32,     /* the whole node, as under SIGSTOP */
+    HOLD_RESETS = 64,  /* the news that a peer has closed */
+    HOLD_DRAINS = 128, /* the end of a close of its own */
 };
 
 enum sim_role {

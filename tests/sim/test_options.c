@@ -315,6 +315,22 @@ static void catch_up_reads_the_log_and_rejoins(void **state)
     release_and_finish(sim);
 }
 
+/* Something more becomes durable during every read, so the log alone would never catch up. */
+static void catch_up_rejoins_a_stream_that_never_pauses(void **state)
+{
+    struct sim *sim =
+        sim_create(1, "pipeline.total_data_bytes=24MB broker_to_receiver.max_concurrent_batches=32 "
+                      "receiver.concurrent_rdma_pulls=64 broker.segment_size=1MiB");
+    sim_start_pipeline(sim);
+    sim->receiver->holds = HOLD_OUTPUT;
+    while (sim_counter(sim->broker, COUNTER_bytes_durable) < 5 * MIB)
+        sim_run_for(sim, MILLISECOND);
+    sim->receiver->holds = HOLD_NOTHING;
+    sim_finish_pipeline(sim);
+    assert_in_range(sim_counter(sim->broker, COUNTER_bytes_reloaded), 2 * MIB, 8 * MIB);
+    sim_destroy(sim);
+}
+
 static void small_batches_share_a_write_and_writes_share_a_sync(void **state)
 {
     struct sim *sim =
@@ -372,6 +388,7 @@ int main(void)
         cmocka_unit_test(hop_2_splits_and_gathers_whole_messages),
         cmocka_unit_test(block_holds_the_sender_back),
         cmocka_unit_test(catch_up_reads_the_log_and_rejoins),
+        cmocka_unit_test(catch_up_rejoins_a_stream_that_never_pauses),
         cmocka_unit_test(small_batches_share_a_write_and_writes_share_a_sync),
         cmocka_unit_test(segment_size_sets_how_many_files_there_are),
         cmocka_unit_test(a_stream_beyond_the_memory_limit_is_refused_with_the_numbers),

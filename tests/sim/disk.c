@@ -135,8 +135,10 @@ static void sim_submit(struct disk *common, struct disk_io *io)
     size_t saved = io->verb == DISK_SYNC ? contents->bytes : 0;
     io->disk = common;
     sim_level_add(&disk->writes, io->verb == DISK_WRITE);
-    memcpy(sim_schedule(disk->node, holds[io->verb], IO_DELAY_NS, complete, io, saved)->data,
-           contents->data, saved);
+    struct sim_event *event =
+        sim_schedule(disk->node, holds[io->verb], IO_DELAY_NS, complete, io, saved);
+    event->due_ns += io->verb == DISK_READ ? disk->read_delay_ns : 0;
+    memcpy(event->data, contents->data, saved);
 }
 
 static int sim_make(struct disk *common, const char *path)

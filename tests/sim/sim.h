@@ -77,6 +77,7 @@ struct sim_disk {
     uint64_t write_count;
     uint64_t sync_count;
     uint64_t bytes_read;
+    uint64_t read_delay_ns; /* on top of the usual */
     uint64_t failing_write; /* counted from 1 */
     uint64_t failing_sync;
     uint64_t segments_left; /* before the disk is full */

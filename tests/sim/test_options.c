@@ -320,7 +320,9 @@ static void catch_up_rejoins_a_stream_that_never_pauses(void **state)
 {
     struct sim *sim =
         sim_create(1, "pipeline.total_data_bytes=24MB broker_to_receiver.max_concurrent_batches=32 "
-                      "receiver.concurrent_rdma_pulls=64 broker.segment_size=1MiB");
+                      "receiver.concurrent_rdma_pulls=64 broker.segment_size=2MiB "
+                      "sender_to_broker.max_concurrent_batches=3");
+    sim->disk.read_delay_ns = 2 * MILLISECOND;
     sim_start_pipeline(sim);
     sim->receiver->holds = HOLD_OUTPUT;
     while (sim_counter(sim->broker, COUNTER_bytes_durable) < 5 * MIB)

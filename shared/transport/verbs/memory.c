@@ -82,16 +82,25 @@ static void do_register(struct job *job)
 
 static void do_deregister(struct job *job)
 {
-    struct verbs_exposure *exposure = exposure_of_job(job);
-    if (exposure->mr != NULL)
-        ibv_dereg_mr(exposure->mr);
+    ibv_dereg_mr(exposure_of_job(job)->mr);
+}
+
+static void forget(struct verbs_exposure *exposure)
+{
+    domain_drop(exposure->domain);
+    free(exposure);
 }
 
 static void on_deregistered(struct job *job)
 {
-    struct verbs_exposure *exposure = exposure_of_job(job);
-    domain_drop(exposure->domain);
-    free(exposure);
+    forget(exposure_of_job(job));
+}
+
+static void deregister_now(struct verbs_exposure *exposure)
+{
+    if (exposure->mr != NULL)
+        ibv_dereg_mr(exposure->mr);
+    forget(exposure);
 }
 
 /*
@@ -100,13 +109,13 @@ static void on_deregistered(struct job *job)
  */
 static void deregister(struct verbs_exposure *exposure)
 {
-    exposure->job = (struct job){ .work = do_deregister, .done = on_deregistered };
-    if (exposure->domain->queue_pairs == 0 && exposure->bytes >= SLOW_TO_DEREGISTER_BYTES) {
-        core_offload(exposure->core, &exposure->job);
+    if (exposure->mr == NULL || exposure->domain->queue_pairs > 0 ||
+        exposure->bytes < SLOW_TO_DEREGISTER_BYTES) {
+        deregister_now(exposure);
         return;
     }
-    do_deregister(&exposure->job);
-    on_deregistered(&exposure->job);
+    exposure->job = (struct job){ .work = do_deregister, .done = on_deregistered };
+    core_offload(exposure->core, &exposure->job);
 }
 
 static void announce(struct verbs_exposure *exposure)
@@ -129,12 +138,10 @@ static void on_registered(struct job *job)
     struct verbs_exposure *exposure = exposure_of_job(job);
     exposure->is_registering = false;
     list_remove(&exposure->node);
-    if (exposure->is_revoked) {
-        do_deregister(job);
-        on_deregistered(job);
-    } else {
+    if (exposure->is_revoked)
+        deregister_now(exposure);
+    else
         announce(exposure);
-    }
 }
 
 static unsigned access_for(const struct verbs_channel *verbs, enum exposure_use use)

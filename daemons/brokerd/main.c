@@ -48,7 +48,8 @@ static int check_disk(const struct conf *conf, bool is_real, struct error *err)
         *err = why_not;
         return conf_blame(conf, "broker.io_engine", err);
     }
-    if (files_probe(conf->broker.log_dir, is_real, &common.direct_io, err) < 0)
+    if (files_probe(conf->broker.log_dir, is_real, &common.direct_io, err) < 0 ||
+        (is_real && files_lock(conf->broker.log_dir, err) < 0))
         return conf_blame(conf, "broker.log_dir", err);
     if (why_not.code != 0)
         diag_warning("%s. Using threads, which is just as durable", why_not.text);

@@ -175,10 +175,23 @@ static void on_trouble(struct link *link, const struct error *cause)
     stop_channels(link, LINK_RESTING);
 }
 
+static void send_heartbeats(struct link *link, uint64_t now_ns)
+{
+    link->next_heartbeat_ns = now_ns + link->heartbeat_ns;
+    for (unsigned i = 0; i < CHANNELS_MAX; i++)
+        link_send_heartbeat(&link->lanes[i]);
+}
+
 static void check_deadlines(struct link *link)
 {
     uint64_t now_ns = core_now(link->core);
     struct error err;
+    /* If it is we who were paused, the peer's bytes may be waiting unread. */
+    if (now_ns > link->timer.due_ns + link->heartbeat_ns) {
+        send_heartbeats(link, now_ns);
+        timer_set(link->core, &link->timer, link->next_heartbeat_ns);
+        return;
+    }
     if (now_ns >= silent_at(link) || now_ns >= link->deadline_ns) {
         error_format(&err, -ETIMEDOUT, "%s for %s (pipeline.peer_timeout)",
                      now_ns >= silent_at(link) ? "the peer was silent" : "the handshake was stuck",
@@ -186,11 +199,8 @@ static void check_deadlines(struct link *link)
         on_trouble(link, &err);
         return;
     }
-    if (now_ns >= link->next_heartbeat_ns) {
-        link->next_heartbeat_ns = now_ns + link->heartbeat_ns;
-        for (unsigned i = 0; i < CHANNELS_MAX; i++)
-            link_send_heartbeat(&link->lanes[i]);
-    }
+    if (now_ns >= link->next_heartbeat_ns)
+        send_heartbeats(link, now_ns);
     arm(link);
 }
 

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -249,4 +250,20 @@ int files_probe(const char *folder, bool create, bool *direct, struct error *err
                      "cannot write to the log folder %s: %s; choose a folder that "
                      "this user can write",
                      folder, strerror(-status));
+}
+
+/* A file system without locks cannot say that the folder is taken, and is not refused for that. */
+int files_lock(const char *folder, struct error *err)
+{
+    char path[PATH_MAX];
+    if (path_format(path, err, "%s/.lock", folder) < 0)
+        return error_code(err);
+    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0640);
+    if (fd < 0)
+        return error_system(err, -errno, "cannot open %s", path);
+    if (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+        return 0;
+    close(fd);
+    return error_set(err, -EBUSY, "another broker is using %s; stop it, or choose another folder",
+                     folder);
 }

@@ -10,6 +10,9 @@
  */
 int files_probe(const char *folder, bool create, bool *direct, struct error *err);
 
+/* Keeps every other broker out of a log folder, until this process ends. */
+int files_lock(const char *folder, struct error *err);
+
 /* Turns ENGINE_AUTO into the engine that works here. `why_not` has a code if that is not io_uring.
  */
 int files_choose_engine(enum io_engine *engine, struct error *why_not);

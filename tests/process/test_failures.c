@@ -80,6 +80,18 @@ static void the_others_say_so_and_none_exits_0_with_data_missing(void **state)
                        is_durable ? "ok, ended" : "ok, open");
 }
 
+static void a_daemon_that_was_paused_does_not_blame_its_peer(void **state)
+{
+    struct process *broker = start_broker("pipeline.peer_timeout=1h");
+    struct process *receiver = spawn("sinkd %s" COMMON, address_of(broker));
+    await_counter(receiver, COUNTER_stall, STALL_NO_SENDER);
+    kill(receiver->pid, SIGSTOP);
+    await_silence(receiver, 4 * SECOND);
+    kill(receiver->pid, SIGCONT);
+    run(0, "srcd %s pipeline.total_data_bytes=1" COMMON, address_of(broker));
+    expect_exit(receiver, 0);
+}
+
 static void become_ordinary_user(void)
 {
     const struct rlimit usual = { 8 * MIB, 8 * MIB };
@@ -146,8 +158,9 @@ static void a_daemon_that_is_blocked_on_a_fifo_still_stops(void **state)
 
 int main(int argc, char *argv[])
 {
-    struct CMUnitTest tests[COUNT_OF(accidents) + 4] = {
+    struct CMUnitTest tests[COUNT_OF(accidents) + 5] = {
         [COUNT_OF(accidents)] = process_test(only_verbs_needs_locked_memory),
+        process_test(a_daemon_that_was_paused_does_not_blame_its_peer),
         process_test(an_address_that_cannot_be_used_is_refused_at_start),
         process_test(an_output_that_fails_ends_only_its_receiver),
         process_test(a_daemon_that_is_blocked_on_a_fifo_still_stops),

@@ -5,83 +5,81 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "conf/choices.h"
 #include "support/process.h"
 
 #define ODD 1500001
-#define MODES(first, second) \
-    " sender_to_broker.transfer_mode=" #first " broker_to_receiver.transfer_mode=" #second
-#define STRATEGY(strategy, timing) \
-    " broker.forward_strategy=" #strategy " broker.ack_timing=" #timing
 #define NO_PERSIST " broker.passthrough_persist=false"
-#define HOP(hop, size, per_batch, window)                                               \
-    " " #hop ".message_size=" #size " " #hop ".messages_per_batch=" #per_batch " " #hop \
-    ".max_concurrent_batches=" #window
-#define SMALL HOP(sender_to_broker, 33333, 3, 4) " broker.segment_size=512KiB"
+#define UNVERIFIED " pipeline.verify_checksums=false"
+#define THREADS " broker.io_engine=threads"
+#define BLOCKS " receiver.lag=block"
+#define SPLIT " broker_to_receiver.messages_per_batch=2"
+#define GATHER " broker_to_receiver.messages_per_batch=7"
+#define CHANNELS " sender_to_broker.channels=3"
+#define LIMITS(n) " broker.concurrent_rdma_pulls=" #n " broker.concurrent_writes=" #n
+#define SHAPE(size, per_batch, window)                                                         \
+    " sender_to_broker.message_size=" #size " sender_to_broker.messages_per_batch=" #per_batch \
+    " sender_to_broker.max_concurrent_batches=" #window
+#define SMALL SHAPE(33333, 3, 4) " broker.segment_size=512KiB"
+
+#define RELOAD FORWARD_RELOAD_FROM_FILE
+#define REUSE FORWARD_REUSE_AFTER_PERSIST
+#define AT_ONCE FORWARD_IMMEDIATE
+#define PASS FORWARD_PASSTHROUGH
+#define INLINE MODE_RPC_INLINE
+#define DIRECT MODE_RDMA_DIRECT
+#define POOLED MODE_RDMA_REGISTERED
 
 struct journey {
-    const char *name;
     size_t bytes;
-    const char *settings;
+    enum forward_strategy strategy;
+    enum ack_timing timing;
+    enum transfer_mode hop1;
+    enum transfer_mode hop2;
+    const char *more;
 };
 
-/* Each strategy meets both ack timings and each mode on each hop, and all nine pairs of modes
- * occur. */
+/* Each strategy meets both ack timings and every mode, and all nine pairs of modes occur. */
+/* clang-format off */
 static const struct journey journeys[] = {
-    { "reload_inline_inline", ODD,
-      STRATEGY(reload_from_file, ack_on_receive) MODES(rpc_inline, rpc_inline) },
-    { "reload_direct_registered", ODD,
-      STRATEGY(reload_from_file, ack_on_persist) MODES(
-          rdma_direct,
-          rdma_registered) " broker.io_engine=threads broker_to_receiver.messages_per_batch=2" },
-    { "reload_registered_direct", ODD,
-      STRATEGY(reload_from_file, ack_on_persist) MODES(
-          rdma_registered,
-          rdma_direct) " broker_to_receiver.message_size=1MiB pipeline.verify_checksums=false" },
-    { "reuse_inline_direct", ODD,
-      STRATEGY(reuse_after_persist, ack_on_persist) MODES(
-          rpc_inline, rdma_direct) " broker_to_receiver.messages_per_batch=7 receiver.lag=block" },
-    { "reuse_direct_inline", ODD,
-      STRATEGY(reuse_after_persist, ack_on_receive)
-          MODES(rdma_direct, rpc_inline) " broker_to_receiver.message_size=100" },
-    { "reuse_registered_registered", ODD,
-      STRATEGY(reuse_after_persist, ack_on_persist)
-          MODES(rdma_registered, rdma_registered) " sender_to_broker.channels=3" },
-    { "immediate_inline_registered", ODD,
-      STRATEGY(forward_immediate, ack_on_persist)
-          MODES(rpc_inline, rdma_registered) " broker.io_engine=threads" },
-    { "immediate_direct_direct", ODD,
-      STRATEGY(forward_immediate, ack_on_receive)
-          MODES(rdma_direct, rdma_direct) " broker_to_receiver.messages_per_batch=2 "
-                                          "receiver.lag=block sender_to_broker.channels=2" },
-    { "immediate_registered_inline", ODD,
-      STRATEGY(forward_immediate, ack_on_receive)
-          MODES(rdma_registered, rpc_inline) " pipeline.verify_checksums=false" },
-    { "passthrough_registered", ODD,
-      STRATEGY(passthrough, ack_on_persist)
-          MODES(rdma_registered, rpc_inline) " broker_to_receiver.messages_per_batch=7" },
-    { "passthrough_direct", ODD,
-      STRATEGY(passthrough, ack_on_receive)
-          MODES(rdma_direct, rdma_registered) " sender_to_broker.channels=2" },
-    { "passthrough_registered_no_persist", ODD,
-      STRATEGY(passthrough, ack_on_receive) NO_PERSIST " pipeline.verify_checksums=false" },
-    { "passthrough_direct_no_persist", ODD,
-      STRATEGY(passthrough, ack_on_persist) MODES(rdma_direct, rdma_direct) NO_PERSIST
-      " broker_to_receiver.messages_per_batch=2" },
-    { "empty", 0, "" },
-    { "empty_passthrough", 0, STRATEGY(passthrough, ack_on_persist) NO_PERSIST },
-    { "one_byte", 1, MODES(rdma_direct, rpc_inline) },
-    { "4095_bytes", 4095,
-      HOP(sender_to_broker, 4KiB, 1, 1) STRATEGY(reload_from_file, ack_on_persist) },
-    { "4097_bytes", 4097,
-      HOP(sender_to_broker, 4KiB, 1, 1) STRATEGY(forward_immediate, ack_on_receive) },
-    { "one_byte_messages", 20001, HOP(sender_to_broker, 1, 4096, 2) },
-    { "wide_window", 700001,
-      HOP(sender_to_broker, 4KiB, 1,
-          64) " broker.concurrent_rdma_pulls=32 broker.concurrent_writes=32" },
-    { "message_above_8MiB", 9500001,
-      HOP(sender_to_broker, 9MiB, 1, 2) " broker.concurrent_rdma_pulls=1 "
-                                        "broker.concurrent_writes=1" },
+    { ODD,     RELOAD,  ACK_ON_RECEIVE, INLINE, INLINE, "" },
+    { ODD,     RELOAD,  ACK_ON_PERSIST, DIRECT, POOLED, THREADS SPLIT },
+    { ODD,     RELOAD,  ACK_ON_PERSIST, POOLED, DIRECT, UNVERIFIED GATHER },
+    { ODD,     REUSE,   ACK_ON_PERSIST, INLINE, DIRECT, GATHER BLOCKS },
+    { ODD,     REUSE,   ACK_ON_RECEIVE, DIRECT, INLINE, " broker_to_receiver.message_size=100" },
+    { ODD,     REUSE,   ACK_ON_PERSIST, POOLED, POOLED, CHANNELS },
+    { ODD,     AT_ONCE, ACK_ON_PERSIST, INLINE, POOLED, THREADS },
+    { ODD,     AT_ONCE, ACK_ON_RECEIVE, DIRECT, DIRECT, SPLIT BLOCKS CHANNELS },
+    { ODD,     AT_ONCE, ACK_ON_RECEIVE, POOLED, INLINE, " broker_to_receiver.message_size=1MiB" },
+    { ODD,     PASS,    ACK_ON_PERSIST, POOLED, INLINE, GATHER },
+    { ODD,     PASS,    ACK_ON_RECEIVE, DIRECT, POOLED, CHANNELS },
+    { ODD,     PASS,    ACK_ON_RECEIVE, POOLED, POOLED, NO_PERSIST UNVERIFIED },
+    { ODD,     PASS,    ACK_ON_PERSIST, DIRECT, DIRECT, NO_PERSIST SPLIT },
+    { 0,       REUSE,   ACK_ON_PERSIST, POOLED, POOLED, "" },
+    { 0,       PASS,    ACK_ON_PERSIST, POOLED, POOLED, NO_PERSIST },
+    { 1,       REUSE,   ACK_ON_PERSIST, DIRECT, INLINE, "" },
+    { 4095,    RELOAD,  ACK_ON_PERSIST, POOLED, POOLED, SHAPE(4KiB, 1, 1) },
+    { 4097,    AT_ONCE, ACK_ON_RECEIVE, POOLED, POOLED, SHAPE(4KiB, 1, 1) },
+    { 20001,   REUSE,   ACK_ON_PERSIST, POOLED, POOLED, SHAPE(1, 4096, 2) },
+    { 700001,  REUSE,   ACK_ON_PERSIST, POOLED, POOLED, SHAPE(4KiB, 1, 64) LIMITS(32) },
+    /* One message is above Soft-RoCE's limit of 8 MiB. */
+    { 9500001, REUSE,   ACK_ON_PERSIST, POOLED, POOLED, SHAPE(9MiB, 1, 2) LIMITS(1) },
 };
+/* clang-format on */
+
+/* A journey's settings are also its test's name. */
+static char journey_settings[COUNT_OF(journeys)][512];
+
+static const char *describe(size_t index)
+{
+    const struct journey *journey = &journeys[index];
+    return text_format(journey_settings[index], sizeof(journey_settings[index]),
+                       "broker.forward_strategy=%s broker.ack_timing=%s "
+                       "sender_to_broker.transfer_mode=%s broker_to_receiver.transfer_mode=%s%s",
+                       forward_strategy_names[journey->strategy], ack_timing_names[journey->timing],
+                       transfer_mode_names[journey->hop1], transfer_mode_names[journey->hop2],
+                       journey->more);
+}
 
 static void stop_and_check_log(struct process *broker, bool persists)
 {
@@ -98,8 +96,8 @@ static void a_file_arrives_byte_for_byte(void **state)
     const struct journey *journey = *state;
     char settings[1024];
     make_input("input", journey->bytes);
-    struct process *broker =
-        start_broker(text_format(settings, sizeof(settings), SMALL "%s", journey->settings));
+    struct process *broker = start_broker(
+        text_format(settings, sizeof(settings), SMALL " %s", journey_settings[journey - journeys]));
     struct process *receiver =
         spawn("sinkd %s receiver.output=output %s", address_of(broker), settings);
     await_counter(receiver, COUNTER_links, 1);
@@ -195,7 +193,7 @@ static void streams_spread_over_cores_and_transports(void **state)
 static void receivers_pull_from_the_senders_own_address(void **state)
 {
     make_input("input", 300001);
-    struct process *broker = start_broker(STRATEGY(passthrough, ack_on_persist));
+    struct process *broker = start_broker("broker.forward_strategy=passthrough");
     struct process *receiver = spawn("sinkd %s receiver.output=output" SMALL, address_of(broker));
     struct process *sender =
         run(0, "srcd %s sender.input=input sender.address=shm://localhost:77" SMALL,
@@ -230,8 +228,8 @@ int main(int argc, char *argv[])
         process_test(weir_run_takes_the_transport),
     };
     for (size_t i = 0; i < COUNT_OF(journeys); i++)
-        tests[i] = (struct CMUnitTest){ journeys[i].name, a_file_arrives_byte_for_byte,
-                                        scratch_enter, processes_leave, (void *)&journeys[i] };
+        tests[i] = (struct CMUnitTest){ describe(i), a_file_arrives_byte_for_byte, scratch_enter,
+                                        processes_leave, (void *)&journeys[i] };
     choose_transport(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

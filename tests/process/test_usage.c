@@ -76,6 +76,14 @@ static void check_changes_nothing_and_minds_only_its_own_role(void **state)
     assert_int_equal(access("new", F_OK) & access("output", F_OK), -1);
 }
 
+static void a_second_broker_on_one_folder_is_refused(void **state)
+{
+    start_broker("");
+    check_contains(errors_of(run(2, "brokerd broker.address=127.0.0.1:0 broker.log_dir=./log")),
+                   "another broker is using ./log");
+    run(0, "brokerd --check broker.log_dir=log");
+}
+
 static void forbid_io_uring(void)
 {
     struct sock_filter filter[] = {
@@ -206,6 +214,7 @@ int main(void)
         process_test(what_cannot_work_is_refused_at_start),
         process_test(a_named_transport_never_falls_back),
         process_test(check_changes_nothing_and_minds_only_its_own_role),
+        process_test(a_second_broker_on_one_folder_is_refused),
         process_test(auto_falls_back_from_io_uring_and_says_so),
         process_test(overwrite_replaces_an_output),
         process_test(a_receiver_that_never_starts_leaves_the_output_alone),

@@ -206,6 +206,11 @@ void await_counter(struct process *daemon, enum counter counter, uint64_t at_lea
     AWAIT(daemon, counter_of(daemon, counter) >= at_least);
 }
 
+void await_silence(struct process *daemon, uint64_t at_least_ns)
+{
+    AWAIT(daemon, stats_view_silence_ns(&daemon->counters) >= at_least_ns);
+}
+
 void await_message(struct process *process, const char *part)
 {
     AWAIT(process, strstr(errors_of(process), part) != NULL);

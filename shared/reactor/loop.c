@@ -10,6 +10,7 @@
 
 /* They start only when all others are busy, which takes the `threads` I/O engine. */
 #define HELPERS_MAX 256
+#define SLOW_TO_UNMAP_BYTES (256 * MIB)
 
 struct loop {
     struct core core;
@@ -71,9 +72,30 @@ static int loop_map(struct core *core, struct region *region, uint64_t bytes, bo
     return mapping_create(region, bytes, shared, err);
 }
 
+struct unmapping {
+    struct job job;
+    struct region region;
+};
+
+static void do_unmap(struct job *job)
+{
+    mapping_destroy(&OWNER_OF(job, struct unmapping, job)->region);
+}
+
+static void on_unmapped(struct job *job)
+{
+    free(OWNER_OF(job, struct unmapping, job));
+}
+
 static void loop_unmap(struct core *core, struct region *region)
 {
-    mapping_destroy(region);
+    if (region->bytes < SLOW_TO_UNMAP_BYTES) {
+        mapping_destroy(region);
+        return;
+    }
+    struct unmapping *unmapping = allocate(1, sizeof(*unmapping));
+    *unmapping = (struct unmapping){ { .work = do_unmap, .done = on_unmapped }, *region };
+    loop_offload(core, &unmapping->job);
 }
 
 static const struct core_ops loop_ops = {

@@ -9,6 +9,8 @@
 
 /* No more than this is ever in flight, so the completion ring cannot overflow. */
 #define RING_ENTRIES 256
+/* Submitting faults in and pins every page, which for more than this would hold the core up. */
+#define INLINE_BYTES_MAX (8 * MIB)
 
 struct uring {
     struct io_uring ring;
@@ -50,6 +52,10 @@ static void prepare(struct io_uring_sqe *sqe, struct disk_io *io)
         io_uring_prep_readv(sqe, io->file, io->parts, io->part_count, io->offset);
     else
         io_uring_prep_writev(sqe, io->file, io->parts, io->part_count, io->offset);
+    uint64_t bytes = 0;
+    for (unsigned i = 0; i < io->part_count; i++)
+        bytes += io->parts[i].iov_len;
+    io_uring_sqe_set_flags(sqe, bytes > INLINE_BYTES_MAX ? IOSQE_ASYNC : 0);
     io_uring_sqe_set_data(sqe, io);
 }
 

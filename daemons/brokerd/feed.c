@@ -148,9 +148,10 @@ static int serve(struct feed *feed, struct error *err)
     }
     if (stream_has_ended(stream, &end) && mark_equal(end, outlet->pushed))
         outlet_end(outlet);
-    if (is_stranded(feed))
-        *err = stream->failure;
-    return is_stranded(feed) ? error_code(err) : 0;
+    if (!is_stranded(feed))
+        return 0;
+    *err = stream->failure;
+    return error_code(err);
 }
 
 static void destroy(struct feed *feed)
@@ -159,8 +160,7 @@ static void destroy(struct feed *feed)
     if (feed->has_started) {
         outlet_destroy(&feed->outlet);
         feed_return_loans(feed, UINT64_MAX);
-        if (feed->plan.buffers > 0)
-            route_unwant_buffers(&stream->route, feed->plan.buffers);
+        route_unwant_buffers(&stream->route, feed->plan.buffers);
     }
     log_reader_destroy(&feed->reader);
     pool_empty(&feed->offers);

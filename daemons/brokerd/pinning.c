@@ -37,7 +37,7 @@ int pinning_update(struct stream *stream, uint32_t more_buffers, struct error *e
 
 void pinning_release(struct stream *stream)
 {
-    struct error
-        ignored; /* it fails only while a refused link is leaving, and then changes nothing */
+    /* It fails only while a refused link is leaving, and then changes nothing. */
+    struct error ignored;
     pinning_update(stream, 0, &ignored);
 }

@@ -59,8 +59,6 @@ static inline void *list_item(const struct list *list, struct list *node, size_t
 /* Each gives NULL at the end of the list. */
 #define LIST_FIRST(list, type, member) \
     ((type *)list_item(list, (list)->next, offsetof(type, member)))
-#define LIST_LAST(list, type, member) \
-    ((type *)list_item(list, (list)->previous, offsetof(type, member)))
 #define LIST_NEXT(list, item, type, member) \
     ((type *)list_item(list, (item)->member.next, offsetof(type, member)))
 

@@ -2,27 +2,34 @@
 
 #include <stdlib.h>
 
-#include "brokerd/feed.h"
+#include "brokerd/lobby.h"
+#include "brokerd/request.h"
 
-static struct stream *find_stream(struct broker *broker, const char *name)
+static const struct error stopped = { -EAWAY, "the broker was stopped" };
+
+int broker_get_stream(struct broker *broker, const char *name, struct stream **out,
+                      struct error *err)
 {
-    LIST_EACH(stream, &broker->streams, struct stream, node)
-        if (strcmp(stream->name, name) == 0)
-            return stream;
-    return NULL;
+    LIST_EACH(stream, &broker->streams, struct stream, node) {
+        if (strcmp(stream->name, name) == 0) {
+            stream_wake(*out = stream);
+            return 0;
+        }
+    }
+    return stream_create(out, broker, name, err);
 }
 
 static int admit(struct broker *broker, struct link *link, const struct hello *hello,
                  struct error *err)
 {
-    struct stream *stream = find_stream(broker, hello->stream);
+    struct stream *stream = NULL;
+    if (hello->role == PEER_OPERATOR)
+        return request_create(broker, link, err);
     if (hello->role != PEER_SENDER && hello->role != PEER_RECEIVER)
-        return error_set(err, -ECONFLICT, "a broker takes only senders and receivers");
-    if (stream == NULL && stream_create(&stream, broker, hello->stream, err) < 0)
+        return error_set(err, -ECONFLICT, "a broker takes only senders, receivers and operators");
+    if (broker_get_stream(broker, hello->stream, &stream, err) < 0)
         return error_code(err);
-    stream_wake(stream);
-    return hello->role == PEER_SENDER ? stream_add_sender(stream, link, err)
-                                      : feed_create(stream, link, err);
+    return lobby_enter(stream, link, err);
 }
 
 static void on_hello(struct door *door, struct link *link, const struct hello *hello)
@@ -32,12 +39,28 @@ static void on_hello(struct door *door, struct link *link, const struct hello *h
         link_part(link, &err);
 }
 
-static void check_done(struct task *task)
+static void pump(struct task *task)
 {
-    struct broker *broker = OWNER_OF(task, struct broker, check_done);
-    if (broker->door.is_shut && list_is_empty(&broker->door.links) &&
-        list_is_empty(&broker->streams))
+    struct broker *broker = OWNER_OF(task, struct broker, pump);
+    requests_pump(&broker->listings);
+    rounds_pump(broker);
+    if (broker_is_stopping(broker) && list_is_empty(&broker->door.links) &&
+        list_is_empty(&broker->streams) && list_is_empty(&broker->listings) &&
+        !broker->rounds.is_listing)
         broker->setup.host->on_done(broker->setup.host, broker->exit_status);
+}
+
+void broker_dismiss(struct link *link)
+{
+    if (link != NULL)
+        link_part(link, &stopped);
+}
+
+static void on_stop_deadline(struct timer *timer)
+{
+    struct broker *broker = OWNER_OF(timer, struct broker, stop_deadline);
+    LIST_EACH(link, &broker->door.links, struct link, node)
+        broker_dismiss(link);
 }
 
 struct broker *broker_start(const struct broker_setup *setup)
@@ -49,10 +72,13 @@ struct broker *broker_start(const struct broker_setup *setup)
     broker->door = (struct door){ .core = broker->core,
                                   .conf = &broker->conf->pipeline,
                                   .on_hello = on_hello,
-                                  .wake = &broker->check_done };
+                                  .wake = &broker->pump };
     door_open(&broker->door);
     list_init(&broker->streams);
-    task_init(&broker->check_done, check_done);
+    list_init(&broker->listings);
+    task_init(&broker->pump, pump);
+    timer_init(&broker->stop_deadline, on_stop_deadline);
+    rounds_start(broker);
     return broker;
 }
 
@@ -63,17 +89,19 @@ void broker_receive(struct broker *broker, struct arrival *arrival)
 
 void broker_stop(struct broker *broker)
 {
-    struct error why;
-    error_format(&why, -ESHUTDOWN, "the broker was stopped");
-    door_shut(&broker->door, &why);
-    LIST_EACH(link, &broker->door.links, struct link, node)
-        link_part(link, &why);
-    task_defer(broker->core, &broker->check_done);
+    door_shut(&broker->door, &stopped);
+    LIST_EACH(stream, &broker->streams, struct stream, node)
+        stream_wake(stream);
+    timer_set(broker->core, &broker->stop_deadline,
+              core_now(broker->core) + role_drain_ns(broker->setup.host));
+    task_defer(broker->core, &broker->pump);
 }
 
 void broker_destroy(struct broker *broker)
 {
     ASSERT(list_is_empty(&broker->streams));
-    task_cancel(&broker->check_done);
+    rounds_destroy(broker);
+    timer_cancel(broker->core, &broker->stop_deadline);
+    task_cancel(&broker->pump);
     free(broker);
 }

@@ -2,9 +2,12 @@
 #pragma once
 
 #include "brokerd/budget.h"
+#include "brokerd/rounds.h"
 #include "daemon/role.h"
 #include "hop/door.h"
 #include "reactor/disk.h"
+
+struct stream;
 
 struct broker_setup {
     struct role_host *host;
@@ -12,6 +15,8 @@ struct broker_setup {
     struct budget *budget;
     struct budget *locked; /* the locked-memory limit */
     bool shares_memory;    /* some listener's transport does */
+    unsigned core_index;
+    unsigned core_count;
 };
 
 struct broker {
@@ -20,12 +25,31 @@ struct broker {
     const struct conf *conf;
     struct door door;
     struct list streams;
-    struct task check_done;
+    struct list listings; /* operators' requests that concern no one stream */
+    struct rounds rounds;
+    struct task pump;
+    struct timer stop_deadline;
     int exit_status;
 };
 
 struct broker *broker_start(const struct broker_setup *setup);
 void broker_receive(struct broker *broker, struct arrival *arrival);
-/* Ends every link, and makes what has been received durable. The streams stay open. */
+/* Finishes the batches in flight, and sends every peer away. The streams stay open. */
 void broker_stop(struct broker *broker);
 void broker_destroy(struct broker *broker);
+
+/* Finds a stream, or starts to load it. */
+int broker_get_stream(struct broker *broker, const char *name, struct stream **out,
+                      struct error *err);
+/* Tells a peer that the broker is stopping. */
+void broker_dismiss(struct link *link);
+
+static inline bool broker_is_stopping(const struct broker *broker)
+{
+    return broker->door.is_shut;
+}
+
+static inline unsigned core_of_stream(uint64_t name_hash, unsigned core_count)
+{
+    return (unsigned)(name_hash % core_count);
+}

@@ -23,12 +23,15 @@ struct pool_layout feed_offer_layout(const struct shape *shape)
     };
 }
 
-void feed_on_released(struct outlet *outlet, struct offer *offer)
+static void on_released(struct outlet *outlet, struct offer *offer)
 {
     batch_drop_extents(&offer->batch);
     feed_return_loans(OWNER_OF(outlet, struct feed, outlet), offer->batch.end.position);
     buffer_drop(OWNER_OF(offer, struct feed_offer, offer)->slot);
 }
+
+const struct outlet_events feed_outlet_events = { .on_released = on_released,
+                                                  .on_returned = on_released };
 
 /* `position` is that of the next message to be cut. */
 static void steer_reader(struct feed *feed, uint64_t position)
@@ -38,7 +41,7 @@ static void steer_reader(struct feed *feed, uint64_t position)
     if (reader->log == NULL)
         return;
     if (loan == NULL && feed->has_missed && !reader->is_active)
-        log_reader_start(reader, feed->missed_at);
+        log_reader_start(reader, position, feed->knows_where ? &feed->missed_at : NULL);
     else if (loan != NULL && reader->is_active && loan->intake.batch.mark.position <= position)
         log_reader_stop(reader);
     else if (loan != NULL && reader->is_active && loan->state >= BATCH_WRITTEN &&
@@ -61,11 +64,16 @@ static struct source next_source(struct feed *feed, uint64_t position, uint64_t 
     return (struct source){ batch, NULL };
 }
 
-static void finish_source(struct feed *feed, struct source source)
+void feed_reset_cut(struct feed *feed)
 {
     feed->cut_messages = 0;
     feed->cut_bytes = 0;
     feed->cut_cursor = (struct batch_cursor){ 0 };
+}
+
+static void finish_source(struct feed *feed, struct source source)
+{
+    feed_reset_cut(feed);
     if (source.loan != NULL)
         feed->loans_cut++;
     else
@@ -121,6 +129,30 @@ static bool take_from(struct feed *feed, struct offer *offer, struct source sour
     return true;
 }
 
+int feed_refuse_mark(const struct feed *feed, struct error *err)
+{
+    return error_set(err, -EBADMSG,
+                     "what this receiver has before %s is not what the stream has: it got ahead of "
+                     "a broker that then lost those messages; start it again to go on from its "
+                     "cursor, or set receiver.from",
+                     format_mark(feed->outlet.pushed).text);
+}
+
+/* A receiver may start anywhere in the first batch, and its mark is compared there. */
+static int enter_source(struct feed *feed, struct source source, struct error *err)
+{
+    const struct batch *batch = source.batch;
+    const struct mark *start = &feed->outlet.pushed;
+    if (!mark_equal(batch_mark_at(batch, start->position), *start))
+        return feed_refuse_mark(feed, err);
+    feed->is_verified = true;
+    feed->cut_messages = (uint32_t)(start->position - batch->mark.position);
+    feed->cut_bytes = start->offset - batch->mark.offset;
+    for (uint64_t left = batch->extent_count > 0 ? feed->cut_bytes : 0; left > 0;)
+        left -= batch_step(batch, &feed->cut_cursor, left).bytes;
+    return 0;
+}
+
 static int fill_offer(struct feed *feed, struct offer *offer, uint64_t *budget, struct error *err)
 {
     for (;;) {
@@ -128,6 +160,9 @@ static int fill_offer(struct feed *feed, struct offer *offer, uint64_t *budget, 
         struct source source = next_source(feed, position, budget);
         if (source.batch == NULL)
             return 0;
+        if (offer->batch.count == 0 && feed->cut_messages == 0 &&
+            enter_source(feed, source, err) < 0)
+            return error_code(err);
         if (source.batch->mark.position + feed->cut_messages != position)
             return error_set(err, -EBADMSG,
                              "the log goes on at position %" PRIu64 " where %" PRIu64 " was due",

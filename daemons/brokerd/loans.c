@@ -20,7 +20,7 @@ static struct broker_batch *first_unclaimed(const struct feed *feed)
         struct broker_batch *batch = OWNER_OF(node, struct broker_batch, node);
         if (batch->state == BATCH_ARRIVING)
             continue;
-        if (batch->intake.batch.mark.position < feed->claimed)
+        if (batch->intake.batch.end.position <= feed->claimed)
             break;
         found = batch;
     }
@@ -30,22 +30,28 @@ static struct broker_batch *first_unclaimed(const struct feed *feed)
 void feed_borrow(struct feed *feed)
 {
     const struct stream *stream = feed->stream;
-    if (route_first(&stream->route) == NULL ||
-        (stream_passes_through(stream) && stream->sender == NULL))
+    if (feed->plan.loans_max == 0 || route_first(&stream->route) == NULL ||
+        (stream_passes_through(stream) && stream_sender(stream) == NULL))
         return;
     for (struct broker_batch *batch = first_unclaimed(feed); batch != NULL;
          batch = route_next(&stream->route, batch)) {
         const struct batch *contents = &batch->intake.batch;
         if (feed->loans_taken - feed->loans_returned == feed->plan.loans_max ||
             batch->state < stream->strategy.forward_at ||
-            (contents->mark.position != feed->claimed && !may_rejoin_at(feed, contents)))
+            (contents->mark.position > feed->claimed && !may_rejoin_at(feed, contents)))
             return;
         batch->borrowers++;
         buffer_hold(batch->intake.buffer);
         feed->loans[feed->loans_taken++ % feed->plan.loans_max] = batch;
         feed->claimed = contents->end.position;
-        feed->has_missed = false;
+        feed->has_missed = feed->knows_where = false;
     }
+}
+
+static void give_back(struct broker_batch *batch)
+{
+    batch->borrowers--;
+    buffer_drop(batch->intake.buffer);
 }
 
 void feed_return_loans(struct feed *feed, uint64_t position)
@@ -54,9 +60,47 @@ void feed_return_loans(struct feed *feed, uint64_t position)
         struct broker_batch *batch = feed->loans[feed->loans_returned % feed->plan.loans_max];
         if (batch->intake.batch.end.position > position)
             return;
-        batch->borrowers--;
-        buffer_drop(batch->intake.buffer);
+        give_back(batch);
     }
+}
+
+/* A batch that is partly cut stays on loan, since an offer may point into it. */
+static void drop_uncut_loans(struct feed *feed)
+{
+    const struct broker_batch *begun = feed_uncut_loan(feed);
+    if (begun != NULL && begun->intake.batch.mark.position < feed->outlet.pushed.position)
+        feed->loans_cut++;
+    while (feed->loans_taken > feed->loans_cut)
+        give_back(feed->loans[--feed->loans_taken % feed->plan.loans_max]);
+}
+
+/* Between two skips it makes one offer, or a viewer that reads the log might never get any. */
+void feed_skip_ahead(struct feed *feed)
+{
+    const struct log *log = feed->stream->log;
+    struct outlet *outlet = &feed->outlet;
+    bool has_newest = log->newest.mark.position >= log->manifest.first.position;
+    const struct mark target = has_newest ? log->newest.mark : log->manifest.first;
+    bool is_gone = outlet->pushed.position < log->manifest.first.position;
+    bool is_behind = target.offset > outlet->pushed.offset + feed->plan.window_bytes &&
+                     target.position > outlet->pushed.position &&
+                     feed->skipped_at <= outlet->push_count;
+    if (!outlet_has_credit(outlet) || !(is_gone || is_behind))
+        return;
+    counter_add(feed->stream->counters, COUNTER_messages_dropped,
+                target.position - outlet->pushed.position);
+    counter_add(feed->stream->counters, COUNTER_bytes_dropped,
+                target.offset - outlet->pushed.offset);
+    feed->counted_offset += target.offset - outlet->pushed.offset;
+    feed->skipped_at = outlet->push_count + 1;
+    drop_uncut_loans(feed);
+    feed_reset_cut(feed);
+    log_reader_stop(&feed->reader);
+    outlet_skip(outlet, target);
+    feed->claimed = target.position;
+    feed->has_missed = true;
+    feed->knows_where = has_newest && log->newest.mark.position > 0;
+    feed->missed_at = log->newest.address;
 }
 
 bool feed_holds_back(const struct feed *feed, const struct broker_batch *batch)
@@ -64,19 +108,21 @@ bool feed_holds_back(const struct feed *feed, const struct broker_batch *batch)
     const struct batch *contents = &batch->intake.batch;
     if (!link_is_open(feed->link))
         return false;
-    if (feed->lag != LAG_BLOCK && feed->stream->persists)
+    if (feed->lag != LAG_BLOCK && feed->stream->log != NULL)
         return false;
     /* One that reads only the log may be a window behind, so that its reads overlap the writes. */
-    if (feed->stream->strategy.source == SOURCE_LOG)
+    if (feed_is_planned(feed) && feed->plan.source == SOURCE_LOG)
         return contents->mark.offset >= feed->outlet.pushed.offset + feed->plan.window_bytes;
     return feed->claimed < contents->end.position;
 }
 
 void feed_on_retiring(struct feed *feed, const struct broker_batch *batch)
 {
-    if (batch->intake.batch.mark.position != feed->claimed)
+    const struct batch *contents = &batch->intake.batch;
+    if (!feed_is_planned(feed) || feed->claimed < contents->mark.position ||
+        feed->claimed >= contents->end.position)
         return;
-    feed->has_missed = true;
+    feed->has_missed = feed->knows_where = true;
     feed->missed_at = batch->entry.address;
     stream_wake(feed->stream);
 }

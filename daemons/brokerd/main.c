@@ -28,8 +28,9 @@ static uint64_t pinned_pool_bytes(const struct conf *conf)
 {
     const struct shape hop1 = conf_shape(&conf->sender_to_broker);
     const enum batch_source source = strategy_of(conf->broker.forward_strategy).source;
-    const struct feed_plan plan =
-        feed_plan_make(hop1, conf_shape(&conf->broker_to_receiver), source, SIZE_UNKNOWN);
+    struct feed_plan plan =
+        feed_plan_make(hop1, conf_shape(&conf->broker_to_receiver), SIZE_UNKNOWN);
+    feed_plan_loans(&plan, hop1, source, SIZE_UNKNOWN);
     uint64_t pool = (hop1.window + plan.buffers) * align_up(hop1.batch_bytes, BLOCK_BYTES);
     uint64_t served = source == SOURCE_BUFFER ? pool : 0;
     if (!conf_persists(&conf->broker))
@@ -69,6 +70,9 @@ static int check(const struct conf *conf, bool is_real, struct error *err)
         if (endpoint_check_locked(&common.endpoints.items[i], pinned_pool_bytes(conf), channels,
                                   err) < 0)
             return error_code(err);
+    for (unsigned i = 0; i < common.endpoints.count; i++)
+        if (endpoint_check_trust(&common.endpoints.items[i], conf, err) < 0)
+            return conf_blame(conf, "broker.address", err);
     common.locked.limit_bytes = host_locked_memory_limit();
     common.budget.limit_bytes =
         conf->broker.memory_limit != 0 ? conf->broker.memory_limit : host_memory_bytes() / 4 * 3;
@@ -85,7 +89,7 @@ static void on_handed_over(struct job *job)
 static void on_arrival(struct listener *listener, struct arrival *arrival)
 {
     const struct daemon_core *cores = listener->owner;
-    struct broker *broker = cores[arrival_stream_hash(arrival) % cores->count].role;
+    struct broker *broker = cores[core_of_stream(arrival_stream_hash(arrival), cores->count)].role;
     arrival->context = broker;
     arrival->handover.done = on_handed_over;
     if (broker == cores->role)
@@ -143,7 +147,9 @@ static int start(struct daemon_core *core, struct error *err)
 {
     struct broker_setup setup = { .host = &core->host,
                                   .budget = &common.budget,
-                                  .locked = &common.locked };
+                                  .locked = &common.locked,
+                                  .core_index = core->index,
+                                  .core_count = core->count };
     for (unsigned i = 0; i < common.endpoints.count; i++)
         setup.shares_memory |= common.endpoints.items[i].transport->shares_memory;
     if (files_create(&setup.disk, core->host.core, common.engine, common.direct_io, err) < 0)

@@ -20,7 +20,7 @@ int pinning_update(struct stream *stream, uint32_t more_buffers, struct error *e
     const struct route *route = &stream->route;
     uint64_t shared = payload_bytes(
         &route->pool, max_u64(route->pool.count, route->buffers_wanted + more_buffers));
-    uint64_t bytes = pinned_by(stream->sender, shared);
+    uint64_t bytes = pinned_by(stream->inflow.link, shared);
     LIST_EACH(feed, &stream->feeds, struct feed, node)
         bytes +=
             pinned_by(feed->link, (feed->plan.buffers > 0 ? shared : 0) +

@@ -4,32 +4,39 @@
 #define GATHERED_MESSAGES_MAX 65536
 #define LOANS_MAX 1024
 
-static struct shape hop2_shape(struct shape hop1, struct shape wanted, uint64_t total_bytes)
+static struct shape hop2_shape(struct shape cover, struct shape wanted, uint64_t total_bytes)
 {
-    uint64_t bytes = max_u64(min_u64(wanted.batch_bytes, total_bytes), hop1.message_bytes);
-    uint64_t gathered = min_u64(divide_up(bytes, hop1.message_bytes), GATHERED_MESSAGES_MAX);
-    uint64_t stream_messages = max_u64(divide_up(total_bytes, hop1.message_bytes), 1);
+    uint64_t usual_message_bytes = max_u64(cover.batch_bytes / cover.batch_messages, 1);
+    uint64_t bytes = max_u64(min_u64(wanted.batch_bytes, total_bytes), cover.message_bytes);
+    uint64_t gathered = min_u64(divide_up(bytes, usual_message_bytes), GATHERED_MESSAGES_MAX);
+    uint64_t stream_messages = max_u64(divide_up(total_bytes, usual_message_bytes), 1);
     return (struct shape){
         .batch_bytes = bytes,
-        .message_bytes = hop1.message_bytes,
+        .message_bytes = cover.message_bytes,
         .batch_messages = (uint32_t)max_u64(wanted.batch_messages, gathered),
         .window = (uint32_t)min_u64(wanted.window, stream_messages),
     };
 }
 
-struct feed_plan feed_plan_make(struct shape hop1, struct shape wanted, enum batch_source source,
-                                uint64_t total_bytes)
+struct feed_plan feed_plan_make(struct shape cover, struct shape wanted, uint64_t total_bytes)
 {
-    struct feed_plan plan = { .shape = hop2_shape(hop1, wanted, total_bytes) };
+    struct feed_plan plan = { .shape = hop2_shape(cover, wanted, total_bytes),
+                              .source = SOURCE_LOG };
     plan.window_bytes =
         min_u64(plan.shape.window * plan.shape.batch_bytes, max_u64(total_bytes, 1));
+    return plan;
+}
+
+void feed_plan_loans(struct feed_plan *plan, struct shape hop1, enum batch_source source,
+                     uint64_t total_bytes)
+{
+    plan->source = source;
     if (source == SOURCE_SENDER) {
-        plan.loans_max = hop1.window;
+        plan->loans_max = hop1.window;
     } else if (source == SOURCE_BUFFER) {
         /* One more than fills the window, since the two hops' batches need not line up. */
-        uint64_t batches = min_u64(divide_up(plan.window_bytes, hop1.batch_bytes) + 1,
+        uint64_t batches = min_u64(divide_up(plan->window_bytes, hop1.batch_bytes) + 1,
                                    divide_up(max_u64(total_bytes, 1), hop1.batch_bytes));
-        plan.loans_max = plan.buffers = (uint32_t)min_u64(batches, LOANS_MAX);
+        plan->loans_max = plan->buffers = (uint32_t)min_u64(batches, LOANS_MAX);
     }
-    return plan;
 }

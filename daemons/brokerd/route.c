@@ -46,6 +46,7 @@ static struct intake *take(struct inlet *inlet)
     batch->intake.buffer = buffer;
     batch_reset(&batch->intake.batch, batch->table);
     list_append(&route->live, &batch->node);
+    route->live_count++;
     batch_move(batch, BATCH_ARRIVING);
     return &batch->intake;
 }
@@ -81,7 +82,7 @@ static void advance(struct route *route, struct broker_batch **first, struct mar
 
 void route_follow_log(struct route *route)
 {
-    if (route->stream == NULL || route->stream->log == NULL)
+    if (!route_is_open(route))
         return;
     advance(route, &route->first_unwritten, route->stream->log->written, BATCH_WRITTEN);
     advance(route, &route->first_undurable, route->stream->log->durable, BATCH_DURABLE);
@@ -89,12 +90,14 @@ void route_follow_log(struct route *route)
 
 static bool is_safe(const struct route *route, const struct broker_batch *batch)
 {
-    return batch->state == (route->stream->persists ? BATCH_DURABLE : BATCH_OFFERED);
+    return batch->state == ((route->stream->log != NULL) ? BATCH_DURABLE : BATCH_OFFERED);
 }
 
 static bool is_held(const struct route *route, const struct broker_batch *batch)
 {
     if (stream_passes_through(route->stream) && batch->borrowers > 0)
+        return true;
+    if (route->stream->log == NULL && unlogged_lacks_receivers(route->stream))
         return true;
     LIST_EACH(feed, &route->stream->feeds, struct feed, node)
         if (feed_holds_back(feed, batch))
@@ -107,16 +110,14 @@ static void retire(struct route *route, struct broker_batch *batch)
     LIST_EACH(feed, &route->stream->feeds, struct feed, node)
         feed_on_retiring(feed, batch);
     route->retired = batch->intake.batch.end;
-    route->retired_count++;
+    route->live_count--;
     batch_move(batch, BATCH_RETIRED);
 }
 
-static uint32_t receivers_needed(const struct stream *stream)
-{
-    return stream_passes_through(stream) ? stream->broker->conf->broker.passthrough_receivers : 0;
-}
-
-/* A receiver that would hold the sender back anyway is given time to register its memory. */
+/*
+ * A receiver that would hold the sender back anyway is given time to register its memory. Once a
+ * log has the stream's start, passthrough waits for no others.
+ */
 static bool receivers_are_ready(const struct stream *stream)
 {
     uint32_t ready_count = 0;
@@ -126,7 +127,10 @@ static bool receivers_are_ready(const struct stream *stream)
         else if (feed->lag == LAG_BLOCK && link_is_open(feed->link))
             return false;
     }
-    return ready_count >= receivers_needed(stream);
+    if (stream->log == NULL)
+        return !unlogged_lacks_receivers(stream);
+    return !stream_passes_through(stream) || stream->log->durable.position > 0 ||
+           ready_count >= stream->broker->conf->broker.passthrough_receivers;
 }
 
 /* Where nothing is persisted, the sender's data is safe only once every receiver has it. */
@@ -134,27 +138,26 @@ static void confirm_delivered(const struct route *route, struct ack *ack)
 {
     const struct stream *stream = route->stream;
     struct mark least = route->inlet.offered;
-    bool all_finished = route_has_everything(route);
+    bool all_finished = true;
     LIST_EACH(feed, &stream->feeds, struct feed, node) {
         const struct ack *theirs = &feed->outlet.ack;
-        if (theirs->confirmed < least.position)
-            least =
-                (struct mark){ .position = theirs->confirmed, .offset = theirs->confirmed_offset };
+        if (theirs->confirmed.position < least.position)
+            least = theirs->confirmed;
         all_finished &= theirs->end_confirmed != 0;
     }
-    if (!route->has_begun || least.position < ack->confirmed ||
-        least.offset < ack->confirmed_offset)
+    if (!route->has_begun || unlogged_lacks_receivers(stream) ||
+        least.position < ack->confirmed.position || least.offset < ack->confirmed.offset)
         return;
-    ack->confirmed = least.position;
-    ack->confirmed_offset = least.offset;
-    ack->end_confirmed = all_finished;
+    ack->confirmed = least;
+    ack->end_confirmed = (all_finished || route->inlet.keeps_open) && route_has_everything(route) &&
+                         mark_equal(least, route->inlet.offered) && ack->released == least.position;
 }
 
 static uint64_t released_position(const struct route *route)
 {
     const struct stream *stream = route->stream;
     if (stream_passes_through(stream))
-        return route->retired.position;
+        return max_u64(route->retired.position, route->inlet.ack.released);
     if (stream->broker->conf->broker.ack_timing == ACK_ON_RECEIVE)
         return route->inlet.received.position;
     /* The sender drops its copy on this ack, so it must follow the sync. */
@@ -165,13 +168,14 @@ static void acknowledge(struct route *route)
 {
     const struct stream *stream = route->stream;
     struct ack ack = route->inlet.ack;
-    ack.credit = route->has_begun ? route->retired_count + stream->shape.window : 0;
+    if (route->has_begun && !broker_is_stopping(stream->broker))
+        ack.credit = route->inlet.offer_count + route->shape.window - route->live_count;
     ack.released = released_position(route);
-    ack.stall = (uint32_t)counter_get(stream->counters, COUNTER_stall);
-    if (stream->persists) {
-        ack.confirmed = stream->log->durable.position;
-        ack.confirmed_offset = stream->log->durable.offset;
-        ack.end_confirmed = stream->log->has_ended && ack.released == ack.confirmed;
+    if (stream->log != NULL) {
+        ack.confirmed = stream->log->durable;
+        ack.end_confirmed = stream->inflow.finish != 0 &&
+                            log_has_saved(stream->log, stream->inflow.finish) &&
+                            ack.released == ack.confirmed.position;
     } else {
         confirm_delivered(route, &ack);
     }
@@ -188,8 +192,6 @@ void route_retire(struct route *route)
 void route_answer_sender(struct route *route)
 {
     struct stream *stream = route->stream;
-    if (!link_is_open(stream->sender))
-        return;
     if (!route->has_begun && inlet_is_prepared(&route->inlet) && receivers_are_ready(stream)) {
         route->has_begun = true;
         stream_wake(stream); /* an empty stream has just ended */
@@ -200,9 +202,15 @@ void route_answer_sender(struct route *route)
 void route_settle(struct route *route)
 {
     route->first_unwritten = route->first_undurable = NULL;
-    LIST_EACH(batch, &route->live, struct broker_batch, node)
-        if (batch->state != BATCH_DURABLE)
+    LIST_EACH(batch, &route->live, struct broker_batch, node) {
+        if (batch->state != BATCH_DURABLE) {
+            route->live_count--;
             batch_move(batch, BATCH_DROPPED);
+        }
+    }
+    if (route->has_inlet)
+        inlet_destroy(&route->inlet);
+    route->has_inlet = route->has_begun = false;
 }
 
 enum stall route_stall_cause(const struct route *route)
@@ -213,7 +221,7 @@ enum stall route_stall_cause(const struct route *route)
     if (oldest == NULL && !route_has_everything(route))
         return STALL_INPUT;
     if (oldest == NULL)
-        return route->stream->persists ? STALL_DISK : STALL_RECEIVER;
+        return (route->stream->log != NULL) ? STALL_DISK : STALL_RECEIVER;
     if (is_safe(route, oldest))
         return STALL_RECEIVER;
     return oldest->state >= BATCH_RECEIVED ? STALL_DISK : STALL_NETWORK;
@@ -231,6 +239,7 @@ int route_want_buffers(struct route *route, uint32_t count, struct error *err)
         return error_code(err);
     }
     route->buffers_wanted = wanted;
+    route->charged_bytes += bytes;
     return 0;
 }
 
@@ -239,40 +248,43 @@ void route_unwant_buffers(struct route *route, uint32_t count)
     route->buffers_wanted -= count;
 }
 
-int route_open(struct route *route, struct stream *stream, struct error *err)
+int route_open(struct route *route, struct stream *stream, struct shape shape, struct error *err)
 {
-    static const struct inlet_events events = { take, on_offered, on_received };
     const struct broker *broker = stream->broker;
     const struct pool_layout layout = {
-        .buffer_bytes = stream->persists ? stream->shape.batch_bytes : 0,
-        .tag_bytes =
-            sizeof(struct broker_batch) + stream->shape.batch_messages * sizeof(struct message),
+        .buffer_bytes = stream->log != NULL ? shape.batch_bytes : 0,
+        .tag_bytes = sizeof(struct broker_batch) + shape.batch_messages * sizeof(struct message),
         .shared = broker->setup.shares_memory && stream->strategy.source == SOURCE_BUFFER,
     };
-    bool is_inline = stream->sender->hello.transfer_mode == MODE_RPC_INLINE;
-    *route = (struct route){ .stream = stream };
+    *route = (struct route){ stream, shape, .retired = stream_standing(stream).end };
     list_init(&route->live);
     pool_init(&route->pool, broker->core, layout);
     route->pool.on_return = on_buffer_returned;
-    inlet_init(&route->inlet, &(struct inlet_setup){
-                                  .core = broker->core,
-                                  .events = &events,
-                                  .wake = &stream->pump,
-                                  .counters = stream->counters,
-                                  .pool = &route->pool,
-                                  .shape = stream->shape,
-                                  .pulls_max = broker->conf->broker.concurrent_rdma_pulls,
-                                  .verifies = broker->conf->pipeline.verify_checksums,
-                                  .skips_payload = !stream->persists,
-                                  .pulls_upstream = !is_inline,
-                                  .locators_max = is_inline ? 0 : 1,
-                                  .takes_inline = is_inline,
-                              });
-    return route_want_buffers(route, stream->shape.window, err);
+    return route_want_buffers(route, shape.window, err);
 }
 
 void route_attach(struct route *route, struct link *link)
 {
+    static const struct inlet_events events = { take, on_offered, on_received };
+    struct stream *stream = route->stream;
+    const struct conf *conf = stream->broker->conf;
+    bool is_inline = link->hello.transfer_mode == MODE_RPC_INLINE;
+    inlet_init(&route->inlet, &(struct inlet_setup){
+                                  .core = stream->broker->core,
+                                  .events = &events,
+                                  .wake = &stream->pump,
+                                  .counters = stream->counters,
+                                  .pool = &route->pool,
+                                  .shape = route->shape,
+                                  .pulls_max = conf->broker.concurrent_rdma_pulls,
+                                  .verifies = conf->pipeline.verify_checksums,
+                                  .skips_payload = stream->log == NULL,
+                                  .pulls_upstream = !is_inline,
+                                  .locators_max = is_inline ? 0 : 1,
+                                  .takes_inline = is_inline,
+                                  .start = stream_standing(stream).end,
+                              });
+    route->has_inlet = true;
     inlet_attach(&route->inlet, link);
 }
 
@@ -280,7 +292,9 @@ void route_close(struct route *route)
 {
     if (route->stream == NULL)
         return;
-    inlet_destroy(&route->inlet);
+    LIST_EACH(batch, &route->live, struct broker_batch, node)
+        retire(route, batch);
     pool_empty(&route->pool);
+    stream_refund(route->stream, route->charged_bytes);
     *route = (struct route){ 0 };
 }

@@ -21,19 +21,23 @@ struct broker_batch {
 
 struct route {
     struct stream *stream; /* NULL while closed */
+    struct shape shape;
     struct pool pool;
     uint32_t buffers_wanted; /* hop 1's window, and what receivers may hold beyond it */
-    struct inlet inlet;
+    uint64_t charged_bytes;
+    struct inlet inlet; /* a new one for each sender */
+    bool has_inlet;
     struct list live;
     struct broker_batch *first_unwritten;
     struct broker_batch *first_undurable;
-    uint64_t retired_count;
+    uint32_t live_count;
     struct mark retired;
     bool has_begun; /* the sender has had its first credit */
 };
 
-int route_open(struct route *route, struct stream *stream, struct error *err);
-/* No link and no receiver may be left. */
+/* It serves one sender after another, for as long as they have this shape. */
+int route_open(struct route *route, struct stream *stream, struct shape shape, struct error *err);
+/* It must have settled, and no receiver may borrow from it. */
 void route_close(struct route *route);
 void route_attach(struct route *route, struct link *link);
 
@@ -50,6 +54,11 @@ void route_answer_sender(struct route *route);
 void route_settle(struct route *route);
 
 enum stall route_stall_cause(const struct route *route);
+
+static inline bool route_is_open(const struct route *route)
+{
+    return route->stream != NULL;
+}
 
 /* Whether the sender has reached its end, and all before it has come. */
 static inline bool route_has_everything(const struct route *route)

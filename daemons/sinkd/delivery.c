@@ -39,9 +39,8 @@ static void batch_move(struct receiver_batch *batch, enum batch_state next)
 static bool take_result(struct delivery *delivery, const struct output_request *request)
 {
     delivery->busy_count--;
-    if (request->result < 0 && delivery->error.code == 0)
-        error_format_system(&delivery->error, request->result, "cannot write %s",
-                            delivery->output->name);
+    if (request->error != NULL && delivery->error.code == 0)
+        delivery->error = *request->error;
     task_defer(delivery->core, delivery->wake);
     return delivery->error.code == 0;
 }
@@ -52,10 +51,12 @@ static void on_opened(struct output_request *request)
     take_result(delivery, request);
 }
 
-static void on_cleared(struct output_request *request)
+static void on_begun(struct output_request *request)
 {
-    struct delivery *delivery = OWNER_OF(request, struct delivery, clearing);
-    delivery->has_started = take_result(delivery, request);
+    struct delivery *delivery = OWNER_OF(request, struct delivery, beginning);
+    delivery->has_begun = take_result(delivery, request);
+    delivery->written.bookmark = delivery->delivered.bookmark = request->bookmark;
+    counter_set(delivery->counters, COUNTER_finished_at_ns, core_now(delivery->core));
 }
 
 void delivery_init(struct delivery *delivery)
@@ -67,7 +68,16 @@ void delivery_init(struct delivery *delivery)
     delivery->output->ops->write(delivery->output, &delivery->opening);
 }
 
-int delivery_start(struct delivery *delivery, const struct shape *shape, struct error *err)
+void delivery_begin(struct delivery *delivery, const struct output_start *start)
+{
+    delivery->start = *start;
+    delivery->written.mark = delivery->delivered.mark = start->mark;
+    delivery->beginning = (struct output_request){ .start = &delivery->start, .done = on_begun };
+    delivery->busy_count++;
+    delivery->output->ops->write(delivery->output, &delivery->beginning);
+}
+
+int delivery_open_pool(struct delivery *delivery, const struct shape *shape, struct error *err)
 {
     const struct pool_layout layout = {
         .buffer_bytes = shape->batch_bytes,
@@ -75,15 +85,12 @@ int delivery_start(struct delivery *delivery, const struct shape *shape, struct 
     };
     pool_init(&delivery->pool, delivery->core, layout);
     counter_set_pool(delivery->counters, pool_cost(layout, shape->window));
-    if (pool_grow(&delivery->pool, shape->window, err) < 0)
-        return error_code(err);
-    delivery->clearing = (struct output_request){ .starts_over = true, .done = on_cleared };
-    delivery->busy_count++;
-    delivery->output->ops->write(delivery->output, &delivery->clearing);
-    return 0;
+    delivery->message_bytes = shape->message_bytes;
+    delivery->written_count = 0;
+    return pool_grow(&delivery->pool, shape->window, err);
 }
 
-void delivery_destroy(struct delivery *delivery)
+void delivery_close_pool(struct delivery *delivery)
 {
     LIST_EACH(batch, &delivery->arriving, struct receiver_batch, node)
         batch_move(batch, BATCH_FREE);
@@ -107,7 +114,9 @@ static void on_written(struct output_request *request)
     struct receiver_batch *batch = OWNER_OF(request, struct receiver_batch, request);
     struct delivery *delivery = batch->delivery;
     if (take_result(delivery, request)) {
-        delivery->written = batch->intake.batch.end;
+        const struct batch *contents = &batch->intake.batch;
+        delivery->written = (struct progress){ contents->end, request->bookmark,
+                                               delivery->written.bytes + contents->bytes };
         delivery->written_count++;
     }
     batch_move(batch, BATCH_FREE);
@@ -118,8 +127,8 @@ void delivery_write(struct delivery *delivery, struct intake *intake)
     struct receiver_batch *batch = OWNER_OF(intake, struct receiver_batch, intake);
     ASSERT(!delivery->is_closed);
     batch->request = (struct output_request){
-        .data = intake->buffer->data,
-        .bytes = intake->batch.bytes,
+        .batch = &intake->batch,
+        .message_bytes = delivery->message_bytes,
         .done = on_written,
     };
     batch_move(batch, BATCH_WRITING);
@@ -133,17 +142,15 @@ static void on_flushed(struct output_request *request)
     delivery->is_flushing = false;
     if (!take_result(delivery, request))
         return;
-    delivery->has_flushed = true;
     delivery->delivered = delivery->flush_target;
-    counter_set(delivery->counters, COUNTER_bytes_delivered, delivery->delivered.offset);
+    counter_set(delivery->counters, COUNTER_bytes_delivered, delivery->delivered.bytes);
     counter_set(delivery->counters, COUNTER_finished_at_ns, core_now(delivery->core));
 }
 
 void delivery_pump(struct delivery *delivery)
 {
-    if (!delivery->has_started || delivery->is_closed || delivery->is_flushing ||
-        delivery->error.code != 0 ||
-        (delivery->has_flushed && delivery->delivered.position == delivery->written.position))
+    if (delivery->is_closed || delivery->is_flushing || delivery->error.code != 0 ||
+        delivery->delivered.mark.position == delivery->written.mark.position)
         return;
     delivery->is_flushing = true;
     delivery->flush_target = delivery->written;

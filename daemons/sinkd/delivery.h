@@ -4,35 +4,46 @@
 #include "hop/inlet.h"
 #include "payload/output.h"
 
+/* How far the output has got. */
+struct progress {
+    struct mark mark;
+    struct bookmark bookmark;
+    uint64_t bytes; /* that this process has written */
+};
+
 struct delivery {
     struct core *core;
     struct output *output;
     struct counters *counters;
     struct task *wake;
     struct pool pool;
+    uint32_t message_bytes;
     struct list arriving;
     struct error error;
-    uint32_t busy_count; /* requests that the output has */
-    uint64_t written_count;
-    struct mark written;
-    struct mark delivered;
+    uint32_t busy_count;    /* requests that the output has */
+    uint64_t written_count; /* from this pool */
+    struct progress written;
+    struct progress delivered;
     bool is_closed; /* nothing more is asked of the output */
 
     struct output_request opening;
-    struct output_request clearing;
-    bool has_started;
+    struct output_request beginning;
+    struct output_start start;
+    bool has_begun;
     struct output_request flush;
     bool is_flushing;
-    bool has_flushed;
-    struct mark flush_target;
+    struct progress flush_target;
 };
 
 /* The caller has set the first four fields. */
 void delivery_init(struct delivery *delivery);
-/* Makes the pool. Only now does an output that is overwritten lose what it held. */
-int delivery_start(struct delivery *delivery, const struct shape *shape, struct error *err);
-/* The output must have nothing left, and no link may still pull. */
-void delivery_destroy(struct delivery *delivery);
+/* Once. Only now does a file get checked, cut back or emptied. */
+void delivery_begin(struct delivery *delivery, const struct output_start *start);
+
+/* A pool serves one link. It closes when the output has nothing left, and no link may still pull.
+ */
+int delivery_open_pool(struct delivery *delivery, const struct shape *shape, struct error *err);
+void delivery_close_pool(struct delivery *delivery);
 
 struct intake *delivery_take(struct delivery *delivery);
 void delivery_write(struct delivery *delivery, struct intake *intake);
@@ -41,8 +52,8 @@ void delivery_pump(struct delivery *delivery);
 void delivery_cancel(struct delivery *delivery);
 
 /* Whether all that it was given has been written and flushed. */
-static inline bool delivery_is_complete(const struct delivery *delivery)
+static inline bool delivery_is_settled(const struct delivery *delivery)
 {
-    return delivery->busy_count == 0 && delivery->has_flushed && delivery->error.code == 0 &&
-           delivery->delivered.position == delivery->written.position;
+    return delivery->busy_count == 0 && delivery->error.code == 0 &&
+           delivery->delivered.mark.position == delivery->written.mark.position;
 }

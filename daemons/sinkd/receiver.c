@@ -1,29 +1,55 @@
+/* A receiver's life: one link after another, each starting where the output has got to. */
 #include "sinkd/receiver.h"
 
 #include <stdlib.h>
 
 #include "base/diag.h"
+#include "base/state.h"
+#include "hop/redial.h"
 #include "hop/stall.h"
 #include "sinkd/delivery.h"
 
 /* How long a receiver that has failed lets its output take what had already arrived. */
-#define DRAIN_TIMEOUT_NS SECOND
+#define OUTPUT_TIMEOUT_NS SECOND
+
+enum phase {
+    PHASE_RESTING,
+    PHASE_DIALING, /* until the broker has said where it starts */
+    PHASE_RECEIVING,
+    PHASE_DRAINING, /* the link has closed, and the output still has its batches */
+};
+
+static const struct state_def phases[] = {
+    [PHASE_RESTING] = { "resting", TO(PHASE_DIALING) },
+    [PHASE_DIALING] = { "dialing", TO(PHASE_RECEIVING) | TO(PHASE_RESTING) },
+    [PHASE_RECEIVING] = { "receiving", TO(PHASE_DRAINING) },
+    [PHASE_DRAINING] = { "draining", TO(PHASE_RESTING) },
+};
 
 struct receiver {
     struct receiver_setup setup;
     const struct conf *conf;
     struct core *core;
+    const char *stream;
     struct counters *counters;
     struct task pump;
+    struct delivery delivery;
+    struct redial redial;
+    struct stall_watch stall;
+    struct hello hello; /* its stream_id is zero until the first start */
+
+    enum phase phase;
     struct link *link; /* each is NULL once it has closed */
     struct link *tap;
     struct error tap_loss;
-    struct hello hello;
+    bool tap_has_failed; /* so the link to the broker was given up */
+    bool tap_has_worked;
+    enum stall broker_stall;
     struct inlet inlet;
-    bool has_started;
-    struct delivery delivery;
-    struct stall_watch stall;
-    struct timer drain_deadline;
+
+    bool is_welcome;
+    bool is_stopping;
+    struct timer deadline; /* for a stop, and then for the output */
     bool is_leaving;
     int exit_status;
 };
@@ -33,6 +59,13 @@ static void wake(struct receiver *receiver)
     task_defer(receiver->core, &receiver->pump);
 }
 
+static void move(struct receiver *receiver, enum phase next)
+{
+    state_check_move(phases, receiver->phase, next);
+    receiver->phase = next;
+    wake(receiver);
+}
+
 static void leave(struct receiver *receiver, const struct error *why)
 {
     receiver->is_leaving = true;
@@ -40,80 +73,91 @@ static void leave(struct receiver *receiver, const struct error *why)
         link_part(receiver->link, why);
     if (receiver->tap != NULL)
         link_part(receiver->tap, why);
-    timer_set(receiver->core, &receiver->drain_deadline,
-              core_now(receiver->core) + DRAIN_TIMEOUT_NS);
+    timer_set(receiver->core, &receiver->deadline, core_now(receiver->core) + OUTPUT_TIMEOUT_NS);
     wake(receiver);
-}
-
-static void on_drain_deadline(struct timer *timer)
-{
-    delivery_cancel(&OWNER_OF(timer, struct receiver, drain_deadline)->delivery);
 }
 
 static void fail(struct receiver *receiver, const struct error *why)
 {
+    struct error final = *why;
     if (receiver->is_leaving)
         return;
-    diag_error("stream %s: %s", receiver->hello.stream, why->text);
+    diag_error("stream %s: %s", receiver->stream, why->text);
     receiver->exit_status = why->code == -ECONFLICT ? EXIT_USAGE : EXIT_FAILURE;
-    leave(receiver, why);
+    final.code = -EREFUSAL;
+    leave(receiver, &final);
 }
 
-/* Credit waits for the pool's registration and for the tap, so that neither delays a batch. */
-static void acknowledge(struct receiver *receiver, bool is_complete)
+static void fail_stopped(struct receiver *receiver)
+{
+    struct error err;
+    error_format(&err, -EINTR, "the receiver was stopped");
+    fail(receiver, &err);
+}
+
+static void on_deadline(struct timer *timer)
+{
+    struct receiver *receiver = OWNER_OF(timer, struct receiver, deadline);
+    if (receiver->is_leaving)
+        delivery_cancel(&receiver->delivery);
+    else
+        fail_stopped(receiver);
+}
+
+static void succeed(struct receiver *receiver)
+{
+    uint64_t bytes = receiver->delivery.delivered.bytes;
+    uint64_t dropped = counter_get(receiver->counters, COUNTER_messages_dropped);
+    char drops[128] = "";
+    if (dropped > 0)
+        text_format(drops, sizeof(drops), "; %" PRIu64 " messages (%" PRIu64 " bytes) were dropped",
+                    dropped, counter_get(receiver->counters, COUNTER_bytes_dropped));
+    diag_info("stream %s: it has ended at %s; %" PRIu64 " bytes, in %" PRIu64
+              " messages, are delivered%s",
+              receiver->stream, format_mark(receiver->inlet.offered).text, bytes,
+              counter_get(receiver->counters, COUNTER_messages_received), drops);
+    leave(receiver, NULL);
+}
+
+/* Credit waits for the output, the pool's registration and the tap, so that none delays a batch. */
+static uint64_t credit_of(struct receiver *receiver)
 {
     struct inlet *inlet = &receiver->inlet;
-    const struct delivery *delivery = &receiver->delivery;
     bool is_ready =
         inlet->ack.credit > 0 ||
-        ((receiver->tap == NULL || link_is_open(receiver->tap)) && inlet_is_prepared(inlet));
-    inlet_acknowledge(
-        inlet, &(struct ack){
-                   .credit = is_ready ? delivery->written_count + inlet->setup.shape.window : 0,
-                   .released = inlet->received.position,
-                   .confirmed = delivery->delivered.position,
-                   .confirmed_offset = delivery->delivered.offset,
-                   .end_confirmed = is_complete,
-               });
+        (receiver->delivery.has_begun && (receiver->tap == NULL || link_is_open(receiver->tap)) &&
+         inlet_is_prepared(inlet));
+    if (!is_ready || receiver->is_stopping)
+        return inlet->ack.credit;
+    return receiver->delivery.written_count + inlet->setup.shape.window;
 }
 
 static void serve(struct receiver *receiver)
 {
-    const struct mark *end = &receiver->delivery.delivered;
-    bool is_complete =
-        inlet_is_finished(&receiver->inlet) && delivery_is_complete(&receiver->delivery);
-    acknowledge(receiver, is_complete);
+    struct inlet *inlet = &receiver->inlet;
+    const struct delivery *delivery = &receiver->delivery;
+    bool is_settled = delivery_is_settled(delivery);
+    bool is_complete = inlet_is_finished(inlet) && is_settled;
+    inlet_acknowledge(inlet,
+                      &(struct ack){
+                          .credit = credit_of(receiver),
+                          .released = (is_complete ? inlet->offered : inlet->received).position,
+                          .confirmed = is_complete ? inlet->offered : delivery->delivered.mark,
+                          .end_confirmed = is_complete,
+                          .bookmark = delivery->delivered.bookmark,
+                      });
     if (is_complete) {
-        diag_info("stream %s: all %" PRIu64 " bytes, in %" PRIu64 " messages, are delivered",
-                  receiver->hello.stream, end->offset, end->position);
-        leave(receiver, NULL);
-    } else if (receiver->tap == NULL && inlet_needs_tap(&receiver->inlet)) {
+        succeed(receiver);
+    } else if (receiver->is_stopping &&
+               (!delivery->has_begun || (is_settled && inlet_is_idle(inlet)))) {
+        fail_stopped(receiver);
+    } else if (link_is_open(receiver->link) && receiver->tap == NULL && inlet_needs_tap(inlet)) {
         /* Not before: a latecomer that reads the log has no use for a sender that has left. */
-        fail(receiver, &receiver->tap_loss);
+        struct error why = receiver->tap_loss;
+        why.code = -EREJOIN;
+        receiver->tap_has_failed = true;
+        link_part(receiver->link, &why);
     }
-}
-
-static void finish(struct receiver *receiver)
-{
-    const struct mark *end = &receiver->delivery.written;
-    if (receiver->exit_status != 0 && receiver->has_started)
-        diag_error("stream %s: the output is incomplete; it is whole only before position %" PRIu64
-                   " (byte %" PRIu64 ")",
-                   receiver->hello.stream, end->position, end->offset);
-    receiver->setup.host->on_done(receiver->setup.host, receiver->exit_status);
-}
-
-static void pump(struct task *task)
-{
-    struct receiver *receiver = OWNER_OF(task, struct receiver, pump);
-    delivery_pump(&receiver->delivery);
-    if (receiver->delivery.error.code != 0)
-        fail(receiver, &receiver->delivery.error);
-    if (receiver->has_started && !receiver->is_leaving)
-        serve(receiver);
-    if (receiver->is_leaving && receiver->link == NULL && receiver->tap == NULL &&
-        receiver->delivery.busy_count == 0)
-        finish(receiver);
 }
 
 static struct intake *take(struct inlet *inlet)
@@ -137,11 +181,11 @@ static void on_tap_closed(struct link *link, const struct error *why)
 {
     struct receiver *receiver = link->owner;
     receiver->tap = NULL;
+    receiver->tap_has_worked = link->opened_ns != 0;
     link_explain(link, why, "the sender", &receiver->tap_loss);
     wake(receiver);
 }
 
-/* The sender is already listening, so there is no point in trying twice. */
 static int dial_tap(struct receiver *receiver, const struct start *start, struct error *err)
 {
     static const struct link_events events = { .on_welcome = on_tap_welcome,
@@ -156,52 +200,71 @@ static int dial_tap(struct receiver *receiver, const struct start *start, struct
     struct hello hello = receiver->hello;
     hello.role = PEER_TAP;
     hello.ticket = start->ticket;
-    receiver->tap = link_dial(&setup, source.transport, &source.address, &hello, 0);
+    receiver->tap = link_dial(&setup, source.transport, &source.address, &hello);
     return 0;
 }
 
 /* The broker may raise a batch only as far as one message needs. */
-static bool is_within_request(const struct shape *shape, const struct shape *request)
+static bool is_acceptable(const struct receiver *receiver, const struct start *start)
 {
-    return shape_is_valid(shape) && shape->window <= request->window &&
-           shape->batch_bytes <= max_u64(request->batch_bytes, shape->message_bytes);
+    const struct hello *hello = &receiver->hello;
+    const struct shape *shape = &start->shape;
+    return start->source[sizeof(start->source) - 1] == '\0' && shape_is_valid(shape) &&
+           shape->window <= hello->shape.window &&
+           shape->batch_bytes <= max_u64(hello->shape.batch_bytes, shape->message_bytes) &&
+           !id_is_zero(start->stream) &&
+           (id_is_zero(hello->stream_id) ||
+            (id_equal(start->stream, hello->stream_id) && mark_equal(start->mark, hello->mark)));
 }
 
-static int on_frame(struct link *link, const struct frame *frame, struct error *err)
+static int start_receiving(struct receiver *receiver, const struct start *start, struct error *err)
 {
     static const struct inlet_events events = { .take = take, .on_received = on_received };
-    struct receiver *receiver = link->owner;
     const struct conf *conf = receiver->conf;
-    struct start start;
-    if (frame->type != FRAME_START || receiver->has_started ||
-        !frame_read(frame, &start, sizeof(start)) ||
-        start.source[sizeof(start.source) - 1] != '\0' ||
-        !mark_equal(start.mark, receiver->delivery.written) ||
-        !is_within_request(&start.shape, &receiver->hello.shape))
-        return frame_unexpected(frame, err);
-    if (delivery_start(&receiver->delivery, &start.shape, err) < 0)
-        return error_code(err);
-
-    bool has_tap = start.source[0] != '\0';
+    bool is_first = id_is_zero(receiver->hello.stream_id);
+    bool has_tap = start->source[0] != '\0';
     bool is_inline = conf->broker_to_receiver.transfer_mode == MODE_RPC_INLINE;
+    if (delivery_open_pool(&receiver->delivery, &start->shape, err) < 0)
+        return error_code(err);
+    diag_info("stream %s: %s %s%s", receiver->stream, is_first ? "starting at" : "going on from",
+              format_mark(start->mark).text, start->is_at_cursor ? ", where the cursor is" : "");
+    if (is_first)
+        delivery_begin(&receiver->delivery,
+                       &(struct output_start){ start->mark, start->is_at_cursor, start->bookmark });
+    receiver->hello.stream_id = start->stream;
     inlet_init(&receiver->inlet, &(struct inlet_setup){
                                      .core = receiver->core,
                                      .events = &events,
                                      .wake = &receiver->pump,
                                      .counters = receiver->counters,
                                      .pool = &receiver->delivery.pool,
-                                     .shape = start.shape,
+                                     .shape = start->shape,
                                      .pulls_max = conf->receiver.concurrent_rdma_pulls,
                                      .verifies = conf->pipeline.verify_checksums,
                                      .pulls_upstream = !has_tap && !is_inline,
                                      .locators_max = BATCH_EXTENTS_MAX,
                                      .takes_inline = is_inline,
                                      .takes_taps = has_tap,
-                                     .start = start.mark,
+                                     .takes_gaps = conf->receiver.lag == LAG_SKIP,
+                                     .start = start->mark,
                                  });
-    inlet_attach(&receiver->inlet, link);
-    receiver->has_started = true;
-    return has_tap ? dial_tap(receiver, &start, err) : 0;
+    inlet_attach(&receiver->inlet, receiver->link);
+    move(receiver, PHASE_RECEIVING);
+    return has_tap ? dial_tap(receiver, start, err) : 0;
+}
+
+static int on_frame(struct link *link, const struct frame *frame, struct error *err)
+{
+    struct receiver *receiver = link->owner;
+    struct start start;
+    if (frame->type == FRAME_STALL)
+        return stall_read(frame, &receiver->broker_stall, err);
+    if (frame->type != FRAME_START || receiver->phase != PHASE_DIALING ||
+        !frame_read(frame, &start, sizeof(start)) || !is_acceptable(receiver, &start))
+        return frame_unexpected(frame, err);
+    if (start_receiving(receiver, &start, err) < 0)
+        fail(receiver, err);
+    return 0;
 }
 
 static void on_welcome(struct link *link, const struct welcome *welcome)
@@ -209,35 +272,44 @@ static void on_welcome(struct link *link, const struct welcome *welcome)
     struct receiver *receiver = link->owner;
     stats_set_fact(receiver->setup.host->stats, FACT_device, link_channel(link)->device);
     counter_set(receiver->counters, COUNTER_links, 1);
-    diag_info("stream %s: the broker uses %s", receiver->hello.stream,
-              forward_strategy_names[welcome->forward_strategy]);
+    if (!receiver->is_welcome)
+        diag_info("stream %s: the broker uses %s", receiver->stream,
+                  forward_strategy_names[welcome->forward_strategy]);
+    receiver->is_welcome = true;
+}
+
+static void on_lost(struct receiver *receiver, const struct link *link, const struct error *why)
+{
+    const struct inlet *inlet = &receiver->inlet;
+    struct error loss;
+    link_explain(link, why, "the broker", &loss);
+    bool has_worked = loss.code == -EREJOIN || redial_link_lasted(link) ||
+                      (receiver->phase == PHASE_DRAINING &&
+                       inlet->received.position > inlet->setup.start.position);
+    if (receiver->tap_has_failed) {
+        loss = receiver->tap_loss;
+        has_worked = receiver->tap_has_worked;
+    }
+    counter_add(receiver->counters, COUNTER_links_lost,
+                link->opened_ns != 0 && loss.code != -EREJOIN);
+    if (!redial_after(&receiver->redial, &loss, has_worked))
+        fail(receiver, &loss);
 }
 
 static void on_closed(struct link *link, const struct error *why)
 {
     struct receiver *receiver = link->owner;
-    struct error err;
+    bool was_receiving = receiver->phase == PHASE_RECEIVING;
     receiver->link = NULL;
+    receiver->broker_stall = STALL_NONE;
     counter_set(receiver->counters, COUNTER_links, 0);
+    if (receiver->tap != NULL && !receiver->is_leaving)
+        link_close(receiver->tap, NULL);
+    move(receiver, was_receiving ? PHASE_DRAINING : PHASE_RESTING);
     /* With the whole stream here, the output can be finished without the broker. */
-    if (!receiver->is_leaving && !(receiver->has_started && inlet_is_finished(&receiver->inlet))) {
-        counter_add(receiver->counters, COUNTER_links_lost, 1);
-        link_explain(link, why, "the broker", &err);
-        fail(receiver, &err);
-    }
-    wake(receiver);
-}
-
-static enum stall stall_cause(struct stall_watch *watch)
-{
-    const struct receiver *receiver = OWNER_OF(watch, struct receiver, stall);
-    if (receiver->delivery.busy_count > 0)
-        return STALL_OUTPUT;
-    if (!link_is_open(receiver->link))
-        return STALL_CONNECTING;
-    if (!receiver->has_started)
-        return STALL_NO_SENDER;
-    return list_is_empty(&receiver->inlet.intakes) ? STALL_BROKER : STALL_NETWORK;
+    if (!receiver->is_leaving && !(was_receiving && inlet_is_finished(&receiver->inlet)))
+        on_lost(receiver, link, why);
+    receiver->tap_has_failed = false;
 }
 
 static void dial(struct receiver *receiver)
@@ -247,8 +319,73 @@ static void dial(struct receiver *receiver)
         .on_frame = on_frame,
         .on_closed = on_closed,
     };
+    const struct link_setup setup = { receiver->core, &receiver->conf->pipeline, &events,
+                                      receiver };
+    const struct endpoint *broker = &receiver->setup.broker;
+    if (!id_is_zero(receiver->hello.stream_id))
+        receiver->hello.mark = receiver->delivery.delivered.mark;
+    receiver->link = link_dial(&setup, broker->transport, &broker->address, &receiver->hello);
+    move(receiver, PHASE_DIALING);
+}
+
+static void while_draining(struct receiver *receiver)
+{
+    if (receiver->tap != NULL || receiver->delivery.busy_count > 0)
+        return;
+    if (!receiver->is_leaving && inlet_is_finished(&receiver->inlet))
+        succeed(receiver);
+    inlet_destroy(&receiver->inlet);
+    delivery_close_pool(&receiver->delivery);
+    move(receiver, PHASE_RESTING);
+}
+
+static void finish(struct receiver *receiver)
+{
+    if (receiver->exit_status != 0 && receiver->delivery.has_begun)
+        diag_error("stream %s: the output is incomplete; it is whole only before %s",
+                   receiver->stream, format_mark(receiver->delivery.written.mark).text);
+    receiver->setup.host->on_done(receiver->setup.host, receiver->exit_status);
+}
+
+static void pump(struct task *task)
+{
+    struct receiver *receiver = OWNER_OF(task, struct receiver, pump);
+    delivery_pump(&receiver->delivery);
+    if (receiver->delivery.error.code != 0)
+        fail(receiver, &receiver->delivery.error);
+    if (receiver->phase == PHASE_RECEIVING && !receiver->is_leaving)
+        serve(receiver);
+    if (receiver->phase == PHASE_DRAINING)
+        while_draining(receiver);
+    if (receiver->phase <= PHASE_DIALING && receiver->is_stopping)
+        fail_stopped(receiver);
+    if (receiver->phase != PHASE_RESTING)
+        return;
+    if (!receiver->is_leaving && redial_take_turn(&receiver->redial))
+        dial(receiver);
+    else if (receiver->is_leaving && receiver->delivery.busy_count == 0)
+        finish(receiver);
+}
+
+static enum stall stall_cause(struct stall_watch *watch)
+{
+    const struct receiver *receiver = OWNER_OF(watch, struct receiver, stall);
+    enum stall told = receiver->broker_stall;
+    if (receiver->delivery.busy_count > 0)
+        return STALL_OUTPUT;
+    if (!link_is_open(receiver->link))
+        return STALL_CONNECTING;
+    if (receiver->phase == PHASE_RECEIVING && !inlet_is_idle(&receiver->inlet))
+        return STALL_NETWORK;
+    if (told != STALL_NONE)
+        return told;
+    return receiver->phase == PHASE_DIALING ? STALL_NO_SENDER : STALL_BROKER;
+}
+
+static void make_hello(struct receiver *receiver)
+{
     const struct conf *conf = receiver->conf;
-    const struct link_setup setup = { receiver->core, &conf->pipeline, &events, receiver };
+    const struct from_conf from = conf_from(&conf->receiver);
     struct hello *hello = &receiver->hello;
     *hello = (struct hello){
         .role = PEER_RECEIVER,
@@ -256,13 +393,14 @@ static void dial(struct receiver *receiver)
         .channels = (uint8_t)conf->broker_to_receiver.channels,
         .lag = (uint8_t)conf->receiver.lag,
         .verifies = conf->pipeline.verify_checksums,
+        .from = (uint8_t)from.point,
+        .keeps_cursor = conf_keeps_cursor(&conf->receiver),
         .shape = conf_shape(&conf->broker_to_receiver),
+        .mark.position = from.position,
     };
-    text_format(hello->stream, sizeof(hello->stream), "%s", conf->pipeline.stream);
+    core_random(receiver->core, &hello->instance, sizeof(hello->instance));
+    text_format(hello->stream, sizeof(hello->stream), "%s", receiver->stream);
     text_format(hello->name, sizeof(hello->name), "%s", conf->receiver.name);
-    receiver->link =
-        link_dial(&setup, receiver->setup.broker.transport, &receiver->setup.broker.address, hello,
-                  conf->pipeline.reconnect_timeout_ns);
 }
 
 struct receiver *receiver_start(const struct receiver_setup *setup)
@@ -271,38 +409,44 @@ struct receiver *receiver_start(const struct receiver_setup *setup)
     receiver->setup = *setup;
     receiver->conf = setup->host->conf;
     receiver->core = setup->host->core;
-    receiver->counters = stats_open_stream(setup->host->stats, receiver->conf->pipeline.stream);
+    receiver->stream = receiver->conf->pipeline.stream;
+    receiver->counters = stats_open_stream(setup->host->stats, receiver->stream);
+    make_hello(receiver);
     task_init(&receiver->pump, pump);
-    timer_init(&receiver->drain_deadline, on_drain_deadline);
+    timer_init(&receiver->deadline, on_deadline);
     receiver->delivery = (struct delivery){ .core = receiver->core,
                                             .output = setup->output,
                                             .counters = receiver->counters,
                                             .wake = &receiver->pump };
     delivery_init(&receiver->delivery);
+    receiver->redial = (struct redial){ .core = receiver->core,
+                                        .conf = &receiver->conf->pipeline,
+                                        .wake = &receiver->pump };
+    redial_init(&receiver->redial);
     receiver->stall = (struct stall_watch){ .core = receiver->core,
                                             .counters = receiver->counters,
-                                            .stream = receiver->conf->pipeline.stream,
+                                            .stream = receiver->stream,
                                             .cause = stall_cause };
     stall_watch_start(&receiver->stall);
-    dial(receiver);
+    wake(receiver);
     return receiver;
 }
 
 void receiver_stop(struct receiver *receiver)
 {
-    struct error err;
-    error_format(&err, -EINTR, "the receiver was stopped");
-    fail(receiver, &err);
+    receiver->is_stopping = true;
+    if (!receiver->is_leaving)
+        timer_set(receiver->core, &receiver->deadline,
+                  core_now(receiver->core) + role_drain_ns(receiver->setup.host));
+    wake(receiver);
 }
 
 void receiver_destroy(struct receiver *receiver)
 {
     stall_watch_stop(&receiver->stall);
-    timer_cancel(receiver->core, &receiver->drain_deadline);
+    redial_destroy(&receiver->redial);
+    timer_cancel(receiver->core, &receiver->deadline);
     task_cancel(&receiver->pump);
-    if (receiver->has_started)
-        inlet_destroy(&receiver->inlet);
-    delivery_destroy(&receiver->delivery);
     stats_close_stream(receiver->counters);
     free(receiver);
 }

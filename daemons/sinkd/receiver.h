@@ -14,5 +14,6 @@ struct receiver_setup {
 };
 
 struct receiver *receiver_start(const struct receiver_setup *setup);
+/* Finishes the batches in flight. */
 void receiver_stop(struct receiver *receiver);
 void receiver_destroy(struct receiver *receiver);

@@ -13,8 +13,9 @@ static int check_locked_memory(const struct conf *conf, struct error *err)
     unsigned links = conf_persists(&conf->broker);
     if (conf->broker.forward_strategy == FORWARD_PASSTHROUGH)
         links += conf->broker.passthrough_receivers;
-    uint64_t pool_bytes =
-        hop->transfer_mode == MODE_RPC_INLINE ? 0 : shape_pool_bytes(conf_shape(hop));
+    uint64_t pool_bytes = hop->transfer_mode == MODE_RPC_INLINE
+                              ? 0
+                              : shape_pool_bytes(conf_shape(hop)) + conf->sender.buffer;
     return endpoint_check_locked(&setup.broker, links * pool_bytes, links * hop->channels, err);
 }
 
@@ -26,6 +27,8 @@ static int check(const struct conf *conf, bool is_real, struct error *err)
          endpoints_resolve(&sources, conf, "sender.address", is_real, err) < 0))
         return error_code(err);
     setup.source = sources.items[0];
+    if (sources.count > 0 && endpoint_check_trust(&setup.source, conf, err) < 0)
+        return conf_blame(conf, "sender.address", err);
     return input_check(conf, err) < 0 ? error_code(err) : check_locked_memory(conf, err);
 }
 

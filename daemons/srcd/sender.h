@@ -17,6 +17,6 @@ struct sender_setup {
 };
 
 int sender_start(struct sender **out, const struct sender_setup *setup, struct error *err);
-/* Gives up, and leaves the stream open. */
+/* Finishes the batches in flight, and leaves the stream open. */
 void sender_stop(struct sender *sender);
 void sender_destroy(struct sender *sender);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/diag.h"
+#include "daemon/endpoints.h"
 
 struct tap {
     struct list node;
@@ -127,8 +128,10 @@ int taps_open(struct taps *taps, struct endpoint source, struct link *broker, st
         source = (struct endpoint){ broker->transport, facing };
         address_set_port(&source.address, 0);
     }
-    if (source.transport->listen(&taps->listener, taps->door.core, &source.address, err) < 0)
+    if (endpoint_check_trust(&source, taps->conf, err) < 0 ||
+        source.transport->listen(&taps->listener, taps->door.core, &source.address, err) < 0)
         return error_prefix(err, "sender.address");
+    taps->door.is_shut = false;
     taps->listener->on_arrival = on_arrival;
     taps->listener->owner = &taps->door;
 
@@ -152,6 +155,7 @@ void taps_init(struct taps *taps, struct role_host *host, struct outlet *outlet,
                   .conf = &host->conf->pipeline,
                   .on_hello = on_hello,
                   .wake = wake },
+        .conf = host->conf,
         .outlet = outlet,
     };
     door_open(&taps->door);

@@ -125,6 +125,14 @@ bool address_is_wildcard(const struct address *address)
     return ((const struct sockaddr_in *)&address->socket)->sin_addr.s_addr == htonl(INADDR_ANY);
 }
 
+bool address_is_loopback(const struct address *address)
+{
+    if (address->socket.ss_family == AF_INET6)
+        return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)&address->socket)->sin6_addr);
+    const struct sockaddr_in *socket = (const struct sockaddr_in *)&address->socket;
+    return ntohl(socket->sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+}
+
 socklen_t address_socket_bytes(const struct address *address)
 {
     return address->socket.ss_family == AF_INET6 ? sizeof(struct sockaddr_in6)

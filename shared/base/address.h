@@ -40,5 +40,6 @@ void address_from_socket(struct address *address, const char *scheme,
                          const struct sockaddr *socket);
 void address_set_port(struct address *address, uint16_t port);
 bool address_is_wildcard(const struct address *address);
+bool address_is_loopback(const struct address *address);
 socklen_t address_socket_bytes(const struct address *address);
 struct address_text address_format(const struct address *address);

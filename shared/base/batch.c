@@ -26,6 +26,31 @@ struct shape shape_fit(struct shape shape, uint64_t total_bytes)
     return shape;
 }
 
+struct shape shape_cover(struct shape a, struct shape b)
+{
+    a.batch_bytes = max_u64(a.batch_bytes, b.batch_bytes);
+    a.message_bytes = (uint32_t)max_u64(a.message_bytes, b.message_bytes);
+    a.batch_messages = (uint32_t)max_u64(a.batch_messages, b.batch_messages);
+    return a;
+}
+
+struct place_text format_mark(struct mark mark)
+{
+    struct place_text out;
+    text_format(out.text, sizeof(out.text), "position %" PRIu64 " (byte %" PRIu64 ")",
+                mark.position, mark.offset);
+    return out;
+}
+
+struct place_text format_span(struct mark from, struct mark to)
+{
+    struct place_text out;
+    text_format(out.text, sizeof(out.text),
+                "positions %" PRIu64 " to %" PRIu64 " (bytes %" PRIu64 " to %" PRIu64 ")",
+                from.position, to.position - 1, from.offset, to.offset - 1);
+    return out;
+}
+
 struct mark mark_advance(struct mark mark, const struct message *table, uint32_t count)
 {
     for (uint32_t i = 0; i < count; i++)

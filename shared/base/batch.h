@@ -62,6 +62,15 @@ bool shape_is_valid(const struct shape *shape);
 /* The largest shape within `shape` that a stream of `total_bytes` can fill. */
 struct shape shape_fit(struct shape shape, uint64_t total_bytes);
 
+/* The smallest shape that holds the batches of both. Its window is that of `a`. */
+struct shape shape_cover(struct shape a, struct shape b);
+
+static inline bool shape_equal(struct shape a, struct shape b)
+{
+    return a.batch_bytes == b.batch_bytes && a.message_bytes == b.message_bytes &&
+           a.batch_messages == b.batch_messages && a.window == b.window;
+}
+
 /* The payload memory of a full window. */
 static inline uint64_t shape_pool_bytes(struct shape shape)
 {
@@ -74,6 +83,23 @@ static inline bool mark_equal(struct mark a, struct mark b)
 {
     return a.position == b.position && a.offset == b.offset && a.digest == b.digest;
 }
+
+/* The mark at a position within a batch, or at either end of it. */
+static inline struct mark batch_mark_at(const struct batch *batch, uint64_t position)
+{
+    ASSERT(position >= batch->mark.position && position <= batch->end.position);
+    return mark_advance(batch->mark, batch->table, (uint32_t)(position - batch->mark.position));
+}
+
+/* Returned by value, for messages. */
+struct place_text {
+    char text[128];
+};
+
+/* "position 4 (byte 4096)" */
+struct place_text format_mark(struct mark mark);
+/* "positions 4 to 7 (bytes 4096 to 8191)", for the messages between two marks. */
+struct place_text format_span(struct mark from, struct mark to);
 
 static inline uint8_t *extent_data(const struct extent *extent)
 {

@@ -7,6 +7,9 @@
 
 #define ERROR_TEXT_BYTES 1024
 
+/* Our code for settings that cannot work together. It ends a daemon with EXIT_USAGE. */
+#define ECONFLICT EDOM
+
 struct error {
     int code; /* 0, or -errno */
     char text[ERROR_TEXT_BYTES];

@@ -21,6 +21,25 @@ const char *const forward_strategy_names[FORWARD_STRATEGY_COUNT + 1] = {
 const char *const lag_policy_names[LAG_POLICY_COUNT + 1] = {
     [LAG_CATCH_UP] = "catch_up",
     [LAG_BLOCK] = "block",
+    [LAG_SKIP] = "skip",
+};
+
+const char *const framing_names[FRAMING_COUNT + 1] = {
+    [FRAMING_BYTES] = "bytes",
+    [FRAMING_FIXED] = "fixed",
+    [FRAMING_LINES] = "lines",
+    [FRAMING_LENGTH_PREFIXED] = "length_prefixed",
+};
+
+const char *const on_eof_names[ON_EOF_COUNT + 1] = {
+    [ON_EOF_END] = "end",
+    [ON_EOF_KEEP_OPEN] = "keep_open",
+};
+
+const char *const starting_point_names[FROM_COUNT] = {
+    [FROM_RESUME] = "resume",
+    [FROM_START] = "start",
+    [FROM_END] = "end",
 };
 
 const char *const io_engine_names[ENGINE_COUNT + 1] = {

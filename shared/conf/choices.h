@@ -2,6 +2,8 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
 enum transfer_mode {
     MODE_RPC_INLINE,
     MODE_RDMA_DIRECT,
@@ -26,7 +28,30 @@ enum forward_strategy {
 enum lag_policy {
     LAG_CATCH_UP,
     LAG_BLOCK,
+    LAG_SKIP,
     LAG_POLICY_COUNT,
+};
+
+enum framing {
+    FRAMING_BYTES,
+    FRAMING_FIXED,
+    FRAMING_LINES,
+    FRAMING_LENGTH_PREFIXED,
+    FRAMING_COUNT,
+};
+
+enum on_eof {
+    ON_EOF_END,
+    ON_EOF_KEEP_OPEN,
+    ON_EOF_COUNT,
+};
+
+enum starting_point {
+    FROM_RESUME,
+    FROM_START,
+    FROM_END,
+    FROM_POSITION, /* written as a number */
+    FROM_COUNT,
 };
 
 enum io_engine {
@@ -41,4 +66,13 @@ extern const char *const transfer_mode_names[MODE_COUNT + 1];
 extern const char *const ack_timing_names[ACK_TIMING_COUNT + 1];
 extern const char *const forward_strategy_names[FORWARD_STRATEGY_COUNT + 1];
 extern const char *const lag_policy_names[LAG_POLICY_COUNT + 1];
+extern const char *const framing_names[FRAMING_COUNT + 1];
+extern const char *const on_eof_names[ON_EOF_COUNT + 1];
+extern const char *const starting_point_names[FROM_COUNT];
 extern const char *const io_engine_names[ENGINE_COUNT + 1];
+
+/* Whether the input decides how long each message is, with message_size as the limit. */
+static inline bool framing_varies(enum framing framing)
+{
+    return framing == FRAMING_LINES || framing == FRAMING_LENGTH_PREFIXED;
+}

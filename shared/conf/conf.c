@@ -6,6 +6,8 @@
 #include "base/units.h"
 #include "conf/options.h"
 
+#define SHORT_MESSAGES_PER_BATCH 4096
+
 static char *copy_text(const char *text, size_t length)
 {
     return memcpy(allocate(length + 1, 1), text, length);
@@ -113,6 +115,46 @@ struct shape conf_shape(const struct hop_conf *hop)
         .batch_messages = hop->messages_per_batch,
         .window = hop->max_concurrent_batches,
     };
+}
+
+struct shape conf_sender_shape(const struct conf *conf)
+{
+    struct shape shape = conf_shape(&conf->sender_to_broker);
+    if (framing_varies(conf->sender.framing))
+        shape.batch_messages = (uint32_t)max_u64(
+            shape.batch_messages, min_u64(SHORT_MESSAGES_PER_BATCH, shape.batch_bytes));
+    return shape;
+}
+
+struct from_conf conf_from(const struct receiver_conf *receiver)
+{
+    struct from_conf from;
+    struct error err;
+    int status = option_parse_from(receiver->from, &from, &err);
+    ASSERT(status == 0);
+    return from;
+}
+
+struct rotation_conf conf_rotation(const struct receiver_conf *receiver)
+{
+    struct rotation_conf rotation;
+    struct error err;
+    int status = option_parse_rotation(receiver->rotate, &rotation, &err);
+    ASSERT(status == 0);
+    return rotation;
+}
+
+bool conf_keeps_cursor(const struct receiver_conf *receiver)
+{
+    return receiver->lag != LAG_SKIP && strcmp(receiver->output, "discard") != 0;
+}
+
+int conf_load_key(struct conf *conf, struct error *err)
+{
+    struct pipeline_conf *pipeline = &conf->pipeline;
+    if (pipeline->key_file[0] == '\0' || key_load(&pipeline->key, pipeline->key_file, err) == 0)
+        return 0;
+    return conf_blame(conf, "pipeline.key_file", err);
 }
 
 bool conf_persists(const struct broker_conf *broker)

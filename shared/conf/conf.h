@@ -6,6 +6,7 @@
 
 #include "base/batch.h"
 #include "base/error.h"
+#include "base/key.h"
 #include "conf/choices.h"
 
 #define OPTIONS_MAX 96
@@ -13,6 +14,8 @@
 #define PULLS_MAX 128
 #define WRITES_MAX 128
 #define RECEIVERS_MAX 64
+#define SENDER_BATCHES_MAX (1U << 20)
+#define UNLIMITED UINT64_MAX
 
 struct hop_conf {
     uint64_t message_size;
@@ -30,14 +33,26 @@ struct pipeline_conf {
     uint64_t peer_timeout_ns;
     uint64_t reconnect_timeout_ns;
     uint32_t rdma_traffic_class;
+    const char *key_file;
+    bool trust_network;
+    struct key key; /* set by conf_load_key() */
 };
 
 struct sender_conf {
     const char *input;
+    enum framing framing;
+    enum on_eof on_eof;
+    uint64_t buffer;
     uint64_t linger_ns;
     const char *connect;
     const char *address;
     const char *cores;
+};
+
+struct retention_conf {
+    uint64_t bytes;  /* or UNLIMITED */
+    uint64_t age_ns; /* or FOREVER */
+    bool wait_for_receivers;
 };
 
 struct broker_conf {
@@ -51,14 +66,29 @@ struct broker_conf {
     uint32_t concurrent_writes;
     enum io_engine io_engine;
     uint64_t segment_size;
+    struct retention_conf retention;
     uint64_t memory_limit; /* 0 for "auto" */
     const char *cores;
+};
+
+/* What receiver.from and receiver.rotate say. */
+struct from_conf {
+    enum starting_point point;
+    uint64_t position;
+};
+
+struct rotation_conf {
+    uint64_t bytes;  /* or UNLIMITED */
+    uint64_t age_ns; /* or FOREVER */
 };
 
 struct receiver_conf {
     const char *name;
     const char *output;
     bool overwrite;
+    const char *from;
+    enum framing framing;
+    const char *rotate;
     enum lag_policy lag;
     uint32_t concurrent_rdma_pulls;
     const char *connect;
@@ -96,5 +126,13 @@ bool conf_is_set(const struct conf *conf, const char *key);
 /* Puts a key and where it was set in front of an error about its value. Returns the code. */
 int conf_blame(const struct conf *conf, const char *key, struct error *err);
 
+/* Reads pipeline.key_file, if there is one. */
+int conf_load_key(struct conf *conf, struct error *err);
+
 struct shape conf_shape(const struct hop_conf *hop);
+/* Hop 1's, with room for many short messages where their lengths vary. */
+struct shape conf_sender_shape(const struct conf *conf);
+struct from_conf conf_from(const struct receiver_conf *receiver);
+struct rotation_conf conf_rotation(const struct receiver_conf *receiver);
+bool conf_keeps_cursor(const struct receiver_conf *receiver);
 bool conf_persists(const struct broker_conf *broker);

@@ -7,7 +7,7 @@
 #include "conf/options.h"
 #include "conf/source.h"
 
-#define KEY_BYTES 256
+#define KEY_NAME_BYTES 256
 #define VALUE_BYTES ((size_t)2 * PATH_MAX)
 
 static const char *const examples[] = {
@@ -39,7 +39,9 @@ static int append_scalar(const struct option_def *option, const config_setting_t
     case CONFIG_TYPE_INT:
     case CONFIG_TYPE_INT64:
         text_append(value, VALUE_BYTES, "%lld", config_setting_get_int64(setting));
-        return option->type == OPTION_TEXT ? wrong_type(option, "a number", err) : 0;
+        return option->type == OPTION_TEXT && !option->takes_number
+                   ? wrong_type(option, "a number", err)
+                   : 0;
     case CONFIG_TYPE_FLOAT:
         return wrong_type(option, "a fraction", err);
     default:
@@ -71,7 +73,7 @@ static int apply_group(struct conf *conf, const config_setting_t *group, const c
 static int apply_setting(struct conf *conf, const config_setting_t *setting, const char *prefix,
                          const char *path, struct error *err)
 {
-    char key[KEY_BYTES];
+    char key[KEY_NAME_BYTES];
     char origin[PATH_MAX];
     char value[VALUE_BYTES] = "";
     text_format(key, sizeof(key), "%s%s%s", prefix, prefix[0] == '\0' ? "" : ".",

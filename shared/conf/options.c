@@ -27,6 +27,18 @@ static int check_address_or_none(const char *text, struct error *err)
     return text[0] == '\0' ? 0 : address_parse(&address, text, "", err);
 }
 
+static int check_from(const char *text, struct error *err)
+{
+    struct from_conf from;
+    return option_parse_from(text, &from, err);
+}
+
+static int check_rotation(const char *text, struct error *err)
+{
+    struct rotation_conf rotation;
+    return option_parse_rotation(text, &rotation, err);
+}
+
 #define KEY(key, type_) KEY_AT(key, key, type_)
 #define KEY_AT(key, field, type_) \
     .name = #key, .offset = offsetof(struct conf, field), .type = (type_)
@@ -49,12 +61,22 @@ const struct option_def options[] = {
       .help = "How long a peer may be silent before it counts as lost." },
     { KEY_AT(pipeline.reconnect_timeout, pipeline.reconnect_timeout_ns, OPTION_TIME),
       .preset = "60s", .max = INT64_MAX, .word = "forever", .word_value = FOREVER,
-      .help = "How long to keep trying to connect, or \"forever\"." },
+      .help = "How long to keep trying to connect or reconnect, or \"forever\"." },
     { KEY(pipeline.rdma_traffic_class, OPTION_COUNT), .preset = "0", .max = UINT8_MAX,
       .help = "The type-of-service byte on verbs, to select a RoCE fabric's lossless class." },
+    { KEY(pipeline.key_file, OPTION_TEXT), .preset = "",
+      .help = "The secret that every peer must prove, made by \"weir keygen\"; empty for none." },
+    { KEY(pipeline.trust_network, OPTION_SWITCH), .preset = "false",
+      .help = "Whether a daemon may listen beyond loopback without a key." },
 
     { KEY(sender.input, OPTION_TEXT), .preset = "generate", .check = check_path,
       .help = "\"generate\", a file, a FIFO, or \"-\" for standard input." },
+    { KEY(sender.framing, OPTION_CHOICE), .preset = "bytes", .choices = framing_names,
+      .help = "Where the input is cut into messages." },
+    { KEY(sender.on_eof, OPTION_CHOICE), .preset = "end", .choices = on_eof_names,
+      .help = "Whether the end of the input ends the stream." },
+    { KEY(sender.buffer, OPTION_SIZE), .preset = "0", .max = INT64_MAX,
+      .help = "Memory beyond the window that takes a pipe's bytes while the broker is away." },
     { KEY_AT(sender.linger, sender.linger_ns, OPTION_TIME), .preset = "5ms", .max = 3600 * SECOND,
       .help = "How long bytes from a pipe wait for their batch to fill." },
     { KEY(sender.connect, OPTION_LIST), .preset = "", .check = check_addresses_or_none,
@@ -65,7 +87,7 @@ const struct option_def options[] = {
 
     { KEY(sender_to_broker.message_size, OPTION_SIZE), .preset = "1MiB",
       .min = 1, .max = MESSAGE_BYTES_MAX,
-      .help = "The size that the input is cut into." },
+      .help = "The size that the input is cut into; for lines and length_prefixed, the limit." },
     { KEY(sender_to_broker.messages_per_batch, OPTION_COUNT), .preset = "4",
       .min = 1, .max = BATCH_MESSAGES_MAX,
       .help = "Messages in a full batch." },
@@ -101,6 +123,14 @@ const struct option_def options[] = {
       .help = "How the log is written; \"auto\" prefers io_uring." },
     { KEY(broker.segment_size, OPTION_SIZE), .preset = "256MiB", .min = 64 * KIB, .max = 64 * GIB,
       .help = "The size that log files grow to; raised where one batch needs more." },
+    { KEY(broker.retention.bytes, OPTION_SIZE), .preset = "unlimited", .min = 1, .max = INT64_MAX,
+      .word = "unlimited", .word_value = UNLIMITED,
+      .help = "A stream's oldest segments are deleted while it is larger than this." },
+    { KEY_AT(broker.retention.age, broker.retention.age_ns, OPTION_TIME), .preset = "forever",
+      .min = MILLISECOND, .max = INT64_MAX, .word = "forever", .word_value = FOREVER,
+      .help = "A segment is deleted this long after its last write." },
+    { KEY(broker.retention.wait_for_receivers, OPTION_SWITCH), .preset = "false",
+      .help = "Whether retention spares what some receiver's cursor has not passed." },
     { KEY(broker.memory_limit, OPTION_SIZE), .preset = "auto", .min = MIB, .max = INT64_MAX,
       .word = "auto", .word_value = 0,
       .help = "The most that all streams' pools may take; \"auto\" is 3/4 of the host's." },
@@ -127,9 +157,16 @@ const struct option_def options[] = {
     { KEY(receiver.output, OPTION_TEXT), .preset = "discard", .check = check_path,
       .help = "\"discard\", a file, a FIFO, or \"-\" for standard output." },
     { KEY(receiver.overwrite, OPTION_SWITCH), .preset = "false",
-      .help = "Whether an output file that holds data may be replaced." },
+      .help = "Whether a file that this receiver did not begin may be replaced." },
+    { KEY(receiver.from, OPTION_TEXT), .preset = "resume", .check = check_from,
+      .takes_number = true,
+      .help = "Where to start: \"resume\" at the cursor, \"start\", \"end\", or a position." },
+    { KEY(receiver.framing, OPTION_CHOICE), .preset = "bytes", .choices = framing_names,
+      .help = "How the output shows where messages end." },
+    { KEY(receiver.rotate, OPTION_LIST), .preset = "", .check = check_rotation,
+      .help = "The size or age, or both, at which the next output file starts; empty for never." },
     { KEY(receiver.lag, OPTION_CHOICE), .preset = "catch_up", .choices = lag_policy_names,
-      .help = "When this receiver is slow: read the log, or hold the sender back." },
+      .help = "When this receiver is slow: read the log, hold the sender back, or drop data." },
     { KEY(receiver.concurrent_rdma_pulls, OPTION_COUNT), .preset = "8", .min = 1, .max = PULLS_MAX,
       .help = "Pulls in flight, of up to 1MiB each." },
     { KEY(receiver.connect, OPTION_LIST), .preset = "", .check = check_addresses_or_none,

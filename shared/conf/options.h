@@ -26,6 +26,7 @@ struct option_def {
     const char *word; /* accepted in place of a number, and then stands for word_value */
     uint64_t word_value;
     const char *const *choices;
+    bool takes_number; /* text, which a file may also give as a bare number */
     int (*check)(const char *text, struct error *err);
     const char *help;
 };
@@ -44,5 +45,8 @@ int option_store(const struct option_def *option, struct conf *conf, const char 
 uint64_t option_number(const struct option_def *option, const struct conf *conf);
 /* The value of a choice, text or list. */
 const char *option_text(const struct option_def *option, const struct conf *conf);
+
+int option_parse_from(const char *text, struct from_conf *from, struct error *err);
+int option_parse_rotation(const char *text, struct rotation_conf *rotation, struct error *err);
 
 void options_print_help(FILE *out);

@@ -55,6 +55,43 @@ static int parse_choice(const char *const *choices, const char *text, uint64_t *
     return error_code(err);
 }
 
+int option_parse_from(const char *text, struct from_conf *from, struct error *err)
+{
+    uint64_t point = 0;
+    *from = (struct from_conf){ .point = FROM_POSITION };
+    if (parse_count(text, &from->position, err) == 0)
+        return 0;
+    if (parse_choice(starting_point_names, text, &point, err) < 0)
+        return error_set(err, -EINVAL,
+                         "\"%.200s\" is not a place to start; use resume, start, end or a "
+                         "message's position",
+                         text);
+    from->point = (enum starting_point)point;
+    return 0;
+}
+
+int option_parse_rotation(const char *text, struct rotation_conf *rotation, struct error *err)
+{
+    *rotation = (struct rotation_conf){ UNLIMITED, FOREVER };
+    for (const char *at = text; *at != '\0'; at += *at == ',') {
+        char item[64];
+        uint64_t value = 0;
+        size_t length = strcspn(at, ",");
+        text_format(item, sizeof(item), "%.*s", (int)min_u64(length, sizeof(item)), at);
+        at += length;
+        uint64_t *limit = parse_size(item, &value, err) == 0       ? &rotation->bytes
+                          : parse_duration(item, &value, err) == 0 ? &rotation->age_ns
+                                                                   : NULL;
+        if (limit == NULL || value == 0 || *limit != UINT64_MAX)
+            return error_set(err, -EINVAL,
+                             "\"%.200s\" is not a limit for a file; write a size such as \"4GiB\", "
+                             "a time such as \"10min\", or a list of both",
+                             text);
+        *limit = value;
+    }
+    return 0;
+}
+
 int option_store(const struct option_def *option, struct conf *conf, const char *text,
                  struct error *err)
 {

@@ -9,6 +9,8 @@
 #include "reactor/loop.h"
 #include "reactor/workers.h"
 
+#define LAST_DEADLINE_S 20 /* after the roles' own */
+
 static const int stop_signals[] = { SIGINT, SIGTERM };
 
 struct runner {
@@ -39,12 +41,30 @@ static void on_stop(struct job *job)
     process.def->stop(&process.cores[OWNER_OF(job, struct runner, stop) - process.runners]);
 }
 
+static void on_alarm(int number)
+{
+    const char *const parts[] = { program_invocation_short_name,
+                                  ": error: could not stop in time, and is exiting as it is\n" };
+    for (size_t i = 0; i < COUNT_OF(parts) && write(STDERR_FILENO, parts[i], strlen(parts[i])) > 0;)
+        i++;
+    _exit(EXIT_FAILURE);
+}
+
+/* Roles keep a deadline of their own. This one is for a disk or a thread that never answers. */
+static void set_last_deadline(void)
+{
+    const struct sigaction action = { .sa_handler = on_alarm };
+    sigaction(SIGALRM, &action, NULL);
+    alarm((unsigned)divide_up(role_drain_ns(&process.cores[0].host), SECOND) + LAST_DEADLINE_S);
+}
+
 /* The first core stops first, so that whatever it has handed to the others is ahead of this. */
 static void on_signal(struct ev_loop *ev, ev_signal *watcher, int events)
 {
     if (process.is_stopping)
         _exit(EXIT_FAILURE);
     process.is_stopping = true;
+    set_last_deadline();
     diag_info("stopping on SIG%s", sigabbrev_np(watcher->signum));
     on_stop(&process.runners[0].stop);
     for (unsigned i = 1; i < process.cores[0].count; i++) {

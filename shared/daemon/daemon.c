@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/diag.h"
@@ -118,7 +119,7 @@ static int check_and_run(const struct daemon_def *def, struct conf *conf,
 {
     struct cpu_list cpus;
     struct error err;
-    if (conf_finish(conf, &err) < 0)
+    if (conf_finish(conf, &err) < 0 || conf_load_key(conf, &err) < 0)
         return error_report(&err, EXIT_USAGE);
     if (cpu_list_parse(&cpus, option_text(option_find(def->cores_key), conf), &err) < 0) {
         conf_blame(conf, def->cores_key, &err);
@@ -142,6 +143,14 @@ static bool standard_files_are_open(void)
     return true;
 }
 
+/* Every link takes descriptors, and the usual soft limit is only there for select(). */
+static void raise_file_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){ limit.rlim_max, limit.rlim_max });
+}
+
 int daemon_main(const struct daemon_def *def, int argc, char *argv[])
 {
     struct conf conf;
@@ -151,6 +160,7 @@ int daemon_main(const struct daemon_def *def, int argc, char *argv[])
     /* Both then come back as errors from the call that caused them. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    raise_file_limit();
     conf_init(&conf);
     int status = parse_arguments(def, argc, argv, &conf, &arguments);
     if (status == KEEP_GOING)

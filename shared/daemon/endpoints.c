@@ -60,6 +60,19 @@ int endpoint_of_broker(struct endpoint *endpoint, const struct conf *conf, const
     return conf_blame(conf, key, err);
 }
 
+int endpoint_check_trust(const struct endpoint *endpoint, const struct conf *conf,
+                         struct error *err)
+{
+    if (conf->pipeline.key.is_set || conf->pipeline.trust_network ||
+        endpoint->transport->shares_memory || address_is_loopback(&endpoint->address))
+        return 0;
+    return error_set(
+        err, -ECONFLICT,
+        "anyone who can reach %s could read and write streams; give every daemon a "
+        "pipeline.key_file made by \"weir keygen\", or set pipeline.trust_network = true",
+        address_format(&endpoint->address).text);
+}
+
 int endpoint_check_locked(const struct endpoint *endpoint, uint64_t pool_bytes, unsigned channels,
                           struct error *err)
 {

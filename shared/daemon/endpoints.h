@@ -16,6 +16,10 @@ int endpoints_resolve(struct endpoint_list *list, const struct conf *conf, const
 int endpoint_of_broker(struct endpoint *endpoint, const struct conf *conf, const char *connect_key,
                        bool probes, struct error *err);
 
+/* Refuses to listen where other hosts could connect, unless there is a key or they are trusted. */
+int endpoint_check_trust(const struct endpoint *endpoint, const struct conf *conf,
+                         struct error *err);
+
 /* Refuses pools that the transport would pin beyond the locked-memory limit. */
 int endpoint_check_locked(const struct endpoint *endpoint, uint64_t pool_bytes, unsigned channels,
                           struct error *err);

@@ -14,6 +14,12 @@ struct role_host {
     void (*on_done)(struct role_host *host, int exit_status);
 };
 
+/* How long a role that has been told to stop may go on finishing what is in flight. */
+static inline uint64_t role_drain_ns(const struct role_host *host)
+{
+    return host->conf->pipeline.peer_timeout_ns / 2;
+}
+
 /* An address with its transport. */
 struct endpoint {
     const struct transport *transport;

@@ -44,12 +44,22 @@ uint64_t arrival_stream_hash(const struct arrival *arrival)
     return greeting_of(arrival).stream_hash;
 }
 
-static unsigned count_strangers(struct door *door)
+/* The oldest gives way, or silent callers could keep out the rest until their deadlines. */
+static bool make_room(struct door *door)
 {
+    struct link *oldest = NULL;
     unsigned count = 0;
-    LIST_EACH(link, &door->links, struct link, node)
+    LIST_EACH(link, &door->links, struct link, node) {
         count += door_owns(link);
-    return count;
+        if (oldest == NULL && door_owns(link) && link->state != LINK_CLOSING)
+            oldest = link;
+    }
+    if (count >= STRANGERS_MAX && oldest != NULL) {
+        struct error err;
+        error_format(&err, -EMFILE, "too many callers have not finished their handshake");
+        link_close(oldest, &err);
+    }
+    return count < 2 * STRANGERS_MAX; /* with those that are still closing */
 }
 
 static void start_link(struct door *door, struct arrival *arrival, unsigned version)
@@ -78,11 +88,11 @@ void door_receive(struct door *door, struct arrival *arrival)
     if (greeting.version == PROTOCOL_VERSION && greeting.channel > 0) {
         LIST_EACH(link, &door->links, struct link, node) {
             if (!door_owns(link) && id_equal(link->greeting.link, greeting.link)) {
-                link_join(link, arrival, greeting.channel);
+                link_join(link, arrival, &greeting);
                 return;
             }
         }
-    } else if (count_strangers(door) < STRANGERS_MAX) {
+    } else if (make_room(door)) {
         start_link(door, arrival, greeting.version);
         return;
     }

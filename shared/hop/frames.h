@@ -9,13 +9,16 @@
 
 #include "base/batch.h"
 #include "base/name.h"
+#include "base/resume.h"
 #include "transport/transport.h"
 
 #define PROTOCOL_MAGIC 0x52494557 /* "WEIR" */
 #define PROTOCOL_VERSION 1
 
-/* Our code for settings that cannot work together. It ends a daemon with EXIT_USAGE. */
-#define ECONFLICT EDOM
+/* Our own codes for why a link ends, beside ECONFLICT. */
+#define EREFUSAL ECANCELED /* the peer's no, which asking again will not change */
+#define EAWAY ESHUTDOWN    /* the broker cannot serve now, and may later */
+#define EREJOIN ERESTART   /* nothing is wrong, but the link must be made anew */
 
 /* The magic, the version and FRAME_REFUSE are the same in every version. */
 struct greeting {
@@ -24,7 +27,7 @@ struct greeting {
     uint16_t channel; /* 0 starts a link; any other joins the one with this id */
     uint64_t stream_hash;
     struct id link;
-    uint8_t reserved[16];
+    uint8_t proof[16]; /* of the key, for a channel that joins */
 };
 
 enum frame_type {
@@ -34,17 +37,29 @@ enum frame_type {
     FRAME_HEARTBEAT = 3, /* empty */
     FRAME_HELLO = 4,
     FRAME_WELCOME = 5,
-    FRAME_NOTICE = 6, /* text, for the peer's diagnostics */
+    FRAME_NOTICE = 6,    /* text, for the peer's diagnostics */
+    FRAME_CHALLENGE = 7, /* struct id, random */
+    FRAME_PROOF = 8,     /* struct proof */
+    FRAME_PROBE = 9,     /* empty: answer at once */
+    FRAME_ALIVE = 10,    /* empty: that answer */
     /* Between roles. */
-    FRAME_START = 16,   /* broker to receiver, once the stream has a sender */
+    FRAME_START = 16,   /* broker to receiver, once the stream exists */
     FRAME_SOURCE = 17,  /* sender to broker: the address, as text, that receivers pull from */
     FRAME_ADMIT = 18,   /* broker to sender: struct id, a ticket that may pull */
     FRAME_DISMISS = 19, /* broker to sender: struct id, a ticket that no longer may */
+    FRAME_PLACE = 20,   /* broker to sender: where the stream stands */
+    FRAME_BEGIN = 21,   /* sender to broker: struct origin, of the input that goes on from there */
+    FRAME_READY = 22,   /* broker to sender, empty: the outlet may start */
+    FRAME_FINISH = 23,  /* broker to sender, empty: an operator wants the stream ended */
+    FRAME_STALL = 24,   /* broker to either: an enum stall in 4 bytes, when it changes */
+    FRAME_NAME = 25,    /* broker to operator; these three are in requests.h */
+    FRAME_STATUS = 26,
+    FRAME_RECEIVER = 27,
     /* Between an outlet and an inlet. */
     FRAME_OFFER = 32,
     FRAME_PART = 33, /* the next bytes of an offer's body: locators, table, inline payload */
     FRAME_REGION = 34,
-    FRAME_END = 35, /* struct mark: the stream ends here */
+    FRAME_END = 35,
     FRAME_ACK = 36,
 };
 
@@ -53,14 +68,23 @@ struct frame_header {
     uint32_t bytes; /* of the body that follows */
 };
 
+enum refusal_kind {
+    REFUSAL_FINAL,
+    REFUSAL_CONFLICT,
+    REFUSAL_AWAY,
+    REFUSAL_REJOIN,
+    REFUSAL_KIND_COUNT,
+};
+
 struct refusal {
-    uint32_t is_conflict;
+    uint32_t kind;
 };
 
 enum peer_role {
     PEER_SENDER = 1,
     PEER_RECEIVER = 2,
     PEER_TAP = 3, /* a receiver's own link to the sender, in passthrough */
+    PEER_OPERATOR = 4,
 };
 
 #define SIZE_UNKNOWN UINT64_MAX
@@ -71,11 +95,19 @@ struct hello {
     uint8_t channels;
     uint8_t lag;
     uint8_t verifies;
-    uint8_t reserved[3];
+    uint8_t has_key;
+    uint8_t from;         /* a receiver's enum starting_point, unless it has a `stream_id` */
+    uint8_t keeps_cursor; /* a receiver */
+    uint8_t request;      /* an operator's */
+    uint8_t reserved[7];
     uint64_t peer_timeout_ns;
     struct shape shape;
     uint64_t input_bytes; /* or SIZE_UNKNOWN; pools are made no larger than it can fill */
     struct id ticket;
+    struct id instance;  /* random, and the same on all of one process's links */
+    struct id stream_id; /* zero until an earlier link has told it */
+    /* With a `stream_id`: a sender's oldest message still in hand, or a receiver's next. */
+    struct mark mark;
     char stream[NAME_BYTES];
     char name[NAME_BYTES];
 };
@@ -89,11 +121,22 @@ struct welcome {
     uint64_t peer_timeout_ns;
 };
 
+struct place {
+    struct id stream;
+    struct mark end;
+    struct origin origin;
+    uint32_t has_ended;
+    uint32_t reserved;
+};
+
 struct start {
     struct id stream;
     struct mark mark;
     struct shape shape;
     struct id ticket;
+    uint32_t is_at_cursor; /* the mark and the bookmark are those of the receiver's cursor */
+    uint32_t reserved;
+    struct bookmark bookmark;
     char source[ADDRESS_TEXT_BYTES]; /* empty unless the sender's memory may be offered */
 };
 
@@ -120,20 +163,27 @@ struct region_frame {
     struct descriptor descriptor;
 };
 
-/* Every field is a running total, so one ack stands for all before it. */
-struct ack {
-    uint64_t credit;           /* offers that may have been made on this link */
-    uint64_t released;         /* before this position, the outlet may reuse its buffers */
-    uint64_t confirmed;        /* before this position, all is durable or delivered */
-    uint64_t confirmed_offset; /* the same in bytes */
-    uint32_t end_confirmed;
-    uint32_t stall; /* why there is no more credit */
+struct end_frame {
+    struct mark mark;
+    uint32_t keeps_open; /* only the sender's input ends here, and not the stream */
+    uint32_t reserved;
 };
 
-_Static_assert(sizeof(struct greeting) == GREETING_BYTES && sizeof(struct hello) == 192 &&
-                   sizeof(struct welcome) == 16 && sizeof(struct start) == 400 &&
-                   sizeof(struct locator) == 24 && sizeof(struct offer_frame) == 40 &&
-                   sizeof(struct region_frame) == 32 && sizeof(struct ack) == 40,
+/* One ack stands for all before it. */
+struct ack {
+    uint64_t credit;       /* offers that may have been made on this link */
+    uint64_t released;     /* before this position, the outlet may reuse its buffers */
+    struct mark confirmed; /* before this, all is durable or delivered */
+    uint32_t end_confirmed;
+    uint32_t reserved;
+    struct bookmark bookmark; /* a receiver's, at `confirmed` */
+};
+
+_Static_assert(sizeof(struct greeting) == GREETING_BYTES && sizeof(struct hello) == 256 &&
+                   sizeof(struct welcome) == 16 && sizeof(struct place) == 80 &&
+                   sizeof(struct start) == 440 && sizeof(struct locator) == 24 &&
+                   sizeof(struct offer_frame) == 40 && sizeof(struct region_frame) == 32 &&
+                   sizeof(struct end_frame) == 32 && sizeof(struct ack) == 80,
                "changing these changes the wire protocol");
 
 static inline uint64_t offer_body_bytes(uint32_t locator_count, const struct batch *batch)

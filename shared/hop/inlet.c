@@ -8,12 +8,18 @@ static void wake_owner(struct inlet *inlet)
     task_defer(inlet->setup.core, inlet->setup.wake);
 }
 
-static int out_of_order(const struct inlet *inlet, struct mark mark, struct error *err)
+static int follow(struct inlet *inlet, struct mark mark, struct error *err)
 {
-    return error_set(err, -EPROTO,
-                     "the data at position %" PRIu64 " (byte %" PRIu64 ") does not follow "
-                     "what came before position %" PRIu64 " (byte %" PRIu64 ")",
-                     mark.position, mark.offset, inlet->offered.position, inlet->offered.offset);
+    const struct mark *due = &inlet->offered;
+    if (inlet->setup.takes_gaps && mark.position > due->position && mark.offset > due->offset) {
+        counter_add(inlet->setup.counters, COUNTER_messages_dropped, mark.position - due->position);
+        counter_add(inlet->setup.counters, COUNTER_bytes_dropped, mark.offset - due->offset);
+        inlet->offered = mark;
+    }
+    if (mark_equal(mark, *due))
+        return 0;
+    return error_set(err, -EPROTO, "the data at %s does not follow what came before %s",
+                     format_mark(mark).text, format_mark(*due).text);
 }
 
 static bool is_acceptable(const struct inlet *inlet, const struct offer_frame *offer)
@@ -32,8 +38,8 @@ static int on_offer(struct inlet *inlet, const struct frame *frame, struct error
     struct offer_frame offer;
     if (!frame_read(frame, &offer, sizeof(offer)) || !is_acceptable(inlet, &offer))
         return frame_unexpected(frame, err);
-    if (!mark_equal(offer.mark, inlet->offered))
-        return out_of_order(inlet, offer.mark, err);
+    if (follow(inlet, offer.mark, err) < 0)
+        return error_code(err);
 
     struct intake *intake = inlet->setup.events->take(inlet);
     batch_set_payload(&intake->batch, intake->buffer, offer.bytes);
@@ -126,11 +132,12 @@ static int on_part(struct inlet *inlet, const struct frame *frame, struct error 
 
 static int on_end(struct inlet *inlet, const struct frame *frame, struct error *err)
 {
-    struct mark end;
+    struct end_frame end;
     if (inlet->arriving != NULL || inlet->end_offered || !frame_read(frame, &end, sizeof(end)))
         return frame_unexpected(frame, err);
-    if (!mark_equal(end, inlet->offered))
-        return out_of_order(inlet, end, err);
+    if (follow(inlet, end.mark, err) < 0)
+        return error_code(err);
+    inlet->keeps_open = end.keeps_open != 0;
     inlet->end_offered = true;
     wake_owner(inlet);
     return 0;
@@ -189,6 +196,7 @@ void inlet_init(struct inlet *inlet, const struct inlet_setup *setup)
         .tap = { .flow = flow, .inlet = inlet },
         .offered = setup->start,
         .received = setup->start,
+        .ack = { .released = setup->start.position, .confirmed = setup->start },
         .pulls = allocate(setup->pulls_max, sizeof(struct inlet_pull)),
     };
     inlet->upstream.flow.fill = fill;

@@ -50,6 +50,7 @@ struct inlet_setup {
     uint32_t locators_max;
     bool takes_inline;
     bool takes_taps;
+    bool takes_gaps; /* which are counted as drops */
     struct mark start;
 };
 
@@ -87,6 +88,7 @@ struct inlet {
     struct ack ack;
     bool ack_is_due;
     bool end_offered;
+    bool keeps_open; /* what ends is only the sender's input */
 };
 
 void inlet_init(struct inlet *inlet, const struct inlet_setup *setup);
@@ -103,6 +105,12 @@ bool inlet_needs_tap(const struct inlet *inlet);
 
 /* Sends the ack if it differs from the last. */
 void inlet_acknowledge(struct inlet *inlet, const struct ack *ack);
+
+/* Whether everything that was offered has been handed on. */
+static inline bool inlet_is_idle(const struct inlet *inlet)
+{
+    return inlet->arriving == NULL && list_is_empty(&inlet->intakes);
+}
 
 /* Whether the stream has ended, and everything before its end has been handed on. */
 static inline bool inlet_is_finished(const struct inlet *inlet)

@@ -1,14 +1,11 @@
-/* A link's life: dialling with backoff, the handshake, deadlines, and the two ways to end. */
+/* A link's life: its channels, its deadlines, and the two ways to end. */
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/diag.h"
 #include "base/state.h"
 #include "base/units.h"
 #include "hop/link_internal.h"
 
-#define FIRST_REST_NS (10 * MILLISECOND)
-#define LONGEST_REST_NS (500 * MILLISECOND)
 #define HEARTBEATS_PER_TIMEOUT 4
 #define SHORTEST_HEARTBEAT_NS (10 * MILLISECOND)
 /* How long a link that has failed waits for its peer to hear why. */
@@ -19,10 +16,10 @@ _Static_assert(PULLS_MAX <= CHANNEL_PULLS_MAX, "one channel may get every pull")
 #define ENDINGS (TO(LINK_PARTING) | TO(LINK_CLOSING))
 
 static const struct state_def states[] = {
-    [LINK_DIALING] = { "dialing", TO(LINK_GREETING) | TO(LINK_RESTING) | TO(LINK_CLOSING) },
-    [LINK_RESTING] = { "resting", TO(LINK_DIALING) | TO(LINK_CLOSING) },
+    [LINK_DIALING] = { "dialing", TO(LINK_GREETING) | TO(LINK_CLOSING) },
     [LINK_GREETING] = { "greeting",
-                        TO(LINK_DECIDING) | TO(LINK_OPEN) | TO(LINK_RESTING) | ENDINGS },
+                        TO(LINK_PROVING) | TO(LINK_DECIDING) | TO(LINK_OPEN) | ENDINGS },
+    [LINK_PROVING] = { "proving", TO(LINK_DECIDING) | ENDINGS },
     [LINK_DECIDING] = { "deciding", TO(LINK_OPEN) | ENDINGS },
     [LINK_OPEN] = { "open", ENDINGS },
     [LINK_PARTING] = { "parting", TO(LINK_CLOSING) },
@@ -99,18 +96,10 @@ static void connect_lane(struct link *link, unsigned index)
 {
     const struct channel_setup setup = lane_setup(link, index);
     link->greeting.channel = (uint16_t)index;
+    if (index > 0)
+        link_sign_greeting(link);
     link->lanes[index].channel =
         link->transport->connect(&link->peer, (const uint8_t *)&link->greeting, &setup);
-}
-
-static void attempt(struct link *link)
-{
-    core_random(link->core, &link->greeting.link, sizeof(link->greeting.link));
-    link->outbox_bytes = 0;
-    link_send(link, FRAME_HELLO, &link->hello, sizeof(link->hello));
-    connect_lane(link, 0);
-    beat_for(link, FOREVER);
-    set_deadline(link, FOREVER);
 }
 
 static void finish(struct link *link)
@@ -123,22 +112,11 @@ static void finish(struct link *link)
     free(link);
 }
 
-/* Runs once a link that is resting or closing has no channel left. */
-static void on_channels_gone(struct link *link)
+/* Its end comes by the timer, and so never from inside its owner's call. */
+static void finish_if_drained(struct link *link)
 {
-    uint64_t now_ns = core_now(link->core);
-    timer_set(link->core, &link->timer,
-              link->state == LINK_CLOSING ? now_ns
-                                          : min_u64(now_ns + link->rest_ns, link->dial_until_ns));
-}
-
-static void stop_channels(struct link *link, enum link_state next)
-{
-    link_move(link, next);
-    timer_cancel(link->core, &link->timer);
-    close_channels(link);
     if (!has_channels(link))
-        on_channels_gone(link);
+        timer_set(link->core, &link->timer, core_now(link->core));
 }
 
 void link_close(struct link *link, const struct error *why)
@@ -147,32 +125,20 @@ void link_close(struct link *link, const struct error *why)
         return;
     if (link->state != LINK_PARTING && why != NULL)
         link->why = *why;
-    stop_channels(link, LINK_CLOSING);
-}
-
-/* Trying again cures neither a limit of this host's nor a peer that is not Weir. */
-static bool is_worth_retrying(int code)
-{
-    return code != -ENOMEM && code != -EPERM && code != -EOPNOTSUPP && code != -EPROTO;
+    link_move(link, LINK_CLOSING);
+    timer_cancel(link->core, &link->timer);
+    close_channels(link);
+    finish_if_drained(link);
 }
 
 static void on_trouble(struct link *link, const struct error *cause)
 {
     struct error why = *cause;
-    if (!link->dials || link->state > LINK_GREETING) {
-        link_close(link, &why);
-        return;
-    }
-    error_format_prefix(&why, "cannot connect to %s", address_format(&link->peer).text);
-    if (core_now(link->core) >= link->dial_until_ns || !is_worth_retrying(why.code)) {
+    if (link->dials && link->state < LINK_OPEN) {
+        error_format_prefix(&why, "cannot connect to %s", address_format(&link->peer).text);
         link->ending = ENDING_NEVER_CONNECTED;
-        link_close(link, &why);
-        return;
     }
-    if (link->rest_ns == 0)
-        diag_info("%s; trying again", why.text);
-    link->rest_ns = min_u64(max_u64(2 * link->rest_ns, FIRST_REST_NS), LONGEST_REST_NS);
-    stop_channels(link, LINK_RESTING);
+    link_close(link, &why);
 }
 
 static void send_heartbeats(struct link *link, uint64_t now_ns)
@@ -207,14 +173,10 @@ static void check_deadlines(struct link *link)
 static void on_timer(struct timer *timer)
 {
     struct link *link = OWNER_OF(timer, struct link, timer);
-    if (link->state == LINK_CLOSING) {
+    if (link->state == LINK_CLOSING)
         finish(link);
-    } else if (link->state == LINK_RESTING) {
-        link_move(link, LINK_DIALING);
-        attempt(link);
-    } else {
+    else
         check_deadlines(link);
-    }
 }
 
 static void on_lane_open(struct channel *channel)
@@ -250,8 +212,7 @@ static void on_lane_closed(struct channel *channel)
 {
     struct link *link = lane_of(channel)->link;
     lane_of(channel)->channel = NULL;
-    if (!has_channels(link))
-        on_channels_gone(link);
+    finish_if_drained(link);
 }
 
 static const struct channel_events lane_events = {
@@ -281,21 +242,24 @@ static struct link *create(const struct link_setup *setup, const struct transpor
 }
 
 struct link *link_dial(const struct link_setup *setup, const struct transport *transport,
-                       const struct address *address, const struct hello *hello,
-                       uint64_t patience_ns)
+                       const struct address *address, const struct hello *hello)
 {
     struct link *link = create(setup, transport, LINK_DIALING);
     link->dials = true;
-    link->dial_until_ns = clock_after(core_now(link->core), patience_ns);
     link->peer = *address;
     link->hello = *hello;
     link->hello.peer_timeout_ns = setup->conf->peer_timeout_ns;
+    link->hello.has_key = setup->conf->key.is_set;
     link->greeting = (struct greeting){
         .magic = PROTOCOL_MAGIC,
         .version = PROTOCOL_VERSION,
         .stream_hash = name_hash(hello->stream),
     };
-    attempt(link);
+    core_random(link->core, &link->greeting.link, sizeof(link->greeting.link));
+    link_send(link, FRAME_HELLO, &link->hello, sizeof(link->hello));
+    connect_lane(link, 0);
+    beat_for(link, FOREVER);
+    set_deadline(link, link->hello.has_key ? link->conf->peer_timeout_ns : FOREVER);
     return link;
 }
 
@@ -310,11 +274,13 @@ struct link *link_accept(const struct link_setup *setup, struct arrival *arrival
     return link;
 }
 
-void link_join(struct link *link, struct arrival *arrival, unsigned channel)
+void link_join(struct link *link, struct arrival *arrival, const struct greeting *greeting)
 {
+    unsigned channel = greeting->channel;
     if ((link->state != LINK_OPEN && link->state != LINK_PARTING) ||
         arrival->transport != link->transport || channel >= link->hello.channels ||
-        channel >= CHANNELS_MAX || link->lanes[channel].channel != NULL) {
+        channel >= CHANNELS_MAX || link->lanes[channel].channel != NULL ||
+        !link_trusts_greeting(link, greeting)) {
         arrival->transport->reject(arrival);
         return;
     }
@@ -328,9 +294,13 @@ void link_adopt(struct link *link, const struct link_events *events, void *owner
     link->owner = owner;
 }
 
-void link_on_hello(struct link *link)
+void link_on_introduced(struct link *link)
 {
     link_move(link, LINK_DECIDING);
+    if (link->dials) {
+        link_keep_waiting(link);
+        return;
+    }
     beat_for(link, link->hello.peer_timeout_ns);
     arm(link);
     link->events->on_hello(link, &link->hello);
@@ -344,6 +314,7 @@ void link_keep_waiting(struct link *link)
 void link_welcome(struct link *link, struct welcome welcome)
 {
     link_move(link, LINK_OPEN);
+    link->opened_ns = core_now(link->core);
     link_keep_waiting(link);
     welcome.peer_timeout_ns = link->conf->peer_timeout_ns;
     link_send(link, FRAME_WELCOME, &welcome, sizeof(welcome));
@@ -352,6 +323,7 @@ void link_welcome(struct link *link, struct welcome welcome)
 void link_on_welcome(struct link *link, const struct welcome *welcome)
 {
     link_move(link, LINK_OPEN);
+    link->opened_ns = core_now(link->core);
     for (unsigned i = 1; i < link->hello.channels; i++)
         connect_lane(link, i);
     beat_for(link, welcome->peer_timeout_ns);

@@ -41,9 +41,9 @@ struct flow {
 
 enum link_state {
     LINK_DIALING,
-    LINK_RESTING, /* between two attempts */
     LINK_GREETING,
-    LINK_DECIDING, /* the hello is here, and its answer is not */
+    LINK_PROVING,
+    LINK_DECIDING, /* the hello has been heard, and not answered */
     LINK_OPEN,
     LINK_PARTING, /* our last frame is on its way, and the peer will close */
     LINK_CLOSING,
@@ -76,15 +76,18 @@ struct link {
     struct address peer;
     struct greeting greeting;
     struct hello hello;
+    struct id challenge;
     struct lane lanes[CHANNELS_MAX];
 
     bool dials;
-    uint64_t dial_until_ns;
-    uint64_t rest_ns;
+    uint64_t opened_ns; /* or 0 */
     uint64_t deadline_ns;
     uint64_t heartbeat_ns;
     uint64_t next_heartbeat_ns;
     struct timer timer;
+    uint64_t probes_sent;
+    uint64_t probes_answered;
+    struct task *prober;
 
     struct task flush;
     uint8_t outbox[LINK_OUTBOX_BYTES];
@@ -101,13 +104,12 @@ struct link_setup {
     void *owner;
 };
 
-/* Tries to connect until `patience_ns` has passed. The link fills in the hello's timeout. */
+/* Makes one attempt. The link fills in what the hello says of the timeout and the key. */
 struct link *link_dial(const struct link_setup *setup, const struct transport *transport,
-                       const struct address *address, const struct hello *hello,
-                       uint64_t patience_ns);
+                       const struct address *address, const struct hello *hello);
 struct link *link_accept(const struct link_setup *setup, struct arrival *arrival);
 /* Adds a further channel to an accepted link, or rejects it. */
-void link_join(struct link *link, struct arrival *arrival, unsigned channel);
+void link_join(struct link *link, struct arrival *arrival, const struct greeting *greeting);
 
 /* Takes over an accepted link. */
 void link_adopt(struct link *link, const struct link_events *events, void *owner);
@@ -126,6 +128,8 @@ void link_explain(const struct link *link, const struct error *why, const char *
 /* Queues a frame between roles. It goes out before anything that the flow has yet to write. */
 void link_send(struct link *link, enum frame_type type, const void *body, size_t bytes);
 void link_notify(struct link *link, const char *text);
+/* Asks the peer for a sign of life. It has come once `probes_answered` reaches the result. */
+uint64_t link_probe(struct link *link, struct task *wake);
 void link_pull(struct link *link, struct link_pull *pull);
 
 /* The flow has something to write. */

@@ -8,6 +8,23 @@
 _Static_assert(LINK_OUTBOX_BYTES + ERROR_TEXT_BYTES + 64 <= CHANNEL_MESSAGE_BYTES,
                "the outbox and a farewell go in one message");
 
+#define PROBES_MAX 16
+
+static const int refusal_codes[REFUSAL_KIND_COUNT] = {
+    [REFUSAL_FINAL] = -EREFUSAL,
+    [REFUSAL_CONFLICT] = -ECONFLICT,
+    [REFUSAL_AWAY] = -EAWAY,
+    [REFUSAL_REJOIN] = -EREJOIN,
+};
+
+static enum refusal_kind refusal_kind_of(int code)
+{
+    for (enum refusal_kind kind = 0; kind < REFUSAL_KIND_COUNT; kind++)
+        if (refusal_codes[kind] == code)
+            return kind;
+    return REFUSAL_FINAL;
+}
+
 static bool try_send(struct link *link, enum frame_type type, const void *body, size_t bytes)
 {
     struct frame_writer writer = { link->outbox + link->outbox_bytes,
@@ -35,6 +52,17 @@ void link_notify(struct link *link, const char *text)
         try_send(link, FRAME_NOTICE, text, strnlen(text, ERROR_TEXT_BYTES));
 }
 
+uint64_t link_probe(struct link *link, struct task *wake)
+{
+    link->prober = wake;
+    /* An answer that is already on its way says nothing of now, but the outbox must not fill. */
+    if (link->probes_sent - link->probes_answered < PROBES_MAX) {
+        link_send(link, FRAME_PROBE, "", 0);
+        link->probes_sent++;
+    }
+    return link->probes_sent;
+}
+
 /* With no room, messages are already waiting, and they will prove that we live. */
 void link_send_heartbeat(struct lane *lane)
 {
@@ -48,7 +76,7 @@ void link_send_heartbeat(struct lane *lane)
 
 static void write_farewell(struct link *link, struct frame_writer *writer)
 {
-    const struct refusal refusal = { .is_conflict = link->why.code == -ECONFLICT };
+    const struct refusal refusal = { refusal_kind_of(link->why.code) };
     size_t length = strlen(link->why.text);
     link->farewell_sent = true;
     if (link->why.code == 0) {
@@ -66,8 +94,8 @@ static void write_message(struct link *link, struct frame_writer *writer)
     writer->at += link->outbox_bytes;
     link->outbox_bytes = 0;
     uint8_t *before_flow = writer->at;
-    /* A link that ends well first lets its flow finish, so that the last ack is not lost. */
-    if (link->flow != NULL && link->flow->fill != NULL && link->why.code == 0)
+    /* A link that is parting first lets its flow finish, so that the last ack is not lost. */
+    if (link->flow != NULL && link->flow->fill != NULL)
         link->flow->fill(link->flow, writer);
     if (link->state == LINK_PARTING && writer->at == before_flow)
         write_farewell(link, writer);
@@ -94,48 +122,27 @@ void link_flush(struct task *task)
 static int on_refuse(struct link *link, const struct frame *frame, struct error *err)
 {
     struct refusal refusal;
-    if (!frame_read(frame, &refusal, sizeof(refusal)))
+    if (!frame_read(frame, &refusal, sizeof(refusal)) || refusal.kind >= REFUSAL_KIND_COUNT)
         return frame_unexpected(frame, err);
-    error_format(err, refusal.is_conflict ? -ECONFLICT : -EREMOTEIO, "%.*s",
-                 (int)(frame->bytes - sizeof(refusal)), frame->body + sizeof(refusal));
+    error_format(err, refusal_codes[refusal.kind], "%.*s", (int)(frame->bytes - sizeof(refusal)),
+                 frame->body + sizeof(refusal));
     if (link->state != LINK_PARTING)
         link->ending = ENDING_BY_PEER;
     link_close(link, err);
     return 0;
 }
 
-static int on_hello(struct link *link, const struct frame *frame, struct error *err)
-{
-    struct hello *hello = &link->hello;
-    if (link->dials || link->state != LINK_GREETING || !frame_read(frame, hello, sizeof(*hello)) ||
-        hello->stream[NAME_BYTES - 1] != '\0' || hello->name[NAME_BYTES - 1] != '\0' ||
-        name_hash(hello->stream) != link->greeting.stream_hash || !shape_is_valid(&hello->shape) ||
-        hello->transfer_mode >= MODE_COUNT || hello->lag >= LAG_POLICY_COUNT ||
-        hello->channels > CHANNELS_MAX)
-        return frame_unexpected(frame, err);
-    if (name_check(hello->stream, err) < 0 ||
-        (hello->role != PEER_SENDER && name_check(hello->name, err) < 0))
-        return error_code(err);
-    link_on_hello(link);
-    return 0;
-}
-
-static int on_welcome(struct link *link, const struct frame *frame, struct error *err)
-{
-    struct welcome welcome;
-    if (!link->dials || link->state != LINK_GREETING ||
-        !frame_read(frame, &welcome, sizeof(welcome)) ||
-        welcome.forward_strategy >= FORWARD_STRATEGY_COUNT ||
-        welcome.ack_timing >= ACK_TIMING_COUNT)
-        return frame_unexpected(frame, err);
-    link_on_welcome(link, &welcome);
-    return 0;
-}
-
 static int pass_on(struct link *link, const struct frame *frame, struct error *err)
 {
-    if (link->state != LINK_OPEN)
-        return frame_unexpected(frame, err);
+    if (frame->type == FRAME_PROBE) {
+        link_send(link, FRAME_ALIVE, "", 0);
+        return 0;
+    }
+    if (frame->type == FRAME_ALIVE && link->probes_answered < link->probes_sent) {
+        link->probes_answered++;
+        task_defer(link->core, link->prober);
+        return 0;
+    }
     if (frame->type == FRAME_NOTICE) {
         diag_warning("%.*s", (int)frame->bytes, frame->body);
         return 0;
@@ -155,11 +162,7 @@ static int dispatch(struct link *link, const struct frame *frame, struct error *
         link_close(link, NULL);
     if (frame->type == FRAME_HEARTBEAT || link->state >= LINK_PARTING)
         return 0;
-    if (frame->type == FRAME_HELLO)
-        return on_hello(link, frame, err);
-    if (frame->type == FRAME_WELCOME)
-        return on_welcome(link, frame, err);
-    return pass_on(link, frame, err);
+    return (link->state == LINK_OPEN ? pass_on : link_on_handshake)(link, frame, err);
 }
 
 void link_on_message(struct channel *channel, const uint8_t *data, size_t bytes)

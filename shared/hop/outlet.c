@@ -35,11 +35,20 @@ void outlet_push(struct outlet *outlet, struct offer *offer)
         link_wake(outlet->link);
 }
 
-void outlet_end(struct outlet *outlet)
+void outlet_skip(struct outlet *outlet, struct mark mark)
 {
-    if (!outlet->is_ending && outlet->link != NULL)
-        link_wake(outlet->link);
+    ASSERT(!outlet->is_ending && mark.position >= outlet->pushed.position);
+    outlet->pushed = mark;
+}
+
+void outlet_end(struct outlet *outlet, bool keeps_open)
+{
+    if (outlet->is_ending)
+        return;
     outlet->is_ending = true;
+    outlet->keeps_open = keeps_open;
+    if (outlet->link != NULL)
+        link_wake(outlet->link);
 }
 
 static void count_offer(struct outlet *outlet, const struct offer *offer)
@@ -119,22 +128,26 @@ static bool continue_offer(struct outlet *outlet, struct frame_writer *writer)
 static void fill(struct flow *flow, struct frame_writer *writer)
 {
     struct outlet *outlet = outlet_of(flow);
+    if (!link_is_open(outlet->link))
+        return;
     /* The first offer starts the clock, so it waits until the pool is registered. */
     if (!export_view_fill(&outlet->view, writer) && outlet->offer_count == 0)
         return;
     while (outlet->sending != NULL || begin_offer(outlet, writer))
         if (!continue_offer(outlet, writer))
             return;
-    if (outlet->is_ending && !outlet->end_sent && list_is_empty(&outlet->waiting))
-        outlet->end_sent = frame_put(writer, FRAME_END, &outlet->sent, sizeof(outlet->sent));
+    if (outlet->is_ending && !outlet->end_sent && list_is_empty(&outlet->waiting)) {
+        const struct end_frame end = { .mark = outlet->pushed, .keeps_open = outlet->keeps_open };
+        outlet->sent = outlet->pushed;
+        outlet->end_sent = frame_put(writer, FRAME_END, &end, sizeof(end));
+    }
 }
 
-static void give_back(struct outlet *outlet, struct offer *offer)
+static void withdraw(struct outlet *outlet, struct offer *offer)
 {
     list_remove(&offer->node);
     for (uint32_t i = 0; registers_each(outlet, offer) && i < offer->locator_count; i++)
         exports_remove(&outlet->exports, offer->locators[i].index);
-    outlet->setup.events->on_released(outlet, offer);
 }
 
 static void release(struct outlet *outlet)
@@ -146,7 +159,8 @@ static void release(struct outlet *outlet)
         counter_record(outlet->setup.counters, HISTOGRAM_ack_latency_ns,
                        now_ns - offer->offered_ns);
         counter_add(outlet->setup.counters, COUNTER_bytes_acknowledged, offer->batch.bytes);
-        give_back(outlet, offer);
+        withdraw(outlet, offer);
+        outlet->setup.events->on_released(outlet, offer);
     }
 }
 
@@ -161,13 +175,14 @@ void outlet_pause(struct outlet *outlet, bool paused)
 static bool is_plausible(const struct outlet *outlet, const struct ack *ack)
 {
     const struct ack *last = &outlet->ack;
-    return ack->credit >= last->credit && ack->stall < STALL_COUNT &&
-           ack->released >= last->released && ack->released <= outlet->sent.position &&
-           ack->confirmed >= last->confirmed && ack->confirmed <= outlet->sent.position &&
-           ack->confirmed_offset >= last->confirmed_offset &&
-           ack->confirmed_offset <= outlet->sent.offset &&
-           (!ack->end_confirmed || (outlet->end_sent && ack->confirmed == outlet->sent.position &&
-                                    ack->released == outlet->sent.position));
+    const struct mark *sent = &outlet->sent;
+    return ack->credit >= last->credit && ack->released >= last->released &&
+           ack->released <= sent->position && ack->confirmed.position >= last->confirmed.position &&
+           ack->confirmed.position <= sent->position &&
+           ack->confirmed.offset >= last->confirmed.offset &&
+           ack->confirmed.offset <= sent->offset &&
+           (!ack->end_confirmed || (outlet->end_sent && mark_equal(ack->confirmed, *sent) &&
+                                    ack->released == sent->position));
 }
 
 static int on_frame(struct flow *flow, const struct frame *frame, struct error *err)
@@ -199,9 +214,7 @@ void outlet_init(struct outlet *outlet, const struct outlet_setup *setup)
         .setup = *setup,
         .pushed = setup->start,
         .sent = setup->start,
-        .ack = { .released = setup->start.position,
-                 .confirmed = setup->start.position,
-                 .confirmed_offset = setup->start.offset },
+        .ack = { .released = setup->start.position, .confirmed = setup->start },
     };
     list_init(&outlet->waiting);
     list_init(&outlet->offered);
@@ -214,8 +227,10 @@ void outlet_destroy(struct outlet *outlet)
 {
     ASSERT(outlet->link == NULL);
     list_splice(&outlet->offered, &outlet->waiting);
-    LIST_EACH(offer, &outlet->offered, struct offer, node)
-        give_back(outlet, offer);
+    LIST_EACH(offer, &outlet->offered, struct offer, node) {
+        withdraw(outlet, offer);
+        outlet->setup.events->on_returned(outlet, offer);
+    }
     exports_destroy(&outlet->exports);
 }
 

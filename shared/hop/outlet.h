@@ -21,6 +21,8 @@ struct outlet_events {
     void (*on_offered)(struct outlet *outlet, struct offer *offer);
     /* The offer is the caller's again. They come back in order. */
     void (*on_released)(struct outlet *outlet, struct offer *offer);
+    /* The same for one that was never released, from outlet_destroy(). */
+    void (*on_returned)(struct outlet *outlet, struct offer *offer);
 };
 
 struct outlet_setup {
@@ -51,6 +53,7 @@ struct outlet {
     struct ack ack; /* the latest from the inlet */
     bool is_paused; /* no buffer is given back for now */
     bool is_ending;
+    bool keeps_open;
     bool end_sent;
 };
 
@@ -65,13 +68,21 @@ void outlet_prepare(struct outlet *outlet, const struct pool *pool);
 
 /* The batch must start at `outlet->pushed`. */
 void outlet_push(struct outlet *outlet, struct offer *offer);
-void outlet_end(struct outlet *outlet);
+/* Moves `pushed` on, for an inlet that takes gaps. */
+void outlet_skip(struct outlet *outlet, struct mark mark);
+void outlet_end(struct outlet *outlet, bool keeps_open);
 void outlet_pause(struct outlet *outlet, bool paused);
 
 /* Whether a batch that was pushed now would be offered at once. */
 static inline bool outlet_has_credit(const struct outlet *outlet)
 {
     return link_is_open(outlet->link) && outlet->push_count < outlet->ack.credit;
+}
+
+/* Whether every batch has come back. */
+static inline bool outlet_is_empty(const struct outlet *outlet)
+{
+    return list_is_empty(&outlet->waiting) && list_is_empty(&outlet->offered);
 }
 
 static inline bool outlet_is_finished(const struct outlet *outlet)

@@ -31,6 +31,15 @@ static void on_second(struct timer *timer)
     timer_set(watch->core, timer, core_now(watch->core) + SECOND);
 }
 
+int stall_read(const struct frame *frame, enum stall *cause, struct error *err)
+{
+    uint32_t value = 0;
+    if (!frame_read(frame, &value, sizeof(value)))
+        return frame_unexpected(frame, err);
+    *cause = value < STALL_COUNT ? value : STALL_NONE;
+    return 0;
+}
+
 void stall_watch_start(struct stall_watch *watch)
 {
     watch->progress = measure_progress(watch->counters);

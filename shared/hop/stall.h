@@ -1,7 +1,7 @@
 /* Notices that a stream has stopped moving, and states the cause: as a gauge, and then in words. */
 #pragma once
 
-#include "reactor/core.h"
+#include "hop/frames.h"
 #include "stats/counters.h"
 
 struct stall_watch {
@@ -19,3 +19,6 @@ struct stall_watch {
 /* The caller has set the first four fields. */
 void stall_watch_start(struct stall_watch *watch);
 void stall_watch_stop(struct stall_watch *watch);
+
+/* For a FRAME_STALL. A cause that this release does not know reads as none. */
+int stall_read(const struct frame *frame, enum stall *cause, struct error *err);

@@ -85,7 +85,7 @@ static void fill_slice(struct task *task)
             return;
         }
         request->is_last = bytes == left;
-        request->result = generator->is_cancelled ? -ECANCELED : 0;
+        request->is_last |= generator->is_cancelled;
         list_remove(&request->job.node);
         request->done(request);
     }
@@ -97,6 +97,15 @@ static void generator_read(struct input *input, struct input_request *request)
     request->bytes = 0;
     list_append(&generator->requests, &request->job.node);
     task_defer(generator->core, &generator->fill);
+}
+
+static void generator_seek(struct input *input, uint64_t offset)
+{
+    OWNER_OF(input, struct generator, input)->offset = min_u64(offset, input->total_bytes);
+}
+
+static void generator_drain(struct input *input)
+{
 }
 
 static void generator_cancel(struct input *input)
@@ -113,10 +122,12 @@ static void generator_destroy(struct input *input)
 
 struct input *generator_create(struct core *core, uint64_t total_bytes)
 {
-    static const struct input_ops ops = { generator_read, generator_cancel, generator_destroy };
+    static const struct input_ops ops = { generator_read, generator_seek, generator_drain,
+                                          generator_cancel, generator_destroy };
     struct generator *generator = allocate(1, sizeof(*generator));
     generator->input.ops = &ops;
     generator->input.total_bytes = total_bytes;
+    generator->input.is_repeatable = true;
     text_format(generator->input.name, sizeof(generator->input.name), "%s of generated data",
                 format_size(total_bytes).text);
     generator->core = core;

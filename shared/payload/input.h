@@ -1,9 +1,14 @@
 /* Where a sender's bytes come from: the generator, a file, a FIFO or standard input. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/path.h"
 #include "conf/conf.h"
 #include "reactor/core.h"
+
+/* Of a message with length_prefixed framing. */
+#define PREFIX_BYTES sizeof(uint32_t)
 
 struct input;
 
@@ -11,18 +16,25 @@ struct input;
 struct input_request {
     uint8_t *data;
     uint64_t capacity;
+    struct message *table; /* gets the lengths, where the framing makes them vary */
+    uint32_t count_max;
     void (*done)(struct input_request *request);
     uint64_t bytes; /* short at the end, or when a pipe trickles */
-    bool is_last;   /* so is every later one, and those are empty */
-    int result;
+    uint32_t count;
+    uint64_t dropped_bytes; /* that a FIFO's writer left in the middle of a message */
+    bool is_last;           /* so is every later one, and those are empty */
+    bool has_failed;        /* after these bytes; the input's `error` says how */
     struct input *input;
     struct job job;
 };
 
 struct input_ops {
     void (*read)(struct input *input, struct input_request *request);
-    /* Has every request that is left finish soon, with -ECANCELED if need be. No more may follow.
-     */
+    /* For a repeatable input that has no request. */
+    void (*seek)(struct input *input, uint64_t offset);
+    /* Has a pipe end after what is in it now. */
+    void (*drain)(struct input *input);
+    /* Has every request that is left finish soon, failed if need be. No more may follow. */
     void (*cancel)(struct input *input);
     void (*destroy)(struct input *input);
 };
@@ -30,7 +42,11 @@ struct input_ops {
 struct input {
     const struct input_ops *ops;
     uint64_t total_bytes; /* UINT64_MAX if nobody can tell */
+    bool is_repeatable;
+    /* Set while a short batch could not be sent anyway, so that it goes on filling. */
+    atomic_bool is_patient;
     char name[PATH_MAX];
+    struct error error;
 };
 
 /* A path that names the input; empty for the generator. */

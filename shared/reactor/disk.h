@@ -37,6 +37,11 @@ enum disk_access {
     DISK_CREATE, /* the file must not exist */
 };
 
+struct disk_stat {
+    uint64_t bytes;
+    uint64_t age_ns; /* since the last write */
+};
+
 typedef void disk_visit_fn(const char *name, void *context);
 
 struct disk_ops {
@@ -45,10 +50,11 @@ struct disk_ops {
     /* Returns the file, or -errno. */
     int (*open)(struct disk *disk, const char *path, enum disk_access access);
     void (*close)(struct disk *disk, int file);
-    int (*size)(struct disk *disk, int file, uint64_t *bytes);
+    int (*stat)(struct disk *disk, int file, struct disk_stat *stat);
     int (*allocate)(struct disk *disk, int file, uint64_t bytes);
     int (*truncate)(struct disk *disk, int file, uint64_t bytes);
     int (*rename)(struct disk *disk, const char *from, const char *to);
+    /* Removes a file, or an empty folder. */
     int (*unlink)(struct disk *disk, const char *path);
     int (*make_folder)(struct disk *disk, const char *path);
     int (*sync_folder)(struct disk *disk, const char *path);
@@ -59,6 +65,12 @@ struct disk_ops {
 struct disk {
     const struct disk_ops *ops;
 };
+
+/* Whether a call failed for want of something that may come back, and so is worth repeating. */
+static inline bool disk_is_short(int code)
+{
+    return code == -ENOSPC || code == -EDQUOT || code == -EMFILE || code == -ENFILE;
+}
 
 /* One blocking transfer or sync. */
 static inline int disk_perform(struct disk *disk, enum disk_verb verb, int file, uint64_t offset,

@@ -10,9 +10,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/path.h"
 #include "reactor/transfer.h"
 #include "reactor/uring.h"
+
+#define LOCK_NAME ".lock"
 
 struct files {
     struct disk disk;
@@ -95,12 +98,15 @@ static void files_close(struct disk *disk, int file)
     close(file);
 }
 
-static int files_size(struct disk *disk, int file, uint64_t *bytes)
+static int files_stat(struct disk *disk, int file, struct disk_stat *stat)
 {
     struct stat status;
-    if (fstat(file, &status) < 0)
+    struct timespec now;
+    if (fstat(file, &status) < 0 || clock_gettime(CLOCK_REALTIME, &now) < 0)
         return -errno;
-    *bytes = (uint64_t)status.st_size;
+    uint64_t now_ns = clock_ns(now);
+    stat->bytes = (uint64_t)status.st_size;
+    stat->age_ns = now_ns - min_u64(now_ns, clock_ns(status.st_mtim));
     return 0;
 }
 
@@ -123,7 +129,7 @@ static int files_rename(struct disk *disk, const char *from, const char *to)
 
 static int files_unlink(struct disk *disk, const char *path)
 {
-    return checked(unlink(path));
+    return checked(remove(path));
 }
 
 static int files_make_folder(struct disk *disk, const char *path)
@@ -159,7 +165,7 @@ static const struct disk_ops files_ops = {
     .perform = files_perform,
     .open = files_open,
     .close = files_close,
-    .size = files_size,
+    .stat = files_stat,
     .allocate = files_allocate,
     .truncate = files_truncate,
     .rename = files_rename,
@@ -216,6 +222,18 @@ static int make_folders(const char *path)
     return status == 0 || status == -EEXIST ? files_sync_folder(NULL, parent) : status;
 }
 
+/* A disk with no room for a new file must not keep its log from being read. */
+static int probe_lock(const char *folder, bool *direct)
+{
+    char path[PATH_MAX];
+    int fd = open(text_format(path, sizeof(path), "%s/" LOCK_NAME, folder), O_RDWR | O_CLOEXEC);
+    if (fd < 0)
+        return -ENOSPC;
+    *direct = fcntl(fd, F_SETFL, O_DIRECT) == 0;
+    close(fd);
+    return 0;
+}
+
 static int write_probe(const char *folder, bool *direct, struct error *err)
 {
     static _Alignas(BLOCK_BYTES) const uint8_t block[BLOCK_BYTES];
@@ -224,7 +242,7 @@ static int write_probe(const char *folder, bool *direct, struct error *err)
         return error_code(err);
     int fd = checked(mkostemp(path, O_CLOEXEC));
     if (fd < 0)
-        return fd;
+        return fd == -ENOSPC || fd == -EDQUOT ? probe_lock(folder, direct) : fd;
     unlink(path);
     /* A full disk still takes O_DIRECT; only EINVAL says that this file system does not. */
     *direct = fcntl(fd, F_SETFL, O_DIRECT) == 0 &&
@@ -256,7 +274,7 @@ int files_probe(const char *folder, bool create, bool *direct, struct error *err
 int files_lock(const char *folder, struct error *err)
 {
     char path[PATH_MAX];
-    if (path_format(path, err, "%s/.lock", folder) < 0)
+    if (path_format(path, err, "%s/" LOCK_NAME, folder) < 0)
         return error_code(err);
     int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0640);
     if (fd < 0)

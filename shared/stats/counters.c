@@ -20,4 +20,7 @@ const struct stall_def stall_defs[STALL_COUNT] = {
     [STALL_RECEIVER] = { "receiver", "held back by a slow receiver" },
     [STALL_OUTPUT] = { "output", "waiting for the output to take data" },
     [STALL_BROKER] = { "broker", "waiting for the broker" },
+    [STALL_DISK_FULL] = { "disk_full", "waiting for space on the broker's disk" },
+    [STALL_DISK_FAILED] = { "disk_failed", "the log has failed, and the broker needs a restart" },
+    [STALL_CHECKING] = { "checking", "comparing the input with what the broker holds" },
 };

@@ -125,6 +125,16 @@ void stats_close_stream(struct counters *counters)
     atomic_store(&OWNER_OF(counters, struct stats_stream, counters)->is_open, false);
 }
 
+void stats_each_open_stream(struct stats *stats, void (*visit)(const char *name, void *context),
+                            void *context)
+{
+    pthread_mutex_lock(&stats->lock);
+    for (uint64_t i = 0; i < atomic_load(&stats->file->stream_count); i++)
+        if (atomic_load(&stats->file->streams[i].is_open))
+            visit(stats->file->streams[i].name, context);
+    pthread_mutex_unlock(&stats->lock);
+}
+
 void stats_set_fact(struct stats *stats, enum fact fact, const char *value)
 {
     pthread_mutex_lock(&stats->lock);

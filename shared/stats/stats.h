@@ -50,4 +50,6 @@ struct stats_file *stats_file(struct stats *stats);
 /* These may be called from any core. Opening gives NULL when every entry is in use. */
 struct counters *stats_open_stream(struct stats *stats, const char *name);
 void stats_close_stream(struct counters *counters);
+void stats_each_open_stream(struct stats *stats, void (*visit)(const char *name, void *context),
+                            void *context);
 void stats_set_fact(struct stats *stats, enum fact fact, const char *value);

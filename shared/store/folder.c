@@ -3,16 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/checksum.h"
 #include "base/units.h"
 
-#define IDENTITY_NAME "identity"
+#define MANIFEST_NAME "manifest"
+#define DRAFT_NAME "manifest.new"
+#define TOMBSTONE_NAME "manifest.deleted"
 #define SEQUENCE_DIGITS 16
 #define SEGMENT_SUFFIX ".segment"
 
-union identity_block {
-    _Alignas(BLOCK_BYTES) uint8_t bytes[BLOCK_BYTES];
-    struct identity identity;
+struct manifest_copy {
+    _Alignas(BLOCK_BYTES) struct manifest manifest;
 };
 
 int folder_init(struct folder *folder, struct disk *disk, const char *log_dir, const char *stream,
@@ -41,57 +41,100 @@ struct file_path folder_segment_path(const struct folder *folder, uint64_t seque
                                        SEQUENCE_DIGITS, sequence));
 }
 
-static uint32_t identity_checksum(const struct identity *identity)
-{
-    return checksum_extend(0, &identity->id, sizeof(*identity) - offsetof(struct identity, id));
-}
-
-/* Under another name first, so that a power cut leaves a whole identity or none. */
-int folder_write_identity(const struct folder *folder, const struct identity *identity)
+static int write_copies(const struct folder *folder, const char *name, enum disk_access access,
+                        const struct manifest *manifest, unsigned last_copy)
 {
     struct disk *disk = folder->disk;
-    const struct file_path draft = path_of(folder, IDENTITY_NAME ".new");
-    union identity_block block = { 0 };
-    block.identity = *identity;
-    block.identity.magic = IDENTITY_MAGIC;
-    block.identity.version = LOG_FORMAT_VERSION;
-    block.identity.checksum = identity_checksum(identity);
-    disk->ops->unlink(disk, draft.text);
-    int file = disk->ops->open(disk, draft.text, DISK_CREATE);
-    if (file < 0)
-        return file;
-    int status = disk_perform(disk, DISK_WRITE, file, 0, &block, sizeof(block));
-    if (status == 0)
-        status = disk_perform(disk, DISK_SYNC, file, 0, NULL, 0);
-    disk->ops->close(disk, file);
-    if (status == 0)
-        status = disk->ops->rename(disk, draft.text, path_of(folder, IDENTITY_NAME).text);
-    return status == 0 ? disk->ops->sync_folder(disk, folder->path) : status;
+    struct manifest_copy copy = { 0 };
+    memcpy(&copy.manifest, manifest, manifest_bytes(manifest));
+    manifest_seal(&copy.manifest);
+    uint64_t bytes =
+        access == DISK_CREATE ? MANIFEST_BYTES : align_up(manifest_bytes(manifest), BLOCK_BYTES);
+    int file = disk->ops->open(disk, path_of(folder, name).text, access);
+    int status = file < 0 ? file : 0;
+    for (unsigned turn = 1; turn <= 2 && status == 0; turn++) {
+        uint64_t offset = (last_copy + turn) % 2 * MANIFEST_BYTES;
+        status = disk_perform(disk, DISK_WRITE, file, offset, &copy, bytes);
+        if (status == 0)
+            status = disk_perform(disk, DISK_SYNC, file, 0, NULL, 0);
+    }
+    if (file >= 0)
+        disk->ops->close(disk, file);
+    return status;
 }
 
-static void note_stored(const char *name, void *is_stored)
+int folder_write_manifest(const struct folder *folder, const struct manifest *manifest,
+                          unsigned whole_copy, struct error *err)
 {
-    if (strcmp(name, IDENTITY_NAME ".new") != 0)
-        *(bool *)is_stored = true;
+    int status = write_copies(folder, MANIFEST_NAME, DISK_OPEN_WRITE, manifest, whole_copy);
+    if (status == 0)
+        return 0;
+    return error_system(err, status, "cannot write %s", path_of(folder, MANIFEST_NAME).text);
 }
 
-int folder_create(const struct folder *folder, const struct identity *identity, struct error *err)
+static int sync_names(const struct folder *folder)
+{
+    int status = folder->disk->ops->sync_folder(folder->disk, folder->path);
+    return status < 0 ? status : folder->disk->ops->sync_folder(folder->disk, folder->log_dir);
+}
+
+/* A manifest here is that of an earlier attempt which could not be synced. */
+static void note_foreign(const char *name, void *is_foreign)
+{
+    if (strcmp(name, DRAFT_NAME) != 0 && strcmp(name, MANIFEST_NAME) != 0)
+        *(bool *)is_foreign = true;
+}
+
+/* Under another name first, so that a power cut leaves a whole manifest or none. */
+int folder_create(const struct folder *folder, const struct manifest *manifest, struct error *err)
 {
     struct disk *disk = folder->disk;
-    bool is_stored = false;
+    const struct file_path draft = path_of(folder, DRAFT_NAME);
+    bool is_foreign = false;
     int status = disk->ops->make_folder(disk, folder->path);
     if (status == -EEXIST)
-        status = disk->ops->list(disk, folder->path, note_stored, &is_stored);
-    if (is_stored)
+        status = disk->ops->list(disk, folder->path, note_foreign, &is_foreign);
+    if (is_foreign)
         return error_set(err, -EEXIST,
-                         "%s already holds a stream; choose another pipeline.stream, "
-                         "or move that folder away",
+                         "%s holds other files; choose another pipeline.stream, or move that "
+                         "folder away",
                          folder->path);
+    disk->ops->unlink(disk, draft.text);
     if (status == 0)
-        status = folder_write_identity(folder, identity);
+        status = write_copies(folder, DRAFT_NAME, DISK_CREATE, manifest, 1);
     if (status == 0)
-        status = disk->ops->sync_folder(disk, folder->log_dir);
+        status = disk->ops->rename(disk, draft.text, path_of(folder, MANIFEST_NAME).text);
+    if (status == 0)
+        status = sync_names(folder);
     return status == 0 ? 0 : error_system(err, status, "cannot create %s", folder->path);
+}
+
+static int sync_file(struct disk *disk, const char *path, uint64_t bytes_max, struct error *err)
+{
+    struct disk_stat stat = { 0 };
+    int file = disk->ops->open(disk, path, DISK_OPEN_WRITE);
+    int status = file < 0 ? file : disk->ops->stat(disk, file, &stat);
+    if (status == 0 && stat.bytes > bytes_max)
+        status = disk->ops->truncate(disk, file, bytes_max);
+    if (status == 0)
+        status = disk_perform(disk, DISK_SYNC, file, 0, NULL, 0);
+    if (file >= 0)
+        disk->ops->close(disk, file);
+    return status == 0 ? 0 : error_system(err, status, "cannot sync %s", path);
+}
+
+int folder_sync(const struct folder *folder, struct error *err)
+{
+    if (sync_file(folder->disk, path_of(folder, MANIFEST_NAME).text, UINT64_MAX, err) < 0)
+        return error_code(err);
+    int status = sync_names(folder);
+    return status == 0 ? 0 : error_system(err, status, "cannot sync %s", folder->path);
+}
+
+int folder_sync_segment(const struct folder *folder, uint64_t sequence, uint64_t bytes,
+                        struct error *err)
+{
+    return sync_file(folder->disk, folder_segment_path(folder, sequence).text, bytes, err);
 }
 
 static bool has_segments(const struct folder *folder)
@@ -99,36 +142,100 @@ static bool has_segments(const struct folder *folder)
     uint64_t *sequences = NULL;
     size_t count = 0;
     struct error ignored;
-    folder_list_segments(folder, &sequences, &count, &ignored);
+    folder_list_segments(folder, 0, &sequences, &count, &ignored);
     free(sequences);
     return count > 0;
 }
 
-int folder_read_identity(const struct folder *folder, struct identity *identity, struct error *err)
+static bool has_tombstone(const struct folder *folder)
 {
     struct disk *disk = folder->disk;
-    const struct file_path path = path_of(folder, IDENTITY_NAME);
-    union identity_block block = { 0 };
+    int file = disk->ops->open(disk, path_of(folder, TOMBSTONE_NAME).text, DISK_OPEN_READ);
+    if (file >= 0)
+        disk->ops->close(disk, file);
+    return file >= 0;
+}
+
+/* A copy that cannot be read is as good as a damaged one, unless both are. */
+static int read_copy(struct disk *disk, int file, unsigned index, struct manifest *manifest)
+{
+    struct manifest_copy copy = { 0 };
+    int status = disk_perform(disk, DISK_READ, file, index * MANIFEST_BYTES, &copy, sizeof(copy));
+    *manifest = copy.manifest;
+    return status < 0 && status != -ENODATA ? status : manifest_check(manifest);
+}
+
+int folder_read_manifest(const struct folder *folder, struct manifest *manifest, struct error *err)
+{
+    struct disk *disk = folder->disk;
+    const struct file_path path = path_of(folder, MANIFEST_NAME);
     int file = disk->ops->open(disk, path.text, DISK_OPEN_READ);
-    if (file == -ENOENT && has_segments(folder))
+    if (file == -ENOENT && has_segments(folder) && !has_tombstone(folder))
         return error_set(err, -EBADMSG, "%s is missing; restore it from a copy", path.text);
     if (file < 0)
         return error_system(err, file == -ENOTDIR ? -ENOENT : file, "cannot open %s", path.text);
-    int status = disk_perform(disk, DISK_READ, file, 0, &block, sizeof(block));
+    unsigned index = 0;
+    int status = read_copy(disk, file, index, manifest);
+    if (status < 0 && status != -EPROTO)
+        status = read_copy(disk, file, ++index, manifest);
     disk->ops->close(disk, file);
-    if (status < 0 && status != -ENODATA)
-        return error_system(err, status, "cannot read %s", path.text);
 
-    *identity = block.identity;
-    if (identity->magic == IDENTITY_MAGIC && identity->version != LOG_FORMAT_VERSION)
-        return error_set(err, -EPROTO,
+    if (status == -EPROTO)
+        return error_set(err, status,
                          "%s has log format %" PRIu32 ", and this release knows only "
                          "format %d; use the release that wrote it",
-                         folder->path, identity->version, LOG_FORMAT_VERSION);
-    if (identity->magic != IDENTITY_MAGIC || identity->checksum != identity_checksum(identity) ||
-        !shape_is_valid(&identity->shape))
-        return error_set(err, -EBADMSG, "%s is damaged; restore it from a copy", path.text);
+                         folder->path, manifest->version, LOG_FORMAT_VERSION);
+    if (status == -EBADMSG)
+        return error_set(err, status, "%s is damaged; restore it from a copy", path.text);
+    return status == 0 ? (int)index : error_system(err, status, "cannot read %s", path.text);
+}
+
+int folder_remove_segment(const struct folder *folder, uint64_t sequence, struct error *err)
+{
+    const struct file_path path = folder_segment_path(folder, sequence);
+    int status = folder->disk->ops->unlink(folder->disk, path.text);
+    if (status == 0 || status == -ENOENT)
+        return 0;
+    return error_system(err, status, "cannot remove %s", path.text);
+}
+
+/* The tombstone goes only once the segments are gone for good, or they would look like damage. */
+static int remove_files(const struct folder *folder, struct error *err)
+{
+    struct disk *disk = folder->disk;
+    uint64_t *sequences = NULL;
+    size_t count = 0;
+    int status = folder_list_segments(folder, 0, &sequences, &count, err);
+    for (size_t i = 0; i < count && status == 0; i++)
+        status = folder_remove_segment(folder, sequences[i], err);
+    free(sequences);
+    if (status < 0)
+        return status;
+    if ((status = disk->ops->sync_folder(disk, folder->path)) < 0)
+        return error_system(err, status, "cannot sync %s", folder->path);
+    disk->ops->unlink(disk, path_of(folder, TOMBSTONE_NAME).text);
+    disk->ops->unlink(disk, path_of(folder, DRAFT_NAME).text);
+    disk->ops->unlink(disk, folder->path); /* which stays if it holds someone else's files */
     return 0;
+}
+
+int folder_delete(const struct folder *folder, struct error *err)
+{
+    struct disk *disk = folder->disk;
+    int status = disk->ops->rename(disk, path_of(folder, MANIFEST_NAME).text,
+                                   path_of(folder, TOMBSTONE_NAME).text);
+    if (status == 0 || status == -ENOENT)
+        status = disk->ops->sync_folder(disk, folder->path);
+    if (status < 0)
+        return error_system(err, status, "cannot delete %s", folder->path);
+    return remove_files(folder, err);
+}
+
+void folder_finish_deleting(const struct folder *folder)
+{
+    struct error ignored;
+    if (has_tombstone(folder))
+        remove_files(folder, &ignored);
 }
 
 int folder_create_segment(const struct folder *folder, uint64_t sequence, uint64_t bytes,
@@ -151,6 +258,7 @@ int folder_create_segment(const struct folder *folder, uint64_t sequence, uint64
 }
 
 struct sequence_list {
+    uint64_t first;
     uint64_t *items;
     size_t count;
 };
@@ -158,17 +266,18 @@ struct sequence_list {
 static void note_segment(const char *name, void *context)
 {
     struct sequence_list *list = context;
+    uint64_t sequence = strtoull(name, NULL, 10);
     if (strspn(name, "0123456789") != SEQUENCE_DIGITS ||
-        strcmp(name + SEQUENCE_DIGITS, SEGMENT_SUFFIX) != 0)
+        strcmp(name + SEQUENCE_DIGITS, SEGMENT_SUFFIX) != 0 || sequence < list->first)
         return;
     list->items = reallocate(list->items, align_up(list->count + 1, 1024), sizeof(uint64_t));
-    list->items[list->count++] = strtoull(name, NULL, 10);
+    list->items[list->count++] = sequence;
 }
 
-int folder_list_segments(const struct folder *folder, uint64_t **sequences, size_t *count,
-                         struct error *err)
+int folder_list_segments(const struct folder *folder, uint64_t first, uint64_t **sequences,
+                         size_t *count, struct error *err)
 {
-    struct sequence_list list = { 0 };
+    struct sequence_list list = { .first = first };
     int status = folder->disk->ops->list(folder->disk, folder->path, note_segment, &list);
     *sequences = list.items;
     *count = list.count;

@@ -1,16 +1,18 @@
 /*
  * One stream's log, with group commit. Writes overlap one another and the one sync in flight. What
  * is durable is the gapless prefix that had been written before a successful sync began. After a
- * write or sync has failed, nothing more becomes durable.
+ * write or sync has failed, nothing more becomes durable. A full disk is no failure: the log waits.
+ *
+ * It is loaded once, and then opened and closed for each sender. It can be read throughout.
  */
 #pragma once
 
+#include "conf/conf.h"
 #include "reactor/pool.h"
 #include "stats/counters.h"
 #include "store/folder.h"
 
-/* A batch in the log's care. It and its buffer stay put until it is written or the log has closed.
- */
+/* A batch in the log's care. It and its buffer stay put until it is written or the log closes. */
 struct log_entry {
     struct list node;
     const struct batch *batch;
@@ -18,78 +20,172 @@ struct log_entry {
 };
 
 enum log_state {
+    LOG_LOADING,
+    LOG_CLOSED, /* no record is in flight */
     LOG_OPENING,
     LOG_OPEN,
     LOG_TRIMMING,
-    LOG_CLOSED, /* nothing is in flight, and it can still be read */
+    LOG_DELETING,
+};
+
+/* How far a segment has got. */
+struct log_reach {
+    uint64_t bytes;
+    struct mark mark;
+    struct log_place newest; /* its last batch */
 };
 
 struct log_segment {
-    int file; /* open until all of it is durable and it is not the last */
+    uint64_t sequence;
+    int file;       /* open until it is full and all of it is durable */
+    bool has_start; /* false if its first record is damaged */
+    struct mark start;
     uint64_t file_bytes;
     uint64_t used_bytes;
-    uint64_t written_bytes;
+    struct log_reach written;
     uint64_t durable_bytes;
-    struct mark written;
+    uint64_t written_ns; /* wraps below 0 for one that is older than the clock */
+};
+
+/* Keeps retention away from a segment and all after it. */
+struct log_pin {
+    struct list node;
+    uint64_t sequence;
 };
 
 struct log_setup {
     struct core *core;
-    struct task *wake; /* deferred whenever the state, a watermark or the error changes */
+    const struct broker_conf *conf;
+    struct task *wake; /* deferred whenever the state, a watermark or an error changes */
     struct counters *counters;
-    struct shape shape;
-    uint64_t segment_bytes;
-    uint32_t writes_max;
+};
+
+/* Saves the manifest, and then removes the segments that it no longer counts. */
+struct log_keeper {
+    uint64_t changes;
+    uint64_t saved_changes;
+    uint64_t urgent_changes; /* these do not wait for the timer */
+    struct timer timer;
+    struct error shortage;
+    /* The helper owns these while the job runs. */
+    struct job job;
+    bool is_running;
+    uint64_t draft_changes;
+    unsigned whole_copy;
+    uint64_t removed_sequence; /* no file before it is left */
+    struct error error;
+    struct manifest draft;
 };
 
 struct log {
     struct log_setup setup;
     struct folder folder;
-    struct identity identity;
     enum log_state state;
     struct error error;
+    bool is_stored;
+    bool was_deleted;
+    bool has_ended; /* durably */
+    bool is_closing;
+    bool is_impatient; /* a shortage is a failure */
+    uint64_t opening_change;
     struct mark appended;
     struct mark written;
     struct mark durable;
-    bool is_closing;
-    bool is_ending;
-    bool end_is_submitted;
-    bool has_ended; /* the end record is durable */
+    struct log_place newest; /* the last durable batch, if one is known and kept */
 
     struct task pump;
     struct list entries; /* not yet in a write */
     struct pool write_pool;
     struct list writes; /* in flight, or done behind one that is not */
+    uint32_t refused_writes;
+    struct error write_shortage;
     struct busy_time writing;
+    struct timer retry; /* set while the log rests after a shortage */
 
-    struct log_segment *segments; /* indexed by sequence number */
-    uint64_t segment_count;
-    uint64_t first_unsynced;
+    struct log_segment *segments; /* in order; damage may leave gaps in their numbers */
+    size_t segment_count;
+    size_t open_count; /* the last ones, which have a file */
+    uint64_t next_sequence;
+    uint64_t stored_bytes; /* of their files */
+    struct list pins;
     struct disk_io sync;
     bool is_syncing;
-    struct log_segment sync_target; /* the segment as it was when the sync began */
+    struct log_reach sync_target;
     uint64_t sync_began_ns;
 
+    uint32_t spares_made; /* since it was opened */
+    bool has_tried_spare; /* since the last roll */
+    struct error file_shortage;
     /* The helper owns these while the job runs. */
     struct job job;
     bool job_is_running;
     struct log_segment spare; /* the next segment, made ahead of need */
-    uint64_t spare_sequence;
+    uint64_t spare_bytes_min;
+    struct log_segment last; /* being trimmed */
+    uint64_t loading_ns;
     struct error job_error;
+
+    struct log_keeper keeper;
+    struct manifest manifest; /* as it is to be saved next */
 };
+
+/* log.c */
 
 /* The memory that an open log takes. */
 uint64_t log_cost(const struct shape *shape, uint32_t writes_max);
 
-/* Starts to make a new stream in `folder`. Every failure ends in LOG_CLOSED with an error. */
-struct log *log_create(const struct log_setup *setup, const struct folder *folder);
-/*
- * Starts to load a stored stream, for reading only. It ends in LOG_CLOSED, with -ENOENT if there
- * is none.
- */
+/* Starts to recover the stream in `folder`. It ends in LOG_CLOSED, stored or not, or in error. */
 struct log *log_load(const struct log_setup *setup, const struct folder *folder);
+/* It must be idle. */
 void log_destroy(struct log *log);
 
+/* Starts to open a closed log for one input. If none is stored yet, it makes one with this id. */
+int log_open(struct log *log, struct id id, const struct shape *shape, const struct origin *origin,
+             struct error *err);
 void log_append(struct log *log, struct log_entry *entry);
-/* Makes all that was appended durable, and closes. With `ends`, the stream's end is recorded. */
-void log_close(struct log *log, bool ends);
+/* Makes all that was appended durable, and closes. */
+void log_close(struct log *log);
+/* Starts to delete an idle log. It ends in LOG_CLOSED, and is then good only to destroy. */
+void log_delete(struct log *log);
+
+/* Why the log is waiting for space or descriptors, or NULL. */
+const struct error *log_shortage(const struct log *log);
+void log_stop_waiting(struct log *log);
+
+const struct log_segment *log_find_segment(const struct log *log, uint64_t sequence);
+
+/* log_keeper.c: changes to the manifest. Each returns a number for log_has_saved(). */
+
+/* Everything appended must be durable before the input counts as finished, or the stream ends. */
+uint64_t log_finish_input(struct log *log, bool is_finished);
+uint64_t log_end(struct log *log);
+/* There must be room for it. It is saved within a second. */
+uint64_t log_put_cursor(struct log *log, const struct cursor *cursor);
+uint64_t log_drop_cursor(struct log *log, const char *name);
+uint64_t log_save_now(struct log *log);
+
+static inline bool log_has_saved(const struct log *log, uint64_t change)
+{
+    return log->keeper.saved_changes >= change;
+}
+
+/* Whether it is closed, and has nothing left to save. */
+static inline bool log_is_idle(const struct log *log)
+{
+    return log->state == LOG_CLOSED && !log->keeper.is_running &&
+           (log->error.code != 0 || log_has_saved(log, log->keeper.changes));
+}
+
+/* log_retention.c */
+
+/* How long until the oldest segment is due to go: 0, a while or FOREVER. */
+uint64_t log_time_to_expiry(const struct log *log);
+/* Deletes the segments that are due, unless they are pinned or hold `spared` or a later position.
+ */
+void log_prune(struct log *log, uint64_t spared);
+void log_pin(struct log *log, struct log_pin *pin, uint64_t sequence);
+
+static inline void log_unpin(struct log_pin *pin)
+{
+    list_remove(&pin->node);
+}

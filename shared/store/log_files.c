@@ -1,31 +1,131 @@
 /* A log's files: making, rolling and trimming segments. What blocks is done in a job. */
+#include <string.h>
+
 #include "store/log_internal.h"
 
-/* Segments start small and double, so that a short stream does not reserve much. */
+/* Segments start small and double, so that a short input does not reserve much. */
 #define FIRST_SEGMENT_BYTES (32 * MIB)
+/* Retention deletes whole segments, so several must fit in its limit. */
+#define SEGMENTS_PER_RETENTION 8
+#define SMALLEST_SEGMENT_BYTES (64 * KIB)
 
 static struct log *log_of(struct job *job)
 {
     return OWNER_OF(job, struct log, job);
 }
 
+static void start_job(struct log *log, void (*work)(struct job *job), void (*done)(struct job *job))
+{
+    ASSERT(!log->job_is_running);
+    log->job = (struct job){ .work = work, .done = done };
+    log->job_is_running = true;
+    log->job_error.code = 0;
+    core_offload(log->setup.core, &log->job);
+}
+
+static struct log *end_job(struct job *job)
+{
+    struct log *log = log_of(job);
+    log->job_is_running = false;
+    log_wake(log);
+    return log;
+}
+
+static void create(struct job *job)
+{
+    struct log *log = log_of(job);
+    folder_create(&log->folder, &log->keeper.draft, &log->job_error);
+}
+
+static void on_created(struct job *job)
+{
+    struct log *log = end_job(job);
+    log->file_shortage.code = 0;
+    log->is_stored = log->job_error.code == 0;
+    if (!log->is_stored)
+        log_suffer(log, &log->job_error, &log->file_shortage);
+}
+
+void log_start_creating(struct log *log)
+{
+    if (log_is_resting(log))
+        return;
+    memcpy(&log->keeper.draft, &log->manifest, manifest_bytes(&log->manifest));
+    start_job(log, create, on_created);
+}
+
+/* On a disk that is nearly full, what room is left goes to ever smaller segments. */
 static void make_spare(struct job *job)
 {
     struct log *log = log_of(job);
-    uint64_t bytes = min_u64(FIRST_SEGMENT_BYTES << min_u64(log->spare_sequence, 16),
-                             align_up(log->setup.segment_bytes, BLOCK_BYTES));
-    bytes = max_u64(bytes, record_bytes_max(&log->setup.shape) + BLOCK_BYTES);
-    log->spare = (struct log_segment){
-        .file = folder_create_segment(&log->folder, log->spare_sequence, bytes, &log->job_error),
-        .file_bytes = bytes,
-    };
+    struct log_segment *spare = &log->spare;
+    for (;;) {
+        spare->file = folder_create_segment(&log->folder, spare->sequence, spare->file_bytes,
+                                            &log->job_error);
+        if (!disk_is_short(spare->file) || spare->file_bytes <= log->spare_bytes_min)
+            return;
+        spare->file_bytes =
+            max_u64(align_up(spare->file_bytes / 2, BLOCK_BYTES), log->spare_bytes_min);
+    }
 }
 
-static void make_stream(struct job *job)
+static void on_spare_ahead(struct job *job)
 {
-    struct log *log = log_of(job);
-    if (folder_create(&log->folder, &log->identity, &log->job_error) == 0)
-        make_spare(job);
+    end_job(job);
+}
+
+/* All that came before it is made durable first, since a failure would end that. */
+static void on_spare_needed(struct job *job)
+{
+    struct log *log = end_job(job);
+    if (log->spare.file >= 0)
+        log->file_shortage.code = 0;
+    else if (log->durable.position ==
+             LIST_FIRST(&log->entries, struct log_entry, node)->batch->mark.position)
+        log_suffer(log, &log->job_error, &log->file_shortage);
+}
+
+static uint64_t usual_segment_bytes(const struct log *log)
+{
+    const struct broker_conf *conf = log->setup.conf;
+    uint64_t bytes =
+        min_u64(FIRST_SEGMENT_BYTES << min_u64(log->spares_made, 16), conf->segment_size);
+    bytes = min_u64(
+        bytes, max_u64(conf->retention.bytes / SEGMENTS_PER_RETENTION, SMALLEST_SEGMENT_BYTES));
+    return max_u64(align_up(bytes, BLOCK_BYTES),
+                   record_bytes_max(&log->manifest.shape) + BLOCK_BYTES);
+}
+
+void log_start_spare(struct log *log, uint64_t bytes_needed)
+{
+    if (log->job_is_running || log->spare.file >= 0 || log_is_resting(log))
+        return;
+    log->has_tried_spare = true;
+    log->spare = (struct log_segment){
+        .sequence = log->next_sequence,
+        .file = -1,
+        .file_bytes = usual_segment_bytes(log),
+    };
+    log->spare_bytes_min = bytes_needed > 0 ? bytes_needed : log->spare.file_bytes;
+    start_job(log, make_spare, bytes_needed > 0 ? on_spare_needed : on_spare_ahead);
+}
+
+bool log_roll(struct log *log, struct mark start)
+{
+    if (log->job_is_running || log->spare.file < 0)
+        return false;
+    log->spare.has_start = true;
+    log->spare.start = start;
+    log->segments =
+        reallocate(log->segments, align_up(log->segment_count + 1, 64), sizeof(log->spare));
+    log->segments[log->segment_count++] = log->spare;
+    log->stored_bytes += log->spare.file_bytes;
+    log->open_count++;
+    log->next_sequence++;
+    log->spares_made++;
+    log->spare.file = -1;
+    log->has_tried_spare = false;
+    return true;
 }
 
 /* The log is whole without any of this, so none of it can fail the stream. */
@@ -35,71 +135,52 @@ static void trim(struct job *job)
     struct disk *disk = log->folder.disk;
     if (log->spare.file >= 0) {
         disk->ops->close(disk, log->spare.file);
-        disk->ops->unlink(disk, folder_segment_path(&log->folder, log->spare_sequence).text);
+        folder_remove_segment(&log->folder, log->spare.sequence, &log->job_error);
     }
-    if (log->error.code == 0)
-        disk->ops->truncate(disk, log_last_segment(log)->file, log_last_segment(log)->used_bytes);
-    if (log->has_ended) {
-        struct identity ended = log->identity;
-        ended.has_ended = true;
-        ended.end = log->durable;
-        folder_write_identity(&log->folder, &ended);
+    if (log->last.file >= 0) {
+        disk->ops->truncate(disk, log->last.file, log->last.used_bytes);
+        disk->ops->close(disk, log->last.file);
     }
-    for (uint64_t i = log->first_unsynced; i < log->segment_count; i++)
-        disk->ops->close(disk, log->segments[i].file);
 }
 
-static void on_job_done(struct job *job)
+static void on_trimmed(struct job *job)
 {
-    struct log *log = log_of(job);
-    log->job_is_running = false;
-    if (log->state == LOG_TRIMMING) {
-        pool_empty(&log->write_pool);
-        log_move(log, LOG_CLOSED);
-        return;
-    }
-    if (log->state == LOG_OPENING) {
-        if (!log_roll(log))
-            log_fail(log, &log->job_error);
-        log_move(log, LOG_OPEN);
-    }
-    task_defer(log->setup.core, &log->pump);
-}
-
-static void start_job(struct log *log, void (*work)(struct job *job))
-{
-    ASSERT(!log->job_is_running);
-    log->job = (struct job){ .work = work, .done = on_job_done };
-    log->job_is_running = true;
-    core_offload(log->setup.core, &log->job);
-}
-
-void log_start_creating(struct log *log)
-{
-    start_job(log, make_stream);
-}
-
-void log_start_spare(struct log *log)
-{
-    if (log->job_is_running || log->spare.file >= 0 || log->job_error.code != 0)
-        return;
-    log->spare_sequence = log->segment_count;
-    start_job(log, make_spare);
+    struct log *log = end_job(job);
+    log->spare.file = -1;
+    log->file_shortage.code = 0;
+    pool_empty(&log->write_pool);
+    log_move(log, LOG_CLOSED);
 }
 
 void log_start_trimming(struct log *log)
 {
+    log->last = log->open_count > 0 ? *log_last_segment(log) : (struct log_segment){ .file = -1 };
+    if (log->open_count > 0) {
+        log->stored_bytes -= log->last.file_bytes - log->last.used_bytes;
+        log_last_segment(log)->file_bytes = log->last.used_bytes;
+    }
+    for (; log->open_count > 1; log->open_count--)
+        log->folder.disk->ops->close(log->folder.disk, log_first_open(log)->file);
+    log->open_count = 0;
+    list_init(&log->entries);
     log_move(log, LOG_TRIMMING);
-    start_job(log, trim);
+    start_job(log, trim, on_trimmed);
 }
 
-bool log_roll(struct log *log)
+static void delete_folder(struct job *job)
 {
-    if (log->job_is_running || log->spare.file < 0)
-        return false;
-    log->segments =
-        reallocate(log->segments, align_up(log->segment_count + 1, 64), sizeof(log->spare));
-    log->segments[log->segment_count++] = log->spare;
-    log->spare.file = -1;
-    return true;
+    folder_delete(&log_of(job)->folder, &log_of(job)->job_error);
+}
+
+static void on_deleted(struct job *job)
+{
+    struct log *log = end_job(job);
+    log->error = log->job_error;
+    log_move(log, LOG_CLOSED);
+}
+
+void log_start_deleting(struct log *log)
+{
+    log->keeper.saved_changes = log->keeper.changes;
+    start_job(log, delete_folder, on_deleted);
 }

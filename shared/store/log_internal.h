@@ -1,19 +1,45 @@
-/* Between a log's writes and syncs, in log.c, and its files, in log_files.c. */
+/* Between the parts of a log: its life, its writes, its files, its recovery and its keeper. */
 #pragma once
 
 #include "store/log.h"
 
-void log_fail(struct log *log, const struct error *err);
+/* log.c */
+void log_wake(struct log *log);
 void log_move(struct log *log, enum log_state next);
+void log_fail(struct log *log, const struct error *err);
+/* Fails the log, unless the error is a shortage: that is kept in `shortage`, and the log rests. */
+void log_suffer(struct log *log, const struct error *err, struct error *shortage);
 
-/* Each starts the log's one job. */
-void log_start_creating(struct log *log);
+static inline bool log_is_resting(const struct log *log)
+{
+    return list_is_linked(&log->retry.node);
+}
+
+/* log_writes.c */
+struct pool_layout log_write_layout(const struct shape *shape);
+void log_pump_writes(struct log *log);
+
+/* log_files.c and log_recovery.c. Each of these starts the log's one job. */
 void log_start_loading(struct log *log);
-void log_start_spare(struct log *log);
+void log_start_creating(struct log *log);
+/* With `bytes_needed` it is being waited for, and so may be as small as that. */
+void log_start_spare(struct log *log, uint64_t bytes_needed);
 void log_start_trimming(struct log *log);
+void log_start_deleting(struct log *log);
 
 /* Makes the spare segment the last. Returns false while there is none. */
-bool log_roll(struct log *log);
+bool log_roll(struct log *log, struct mark start);
+
+/* log_keeper.c */
+void log_keeper_init(struct log *log);
+uint64_t log_note_change(struct log *log, bool is_urgent);
+void log_pump_keeper(struct log *log);
+
+/* The first segment that still has its file open. There must be one. */
+static inline struct log_segment *log_first_open(const struct log *log)
+{
+    return &log->segments[log->segment_count - log->open_count];
+}
 
 static inline struct log_segment *log_last_segment(const struct log *log)
 {

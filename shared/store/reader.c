@@ -35,8 +35,9 @@ uint64_t log_reader_cost(const struct shape *shape, uint64_t window_bytes)
 int log_reader_init(struct log_reader *reader, struct log *log, uint64_t window_bytes, bool shared,
                     struct task *wake, struct error *err)
 {
-    const struct shape *shape = &log->identity.shape;
+    const struct shape *shape = &log->manifest.shape;
     *reader = (struct log_reader){ .wake = wake, .file = -1 };
+    list_init(&reader->pin.node);
     pool_init(&reader->pool, log->setup.core, chunk_layout(shape, window_bytes, shared));
     if (pool_grow(&reader->pool, chunk_count(shape, window_bytes), err) < 0)
         return error_code(err);
@@ -89,6 +90,7 @@ static void restart(struct log_reader *reader)
     drop_chunks_before(reader, UINT64_MAX);
     close_file(reader);
     reader->must_restart = false;
+    reader->read_error.code = 0;
     reader->first_chunk = reader->end_chunk = reader->requested = reader->landed = 0;
     reader->parsed = reader->start.offset % BLOCK_BYTES;
     reader->parse_at = reader->request_at = reader->start;
@@ -102,6 +104,7 @@ void log_reader_destroy(struct log_reader *reader)
     ASSERT(log_reader_is_quiet(reader));
     log_reader_stop(reader);
     restart(reader);
+    log_unpin(&reader->pin);
     pool_empty(&reader->pool);
     free(reader->chunks);
     free(reader->batch.table);
@@ -115,11 +118,16 @@ void log_reader_stop(struct log_reader *reader)
     reader->must_restart = true;
 }
 
-void log_reader_start(struct log_reader *reader, struct log_address address)
+void log_reader_start(struct log_reader *reader, uint64_t position,
+                      const struct log_address *record)
 {
     log_reader_stop(reader);
     reader->is_active = true;
-    reader->start = address;
+    reader->error.code = 0;
+    reader->position = position;
+    reader->has_sought = false;
+    reader->course = record != NULL ? COURSE_KNOWN : COURSE_UNKNOWN;
+    reader->start = record != NULL ? *record : (struct log_address){ 0 };
     reader->limit = no_limit;
 }
 
@@ -130,8 +138,9 @@ void log_reader_limit(struct log_reader *reader, struct log_address address)
 
 static void fail_io(struct log_reader *reader, int code)
 {
-    error_format_system(&reader->error, code, "cannot read %s",
-                        folder_segment_path(&reader->log->folder, reader->file_segment).text);
+    if (reader->read_error.code == 0)
+        error_format_system(&reader->read_error, code, "cannot read %s",
+                            folder_segment_path(&reader->log->folder, reader->file_segment).text);
 }
 
 static void open_file(struct job *job)
@@ -141,13 +150,21 @@ static void open_file(struct job *job)
     reader->file = disk_of(reader)->ops->open(disk_of(reader), path.text, DISK_OPEN_READ);
 }
 
+/* The owner's retention runs before the next fetch, so a busy reader does not pin for ever. */
+static void on_io_done(struct log_reader *reader)
+{
+    if (log_reader_is_quiet(reader))
+        log_unpin(&reader->pin);
+    task_defer(reader->log->setup.core, reader->wake);
+}
+
 static void on_opened(struct job *job)
 {
     struct log_reader *reader = OWNER_OF(job, struct log_reader, open_job);
     reader->is_opening = false;
     if (reader->file < 0)
         fail_io(reader, reader->file);
-    task_defer(reader->log->setup.core, reader->wake);
+    on_io_done(reader);
 }
 
 static bool have_file(struct log_reader *reader)
@@ -169,32 +186,44 @@ static void on_read(struct disk_io *io)
     struct reader_io *finished = OWNER_OF(io, struct reader_io, io);
     struct log_reader *reader = finished->reader;
     finished->is_done = true;
-    if (io->result < 0)
-        fail_io(reader, io->result);
-    while (!log_reader_is_quiet(reader) &&
-           reader->reads[reader->reads_ended % READER_READS_MAX].is_done)
-        reader->landed += reader->reads[reader->reads_ended++ % READER_READS_MAX].bytes;
-    task_defer(reader->log->setup.core, reader->wake);
+    while (reader->reads_ended < reader->reads_begun) {
+        const struct reader_io *read = &reader->reads[reader->reads_ended % READER_READS_MAX];
+        if (!read->is_done)
+            break;
+        if (read->io.result < 0)
+            fail_io(reader, read->io.result);
+        reader->landed += reader->read_error.code == 0 ? read->bytes : 0;
+        reader->reads_ended++;
+    }
+    on_io_done(reader);
 }
 
-/* Moves an address at the end of a full segment to the start of the next. */
-static void step_segment(const struct log *log, struct log_address *address)
+/*
+ * Moves an address at the end of a full segment to the start of the next, adding the rest of the
+ * last block to `*passed`. Returns its segment, or NULL if the log no longer has that.
+ */
+static const struct log_segment *step_segment(const struct log *log, struct log_address *address,
+                                              uint64_t *passed)
 {
-    if (address->segment + 1 < log->segment_count &&
-        address->offset == log->segments[address->segment].used_bytes)
-        *address = (struct log_address){ address->segment + 1, 0 };
+    const struct log_segment *segment = log_find_segment(log, address->segment);
+    while (segment != NULL && segment + 1 < log->segments + log->segment_count &&
+           address->offset >= segment->used_bytes) {
+        *passed += align_up(address->offset, BLOCK_BYTES) - address->offset;
+        *address = (struct log_address){ (++segment)->sequence, 0 };
+    }
+    return segment;
 }
 
 static uint64_t readable_bytes(struct log_reader *reader)
 {
     struct log_address *at = &reader->request_at;
-    step_segment(reader->log, at);
-    uint64_t end = reader->log->segments[at->segment].durable_bytes;
-    if (at->segment >= reader->limit.segment)
-        end = at->segment > reader->limit.segment
-                  ? 0
-                  : min_u64(end, align_up(reader->limit.offset, BLOCK_BYTES));
-    return end - min_u64(end, at->offset);
+    const struct log_segment *segment = step_segment(reader->log, at, &reader->requested);
+    if (segment == NULL || at->segment > reader->limit.segment)
+        return 0;
+    uint64_t end = segment->durable_bytes;
+    if (at->segment == reader->limit.segment)
+        end = min_u64(end, reader->limit.offset);
+    return align_up(end, BLOCK_BYTES) - min_u64(align_up(end, BLOCK_BYTES), at->offset);
 }
 
 static bool request(struct log_reader *reader)
@@ -225,14 +254,51 @@ static bool request(struct log_reader *reader)
     return true;
 }
 
+static void find_course(struct log_reader *reader)
+{
+    struct log *log = reader->log;
+    if (reader->course == COURSE_SEEKING) {
+        reader->course = COURSE_KNOWN;
+        reader->has_sought = true;
+        reader->error = reader->seek.error;
+        reader->start = reader->seek.address;
+        return;
+    }
+    if (log_check_kept(log, reader->position, &reader->error) < 0 ||
+        reader->position >= log->durable.position)
+        return;
+    const struct log_segment *segment = log_segment_before(log, reader->position);
+    if (reader->course == COURSE_UNKNOWN && segment != NULL &&
+        segment->start.position == reader->position) {
+        reader->course = COURSE_KNOWN;
+        reader->start = (struct log_address){ segment->sequence, 0 };
+    } else {
+        reader->course = COURSE_SEEKING;
+        log_seek_start(&reader->seek, log, reader->position, reader->wake);
+    }
+}
+
+static bool is_reading(const struct log_reader *reader)
+{
+    return reader->is_active && !reader->must_restart && reader->error.code == 0;
+}
+
 void log_reader_fetch(struct log_reader *reader)
 {
-    if (reader->must_restart && log_reader_is_quiet(reader))
+    if (reader->must_restart && log_reader_is_quiet(reader)) {
+        if (reader->is_active && reader->course != COURSE_KNOWN && reader->error.code == 0)
+            find_course(reader);
         restart(reader);
-    while (reader->is_active && !reader->must_restart && !reader->is_opening &&
-           reader->error.code == 0 &&
+        reader->must_restart = reader->is_active && reader->course != COURSE_KNOWN;
+    }
+    while (is_reading(reader) && !reader->is_opening && reader->read_error.code == 0 &&
            reader->reads_begun - reader->reads_ended < READER_READS_MAX && request(reader))
         continue;
+    if (is_reading(reader) && !log_reader_is_quiet(reader))
+        log_pin(reader->log, &reader->pin, reader->parse_at.segment);
+    /* An open file would keep the space of a segment that retention has deleted. */
+    if (log_reader_is_quiet(reader) && reader->file_segment < reader->log->manifest.first_sequence)
+        close_file(reader);
 }
 
 static void copy_out(const struct log_reader *reader, uint64_t at, void *out, uint64_t bytes)
@@ -244,13 +310,28 @@ static void copy_out(const struct log_reader *reader, uint64_t at, void *out, ui
     }
 }
 
-static bool damaged(struct log_reader *reader)
+static bool lose_course(struct log_reader *reader)
 {
-    error_format(&reader->error, -EBADMSG,
-                 "%s is damaged near byte %" PRIu64 "; \"weir log verify\" names what is lost",
-                 folder_segment_path(&reader->log->folder, reader->parse_at.segment).text,
-                 reader->parse_at.offset);
+    bool is_gone = log_find_segment(reader->log, reader->parse_at.segment) == NULL;
+    if (reader->has_sought && !is_gone && reader->read_error.code != 0)
+        reader->error = reader->read_error;
+    else if (reader->has_sought && !is_gone)
+        error_format(&reader->error, -EIO,
+                     "%s reads differently each time, at position %" PRIu64 "; suspect the disk",
+                     reader->log->folder.path, reader->position);
+    log_reader_stop(reader);
+    reader->is_active = true;
+    reader->course = COURSE_LOST;
+    task_defer(reader->log->setup.core, reader->wake);
     return false;
+}
+
+/* Whether this much has landed after what is parsed. If it never will, the course is lost. */
+static bool has_landed(struct log_reader *reader, uint64_t bytes)
+{
+    if (reader->landed >= reader->parsed + bytes)
+        return true;
+    return reader->read_error.code != 0 && lose_course(reader);
 }
 
 static void take_payload(struct log_reader *reader, const struct record_header *header)
@@ -270,27 +351,31 @@ static bool parse_record(struct log_reader *reader)
 {
     const struct log *log = reader->log;
     struct record_header header;
-    if (reader->landed < reader->parsed + sizeof(header))
+    const struct log_segment *segment = step_segment(log, &reader->parse_at, &reader->parsed);
+    if (segment == NULL)
+        return lose_course(reader);
+    if (!range_fits(reader->parse_at.offset, sizeof(header), segment->durable_bytes))
+        return reader->position < log->durable.position && lose_course(reader);
+    if (!has_landed(reader, sizeof(header)))
         return false;
-    step_segment(log, &reader->parse_at);
     copy_out(reader, reader->parsed, &header, sizeof(header));
-    if (!record_is_plausible(&header, &log->identity.shape) ||
-        !range_fits(reader->parse_at.offset, record_bytes(&header),
-                    log->segments[reader->parse_at.segment].durable_bytes))
-        return damaged(reader);
-    if (reader->landed < reader->parsed + sizeof(header) + header.body_bytes)
+    if (!record_is_plausible(&header, &log->manifest.shape) ||
+        !range_fits(reader->parse_at.offset, record_bytes(&header), segment->durable_bytes))
+        return lose_course(reader);
+    if (!has_landed(reader, sizeof(header) + header.body_bytes))
         return false;
     copy_out(reader, reader->parsed + sizeof(header), reader->batch.table, header.body_bytes);
-    if (header.checksum !=
-        record_checksum(&header, reader->batch.table,
-                        record_salt(log->identity.salt, reader->parse_at.segment)))
-        return damaged(reader);
-    if (reader->landed < reader->parsed + record_bytes(&header))
+    uint32_t salt = record_salt(log->manifest.salt, reader->parse_at.segment);
+    if (header.checksum != record_checksum(&header, reader->batch.table, salt))
+        return lose_course(reader);
+    if (!has_landed(reader, record_bytes(&header)))
         return false;
 
     if (header.kind == RECORD_BATCH) {
-        if (!record_to_batch(&header, &log->identity.shape, &reader->batch))
-            return damaged(reader);
+        if (!record_to_batch(&header, &log->manifest.shape, &reader->batch) ||
+            header.mark.position > reader->position ||
+            reader->batch.end.position <= reader->position)
+            return lose_course(reader);
         take_payload(reader, &header);
     }
     reader->parsed += record_bytes(&header);
@@ -301,7 +386,7 @@ static bool parse_record(struct log_reader *reader)
 
 const struct batch *log_reader_peek(struct log_reader *reader, uint64_t *budget)
 {
-    if (!reader->is_active || reader->must_restart || reader->error.code != 0)
+    if (!is_reading(reader))
         return NULL;
     while (!reader->has_batch)
         if (!parse_record(reader))
@@ -312,7 +397,7 @@ const struct batch *log_reader_peek(struct log_reader *reader, uint64_t *budget)
         task_yield(reader->log->setup.core, reader->wake);
     if (result == BATCH_SCAN_MISMATCH) {
         counter_add(reader->log->setup.counters, COUNTER_checksum_errors, 1);
-        damaged(reader);
+        lose_course(reader);
     }
     return result == BATCH_SCAN_DONE ? &reader->batch : NULL;
 }
@@ -320,6 +405,8 @@ const struct batch *log_reader_peek(struct log_reader *reader, uint64_t *budget)
 void log_reader_next(struct log_reader *reader)
 {
     counter_add(reader->log->setup.counters, COUNTER_bytes_reloaded, reader->batch.bytes);
+    reader->position = reader->batch.end.position;
+    reader->has_sought = false;
     batch_drop_extents(&reader->batch);
     reader->has_batch = false;
 }

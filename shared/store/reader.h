@@ -2,10 +2,13 @@
  * Reads the durable part of a live log back, past the page cache, for one receiver. It reads ahead
  * in chunks and checks every record. The batches that it gives point into those chunks, so a chunk
  * is read into again only when the receiver has pulled it.
+ *
+ * Whatever it finds amiss, it asks a seek where its next position lies. That either puts it back
+ * on course, or names the damage or the retention that has taken the position.
  */
 #pragma once
 
-#include "store/log.h"
+#include "store/seek.h"
 
 #define READER_READS_MAX 8
 
@@ -18,6 +21,13 @@ struct reader_io {
     bool is_done;
 };
 
+enum reader_course {
+    COURSE_UNKNOWN,
+    COURSE_LOST, /* only a seek will do */
+    COURSE_SEEKING,
+    COURSE_KNOWN, /* it reads from `start` */
+};
+
 struct log_reader {
     struct log *log;
     struct task *wake; /* deferred when a read has finished */
@@ -27,6 +37,11 @@ struct log_reader {
 
     bool is_active;
     bool must_restart;
+    uint64_t position; /* the next batch holds it */
+    enum reader_course course;
+    bool has_sought; /* since the last good batch */
+    struct log_seek seek;
+    struct log_pin pin;
     struct log_address start;
     struct log_address limit;
 
@@ -42,6 +57,7 @@ struct log_reader {
     struct reader_io reads[READER_READS_MAX];
     uint64_t reads_begun;
     uint64_t reads_ended;
+    struct error read_error; /* it matters only once all that came before is parsed */
     int file;
     uint64_t file_segment;
     struct job open_job;
@@ -59,7 +75,9 @@ int log_reader_init(struct log_reader *reader, struct log *log, uint64_t window_
 /* It must be quiet, and nobody may hold its chunks. */
 void log_reader_destroy(struct log_reader *reader);
 
-void log_reader_start(struct log_reader *reader, struct log_address address);
+/* `record` is where the batch that holds the position lies, or NULL if that is not known. */
+void log_reader_start(struct log_reader *reader, uint64_t position,
+                      const struct log_address *record);
 void log_reader_stop(struct log_reader *reader);
 /* Nothing from this record on will be wanted, so it need not be read. */
 void log_reader_limit(struct log_reader *reader, struct log_address address);
@@ -72,5 +90,6 @@ void log_reader_next(struct log_reader *reader);
 
 static inline bool log_reader_is_quiet(const struct log_reader *reader)
 {
-    return reader->reads_begun == reader->reads_ended && !reader->is_opening;
+    return reader->reads_begun == reader->reads_ended && !reader->is_opening &&
+           !reader->seek.is_running;
 }

@@ -25,8 +25,6 @@ static bool body_is_plausible(const struct record_header *header, const struct s
         return header->body_bytes % sizeof(struct message) == 0 &&
                header->body_bytes / sizeof(struct message) <= shape->batch_messages &&
                header->payload_bytes <= shape->batch_bytes;
-    case RECORD_END:
-        return header->body_bytes == 0 && header->payload_bytes == 0;
     default:
         return false;
     }

@@ -13,17 +13,14 @@
  */
 #pragma once
 
-#include "base/batch.h"
-#include "base/name.h"
+#include "store/manifest.h"
 
-#define LOG_FORMAT_VERSION 1
 #define RECORD_MAGIC 0x43455257 /* "WREC" */
 #define RECORD_ALIGNMENT 8
 
 enum record_kind {
     RECORD_SEGMENT = 1, /* the first in every segment */
     RECORD_BATCH = 2,
-    RECORD_END = 3, /* written only once all before it is durable; its mark holds the totals */
 };
 
 struct record_header {
@@ -41,7 +38,7 @@ struct record_header {
 
 struct segment_body {
     struct id stream;
-    uint64_t salt; /* the stream's, so that its segments can be read even without its identity */
+    uint64_t salt; /* the stream's, so that its segments can be read even without its manifest */
     uint64_t sequence;
     uint64_t previous_bytes; /* where the records of the segment before this one end */
 };
@@ -53,6 +50,12 @@ _Static_assert(sizeof(struct record_header) == 64 && sizeof(struct segment_body)
 struct log_address {
     uint64_t segment;
     uint64_t offset;
+};
+
+/* A batch's record, and the mark before it. */
+struct log_place {
+    struct mark mark;
+    struct log_address address;
 };
 
 uint32_t record_salt(uint64_t stream_salt, uint64_t sequence);

@@ -17,18 +17,66 @@ static void close_file(struct scan *scan)
     scan->file = -1;
 }
 
-static bool succeeded(struct scan *scan, int status)
+static bool succeeded(struct scan *scan, size_t index, int status)
 {
     if (status < 0 && scan->error.code == 0)
-        error_format_system(
-            &scan->error, status, "cannot read %s",
-            folder_segment_path(&scan->folder, scan->sequences[scan->file_index]).text);
+        error_format_system(&scan->error, status, "cannot read %s",
+                            folder_segment_path(&scan->folder, scan->sequences[index]).text);
     return status >= 0;
 }
 
-static bool use_segment(struct scan *scan, size_t index)
+static int open_segment(struct scan *scan, size_t index, struct disk_stat *stat)
 {
     struct disk *disk = disk_of(scan);
+    const struct file_path path = folder_segment_path(&scan->folder, scan->sequences[index]);
+    int file = disk->ops->open(disk, path.text, DISK_OPEN_READ);
+    /* A live broker removes the segment that it had made ahead of need. */
+    bool was_spare = file == -ENOENT && index + 1 == scan->segment_count;
+    if (!was_spare && succeeded(scan, index, file))
+        succeeded(scan, index, disk->ops->stat(disk, file, stat));
+    stat->bytes -= stat->bytes % BLOCK_BYTES;
+    return file;
+}
+
+static bool is_sound(struct scan *scan, size_t index, const struct record_header *header,
+                     const void *body)
+{
+    uint32_t salt = record_salt(scan->manifest.salt, scan->sequences[index]);
+    if (header->checksum != record_checksum(header, body, salt))
+        return false;
+    scan->proven = max_u64(scan->proven, header->durable);
+    return true;
+}
+
+struct segment_head scan_read_head(struct scan *scan, size_t index)
+{
+    union {
+        _Alignas(BLOCK_BYTES) uint8_t bytes[BLOCK_BYTES];
+        struct {
+            struct record_header header;
+            struct segment_body body;
+        };
+    } block = { 0 };
+    struct segment_head head = { 0 };
+    int file = open_segment(scan, index, &head.stat);
+    if (file < 0)
+        return head;
+    if (head.stat.bytes > 0)
+        succeeded(scan, index,
+                  disk_perform(disk_of(scan), DISK_READ, file, 0, &block, BLOCK_BYTES));
+    disk_of(scan)->ops->close(disk_of(scan), file);
+    head.is_sound = block.header.kind == RECORD_SEGMENT &&
+                    record_is_plausible(&block.header, &scan->manifest.shape) &&
+                    is_sound(scan, index, &block.header, &block.body);
+    head.mark = block.header.mark;
+    head.previous_bytes = block.body.previous_bytes;
+    return head;
+}
+
+/* What lies past the end that the next segment names was dropped by a recovery, whole or not. */
+static bool use_segment(struct scan *scan, size_t index)
+{
+    struct disk_stat stat = { 0 };
     if (index >= scan->segment_count || scan->error.code != 0)
         return false;
     if (scan->file >= 0 && scan->file_index == index)
@@ -36,28 +84,31 @@ static bool use_segment(struct scan *scan, size_t index)
     close_file(scan);
     scan->file_index = index;
     scan->window_bytes = 0;
-    scan->file = disk->ops->open(
-        disk, folder_segment_path(&scan->folder, scan->sequences[index]).text, DISK_OPEN_READ);
-    return succeeded(scan, scan->file) &&
-           succeeded(scan, disk->ops->size(disk, scan->file, &scan->file_bytes));
+    scan->file = open_segment(scan, index, &stat);
+    scan->file_bytes = stat.bytes;
+    if (index + 1 < scan->segment_count &&
+        scan->sequences[index + 1] == scan->sequences[index] + 1) {
+        const struct segment_head next = scan_read_head(scan, index + 1);
+        if (next.is_sound)
+            scan->file_bytes = min_u64(scan->file_bytes, next.previous_bytes);
+    }
+    return scan->file >= 0 && scan->error.code == 0;
 }
 
 /* The bytes at a place, until the next call; or NULL if the file does not have them. */
 static const uint8_t *view(struct scan *scan, struct scan_place place, uint64_t bytes)
 {
-    if (!use_segment(scan, place.index))
-        return NULL;
-    uint64_t whole_blocks = scan->file_bytes - scan->file_bytes % BLOCK_BYTES;
-    if (!range_fits(place.offset, bytes, whole_blocks))
+    if (!use_segment(scan, place.index) || !range_fits(place.offset, bytes, scan->file_bytes))
         return NULL;
     if (place.offset < scan->window_offset ||
         !range_fits(place.offset - scan->window_offset, bytes, scan->window_bytes)) {
         uint64_t start = place.offset - place.offset % BLOCK_BYTES;
         uint64_t wanted = max_u64(align_up(place.offset + bytes, BLOCK_BYTES) - start, READ_BYTES);
         scan->window_offset = start;
-        scan->window_bytes = min_u64(wanted, whole_blocks - start);
-        if (!succeeded(scan, disk_perform(disk_of(scan), DISK_READ, scan->file, start,
-                                          scan->window.data, scan->window_bytes)))
+        scan->window_bytes = min_u64(wanted, align_up(scan->file_bytes, BLOCK_BYTES) - start);
+        if (!succeeded(scan, place.index,
+                       disk_perform(disk_of(scan), DISK_READ, scan->file, start, scan->window.data,
+                                    scan->window_bytes)))
             return NULL;
     }
     return scan->window.data + (place.offset - scan->window_offset);
@@ -70,21 +121,18 @@ static bool read_record(struct scan *scan, struct scan_place place, struct recor
     if (data == NULL)
         return false;
     memcpy(header, data, sizeof(*header));
-    if (!record_is_plausible(header, &scan->identity.shape) ||
+    if (!record_is_plausible(header, &scan->manifest.shape) ||
         (data = view(scan, place, sizeof(*header) + header->body_bytes)) == NULL)
         return false;
     memcpy(scan->batch.table, data + sizeof(*header), header->body_bytes);
-    uint32_t salt = record_salt(scan->identity.salt, scan->sequences[place.index]);
-    if (header->checksum != record_checksum(header, scan->batch.table, salt))
-        return false;
-    scan->proven = max_u64(scan->proven, header->durable);
-    return true;
+    return is_sound(scan, place.index, header, scan->batch.table);
 }
 
 static bool read_batch(struct scan *scan, const struct record_header *header)
 {
     struct batch *batch = &scan->batch;
-    if (!record_to_batch(header, &scan->identity.shape, batch))
+    if (!range_fits(scan->at.offset, record_bytes(header), scan->file_bytes) ||
+        !record_to_batch(header, &scan->manifest.shape, batch))
         return false;
     if (batch->end.position <= scan->check_from)
         return true;
@@ -99,19 +147,21 @@ static bool read_batch(struct scan *scan, const struct record_header *header)
     return batch_verify(batch, &pass, &budget) == BATCH_SCAN_DONE;
 }
 
-/* Moves to the first sound record at or after a place. */
+/* Moves to the first sound record at or after a place that does not lead back in the stream. */
 static bool find_record(struct scan *scan, struct scan_place *place, struct record_header *header)
 {
     for (; use_segment(scan, place->index); *place = (struct scan_place){ place->index + 1, 0 }) {
         for (const uint8_t *data = NULL; (data = view(scan, *place, RECORD_ALIGNMENT)) != NULL;) {
             const uint32_t magic = RECORD_MAGIC;
             uint64_t seen = scan->window_offset + scan->window_bytes - place->offset;
-            const uint8_t *match = memmem(data, seen, &magic, sizeof(magic));
-            scan->is_torn |= data[0] != 0 || memcmp(data, data + 1, seen - 1) != 0;
+            bool is_blank = data[0] == 0 && memcmp(data, data + 1, seen - 1) == 0;
+            const uint8_t *match = is_blank ? NULL : memmem(data, seen, &magic, sizeof(magic));
+            scan->is_torn |= !is_blank;
             place->offset += match == NULL ? seen : (uint64_t)(match - data);
             if (match == NULL)
                 continue;
-            if (place->offset % RECORD_ALIGNMENT == 0 && read_record(scan, *place, header))
+            if (place->offset % RECORD_ALIGNMENT == 0 && read_record(scan, *place, header) &&
+                header->mark.position >= scan->mark.position)
                 return true;
             place->offset = align_up(place->offset + 1, RECORD_ALIGNMENT);
         }
@@ -122,12 +172,24 @@ static bool find_record(struct scan *scan, struct scan_place *place, struct reco
 /* Whether the next segment takes over exactly where the scan stands. */
 static bool enter_next_segment(struct scan *scan)
 {
-    const struct scan_place next = { scan->at.index + 1, 0 };
-    struct record_header header;
-    if (!read_record(scan, next, &header) || !mark_equal(header.mark, scan->mark))
+    size_t next = scan->at.index + 1;
+    if (next == scan->segment_count)
         return false;
-    scan->at = next;
+    const struct segment_head head = scan_read_head(scan, next);
+    if (!head.is_sound || !mark_equal(head.mark, scan->mark))
+        return false;
+    scan->at = (struct scan_place){ next, 0 };
     return true;
+}
+
+static enum scan_item lose_until(struct scan *scan, struct mark mark)
+{
+    scan->is_torn = false;
+    scan->lost_from = scan->mark;
+    scan->mark = mark;
+    if (!scan->end_is_lost)
+        scan->end = scan->at;
+    return SCAN_DAMAGE;
 }
 
 static enum scan_item judge_bad_record(struct scan *scan)
@@ -141,51 +203,40 @@ static enum scan_item judge_bad_record(struct scan *scan)
         if (!find_record(scan, &place, &later))
             break;
     }
-    scan->at.index = scan->segment_count;
-    if (!has_next || scan->proven <= scan->mark.position)
+    if (!has_next || scan->proven <= scan->mark.position) {
+        scan->at.index = scan->segment_count;
         return SCAN_OVER;
-    scan->is_torn = false;
-    scan->lost_from = scan->mark;
+    }
     scan->at = resume;
-    scan->mark = next.mark;
-    return SCAN_DAMAGE;
+    return lose_until(scan, next.mark);
 }
 
-/* Past the last record, only the identity can tell that there was more. */
-static enum scan_item judge_end(struct scan *scan)
+static bool is_at_end(const struct scan *scan)
 {
-    if (scan->has_ended || !scan->identity.has_ended)
-        return SCAN_OVER;
-    scan->has_ended = true;
-    scan->is_torn = false;
-    scan->end_is_lost = !mark_equal(scan->mark, scan->identity.end);
-    scan->lost_from = scan->mark;
-    scan->mark = scan->identity.end;
-    return scan->end_is_lost ? SCAN_DAMAGE : SCAN_OVER;
+    return scan->at.index >= scan->segment_count ||
+           (scan->manifest.has_ended && scan->mark.position >= scan->manifest.durable.position);
 }
 
 static enum scan_item next_item(struct scan *scan)
 {
-    while (!scan->has_ended && scan->at.index < scan->segment_count) {
+    while (!is_at_end(scan)) {
         struct record_header header;
-        bool is_sound = read_record(scan, scan->at, &header);
-        if (is_sound && !mark_equal(header.mark, scan->mark) &&
-            scan->proven > scan->mark.position) {
-            /* Nothing is wrong with this record, so whole segments before it are gone. */
-            scan->lost_from = scan->mark;
-            scan->mark = header.mark;
-            return SCAN_DAMAGE;
-        }
-        if (!is_sound || !mark_equal(header.mark, scan->mark) ||
+        bool is_whole = read_record(scan, scan->at, &header);
+        /* Nothing is wrong with such a record, so whole segments before it are gone. */
+        if (is_whole && header.mark.position > scan->mark.position &&
+            scan->proven > scan->mark.position)
+            return lose_until(scan, header.mark);
+        if (!is_whole || !mark_equal(header.mark, scan->mark) ||
             (header.kind == RECORD_BATCH && !read_batch(scan, &header))) {
             if (!enter_next_segment(scan))
                 return judge_bad_record(scan);
             continue;
         }
+        const struct log_address address = { scan->sequences[scan->at.index], scan->at.offset };
         scan->at.offset += record_bytes(&header);
         scan->end = scan->at;
-        scan->has_ended = header.kind == RECORD_END;
         if (header.kind == RECORD_BATCH) {
+            scan->newest = (struct log_place){ header.mark, address };
             scan->mark = scan->batch.end;
             return SCAN_BATCH;
         }
@@ -196,76 +247,66 @@ static enum scan_item next_item(struct scan *scan)
 int scan_next(struct scan *scan, struct error *err)
 {
     enum scan_item item = next_item(scan);
-    if (item == SCAN_OVER)
-        item = judge_end(scan);
+    /* Past the last record, only the manifest can tell that there was more. */
+    if (item == SCAN_OVER && scan->mark.position < scan->manifest.durable.position) {
+        scan->end_is_lost = true;
+        item = lose_until(scan, scan->manifest.durable);
+    }
     if (scan->error.code == 0)
         return (int)item;
     *err = scan->error;
     return error_code(err);
 }
 
-/* The last segment that starts at a position which some segment's first record proves durable. */
-static void seek_tail(struct scan *scan)
+static void stand_at(struct scan *scan, size_t index, struct mark mark)
 {
-    struct record_header header;
-    scan->at = (struct scan_place){ 0 };
-    scan->mark = (struct mark){ 0 };
-    scan->has_ended = scan->is_torn = false;
-    for (size_t index = scan->segment_count; index-- > 1;) {
-        if (read_record(scan, (struct scan_place){ index, 0 }, &header) &&
-            header.mark.position <= scan->proven) {
-            scan->at.index = index;
-            scan->mark = header.mark;
-            return;
+    scan->at = scan->end = (struct scan_place){ index, 0 };
+    scan->mark = mark;
+    scan->is_torn = scan->end_is_lost = false;
+}
+
+void scan_seek(struct scan *scan, uint64_t sequence, struct mark mark)
+{
+    size_t index = 0;
+    while (index < scan->segment_count && scan->sequences[index] < sequence)
+        index++;
+    stand_at(scan, index, mark);
+}
+
+/* Each header names what was durable when it was written, so the last ones prove the most. */
+size_t scan_seek_tail(struct scan *scan)
+{
+    size_t tail = 0;
+    struct mark mark = scan->manifest.first;
+    for (size_t index = scan->segment_count; tail == 0 && index-- > 1;) {
+        const struct segment_head head = scan_read_head(scan, index);
+        if (head.is_sound && head.mark.position <= scan->proven) {
+            tail = index;
+            mark = head.mark;
         }
     }
-}
-
-static int run_tail(struct scan *scan, uint64_t check_from, struct error *err)
-{
-    int item = SCAN_BATCH;
-    seek_tail(scan);
-    scan->end = scan->at;
-    scan->check_from = check_from;
-    while (item > SCAN_OVER)
-        item = scan_next(scan, err);
-    return item;
-}
-
-int scan_to_end(struct scan *scan, struct error *err)
-{
-    if (run_tail(scan, UINT64_MAX, err) < 0)
-        return error_code(err);
-    return scan->proven >= scan->mark.position ? 0 : run_tail(scan, scan->proven, err);
-}
-
-int scan_segment_bytes(struct scan *scan, size_t index, uint64_t *bytes, struct error *err)
-{
     struct record_header header;
-    struct segment_body next;
-    if (index == scan->end.index) {
-        *bytes = align_up(scan->end.offset, BLOCK_BYTES);
-    } else if (read_record(scan, (struct scan_place){ index + 1, 0 }, &header) &&
-               header.kind == RECORD_SEGMENT) {
-        memcpy(&next, scan->batch.table, sizeof(next));
-        *bytes = next.previous_bytes;
-    } else if (use_segment(scan, index)) {
-        *bytes = scan->file_bytes - scan->file_bytes % BLOCK_BYTES;
-    }
-    *err = scan->error;
-    return err->code;
+    for (size_t index = tail; index < scan->segment_count; index++)
+        for (struct scan_place place = { index, 0 }; read_record(scan, place, &header);)
+            place.offset += record_bytes(&header);
+    stand_at(scan, tail, mark);
+    scan->check_from = scan->proven;
+    return tail;
 }
 
 int scan_open(struct scan *scan, const struct folder *folder, struct error *err)
 {
     *scan = (struct scan){ .folder = *folder, .file = -1 };
-    if (folder_read_identity(folder, &scan->identity, err) < 0 ||
-        folder_list_segments(folder, &scan->sequences, &scan->segment_count, err) < 0)
+    const struct manifest *manifest = &scan->manifest;
+    int copy = folder_read_manifest(folder, &scan->manifest, err);
+    if (copy < 0 || folder_list_segments(folder, manifest->first_sequence, &scan->sequences,
+                                         &scan->segment_count, err) < 0)
         return error_code(err);
-    const struct shape *shape = &scan->identity.shape;
-    scan->proven = scan->identity.end.position;
-    scan->window.data = aligned_alloc(BLOCK_BYTES, record_bytes_max(shape) + READ_BYTES);
-    batch_reset(&scan->batch, allocate(record_body_bytes_max(shape), 1));
+    scan->whole_copy = (unsigned)copy;
+    scan->mark = manifest->first;
+    scan->proven = manifest->durable.position;
+    scan->window.data = aligned_alloc(BLOCK_BYTES, record_bytes_max(&manifest->shape) + READ_BYTES);
+    batch_reset(&scan->batch, allocate(record_body_bytes_max(&manifest->shape), 1));
     if (scan->window.data != NULL)
         return 0;
     scan_close(scan);

@@ -1,7 +1,7 @@
 /*
  * Walks a stored stream with blocking reads, trusting nothing. A bad record is damage if a later
- * one proves that it had been durable. Otherwise it is where the log ends: a tail that was torn, or
- * one that a live broker is still writing.
+ * one, or the manifest, proves that it had been durable. Otherwise it is where the log ends: a tail
+ * that was torn, or one that a live broker is still writing.
  */
 #pragma once
 
@@ -13,26 +13,35 @@ struct scan_place {
     uint64_t offset;
 };
 
+/* What a segment's first block tells. */
+struct segment_head {
+    struct disk_stat stat;
+    bool is_sound;
+    struct mark mark;
+    uint64_t previous_bytes;
+};
+
 struct scan {
     struct folder folder;
-    struct identity identity;
+    struct manifest manifest;
+    unsigned whole_copy; /* of the manifest */
     uint64_t *sequences;
     size_t segment_count;
     struct scan_place at;
     struct scan_place end; /* after the last record that belongs to the log */
     uint64_t check_from;   /* the payload of batches before this position is not read */
 
-    struct mark mark;      /* after the last item */
-    struct mark lost_from; /* SCAN_DAMAGE: the loss runs from here to `mark` */
-    bool end_is_lost;      /* no record follows the last loss */
-    struct batch batch;    /* SCAN_BATCH: valid until the next call */
-    uint64_t proven;       /* the highest durable position that any record has named */
-    bool has_ended;
+    struct mark mark;        /* after the last item */
+    struct mark lost_from;   /* SCAN_DAMAGE: the loss runs from here to `mark` */
+    bool end_is_lost;        /* no record follows the last loss */
+    struct batch batch;      /* SCAN_BATCH: valid until the next call */
+    struct log_place newest; /* of the last batch */
+    uint64_t proven;         /* the highest durable position that anything has named */
     bool is_torn;
 
     int file;
     size_t file_index;
-    uint64_t file_bytes;
+    uint64_t file_bytes; /* that may hold records */
     struct buffer window;
     uint64_t window_offset;
     uint64_t window_bytes;
@@ -45,13 +54,20 @@ enum scan_item {
     SCAN_DAMAGE,
 };
 
+/* It stands at the oldest record that is kept. */
 int scan_open(struct scan *scan, const struct folder *folder, struct error *err);
 void scan_close(struct scan *scan);
 
 /* Returns an enum scan_item, or the error of a read. */
 int scan_next(struct scan *scan, struct error *err);
 
-/* Runs to the end, reading only the last segments and only the payload that may be torn. */
-int scan_to_end(struct scan *scan, struct error *err);
-/* After that: where the records of a segment, up to the last one's, end. */
-int scan_segment_bytes(struct scan *scan, size_t index, uint64_t *bytes, struct error *err);
+/* Goes to the start of a segment, or of the next one that exists, and expects `mark` there. */
+void scan_seek(struct scan *scan, uint64_t sequence, struct mark mark);
+/*
+ * Goes to the last segment before which all is known to be durable, and returns its index. From
+ * there only the payload that may be torn is read.
+ */
+size_t scan_seek_tail(struct scan *scan);
+
+/* An error shows in the next scan_next(). */
+struct segment_head scan_read_head(struct scan *scan, size_t index);

@@ -1,4 +1,4 @@
-/* Real daemons that are killed, stopped or refused, on the transport that is named. */
+/* Real daemons that are killed, paused, stopped or refused, on the transport that is named. */
 #include <fcntl.h>
 #include <grp.h>
 #include <signal.h>
@@ -8,7 +8,10 @@
 #include "support/process.h"
 
 #define COMMON " sender_to_broker.message_size=16KiB pipeline.peer_timeout=3s "
-#define NO_PERSIST "broker.forward_strategy=passthrough broker.passthrough_persist=false"
+#define PASSTHROUGH "broker.forward_strategy=passthrough "
+#define NO_PERSIST PASSTHROUGH "broker.passthrough_persist=false "
+#define IMPATIENT NO_PERSIST "pipeline.reconnect_timeout=1s"
+#define HALF ((size_t)50000)
 #define NOBODY 65534
 
 enum {
@@ -28,7 +31,7 @@ struct accident {
 static const struct accident accidents[] = {
     { "sender_killed", SENDER, SIGKILL, "", "lost the sender" },
     { "sender_frozen", SENDER, SIGSTOP, "", "lost the sender: the peer was silent for 3 s" },
-    { "sender_terminated", SENDER, SIGTERM, "", "the sender was stopped" },
+    { "sender_terminated", SENDER, SIGTERM, "", NULL },
     { "broker_killed", BROKER, SIGKILL, "", "lost the broker" },
     { "broker_frozen", BROKER, SIGSTOP, "", "lost the broker: the peer was silent for 3 s" },
     { "broker_terminated", BROKER, SIGTERM, "", "the broker was stopped" },
@@ -36,55 +39,112 @@ static const struct accident accidents[] = {
     { "receiver_frozen", RECEIVER, SIGSTOP, "receiver.lag=block",
       "lost receiver default: the peer was silent" },
     { "receiver_terminated", RECEIVER, SIGTERM, "", "the receiver was stopped" },
-    { "passthrough_sender_killed", SENDER, SIGKILL, NO_PERSIST, "lost the sender" },
-    { "passthrough_receiver_killed", RECEIVER, SIGKILL, NO_PERSIST, "lost receiver default" },
+    { "passthrough_sender_killed", SENDER, SIGKILL, PASSTHROUGH, "lost the sender" },
+    { "unlogged_broker_killed", BROKER, SIGKILL, NO_PERSIST, "lost the broker" },
+    { "unlogged_sender_killed", SENDER, SIGKILL, IMPATIENT, "lost the sender" },
+    { "unlogged_receiver_killed", RECEIVER, SIGKILL, IMPATIENT, "lost receiver default" },
 };
 
+static struct process *start_peer(unsigned role, struct process *broker, const char *settings)
+{
+    return spawn(role == SENDER ? "srcd %s sender.input=fifo sender.on_eof=keep_open %s"
+                                : "sinkd %s receiver.output=output %s",
+                 address_of(broker), settings);
+}
+
 /* The input is a FIFO that the test holds open, so the accident always comes mid-stream. */
-static void the_others_say_so_and_none_exits_0_with_data_missing(void **state)
+static void the_others_say_so_and_the_stream_goes_on(void **state)
 {
     const struct accident *accident = *state;
-    static const char data[50000] = "weir";
     char settings[256];
     struct process *daemons[3];
-    assert_int_equal(mkfifo("input", 0600), 0);
+    make_input("input", 2 * HALF);
+    char *data = file_read("input", NULL);
+    assert_int_equal(mkfifo("fifo", 0600), 0);
     daemons[BROKER] =
         start_broker(text_format(settings, sizeof(settings), COMMON "%s", accident->settings));
-    daemons[RECEIVER] =
-        spawn("sinkd %s receiver.output=output %s", address_of(daemons[BROKER]), settings);
-    daemons[SENDER] = spawn("srcd %s sender.input=input %s", address_of(daemons[BROKER]), settings);
-    int input = open("input", O_RDWR | O_CLOEXEC);
-    assert_int_equal(write(input, data, sizeof(data)), sizeof(data));
-    await_counter(daemons[RECEIVER], COUNTER_bytes_delivered, sizeof(data));
+    daemons[RECEIVER] = start_peer(RECEIVER, daemons[BROKER], settings);
+    daemons[SENDER] = start_peer(SENDER, daemons[BROKER], settings);
+    int fifo = open("fifo", O_RDWR | O_CLOEXEC);
+    assert_int_equal(write(fifo, data, HALF), HALF);
+    await_counter(daemons[RECEIVER], COUNTER_bytes_delivered, HALF);
+    await_counter(daemons[SENDER], COUNTER_bytes_acknowledged, HALF);
 
-    struct process *victim = daemons[accident->victim];
-    kill(victim->pid, accident->signal);
+    struct process **victim = &daemons[accident->victim];
+    kill((*victim)->pid, accident->signal);
     for (unsigned i = 0; i < COUNT_OF(daemons); i++)
-        if (daemons[i] != victim)
+        if (i != accident->victim && accident->news != NULL)
             await_message(daemons[i], accident->news);
-    /* To any other, it could cancel the stop that LeakSanitizer waits for as the process exits. */
-    if (accident->signal == SIGSTOP)
-        kill(victim->pid, SIGCONT);
-    assert_int_equal(write(input, data, sizeof(data)), sizeof(data));
-    close(input);
+    if (strcmp(accident->settings, IMPATIENT) == 0) {
+        expect_exit(daemons[accident->victim == SENDER ? RECEIVER : SENDER], 1);
+    } else {
+        /* All that a pipe which stays open has given is durable, so its sender has done well. */
+        if (accident->signal == SIGTERM)
+            expect_exit(*victim, accident->victim == RECEIVER);
+        if (accident->signal == SIGSTOP)
+            kill((*victim)->pid, SIGCONT);
+        else if (accident->victim == BROKER)
+            *victim = restart_broker(*victim, settings);
+        else if (await_exit(*victim) >= 0)
+            *victim = start_peer(accident->victim, daemons[BROKER], settings);
+        assert_int_equal(write(fifo, data + HALF, HALF), HALF);
+        await_counter(daemons[SENDER], COUNTER_bytes_acknowledged,
+                      accident->victim == SENDER && accident->signal != SIGSTOP ? HALF : 2 * HALF);
+        run(0, "weir stream end %s", address_of(daemons[BROKER]));
+        expect_exit(daemons[SENDER], 0);
+        expect_exit(daemons[RECEIVER], 0);
+        assert_same_files("output", "input");
+    }
+    close(fifo);
+    free(data);
+}
 
-    bool persists = strcmp(accident->settings, NO_PERSIST) != 0;
-    bool is_durable = accident->victim == RECEIVER && persists;
-    int killed = 128 + SIGKILL;
-    expect_exit(daemons[RECEIVER],
-                victim == daemons[RECEIVER] && accident->signal == SIGKILL ? killed : 1);
-    expect_exit(daemons[SENDER],
-                victim == daemons[SENDER] && accident->signal == SIGKILL ? killed : !is_durable);
-    if (persists)
-        check_contains(output_of(run(0, "weir log verify log")),
-                       is_durable ? "ok, ended" : "ok, open");
+/*
+ * The receiver sleeps with offers in hand, is given up on, and their buffers carry other bytes many
+ * times over. It wakes believing in its links, and pulls.
+ */
+static void a_late_pull_never_gives_wrong_bytes(void **state)
+{
+    static const char *const lenders[] = { "", PASSTHROUGH };
+    make_generated("input", 20 * HALF);
+    char *data = file_read("input", NULL);
+    for (size_t i = 0; i < COUNT_OF(lenders); i++) {
+        char settings[256];
+        assert_int_equal(shell("rm -rf log output fifo && mkfifo fifo"), 0);
+        text_format(settings, sizeof(settings),
+                    "%s receiver.lag=block pipeline.verify_checksums=false "
+                    "sender_to_broker.message_size=4KiB pipeline.peer_timeout=1h",
+                    lenders[i]);
+        char impatient[300];
+        struct process *broker = start_broker(
+            text_format(impatient, sizeof(impatient), "%s pipeline.peer_timeout=3s", settings));
+        struct process *receiver = start_peer(RECEIVER, broker, settings);
+        struct process *sender = start_peer(SENDER, broker, settings);
+        int fifo = open("fifo", O_RDWR | O_CLOEXEC);
+        assert_int_equal(write(fifo, data, HALF), HALF);
+        await_counter(broker, COUNTER_bytes_delivered, HALF);
+        kill(receiver->pid, SIGSTOP);
+        await_silence(receiver, SECOND);
+        assert_int_equal(write(fifo, data + HALF, 19 * HALF), 19 * HALF);
+        await_counter(sender, COUNTER_bytes_acknowledged, 20 * HALF);
+        assert_true(counter_of(broker, COUNTER_bytes_sent) > HALF);
+        kill(receiver->pid, SIGCONT);
+        run(0, "weir stream end %s", address_of(broker));
+        expect_exit(receiver, 0);
+        assert_same_files("output", "input");
+        assert_true(counter_of(receiver, COUNTER_links_lost) > 0);
+        expect_exit(sender, 0);
+        end_process(broker, SIGTERM);
+        close(fifo);
+    }
+    free(data);
 }
 
 static void a_daemon_that_was_paused_does_not_blame_its_peer(void **state)
 {
     struct process *broker = start_broker("pipeline.peer_timeout=1h");
     struct process *receiver = spawn("sinkd %s" COMMON, address_of(broker));
-    await_counter(receiver, COUNTER_stall, STALL_NO_SENDER);
+    await_stall(receiver, STALL_NO_SENDER);
     kill(receiver->pid, SIGSTOP);
     await_silence(receiver, 4 * SECOND);
     kill(receiver->pid, SIGCONT);
@@ -104,7 +164,7 @@ static void become_ordinary_user(void)
 static void only_verbs_needs_locked_memory(void **state)
 {
     static const char *const programs[] = { "brokerd", "sinkd", "srcd" };
-    if (strcmp(test_scheme, "verbs") == 0) {
+    if (test_is_on_verbs()) {
         for (size_t i = 0; i < COUNT_OF(programs); i++) {
             before_next_exec = become_ordinary_user;
             const char *errors =
@@ -114,7 +174,7 @@ static void only_verbs_needs_locked_memory(void **state)
         }
     }
     /* With the default pools where nothing is pinned, and with ones that fit where it is. */
-    const char *shape = strcmp(test_scheme, "verbs") == 0
+    const char *shape = test_is_on_verbs()
                             ? "sender_to_broker.message_size=8KiB pipeline.total_data_bytes=1MB"
                             : "pipeline.total_data_bytes=100MB";
     before_next_exec = become_ordinary_user;
@@ -130,7 +190,7 @@ static void an_address_that_cannot_be_used_is_refused_at_start(void **state)
 {
     struct process *broker = start_broker("");
     check_contains(errors_of(run(2, "brokerd %s", address_of(broker))), "Address already in use");
-    if (strcmp(test_scheme, "verbs") == 0)
+    if (test_is_on_verbs())
         check_contains(errors_of(run(2, "brokerd pipeline.network_protocol=verbs")), test_host());
 }
 
@@ -151,23 +211,23 @@ static void a_daemon_that_is_blocked_on_a_fifo_still_stops(void **state)
     struct process *broker = start_broker("");
     struct process *receiver = spawn("sinkd %s receiver.output=unread" COMMON, address_of(broker));
     run(0, "srcd %s pipeline.total_data_bytes=1MB" COMMON, address_of(broker));
-    await_counter(receiver, COUNTER_stall, STALL_OUTPUT);
+    await_stall(receiver, STALL_OUTPUT);
     kill(receiver->pid, SIGTERM);
     expect_exit(receiver, 1);
 }
 
 int main(int argc, char *argv[])
 {
-    struct CMUnitTest tests[COUNT_OF(accidents) + 5] = {
+    struct CMUnitTest tests[COUNT_OF(accidents) + 6] = {
         [COUNT_OF(accidents)] = process_test(only_verbs_needs_locked_memory),
+        process_test(a_late_pull_never_gives_wrong_bytes),
         process_test(a_daemon_that_was_paused_does_not_blame_its_peer),
         process_test(an_address_that_cannot_be_used_is_refused_at_start),
         process_test(an_output_that_fails_ends_only_its_receiver),
         process_test(a_daemon_that_is_blocked_on_a_fifo_still_stops),
     };
     for (size_t i = 0; i < COUNT_OF(accidents); i++)
-        tests[i] = (struct CMUnitTest){ accidents[i].name,
-                                        the_others_say_so_and_none_exits_0_with_data_missing,
+        tests[i] = (struct CMUnitTest){ accidents[i].name, the_others_say_so_and_the_stream_goes_on,
                                         scratch_enter, processes_leave, (void *)&accidents[i] };
     choose_transport(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,4 @@
-/* weir log, on logs that are whole, torn and damaged. */
+/* weir log and a restarted broker, on logs that are whole, torn and damaged. */
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/stat.h>
@@ -22,16 +22,6 @@ static int make_log(void **state)
     return 0;
 }
 
-static void flip(const char *path, off_t offset)
-{
-    char byte = 0;
-    int fd = open(path, O_RDWR | O_CLOEXEC);
-    assert_int_equal(pread(fd, &byte, 1, offset), 1);
-    byte ^= 4;
-    assert_int_equal(pwrite(fd, &byte, 1, offset), 1);
-    close(fd);
-}
-
 static void expect_cat(int status, size_t bytes)
 {
     make_input("expected", bytes);
@@ -53,13 +43,13 @@ static void damage_is_named_and_later_records_still_count(void **state)
 {
     static const off_t places[] = { RECORD + 1, RECORD + 17, RECORD + 70, RECORD + 30000 };
     for (size_t i = 0; i < COUNT_OF(places); i++) {
-        flip(SEGMENT(1), places[i]);
+        file_flip_bit(SEGMENT(1), places[i]);
         check_contains(output_of(run(1, "weir log verify log")),
                        "positions 16 to 19 (bytes 163840 to 204799) are lost");
         expect_cat(1, 163840);
-        flip(SEGMENT(1), places[i]);
+        file_flip_bit(SEGMENT(1), places[i]);
     }
-    flip(SEGMENT(3), 5000); /* the end record vouches for the last batch */
+    file_flip_bit(SEGMENT(3), 5000); /* the manifest vouches for the last batch */
     check_contains(output_of(run(1, "weir log verify log")), "positions 36 to 39");
 }
 
@@ -70,63 +60,125 @@ static void a_missing_segment_is_damage(void **state)
     assert_int_equal(unlink(SEGMENT(0)), 0);
     check_contains(output_of(run(1, "weir log verify log")), "positions 0 to 23");
     struct process *broker = start_broker("");
-    check_contains(errors_of(run(1, "sinkd %s", address_of(broker))), SEGMENT(0) " is missing");
+    await_message(broker, "is damaged: positions 0 to 23 (bytes 0 to 245759) are lost");
+    check_contains(errors_of(run(1, "sinkd %s", address_of(broker))), "set receiver.from = 24");
+    struct process *rest = run(0, "sinkd %s receiver.from=24", address_of(broker));
+    assert_int_equal(counter_of(rest, COUNTER_bytes_delivered), BYTES - 245760);
 }
 
-static void a_lost_end_or_identity_is_damage(void **state)
+static void a_lost_end_or_manifest_is_damage(void **state)
 {
     assert_int_equal(unlink(SEGMENT(3)), 0);
     check_contains(output_of(run(1, "weir log verify log")), "positions 36 to 39");
     expect_cat(1, 368640);
     struct process *broker = start_broker("");
-    check_contains(errors_of(run(1, "sinkd %s", address_of(broker))),
-                   "the end of log/default is missing");
+    await_message(broker, "is damaged: positions 36 to 39");
+    check_contains(errors_of(run(1, "sinkd %s receiver.output=output", address_of(broker))),
+                   "positions 36 to 39 are lost; to go on after them, set receiver.from = 40");
+    assert_same_files("output", "expected");
+    end_process(broker, SIGTERM);
     assert_int_equal(unlink(SEGMENT(0)) | unlink(SEGMENT(1)) | unlink(SEGMENT(2)), 0);
     check_contains(output_of(run(1, "weir log verify log")), "positions 0 to 39");
     file_write_text(SEGMENT(0), "");
-    assert_int_equal(unlink("log/default/identity"), 0);
-    check_contains(errors_of(run(1, "weir log verify log")), "identity is missing");
+    assert_int_equal(unlink("log/default/manifest"), 0);
+    check_contains(errors_of(run(1, "weir log verify log")), "manifest is missing");
+    broker = start_broker("");
+    check_contains(errors_of(run(1, "srcd %s", address_of(broker))), "manifest is missing");
+    run(0, "weir stream delete default %s", address_of(broker));
+    run(0, "srcd %s sender.input=input", address_of(broker));
 }
 
-/* The same records, from a sender that never reached its end. */
+/* The same records, under a manifest that has heard of none of them, as a crash can leave it. */
 static void make_open_log(void)
 {
     assert_int_equal(rename("log", "ended") | mkfifo("fifo", 0600), 0);
     struct process *broker = start_broker("broker.segment_size=160KiB");
-    spawn("srcd %s sender.input=fifo sender.linger=1h sender_to_broker.message_size=10KiB",
-          address_of(broker));
+    struct process *sender =
+        spawn("srcd %s sender.input=fifo sender.linger=1h sender_to_broker.message_size=10KiB "
+              "sender_to_broker.max_concurrent_batches=1",
+              address_of(broker));
     char *data = file_read("input", NULL);
     int fifo = open("fifo", O_WRONLY | O_CLOEXEC);
+    await_message(broker, "attached at position 0");
+    assert_int_equal(shell("cp log/default/manifest ."), 0);
     assert_int_equal(write(fifo, data, BYTES), BYTES);
     await_counter(broker, COUNTER_bytes_durable, BYTES);
-    kill(broker->pid, SIGTERM);
-    expect_exit(broker, 0);
+    end_process(broker, SIGKILL);
+    end_process(sender, SIGKILL);
+    assert_int_equal(rename("manifest", "log/default/manifest"), 0);
     close(fifo);
     free(data);
 }
 
-static void a_torn_tail_is_where_the_log_ends(void **state)
+static void a_torn_tail_is_dropped_and_the_stream_goes_on(void **state)
 {
     make_open_log();
-    assert_int_equal(truncate(SEGMENT(3), 20000), 0);
+    file_flip_bit(SEGMENT(3), 20000);
     check_contains(output_of(run(0, "weir log verify log")),
                    "ok, open, 36 messages, 368640 bytes, and then a tail");
     check_contains(output_of(run(0, "weir log list log")), "open               36");
     expect_cat(0, 368640);
 
     struct process *broker = start_broker("");
-    struct process *receiver = run(1, "sinkd %s receiver.output=output", address_of(broker));
-    check_contains(errors_of(receiver), "its sender left before the end");
-    assert_same_files("output", "expected");
+    await_message(broker, "dropped a torn tail, which was never durable, after position 36");
+    run(0, "srcd %s sender.input=input sender_to_broker.message_size=10KiB", address_of(broker));
+    run(0, "sinkd %s receiver.output=output", address_of(broker));
+    assert_same_files("output", "input");
+    check_contains(output_of(run(0, "weir log verify log")), "ok, ended, 40 messages");
 }
 
-static void another_format_is_refused(void **state)
+static void recovery_keeps_the_records_after_damage(void **state)
 {
-    flip("log/default/identity", 8);
+    make_open_log();
+    file_flip_bit(SEGMENT(2), RECORD + 17);
+    assert_int_equal(unlink(SEGMENT(3)), 0);
+    struct process *broker = start_broker("");
+    await_message(broker, "is damaged: positions 28 to 31 (bytes 286720 to 327679) are lost");
+    await_message(broker, "recovered; it is open at position 36");
+    run(0, "weir stream end %s", address_of(broker));
+    struct process *rest = run(0, "sinkd %s receiver.from=32", address_of(broker));
+    assert_int_equal(counter_of(rest, COUNTER_bytes_delivered), 40960);
+}
+
+static void another_format_is_refused_untouched(void **state)
+{
+    file_flip_bit("log/default/manifest", 8);
+    assert_int_equal(shell("cp -r log/default before"), 0);
     check_contains(errors_of(run(1, "weir log verify log")), "has log format 5");
-    flip("log/default/identity", 8);
-    flip("log/default/identity", 33);
-    check_contains(errors_of(run(1, "weir log list log")), "identity is damaged");
+    struct process *broker = start_broker("broker.retention.age=1ms");
+    static const char *const commands[] = { "srcd", "sinkd", "weir stream end",
+                                            "weir stream delete default", "weir stream list" };
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        check_contains(errors_of(run(1, "%s %s", commands[i], address_of(broker))),
+                       "has log format 5, and this release knows only format 1");
+    end_process(broker, SIGTERM);
+    assert_int_equal(shell("diff -r log/default before"), 0);
+}
+
+static void a_manifest_is_lost_only_with_both_copies(void **state)
+{
+    file_flip_bit("log/default/manifest", 33);
+    run(0, "weir log verify log");
+    file_flip_bit("log/default/manifest", 32 * KIB + 33);
+    check_contains(errors_of(run(1, "weir log list log")), "manifest is damaged");
+}
+
+/* Its files must never change: they are what release 0.1 wrote. */
+static void a_log_of_format_1_opens_with_its_cursor(void **state)
+{
+    assert_int_equal(shell("cp -r '%s/format-1/.' . && seq 20000 >input", WEIR_FIXTURE_DIR), 0);
+    assert_same_files(run(0, "weir log cat log ended")->out, "input");
+    struct process *broker = start_broker("");
+    struct process *receiver =
+        run(0, "sinkd %s pipeline.stream=ended receiver.name=archive receiver.output=archive",
+            address_of(broker));
+    check_contains(errors_of(receiver), "position 5000 (byte 23893), where the cursor is");
+    assert_same_files("archive", "input");
+
+    run(0, "srcd %s pipeline.stream=open sender.input=input sender.framing=lines",
+        address_of(broker));
+    receiver = run(0, "sinkd %s pipeline.stream=open receiver.output=-", address_of(broker));
+    assert_same_files(receiver->out, "input");
 }
 
 #define log_test(name) cmocka_unit_test_setup_teardown(name, make_log, processes_leave)
@@ -137,9 +189,12 @@ int main(void)
         log_test(a_whole_log_is_listed_and_verified),
         log_test(damage_is_named_and_later_records_still_count),
         log_test(a_missing_segment_is_damage),
-        log_test(a_lost_end_or_identity_is_damage),
-        log_test(a_torn_tail_is_where_the_log_ends),
-        log_test(another_format_is_refused),
+        log_test(a_lost_end_or_manifest_is_damage),
+        log_test(a_torn_tail_is_dropped_and_the_stream_goes_on),
+        log_test(recovery_keeps_the_records_after_damage),
+        log_test(another_format_is_refused_untouched),
+        log_test(a_manifest_is_lost_only_with_both_copies),
+        process_test(a_log_of_format_1_opens_with_its_cursor),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

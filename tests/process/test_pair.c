@@ -3,6 +3,7 @@
 #include <netinet/ip.h>
 #include <netinet/udp.h>
 #include <signal.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "support/process.h"
@@ -12,10 +13,19 @@
 #define ROCE_PORT 4791
 #define COMMON                                                               \
     " sender_to_broker.message_size=100000 pipeline.reconnect_timeout=170s " \
-    "pipeline.peer_timeout=60s "
+    "pipeline.peer_timeout=60s pipeline.key_file=key "
 #define STORED "broker.address=verbs://198.51.100.2:7470 pipeline.rdma_traffic_class=104" COMMON
 #define PASSED \
     "broker.address=verbs://198.51.100.130:7470 broker.forward_strategy=passthrough" COMMON
+
+static int share_a_key(void **state)
+{
+    int status = scratch_enter(state);
+    file_write_text("key", "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef\n");
+    return status | chmod("key", 0600);
+}
+
+#define pair_test(name) cmocka_unit_test_setup_teardown(name, share_a_key, processes_leave)
 
 static void there_and_back(void **state)
 {
@@ -77,10 +87,10 @@ static void pull_from_the_other_guest(void **state)
 
 int main(int argc, char *argv[])
 {
-    const struct CMUnitTest first[] = { process_test(there_and_back),
-                                        process_test(lend_on_the_second_rail) };
-    const struct CMUnitTest second[] = { process_test(store_and_forward),
-                                         process_test(pull_from_the_other_guest) };
+    const struct CMUnitTest first[] = { pair_test(there_and_back),
+                                        pair_test(lend_on_the_second_rail) };
+    const struct CMUnitTest second[] = { pair_test(store_and_forward),
+                                         pair_test(pull_from_the_other_guest) };
     if (argc == 2 && strcmp(argv[1], "1") == 0)
         return cmocka_run_group_tests(first, NULL, NULL);
     return cmocka_run_group_tests(second, NULL, NULL);

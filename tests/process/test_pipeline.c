@@ -106,7 +106,7 @@ static void a_file_arrives_byte_for_byte(void **state)
     assert_same_files("output", "input");
     stop_and_check_log(broker, strstr(settings, NO_PERSIST) == NULL);
     assert_int_equal(counter_of(broker, COUNTER_links_lost), 0);
-    if (strcmp(test_scheme, "verbs") == 0)
+    if (test_is_on_verbs())
         assert_true(receiver->counters.file->facts[FACT_device][0] != '\0');
 }
 
@@ -128,8 +128,9 @@ static void daemons_start_in_any_order_and_a_stored_stream_is_served_again(void 
     broker = start_broker("");
     assert_same_files(run(0, "sinkd %s receiver.output=-" SMALL, address_of(broker))->out, "input");
     assert_int_equal(counter_of(broker, COUNTER_bytes_reloaded), ODD);
-    check_contains(errors_of(run(1, "srcd %s" SMALL, address_of(broker))),
-                   "already holds that stream");
+    check_contains(errors_of(run(1, "srcd %s" SMALL, address_of(broker))), "is not the input");
+    check_contains(errors_of(run(0, "srcd %s sender.input=input" SMALL, address_of(broker))),
+                   "nothing was sent");
     stop_and_check_log(broker, true);
 }
 
@@ -203,10 +204,34 @@ static void receivers_pull_from_the_senders_own_address(void **state)
     assert_same_files("output", "input");
 }
 
+static void every_link_proves_the_key(void **state)
+{
+    static const char *const callers[] = { "srcd" SMALL, "sinkd" SMALL, "weir stream list" };
+    make_input("input", 300001);
+    run(0, "weir keygen right");
+    run(0, "weir keygen wrong");
+    struct process *broker = start_broker(
+        "broker.forward_strategy=passthrough pipeline.key_file=right pipeline.trust_network=false");
+    for (size_t i = 0; i < COUNT_OF(callers); i++) {
+        check_contains(errors_of(run(2, "%s %s", callers[i], address_of(broker))),
+                       "the listening side has a key and the connecting side has none");
+        check_contains(
+            errors_of(run(2, "%s %s pipeline.key_file=wrong", callers[i], address_of(broker))),
+            "the two sides have different keys");
+    }
+    struct process *receiver =
+        spawn("sinkd %s receiver.output=output pipeline.key_file=right" SMALL CHANNELS,
+              address_of(broker));
+    run(0, "srcd %s sender.input=input pipeline.key_file=right" SMALL CHANNELS, address_of(broker));
+    expect_exit(receiver, 0);
+    assert_same_files("output", "input");
+    assert_int_equal(counter_of(broker, COUNTER_links_lost), 0);
+}
+
 static void weir_run_takes_the_transport(void **state)
 {
     make_input("input", ODD);
-    const char *named = strcmp(test_scheme, "verbs") == 0 ? "" : " pipeline.network_protocol=";
+    const char *named = test_is_on_verbs() ? "" : " pipeline.network_protocol=";
     struct process *weir =
         run(0, "weir run --json - sender.input=input receiver.output=output%s%s" SMALL, named,
             named[0] != '\0' ? test_scheme : "");
@@ -219,12 +244,13 @@ static void weir_run_takes_the_transport(void **state)
 
 int main(int argc, char *argv[])
 {
-    struct CMUnitTest tests[COUNT_OF(journeys) + 5] = {
+    struct CMUnitTest tests[COUNT_OF(journeys) + 6] = {
         [COUNT_OF(journeys)] =
             process_test(daemons_start_in_any_order_and_a_stored_stream_is_served_again),
         process_test(a_trickle_passes_through_fifos_without_waiting_for_a_batch),
         process_test(streams_spread_over_cores_and_transports),
         process_test(receivers_pull_from_the_senders_own_address),
+        process_test(every_link_proves_the_key),
         process_test(weir_run_takes_the_transport),
     };
     for (size_t i = 0; i < COUNT_OF(journeys); i++)

@@ -8,14 +8,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "hop/frames.h"
 #include "host/devices.h"
 #include "support/process.h"
 
 static void every_program_has_help_and_a_version(void **state)
 {
-    static const char *const programs[] = { "srcd",     "brokerd",  "sinkd",    "weir",
-                                            "weir run", "weir log", "rdma-stat" };
+    static const char *const programs[] = { "srcd",        "brokerd",     "sinkd",
+                                            "weir",        "weir run",    "weir log",
+                                            "weir stream", "weir keygen", "rdma-stat" };
     for (size_t i = 0; i < COUNT_OF(programs); i++) {
         check_contains(output_of(run(0, "%s --help", programs[i])), "Example:");
         check_contains(output_of(run(0, "%s --version", programs[i])), WEIR_VERSION);
@@ -41,7 +41,16 @@ static void what_cannot_work_is_refused_at_start(void **state)
         { "srcd sender.input=missing", "sender.input: cannot read missing" },
         { "srcd sender.input=.", "Is a directory" },
         { "sinkd receiver.output=missing/output", "receiver.output: cannot write missing/output" },
-        { "sinkd receiver.output=full",
+        { "sinkd receiver.from=latest", "use resume, start, end or a message's position" },
+        { "sinkd receiver.output=out receiver.rotate=10m", "write a size such as" },
+        { "sinkd receiver.output=- receiver.rotate=1h", "only files can be rotated" },
+        { "sinkd receiver.name=../name", "is not a name" },
+        { "srcd sender.framing=lines", "generated data has no lines framing" },
+        { "srcd sender.framing=fixed pipeline.total_data_bytes=1MB", "would be partial" },
+        { "brokerd broker.address=0.0.0.0:0", "or set pipeline.trust_network = true" },
+        { "srcd sender.address=0.0.0.0:0", "or set pipeline.trust_network = true" },
+        { "srcd pipeline.key_file=missing", "cannot read missing" },
+        { "sinkd receiver.output=full receiver.from=start",
           "already holds data; move it away, or set receiver.overwrite" },
         { "srcd pipeline.network_protocol=pigeon",
           "no transport \"pigeon\"; use one of verbs, tcp, shm" },
@@ -169,42 +178,11 @@ static void a_long_linger_fills_the_batch(void **state)
         spawn("srcd %s sender.input=input sender.linger=1h", address_of(broker));
     int input = open("input", O_WRONLY | O_CLOEXEC);
     assert_int_equal(write(input, "drip", 4), 4);
-    await_counter(sender, COUNTER_stall, STALL_INPUT);
+    await_stall(sender, STALL_INPUT);
     assert_int_equal(write(input, "drop", 4), 4);
     close(input);
     expect_exit(sender, 0);
     assert_int_equal(counter_of(sender, COUNTER_batches_sent), 1);
-}
-
-static int call(struct process *broker, const void *words, size_t bytes)
-{
-    struct address address;
-    struct error err;
-    check_ok(address_parse(&address, broker->counters.file->facts[FACT_address], "", &err), &err);
-    check_ok(address_resolve(&address, &err), &err);
-    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    assert_int_equal(
-        connect(fd, (struct sockaddr *)&address.socket, address_socket_bytes(&address)), 0);
-    assert_int_equal(write(fd, words, bytes), bytes);
-    return fd;
-}
-
-static void another_protocol_version_is_told_both_numbers(void **state)
-{
-    static const char http[] = "GET /a/path/long/enough/to/fill/a/greeting HTTP/1.1\r\n\r\n";
-    const struct greeting greeting = { .magic = PROTOCOL_MAGIC, .version = 9 };
-    char answer[1024];
-    struct process *broker = start_broker("");
-    int fd = call(broker, &greeting, sizeof(greeting));
-    ssize_t got = recv(fd, answer, sizeof(answer), MSG_WAITALL);
-    static const char expected[] = "speaks protocol version 9 and the listening side version 1";
-    assert_true(got > 0 && memmem(answer, (size_t)got, expected, strlen(expected)) != NULL);
-    close(fd);
-
-    fd = call(broker, http, sizeof(http));
-    assert_true(read(fd, answer, sizeof(answer)) <= 0);
-    close(fd);
-    run(0, "srcd %s pipeline.total_data_bytes=1", address_of(broker));
 }
 
 int main(void)
@@ -220,7 +198,6 @@ int main(void)
         process_test(a_receiver_that_never_starts_leaves_the_output_alone),
         process_test(cores_pins_the_reactor),
         process_test(a_long_linger_fills_the_batch),
-        process_test(another_protocol_version_is_told_both_numbers),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,62 +1,51 @@
 /*
  * A simulated file system. Each file has the contents and name that programs see, and those that a
- * power cut would leave. A sync saves only what had been written when it was submitted.
+ * power cut is sure to leave. A sync saves only what had been written when it was submitted.
  */
-#include "sim/sim.h"
-#include "store/scan.h"
+#include "sim/disk.h"
 
 #define IO_DELAY_NS (500 * MICROSECOND)
-#define LOG_DIR "weir-log"
 
-struct contents {
-    uint8_t *data;
-    uint64_t bytes;
-};
-
-struct sim_file {
-    struct list node;
-    char path[128]; /* empty once it is unlinked */
-    char durable_path[128];
-    struct contents live;
-    struct contents durable;
-};
-
-static struct sim_disk *sim_of(struct disk *disk)
+static struct sim_mount *mount_of(struct disk *disk)
 {
-    return OWNER_OF(disk, struct sim_disk, disk);
+    return OWNER_OF(disk, struct sim_mount, disk);
 }
 
-static const char *path_of(const struct sim_disk *disk, const struct sim_file *file)
+static const char *path_of(const struct sim_mount *mount, const struct sim_file *file)
 {
-    return disk->shows_only_durable ? file->durable_path : file->path;
+    return mount->shows_only_durable ? file->durable_path : file->path;
 }
 
-static struct contents *contents_of(struct sim_disk *disk, int file)
+static struct sim_file *file_of(struct sim_mount *mount, int file)
 {
-    assert_non_null(disk->open_files[file]);
-    return disk->shows_only_durable ? &disk->open_files[file]->durable
-                                    : &disk->open_files[file]->live;
+    assert_non_null(mount->open_files[file]);
+    return mount->open_files[file];
 }
 
-static struct sim_file *find(struct sim_disk *disk, const char *path, size_t length)
+static struct contents *contents_of(struct sim_mount *mount, int file)
 {
-    LIST_EACH(file, &disk->files, struct sim_file, node)
-        if (strlen(path_of(disk, file)) == length &&
-            strncmp(path_of(disk, file), path, length) == 0)
+    return mount->shows_only_durable ? &file_of(mount, file)->durable : &file_of(mount, file)->live;
+}
+
+static struct sim_file *find(struct sim_mount *mount, const char *path, size_t length)
+{
+    LIST_EACH(file, &mount->sim->disk.files, struct sim_file, node)
+        if (strlen(path_of(mount, file)) == length &&
+            strncmp(path_of(mount, file), path, length) == 0)
             return file;
     return NULL;
 }
 
 /* A file is lost with its folder. */
-static struct sim_file *look_up(struct sim_disk *disk, const char *path)
+struct sim_file *sim_look_up(struct sim_mount *mount, const char *path)
 {
     size_t parent = (size_t)(strrchr(path, '/') - path);
-    if (parent != strlen(LOG_DIR) && find(disk, path, parent) == NULL)
+    if (parent != strlen(SIM_LOG_DIR) && find(mount, path, parent) == NULL)
         return NULL;
-    return find(disk, path, strlen(path));
+    return find(mount, path, strlen(path));
 }
 
-static const char *name_within(const char *path, const char *folder)
+const char *sim_name_within(const char *path, const char *folder)
 {
     size_t length = strlen(folder);
     bool is_within = strncmp(path, folder, length) == 0 && path[length] == '/' &&
@@ -64,7 +53,7 @@ static const char *name_within(const char *path, const char *folder)
     return is_within ? path + length + 1 : NULL;
 }
 
-static void resize(struct contents *contents, uint64_t bytes)
+void contents_resize(struct contents *contents, uint64_t bytes)
 {
     contents->data = reallocate(contents->data, bytes, 1);
     if (bytes > contents->bytes)
@@ -72,165 +61,246 @@ static void resize(struct contents *contents, uint64_t bytes)
     contents->bytes = bytes;
 }
 
-static void save(struct sim_file *file, const uint8_t *data, uint64_t bytes)
+void contents_assign(struct contents *contents, const uint8_t *data, uint64_t bytes)
 {
-    resize(&file->durable, bytes);
-    memcpy(file->durable.data, data, bytes);
+    contents_resize(contents, bytes);
+    memcpy(contents->data, data, bytes);
 }
 
-static int transfer(struct sim_disk *disk, const struct disk_io *io)
+uint64_t sim_disk_used_bytes(const struct sim_disk *disk)
 {
-    struct contents *contents = contents_of(disk, io->file);
+    uint64_t bytes = 0;
+    LIST_EACH(file, &disk->files, struct sim_file, node)
+        bytes += file->path[0] != '\0' || file->open_count > 0 ? file->live.bytes : 0;
+    return bytes;
+}
+
+static int grow(struct sim_mount *mount, struct contents *contents, uint64_t bytes)
+{
+    const struct sim_disk *disk = &mount->sim->disk;
+    if (bytes <= contents->bytes)
+        return 0;
+    if (sim_disk_used_bytes(disk) + bytes - contents->bytes > disk->capacity_bytes)
+        return -ENOSPC;
+    contents_resize(contents, bytes);
+    return 0;
+}
+
+/* Every blocking call that changes something may be where the broker dies, or the disk fails. */
+static int enter(struct sim_mount *mount)
+{
+    struct sim_disk *disk = &mount->sim->disk;
+    if (!mount->node->is_dead && ++disk->call_count == disk->fatal_call)
+        sim_crash(mount->node, disk->fatal_crash);
+    return mount->node->is_dead || disk->call_count == disk->failing_call ? -EIO : 0;
+}
+
+int sim_transfer(struct sim_mount *mount, const struct disk_io *io)
+{
+    struct sim_file *file = file_of(mount, io->file);
+    struct contents *contents = contents_of(mount, io->file);
+    bool is_segment = strstr(file->path, ".segment") != NULL;
     uint64_t offset = io->offset;
+    if (io->verb == DISK_WRITE && is_segment && mount->sim->disk.refuses_writes)
+        return -ENOSPC;
     for (const struct iovec *part = io->parts; part < io->parts + io->part_count;
          offset += part++->iov_len) {
         assert_int_equal((offset | part->iov_len | (uintptr_t)part->iov_base) % BLOCK_BYTES, 0);
         if (io->verb == DISK_READ && offset + part->iov_len > contents->bytes)
             return -ENODATA;
-        if (offset + part->iov_len > contents->bytes)
-            resize(contents, offset + part->iov_len);
-        /* Every block of a log starts out as zeros, and is written once. */
+        if (grow(mount, contents, offset + part->iov_len) < 0)
+            return -ENOSPC;
         uint8_t *place = contents->data + offset;
-        assert_true(io->verb == DISK_READ ||
+        if (io->verb == DISK_READ) {
+            memcpy(part->iov_base, place, part->iov_len);
+            continue;
+        }
+        /* Every block of a segment starts out as zeros, and is written once. */
+        assert_true(!is_segment ||
                     (place[0] == 0 && memcmp(place, place + 1, part->iov_len - 1) == 0));
-        memcpy(io->verb == DISK_READ ? part->iov_base : place,
-               io->verb == DISK_READ ? place : part->iov_base, part->iov_len);
+        memcpy(place, part->iov_base, part->iov_len);
+        file->written_ns = mount->sim->now_ns;
     }
     return 0;
 }
 
-static int sim_perform(struct disk *common, struct disk_io *io)
+static int sim_perform(struct disk *disk, struct disk_io *io)
 {
-    struct sim_disk *disk = sim_of(common);
-    struct contents *contents = contents_of(disk, io->file);
-    if (io->verb != DISK_SYNC)
-        return transfer(disk, io);
-    save(disk->open_files[io->file], contents->data, contents->bytes);
+    struct sim_mount *mount = mount_of(disk);
+    if (io->verb == DISK_READ)
+        return mount->node != NULL && mount->node->is_dead ? -EIO : sim_transfer(mount, io);
+    struct sim_file *file = file_of(mount, io->file);
+    int status = enter(mount);
+    if (io->verb == DISK_WRITE)
+        return status < 0 ? status : sim_transfer(mount, io);
+    if (status == 0)
+        contents_assign(&file->durable, file->live.data, file->live.bytes);
+    else if (!mount->node->is_dead)
+        sim_lose_unsynced(mount->sim, file);
+    return status;
+}
+
+static int complete_sync(struct sim_mount *mount, const struct sim_event *event)
+{
+    struct sim_disk *disk = &mount->sim->disk;
+    struct sim_file *file = file_of(mount, ((struct disk_io *)event->subject)->file);
+    if (++disk->sync_count == disk->failing_sync) {
+        sim_lose_unsynced(mount->sim, file);
+        return -EIO;
+    }
+    contents_assign(&file->durable, event->data, event->bytes);
     return 0;
 }
 
 static void complete(struct sim_event *event)
 {
     struct disk_io *io = event->subject;
-    struct sim_disk *disk = sim_of(io->disk);
-    if (io->verb == DISK_SYNC) {
-        io->result = ++disk->sync_count == disk->failing_sync ? -EIO : 0;
-        if (io->result == 0)
-            save(disk->open_files[io->file], event->data, event->bytes);
+    struct sim_mount *mount = mount_of(io->disk);
+    struct sim_disk *disk = &mount->sim->disk;
+    sim_level_add(&disk->writes, -(io->verb == DISK_WRITE));
+    if (mount->node->is_dead) {
+        io->result = -EIO;
+    } else if (io->verb == DISK_SYNC) {
+        io->result = complete_sync(mount, event);
     } else if (io->verb == DISK_WRITE) {
-        io->result = ++disk->write_count == disk->failing_write ? -EIO : transfer(disk, io);
-        sim_level_add(&disk->writes, -1);
+        io->result = ++disk->write_count == disk->failing_write ? -EIO : sim_transfer(mount, io);
     } else {
-        io->result = transfer(disk, io);
+        /* Segments may one day be used again, so none may go while it is being read. */
+        assert_string_not_equal(file_of(mount, io->file)->path, "");
+        io->result = sim_transfer(mount, io);
         disk->bytes_read += io->parts[0].iov_len;
     }
     io->done(io);
 }
 
-static void sim_submit(struct disk *common, struct disk_io *io)
+static void sim_submit(struct disk *disk, struct disk_io *io)
 {
-    static const enum sim_hold holds[] = { [DISK_WRITE] = HOLD_WRITES, [DISK_SYNC] = HOLD_SYNCS };
-    struct sim_disk *disk = sim_of(common);
-    const struct contents *contents = contents_of(disk, io->file);
+    static const enum sim_hold holds[] = {
+        [DISK_READ] = HOLD_READS, [DISK_WRITE] = HOLD_WRITES, [DISK_SYNC] = HOLD_SYNCS
+    };
+    struct sim_mount *mount = mount_of(disk);
+    const struct contents *contents = contents_of(mount, io->file);
     size_t saved = io->verb == DISK_SYNC ? contents->bytes : 0;
-    io->disk = common;
-    sim_level_add(&disk->writes, io->verb == DISK_WRITE);
+    io->disk = disk;
+    sim_level_add(&mount->sim->disk.writes, io->verb == DISK_WRITE);
     struct sim_event *event =
-        sim_schedule(disk->node, holds[io->verb], IO_DELAY_NS, complete, io, saved);
-    event->due_ns += io->verb == DISK_READ ? disk->read_delay_ns : 0;
+        sim_schedule(mount->node, holds[io->verb], IO_DELAY_NS, complete, io, saved);
+    event->due_ns += io->verb == DISK_READ ? mount->sim->disk.read_delay_ns : 0;
     memcpy(event->data, contents->data, saved);
 }
 
-static int sim_make(struct disk *common, const char *path)
+static int sim_make(struct disk *disk, const char *path)
 {
-    if (look_up(sim_of(common), path) != NULL)
-        return -EEXIST;
+    struct sim_mount *mount = mount_of(disk);
+    int status = enter(mount);
+    if (status < 0 || sim_look_up(mount, path) != NULL)
+        return status < 0 ? status : -EEXIST;
     struct sim_file *file = allocate(1, sizeof(*file));
     text_format(file->path, sizeof(file->path), "%s", path);
-    resize(&file->live, 0);
-    list_append(&sim_of(common)->files, &file->node);
+    file->written_ns = mount->sim->now_ns;
+    contents_resize(&file->live, 0);
+    contents_resize(&file->durable, 0);
+    list_append(&mount->sim->disk.files, &file->node);
     return 0;
 }
 
-static int sim_open(struct disk *common, const char *path, enum disk_access access)
+static int sim_open(struct disk *disk, const char *path, enum disk_access access)
 {
-    struct sim_disk *disk = sim_of(common);
-    int file = 0;
-    if (access == DISK_CREATE && sim_make(common, path) < 0)
-        return -EEXIST;
-    while (disk->open_files[file] != NULL)
-        assert_true((size_t)++file < COUNT_OF(disk->open_files));
-    disk->open_files[file] = look_up(disk, path);
-    return disk->open_files[file] != NULL ? file : -ENOENT;
+    struct sim_mount *mount = mount_of(disk);
+    int file = access == DISK_CREATE ? sim_make(disk, path) : 0;
+    if (file < 0)
+        return file;
+    while (mount->open_files[file] != NULL)
+        assert_true((size_t)++file < COUNT_OF(mount->open_files));
+    if ((mount->open_files[file] = sim_look_up(mount, path)) == NULL)
+        return -ENOENT;
+    mount->open_files[file]->open_count++;
+    return file;
 }
 
-static void sim_close(struct disk *common, int file)
+static void sim_close(struct disk *disk, int file)
 {
-    assert_non_null(sim_of(common)->open_files[file]);
-    sim_of(common)->open_files[file] = NULL;
+    file_of(mount_of(disk), file)->open_count--;
+    mount_of(disk)->open_files[file] = NULL;
 }
 
-static int sim_size(struct disk *common, int file, uint64_t *bytes)
+static int sim_stat(struct disk *disk, int file, struct disk_stat *stat)
 {
-    *bytes = contents_of(sim_of(common), file)->bytes;
+    struct sim_mount *mount = mount_of(disk);
+    stat->bytes = contents_of(mount, file)->bytes;
+    stat->age_ns = mount->sim->now_ns - file_of(mount, file)->written_ns;
     return 0;
 }
 
-static int sim_truncate(struct disk *common, int file, uint64_t bytes)
+static int sim_truncate(struct disk *disk, int file, uint64_t bytes)
 {
-    resize(contents_of(sim_of(common), file), bytes);
-    return 0;
+    int status = enter(mount_of(disk));
+    if (status == 0)
+        contents_resize(contents_of(mount_of(disk), file), bytes);
+    return status;
 }
 
-static int sim_allocate(struct disk *common, int file, uint64_t bytes)
+static int sim_allocate(struct disk *disk, int file, uint64_t bytes)
 {
-    if (sim_of(common)->segments_left == 0)
-        return -ENOSPC;
-    sim_of(common)->segments_left--;
-    return sim_truncate(common, file, bytes);
+    struct sim_mount *mount = mount_of(disk);
+    int status = enter(mount);
+    if (status == 0 && (status = grow(mount, contents_of(mount, file), bytes)) == 0)
+        mount->sim->disk.segments_made++;
+    return status;
 }
 
-static int sim_rename(struct disk *common, const char *from, const char *to)
+static int sim_rename(struct disk *disk, const char *from, const char *to)
 {
-    struct sim_file *file = look_up(sim_of(common), from);
-    struct sim_file *replaced = to[0] != '\0' ? look_up(sim_of(common), to) : NULL;
+    struct sim_mount *mount = mount_of(disk);
+    int status = enter(mount);
+    struct sim_file *file = sim_look_up(mount, from);
+    if (status < 0 || file == NULL)
+        return status < 0 ? status : -ENOENT;
+    struct sim_file *replaced = to[0] != '\0' ? sim_look_up(mount, to) : NULL;
     if (replaced != NULL)
         replaced->path[0] = '\0';
-    if (file != NULL)
-        text_format(file->path, sizeof(file->path), "%s", to);
-    return file != NULL ? 0 : -ENOENT;
+    text_format(file->path, sizeof(file->path), "%s", to);
+    return 0;
 }
 
-static int sim_unlink(struct disk *common, const char *path)
+static int sim_unlink(struct disk *disk, const char *path)
 {
-    return sim_rename(common, path, "");
+    return sim_rename(disk, path, "");
 }
 
-static int sim_sync_folder(struct disk *common, const char *path)
+static int sim_sync_folder(struct disk *disk, const char *path)
 {
-    LIST_EACH(file, &sim_of(common)->files, struct sim_file, node)
-        if (name_within(file->path, path) != NULL || name_within(file->durable_path, path) != NULL)
+    int status = enter(mount_of(disk));
+    LIST_EACH(file, &mount_of(disk)->sim->disk.files, struct sim_file, node)
+        if (status == 0 && (sim_name_within(file->path, path) != NULL ||
+                            sim_name_within(file->durable_path, path) != NULL))
             memcpy(file->durable_path, file->path, sizeof(file->path));
-    return 0;
+    return status;
 }
 
-/* Segments are made in the order of their names. */
-static int sim_list(struct disk *common, const char *path, disk_visit_fn *visit, void *context)
+static int sim_list(struct disk *disk, const char *path, disk_visit_fn *visit, void *context)
 {
-    LIST_EACH(file, &sim_of(common)->files, struct sim_file, node)
-        if (name_within(path_of(sim_of(common), file), path) != NULL)
-            visit(name_within(path_of(sim_of(common), file), path), context);
-    return 0;
+    struct sim_mount *mount = mount_of(disk);
+    for (const char *last = "", *next = NULL;; last = next, next = NULL) {
+        LIST_EACH(file, &mount->sim->disk.files, struct sim_file, node) {
+            const char *name = sim_name_within(path_of(mount, file), path);
+            if (name != NULL && strcmp(name, last) > 0 && (next == NULL || strcmp(name, next) < 0))
+                next = name;
+        }
+        if (next == NULL)
+            return 0;
+        visit(next, context);
+    }
 }
 
-void sim_disk_init(struct sim_disk *disk)
+void sim_mount_init(struct sim_mount *mount, struct sim *sim, struct sim_node *node)
 {
     static const struct disk_ops ops = {
         .submit = sim_submit,
         .perform = sim_perform,
         .open = sim_open,
         .close = sim_close,
-        .size = sim_size,
+        .stat = sim_stat,
         .allocate = sim_allocate,
         .truncate = sim_truncate,
         .rename = sim_rename,
@@ -239,48 +309,21 @@ void sim_disk_init(struct sim_disk *disk)
         .sync_folder = sim_sync_folder,
         .list = sim_list,
     };
-    disk->disk.ops = &ops;
-    disk->segments_left = UINT64_MAX;
+    *mount = (struct sim_mount){ .disk.ops = &ops, .sim = sim, .node = node };
+}
+
+void sim_disk_init(struct sim_disk *disk)
+{
+    disk->capacity_bytes = UINT64_MAX;
     list_init(&disk->files);
 }
 
 void sim_disk_destroy(struct sim_disk *disk)
 {
-    for (size_t i = 0; i < COUNT_OF(disk->open_files); i++)
-        assert_null(disk->open_files[i]);
     LIST_EACH(file, &disk->files, struct sim_file, node) {
+        assert_int_equal(file->open_count, 0);
         free(file->live.data);
         free(file->durable.data);
         free(file);
     }
-}
-
-uint64_t sim_disk_surviving_bytes(struct sim_disk *disk, bool *has_ended)
-{
-    struct folder folder;
-    struct scan scan = { 0 };
-    struct error err;
-    disk->shows_only_durable = true;
-    check_ok(folder_init(&folder, &disk->disk, LOG_DIR, "default", &err), &err);
-    int status = scan_open(&scan, &folder, &err);
-    if (status != -ENOENT) {
-        check_ok(status, &err);
-        while ((status = scan_next(&scan, &err)) == SCAN_BATCH)
-            assert_generated(extent_data(&scan.batch.extents[0]), scan.batch.mark.offset,
-                             scan.batch.bytes);
-        assert_int_equal(status, SCAN_OVER);
-        scan_close(&scan);
-    }
-    disk->shows_only_durable = false;
-    if (has_ended != NULL)
-        *has_ended = scan.has_ended;
-    return scan.mark.offset;
-}
-
-void sim_disk_flip_bit(struct sim_disk *disk, const char *path, uint64_t offset)
-{
-    struct sim_file *file = look_up(disk, path);
-    if (file == NULL || offset >= file->live.bytes)
-        fail_with("%s has no byte %" PRIu64, path, offset);
-    file->live.data[offset] ^= 1;
 }

@@ -12,6 +12,7 @@
 
 struct sim_channel {
     struct channel channel;
+    struct list listing; /* until it is closed */
     struct sim_node *node;
     struct sim_channel *peer;
     uint64_t domain;
@@ -90,6 +91,7 @@ static struct sim_channel *create(const struct channel_setup *setup)
     end->channel.peer = end->channel.local;
     end->channel.pull_bytes_max = PULL_BYTES_LIMIT;
     end->node = sim_node_of(setup->core);
+    list_append(&end->node->sim->channels, &end->listing);
     end->domain = setup->sibling != NULL ? sim_of(setup->sibling)->domain : ++serial;
     return end;
 }
@@ -97,7 +99,7 @@ static struct sim_channel *create(const struct channel_setup *setup)
 static struct sim_listener *find_listener(struct sim *sim, uint16_t port)
 {
     LIST_EACH(listener, &sim->listeners, struct sim_listener, node)
-        if (listener->listener.address.port == port)
+        if (listener->listener.address.port == port && !listener->at->is_dead)
             return listener;
     return NULL;
 }
@@ -118,7 +120,7 @@ static void on_arrived(struct sim_event *event)
     struct sim_listener *listener =
         arrival->caller == NULL ? NULL
                                 : find_listener(event->at->sim, arrival->caller->channel.peer.port);
-    if (listener == NULL)
+    if (listener == NULL || listener->at != event->at || arrival->caller->node->is_dead)
         sim_reject(&arrival->arrival);
     else
         listener->listener.on_arrival(&listener->listener, &arrival->arrival);
@@ -165,6 +167,7 @@ static void sim_close(struct channel *channel)
 {
     struct sim_channel *end = sim_of(channel);
     channel->closing = true;
+    list_remove(&end->listing);
     cancel_events(end->node->sim, end);
     if (end->arrival != NULL)
         end->arrival->caller = NULL;
@@ -210,6 +213,9 @@ static void sim_send(struct channel *channel, size_t bytes)
     struct sim_channel *end = sim_of(channel);
     assert_in_range(bytes, 1, CHANNEL_MESSAGE_BYTES);
     end->in_flight++;
+    sim_hear(end->node, end->message, bytes);
+    if (end->node->sim->tamper != NULL)
+        bytes = end->node->sim->tamper(end->node->sim, end->message, bytes);
     if (end->peer != NULL)
         memcpy(post(end->peer, on_message, bytes)->data, end->message, bytes);
 }
@@ -251,7 +257,7 @@ static const uint8_t *find_source(struct sim_channel *end, const struct pull *pu
 {
     LIST_EACH(exposure, &end->node->sim->exposures, struct sim_exposure, node) {
         const struct exposure_request *range = &exposure->request;
-        if (exposure->exposure.descriptor.key == pull->source.key &&
+        if (exposure->exposure.descriptor.key == pull->source.key && !exposure->owner->is_dead &&
             exposure->domain == end->peer_domain && range->use == EXPOSE_SOURCE &&
             range_fits(pull->offset, pull->bytes, range->bytes))
             return range->region->base + range->offset + pull->offset;
@@ -280,6 +286,7 @@ static void on_pulled(struct sim_event *event)
     struct pull *pull = event->detail;
     const uint8_t *source = find_source(end, pull);
     sim_level_add(&node->pulls, -1);
+    node->refused_pulls += source == NULL;
     if (source == NULL)
         channel_fail_with(&end->channel, -EACCES, "the memory being pulled is no longer exposed");
     if (source == NULL || !channel_is_live(&end->channel))
@@ -310,6 +317,45 @@ static void sim_pull(struct channel *channel, struct pull *pull)
     event->detail = pull;
     serial++;
     memcpy(event->data, &serial, sizeof(serial));
+}
+
+static void sever(struct sim_channel *end, bool is_told)
+{
+    struct sim *sim = end->node->sim;
+    bool is_losing = false;
+    end->peer = NULL;
+    LIST_EACH(event, &sim->events, struct sim_event, node) {
+        if (event->subject == end && event->run == on_message &&
+            (is_losing |= sim_random(sim, 2) == 0)) {
+            list_remove(&event->node);
+            free(event);
+        }
+    }
+    if (is_told)
+        post(end, on_reset, 0)->kind = HOLD_RESETS;
+}
+
+void sim_cut_any_link(struct sim *sim)
+{
+    struct sim_channel *chosen = NULL;
+    uint64_t count = 0;
+    LIST_EACH(end, &sim->channels, struct sim_channel, listing)
+        if (end->peer != NULL && sim_random(sim, ++count) == 0)
+            chosen = end;
+    if (chosen == NULL)
+        return;
+    sever(chosen->peer, sim_random(sim, 3) != 0);
+    sever(chosen, sim_random(sim, 3) != 0);
+}
+
+void sim_network_crash(struct sim_node *node, enum sim_crash crash)
+{
+    LIST_EACH(end, &node->sim->channels, struct sim_channel, listing) {
+        if (end->node != node || end->peer == NULL)
+            continue;
+        sever(end->peer, crash == CRASH_KILL);
+        sever(end, true);
+    }
 }
 
 static int sim_listen(struct listener **out, struct core *core, const struct address *address,

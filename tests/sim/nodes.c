@@ -11,11 +11,36 @@
     "sender_to_broker.message_size=10000 pipeline.total_data_bytes=600001 " \
     "broker.segment_size=128KiB"
 
-static char messages[64 * KIB];
+static char messages[256 * KIB];
+static const struct sim *current;
 
 static void keep_message(enum diag_level level, const char *line)
 {
-    text_append(messages, sizeof(messages), "%s\n", line);
+    static const char *const programs[] = { "srcd", "brokerd", "sinkd" };
+    const struct sim_node *node = current->running;
+    if (node != NULL && !node->is_dead)
+        text_append(messages, sizeof(messages), "%" PRIu64 "us %s[%td]: %s\n",
+                    current->now_ns / MICROSECOND, programs[node->role], node - current->nodes,
+                    line);
+}
+
+static void note(const struct sim_node *node, const char *news)
+{
+    const struct sim_node *running = node->sim->running;
+    node->sim->running = node;
+    keep_message(DIAG_INFO, news);
+    node->sim->running = running;
+}
+
+void sim_fail(const struct sim *sim, const char *format, ...)
+{
+    char text[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    fputs(messages, stderr);
+    fail_with("seed %" PRIu64 ": %s, with %s", sim->seed, text, sim->settings);
 }
 
 const char *sim_messages(void)
@@ -32,15 +57,13 @@ struct sim *sim_create(uint64_t seed, const char *format, ...)
     va_end(arguments);
     sim->seed = sim->random = seed;
     sim->now_ns = SECOND;
-    sim->budget = (struct budget){ .name = "memory", .remedy = "broker.memory_limit" };
-    sim->locked = (struct budget){ .name = "locked memory",
-                                   .remedy = "the limit",
-                                   .limit_bytes = UINT64_MAX };
+    list_init(&sim->channels);
     list_init(&sim->events);
     list_init(&sim->listeners);
     list_init(&sim->exposures);
     sim_disk_init(&sim->disk);
     messages[0] = '\0';
+    current = sim;
     diag_redirect(keep_message);
     return sim;
 }
@@ -56,6 +79,8 @@ static void configure(struct sim_node *node, const char *settings)
         if (word[0] != '\0')
             check_ok(conf_assign(&node->conf, word, &err), &err);
     check_ok(conf_finish(&node->conf, &err), &err);
+    node->conf.pipeline.key.is_set = node->sim->has_key;
+    note(node, settings);
 }
 
 static int find_transport(const char *scheme, const struct transport **out, struct error *err)
@@ -81,15 +106,17 @@ static void start_broker(struct sim_node *node, const struct endpoint *endpoint)
 {
     struct sim *sim = node->sim;
     struct error err;
-    sim->budget.limit_bytes =
+    uint64_t limit_bytes =
         node->conf.broker.memory_limit != 0 ? node->conf.broker.memory_limit : GIB;
-    sim->disk.node = sim->broker = node;
-    node->instance = broker_start(
-        &(struct broker_setup){ &node->host, &sim->disk.disk, &sim->budget, &sim->locked, false });
-    check_ok(sim_transport.listen(&sim->broker_listener, &node->core, &endpoint->address, &err),
-             &err);
-    sim->broker_listener->on_arrival = on_arrival;
-    sim->broker_listener->owner = node->instance;
+    node->budget = (struct budget){ "memory", "broker.memory_limit", limit_bytes, 0 };
+    node->locked = (struct budget){ "locked memory", "the limit", UINT64_MAX, 0 };
+    sim_mount_init(&node->mount, sim, node);
+    sim->broker = node;
+    node->instance = broker_start(&(struct broker_setup){
+        &node->host, &node->mount.disk, &node->budget, &node->locked, .core_count = 1 });
+    check_ok(sim_transport.listen(&node->listener, &node->core, &endpoint->address, &err), &err);
+    node->listener->on_arrival = on_arrival;
+    node->listener->owner = node->instance;
 }
 
 struct sim_node *sim_start(struct sim *sim, enum sim_role role, const char *settings)
@@ -134,19 +161,40 @@ void sim_start_pipeline(struct sim *sim)
     sim_start(sim, SIM_SENDER, "");
 }
 
-void sim_stop(struct sim_node *node)
+void sim_signal(struct sim_node *node)
 {
-    if (node->is_done)
+    if (node->is_done || node->is_stopped)
         return;
+    node->is_stopped = true;
+    note(node, "(stopped)");
     if (node->role == SIM_SENDER) {
         sender_stop(node->instance);
     } else if (node->role == SIM_RECEIVER) {
         receiver_stop(node->instance);
     } else {
-        sim_transport.unlisten(node->sim->broker_listener);
+        sim_transport.unlisten(node->listener);
         broker_stop(node->instance);
     }
+}
+
+void sim_stop(struct sim_node *node)
+{
+    sim_signal(node);
     sim_run_until_done(node->sim, node);
+}
+
+void sim_crash(struct sim_node *node, enum sim_crash crash)
+{
+    note(node, crash == CRASH_KILL ? "(killed)" : "(lost power)");
+    if (node->role == SIM_BROKER)
+        sim_disk_crash(node, crash);
+    if (node->role == SIM_RECEIVER)
+        sim_output_crash(node, crash);
+    node->is_dead = true;
+    node->holds = HOLD_NOTHING;
+    node->sim->promises.is_stale = true;
+    sim_network_crash(node, crash);
+    sim_signal(node);
 }
 
 void sim_expect_exit(struct sim_node *node, int status)
@@ -156,21 +204,19 @@ void sim_expect_exit(struct sim_node *node, int status)
     bool is_short =
         node->role == SIM_RECEIVER && node->output_bytes != node->conf.pipeline.total_data_bytes;
     if (node->exit_status != status || (status == 0 && is_short))
-        fail_with("seed %" PRIu64 ": exit status %d where %d was due, after %" PRIu64
-                  " bytes, with %s\n%s",
-                  sim->seed, node->exit_status, status, node->output_bytes, sim->settings,
-                  messages);
+        sim_fail(sim, "node %td has exit status %d where %d was due, after %" PRIu64 " bytes",
+                 node - sim->nodes, node->exit_status, status, node->output_bytes);
 }
 
 void sim_finish_pipeline(struct sim *sim)
 {
     uint64_t total = sim->sender->conf.pipeline.total_data_bytes;
-    bool has_ended = false;
     sim_expect_exit(sim->sender, 0);
     /* The sender's exit is a promise, so this is checked before anything else may happen. */
     if (conf_persists(&sim->broker->conf.broker)) {
-        assert_int_equal(sim_disk_surviving_bytes(&sim->disk, &has_ended), total);
-        assert_true(has_ended);
+        const struct survivor survivor = sim_disk_survivor(sim);
+        if (survivor.end.offset != total || !survivor.has_ended)
+            sim_fail(sim, "the sender exited 0 before all was durable");
     } else {
         assert_int_equal(sim->receiver->output_bytes, total);
     }
@@ -192,6 +238,8 @@ static void destroy_node(struct sim_node *node)
         broker_destroy(node->instance);
     assert_true(list_is_empty(&node->core.timers));
     assert_int_equal(node->exposures.now, 0);
+    assert_int_equal(atomic_load(&node->budget.used_bytes) + atomic_load(&node->locked.used_bytes),
+                     0);
     stats_destroy(node->host.stats);
     conf_destroy(&node->conf);
 }
@@ -199,14 +247,13 @@ static void destroy_node(struct sim_node *node)
 void sim_destroy(struct sim *sim)
 {
     sim->after_step = NULL;
+    sim->disk.fatal_call = 0;
     for (unsigned i = 0; i < sim->node_count; i++)
         sim->nodes[i].holds = HOLD_NOTHING;
     for (unsigned i = 0; i < sim->node_count; i++)
         sim_stop(&sim->nodes[i]);
     sim_run_for(sim, SECOND);
     assert_true(list_is_empty(&sim->events) && list_is_empty(&sim->listeners));
-    assert_int_equal(atomic_load(&sim->budget.used_bytes) + atomic_load(&sim->locked.used_bytes),
-                     0);
     for (unsigned i = 0; i < sim->node_count; i++)
         destroy_node(&sim->nodes[i]);
     sim_disk_destroy(&sim->disk);

@@ -4,15 +4,14 @@
 
 #define DELAY_NS (50 * MICROSECOND)
 
-void assert_generated(const uint8_t *data, uint64_t offset, uint64_t bytes)
+void assert_generated(struct sim *sim, const uint8_t *data, uint64_t offset, uint64_t bytes)
 {
     uint8_t *expected = allocate(bytes, 1);
     generator_fill(expected, offset, bytes);
     bool same = bytes == 0 || memcmp(data, expected, bytes) == 0;
     free(expected);
     if (!same)
-        fail_with("wrong bytes between %" PRIu64 " and %" PRIu64 "\n%s", offset, offset + bytes,
-                  sim_messages());
+        sim_fail(sim, "wrong bytes between %" PRIu64 " and %" PRIu64, offset, offset + bytes);
 }
 
 static void schedule_in_order(struct sim_node *node, enum sim_hold kind,
@@ -22,58 +21,176 @@ static void schedule_in_order(struct sim_node *node, enum sim_hold kind,
     node->last_payload_ns = event->due_ns = max_u64(event->due_ns, node->last_payload_ns + 1);
 }
 
+/* A message's length depends only on where it starts, as a line's does. */
+static uint64_t take_varied_messages(const struct sim_node *node, struct input_request *request,
+                                     uint64_t wanted)
+{
+    uint64_t bytes = 0;
+    while (bytes < wanted && request->count < request->count_max) {
+        uint64_t offset = node->input_offset + bytes;
+        uint64_t length = 1 + (offset * 2654435761 >> 7) % node->conf.sender_to_broker.message_size;
+        length = min_u64(length, node->input_bytes - offset);
+        if (length > request->capacity - bytes)
+            break;
+        request->table[request->count++] = (struct message){ .bytes = (uint32_t)length };
+        bytes += length;
+    }
+    return bytes;
+}
+
 static void fill_request(struct sim_event *event)
 {
     struct sim_node *node = event->at;
     struct input_request *request = event->subject;
-    uint64_t wanted =
-        node->sim->trickles ? 1 + sim_random(node->sim, request->capacity) : request->capacity;
+    bool is_short = !node->input.is_repeatable && !atomic_load(&node->input.is_patient);
+    uint64_t wanted = is_short ? 1 + sim_random(node->sim, request->capacity) : request->capacity;
     request->bytes = min_u64(wanted, node->input_bytes - node->input_offset);
-    generator_fill(request->data, node->input_offset, request->bytes);
+    if (framing_varies(node->conf.sender.framing))
+        request->bytes = take_varied_messages(node, request, request->bytes);
+    generator_fill(request->data, node->input_base + node->input_offset, request->bytes);
+    if (node->odd_byte > node->input_offset &&
+        node->odd_byte <= node->input_offset + request->bytes)
+        request->data[node->odd_byte - node->input_offset - 1] ^= 1;
     node->input_offset += request->bytes;
-    request->is_last = request->bytes < wanted;
-    request->result = 0;
+    request->is_last = request->bytes < wanted && node->input_offset == node->input_bytes;
     request->done(request);
+}
+
+static struct sim_node *node_of_input(struct input *input)
+{
+    return OWNER_OF(input, struct sim_node, input);
 }
 
 static void input_read(struct input *input, struct input_request *request)
 {
-    schedule_in_order(OWNER_OF(input, struct sim_node, input), HOLD_INPUT, fill_request, request);
+    schedule_in_order(node_of_input(input), HOLD_INPUT, fill_request, request);
+}
+
+static void input_seek(struct input *input, uint64_t offset)
+{
+    assert_true(input->is_repeatable);
+    node_of_input(input)->input_offset = offset;
 }
 
 static void input_cancel(struct input *input)
 {
-    OWNER_OF(input, struct sim_node, input)->holds &= ~(unsigned)HOLD_INPUT;
+    node_of_input(input)->holds &= ~(unsigned)HOLD_INPUT;
+}
+
+static void input_drain(struct input *input)
+{
+    if (input->is_repeatable)
+        return;
+    node_of_input(input)->input_bytes = node_of_input(input)->input_offset;
+    input_cancel(input);
+}
+
+static bool writes_file(const struct sim_node *node)
+{
+    return strcmp(node->conf.receiver.output, "file") == 0;
+}
+
+/* A file must still have all that its cursor says, and a pipe may repeat but not skip. */
+static void begin_output(struct sim_node *node, const struct output_start *start)
+{
+    struct sim_sink *sink = node->sink;
+    bool resumes = conf_keeps_cursor(&node->conf.receiver) &&
+                   conf_from(&node->conf.receiver).point == FROM_RESUME && sink->is_begun;
+    if (resumes && !start->is_at_cursor && sink->written > sink->base)
+        sim_fail(node->sim, "an output holds data that no cursor accounts for");
+    if (resumes && start->is_at_cursor &&
+        (start->mark.offset > sink->written ||
+         (writes_file(node) && start->bookmark.file_bytes != start->mark.offset - sink->base)))
+        sim_fail(node->sim, "a cursor is ahead of its output");
+    if (!start->is_at_cursor)
+        sink->base = start->mark.offset;
+    sink->is_begun = true;
+    sink->written = sink->synced = node->output_bytes = start->mark.offset;
+}
+
+static void write_output(struct sim_node *node, const struct batch *batch)
+{
+    if (batch->mark.offset != node->output_bytes &&
+        (node->conf.receiver.lag != LAG_SKIP || batch->mark.offset < node->output_bytes))
+        sim_fail(node->sim, "the output has a gap or a duplicate at byte %" PRIu64,
+                 node->output_bytes);
+    assert_generated(node->sim, extent_data(&batch->extents[0]), batch->mark.offset, batch->bytes);
+    node->sink->written = node->output_bytes = batch->end.offset;
 }
 
 static void take_request(struct sim_event *event)
 {
+    struct sim_node *node = event->at;
     struct output_request *request = event->subject;
-    assert_generated(request->data, event->at->output_bytes, request->bytes);
-    event->at->output_bytes += request->bytes;
-    request->result = 0;
+    bool counts = !node->is_dead && !node->sim->is_tampered;
+    if (request->start != NULL && counts)
+        begin_output(node, request->start);
+    if (request->batch != NULL && counts)
+        write_output(node, request->batch);
+    if (writes_file(node))
+        request->bookmark = (struct bookmark){ .file_bytes = node->output_bytes - node->sink->base,
+                                               .file_identity = 1 };
     request->done(request);
+}
+
+static struct sim_node *node_of_output(struct output *output)
+{
+    return OWNER_OF(output, struct sim_node, output);
 }
 
 static void output_write(struct output *output, struct output_request *request)
 {
-    schedule_in_order(OWNER_OF(output, struct sim_node, output), HOLD_OUTPUT, take_request,
-                      request);
+    schedule_in_order(node_of_output(output), request->batch != NULL ? HOLD_OUTPUT : HOLD_NOTHING,
+                      take_request, request);
+}
+
+static void finish_flush(struct sim_event *event)
+{
+    struct output_request *request = event->subject;
+    if (!event->at->is_dead)
+        memcpy(&event->at->sink->synced, event->data, sizeof(uint64_t));
+    request->done(request);
+}
+
+static void output_flush(struct output *output, struct output_request *request)
+{
+    struct sim_node *node = node_of_output(output);
+    struct sim_event *event =
+        sim_schedule(node, HOLD_OUTPUT, 4 * DELAY_NS, finish_flush, request, sizeof(uint64_t));
+    memcpy(event->data, &node->output_bytes, sizeof(uint64_t));
 }
 
 static void output_cancel(struct output *output)
 {
-    OWNER_OF(output, struct sim_node, output)->holds &= ~(unsigned)HOLD_OUTPUT;
+    node_of_output(output)->holds &= ~(unsigned)HOLD_OUTPUT;
+}
+
+void sim_output_crash(struct sim_node *node, enum sim_crash crash)
+{
+    if (crash == CRASH_POWER_CUT && writes_file(node))
+        node->sink->written = node->sink->synced;
+}
+
+static struct sim_sink *sink_named(struct sim *sim, const char *name)
+{
+    struct sim_sink *sink = sim->sinks;
+    while (sink->name[0] != '\0' && strcmp(sink->name, name) != 0)
+        assert_true(++sink < sim->sinks + COUNT_OF(sim->sinks));
+    text_format(sink->name, sizeof(sink->name), "%s", name);
+    return sink;
 }
 
 void sim_init_payload(struct sim_node *node)
 {
-    static const struct input_ops input_ops = { .read = input_read, .cancel = input_cancel };
-    static const struct output_ops output_ops = { .write = output_write,
-                                                  .flush = output_write,
-                                                  .cancel = output_cancel };
+    static const struct input_ops input_ops = { input_read, input_seek, input_drain, input_cancel,
+                                                NULL };
+    static const struct output_ops output_ops = { output_write, output_flush, output_cancel, NULL };
+    bool is_pipe = strcmp(node->conf.sender.input, "pipe") == 0;
     node->input_bytes = node->conf.pipeline.total_data_bytes;
-    node->input =
-        (struct input){ &input_ops, node->sim->trickles ? UINT64_MAX : node->input_bytes, "input" };
+    node->input = (struct input){ .ops = &input_ops,
+                                  .total_bytes = is_pipe ? UINT64_MAX : node->input_bytes,
+                                  .is_repeatable = !is_pipe,
+                                  .name = "input" };
     node->output = (struct output){ &output_ops, "output" };
+    node->sink = sink_named(node->sim, node->conf.receiver.name);
 }

@@ -61,6 +61,8 @@ static void fill_random(struct core *core, void *out, size_t bytes)
 static int map(struct core *core, struct region *region, uint64_t bytes, bool shared,
                struct error *err)
 {
+    if (bytes > 256 * MIB)
+        return error_set(err, -ENOMEM, "the simulator has no room for that pool");
     *region = (struct region){ memset(aligned_alloc(BLOCK_BYTES, bytes), 0, bytes), bytes, -1 };
     return 0;
 }
@@ -95,7 +97,10 @@ static bool run_tasks(struct sim *sim)
 {
     bool has_more = false;
     for (struct sim_node *node = sim->nodes; node < sim->nodes + sim->node_count; node++) {
-        has_more |= is_running(node) && core_run_tasks(&node->core);
+        if (!is_running(node))
+            continue;
+        sim->running = node;
+        has_more |= core_run_tasks(&node->core);
         measure_window(node);
     }
     return has_more;
@@ -114,9 +119,10 @@ static bool run_earliest(struct sim *sim, uint64_t limit_ns)
             due_ns = (event = candidate)->due_ns;
     }
     for (struct sim_node *node = sim->nodes; node < sim->nodes + sim->node_count; node++) {
+        if (!is_running(node))
+            continue;
         LIST_EACH(candidate, &node->core.timers, struct timer, node) {
-            if (is_running(node) && candidate->due_ns < due_ns &&
-                (event == NULL || due_ns > sim->now_ns)) {
+            if (candidate->due_ns < due_ns && (event == NULL || due_ns > sim->now_ns)) {
                 due_ns = (timer = candidate)->due_ns;
                 core = &node->core;
             }
@@ -125,6 +131,7 @@ static bool run_earliest(struct sim *sim, uint64_t limit_ns)
     if (event == NULL && timer == NULL)
         return false;
     sim->now_ns = max_u64(sim->now_ns, due_ns);
+    sim->running = timer != NULL ? sim_node_of(core) : event->at;
     if (timer != NULL) {
         core_fire(core, timer);
     } else {
@@ -157,11 +164,16 @@ void sim_run_for(struct sim *sim, uint64_t duration_ns)
     sim->now_ns = max_u64(sim->now_ns, end_ns);
 }
 
+void sim_run_steps(struct sim *sim, uint64_t count)
+{
+    while (count-- > 0 && step(sim, sim->now_ns + SECOND))
+        continue;
+}
+
 void sim_run_until_done(struct sim *sim, const struct sim_node *node)
 {
     uint64_t end_ns = sim->now_ns + PATIENCE_NS;
     while (!node->is_done)
         if ((!step(sim, end_ns) || sim->now_ns > end_ns) && !node->is_done)
-            fail_with("seed %" PRIu64 " hangs, with %s\n%s", sim->seed, sim->settings,
-                      sim_messages());
+            sim_fail(sim, "it hangs");
 }

@@ -10,7 +10,7 @@
 #include "srcd/sender.h"
 #include "support/test.h"
 
-#define SIM_NODES_MAX 8
+#define SIM_NODES_MAX 48
 
 /* Kinds of event that a test can hold back. */
 enum sim_hold {
@@ -23,6 +23,14 @@ enum sim_hold {
     HOLD_ALL = 32,     /* the whole node, as under SIGSTOP */
     HOLD_RESETS = 64,  /* the news that a peer has closed */
     HOLD_DRAINS = 128, /* the end of a close of its own */
+    HOLD_READS = 256,
+};
+
+#define HOLD_KIND_COUNT 9
+
+enum sim_crash {
+    CRASH_KILL,      /* peers are told, and the page cache stays */
+    CRASH_POWER_CUT, /* peers hear nothing, and what was not synced is at the disk's mercy */
 };
 
 enum sim_role {
@@ -37,6 +45,24 @@ struct sim_level {
     uint64_t peak;
 };
 
+/* One program's view of the disk. */
+struct sim_mount {
+    struct disk disk;
+    struct sim *sim;
+    struct sim_node *node;
+    struct sim_file *open_files[128];
+    bool shows_only_durable; /* what a power cut is sure to leave */
+};
+
+/* A receiver's file or pipe, which outlasts it. Offsets are the stream's. */
+struct sim_sink {
+    char name[NAME_BYTES];
+    bool is_begun;
+    uint64_t base;
+    uint64_t written;
+    uint64_t synced;
+};
+
 struct sim_node {
     struct sim *sim;
     struct core core;
@@ -47,18 +73,29 @@ struct sim_node {
     unsigned holds;
     bool is_done;
     int exit_status;
+    bool is_stopped;
+    bool is_dead; /* it runs on only to free its memory, and nothing that it does has any effect */
 
-    struct input input;
-    struct output output;
+    struct sim_mount mount;
+    struct listener *listener;
+    struct budget budget;
+    struct budget locked;
+
+    struct input input;   /* a pipe if sender.input is "pipe", and else a file */
+    struct output output; /* a file if receiver.output is "file" */
+    struct sim_sink *sink;
+    uint64_t input_base; /* where in the stream its input belongs */
+    uint64_t odd_byte;   /* this byte of the input, counted from 1, differs */
     uint64_t input_offset;
     uint64_t input_bytes;
-    uint64_t output_bytes; /* each has been compared with the input */
+    uint64_t output_bytes; /* the offset that it has reached, comparing each byte with the input */
     uint64_t last_payload_ns;
 
     /* What the network has seen. */
     uint64_t message_bytes_in;
     uint64_t pulled_bytes;
     uint64_t reordered_pulls;
+    uint64_t refused_pulls;
     uint64_t pulling_channels;
     struct sim_level pulls;
     struct sim_level exposures;
@@ -68,11 +105,7 @@ struct sim_node {
 };
 
 struct sim_disk {
-    struct disk disk;
-    struct sim_node *node;
     struct list files;
-    struct sim_file *open_files[64];
-    bool shows_only_durable; /* what a power cut would leave */
     struct sim_level writes;
     uint64_t write_count;
     uint64_t sync_count;
@@ -80,7 +113,20 @@ struct sim_disk {
     uint64_t read_delay_ns; /* on top of the usual */
     uint64_t failing_write; /* counted from 1 */
     uint64_t failing_sync;
-    uint64_t segments_left; /* before the disk is full */
+    uint64_t call_count; /* of blocking calls that change something */
+    uint64_t failing_call;
+    uint64_t fatal_call;
+    enum sim_crash fatal_crash;
+    uint64_t segments_made;
+    uint64_t capacity_bytes;
+    bool refuses_writes; /* as one does that cannot reserve space */
+};
+
+/* What brokers have said is durable. */
+struct sim_promises {
+    uint64_t position;
+    bool has_ended;
+    bool is_stale; /* yet to be checked */
 };
 
 struct sim {
@@ -93,12 +139,16 @@ struct sim {
     struct sim_node nodes[SIM_NODES_MAX];
     unsigned node_count;
     struct sim_disk disk;
-    struct budget budget;
-    struct budget locked;
-    struct listener *broker_listener;
+    struct list channels;
+    struct sim_sink sinks[SIM_NODES_MAX];
+    struct sim_promises promises;
     char settings[1024];
-    bool trickles; /* input comes in short pieces, as from a pipe */
+    bool has_key;
+    const struct sim_node *running;
     void (*after_step)(struct sim *sim);
+    /* Changes a control message on its way, within CHANNEL_MESSAGE_BYTES. Returns its new size. */
+    size_t (*tamper)(struct sim *sim, uint8_t *message, size_t bytes);
+    bool is_tampered;        /* so that outputs may hold anything */
     struct sim_node *sender; /* the latest of each */
     struct sim_node *broker;
     struct sim_node *receiver;
@@ -123,6 +173,7 @@ struct sim_event *sim_schedule(struct sim_node *at, enum sim_hold kind, uint64_t
                                void (*run)(struct sim_event *event), void *subject, size_t bytes);
 void sim_init_core(struct sim_node *node);
 void sim_run_for(struct sim *sim, uint64_t duration_ns);
+void sim_run_steps(struct sim *sim, uint64_t count);
 void sim_run_until_done(struct sim *sim, const struct sim_node *node);
 
 static inline void sim_level_add(struct sim_level *level, int change)
@@ -143,7 +194,10 @@ void sim_destroy(struct sim *sim);
 struct sim_node *sim_start(struct sim *sim, enum sim_role role, const char *settings);
 /* A broker, a receiver that has attached, and a sender that is yet to run. */
 void sim_start_pipeline(struct sim *sim);
+/* As by SIGTERM; sim_stop() also waits for the exit. */
+void sim_signal(struct sim_node *node);
 void sim_stop(struct sim_node *node);
+void sim_crash(struct sim_node *node, enum sim_crash crash);
 /* Runs to the end, and checks that the sender and the receiver did well. */
 void sim_finish_pipeline(struct sim *sim);
 void sim_expect_exit(struct sim_node *node, int status);
@@ -151,12 +205,37 @@ uint64_t sim_counter(const struct sim_node *node, enum counter counter);
 /* All that the roles have printed. */
 const char *sim_messages(void);
 
-/* payload.c, network.c and disk.c */
+/* Fails the test, with what it takes to replay it. */
+_Noreturn void sim_fail(const struct sim *sim, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* payload.c */
 void sim_init_payload(struct sim_node *node);
+void sim_output_crash(struct sim_node *node, enum sim_crash crash);
+void assert_generated(struct sim *sim, const uint8_t *data, uint64_t offset, uint64_t bytes);
+
+/* network.c */
 extern const struct transport sim_transport;
+/* Each end may or may not be told, and may lose what was on its way. */
+void sim_cut_any_link(struct sim *sim);
+void sim_network_crash(struct sim_node *node, enum sim_crash crash);
+
+/* disk.c and damage.c */
+struct survivor {
+    struct mark first;
+    struct mark end;
+    bool has_ended;
+};
+
 void sim_disk_init(struct sim_disk *disk);
 void sim_disk_destroy(struct sim_disk *disk);
-/* The payload of the stream "default" that would survive a power cut now. Each byte is checked. */
-uint64_t sim_disk_surviving_bytes(struct sim_disk *disk, bool *has_ended);
-void sim_disk_flip_bit(struct sim_disk *disk, const char *path, uint64_t offset);
-void assert_generated(const uint8_t *data, uint64_t offset, uint64_t bytes);
+void sim_mount_init(struct sim_mount *mount, struct sim *sim, struct sim_node *node);
+uint64_t sim_disk_used_bytes(const struct sim_disk *disk);
+void sim_disk_crash(struct sim_node *broker, enum sim_crash crash);
+/* What a power cut is sure to leave of the stream "default". Each byte is checked. */
+struct survivor sim_disk_survivor(struct sim *sim);
+void sim_disk_flip_bit(struct sim *sim, const char *path, uint64_t offset);
+
+/* promises.c */
+void sim_hear(struct sim_node *node, const uint8_t *data, size_t bytes);
+/* For `after_step`. */
+void sim_check_promises(struct sim *sim);

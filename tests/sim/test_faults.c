@@ -28,11 +28,10 @@ static void a_flipped_bit_is_caught_on_either_hop(void **state)
         struct sim_node *victim = way < 2 ? sim->broker : sim->receiver;
         victim->flip_at_byte = 123456;
         victim->flips_inline = is_inline;
-        sim_expect_exit(sim->receiver, 1);
-        sim_expect_exit(sim->sender, victim == sim->broker ? 1 : 0);
+        sim_expect_exit(victim == sim->broker ? sim->sender : sim->receiver, 1);
         assert_int_equal(sim_counter(victim, COUNTER_checksum_errors), 1);
         check_contains(sim_messages(), "arrived with a wrong checksum");
-        sim_disk_surviving_bytes(&sim->disk, NULL); /* which checks that the log has none of it */
+        sim_disk_survivor(sim); /* which checks that the log has none of it */
         sim_destroy(sim);
     }
 }
@@ -48,57 +47,95 @@ static void without_verifying_only_the_log_shows_a_flipped_bit(void **state)
     sim_destroy(sim);
 }
 
-static void damage_on_the_disk_stops_a_receiver_just_before_it(void **state)
+static void damage_stops_a_receiver_just_before_it_and_names_the_way_on(void **state)
 {
     static const uint64_t offsets[] = { 104 + 20, 104 + 66, 4096 + 5 }; /* header, table, payload */
     for (size_t i = 0; i < COUNT_OF(offsets); i++) {
         struct sim *sim = started(i, "");
         sim_finish_pipeline(sim);
-        sim_disk_flip_bit(&sim->disk, "weir-log/default/0000000000000001.segment", offsets[i]);
+        sim_disk_flip_bit(sim, "weir-log/default/0000000000000001.segment", offsets[i]);
         sim_expect_exit(sim_start(sim, SIM_RECEIVER, "receiver.name=late"), 1);
         assert_int_equal(sim->receiver->output_bytes, 80000);
-        check_contains(sim_messages(),
-                       "at position 8: weir-log/default/0000000000000001.segment is damaged");
+        check_contains(sim_messages(), "is damaged, and positions 8 to 11 are lost; to go on after "
+                                       "them, set receiver.from = 12");
+        sim_expect_exit(sim_start(sim, SIM_RECEIVER, "receiver.name=late receiver.from=10"), 1);
+        sim_expect_exit(sim_start(sim, SIM_RECEIVER, "receiver.name=late receiver.from=12"), 0);
+        assert_int_equal(sim_counter(sim->receiver, COUNTER_bytes_delivered), TOTAL - 120000);
         sim_destroy(sim);
     }
 }
 
-static void check_power_cut(struct sim *sim)
+static void damage_that_takes_no_message_stops_nobody(void **state)
 {
-    static uint64_t checked;
-    uint64_t promised = max_u64(sim_counter(sim->sender, COUNTER_bytes_acknowledged),
-                                sim_counter(sim->broker, COUNTER_bytes_durable));
-    if (promised != checked)
-        assert_true(sim_disk_surviving_bytes(&sim->disk, NULL) >= promised);
-    checked = promised;
-}
-
-static void what_is_acknowledged_as_durable_survives_a_power_cut(void **state)
-{
-    for (uint64_t seed = 0; seed < 20; seed++) {
-        struct sim *sim = started(seed, seed % 2 ? "sender_to_broker.message_size=3000" : "");
-        sim->after_step = check_power_cut;
-        sim_finish_pipeline(sim);
-        sim_destroy(sim);
-    }
+    struct sim *sim = started(1, "");
+    sim_finish_pipeline(sim);
+    sim_stop(sim->broker);
+    sim_disk_flip_bit(sim, "weir-log/default/0000000000000002.segment", 70);
+    sim_disk_flip_bit(sim, "weir-log/default/manifest", 33); /* one of its two copies */
+    sim_start(sim, SIM_BROKER, "");
+    sim_expect_exit(sim_start(sim, SIM_RECEIVER, "receiver.name=late"), 0);
+    sim_destroy(sim);
 }
 
 static void a_failed_write_or_sync_is_never_acknowledged(void **state)
 {
     for (uint64_t n = 0; n < 24; n++) {
-        struct sim *sim = started(n, n % 2 ? "broker.forward_strategy=forward_immediate" : "");
-        uint64_t *fault[] = { &sim->disk.failing_write, &sim->disk.failing_sync,
-                              &sim->disk.segments_left };
-        *fault[n % 3] = 1 + n / 4;
-        sim->after_step = check_power_cut;
+        struct sim *sim = started(n, n % 4 < 2 ? "broker.forward_strategy=forward_immediate" : "");
+        *(n % 2 ? &sim->disk.failing_write : &sim->disk.failing_sync) = 1 + n / 4;
+        sim->after_step = sim_check_promises;
         sim_expect_exit(sim->sender, 1);
-        sim_expect_exit(sim->receiver, 1);
+        check_contains(sim_messages(), "Input/output error; nothing more is stored until");
         assert_true(sim_counter(sim->sender, COUNTER_bytes_acknowledged) < TOTAL);
         assert_true(sim->receiver->output_bytes >= sim_counter(sim->broker, COUNTER_bytes_durable));
-        check_contains(sim_messages(),
-                       n % 3 == 2 ? "No space left on device" : "Input/output error");
-        if (n % 3 == 1)
+        assert_int_equal(sim_counter(sim->receiver, COUNTER_stall), STALL_DISK_FAILED);
+        if (n % 2 == 0)
             assert_int_equal(sim->disk.sync_count, sim->disk.failing_sync);
+
+        /* Not even once every peer has left is the failure forgotten. */
+        sim_stop(sim->receiver);
+        sim_expect_exit(sim_start(sim, SIM_SENDER, ""), 1);
+        sim_stop(sim->broker);
+        sim_start_pipeline(sim);
+        sim_finish_pipeline(sim);
+        sim_destroy(sim);
+    }
+}
+
+static void a_stream_that_cannot_be_made_costs_only_that_sender(void **state)
+{
+    struct sim *sim = started(1, "");
+    sim->disk.failing_call = sim->disk.call_count + 3;
+    sim_expect_exit(sim->sender, 1);
+    check_contains(sim_messages(), "cannot create weir-log/default: Input/output error");
+    sim_start(sim, SIM_SENDER, "");
+    sim_finish_pipeline(sim);
+    sim_destroy(sim);
+}
+
+static void a_full_disk_makes_the_sender_wait_and_nothing_else(void **state)
+{
+    for (uint64_t seed = 0; seed < 4; seed++) {
+        struct sim *sim = started(seed, seed % 2 ? "broker.ack_timing=ack_on_receive" : "");
+        sim->after_step = sim_check_promises;
+        sim->disk.capacity_bytes = seed < 2 ? 400 * KIB : UINT64_MAX;
+        while (seed >= 2 && sim_counter(sim->broker, COUNTER_bytes_durable) == 0)
+            sim_run_steps(sim, 1);
+        sim->disk.refuses_writes = seed >= 2;
+        sim_run_for(sim, 100 * SECOND);
+        check_contains(sim_messages(), "the broker says: its disk is full, so the sender waits");
+        assert_int_equal(sim_counter(sim->sender, COUNTER_stall), STALL_DISK_FULL);
+        uint64_t stored = sim_counter(sim->broker, COUNTER_bytes_durable);
+        assert_in_range(stored, seed < 2 ? 200000 : 1, TOTAL - 1);
+
+        sim_stop(sim->broker);
+        assert_int_equal(sim->broker->exit_status, seed % 2); /* it had released what it lost */
+        sim_start(sim, SIM_BROKER, "");
+        sim_start(sim, SIM_RECEIVER, "receiver.name=late receiver.output=file");
+        sim_run_for(sim, 100 * SECOND);
+        assert_true(sim->receiver->output_bytes >= stored && !sim->sender->is_done);
+        sim->disk.capacity_bytes = UINT64_MAX;
+        sim->disk.refuses_writes = false;
+        sim_finish_pipeline(sim);
         sim_destroy(sim);
     }
 }
@@ -109,11 +146,13 @@ static void a_disk_failure_is_reported_even_while_stopping(void **state)
     sim->broker->holds = HOLD_SYNCS;
     sim_run_for(sim, SECOND);
     sim->disk.failing_sync = 1;
+    sim_signal(sim->broker);
     sim->broker->holds = HOLD_NOTHING;
     sim_stop(sim->broker);
     assert_int_equal(sim->broker->exit_status, 1);
-    check_contains(sim_messages(),
-                   "positions 0 to 31 were received but are not durable: cannot sync");
+    check_contains(
+        sim_messages(),
+        "positions 0 to 31 (bytes 0 to 319999) were received but are not durable: cannot sync");
     sim_destroy(sim);
 }
 
@@ -121,16 +160,16 @@ static void a_receiver_beyond_the_locked_memory_limit_costs_only_itself(void **s
 {
     struct sim *sim = started(1, "pipeline.total_data_bytes=4MB");
     struct sim_node *first = sim->receiver;
-    sim->locked.limit_bytes = 4 * MIB;
+    sim->broker->locked.limit_bytes = 4 * MIB;
     sim->sender->holds = HOLD_INPUT;
     sim_run_for(sim, SECOND);
-    uint64_t pinned = atomic_load(&sim->locked.used_bytes);
+    uint64_t pinned = atomic_load(&sim->broker->locked.used_bytes);
     sim_expect_exit(sim_start(sim, SIM_RECEIVER,
                               "receiver.name=wide broker_to_receiver.max_concurrent_batches=32"),
                     1);
     check_contains(sim_messages(), "of the broker's locked memory");
     sim_run_for(sim, SECOND);
-    assert_int_equal(atomic_load(&sim->locked.used_bytes), pinned);
+    assert_int_equal(atomic_load(&sim->broker->locked.used_bytes), pinned);
     sim->sender->holds = HOLD_NOTHING;
     sim->receiver = first;
     sim_finish_pipeline(sim);
@@ -143,7 +182,7 @@ static void run_until_midway(struct sim *sim)
         sim_run_for(sim, 10 * MICROSECOND);
 }
 
-static void a_silent_daemon_is_noticed_within_the_timeout(void **state)
+static void a_silent_daemon_is_noticed_within_the_timeout_and_may_come_back(void **state)
 {
     static const char *const news[] = { "lost the sender", "lost the broker",
                                         "lost receiver default" };
@@ -161,10 +200,7 @@ static void a_silent_daemon_is_noticed_within_the_timeout(void **state)
         check_contains(sim_messages(), news[seed % 3]);
 
         victim->holds = HOLD_NOTHING;
-        sim_expect_exit(sim->receiver, 1);
-        sim_expect_exit(sim->sender,
-                        victim == sim->receiver && conf_persists(&sim->broker->conf.broker) ? 0
-                                                                                            : 1);
+        sim_finish_pipeline(sim);
         sim_destroy(sim);
     }
 }
@@ -176,7 +212,6 @@ static void no_daemon_exits_0_with_data_missing(void **state)
         struct sim *sim =
             sim_create(seed, "%s receiver.lag=%s broker_to_receiver.max_concurrent_batches=2",
                        strategies[seed % COUNT_OF(strategies)], lag_policy_names[seed % 2]);
-        bool has_ended = false;
         sim_start_pipeline(sim);
         sim_run_for(sim, seed * 15 * MICROSECOND);
         sim_stop(&sim->nodes[seed % 3]);
@@ -187,11 +222,10 @@ static void no_daemon_exits_0_with_data_missing(void **state)
         if (sim->receiver->exit_status == 0)
             assert_int_equal(sim->receiver->output_bytes, TOTAL);
         if (sim->sender->exit_status == 0 && conf_persists(&sim->broker->conf.broker))
-            assert_true(sim_disk_surviving_bytes(&sim->disk, &has_ended) == TOTAL && has_ended);
+            assert_true(sim_disk_survivor(sim).end.offset == TOTAL &&
+                        sim_disk_survivor(sim).has_ended);
         else if (sim->sender->exit_status == 0)
             assert_int_equal(sim->receiver->output_bytes, TOTAL);
-        if (strstr(sim_messages(), "nothing has moved") != NULL)
-            assert_int_equal(sim_counter(sim->sender, COUNTER_bytes_sent), 0);
         sim_destroy(sim);
     }
 }
@@ -225,10 +259,9 @@ static void a_late_read_is_never_taken_for_data(void **state)
             sim_run_for(sim, 100 * MICROSECOND);
         sim->receiver->holds = HOLD_RESETS;
         sim_run_for(sim, SECOND);
-        assert_int_equal(sim->receiver->output_bytes > 0, is_draining); /* each byte was compared */
+        assert_int_equal(sim->receiver->refused_pulls == 0, is_draining);
         owner->holds = sim->receiver->holds = HOLD_NOTHING;
-        sim_expect_exit(sim->receiver, 1);
-        sim_expect_exit(sim->sender, 0);
+        sim_finish_pipeline(sim); /* which compares each byte */
         sim_destroy(sim);
     }
 }
@@ -249,27 +282,6 @@ static void the_handshake_refuses_a_conflict_and_names_both_values(void **state)
     check_contains(sim_messages(), "true for the receiver but false for the sender");
     sim_start(sim, SIM_RECEIVER, "");
     sim_finish_pipeline(sim);
-    sim_destroy(sim);
-}
-
-static void a_name_that_is_taken_is_refused(void **state)
-{
-    struct sim *sim = started(1, "");
-    struct sim_node *sender = sim->sender;
-    struct sim_node *receiver = sim->receiver;
-    sender->holds = HOLD_INPUT;
-    sim_run_for(sim, SECOND);
-    sim_expect_exit(sim_start(sim, SIM_SENDER, ""), 1);
-    check_contains(sim_messages(), "already has a sender");
-    sim_expect_exit(sim_start(sim, SIM_RECEIVER, ""), 1);
-    check_contains(sim_messages(), "already has a receiver named default");
-    sender->holds = HOLD_NOTHING;
-    sim_expect_exit(sender, 0);
-    sim_expect_exit(receiver, 0);
-    sim_run_for(sim, SECOND);
-    sim_expect_exit(sim_start(sim, SIM_SENDER, "pipeline.total_data_bytes=5"), 1);
-    check_contains(sim_messages(), "already holds that stream");
-    assert_int_equal(sim_disk_surviving_bytes(&sim->disk, NULL), TOTAL);
     sim_destroy(sim);
 }
 
@@ -295,16 +307,17 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_flipped_bit_is_caught_on_either_hop),
         cmocka_unit_test(without_verifying_only_the_log_shows_a_flipped_bit),
-        cmocka_unit_test(damage_on_the_disk_stops_a_receiver_just_before_it),
-        cmocka_unit_test(what_is_acknowledged_as_durable_survives_a_power_cut),
+        cmocka_unit_test(damage_stops_a_receiver_just_before_it_and_names_the_way_on),
+        cmocka_unit_test(damage_that_takes_no_message_stops_nobody),
+        cmocka_unit_test(a_stream_that_cannot_be_made_costs_only_that_sender),
+        cmocka_unit_test(a_full_disk_makes_the_sender_wait_and_nothing_else),
         cmocka_unit_test(a_failed_write_or_sync_is_never_acknowledged),
         cmocka_unit_test(a_disk_failure_is_reported_even_while_stopping),
         cmocka_unit_test(a_receiver_beyond_the_locked_memory_limit_costs_only_itself),
-        cmocka_unit_test(a_silent_daemon_is_noticed_within_the_timeout),
+        cmocka_unit_test(a_silent_daemon_is_noticed_within_the_timeout_and_may_come_back),
         cmocka_unit_test(no_daemon_exits_0_with_data_missing),
         cmocka_unit_test(a_late_read_is_never_taken_for_data),
         cmocka_unit_test(the_handshake_refuses_a_conflict_and_names_both_values),
-        cmocka_unit_test(a_name_that_is_taken_is_refused),
         cmocka_unit_test(connecting_is_tried_for_reconnect_timeout),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,15 +1,5 @@
 /* Every combination of the options delivers the input, whatever order things complete in. */
-#include "sim/sim.h"
-
-static const char *const strategies[] = {
-    "broker.forward_strategy=reload_from_file",
-    "broker.forward_strategy=reuse_after_persist",
-    "broker.forward_strategy=forward_immediate",
-    "broker.forward_strategy=passthrough",
-    "broker.forward_strategy=passthrough broker.passthrough_persist=false",
-};
-
-#define FIRST_PASSTHROUGH 3
+#include "sim/stories.h"
 
 /* Takes the next digit of a number whose digits have different bases. */
 static unsigned digit(uint64_t *number, size_t base)
@@ -25,11 +15,11 @@ static void every_combination_delivers(void **state)
     unsigned ran = 0;
     for (uint64_t seed = 0;; seed++) {
         uint64_t rest = seed;
-        unsigned strategy = digit(&rest, COUNT_OF(strategies));
+        unsigned strategy = digit(&rest, STRATEGY_COUNT);
         unsigned timing = digit(&rest, ACK_TIMING_COUNT);
         unsigned mode1 = digit(&rest, MODE_COUNT);
         unsigned mode2 = digit(&rest, MODE_COUNT);
-        unsigned lag = digit(&rest, LAG_POLICY_COUNT);
+        unsigned lag = digit(&rest, LAG_SKIP);
         unsigned verifies = digit(&rest, 2);
         unsigned batch = hop2_batches[digit(&rest, COUNT_OF(hop2_batches))];
         if (rest > 0)
@@ -41,7 +31,7 @@ static void every_combination_delivers(void **state)
             "%s broker.ack_timing=%s sender_to_broker.transfer_mode=%s "
             "broker_to_receiver.transfer_mode=%s "
             "receiver.lag=%s pipeline.verify_checksums=%s broker_to_receiver.messages_per_batch=%u",
-            strategies[strategy], ack_timing_names[timing], transfer_mode_names[mode1],
+            strategy_settings[strategy], ack_timing_names[timing], transfer_mode_names[mode1],
             transfer_mode_names[mode2], lag_policy_names[lag], verifies ? "true" : "false", batch);
         sim_start_pipeline(sim);
         sim_finish_pipeline(sim);
@@ -53,35 +43,12 @@ static void every_combination_delivers(void **state)
     assert_int_equal(ran, 936);
 }
 
-static uint64_t pick(struct sim *sim, const uint64_t *values, size_t count)
-{
-    return values[sim_random(sim, count)];
-}
-
-#define PICK(sim, ...) \
-    pick(sim, (const uint64_t[]){ __VA_ARGS__ }, COUNT_OF(((const uint64_t[]){ __VA_ARGS__ })))
-
-static void add_random_hop(struct sim *sim, char *out, size_t size, const char *hop,
-                           uint64_t message_bytes, bool may_be_inline)
-{
-    uint64_t mode =
-        may_be_inline ? sim_random(sim, MODE_COUNT) : 1 + sim_random(sim, MODE_COUNT - 1);
-    uint64_t per_batch = message_bytes < 100 ? PICK(sim, 1, 7, 1024, 5000) : PICK(sim, 1, 2, 5);
-    uint64_t window = PICK(sim, 1, 2, 8, 64);
-    uint64_t channels = PICK(sim, 1, 1, 3);
-    text_append(out, size,
-                " %s.message_size=%" PRIu64 " %s.messages_per_batch=%" PRIu64
-                " %s.max_concurrent_batches=%" PRIu64 " %s.transfer_mode=%s %s.channels=%" PRIu64,
-                hop, message_bytes, hop, per_batch, hop, window, hop, transfer_mode_names[mode],
-                hop, channels);
-}
-
 static struct sim_node *start_random_receiver(struct sim *sim, uint64_t message_bytes,
                                               bool passes_through)
 {
     char settings[512];
     text_format(settings, sizeof(settings), "receiver.name=r%u receiver.lag=%s", sim->node_count,
-                lag_policy_names[sim_random(sim, LAG_POLICY_COUNT)]);
+                lag_policy_names[sim_random(sim, LAG_SKIP)]);
     add_random_hop(sim, settings, sizeof(settings), "broker_to_receiver",
                    passes_through ? message_bytes : PICK(sim, 1, message_bytes, 30000), true);
     return sim_start(sim, SIM_RECEIVER, settings);
@@ -101,9 +68,9 @@ static void stutter(struct sim *sim)
 
 static void run_random_story(uint64_t seed)
 {
-    unsigned strategy = (unsigned)(seed % COUNT_OF(strategies));
+    unsigned strategy = (unsigned)(seed % STRATEGY_COUNT);
     bool passes_through = strategy >= FIRST_PASSTHROUGH;
-    struct sim *sim = sim_create(seed, "%s", strategies[strategy]);
+    struct sim *sim = sim_create(seed, "%s", strategy_settings[strategy]);
     uint64_t message_bytes = PICK(sim, 1, 13, 4096, 4097, 70001);
     uint64_t total =
         sim_random(sim, message_bytes < 100 ? 3000 * message_bytes / 4 : 60 * message_bytes);
@@ -116,9 +83,7 @@ static void run_random_story(uint64_t seed)
                 total, ack_timing_names[sim_random(sim, ACK_TIMING_COUNT)], pulls, writes);
     add_random_hop(sim, sim->settings, sizeof(sim->settings), "sender_to_broker", message_bytes,
                    !passes_through);
-    sim->trickles = sim_random(sim, 2) == 0;
-
-    sim_start(sim, SIM_SENDER, "");
+    sim_start(sim, SIM_SENDER, sim_random(sim, 2) == 0 ? "sender.input=pipe" : "");
     struct sim_node *first = start_random_receiver(sim, message_bytes, passes_through);
     sim_start(sim, SIM_BROKER, "");
     struct sim_node *second = start_random_receiver(sim, message_bytes, passes_through);
@@ -132,15 +97,9 @@ static void run_random_story(uint64_t seed)
     sim_destroy(sim);
 }
 
-/* WEIR_SEEDS=FIRST-LAST runs others, or replays one. */
 static void random_shapes_and_latecomers_deliver(void **state)
 {
-    const char *range = getenv("WEIR_SEEDS");
-    char *rest = NULL;
-    uint64_t first = strtoull(range != NULL ? range : "0-399", &rest, 10);
-    uint64_t last = *rest == '-' ? strtoull(rest + 1, NULL, 10) : first;
-    for (uint64_t seed = first; seed <= last; seed++)
-        run_random_story(seed);
+    run_seeds(400, run_random_story);
 }
 
 int main(void)

@@ -345,18 +345,17 @@ static void small_batches_share_a_write_and_writes_share_a_sync(void **state)
     assert_int_equal(sim->disk.write_count, WINDOW); /* they went on beside the sync */
     sim->broker->holds = HOLD_NOTHING;
     sim_finish_pipeline(sim);
-    assert_int_equal(sim->disk.sync_count,
-                     3); /* the held one, one for all the rest, and the end's */
+    assert_int_equal(sim->disk.sync_count, 2); /* the held one, and one for all the rest */
     sim_destroy(sim);
 }
 
 static void segment_size_sets_how_many_files_there_are(void **state)
 {
     struct sim *sim = finished("broker.segment_size=128KiB");
-    assert_true(UINT64_MAX - sim->disk.segments_left >= 8);
+    assert_true(sim->disk.segments_made >= 8);
     sim_destroy(sim);
     sim = finished("broker.segment_size=8MiB");
-    assert_int_equal(UINT64_MAX - sim->disk.segments_left, 1);
+    assert_int_equal(sim->disk.segments_made, 1);
     sim_destroy(sim);
 }
 

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "host/devices.h"
+#include "payload/generator.h"
 
 #define PATIENCE_NS (180 * SECOND)
 #define WORDS_MAX 128
@@ -15,7 +16,7 @@
 void (*before_next_exec)(void);
 const char *test_scheme = "tcp";
 
-static struct process processes[256];
+static struct process processes[4096];
 static unsigned process_count;
 
 void choose_transport(int argc, char *argv[])
@@ -26,10 +27,15 @@ void choose_transport(int argc, char *argv[])
         cmocka_set_test_filter(argv[2]);
 }
 
+bool test_is_on_verbs(void)
+{
+    return strcmp(test_scheme, "verbs") == 0;
+}
+
 const char *test_host(void)
 {
     static struct address_list rdma;
-    if (strcmp(test_scheme, "verbs") != 0)
+    if (!test_is_on_verbs())
         return "127.0.0.1";
     if (rdma.count == 0)
         host_rdma_addresses(&rdma);
@@ -90,6 +96,10 @@ static _Noreturn void become(const struct process *process, char *line)
     if (strchr(argv[0], '\0')[-1] == 'd') { /* a daemon */
         argv[count++] = "--counters";
         argv[count++] = process->counter_path;
+        if (test_is_on_verbs()) { /* which cannot use loopback */
+            argv[count++] = "-s";
+            argv[count++] = "pipeline.trust_network=true";
+        }
     }
     for (char *word = NULL; (word = strtok(NULL, " ")) != NULL && count < WORDS_MAX - 2;) {
         if (word[0] == '<') {
@@ -149,7 +159,7 @@ const char *output_of(struct process *process)
 
 static _Noreturn void give_up(struct process *process, const char *what)
 {
-    for (unsigned i = 0; i < process_count; i++)
+    for (unsigned i = process_count - (unsigned)min_u64(process_count, 12); i < process_count; i++)
         fprintf(stderr, "--- process %u%s\n%s", i + 1,
                 &processes[i] == process ? " (this one)" : "", errors_of(&processes[i]));
     fail_with("%s", what);
@@ -208,6 +218,7 @@ void await_counter(struct process *daemon, enum counter counter, uint64_t at_lea
 
 void await_silence(struct process *daemon, uint64_t at_least_ns)
 {
+    await_ready(daemon);
     AWAIT(daemon, stats_view_silence_ns(&daemon->counters) >= at_least_ns);
 }
 
@@ -226,6 +237,25 @@ struct process *start_broker(const char *settings)
     return broker;
 }
 
+struct process *restart_broker(struct process *broker, const char *settings)
+{
+    char all[2048];
+    await_exit(broker);
+    return start_broker(text_format(all, sizeof(all), "%s %s", address_of(broker), settings));
+}
+
+void end_process(struct process *process, int signal)
+{
+    if (is_running(process))
+        kill(process->pid, signal);
+    await_exit(process);
+}
+
+void await_stall(struct process *daemon, enum stall cause)
+{
+    AWAIT(daemon, counter_of(daemon, COUNTER_stall) == cause);
+}
+
 const char *address_of(struct process *broker)
 {
     static char setting[STATS_FACT_BYTES + 32];
@@ -241,6 +271,31 @@ void make_input(const char *path, size_t bytes)
         sample = file_read(WEIR_SAMPLE_FILE, &sample_bytes);
     assert_true(bytes <= sample_bytes);
     file_write(path, sample, bytes);
+}
+
+void make_generated(const char *path, uint64_t bytes)
+{
+    uint8_t *data = allocate(bytes, 1);
+    generator_fill(data, 0, bytes);
+    file_write(path, data, bytes);
+    free(data);
+}
+
+int shell(const char *format, ...)
+{
+    char line[4096];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof(line), format, arguments);
+    va_end(arguments);
+    int status = 0;
+    pid_t pid = fork();
+    if (pid == 0) {
+        execl("/bin/sh", "sh", "-c", line, NULL);
+        _exit(127);
+    }
+    assert_int_equal(waitpid(pid, &status, 0), pid);
+    return status;
 }
 
 json_t *json_at(json_t *value, const char *path)

@@ -26,6 +26,7 @@ extern void (*before_next_exec)(void);
 /* The transport named on the test program's command line, and an address of this host on it. */
 extern const char *test_scheme;
 void choose_transport(int argc, char *argv[]);
+bool test_is_on_verbs(void);
 const char *test_host(void);
 
 /* A cmocka teardown that also ends any child that is left. */
@@ -40,6 +41,10 @@ void expect_exit(struct process *process, int status);
 #define run(status, ...) finished(spawn(__VA_ARGS__), status)
 struct process *finished(struct process *process, int status);
 
+/* Signals it, and waits for its exit. */
+void end_process(struct process *process, int signal);
+
+void await_stall(struct process *daemon, enum stall cause);
 void await_ready(struct process *daemon);
 void await_counter(struct process *daemon, enum counter counter, uint64_t at_least);
 void await_silence(struct process *daemon, uint64_t at_least_ns);
@@ -52,11 +57,18 @@ const char *output_of(struct process *process);
 
 /* Starts a broker on a free port, with its log in "log". */
 struct process *start_broker(const char *settings);
+/* Starts another on the same address, once this one has exited. */
+struct process *restart_broker(struct process *broker, const char *settings);
 /* The setting that leads a sender or receiver to it. */
 const char *address_of(struct process *broker);
 
 /* Writes the first bytes of a tar of this system's headers. */
 void make_input(const char *path, size_t bytes);
+
+void make_generated(const char *path, uint64_t bytes);
+
+/* For glue, such as mounting. Returns 0 if the command succeeded. */
+int shell(const char *format, ...) PRINTF_LIKE(1, 2);
 
 /* Follows a path such as "broker.syncs". */
 json_t *json_at(json_t *value, const char *path);

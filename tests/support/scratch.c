@@ -1,5 +1,6 @@
 #include "support/scratch.h"
 
+#include <fcntl.h>
 #include <ftw.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -54,6 +55,23 @@ char *file_read(const char *path, size_t *bytes)
     if (bytes != NULL)
         *bytes = got;
     return data;
+}
+
+void file_flip_bit(const char *path, off_t offset)
+{
+    char byte = 0;
+    int fd = open(path, O_RDWR | O_CLOEXEC);
+    assert_int_equal(pread(fd, &byte, 1, offset), 1);
+    byte ^= 4;
+    assert_int_equal(pwrite(fd, &byte, 1, offset), 1);
+    close(fd);
+}
+
+void assert_file_holds(const char *path, const char *text)
+{
+    char *found = file_read(path, NULL);
+    assert_string_equal(found, text);
+    free(found);
 }
 
 void assert_same_files(const char *path, const char *other)

@@ -9,6 +9,7 @@
 #include "base/diag.h"
 #include "base/units.h"
 #include "host/devices.h"
+#include "host/runtime.h"
 #include "payload/input.h"
 #include "payload/output.h"
 #include "reactor/files.h"
@@ -99,6 +100,17 @@ static json_t *make_log(struct agent_host *host, const json_t *request, struct e
     return json_pack("{ss}", "log_dir", path);
 }
 
+static json_t *make_key(struct agent_host *host, const json_t *request, struct error *err)
+{
+    char runtime[PATH_MAX];
+    if (runtime_dir_prepare(runtime, err) < 0 ||
+        path_format(host->scratch_key, err, "%s/run-%d.key", runtime, getpid()) < 0)
+        return NULL;
+    unlink(host->scratch_key);
+    return key_generate(host->scratch_key, err) < 0 ? NULL
+                                                    : json_pack("{ss}", "path", host->scratch_key);
+}
+
 static json_t *start(struct agent_host *host, const json_t *request, struct error *err)
 {
     for (struct child *child = host->children; child < host->children + COUNT_OF(host->children);
@@ -141,8 +153,8 @@ json_t *agent_host_answer(struct agent_host *host, const json_t *request)
         const char *name;
         json_t *(*handle)(struct agent_host *host, const json_t *request, struct error *err);
     } operations[] = {
-        { "survey", survey },      { "make_log", make_log }, { "start", start },
-        { "poll", poll_children }, { "stop", stop },
+        { "survey", survey }, { "make_log", make_log },  { "make_key", make_key },
+        { "start", start },   { "poll", poll_children }, { "stop", stop },
     };
     struct error err = { -EINVAL, "the agent does not know that request" };
     json_t *reply = NULL;
@@ -162,6 +174,8 @@ void agent_host_clean_up(struct agent_host *host)
     stop_children(host);
     for (size_t i = 0; i < COUNT_OF(host->children); i++)
         child_clean_up(&host->children[i]);
+    if (host->scratch_key[0] != '\0')
+        unlink(host->scratch_key);
     if (host->scratch_log[0] != '\0' &&
         nftw(host->scratch_log, remove_entry, 8, FTW_DEPTH | FTW_PHYS) < 0)
         diag_warning("cannot remove %s: %s", host->scratch_log, strerror(errno));

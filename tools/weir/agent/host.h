@@ -4,7 +4,8 @@
 #include "weir/agent/child.h"
 
 struct agent_host {
-    struct child children[3];   /* in the order that they are stopped */
+    struct child children[3]; /* in the order that they are stopped */
+    char scratch_key[PATH_MAX];
     char scratch_log[PATH_MAX]; /* to be removed; empty if there is none */
 };
 

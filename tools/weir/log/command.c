@@ -30,7 +30,7 @@ struct survey {
 
 static const char *state_of(const struct scan *scan)
 {
-    return scan->has_ended ? "ended" : "open";
+    return scan->manifest.has_ended ? "ended" : "open";
 }
 
 static int describe_damage(const struct scan *scan, struct error *err)
@@ -38,17 +38,16 @@ static int describe_damage(const struct scan *scan, struct error *err)
     if (scan->lost_from.position >= scan->mark.position)
         return error_set(err, -EBADMSG, "damaged: a record without messages, at position %" PRIu64,
                          scan->mark.position);
-    return error_set(err, -EBADMSG,
-                     "damaged: positions %" PRIu64 " to %" PRIu64 " (bytes %" PRIu64 " to %" PRIu64
-                     ") are lost",
-                     scan->lost_from.position, scan->mark.position - 1, scan->lost_from.offset,
-                     scan->mark.offset - 1);
+    return error_set(err, -EBADMSG, "damaged: %s are lost",
+                     format_span(scan->lost_from, scan->mark).text);
 }
 
 static int list_stream(struct scan *scan, const char *stream, struct error *err)
 {
-    if (scan_to_end(scan, err) < 0)
-        return error_code(err);
+    scan_seek_tail(scan);
+    for (int item = 0; (item = scan_next(scan, err)) != SCAN_OVER;)
+        if (item < 0)
+            return item;
     printf("%-24s %-6s %14" PRIu64 " %18" PRIu64 " %9zu\n", stream, state_of(scan),
            scan->mark.position, scan->mark.offset, scan->segment_count);
     return 0;
@@ -70,14 +69,20 @@ static int verify_stream(struct scan *scan, const char *stream, struct error *er
         return error_set(err, -EBADMSG,
                          "damaged in %u place%s; restore it from a copy, or send it again",
                          damaged_count, damaged_count == 1 ? "" : "s");
-    printf("%s: ok, %s, %" PRIu64 " messages, %" PRIu64 " bytes%s\n", stream, state_of(scan),
-           scan->mark.position, scan->mark.offset,
+    char kept[sizeof(struct place_text) + 32] = "";
+    if (scan->manifest.first.position > 0)
+        text_format(kept, sizeof(kept), ", kept from %s", format_mark(scan->manifest.first).text);
+    printf("%s: ok, %s, %" PRIu64 " messages, %" PRIu64 " bytes%s%s\n", stream, state_of(scan),
+           scan->mark.position, scan->mark.offset, kept,
            scan->is_torn ? ", and then a tail that is torn or still being written" : "");
     return 0;
 }
 
 static int cat_stream(struct scan *scan, const char *stream, struct error *err)
 {
+    if (scan->mark.position > 0)
+        diag_warning("stream %s: retention has deleted all before %s", stream,
+                     format_mark(scan->mark).text);
     for (int item = 0; (item = scan_next(scan, err)) != SCAN_OVER;) {
         if (item < 0)
             return item;
@@ -88,9 +93,9 @@ static int cat_stream(struct scan *scan, const char *stream, struct error *err)
         if (fwrite(extent_data(&scan->batch.extents[0]), scan->batch.bytes, 1, stdout) != 1)
             return error_system(err, -errno, "cannot write standard output");
     }
-    if (!scan->has_ended)
-        diag_warning("stream %s has not ended; these are its first %" PRIu64 " bytes", stream,
-                     scan->mark.offset);
+    if (!scan->manifest.has_ended)
+        diag_warning("stream %s has not ended; this is what it holds up to %s", stream,
+                     format_mark(scan->mark).text);
     return 0;
 }
 

@@ -29,10 +29,12 @@ int result_check_totals(const struct conf *conf, const json_t *daemons, struct e
 {
     uint64_t sent = daemon_counter(daemons, "srcd", "bytes_sent");
     uint64_t logged = daemon_counter(daemons, "brokerd", "bytes_durable");
-    uint64_t delivered = daemon_counter(daemons, "sinkd", "bytes_delivered");
+    uint64_t delivered = daemon_counter(daemons, "sinkd", "bytes_delivered") +
+                         daemon_counter(daemons, "sinkd", "bytes_dropped");
     if (sent == delivered && logged == (conf_persists(&conf->broker) ? sent : 0) &&
         daemon_counter(daemons, "srcd", "messages_sent") ==
-            daemon_counter(daemons, "sinkd", "messages_received"))
+            daemon_counter(daemons, "sinkd", "messages_received") +
+                daemon_counter(daemons, "sinkd", "messages_dropped"))
         return 0;
     return error_set(err, -EIO,
                      "the totals disagree: %" PRIu64 " bytes sent, %" PRIu64 " logged, %" PRIu64
@@ -57,12 +59,16 @@ static json_t *conf_to_json(const struct conf *conf)
 {
     json_t *groups = json_object();
     for (const struct option_def *option = options; option < options + option_count; option++) {
-        char name[64];
-        const char *dot = strchr(option->name, '.');
-        text_format(name, sizeof(name), "%.*s", (int)(dot - option->name), option->name);
-        if (json_object_get(groups, name) == NULL)
-            json_object_set_new(groups, name, json_object());
-        json_object_set_new(json_object_get(groups, name), dot + 1, option_to_json(option, conf));
+        json_t *group = groups;
+        const char *name = option->name;
+        for (const char *dot = NULL; (dot = strchr(name, '.')) != NULL; name = dot + 1) {
+            char word[64];
+            text_format(word, sizeof(word), "%.*s", (int)(dot - name), name);
+            if (json_object_get(group, word) == NULL)
+                json_object_set_new(group, word, json_object());
+            group = json_object_get(group, word);
+        }
+        json_object_set_new(group, name, option_to_json(option, conf));
     }
     return groups;
 }

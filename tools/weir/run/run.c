@@ -104,6 +104,8 @@ static uint64_t log_bytes_needed(const struct run *run)
         shape.batch_bytes > 32 * KIB ? 2 * BLOCK_BYTES : BLOCK_BYTES / shape.window + 64;
     double records =
         (double)run->total_bytes + messages * sizeof(struct message) + batches * (double)padding;
+    if (records > (double)run->conf->broker.retention.bytes)
+        records = (double)run->conf->broker.retention.bytes;
     double spare =
         (double)min_u64(run->conf->broker.segment_size, max_u64(run->total_bytes, 16 * MIB));
     double bytes = 1.02 * records + 2 * spare;
@@ -127,6 +129,42 @@ static int make_log(struct run *run)
     return status;
 }
 
+/* The run's ports may face a network, and nobody else has any business with them. */
+static int make_key(struct run *run)
+{
+    const struct pipeline_conf *pipeline = &run->conf->pipeline;
+    json_t *reply = NULL;
+    if (pipeline->key_file[0] != '\0' || pipeline->trust_network)
+        return 0;
+    int status = ask(run, json_pack("{ss}", "op", "make_key"), &reply);
+    if (status == 0)
+        status =
+            choose(run, "pipeline.key_file", json_string_value(json_object_get(reply, "path")));
+    json_decref(reply);
+    return status;
+}
+
+static int choose_defaults(struct run *run)
+{
+    static const char *const defaults[][2] = {
+        /* A receiver that fell behind would read the log, whatever strategy was named. */
+        { "receiver.lag", "block" },
+        /* The log is new, so no cursor can account for what an output already holds. */
+        { "receiver.from", "start" },
+        /* Nothing restarts a daemon that has failed. */
+        { "pipeline.reconnect_timeout", "0" },
+    };
+    if (run->conf->sender.on_eof == ON_EOF_KEEP_OPEN) {
+        error_format(&run->error, -EINVAL, "a run lasts until its stream ends; use end");
+        return conf_blame(run->conf, "sender.on_eof", &run->error);
+    }
+    for (size_t i = 0; i < COUNT_OF(defaults); i++)
+        if (!conf_is_set(run->conf, defaults[i][0]) &&
+            choose(run, defaults[i][0], defaults[i][1]) < 0)
+            return error_code(&run->error);
+    return 0;
+}
+
 static int prepare(struct run *run)
 {
     const struct conf *conf = run->conf;
@@ -137,6 +175,8 @@ static int prepare(struct run *run)
                      "a run has one receiver, so it would never start; use 1");
         return conf_blame(conf, "broker.passthrough_receivers", &run->error);
     }
+    if (choose_defaults(run) < 0)
+        return error_code(&run->error);
     json_t *settings = settings_of(run);
     if (settings == NULL ||
         ask(run, json_pack("{ss so}", "op", "survey", "settings", settings), &survey) < 0)
@@ -144,15 +184,20 @@ static int prepare(struct run *run)
     run->total_bytes = (uint64_t)json_integer_value(json_object_get(survey, "input_bytes"));
     int status = choose_address(run, json_string_value(json_object_get(survey, "rdma_host")));
     json_decref(survey);
-    /* A receiver that fell behind would read the log, whatever strategy was named. */
-    if (status == 0 && !conf_is_set(conf, "receiver.lag"))
-        status = choose(run, "receiver.lag", lag_policy_names[LAG_BLOCK]);
+    if (status == 0 && strcmp(conf->pipeline.network_protocol, "shm") != 0)
+        status = make_key(run);
     return status == 0 && conf_persists(&conf->broker) ? make_log(run) : status;
 }
 
 static json_t *field(const struct run *run, const char *program, const char *key)
 {
     return json_object_get(json_object_get(run->daemons, program), key);
+}
+
+static const char *stall_of(const struct run *run, const char *program)
+{
+    const char *stall = json_string_value(json_object_get(field(run, program, "stats"), "stall"));
+    return stall != NULL ? stall : stall_defs[STALL_NONE].name;
 }
 
 static bool has_exited(const struct run *run, const char *program)
@@ -214,6 +259,9 @@ static int check_daemons(struct run *run)
     for (size_t i = 0; i < COUNT_OF(programs); i++)
         if (has_failed(run, programs[i]))
             return explain_exit(run, programs[i]);
+    if (strcmp(stall_of(run, "brokerd"), stall_defs[STALL_DISK_FULL].name) == 0)
+        return error_set(&run->error, -ENOSPC,
+                         "the log's disk is full; send less, or choose another broker.log_dir");
     return 0;
 }
 
@@ -251,11 +299,11 @@ static bool receiver_is_attached(const struct run *run)
 
 static bool is_over(const struct run *run)
 {
-    const char *stall = json_string_value(json_object_get(field(run, "srcd", "stats"), "stall"));
+    const char *stall = stall_of(run, "srcd");
     if (run->plan->on_progress != NULL)
         run->plan->on_progress(daemon_counter(run->daemons, "sinkd", "bytes_delivered"),
                                run->total_bytes,
-                               stall == NULL || strcmp(stall, "none") == 0 ? NULL : stall);
+                               strcmp(stall, stall_defs[STALL_NONE].name) == 0 ? NULL : stall);
     return has_exited(run, "srcd") && has_exited(run, "sinkd");
 }
 

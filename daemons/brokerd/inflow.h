@@ -1,0 +1,37 @@
+/*
+ * The broker's end of hop 1, for one sender after another. A sender is told where the stream
+ * stands only once all that its predecessor delivered is durable, so the two never overlap.
+ */
+#pragma once
+
+#include "hop/link.h"
+#include "stats/counters.h"
+
+struct stream;
+
+enum inflow_phase {
+    INFLOW_IDLE,
+    INFLOW_PLACED,   /* the sender is comparing its input */
+    INFLOW_CLEARING, /* receivers that were planned for another sender are reconnecting */
+    INFLOW_OPENING,  /* the log is */
+    INFLOW_FLOWING,
+    INFLOW_SETTLING, /* the sender has gone, and the log is closing */
+};
+
+struct inflow {
+    enum inflow_phase phase;
+    struct link *link; /* while settling, it is already the next sender's */
+    enum stall told_stall;
+    bool told_shortage;
+    bool told_finish;
+    struct id id; /* that the sender was told */
+    struct origin origin;
+    uint64_t log_bytes; /* charged */
+    uint64_t finish;    /* the change to the manifest that records the input's end, or 0 */
+    bool left_well;
+    char source[ADDRESS_TEXT_BYTES]; /* where the sender lets receivers pull */
+};
+
+int inflow_attach(struct stream *stream, struct link *link, struct error *err);
+void inflow_pump(struct stream *stream);
+enum stall inflow_stall_cause(const struct stream *stream);

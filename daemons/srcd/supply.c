@@ -1,0 +1,236 @@
+#include "srcd/supply.h"
+
+#include "base/state.h"
+
+enum batch_state {
+    BATCH_FREE,
+    BATCH_FILLING,
+    BATCH_SUMMING,
+    BATCH_READY,
+    BATCH_QUEUED, /* in the outlet, for credit */
+    BATCH_OFFERED,
+};
+
+static const struct state_def batch_states[] = {
+    [BATCH_FREE] = { "free", TO(BATCH_FILLING) },
+    [BATCH_FILLING] = { "filling", TO(BATCH_SUMMING) | TO(BATCH_FREE) },
+    [BATCH_SUMMING] = { "summing", TO(BATCH_READY) | TO(BATCH_FREE) },
+    [BATCH_READY] = { "ready", TO(BATCH_QUEUED) | TO(BATCH_FREE) },
+    [BATCH_QUEUED] = { "queued", TO(BATCH_OFFERED) | TO(BATCH_READY) },
+    [BATCH_OFFERED] = { "offered", TO(BATCH_FREE) | TO(BATCH_READY) },
+};
+
+struct sender_batch {
+    enum batch_state state;
+    struct supply *supply;
+    struct buffer *buffer;
+    struct input_request request;
+    struct list node; /* while summing or ready */
+    struct batch_scan scan;
+    struct offer offer;
+    struct message table[];
+};
+
+static bool is_held(enum batch_state state)
+{
+    return state == BATCH_SUMMING || state == BATCH_READY;
+}
+
+/* `list` is for a state in which the supply holds the batch. */
+static void batch_move(struct sender_batch *batch, enum batch_state next, struct list *list)
+{
+    struct supply *supply = batch->supply;
+    state_check_move(batch_states, batch->state, next);
+    if (is_held(batch->state)) {
+        list_remove(&batch->node);
+        supply->held_bytes -= batch->offer.batch.bytes;
+    }
+    supply->filling_count += (uint32_t)((next == BATCH_FILLING) - (batch->state == BATCH_FILLING));
+    supply->pushed_count += (uint32_t)((next >= BATCH_QUEUED) - (batch->state >= BATCH_QUEUED));
+    batch->state = next;
+    if (is_held(next)) {
+        list_append(list, &batch->node);
+        supply->held_bytes += batch->offer.batch.bytes;
+    }
+    if (next == BATCH_FREE)
+        buffer_drop(batch->buffer);
+}
+
+static void on_filled(struct input_request *request)
+{
+    struct sender_batch *batch = OWNER_OF(request, struct sender_batch, request);
+    struct batch *contents = &batch->offer.batch;
+    struct supply *supply = batch->supply;
+    supply->has_ended |= request->is_last;
+    supply->has_failed |= request->has_failed;
+    counter_add(supply->counters, COUNTER_bytes_dropped, request->dropped_bytes);
+    task_defer(supply->core, supply->wake);
+    if (request->bytes == 0) {
+        batch_move(batch, BATCH_FREE, NULL);
+        return;
+    }
+    batch_reset(contents, batch->table);
+    batch_set_payload(contents, batch->buffer, request->bytes);
+    contents->count = request->count;
+    if (!framing_varies(supply->conf->framing))
+        batch_cut(contents, supply->shape.message_bytes);
+    batch->scan = (struct batch_scan){ 0 };
+    batch_move(batch, BATCH_SUMMING, &supply->summing);
+}
+
+void supply_read(struct supply *supply)
+{
+    while (!supply->has_ended && supply->pool.spare_count > 0) {
+        struct buffer *buffer = pool_take(&supply->pool);
+        struct sender_batch *batch = pool_tag(buffer);
+        batch->supply = supply;
+        batch->buffer = buffer;
+        batch->request = (struct input_request){
+            .data = buffer->data,
+            .capacity = supply->shape.batch_bytes,
+            .table = batch->table,
+            .count_max = supply->shape.batch_messages,
+            .done = on_filled,
+        };
+        batch_move(batch, BATCH_FILLING, NULL);
+        supply->input->ops->read(supply->input, &batch->request);
+    }
+}
+
+void supply_sum(struct supply *supply)
+{
+    uint64_t budget = SLICE_BYTES;
+    LIST_EACH(batch, &supply->summing, struct sender_batch, node) {
+        if (supply->sums &&
+            batch_sum(&batch->offer.batch, &batch->scan, &budget) == BATCH_SCAN_MORE) {
+            task_yield(supply->core, supply->wake);
+            return;
+        }
+        batch_move(batch, BATCH_READY, &supply->ready);
+    }
+}
+
+void supply_push(struct supply *supply, struct outlet *outlet)
+{
+    LIST_EACH(batch, &supply->ready, struct sender_batch, node) {
+        if (supply->pushed_count == supply->shape.window)
+            return;
+        batch_place(&batch->offer.batch, supply->next);
+        supply->next = batch->offer.batch.end;
+        batch_move(batch, BATCH_QUEUED, NULL);
+        outlet_push(outlet, &batch->offer);
+    }
+}
+
+static struct sender_batch *batch_of(struct offer *offer)
+{
+    return OWNER_OF(offer, struct sender_batch, offer);
+}
+
+static void on_offered(struct outlet *outlet, struct offer *offer)
+{
+    batch_move(batch_of(offer), BATCH_OFFERED, NULL);
+}
+
+static void on_released(struct outlet *outlet, struct offer *offer)
+{
+    batch_move(batch_of(offer), BATCH_FREE, NULL);
+}
+
+static void on_returned(struct outlet *outlet, struct offer *offer)
+{
+    struct supply *supply = batch_of(offer)->supply;
+    if (list_is_empty(&supply->returned))
+        supply->next = offer->batch.mark;
+    batch_move(batch_of(offer), BATCH_READY, &supply->returned);
+}
+
+const struct outlet_events supply_outlet_events = { on_offered, on_released, on_returned };
+
+void supply_recall(struct supply *supply, struct outlet *outlet)
+{
+    outlet_destroy(outlet);
+    list_splice(&supply->returned, &supply->ready);
+    list_splice(&supply->ready, &supply->returned);
+}
+
+/* An earlier process may have gathered the same messages into other batches. */
+static void drop_front(struct supply *supply, struct batch *batch, uint64_t position)
+{
+    supply->next = batch_mark_at(batch, position);
+    uint32_t count = (uint32_t)(position - batch->mark.position);
+    uint64_t bytes = supply->next.offset - batch->mark.offset;
+    batch->table += count;
+    batch->count -= count;
+    batch->bytes -= bytes;
+    batch->extents[0].offset += bytes;
+    batch->extents[0].bytes -= bytes;
+    supply->held_bytes -= bytes;
+}
+
+bool supply_skip_to(struct supply *supply, uint64_t position)
+{
+    LIST_EACH(batch, &supply->ready, struct sender_batch, node) {
+        struct batch *contents = &batch->offer.batch;
+        batch_place(contents, supply->next);
+        if (contents->end.position > position) {
+            drop_front(supply, contents, position);
+            break;
+        }
+        supply->next = contents->end;
+        batch_move(batch, BATCH_FREE, NULL);
+    }
+    return supply->next.position == position;
+}
+
+static void drop_held(struct supply *supply)
+{
+    list_splice(&supply->ready, &supply->summing);
+    LIST_EACH(batch, &supply->ready, struct sender_batch, node)
+        batch_move(batch, BATCH_FREE, NULL);
+}
+
+bool supply_rewind(struct supply *supply, struct mark origin, struct mark mark)
+{
+    if (supply->filling_count > 0)
+        return false;
+    drop_held(supply);
+    supply->next = mark;
+    supply->has_ended = supply->has_failed = false;
+    supply->input->ops->seek(supply->input,
+                             input_bytes_between(supply->conf->framing, origin, mark));
+    return true;
+}
+
+uint64_t supply_batch_count(const struct conf *conf, struct shape shape, bool is_repeatable)
+{
+    return shape.window + (is_repeatable ? 0 : divide_up(conf->sender.buffer, shape.batch_bytes));
+}
+
+int supply_init(struct supply *supply, uint64_t batch_count, bool shared, struct error *err)
+{
+    const struct pool_layout layout = {
+        .buffer_bytes = supply->shape.batch_bytes,
+        .tag_bytes =
+            sizeof(struct sender_batch) + supply->shape.batch_messages * sizeof(struct message),
+        .shared = shared,
+    };
+    if (batch_count > SENDER_BATCHES_MAX)
+        return error_set(err, -ERANGE,
+                         "sender.buffer comes to %" PRIu64 " batches, and the limit is %u; lower "
+                         "it, or make the batches larger",
+                         batch_count, SENDER_BATCHES_MAX);
+    list_init(&supply->summing);
+    list_init(&supply->ready);
+    list_init(&supply->returned);
+    supply->sums = true;
+    counter_set_pool(supply->counters, pool_cost(layout, batch_count));
+    pool_init(&supply->pool, supply->core, layout);
+    return pool_grow(&supply->pool, (uint32_t)batch_count, err);
+}
+
+void supply_destroy(struct supply *supply)
+{
+    drop_held(supply);
+    pool_empty(&supply->pool);
+}

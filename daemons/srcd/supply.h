@@ -1,0 +1,66 @@
+/*
+ * A sender's batches, from the input until the broker has released them. They outlast a link: those
+ * that were offered on one come back, and are offered on the next.
+ */
+#pragma once
+
+#include "hop/outlet.h"
+#include "payload/input.h"
+
+struct supply {
+    struct core *core;
+    struct input *input;
+    const struct sender_conf *conf;
+    struct counters *counters;
+    struct task *wake;
+    struct shape shape;
+
+    struct pool pool;
+    struct list summing;
+    struct list ready;
+    struct list returned;
+    uint32_t filling_count;
+    uint32_t pushed_count; /* that the outlet has */
+    uint64_t held_bytes;   /* summing or ready */
+    struct mark next;      /* before the first ready batch */
+    bool sums;
+    bool has_ended; /* the input has no more to give */
+    bool has_failed;
+};
+
+/* Batches in the pool: the window, and for a pipe those of sender.buffer. */
+uint64_t supply_batch_count(const struct conf *conf, struct shape shape, bool is_repeatable);
+
+/* The caller has set the first six fields. */
+int supply_init(struct supply *supply, uint64_t batch_count, bool shared, struct error *err);
+/* Nothing may be filling, or in an outlet. */
+void supply_destroy(struct supply *supply);
+
+void supply_read(struct supply *supply);
+void supply_sum(struct supply *supply);
+void supply_push(struct supply *supply, struct outlet *outlet);
+
+extern const struct outlet_events supply_outlet_events;
+/* Destroys the outlet, and takes back what it had. */
+void supply_recall(struct supply *supply, struct outlet *outlet);
+
+/*
+ * Drops the messages before a position, which the broker has. Returns whether it has got there;
+ * `next` is then the mark to compare.
+ */
+bool supply_skip_to(struct supply *supply, uint64_t position);
+/* Has a repeatable input start again at a mark. Returns false while reads are still in flight. */
+bool supply_rewind(struct supply *supply, struct mark origin, struct mark mark);
+
+/* The bytes of an input that lie between two marks. */
+static inline uint64_t input_bytes_between(enum framing framing, struct mark from, struct mark to)
+{
+    return to.offset - from.offset +
+           (framing == FRAMING_LENGTH_PREFIXED ? (to.position - from.position) * PREFIX_BYTES : 0);
+}
+
+/* Whether the input is over, and all of it has been pushed or skipped. */
+static inline bool supply_is_exhausted(const struct supply *supply)
+{
+    return supply->has_ended && supply->filling_count == 0 && supply->held_bytes == 0;
+}

@@ -1,0 +1,24 @@
+/* The shared secret. Its file holds 64 hexadecimal digits, and only proofs of it ever travel. */
+#pragma once
+
+#include "base/error.h"
+
+#define KEY_BYTES 32
+
+struct key {
+    bool is_set;
+    uint8_t bytes[KEY_BYTES];
+};
+
+/* HMAC-SHA256 */
+struct proof {
+    uint8_t bytes[32];
+};
+
+/* Writes a new key that only its owner can read. It never replaces a file. */
+int key_generate(const char *path, struct error *err);
+int key_load(struct key *key, const char *path, struct error *err);
+
+struct proof key_prove(const struct key *key, const void *data, size_t bytes);
+/* Compares the first `bytes` of a proof, in constant time. */
+bool proof_matches(const struct proof *expected, const void *given, size_t bytes);

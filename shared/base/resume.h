@@ -1,0 +1,28 @@
+/* What the two ends of a stream leave with the broker, so that a successor can take up their work.
+ */
+#pragma once
+
+#include "base/batch.h"
+
+/* The input that a stream's newest messages came from. A long-lived stream has one after another.
+ */
+struct origin {
+    struct mark mark; /* before its first message */
+    uint32_t message_bytes;
+    uint8_t framing;
+    uint8_t is_repeatable; /* a file or the generator, and not a pipe */
+    uint8_t keeps_open;
+    uint8_t is_finished; /* all of it is in the stream */
+};
+
+/* What a receiver's output held when it confirmed a mark. Only receivers look inside. */
+struct bookmark {
+    uint64_t file_position; /* of the file's first message */
+    uint64_t file_bytes;
+    uint64_t file_identity; /* 0 for an output that cannot be read back */
+    uint32_t checksum;      /* of those bytes */
+    uint32_t reserved;
+};
+
+_Static_assert(sizeof(struct origin) == 32 && sizeof(struct bookmark) == 32,
+               "changing these changes the wire and disk formats");

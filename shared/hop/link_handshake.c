@@ -1,0 +1,136 @@
+/*
+ * From the hello to the welcome. With a key, the listener answers the hello with a challenge, and
+ * each side proves the key over both sides' random numbers and the hello. The caller goes first,
+ * so a stranger gets nothing to guess against.
+ */
+#include "hop/link_internal.h"
+
+enum prover {
+    PROVER_CALLER = 1,
+    PROVER_LISTENER = 2,
+    PROVER_CHANNEL = 256, /* plus its number */
+};
+
+static struct proof prove(const struct link *link, uint64_t prover)
+{
+    const struct {
+        uint64_t prover;
+        struct id link;
+        struct id challenge;
+        struct hello hello;
+    } transcript = { prover, link->greeting.link, link->challenge, link->hello };
+    return key_prove(&link->conf->key, &transcript, sizeof(transcript));
+}
+
+static void send_proof(struct link *link)
+{
+    const struct proof proof = prove(link, link->dials ? PROVER_CALLER : PROVER_LISTENER);
+    link_send(link, FRAME_PROOF, &proof, sizeof(proof));
+}
+
+void link_sign_greeting(struct link *link)
+{
+    if (link->conf->key.is_set)
+        memcpy(link->greeting.proof, prove(link, PROVER_CHANNEL + link->greeting.channel).bytes,
+               sizeof(link->greeting.proof));
+}
+
+bool link_trusts_greeting(const struct link *link, const struct greeting *greeting)
+{
+    if (!link->conf->key.is_set)
+        return true;
+    const struct proof expected = prove(link, PROVER_CHANNEL + greeting->channel);
+    return proof_matches(&expected, greeting->proof, sizeof(greeting->proof));
+}
+
+static bool hello_is_valid(const struct link *link, const struct hello *hello)
+{
+    return hello->stream[NAME_BYTES - 1] == '\0' && hello->name[NAME_BYTES - 1] == '\0' &&
+           name_hash(hello->stream) == link->greeting.stream_hash &&
+           (hello->role == PEER_OPERATOR || shape_is_valid(&hello->shape)) &&
+           hello->transfer_mode < MODE_COUNT && hello->lag < LAG_POLICY_COUNT &&
+           hello->from < FROM_COUNT && hello->channels <= CHANNELS_MAX;
+}
+
+static int on_hello(struct link *link, const struct frame *frame, struct error *err)
+{
+    struct hello *hello = &link->hello;
+    bool has_key = link->conf->key.is_set;
+    if (link->dials || link->state != LINK_GREETING || !frame_read(frame, hello, sizeof(*hello)) ||
+        !hello_is_valid(link, hello))
+        return frame_unexpected(frame, err);
+    if (name_check(hello->stream, err) < 0 ||
+        ((hello->role == PEER_RECEIVER || hello->name[0] != '\0') &&
+         name_check(hello->name, err) < 0))
+        return error_code(err);
+    if ((hello->has_key != 0) != has_key)
+        return error_set(err, -ECONFLICT,
+                         "the %s side has a key and the %s side has none; give both the same "
+                         "pipeline.key_file",
+                         has_key ? "listening" : "connecting",
+                         has_key ? "connecting" : "listening");
+    if (!has_key) {
+        link_on_introduced(link);
+        return 0;
+    }
+    core_random(link->core, &link->challenge, sizeof(link->challenge));
+    link_move(link, LINK_PROVING);
+    link_send(link, FRAME_CHALLENGE, &link->challenge, sizeof(link->challenge));
+    return 0;
+}
+
+static int on_challenge(struct link *link, const struct frame *frame, struct error *err)
+{
+    if (!link->dials || link->state != LINK_GREETING || !link->conf->key.is_set ||
+        !frame_read(frame, &link->challenge, sizeof(link->challenge)))
+        return frame_unexpected(frame, err);
+    link_move(link, LINK_PROVING);
+    send_proof(link);
+    return 0;
+}
+
+static int on_proof(struct link *link, const struct frame *frame, struct error *err)
+{
+    struct proof given;
+    if (link->state != LINK_PROVING || !frame_read(frame, &given, sizeof(given)))
+        return frame_unexpected(frame, err);
+    const struct proof expected = prove(link, link->dials ? PROVER_LISTENER : PROVER_CALLER);
+    if (!proof_matches(&expected, &given, sizeof(given)))
+        return error_set(err, -ECONFLICT,
+                         "the two sides have different keys; give both the same pipeline.key_file");
+    if (!link->dials)
+        send_proof(link);
+    link_on_introduced(link);
+    return 0;
+}
+
+static int on_welcome(struct link *link, const struct frame *frame, struct error *err)
+{
+    struct welcome welcome;
+    if (!link->dials || link->state > LINK_DECIDING ||
+        !frame_read(frame, &welcome, sizeof(welcome)) ||
+        welcome.forward_strategy >= FORWARD_STRATEGY_COUNT ||
+        welcome.ack_timing >= ACK_TIMING_COUNT)
+        return frame_unexpected(frame, err);
+    if (link->conf->key.is_set && link->state != LINK_DECIDING)
+        return error_set(err, -ECONFLICT, "%s did not prove the key; check the address",
+                         address_format(&link->peer).text);
+    link_on_welcome(link, &welcome);
+    return 0;
+}
+
+int link_on_handshake(struct link *link, const struct frame *frame, struct error *err)
+{
+    switch (frame->type) {
+    case FRAME_HELLO:
+        return on_hello(link, frame, err);
+    case FRAME_CHALLENGE:
+        return on_challenge(link, frame, err);
+    case FRAME_PROOF:
+        return on_proof(link, frame, err);
+    case FRAME_WELCOME:
+        return on_welcome(link, frame, err);
+    default:
+        return frame_unexpected(frame, err);
+    }
+}

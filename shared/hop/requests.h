@@ -1,0 +1,37 @@
+/* What an operator may ask of a broker, and the frames that answer. A link carries one request. */
+#pragma once
+
+#include "hop/frames.h"
+
+enum request {
+    REQUEST_LIST = 1, /* answered by a FRAME_NAME for each stream */
+    REQUEST_STAT = 2, /* by FRAME_STATUS, and a FRAME_RECEIVER for each */
+    REQUEST_END = 3,  /* by FRAME_STATUS, once the end is durable */
+    REQUEST_DELETE = 4,
+    REQUEST_FORGET = 5, /* the cursor that the hello names */
+    REQUEST_COUNT,
+};
+
+struct stream_status {
+    struct id id;
+    struct mark first; /* the oldest that is kept */
+    struct mark end;   /* of what is durable; of what was passed on, where nothing is persisted */
+    uint64_t segment_count;
+    uint64_t stored_bytes;
+    uint8_t persists;
+    uint8_t has_ended;
+    uint8_t has_sender;
+    uint8_t stall;
+    uint8_t reserved[4];
+};
+
+struct receiver_status {
+    char name[NAME_BYTES];
+    struct mark confirmed;
+    uint8_t is_attached;
+    uint8_t has_cursor;
+    uint8_t reserved[6];
+};
+
+_Static_assert(sizeof(struct stream_status) == 88 && sizeof(struct receiver_status) == 96,
+               "changing these changes the wire protocol");

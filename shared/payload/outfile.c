@@ -1,0 +1,290 @@
+#include "payload/outfile.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <isa-l/crc64.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/checksum.h"
+#include "base/clock.h"
+#include "base/diag.h"
+#include "base/units.h"
+#include "reactor/workers.h"
+
+#define POSITION_DIGITS 20
+#define START_OVER "restore it, or start again with receiver.from = start"
+
+/* What is known of an open file. */
+struct facts {
+    uint64_t bytes;
+    uint64_t identity; /* never 0 */
+    bool is_device;
+};
+
+bool outfile_rotates(const struct receiver_conf *conf)
+{
+    return conf->rotate[0] != '\0';
+}
+
+int outfile_refuse_foreign(const char *path, struct error *err)
+{
+    return error_set(err, -ECONFLICT,
+                     "%s already holds data; move it away, or set receiver.overwrite = true", path);
+}
+
+static int name_file(const struct outfile *file, uint64_t position, char path[PATH_MAX],
+                     struct error *err)
+{
+    if (!outfile_rotates(file->conf))
+        return path_format(path, err, "%s", file->conf->output);
+    return path_format(path, err, "%s.%0*" PRIu64, file->conf->output, POSITION_DIGITS, position);
+}
+
+/* A file system without locks cannot say that the file is taken, and is not refused for that. */
+static int open_locked(const char *path, int flags, struct error *err)
+{
+    int fd = open(path, O_RDWR | O_CLOEXEC | flags, 0666);
+    if (fd < 0)
+        return error_system(err, -errno, "cannot open %s", path);
+    if (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+        return fd;
+    close(fd);
+    return error_set(err, -ECONFLICT, "another receiver is writing %s; give each its own file",
+                     path);
+}
+
+/* An inode's number is soon used again, so its time of birth counts too where it has one. */
+static int learn(const struct outfile *file, struct facts *facts, struct error *err)
+{
+    struct statx status;
+    off_t end = lseek(file->fd, 0, SEEK_END);
+    if (end < 0 || statx(file->fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &status) < 0)
+        return error_system(err, -errno, "cannot examine %s", file->path);
+    bool is_device = S_ISBLK(status.stx_mode);
+    bool has_birth = (status.stx_mask & STATX_BTIME) != 0;
+    const uint64_t words[] = { status.stx_ino, has_birth ? (uint64_t)status.stx_btime.tv_sec : 0,
+                               has_birth ? status.stx_btime.tv_nsec : 0 };
+    *facts =
+        (struct facts){ (uint64_t)end,
+                        crc64_ecma_refl(0, (const uint8_t *)words, sizeof(words)) | 1, is_device };
+    return 0;
+}
+
+static const char *folder_of(const char *path, char copy[PATH_MAX])
+{
+    return dirname(text_format(copy, PATH_MAX, "%s", path));
+}
+
+/* The cursor will name this file at this length, so both must outlast a power cut. */
+static int cut(struct outfile *file, const struct facts *facts, struct error *err)
+{
+    char copy[PATH_MAX];
+    off_t bytes = (off_t)file->bookmark.file_bytes;
+    file->bookmark.file_identity = facts->identity;
+    file->begun_ns = clock_now_ns();
+    if ((!facts->is_device && facts->bytes > (uint64_t)bytes && ftruncate(file->fd, bytes) < 0) ||
+        lseek(file->fd, bytes, SEEK_SET) < 0 || fsync(file->fd) < 0)
+        return error_system(err, -errno, "cannot write %s", file->path);
+    int folder = open(folder_of(file->path, copy), O_RDONLY | O_CLOEXEC);
+    /* A drop folder can be written but not opened. */
+    int status = (folder < 0 ? errno != EACCES : fsync(folder) < 0) ? -errno : 0;
+    if (folder >= 0)
+        close(folder);
+    return status == 0 ? 0 : error_system(err, status, "cannot sync the folder of %s", file->path);
+}
+
+static int remove_file(const char *path, bool is_allowed, struct error *err)
+{
+    struct stat status;
+    if (!is_allowed && stat(path, &status) == 0 && status.st_size > 0)
+        return outfile_refuse_foreign(path, err);
+    int fd = open_locked(path, 0, err);
+    if (fd < 0)
+        return fd;
+    int code = unlink(path) < 0 ? -errno : 0;
+    close(fd);
+    return code == 0 ? 0 : error_system(err, code, "cannot remove %s", path);
+}
+
+/* Makes way for the files of the series that come after the one at `position`. */
+static int remove_later_files(const struct outfile *file, uint64_t position, bool is_allowed,
+                              struct error *err)
+{
+    char copy[PATH_MAX];
+    char path[PATH_MAX];
+    if (!outfile_rotates(file->conf))
+        return 0;
+    const char *slash = strrchr(file->conf->output, '/');
+    const char *stem = slash != NULL ? slash + 1 : file->conf->output;
+    size_t length = strlen(stem);
+    DIR *folder = opendir(folder_of(file->conf->output, copy));
+    if (folder == NULL)
+        return error_system(err, -errno, "cannot list the folder of %s", file->conf->output);
+    int status = 0;
+    for (struct dirent *entry = NULL; status == 0 && (entry = readdir(folder)) != NULL;) {
+        if (strncmp(entry->d_name, stem, length) != 0 || entry->d_name[length] != '.')
+            continue;
+        const char *digits = entry->d_name + length + 1;
+        uint64_t found = strtoull(digits, NULL, 10);
+        if (strspn(digits, "0123456789") == POSITION_DIGITS && digits[POSITION_DIGITS] == '\0' &&
+            found > position && (status = name_file(file, found, path, err)) == 0)
+            status = remove_file(path, is_allowed, err);
+    }
+    closedir(folder);
+    return status;
+}
+
+/* `facts->identity` stays 0 if the file is missing, and is not to be made. */
+static int open_file(struct outfile *file, uint64_t position, int flags, struct facts *facts,
+                     struct error *err)
+{
+    *facts = (struct facts){ 0 };
+    if (name_file(file, position, file->path, err) < 0)
+        return error_code(err);
+    if (file->fd < 0 && (file->fd = open_locked(file->path, flags, err)) < 0)
+        return file->fd == -ENOENT && flags == 0 ? 0 : error_code(err);
+    return learn(file, facts, err);
+}
+
+static int begin_afresh(struct outfile *file, uint64_t position, struct error *err)
+{
+    struct facts facts;
+    bool may_replace = file->conf->overwrite;
+    if (remove_later_files(file, position, may_replace, err) < 0 ||
+        open_file(file, position, O_CREAT, &facts, err) < 0)
+        return error_code(err);
+    if (facts.bytes > 0 && !may_replace)
+        return outfile_refuse_foreign(file->path, err);
+    file->bookmark = (struct bookmark){ .file_position = position };
+    return cut(file, &facts, err);
+}
+
+static int check_contents(const struct outfile *file, const struct output_start *start,
+                          struct error *err)
+{
+    const struct bookmark *bookmark = &start->bookmark;
+    uint8_t *piece = allocate(MIB, 1);
+    uint32_t checksum = 0;
+    int status = 0;
+    if (bookmark->file_bytes >= GIB)
+        diag_info("checking %s of %s against the cursor", format_size(bookmark->file_bytes).text,
+                  file->path);
+    for (uint64_t at = 0; at < bookmark->file_bytes && status == 0;) {
+        ssize_t got = pread(file->fd, piece, min_u64(MIB, bookmark->file_bytes - at), (off_t)at);
+        status = workers_interrupted() ? -ECANCELED : got < 0 ? -errno : got == 0 ? -ENODATA : 0;
+        at += status == 0 ? (uint64_t)got : 0;
+        checksum = checksum_extend(checksum, piece, status == 0 ? (uint64_t)got : 0);
+    }
+    free(piece);
+    if (status < 0)
+        return error_system(err, status, "cannot read %s", file->path);
+    if (checksum == bookmark->checksum)
+        return 0;
+    return error_set(
+        err, -EBADMSG,
+        "%s does not hold what this receiver wrote before its cursor at %s; " START_OVER,
+        file->path, format_mark(start->mark).text);
+}
+
+/* A copy of the file will do, but what lies past the cursor is ours only in the file itself. */
+static int resume(struct outfile *file, const struct output_start *start, struct error *err)
+{
+    const struct bookmark *bookmark = &start->bookmark;
+    struct facts facts;
+    if (open_file(file, bookmark->file_position, 0, &facts, err) < 0)
+        return error_code(err);
+    bool is_ours = facts.identity == bookmark->file_identity;
+    if (!is_ours && bookmark->file_bytes == 0)
+        return begin_afresh(file, start->mark.position, err);
+    if (facts.bytes < bookmark->file_bytes)
+        return error_set(err, -ENODATA,
+                         "%s is %s, but held %" PRIu64
+                         " bytes at this receiver's cursor at %s; " START_OVER,
+                         file->path, facts.identity == 0 ? "missing" : "shorter now",
+                         bookmark->file_bytes, format_mark(start->mark).text);
+    bool may_cut = is_ours || file->conf->overwrite;
+    if (check_contents(file, start, err) < 0)
+        return error_code(err);
+    if (facts.bytes > bookmark->file_bytes && !may_cut && !facts.is_device)
+        return error_set(err, -ECONFLICT,
+                         "%s goes on past the cursor, and is not the file that this receiver "
+                         "began; set receiver.overwrite = true to cut it back",
+                         file->path);
+    file->bookmark = *bookmark;
+    if (remove_later_files(file, bookmark->file_position, may_cut, err) < 0)
+        return error_code(err);
+    return cut(file, &facts, err);
+}
+
+int outfile_begin(struct outfile *file, const struct output_start *start, struct error *err)
+{
+    if (start->is_at_cursor && start->bookmark.file_identity != 0)
+        return resume(file, start, err);
+    if (!start->is_at_cursor || start->mark.position == 0)
+        return begin_afresh(file, start->mark.position, err);
+    return error_set(err, -ENODATA,
+                     "this receiver's cursor at %s is from a pipe, so %s would lack what came "
+                     "before; set receiver.from to start, or to %" PRIu64,
+                     format_mark(start->mark).text, file->conf->output, start->mark.position);
+}
+
+uint64_t outfile_room(const struct outfile *file)
+{
+    const struct rotation_conf *rotation = &file->rotation;
+    if (rotation->age_ns != FOREVER && file->bookmark.file_bytes > 0 &&
+        clock_now_ns() - file->begun_ns >= rotation->age_ns)
+        return 0;
+    return rotation->bytes - min_u64(rotation->bytes, file->bookmark.file_bytes);
+}
+
+int outfile_sync(struct outfile *file)
+{
+    pthread_mutex_lock(&file->sync_lock);
+    if (file->sync_failure == 0 && fdatasync(file->fd) < 0)
+        file->sync_failure = -errno;
+    int status = file->sync_failure;
+    pthread_mutex_unlock(&file->sync_lock);
+    return status;
+}
+
+int outfile_rotate(struct outfile *file, uint64_t position, struct error *err)
+{
+    struct facts facts;
+    int status = outfile_sync(file);
+    if (status < 0)
+        return error_system(err, status, "cannot write %s", file->path);
+    int fd = name_file(file, position, file->path, err);
+    if (fd < 0 || (fd = open_locked(file->path, O_CREAT | O_EXCL, err)) < 0)
+        return fd;
+    status = dup3(fd, file->fd, O_CLOEXEC) < 0 ? -errno : 0;
+    close(fd);
+    if (status < 0)
+        return error_system(err, status, "cannot open %s", file->path);
+    file->bookmark = (struct bookmark){ .file_position = position };
+    return learn(file, &facts, err) < 0 ? error_code(err) : cut(file, &facts, err);
+}
+
+void outfile_count(struct outfile *file, const void *data, uint64_t bytes)
+{
+    file->bookmark.file_bytes += bytes;
+    file->bookmark.checksum = checksum_extend(file->bookmark.checksum, data, bytes);
+}
+
+int outfile_init(struct outfile *file, const struct receiver_conf *conf, struct error *err)
+{
+    struct facts facts;
+    *file =
+        (struct outfile){ conf, conf_rotation(conf), -1, .sync_lock = PTHREAD_MUTEX_INITIALIZER };
+    return outfile_rotates(conf) ? 0 : open_file(file, 0, 0, &facts, err);
+}
+
+void outfile_destroy(struct outfile *file)
+{
+    if (file->fd >= 0)
+        close(file->fd);
+}

@@ -1,0 +1,115 @@
+/* Changes to a log's manifest. One save covers all the changes before it. */
+#include <string.h>
+
+#include "base/diag.h"
+#include "store/log_internal.h"
+
+/* What a broker's crash can cost a cursor, and how long a synced tail has nothing to vouch for it.
+ */
+#define SAVE_DELAY_NS SECOND
+
+static struct log *log_of(struct job *job)
+{
+    return OWNER_OF(job, struct log, keeper.job);
+}
+
+static void save(struct job *job)
+{
+    const struct folder *folder = &log_of(job)->folder;
+    struct log_keeper *keeper = &log_of(job)->keeper;
+    struct error err;
+    keeper->error.code = 0;
+    if (folder_write_manifest(folder, &keeper->draft, keeper->whole_copy, &keeper->error) < 0) {
+        /* Either copy may be the one that this has torn. */
+        struct manifest found;
+        keeper->whole_copy = folder_read_manifest(folder, &found, &err) == 1;
+        return;
+    }
+    for (; keeper->removed_sequence < keeper->draft.first_sequence; keeper->removed_sequence++)
+        if (folder_remove_segment(folder, keeper->removed_sequence, &err) < 0)
+            diag_warning("%s; retention has let it go, so remove it by hand", err.text);
+}
+
+static void on_saved(struct job *job)
+{
+    struct log *log = log_of(job);
+    struct log_keeper *keeper = &log->keeper;
+    keeper->is_running = false;
+    keeper->shortage.code = 0;
+    if (keeper->error.code != 0) {
+        log_suffer(log, &keeper->error, &keeper->shortage);
+        return;
+    }
+    keeper->saved_changes = keeper->draft_changes;
+    log->has_ended = keeper->draft.has_ended != 0;
+    log_wake(log);
+}
+
+void log_pump_keeper(struct log *log)
+{
+    struct log_keeper *keeper = &log->keeper;
+    if (log_has_saved(log, keeper->urgent_changes) || keeper->is_running || !log->is_stored ||
+        log->error.code != 0 || (keeper->shortage.code != 0 && log_is_resting(log)))
+        return;
+    timer_cancel(log->setup.core, &keeper->timer);
+    log->manifest.durable = log->durable;
+    memcpy(&keeper->draft, &log->manifest, manifest_bytes(&log->manifest));
+    keeper->draft_changes = keeper->changes;
+    keeper->is_running = true;
+    keeper->job = (struct job){ .work = save, .done = on_saved };
+    core_offload(log->setup.core, &keeper->job);
+}
+
+uint64_t log_save_now(struct log *log)
+{
+    if (log->keeper.urgent_changes < log->keeper.changes)
+        task_defer(log->setup.core, &log->pump);
+    return log->keeper.urgent_changes = log->keeper.changes;
+}
+
+static void on_timer(struct timer *timer)
+{
+    log_save_now(OWNER_OF(timer, struct log, keeper.timer));
+}
+
+uint64_t log_note_change(struct log *log, bool is_urgent)
+{
+    struct log_keeper *keeper = &log->keeper;
+    keeper->changes++;
+    if (is_urgent)
+        return log_save_now(log);
+    if (!list_is_linked(&keeper->timer.node))
+        timer_set(log->setup.core, &keeper->timer, core_now(log->setup.core) + SAVE_DELAY_NS);
+    return keeper->changes;
+}
+
+void log_keeper_init(struct log *log)
+{
+    timer_init(&log->keeper.timer, on_timer);
+}
+
+uint64_t log_finish_input(struct log *log, bool is_finished)
+{
+    ASSERT(!is_finished || log->durable.position == log->appended.position);
+    log->manifest.origin.is_finished = is_finished;
+    return log_note_change(log, true);
+}
+
+uint64_t log_end(struct log *log)
+{
+    log->manifest.has_ended = true;
+    return log_finish_input(log, true);
+}
+
+uint64_t log_put_cursor(struct log *log, const struct cursor *cursor)
+{
+    bool has_room = manifest_put_cursor(&log->manifest, cursor);
+    ASSERT(has_room);
+    return log_note_change(log, false);
+}
+
+uint64_t log_drop_cursor(struct log *log, const char *name)
+{
+    manifest_drop_cursor(&log->manifest, name);
+    return log_note_change(log, true);
+}

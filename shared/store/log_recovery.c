@@ -1,0 +1,176 @@
+/*
+ * Finds where a stored stream ends. It reads the first block of each segment, and the records of
+ * the last few. The log is the helper's alone until it has closed.
+ */
+#include <stdlib.h>
+
+#include "base/diag.h"
+#include "store/log_internal.h"
+#include "store/scan.h"
+
+static void report_damage(const struct scan *scan)
+{
+    if (scan->lost_from.position < scan->mark.position)
+        diag_error("%s is damaged: %s are lost, and all after them is kept", scan->folder.path,
+                   format_span(scan->lost_from, scan->mark).text);
+}
+
+/*
+ * A lost tail need leave no hole if it belongs to an unfinished file. The stream goes back to
+ * before it, and that file's sender will send it again.
+ */
+static bool step_back(struct scan *scan)
+{
+    const struct origin *origin = &scan->manifest.origin;
+    if (!scan->end_is_lost || origin->is_finished || !origin->is_repeatable ||
+        origin->mark.position > scan->lost_from.position)
+        return false;
+    diag_error("%s is damaged: %s, at its tail, are lost until their sender sends them again",
+               scan->folder.path, format_span(scan->lost_from, scan->mark).text);
+    scan->end_is_lost = false;
+    scan->mark = scan->lost_from;
+    return true;
+}
+
+static void take_heads(struct log *log, struct scan *scan)
+{
+    log->segments = allocate(scan->segment_count, sizeof(*log->segments));
+    log->segment_count = scan->segment_count;
+    for (size_t i = 0; i < scan->segment_count; i++) {
+        const struct segment_head head = scan_read_head(scan, i);
+        struct log_segment *segment = &log->segments[i];
+        *segment = (struct log_segment){
+            .sequence = scan->sequences[i],
+            .has_start = head.is_sound,
+            .start = head.mark,
+            .file_bytes = head.stat.bytes,
+            .used_bytes = head.stat.bytes,
+            .written_ns = log->loading_ns - head.stat.age_ns,
+        };
+        if (i > 0 && head.is_sound && segment[-1].sequence + 1 == segment->sequence)
+            segment[-1].used_bytes = min_u64(segment[-1].used_bytes, head.previous_bytes);
+    }
+}
+
+/* Only a walk through the segment before a missing one tells where the loss begins. */
+static void report_missing(const struct log *log, struct scan *scan, size_t tail)
+{
+    struct error ignored;
+    scan->check_from = UINT64_MAX;
+    for (size_t i = 0; i <= tail && i < log->segment_count; i++) {
+        const struct log_segment *before = i > 0 ? &log->segments[i - 1] : NULL;
+        uint64_t due = before != NULL ? before->sequence + 1 : scan->manifest.first_sequence;
+        if (log->segments[i].sequence == due || (before != NULL && !before->has_start) ||
+            (before == NULL && tail == 0))
+            continue;
+        scan_seek(scan, before != NULL ? before->sequence : due,
+                  before != NULL ? before->start : scan->manifest.first);
+        int item = SCAN_BATCH;
+        while (item == SCAN_BATCH && scan->at.index <= i)
+            item = scan_next(scan, &ignored);
+        if (item == SCAN_DAMAGE)
+            report_damage(scan);
+    }
+}
+
+/*
+ * A broker that was killed may have left records that are whole but not yet on the disk, so they
+ * are synced before anyone hears of them. What lies beyond must never come back, so it is removed.
+ */
+static int settle_tail(struct log *log, const struct scan *scan, size_t tail, struct error *err)
+{
+    size_t kept = scan->end_is_lost ? log->segment_count : scan->end.index + (scan->end.offset > 0);
+    if (scan->is_torn)
+        diag_warning("%s: dropped a torn tail, which was never durable, after %s", log->folder.path,
+                     format_mark(scan->mark).text);
+    if (!scan->end_is_lost && scan->end.offset > 0) {
+        log->segments[scan->end.index].used_bytes = scan->end.offset;
+        log->segments[scan->end.index].file_bytes = align_up(scan->end.offset, BLOCK_BYTES);
+    }
+    while (log->segment_count > kept)
+        if (folder_remove_segment(&log->folder, log->segments[--log->segment_count].sequence, err) <
+            0)
+            return error_code(err);
+    for (const struct log_segment *segment = log->segments + tail; segment < log->segments + kept;
+         segment++)
+        if (folder_sync_segment(&log->folder, segment->sequence, segment->file_bytes, err) < 0)
+            return error_code(err);
+    return folder_sync(&log->folder, err);
+}
+
+/* A crash can come between retention's entry in the manifest and the removal of the files. */
+static int remove_expired(const struct log *log, uint64_t first_sequence, struct error *err)
+{
+    uint64_t *sequences = NULL;
+    size_t count = 0;
+    int status = folder_list_segments(&log->folder, 0, &sequences, &count, err);
+    for (size_t i = 0; status == 0 && i < count && sequences[i] < first_sequence; i++)
+        status = folder_remove_segment(&log->folder, sequences[i], err);
+    free(sequences);
+    return status;
+}
+
+static int recover(struct log *log, struct scan *scan, struct error *err)
+{
+    take_heads(log, scan);
+    size_t tail = scan_seek_tail(scan);
+    for (int item = 0; (item = scan_next(scan, err)) != SCAN_OVER;) {
+        if (item < 0)
+            return item;
+        if (item == SCAN_DAMAGE && step_back(scan))
+            break;
+        if (item == SCAN_DAMAGE)
+            report_damage(scan);
+    }
+    if (settle_tail(log, scan, tail, err) < 0 ||
+        remove_expired(log, scan->manifest.first_sequence, err) < 0)
+        return error_code(err);
+
+    log->manifest = scan->manifest;
+    log->keeper.whole_copy = scan->whole_copy;
+    log->keeper.removed_sequence = scan->manifest.first_sequence;
+    log->appended = log->written = log->durable = scan->mark;
+    log->newest = scan->newest;
+    log->has_ended = scan->manifest.has_ended != 0;
+    log->next_sequence = log->segment_count > 0 ? log_last_segment(log)->sequence + 1
+                                                : scan->manifest.first_sequence;
+    for (size_t i = 0; i < log->segment_count; i++) {
+        log->segments[i].durable_bytes = log->segments[i].used_bytes;
+        log->stored_bytes += log->segments[i].file_bytes;
+    }
+    report_missing(log, scan, tail);
+    return 0;
+}
+
+static void load(struct job *job)
+{
+    struct log *log = OWNER_OF(job, struct log, job);
+    struct scan scan;
+    int status = scan_open(&scan, &log->folder, &log->job_error);
+    if (status == -ENOENT) {
+        folder_finish_deleting(&log->folder);
+        log->job_error.code = 0;
+    }
+    if (status < 0)
+        return;
+    recover(log, &scan, &log->job_error);
+    scan_close(&scan);
+}
+
+static void on_loaded(struct job *job)
+{
+    struct log *log = OWNER_OF(job, struct log, job);
+    log->error = log->job_error;
+    log->is_stored = log->manifest.magic == MANIFEST_MAGIC;
+    if (log->is_stored &&
+        (log->durable.position != log->manifest.durable.position || log->keeper.whole_copy != 0))
+        log->opening_change = log_note_change(log, true);
+    log_move(log, LOG_CLOSED);
+}
+
+void log_start_loading(struct log *log)
+{
+    log->loading_ns = core_now(log->setup.core);
+    log->job = (struct job){ .work = load, .done = on_loaded };
+    core_offload(log->setup.core, &log->job);
+}

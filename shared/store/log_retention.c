@@ -1,0 +1,93 @@
+/*
+ * Retention. Segments leave the log at once, oldest first. Their files go only after the manifest
+ * has recorded that, so one that is missing after a crash is never mistaken for damage.
+ */
+#include <string.h>
+
+#include "store/log_internal.h"
+
+/* For the segment at `index`, if `stored_bytes` are left from it on. */
+static uint64_t time_left(const struct log *log, size_t index, uint64_t stored_bytes)
+{
+    const struct retention_conf *retention = &log->setup.conf->retention;
+    if (index + log->open_count >= log->segment_count || log->error.code != 0)
+        return FOREVER;
+    if (stored_bytes > retention->bytes && index + 1 < log->segment_count)
+        return 0;
+    if (retention->age_ns == FOREVER)
+        return FOREVER;
+    uint64_t age_ns = core_now(log->setup.core) - log->segments[index].written_ns;
+    return retention->age_ns - min_u64(age_ns, retention->age_ns);
+}
+
+uint64_t log_time_to_expiry(const struct log *log)
+{
+    return time_left(log, 0, log->stored_bytes);
+}
+
+static uint64_t first_awaited(const struct log *log)
+{
+    const struct manifest *manifest = &log->manifest;
+    if (!log->setup.conf->retention.wait_for_receivers)
+        return UINT64_MAX;
+    uint64_t position = manifest->cursor_count == 0 ? 0 : UINT64_MAX;
+    for (uint32_t i = 0; i < manifest->cursor_count; i++)
+        position = min_u64(position, manifest->cursors[i].mark.position);
+    return position;
+}
+
+static uint64_t first_pinned(const struct log *log)
+{
+    uint64_t sequence = UINT64_MAX;
+    LIST_EACH(pin, &log->pins, struct log_pin, node)
+        sequence = min_u64(sequence, pin->sequence);
+    return sequence;
+}
+
+static struct mark start_of(const struct log *log, size_t index)
+{
+    return index < log->segment_count ? log->segments[index].start : log->durable;
+}
+
+static void drop_segments(struct log *log, size_t count)
+{
+    struct manifest *manifest = &log->manifest;
+    const struct mark first = start_of(log, count);
+    counter_add(log->setup.counters, COUNTER_bytes_expired, first.offset - manifest->first.offset);
+    manifest->first = first;
+    manifest->first_sequence =
+        count < log->segment_count ? log->segments[count].sequence : log->next_sequence;
+    for (size_t i = 0; i < count; i++)
+        log->stored_bytes -= log->segments[i].file_bytes;
+    log->segment_count -= count;
+    memmove(log->segments, log->segments + count, log->segment_count * sizeof(*log->segments));
+    log_note_change(log, true);
+}
+
+void log_prune(struct log *log, uint64_t spared)
+{
+    uint64_t pinned = first_pinned(log);
+    uint64_t left_bytes = log->stored_bytes;
+    size_t count = 0;
+    spared = min_u64(spared, first_awaited(log));
+    for (size_t next = 1;
+         time_left(log, next - 1, left_bytes) == 0 && log->segments[next - 1].sequence < pinned;
+         next++) {
+        left_bytes -= log->segments[next - 1].file_bytes;
+        /* The log cannot start at a segment whose own start is unknown. */
+        if (next < log->segment_count && !log->segments[next].has_start)
+            continue;
+        if (start_of(log, next).position > spared)
+            break;
+        count = next;
+    }
+    if (count > 0)
+        drop_segments(log, count);
+}
+
+void log_pin(struct log *log, struct log_pin *pin, uint64_t sequence)
+{
+    pin->sequence = sequence;
+    if (!list_is_linked(&pin->node))
+        list_append(&log->pins, &pin->node);
+}

@@ -1,0 +1,227 @@
+/* An open log's writes and syncs. */
+#include "store/log_internal.h"
+#include "store/staging.h"
+
+enum write_state {
+    WRITE_IN_FLIGHT,
+    WRITE_REFUSED, /* for want of space, where the file system could not reserve it */
+    WRITE_DONE,
+};
+
+struct log_write {
+    struct list node;
+    struct log *log;
+    struct buffer *buffer;
+    enum write_state state;
+    bool was_refused;
+    struct disk_io request; /* the disk consumes `io` */
+    struct disk_io io;
+    uint64_t sequence;
+    struct log_reach reach;
+    uint64_t began_ns;
+};
+
+struct pool_layout log_write_layout(const struct shape *shape)
+{
+    return (struct pool_layout){ staging_capacity(shape), sizeof(struct log_write), false };
+}
+
+static void describe_io(const struct log *log, const struct disk_io *io, uint64_t sequence,
+                        struct error *err)
+{
+    error_format_system(err, io->result, "cannot %s %s", io->verb == DISK_SYNC ? "sync" : "write",
+                        folder_segment_path(&log->folder, sequence).text);
+}
+
+static void reap_writes(struct log *log)
+{
+    LIST_EACH(write, &log->writes, struct log_write, node) {
+        if (write->state == WRITE_IN_FLIGHT || (write->state == WRITE_REFUSED && !log->error.code))
+            return;
+        if (log->error.code == 0) {
+            struct log_segment *oldest = log_first_open(log);
+            struct log_segment *segment = oldest + (write->sequence - oldest->sequence);
+            segment->written = write->reach;
+            segment->written_ns = write->began_ns;
+            log->written = write->reach.mark;
+        }
+        list_remove(&write->node);
+        buffer_drop(write->buffer);
+    }
+}
+
+static void on_written(struct disk_io *io)
+{
+    struct log_write *write = OWNER_OF(io, struct log_write, io);
+    struct log *log = write->log;
+    struct counters *counters = log->setup.counters;
+    uint64_t now_ns = core_now(log->setup.core);
+    counter_record(counters, HISTOGRAM_write_latency_ns, now_ns - write->began_ns);
+    counter_add(counters, COUNTER_write_ns, busy_time_leave(&log->writing, now_ns));
+    write->state = io->result < 0 ? WRITE_REFUSED : WRITE_DONE;
+    if (io->result < 0) {
+        struct error err;
+        describe_io(log, io, write->sequence, &err);
+        log_suffer(log, &err, &log->write_shortage);
+        log->refused_writes += !write->was_refused;
+        write->was_refused = true;
+    } else if (write->was_refused && --log->refused_writes == 0) {
+        log->write_shortage.code = 0;
+    }
+    reap_writes(log);
+    log_wake(log);
+}
+
+static void submit(struct log *log, struct log_write *write)
+{
+    write->state = WRITE_IN_FLIGHT;
+    write->io = write->request;
+    write->began_ns = core_now(log->setup.core);
+    busy_time_enter(&log->writing, write->began_ns);
+    counter_add(log->setup.counters, COUNTER_writes, 1);
+    log->folder.disk->ops->submit(log->folder.disk, &write->io);
+}
+
+static void stage_segment_record(struct log *log, struct staging *staging)
+{
+    const struct log_segment *segment = log_last_segment(log);
+    const struct segment_body body = {
+        .stream = log->manifest.id,
+        .salt = log->manifest.salt,
+        .sequence = segment->sequence,
+        .previous_bytes = log->segment_count > 1 ? segment[-1].used_bytes : 0,
+    };
+    staging_add_note(staging, RECORD_SEGMENT, segment->start, &body, sizeof(body));
+}
+
+static void stage_records(struct log *log, struct staging *staging, struct log_reach *reach)
+{
+    const struct log_segment *segment = log_last_segment(log);
+    if (segment->used_bytes == 0)
+        stage_segment_record(log, staging);
+    LIST_EACH(entry, &log->entries, struct log_entry, node) {
+        entry->address =
+            (struct log_address){ segment->sequence, segment->used_bytes + staging->used };
+        if (!staging_add_batch(staging, entry->batch))
+            break;
+        list_remove(&entry->node);
+        reach->mark = entry->batch->end;
+        reach->newest = (struct log_place){ entry->batch->mark, entry->address };
+    }
+}
+
+static void start_write(struct log *log)
+{
+    struct log_segment *segment = log_last_segment(log);
+    struct buffer *buffer = pool_take(&log->write_pool);
+    struct log_write *write = pool_tag(buffer);
+    struct staging staging = {
+        .data = buffer->data,
+        .capacity = log->write_pool.layout.buffer_bytes,
+        .room = segment->file_bytes - segment->used_bytes,
+        .salt = record_salt(log->manifest.salt, segment->sequence),
+        .durable = log->durable.position,
+    };
+    *write = (struct log_write){
+        .log = log,
+        .buffer = buffer,
+        .request = { .verb = DISK_WRITE,
+                     .file = segment->file,
+                     .offset = segment->used_bytes,
+                     .done = on_written },
+        .sequence = segment->sequence,
+    };
+    stage_records(log, &staging, &write->reach);
+    ASSERT(write->reach.mark.position > 0);
+    write->reach.bytes = segment->used_bytes += staging_finish(&staging, &write->request);
+    list_append(&log->writes, &write->node);
+    submit(log, write);
+}
+
+static bool has_room(const struct log *log, uint64_t bytes)
+{
+    return log->open_count > 0 &&
+           log_last_segment(log)->used_bytes + bytes <= log_last_segment(log)->file_bytes;
+}
+
+static void start_writes(struct log *log)
+{
+    while (log->write_pool.spare_count > 0 && !list_is_empty(&log->entries)) {
+        const struct batch *batch = LIST_FIRST(&log->entries, struct log_entry, node)->batch;
+        uint64_t bytes = staging_batch_bytes(batch);
+        if (!has_room(log, bytes) && !log_roll(log, batch->mark)) {
+            log_start_spare(log, bytes + BLOCK_BYTES);
+            return;
+        }
+        start_write(log);
+    }
+    if (!log->is_closing && !log->has_tried_spare && log->open_count > 0 &&
+        log_last_segment(log)->used_bytes > log_last_segment(log)->file_bytes / 4)
+        log_start_spare(log, 0);
+}
+
+static void on_synced(struct disk_io *io)
+{
+    struct log *log = OWNER_OF(io, struct log, sync);
+    struct counters *counters = log->setup.counters;
+    uint64_t now_ns = core_now(log->setup.core);
+    counter_record(counters, HISTOGRAM_sync_latency_ns, now_ns - log->sync_began_ns);
+    counter_add(counters, COUNTER_sync_ns, now_ns - log->sync_began_ns);
+    counter_add(counters, COUNTER_syncs, 1);
+    log->is_syncing = false;
+    /* Not even for want of space is a sync repeated: it may succeed although the data is gone. */
+    if (io->result < 0) {
+        struct error err;
+        describe_io(log, io, log_first_open(log)->sequence, &err);
+        log_fail(log, &err);
+    }
+    if (log->error.code == 0) {
+        counter_add(counters, COUNTER_bytes_durable,
+                    log->sync_target.mark.offset - log->durable.offset);
+        counter_set(counters, COUNTER_finished_at_ns, now_ns);
+        log_first_open(log)->durable_bytes = log->sync_target.bytes;
+        log->durable = log->sync_target.mark;
+        log->newest = log->sync_target.newest;
+        log_note_change(log, false);
+    }
+    log_wake(log);
+}
+
+/* One file at a time and oldest first, so that what is durable never has a gap. */
+static void start_sync(struct log *log)
+{
+    struct disk *disk = log->folder.disk;
+    struct log_segment *segment = log_first_open(log);
+    for (; log->open_count > 1 && segment->durable_bytes == segment->used_bytes; segment++) {
+        disk->ops->close(disk, segment->file);
+        log->open_count--;
+    }
+    if (segment->durable_bytes == segment->written.bytes)
+        return;
+    log->is_syncing = true;
+    log->sync_target = segment->written;
+    log->sync_began_ns = core_now(log->setup.core);
+    log->sync = (struct disk_io){ .verb = DISK_SYNC, .file = segment->file, .done = on_synced };
+    disk->ops->submit(disk, &log->sync);
+}
+
+static void repeat_refused_writes(struct log *log)
+{
+    LIST_EACH(write, &log->writes, struct log_write, node)
+        if (write->state == WRITE_REFUSED)
+            submit(log, write);
+}
+
+void log_pump_writes(struct log *log)
+{
+    if (log->error.code != 0) {
+        reap_writes(log);
+        return;
+    }
+    if (!log->is_syncing && log->open_count > 0)
+        start_sync(log);
+    if (log->refused_writes == 0)
+        start_writes(log);
+    else if (!log_is_resting(log))
+        repeat_refused_writes(log);
+}

@@ -1,0 +1,59 @@
+/*
+ * All that a stream's folder holds beside its records: its identity, how far it reaches, its newest
+ * input and its receivers' cursors. The file has two copies, MANIFEST_BYTES apart, that are
+ * rewritten in place one after the other. So a power cut leaves one whole, and a full disk is no
+ * obstacle.
+ */
+#pragma once
+
+#include "base/name.h"
+#include "base/resume.h"
+
+#define LOG_FORMAT_VERSION 1
+#define MANIFEST_MAGIC 0x474f4c2d52494557 /* "WEIR-LOG" */
+#define MANIFEST_BYTES (32 * KIB)
+#define CURSORS_MAX 254
+
+struct cursor {
+    char name[NAME_BYTES];    /*   0 */
+    struct mark mark;         /*  64: the receiver has confirmed all before it */
+    struct bookmark bookmark; /*  88 */
+    uint64_t reserved;        /* 120 */
+};
+
+/* The magic and the version never move. */
+struct manifest {
+    uint64_t magic;          /*   0 */
+    uint32_t version;        /*   8 */
+    uint32_t checksum;       /*  12: of all that follows, up to the last cursor */
+    struct id id;            /*  16 */
+    uint64_t salt;           /*  32: known to no peer */
+    struct shape shape;      /*  40: no record is larger */
+    struct mark durable;     /*  64: at least this much was, so that the loss of the tail shows */
+    uint32_t has_ended;      /*  88: `durable` then holds the stream's totals */
+    uint32_t cursor_count;   /*  92 */
+    struct mark first;       /*  96: retention has deleted all before it */
+    uint64_t first_sequence; /* 120: the segment that starts there */
+    struct origin origin;    /* 128 */
+    uint8_t reserved[96];    /* 160 */
+    struct cursor cursors[CURSORS_MAX];
+};
+
+_Static_assert(sizeof(struct cursor) == 128 && sizeof(struct manifest) == MANIFEST_BYTES,
+               "changing these changes the disk format");
+
+static inline size_t manifest_bytes(const struct manifest *manifest)
+{
+    return offsetof(struct manifest, cursors) + manifest->cursor_count * sizeof(struct cursor);
+}
+
+/* Sets the magic, the version and the checksum. */
+void manifest_seal(struct manifest *manifest);
+/* For a copy from a disk. Gives -EPROTO for another format version, and -EBADMSG for damage. */
+int manifest_check(const struct manifest *manifest);
+
+const struct cursor *manifest_find_cursor(const struct manifest *manifest, const char *name);
+/* Adds or replaces one. Returns false if there is no room. */
+bool manifest_put_cursor(struct manifest *manifest, const struct cursor *cursor);
+/* Returns whether there was one. */
+bool manifest_drop_cursor(struct manifest *manifest, const char *name);

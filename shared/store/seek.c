@@ -1,0 +1,83 @@
+#include "store/seek.h"
+
+#include "store/scan.h"
+
+#define GO_ON "to go on after them, set receiver.from = %" PRIu64
+
+int log_check_kept(const struct log *log, uint64_t position, struct error *err)
+{
+    uint64_t first = log->manifest.first.position;
+    if (position >= first)
+        return 0;
+    return error_set(err, -ESTALE,
+                     "retention has deleted positions %" PRIu64 " to %" PRIu64 "; " GO_ON, position,
+                     first - 1, first);
+}
+
+const struct log_segment *log_segment_before(const struct log *log, uint64_t position)
+{
+    for (size_t i = log->segment_count; i-- > 0;)
+        if (log->segments[i].has_start && log->segments[i].start.position <= position)
+            return &log->segments[i];
+    return NULL;
+}
+
+static void walk(struct log_seek *seek, struct scan *scan)
+{
+    int item = SCAN_DAMAGE;
+    scan->manifest.durable = seek->durable;
+    scan->manifest.has_ended = true; /* so that it stops there */
+    scan->proven = seek->durable.position;
+    scan->check_from = seek->position;
+    scan_seek(scan, seek->pin.sequence, seek->start);
+    while (item == SCAN_DAMAGE || (item == SCAN_BATCH && scan->mark.position <= seek->position))
+        item = scan_next(scan, &seek->error);
+    if (item < 0)
+        return;
+    uint64_t sound = item == SCAN_BATCH ? min_u64(scan->batch.mark.position, seek->durable.position)
+                                        : seek->durable.position;
+    if (sound > seek->position) {
+        error_format(&seek->error, -EBADMSG,
+                     "%s is damaged, and positions %" PRIu64 " to %" PRIu64 " are lost; " GO_ON,
+                     scan->folder.path, seek->position, sound - 1, sound);
+        return;
+    }
+    seek->address = scan->newest.address;
+    seek->mark = batch_mark_at(&scan->batch, seek->position);
+}
+
+static void search(struct job *job)
+{
+    struct log_seek *seek = OWNER_OF(job, struct log_seek, job);
+    struct scan scan;
+    if (scan_open(&scan, &seek->log->folder, &seek->error) < 0)
+        return;
+    walk(seek, &scan);
+    scan_close(&scan);
+}
+
+static void on_searched(struct job *job)
+{
+    struct log_seek *seek = OWNER_OF(job, struct log_seek, job);
+    seek->is_running = false;
+    log_unpin(&seek->pin);
+    task_defer(seek->log->setup.core, seek->wake);
+}
+
+void log_seek_start(struct log_seek *seek, struct log *log, uint64_t position, struct task *wake)
+{
+    const struct log_segment *segment = log_segment_before(log, position);
+    ASSERT(position >= log->manifest.first.position && position < log->durable.position);
+    *seek = (struct log_seek){
+        .log = log,
+        .wake = wake,
+        .is_running = true,
+        .position = position,
+        .job = { .work = search, .done = on_searched },
+        .start = segment != NULL ? segment->start : log->manifest.first,
+        .durable = log->durable,
+    };
+    list_init(&seek->pin.node);
+    log_pin(log, &seek->pin, segment != NULL ? segment->sequence : log->manifest.first_sequence);
+    core_offload(log->setup.core, &seek->job);
+}

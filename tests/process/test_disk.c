@@ -1,0 +1,141 @@
+/* The log on an ext4 of its own, which loses power or fills up. It takes root and a loop device. */
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+#include "support/process.h"
+
+/* From the kernel's fs/ext4/ext4.h, which older systems do not install. */
+#define EXT4_IOC_SHUTDOWN _IOR('X', 125, uint32_t)
+#define EXT4_GOING_FLAGS_NOLOGFLUSH 2
+
+#define EXIT_SKIPPED 77
+#define ON_DISK " broker.log_dir=disk/log "
+/* No commit comes by itself to cover for a missing sync. */
+#define MOUNT "mount -o loop,commit=600 image disk"
+
+static void make_disk(unsigned mib)
+{
+    assert_int_equal(
+        shell("truncate -s %uM image && mkfs.ext4 -q -b 4096 -m 0 image && mkdir disk && " MOUNT,
+              mib),
+        0);
+}
+
+static int remove_disk(void **state)
+{
+    umount2("disk", MNT_DETACH);
+    return processes_leave(state);
+}
+
+static void cut_power(struct process *broker)
+{
+    uint32_t flags = EXT4_GOING_FLAGS_NOLOGFLUSH;
+    int disk = open("disk", O_RDONLY | O_CLOEXEC);
+    assert_int_equal(ioctl(disk, EXT4_IOC_SHUTDOWN, &flags), 0);
+    close(disk);
+    end_process(broker, SIGKILL);
+    /* The kernel lets go of a dead process's io_uring, and so of its files, a moment later. */
+    while (umount("disk") < 0)
+        assert_true(errno == EBUSY && sched_yield() == 0);
+    assert_int_equal(shell(MOUNT), 0);
+}
+
+static uint64_t verified_bytes(void)
+{
+    const char *verdict = output_of(run(0, "weir log verify disk/log"));
+    check_contains(verdict, " messages, ");
+    return strtoull(strstr(verdict, " messages, ") + strlen(" messages, "), NULL, 10);
+}
+
+static void a_power_cut_loses_nothing_acknowledged(void **state)
+{
+    static const char *const brokers[] = {
+        ON_DISK "broker.io_engine=auto",
+        ON_DISK "broker.io_engine=threads",
+        ON_DISK "broker.io_engine=auto broker.segment_size=1MiB",
+    };
+    make_disk(1024);
+    struct process *broker = start_broker(brokers[0]);
+    struct process *sender =
+        spawn("srcd %s pipeline.total_data_bytes=1TiB sender_to_broker.message_size=10KiB",
+              address_of(broker));
+    for (size_t i = 0; i < 2 * COUNT_OF(brokers); i++) {
+        await_counter(broker, COUNTER_bytes_durable, (1 + i) * MIB);
+        cut_power(broker);
+        await_counter(sender, COUNTER_links_lost, i + 1);
+        assert_in_range(counter_of(sender, COUNTER_bytes_acknowledged), 1, verified_bytes());
+        broker = restart_broker(broker, brokers[(i + 1) % COUNT_OF(brokers)]);
+    }
+    await_counter(broker, COUNTER_bytes_durable, 1);
+    end_process(sender, SIGTERM);
+    assert_null(strstr(errors_of(sender), "the broker has lost"));
+    run(0, "weir stream end %s", address_of(broker));
+    run(0, "sinkd %s receiver.output=output", address_of(broker));
+    make_generated("expected", verified_bytes());
+    assert_same_files("output", "expected");
+}
+
+static void a_full_disk_only_makes_the_sender_wait(void **state)
+{
+    make_disk(96);
+    make_generated("input", 60 * MIB);
+    assert_int_equal(shell("fallocate -l 55M disk/ballast"), 0);
+    struct process *broker = start_broker(ON_DISK);
+    struct process *sender = spawn("srcd %s sender.input=input", address_of(broker));
+    await_message(sender, "its disk is full, so the sender waits");
+    await_stall(sender, STALL_DISK_FULL);
+    uint64_t stored = counter_of(broker, COUNTER_bytes_durable);
+    assert_in_range(stored, 16 * MIB, 41 * MIB);
+
+    end_process(broker, SIGTERM);
+    assert_int_equal(broker->exit_status, 0);
+    assert_int_not_equal(shell("cat /dev/zero >disk/crumbs 2>/dev/null"), 0);
+    broker = restart_broker(broker, ON_DISK);
+    struct process *receiver = spawn("sinkd %s receiver.output=output", address_of(broker));
+    struct process *other =
+        spawn("srcd %s pipeline.stream=other pipeline.total_data_bytes=1", address_of(broker));
+    await_counter(receiver, COUNTER_bytes_delivered, stored);
+    await_message(other, "its disk is full");
+
+    assert_int_equal(unlink("disk/ballast"), 0);
+    expect_exit(sender, 0);
+    expect_exit(other, 0);
+    expect_exit(receiver, 0);
+    assert_same_files("output", "input");
+}
+
+static void retention_lets_a_stream_outgrow_the_disk(void **state)
+{
+    make_disk(64);
+    make_generated("input", 200 * MIB);
+    struct process *broker = start_broker(
+        ON_DISK "broker.retention.bytes=16MiB broker.retention.wait_for_receivers=true");
+    struct process *sender = spawn("srcd %s sender.input=input", address_of(broker));
+    await_stall(sender, STALL_DISK_FULL);
+    run(0, "sinkd %s receiver.output=output", address_of(broker));
+    expect_exit(sender, 0);
+    assert_same_files("output", "input");
+}
+
+#define disk_test(name) cmocka_unit_test_setup_teardown(name, scratch_enter, remove_disk)
+
+int main(int argc, char *argv[])
+{
+    const struct CMUnitTest tests[] = {
+        disk_test(a_power_cut_loses_nothing_acknowledged),
+        disk_test(a_full_disk_only_makes_the_sender_wait),
+        disk_test(retention_lets_a_stream_outgrow_the_disk),
+    };
+    /* The mounts are this process's own, and go when it does. */
+    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
+        access("/dev/loop-control", W_OK) < 0) {
+        fputs("These tests need root and a loop device.\n", stderr);
+        return getenv("CI") != NULL ? EXIT_FAILURE : EXIT_SKIPPED;
+    }
+    choose_transport(argc, argv);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

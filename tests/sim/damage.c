@@ -1,0 +1,104 @@
+/* What a crash, a power cut or a failed sync leaves on the simulated disk, and how to look. */
+#include "sim/disk.h"
+#include "store/scan.h"
+
+#define SECTOR_BYTES 512
+
+void sim_lose_unsynced(struct sim *sim, struct sim_file *file)
+{
+    static const uint64_t loss_rates[] = { 1, 2, 16, 256, UINT32_MAX };
+    uint64_t one_in = loss_rates[sim_random(sim, COUNT_OF(loss_rates))];
+    uint64_t unit = sim_random(sim, 2) == 0 ? SECTOR_BYTES : BLOCK_BYTES;
+    for (uint64_t at = 0; at + unit <= file->live.bytes; at += unit) {
+        static const uint8_t zeros[BLOCK_BYTES];
+        uint8_t *live = file->live.data + at;
+        const uint8_t *old = at + unit <= file->durable.bytes ? file->durable.data + at : zeros;
+        if (memcmp(live, old, unit) == 0 || sim_random(sim, one_in) != 0)
+            continue;
+        if (sim_random(sim, 3) != 0)
+            memcpy(live, old, unit);
+        else
+            for (uint64_t i = sim_random(sim, unit); i < unit; i += 1 + sim_random(sim, 200))
+                live[i] ^= (uint8_t)(1 + sim_random(sim, 255));
+    }
+}
+
+static void cut_power_to_file(struct sim *sim, struct sim_file *file)
+{
+    if (sim_random(sim, 2) == 0)
+        memcpy(file->path, file->durable_path, sizeof(file->path));
+    sim_lose_unsynced(sim, file);
+    uint64_t kept = min_u64(file->live.bytes, file->durable.bytes);
+    if (sim_random(sim, 3) == 0) {
+        contents_resize(&file->live, file->durable.bytes);
+        memcpy(file->live.data + kept, file->durable.data + kept, file->durable.bytes - kept);
+    }
+    contents_assign(&file->durable, file->live.data, file->live.bytes);
+}
+
+/* A name is used again only after it was given up, and a file is lost with its folder. */
+static void settle_names(struct sim *sim)
+{
+    struct list *files = &sim->disk.files;
+    LIST_EACH(file, files, struct sim_file, node) {
+        bool has_folder = sim_name_within(file->path, SIM_LOG_DIR) != NULL;
+        bool is_replaced = false;
+        bool is_later = false;
+        LIST_EACH(other, files, struct sim_file, node) {
+            has_folder |=
+                other->path[0] != '\0' && sim_name_within(file->path, other->path) != NULL;
+            is_replaced |= is_later && strcmp(other->path, file->path) == 0;
+            is_later |= other == file;
+        }
+        if (!has_folder || is_replaced)
+            file->path[0] = '\0';
+        memcpy(file->durable_path, file->path, sizeof(file->path));
+    }
+}
+
+void sim_disk_crash(struct sim_node *broker, enum sim_crash crash)
+{
+    struct sim *sim = broker->sim;
+    LIST_EACH(event, &sim->events, struct sim_event, node)
+        if (event->at == broker && event->kind == HOLD_WRITES && sim_random(sim, 2) == 0)
+            sim_transfer(&broker->mount, event->subject);
+    if (crash != CRASH_POWER_CUT)
+        return;
+    LIST_EACH(file, &sim->disk.files, struct sim_file, node)
+        cut_power_to_file(sim, file);
+    settle_names(sim);
+}
+
+struct survivor sim_disk_survivor(struct sim *sim)
+{
+    struct survivor survivor = { 0 };
+    struct sim_mount mount;
+    struct folder folder;
+    struct scan scan;
+    struct error err;
+    sim_mount_init(&mount, sim, NULL);
+    mount.shows_only_durable = true;
+    check_ok(folder_init(&folder, &mount.disk, SIM_LOG_DIR, "default", &err), &err);
+    int status = scan_open(&scan, &folder, &err);
+    if (status == -ENOENT)
+        return survivor;
+    check_ok(status, &err);
+    while ((status = scan_next(&scan, &err)) == SCAN_BATCH)
+        assert_generated(sim, extent_data(&scan.batch.extents[0]), scan.batch.mark.offset,
+                         scan.batch.bytes);
+    if (status != SCAN_OVER)
+        sim_fail(sim, "the log is damaged, or cannot be read");
+    survivor = (struct survivor){ scan.manifest.first, scan.mark, scan.manifest.has_ended != 0 };
+    scan_close(&scan);
+    return survivor;
+}
+
+void sim_disk_flip_bit(struct sim *sim, const char *path, uint64_t offset)
+{
+    struct sim_mount mount;
+    sim_mount_init(&mount, sim, NULL);
+    struct sim_file *file = sim_look_up(&mount, path);
+    if (file == NULL || offset >= file->live.bytes)
+        fail_with("%s has no byte %" PRIu64, path, offset);
+    file->live.data[offset] ^= 1;
+}

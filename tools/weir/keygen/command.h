@@ -1,0 +1,4 @@
+/* weir keygen: makes the shared secret. */
+#pragma once
+
+int keygen_command(int argc, char *argv[]);

@@ -1,0 +1,111 @@
+#include "weir/stream/client.h"
+
+#include "daemon/endpoints.h"
+#include "hop/link.h"
+#include "reactor/loop.h"
+
+struct call {
+    json_t *answer;
+    struct mark end;
+    bool is_over;
+    struct error *err;
+};
+
+static json_t *mark_to_json(struct mark mark)
+{
+    return json_pack("{sI sI}", "position", (json_int_t)mark.position, "offset",
+                     (json_int_t)mark.offset);
+}
+
+static void take_status(struct call *call, const struct stream_status *status)
+{
+    char id[2 * sizeof(status->id) + 1];
+    const char *state = id_is_zero(status->id) ? "absent" : status->has_ended ? "ended" : "open";
+    text_format(id, sizeof(id), "%016" PRIx64 "%016" PRIx64, status->id.words[0],
+                status->id.words[1]);
+    call->end = status->end;
+    json_object_update_new(
+        call->answer,
+        json_pack("{ss ss sb sb so so sI sI ss s[]}", "state", state, "id", id, "persists",
+                  status->persists, "has_sender", status->has_sender, "first",
+                  mark_to_json(status->first), "end", mark_to_json(status->end), "segments",
+                  (json_int_t)status->segment_count, "stored_bytes",
+                  (json_int_t)status->stored_bytes, "stall",
+                  stall_defs[status->stall < STALL_COUNT ? status->stall : STALL_NONE].name,
+                  "receivers"));
+}
+
+static void take_receiver(struct call *call, const struct receiver_status *status)
+{
+    uint64_t lag_bytes = call->end.offset - min_u64(call->end.offset, status->confirmed.offset);
+    json_array_append_new(json_object_get(call->answer, "receivers"),
+                          json_pack("{ss sb sb so sI}", "name", status->name, "is_attached",
+                                    status->is_attached, "has_cursor", status->has_cursor,
+                                    "confirmed", mark_to_json(status->confirmed), "lag_bytes",
+                                    (json_int_t)lag_bytes));
+}
+
+static int on_frame(struct link *link, const struct frame *frame, struct error *err)
+{
+    struct call *call = link->owner;
+    struct stream_status stream;
+    struct receiver_status receiver;
+    char name[NAME_BYTES] = "";
+    if (frame->type == FRAME_NAME && frame->bytes < sizeof(name) &&
+        name_check(memcpy(name, frame->body, frame->bytes), err) == 0)
+        json_object_set_new(call->answer, name, json_null());
+    else if (frame->type == FRAME_STATUS && frame_read(frame, &stream, sizeof(stream)))
+        take_status(call, &stream);
+    else if (frame->type == FRAME_RECEIVER && frame_read(frame, &receiver, sizeof(receiver)) &&
+             receiver.name[NAME_BYTES - 1] == '\0' && name_check(receiver.name, err) == 0)
+        take_receiver(call, &receiver);
+    else
+        return frame_unexpected(frame, err);
+    return 0;
+}
+
+static void on_welcome(struct link *link, const struct welcome *welcome)
+{
+}
+
+static void on_closed(struct link *link, const struct error *why)
+{
+    struct call *call = link->owner;
+    call->is_over = true;
+    call->err->code = 0;
+    if (why->code != 0)
+        link_explain(link, why, "the broker", call->err);
+}
+
+json_t *client_ask(struct client *client, enum request request, const char *stream,
+                   const char *receiver, struct error *err)
+{
+    static const struct link_events events = { .on_welcome = on_welcome,
+                                               .on_frame = on_frame,
+                                               .on_closed = on_closed };
+    struct call call = { .answer = json_object(), .err = err };
+    const struct link_setup setup = { client->core, &client->conf->pipeline, &events, &call };
+    struct hello hello = { .role = PEER_OPERATOR, .channels = 1, .request = (uint8_t)request };
+    text_format(hello.stream, sizeof(hello.stream), "%s", stream);
+    text_format(hello.name, sizeof(hello.name), "%s", receiver);
+    link_dial(&setup, client->broker.transport, &client->broker.address, &hello);
+    while (!call.is_over)
+        loop_turn(client->core);
+    if (err->code == 0)
+        return call.answer;
+    json_decref(call.answer);
+    return NULL;
+}
+
+int client_open(struct client *client, const struct conf *conf, struct error *err)
+{
+    client->conf = conf;
+    if (endpoint_of_broker(&client->broker, conf, "broker.address", true, err) < 0)
+        return error_code(err);
+    return loop_create(&client->core, err);
+}
+
+void client_close(struct client *client)
+{
+    loop_destroy(client->core);
+}

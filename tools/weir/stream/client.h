@@ -1,0 +1,23 @@
+/* An operator's link to a broker: one request at a time, with its answer as JSON. */
+#pragma once
+
+#include <jansson.h>
+
+#include "daemon/role.h"
+#include "hop/requests.h"
+
+struct client {
+    const struct conf *conf;
+    struct endpoint broker;
+    struct core *core;
+};
+
+int client_open(struct client *client, const struct conf *conf, struct error *err);
+void client_close(struct client *client);
+
+/*
+ * The answer to REQUEST_LIST is an object with the streams' names as its keys. To the rest it is
+ * the stream's status, where the broker gives one. `receiver` is empty except for REQUEST_FORGET.
+ */
+json_t *client_ask(struct client *client, enum request request, const char *stream,
+                   const char *receiver, struct error *err);

@@ -1,0 +1,249 @@
+#include "weir/stream/command.h"
+
+#include <stdlib.h>
+
+#include "base/diag.h"
+#include "base/units.h"
+#include "daemon/flags.h"
+#include "weir/stream/client.h"
+
+static const char usage[] =
+    "Usage: weir stream list\n"
+    "       weir stream stat | end [STREAM]\n"
+    "       weir stream delete STREAM\n"
+    "       weir stream forget STREAM RECEIVER\n"
+    "Asks the broker at broker.address. STREAM defaults to pipeline.stream.\n\n"
+    "  list    each stream's state and size\n"
+    "  stat    one stream, with its receivers and their cursors\n"
+    "  end     end a stream that is open, after what its sender still holds\n"
+    "  delete  remove a stream that nobody is attached to, with its log and cursors\n"
+    "  forget  drop a receiver's cursor, so that retention no longer waits for it\n\n"
+    "  -c, --conf FILE      read a configuration file; a later file or -s wins\n"
+    "  -s, --set KEY=VALUE  set one key\n"
+    "      --json           print list and stat as JSON\n\n"
+    "Example:\n  weir stream stat beamline-7 -s broker.address=verbs://10.0.0.1:7470\n\n"
+    "Exit status: 0 done, 1 refused or no broker, 2 bad usage or configuration.\n";
+
+enum {
+    FLAG_JSON = FLAG_OWN
+};
+
+struct order {
+    struct client client;
+    enum request request;
+    const char *stream;
+    const char *receiver;
+    bool as_json;
+};
+
+static const char *text_at(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text != NULL ? text : "";
+}
+
+static uint64_t number_at(const json_t *object, const char *key)
+{
+    return (uint64_t)json_integer_value(json_object_get(object, key));
+}
+
+static bool is_true_at(const json_t *object, const char *key)
+{
+    return json_is_true(json_object_get(object, key));
+}
+
+static struct mark mark_at(const json_t *object, const char *key)
+{
+    const json_t *mark = json_object_get(object, key);
+    return (struct mark){ number_at(mark, "position"), number_at(mark, "offset"), 0 };
+}
+
+/* A name that the broker has neither stored nor been asked for. */
+static bool is_nothing(const json_t *status)
+{
+    return strcmp(text_at(status, "state"), "absent") == 0 && !is_true_at(status, "has_sender") &&
+           json_array_size(json_object_get(status, "receivers")) == 0;
+}
+
+static json_t *ask_about(struct order *order, enum request request, const char *stream,
+                         struct error *err)
+{
+    json_t *status = client_ask(&order->client, request, stream, order->receiver, err);
+    if (status == NULL) {
+        error_format_prefix(err, "stream %s", stream);
+        return NULL;
+    }
+    json_t *named = json_pack("{ss}", "name", stream);
+    json_object_update_new(named, status);
+    return named;
+}
+
+static void print_json(const json_t *value)
+{
+    json_dumpf(value, stdout, JSON_INDENT(2));
+    putchar('\n');
+}
+
+static void print_list(const json_t *streams)
+{
+    size_t index = 0;
+    const json_t *stream = NULL;
+    printf("%-20s %-6s %12s %15s %10s %6s %9s\n", "STREAM", "STATE", "MESSAGES", "BYTES", "STORED",
+           "SENDER", "RECEIVERS");
+    json_array_foreach(streams, index, stream)
+        printf("%-20s %-6s %12" PRIu64 " %15" PRIu64 " %10s %6s %9zu\n", text_at(stream, "name"),
+               text_at(stream, "state"), mark_at(stream, "end").position,
+               mark_at(stream, "end").offset, format_size(number_at(stream, "stored_bytes")).text,
+               is_true_at(stream, "has_sender") ? "yes" : "no",
+               json_array_size(json_object_get(stream, "receivers")));
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* A stream that cannot be read is reported, and the rest are still listed. */
+static int list_streams(struct order *order)
+{
+    struct error err;
+    json_t *names = client_ask(&order->client, REQUEST_LIST, order->stream, "", &err);
+    if (names == NULL)
+        return error_report(&err, err.code == -ECONFLICT ? EXIT_USAGE : EXIT_FAILURE);
+    const char **sorted = allocate(json_object_size(names), sizeof(*sorted));
+    size_t count = 0;
+    for (void *at = json_object_iter(names); at != NULL; at = json_object_iter_next(names, at))
+        sorted[count++] = json_object_iter_key(at);
+    qsort(sorted, count, sizeof(*sorted), compare_names);
+
+    int exit_status = EXIT_SUCCESS;
+    json_t *streams = json_array();
+    for (size_t i = 0; i < count; i++) {
+        json_t *status = ask_about(order, REQUEST_STAT, sorted[i], &err);
+        if (status == NULL)
+            exit_status = error_report(&err, EXIT_FAILURE);
+        else if (!is_nothing(status))
+            json_array_append(streams, status);
+        json_decref(status);
+    }
+    (order->as_json ? print_json : print_list)(streams);
+    json_decref(streams);
+    free(sorted);
+    json_decref(names);
+    return exit_status;
+}
+
+static void print_status(const json_t *status)
+{
+    const json_t *receivers = json_object_get(status, "receivers");
+    const json_t *receiver = NULL;
+    size_t index = 0;
+    printf("stream  %s\nstate   %s, with %s sender\n", text_at(status, "name"),
+           text_at(status, "state"), is_true_at(status, "has_sender") ? "a" : "no");
+    printf("first   %s\nend     %s\n", format_mark(mark_at(status, "first")).text,
+           format_mark(mark_at(status, "end")).text);
+    printf("stored  %s in %" PRIu64 " segments\nstall   %s\n",
+           format_size(number_at(status, "stored_bytes")).text, number_at(status, "segments"),
+           text_at(status, "stall"));
+    if (json_array_size(receivers) > 0)
+        printf("\n%-20s %-8s %-6s %12s %15s %10s\n", "RECEIVER", "ATTACHED", "CURSOR", "POSITION",
+               "BYTE", "BEHIND");
+    json_array_foreach(receivers, index, receiver)
+        printf("%-20s %-8s %-6s %12" PRIu64 " %15" PRIu64 " %10s\n", text_at(receiver, "name"),
+               is_true_at(receiver, "is_attached") ? "yes" : "no",
+               is_true_at(receiver, "has_cursor") ? "yes" : "no",
+               mark_at(receiver, "confirmed").position, mark_at(receiver, "confirmed").offset,
+               format_size(number_at(receiver, "lag_bytes")).text);
+}
+
+static int act_on_stream(struct order *order)
+{
+    struct error err;
+    int exit_status = EXIT_SUCCESS;
+    json_t *status = ask_about(order, order->request, order->stream, &err);
+    if (status == NULL)
+        return error_report(&err, err.code == -ECONFLICT ? EXIT_USAGE : EXIT_FAILURE);
+    if (order->request == REQUEST_END) {
+        diag_info("stream %s has ended at %s", order->stream,
+                  format_mark(mark_at(status, "end")).text);
+    } else if (order->request == REQUEST_DELETE) {
+        diag_info("stream %s is deleted", order->stream);
+    } else if (order->request == REQUEST_FORGET) {
+        diag_info("stream %s: the cursor of %s is dropped", order->stream, order->receiver);
+    } else if (is_nothing(status)) {
+        diag_error("there is no stream %s; \"weir stream list\" shows them", order->stream);
+        exit_status = EXIT_FAILURE;
+    } else {
+        (order->as_json ? print_json : print_status)(status);
+    }
+    json_decref(status);
+    return exit_status;
+}
+
+static bool parse_operands(struct order *order, int count, char *words[])
+{
+    static const struct {
+        const char *name;
+        int fewest;
+        int most;
+    } actions[REQUEST_COUNT] = {
+        [REQUEST_LIST] = { "list", 0, 0 },     [REQUEST_STAT] = { "stat", 0, 1 },
+        [REQUEST_END] = { "end", 0, 1 },       [REQUEST_DELETE] = { "delete", 1, 1 },
+        [REQUEST_FORGET] = { "forget", 2, 2 },
+    };
+    for (enum request request = REQUEST_LIST; count > 0 && request < REQUEST_COUNT; request++) {
+        if (strcmp(words[0], actions[request].name) != 0)
+            continue;
+        order->request = request;
+        order->stream = count > 1 ? words[1] : order->stream;
+        order->receiver = count > 2 ? words[2] : "";
+        return count > actions[request].fewest && count - 1 <= actions[request].most;
+    }
+    return false;
+}
+
+static int run_order(struct conf *conf, int argc, char *argv[])
+{
+    static const struct option flags[] = {
+        { "conf", required_argument, NULL, 'c' },
+        { "set", required_argument, NULL, 's' },
+        { "json", no_argument, NULL, FLAG_JSON },
+        COMMON_FLAGS,
+    };
+    struct order order = { 0 };
+    struct error err;
+    for (int flag = 0; (flag = getopt_long(argc, argv, ":hc:s:", flags, NULL)) != -1;) {
+        if (flag == FLAG_JSON)
+            order.as_json = true;
+        else if (flag != 'c' && flag != 's')
+            return flags_finish(flag, argv, usage);
+        else if ((flag == 'c' ? conf_load_file : conf_assign)(conf, optarg, &err) < 0)
+            return error_report(&err, EXIT_USAGE);
+    }
+    if (conf_finish(conf, &err) < 0 || conf_load_key(conf, &err) < 0)
+        return error_report(&err, EXIT_USAGE);
+    order.stream = conf->pipeline.stream;
+    if (!parse_operands(&order, argc - optind, argv + optind))
+        return flags_mistake(
+            "write weir stream list, stat [STREAM], end [STREAM], delete STREAM or "
+            "forget STREAM RECEIVER");
+    if (name_check(order.stream, &err) < 0 ||
+        (order.request == REQUEST_FORGET && name_check(order.receiver, &err) < 0) ||
+        client_open(&order.client, conf, &err) < 0)
+        return error_report(&err, EXIT_USAGE);
+    int status = order.request == REQUEST_LIST ? list_streams(&order) : act_on_stream(&order);
+    client_close(&order.client);
+    if (fflush(stdout) == 0)
+        return status;
+    error_format_system(&err, -errno, "cannot write standard output");
+    return error_report(&err, EXIT_FAILURE);
+}
+
+int stream_command(int argc, char *argv[])
+{
+    struct conf conf;
+    conf_init(&conf);
+    int status = run_order(&conf, argc, argv);
+    conf_destroy(&conf);
+    return status;
+}

@@ -273,11 +273,15 @@ void scan_seek(struct scan *scan, uint64_t sequence, struct mark mark)
     stand_at(scan, index, mark);
 }
 
-/* Each header names what was durable when it was written, so the last ones prove the most. */
+/*
+ * Each header names what was durable when it was written, so the last ones prove the most. The last
+ * records of an unfinished input are read whatever the manifest says, since they can be sent again.
+ */
 size_t scan_seek_tail(struct scan *scan)
 {
     size_t tail = 0;
     struct mark mark = scan->manifest.first;
+    scan->proven = scan->manifest.origin.is_finished ? scan->manifest.durable.position : 0;
     for (size_t index = scan->segment_count; tail == 0 && index-- > 1;) {
         const struct segment_head head = scan_read_head(scan, index);
         if (head.is_sound && head.mark.position <= scan->proven) {
@@ -291,6 +295,7 @@ size_t scan_seek_tail(struct scan *scan)
             place.offset += record_bytes(&header);
     stand_at(scan, tail, mark);
     scan->check_from = scan->proven;
+    scan->proven = max_u64(scan->proven, scan->manifest.durable.position);
     return tail;
 }
 

@@ -72,7 +72,7 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
     const struct standing standing = stream_standing(stream);
     if (frame->type == FRAME_BEGIN && inflow->phase == INFLOW_PLACED && !standing.has_ended &&
         frame_read(frame, &inflow->origin, sizeof(inflow->origin)) &&
-        inflow->origin.framing < FRAMING_COUNT && !inflow->origin.is_finished &&
+        inflow->origin.framing < FRAMING_COUNT && inflow->origin.state == INPUT_UNFINISHED &&
         inflow->origin.mark.position <= standing.end.position) {
         move(stream, INFLOW_CLEARING);
         return 0;
@@ -133,7 +133,8 @@ static int while_idle(struct stream *stream, struct error *err)
     inflow->id = !id_is_zero(standing.id) ? standing.id : hello->stream_id;
     if (id_is_zero(inflow->id))
         core_random(stream->broker->core, &inflow->id, sizeof(inflow->id));
-    const struct place place = { inflow->id, standing.end, standing.origin, standing.has_ended, 0 };
+    const struct place place = { inflow->id,      standing.end,       standing.origin,
+                                 standing.damage, standing.has_ended, 0 };
     link_send(inflow->link, FRAME_PLACE, &place, sizeof(place));
     move(stream, INFLOW_PLACED);
     return 0;
@@ -222,7 +223,7 @@ static void record_end_of_input(struct stream *stream)
     log_close(log);
     if (log->durable.position == log->appended.position)
         stream->inflow.finish =
-            stream->route.inlet.keeps_open ? log_finish_input(log, true) : log_end(log);
+            stream->route.inlet.keeps_open ? log_finish_input(log, INPUT_UNHEARD) : log_end(log);
 }
 
 static int while_flowing(struct stream *stream, struct error *err)
@@ -259,9 +260,8 @@ static void while_settling(struct stream *stream)
             return;
         if (log->appended.position > log->durable.position)
             report_undurable(stream);
-        /* One that never heard of its success will be run again, and must not append it twice. */
-        if (!inflow->left_well && log->manifest.origin.is_finished && !log->manifest.has_ended)
-            log_finish_input(log, false);
+        if (inflow->left_well && log->manifest.origin.state == INPUT_UNHEARD)
+            log_finish_input(log, INPUT_FINISHED);
         stream_refund(stream, inflow->log_bytes);
     }
     const struct standing standing = stream_standing(stream);
@@ -287,13 +287,14 @@ static void tell_sender(struct stream *stream)
     stream_tell_stall(stream, inflow->link, &inflow->told_stall);
 }
 
-/* A sender that a stop finds in the middle of its batches first gets their acks. */
+/* A sender that a stop finds in the middle of its batches first gets their acks, and may say
+ * goodbye. */
 static bool has_batches_in_flight(const struct stream *stream)
 {
     const struct inlet *inlet = &stream->route.inlet;
     return stream->inflow.phase == INFLOW_FLOWING && stream->log != NULL &&
            (inlet->arriving != NULL || inlet->ack.confirmed.position < inlet->offered.position ||
-            (stream->inflow.finish != 0 && !inlet->ack.end_confirmed));
+            stream->inflow.finish != 0);
 }
 
 static int check_stream(const struct stream *stream, struct error *err)

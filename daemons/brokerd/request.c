@@ -7,6 +7,8 @@
 #include "hop/requests.h"
 
 #define REQUESTS_MAX 256
+/* Longer than a sender rests between two attempts to connect. */
+#define RETURN_NS SECOND
 
 /* What a step returns, beside an error. */
 enum {
@@ -23,6 +25,8 @@ struct operator_request {
     struct flow flow;
     bool has_begun;
     uint64_t change;
+    struct timer timer;
+    uint64_t began_ns;
 
     /* The helper owns these while it lists the log folder. */
     struct job job;
@@ -134,6 +138,7 @@ static int stat_step(struct operator_request *request, struct error *err)
         .id = standing.id,
         .first = standing.first,
         .end = standing.end,
+        .damage = standing.damage,
         .segment_count = log != NULL ? log->segment_count : 0,
         .stored_bytes = log != NULL ? log->stored_bytes : 0,
         .persists = log != NULL,
@@ -163,6 +168,26 @@ static int check_writable(const struct stream *stream, struct error *err)
     return err->code;
 }
 
+/* A sender that is only reconnecting may hold much that exists nowhere else. */
+static int await_unfinished_sender(struct operator_request *request, struct error *err)
+{
+    struct stream *stream = request->stream;
+    struct core *core = request->broker->core;
+    if (stream_standing(stream).origin.state != INPUT_UNFINISHED)
+        return REQUEST_IS_DONE;
+    if (request->has_begun || (stream->log == NULL && stream->unlogged.is_interrupted))
+        return error_set(err, -EBUSY,
+                         "its sender has left before its input was over, so the stream stays open; "
+                         "start that sender again, or ask once more to end it as it is");
+    if (core_now(core) < request->began_ns + RETURN_NS) {
+        timer_set(core, &request->timer, request->began_ns + RETURN_NS);
+        return REQUEST_WAITS;
+    }
+    stream_tell(stream, request->link,
+                "its last input was cut short, and can no longer be resumed");
+    return REQUEST_IS_DONE;
+}
+
 /* A sender that keeps the stream open is asked to end it, so that what it holds goes in first. */
 static int end_step(struct operator_request *request, struct error *err)
 {
@@ -180,12 +205,14 @@ static int end_step(struct operator_request *request, struct error *err)
         link_send(inflow->link, FRAME_FINISH, "", 0);
         inflow->told_finish = true;
     }
+    request->has_begun |= stream_sender(stream) != NULL;
     if (inflow->link != NULL || inflow->phase != INFLOW_IDLE)
         return REQUEST_WAITS;
-    if (stream->log == NULL && stream->unlogged.is_interrupted)
-        return error_set(err, -EBUSY, "its sender was lost, and may yet come back");
     if (stream->log != NULL && stream->log->manifest.has_ended)
         return REQUEST_WAITS;
+    int status = await_unfinished_sender(request, err);
+    if (status != REQUEST_IS_DONE)
+        return status;
     diag_info("stream %s: an operator has ended it at %s", stream->name,
               format_mark(stream_standing(stream).end).text);
     if (stream->log != NULL)
@@ -281,10 +308,17 @@ void requests_pump(struct list *requests)
             broker_dismiss(request->link);
         if (request->link == NULL && !request->is_listing) {
             list_remove(&request->node);
+            timer_cancel(request->broker->core, &request->timer);
             free(request->answer);
             free(request);
         }
     }
+}
+
+static void on_timer(struct timer *timer)
+{
+    struct operator_request *request = OWNER_OF(timer, struct operator_request, timer);
+    task_defer(request->broker->core, request->wake);
 }
 
 static void on_flow_closed(struct flow *flow)
@@ -320,6 +354,8 @@ int request_create(struct broker *broker, struct link *link, struct error *err)
     request->stream = stream;
     request->wake = stream != NULL ? &stream->pump : &broker->pump;
     request->link = link;
+    request->began_ns = core_now(broker->core);
+    timer_init(&request->timer, on_timer);
     request->flow = (struct flow){ .fill = fill, .on_closed = on_flow_closed };
     list_append(requests, &request->node);
     link_adopt(link, &events, request);

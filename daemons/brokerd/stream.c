@@ -7,6 +7,9 @@
 #include "brokerd/lobby.h"
 #include "brokerd/request.h"
 
+/* For a segment that is due, and that a cursor or damage keeps from going. */
+#define OVERDUE_REST_NS (600 * SECOND)
+
 int stream_charge(struct stream *stream, uint64_t bytes, const char *what, struct error *err)
 {
     if (budget_take(stream->broker->setup.budget, bytes, what, err) < 0)
@@ -42,8 +45,8 @@ struct standing stream_standing(const struct stream *stream)
     if (!stream->has_loaded || !log->is_stored)
         return (struct standing){ 0 };
     const struct manifest *manifest = &log->manifest;
-    return (struct standing){ manifest->id, manifest->shape,  manifest->first,
-                              log->durable, manifest->origin, log->has_ended };
+    return (struct standing){ manifest->id,     manifest->shape, manifest->first, log->durable,
+                              manifest->origin, log->has_ended,  log_damage(log) };
 }
 
 uint64_t stream_total_bytes(const struct stream *stream)
@@ -204,10 +207,8 @@ static void destroy(struct stream *stream)
 {
     struct broker *broker = stream->broker;
     uint64_t expiry_ns = stream->log != NULL ? log_time_to_expiry(stream->log) : FOREVER;
-    /* One that is overdue waits for a cursor, and that moves only while the stream is in use. */
-    if (expiry_ns != FOREVER &&
-        (expiry_ns > 0 || !broker->conf->broker.retention.wait_for_receivers))
-        rounds_plan(broker, stream->name, expiry_ns);
+    if (expiry_ns != FOREVER)
+        rounds_plan(broker, stream->name, expiry_ns > 0 ? expiry_ns : OVERDUE_REST_NS);
     stall_watch_stop(&stream->stall);
     route_close(&stream->route);
     unlogged_reset(stream);

@@ -45,6 +45,7 @@ struct standing {
     struct mark end; /* durable, or else passed on */
     struct origin origin;
     bool has_ended;
+    struct span damage;
 };
 
 int stream_create(struct stream **out, struct broker *broker, const char *name, struct error *err);

@@ -45,7 +45,8 @@ struct standing unlogged_standing(const struct stream *stream)
     const struct unlogged *unlogged = &stream->unlogged;
     const struct route *route = &stream->route;
     struct standing standing = { unlogged->id,  unlogged->shape,  unlogged->end,
-                                 unlogged->end, unlogged->origin, unlogged->has_ended };
+                                 unlogged->end, unlogged->origin, unlogged->has_ended,
+                                 { 0 } };
     if (stream->inflow.phase == INFLOW_FLOWING) {
         standing.first = route->retired;
         standing.end = route->inlet.offered;
@@ -134,7 +135,7 @@ void unlogged_settle(struct stream *stream, bool left_well)
     if (!route->has_inlet)
         return;
     unlogged->end = route->retired;
-    unlogged->origin.is_finished = left_well;
+    unlogged->origin.state = left_well ? INPUT_FINISHED : INPUT_UNFINISHED;
     unlogged->has_ended = left_well && !route->inlet.keeps_open;
     unlogged->is_interrupted = !left_well && (route->has_begun || unlogged->is_resumed);
 }

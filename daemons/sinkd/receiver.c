@@ -17,13 +17,15 @@ enum phase {
     PHASE_DIALING, /* until the broker has said where it starts */
     PHASE_RECEIVING,
     PHASE_DRAINING, /* the link has closed, and the output still has its batches */
+    PHASE_DONE,
 };
 
 static const struct state_def phases[] = {
-    [PHASE_RESTING] = { "resting", TO(PHASE_DIALING) },
+    [PHASE_RESTING] = { "resting", TO(PHASE_DIALING) | TO(PHASE_DONE) },
     [PHASE_DIALING] = { "dialing", TO(PHASE_RECEIVING) | TO(PHASE_RESTING) },
     [PHASE_RECEIVING] = { "receiving", TO(PHASE_DRAINING) },
     [PHASE_DRAINING] = { "draining", TO(PHASE_RESTING) },
+    [PHASE_DONE] = { "done", 0 },
 };
 
 struct receiver {
@@ -341,6 +343,7 @@ static void while_draining(struct receiver *receiver)
 
 static void finish(struct receiver *receiver)
 {
+    move(receiver, PHASE_DONE);
     if (receiver->exit_status != 0 && receiver->delivery.has_begun)
         diag_error("stream %s: the output is incomplete; it is whole only before %s",
                    receiver->stream, format_mark(receiver->delivery.written.mark).text);

@@ -19,15 +19,17 @@ enum phase {
     PHASE_BEGUN,    /* until the broker is ready */
     PHASE_SENDING,
     PHASE_RECALLING, /* the link has closed, and receivers may still be pulling */
+    PHASE_DONE,
 };
 
 static const struct state_def phases[] = {
-    [PHASE_RESTING] = { "resting", TO(PHASE_DIALING) },
+    [PHASE_RESTING] = { "resting", TO(PHASE_DIALING) | TO(PHASE_DONE) },
     [PHASE_DIALING] = { "dialing", TO(PHASE_CHECKING) | TO(PHASE_RESTING) },
     [PHASE_CHECKING] = { "checking", TO(PHASE_BEGUN) | TO(PHASE_RESTING) },
     [PHASE_BEGUN] = { "begun", TO(PHASE_SENDING) | TO(PHASE_RESTING) },
     [PHASE_SENDING] = { "sending", TO(PHASE_RECALLING) },
     [PHASE_RECALLING] = { "recalling", TO(PHASE_RESTING) },
+    [PHASE_DONE] = { "done", 0 },
 };
 
 struct sender {
@@ -105,7 +107,14 @@ static void succeed(struct sender *sender)
     const struct mark *end = &sender->supply.next;
     uint64_t bytes = end->offset - sender->origin.offset;
     uint64_t messages = end->position - sender->origin.position;
-    if (sender->place.has_ended && sender->pushed_position == 0)
+    const struct span *damage = &sender->place.damage;
+    if (damage->end > sender->origin.position && damage->first < end->position) {
+        error_format(&sender->failure, -EBADMSG,
+                     "the broker's log is damaged, and positions %" PRIu64 " to %" PRIu64
+                     " of this input are lost from it; keep %s, and restore the log, or run \"weir "
+                     "stream delete\" and send it anew",
+                     damage->first, damage->end - 1, sender->setup.input->name);
+    } else if (sender->place.has_ended && sender->pushed_position == 0)
         diag_info("stream %s: it has ended, and already holds all %" PRIu64 " bytes of %s; nothing "
                   "was sent",
                   sender->stream, bytes, sender->setup.input->name);
@@ -124,7 +133,7 @@ static int report_failure(const struct sender *sender)
     uint64_t lost_bytes = supply->next.offset + supply->held_bytes - sender->confirmed.offset;
     char text[2 * ERROR_TEXT_BYTES];
     text_format(text, sizeof(text), "stream %s: %s", sender->stream, sender->failure.text);
-    if (sender->was_ready)
+    if (sender->was_ready && sender->failure.code != -EBADMSG)
         text_append(text, sizeof(text), "; only what came before %s is known to be %s",
                     format_mark(sender->confirmed).text, confirmed_word(sender));
     if (!sender->setup.input->is_repeatable && lost_bytes > 0)
@@ -136,6 +145,7 @@ static int report_failure(const struct sender *sender)
 
 static void finish(struct sender *sender)
 {
+    move(sender, PHASE_DONE);
     uint64_t dropped_bytes = counter_get(sender->counters, COUNTER_bytes_dropped);
     int status = sender->failure.code != 0 ? report_failure(sender) : EXIT_SUCCESS;
     if (dropped_bytes > 0)
@@ -188,6 +198,22 @@ static int go_back(struct sender *sender, struct error *err)
     return supply_rewind(&sender->supply, sender->origin, sender->confirmed) ? 0 : -EAGAIN;
 }
 
+/* The input differs from the stream's last. Returns 0 if it is to follow that one instead. */
+static int on_difference(struct sender *sender, struct error *err)
+{
+    const struct place *place = &sender->place;
+    if (sender->was_ready || !takeover_may_append(place) ||
+        !mark_equal(sender->origin, place->origin.mark) || !sender->setup.input->is_repeatable ||
+        sender->origin.position == place->end.position)
+        return takeover_refuse(sender->setup.input, place, sender->origin, err);
+    if (supply_rewind(&sender->supply, place->end, place->end)) {
+        sender->origin = sender->confirmed = place->end;
+        diag_info("stream %s: appending at %s", sender->stream, format_mark(place->end).text);
+        wake(sender);
+    }
+    return 0;
+}
+
 static int check(struct sender *sender, struct error *err)
 {
     struct supply *supply = &sender->supply;
@@ -196,13 +222,13 @@ static int check(struct sender *sender, struct error *err)
     if (status < 0)
         return status == -EAGAIN ? 0 : status;
     bool is_there = supply_skip_to(supply, place->end.position);
-    supply_read(supply);
-    if (is_there ? !mark_equal(supply->next, place->end) : supply_is_exhausted(supply)) {
+    if (!is_there && supply_is_exhausted(supply) && supply->has_failed) {
         *err = sender->setup.input->error;
-        return supply->has_failed && !is_there
-                   ? error_code(err)
-                   : takeover_refuse(sender->setup.input, place, sender->origin, err);
+        return error_code(err);
     }
+    if (is_there ? !mark_equal(supply->next, place->end) : supply_is_exhausted(supply))
+        return on_difference(sender, err);
+    supply_read(supply);
     if (!is_there)
         return 0;
     if (sender->welcome.persists)
@@ -382,7 +408,8 @@ static void while_away(struct sender *sender)
 {
     struct supply *supply = &sender->supply;
     bool is_pipe = !sender->setup.input->is_repeatable;
-    if (is_pipe && (sender->was_ready || sender->conf->sender.buffer > 0))
+    if (is_pipe && (sender->was_ready ||
+                    (sender->conf->sender.buffer > 0 && !sender->setup.input->is_contested)))
         supply_read(supply);
     bool has_unsent = supply->filling_count + supply->pushed_count + supply->held_bytes > 0 ||
                       sender->confirmed.position < supply->next.position;
@@ -395,7 +422,7 @@ static void pump(struct task *task)
     struct sender *sender = OWNER_OF(task, struct sender, pump);
     struct outlet *outlet = &sender->outlet;
     struct error err;
-    if (sender->phase >= PHASE_SENDING &&
+    if ((sender->phase == PHASE_SENDING || sender->phase == PHASE_RECALLING) &&
         outlet->ack.confirmed.position > outlet->setup.start.position)
         sender->confirmed = outlet->ack.confirmed;
     if (sender->phase == PHASE_RECALLING && taps_are_gone(&sender->taps)) {

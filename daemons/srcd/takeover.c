@@ -26,8 +26,10 @@ static int check_comparable(const struct conf *conf, const struct input *input,
     const struct origin *last = &place->origin;
     enum framing framing = conf->sender.framing;
     uint64_t held_bytes = input_bytes_between(last->framing, last->mark, place->end);
-    if (input->total_bytes != UINT64_MAX &&
-        (input->total_bytes < held_bytes || (place->has_ended && input->total_bytes > held_bytes)))
+    /* A file in /proc has a size of 0 whatever it holds. */
+    if (input->total_bytes != UINT64_MAX && input->total_bytes > 0 &&
+        (input->total_bytes < held_bytes ||
+         (last->state != INPUT_UNFINISHED && input->total_bytes > held_bytes)))
         return takeover_refuse(input, place, last->mark, err);
     bool is_alike = framing_varies(framing) || framing_varies(last->framing)
                         ? framing == last->framing
@@ -48,8 +50,12 @@ int takeover_choose(const struct conf *conf, const struct input *input, const st
     const struct origin *last = &place->origin;
     bool is_long_lived = last->keeps_open || conf->sender.on_eof == ON_EOF_KEEP_OPEN;
     *origin = place->end;
-    if (!place->has_ended && (last->is_finished || last->mark.position == place->end.position))
+    if (takeover_may_append(place)) {
+        if (last->state == INPUT_UNHEARD && last->is_repeatable && input->is_repeatable &&
+            check_comparable(conf, input, place, err) == 0)
+            *origin = last->mark;
         return 0;
+    }
     if (input->is_repeatable && (place->has_ended || last->is_repeatable || !is_long_lived)) {
         *origin = last->mark;
         return check_comparable(conf, input, place, err);

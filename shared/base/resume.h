@@ -4,6 +4,19 @@
 
 #include "base/batch.h"
 
+/* Positions from `first` up to, and without, `end`. */
+struct span {
+    uint64_t first;
+    uint64_t end;
+};
+
+enum input_state {
+    INPUT_UNFINISHED,
+    INPUT_FINISHED, /* all of it is in the stream, and its sender has left knowing so */
+    INPUT_UNHEARD,  /* all of it is in the stream, but its sender may be run again */
+    INPUT_STATE_COUNT,
+};
+
 /* The input that a stream's newest messages came from. A long-lived stream has one after another.
  */
 struct origin {
@@ -12,7 +25,7 @@ struct origin {
     uint8_t framing;
     uint8_t is_repeatable; /* a file or the generator, and not a pipe */
     uint8_t keeps_open;
-    uint8_t is_finished; /* all of it is in the stream */
+    uint8_t state;
 };
 
 /* What a receiver's output held when it confirmed a mark. Only receivers look inside. */
@@ -21,7 +34,7 @@ struct bookmark {
     uint64_t file_bytes;
     uint64_t file_identity; /* 0 for an output that cannot be read back */
     uint32_t checksum;      /* of those bytes */
-    uint32_t reserved;
+    uint32_t series;        /* a random tag of the files that rotation has made */
 };
 
 _Static_assert(sizeof(struct origin) == 32 && sizeof(struct bookmark) == 32,

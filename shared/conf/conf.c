@@ -6,7 +6,8 @@
 #include "base/units.h"
 #include "conf/options.h"
 
-#define SHORT_MESSAGES_PER_BATCH 4096
+#define SHORT_MESSAGE_BYTES 16
+#define SHORT_MESSAGES_PER_BATCH 65536
 
 static char *copy_text(const char *text, size_t length)
 {
@@ -122,7 +123,8 @@ struct shape conf_sender_shape(const struct conf *conf)
     struct shape shape = conf_shape(&conf->sender_to_broker);
     if (framing_varies(conf->sender.framing))
         shape.batch_messages = (uint32_t)max_u64(
-            shape.batch_messages, min_u64(SHORT_MESSAGES_PER_BATCH, shape.batch_bytes));
+            shape.batch_messages,
+            min_u64(SHORT_MESSAGES_PER_BATCH, shape.batch_bytes / SHORT_MESSAGE_BYTES));
     return shape;
 }
 

@@ -125,6 +125,7 @@ struct place {
     struct id stream;
     struct mark end;
     struct origin origin;
+    struct span damage; /* the latest that the broker knows of */
     uint32_t has_ended;
     uint32_t reserved;
 };
@@ -180,7 +181,7 @@ struct ack {
 };
 
 _Static_assert(sizeof(struct greeting) == GREETING_BYTES && sizeof(struct hello) == 256 &&
-                   sizeof(struct welcome) == 16 && sizeof(struct place) == 80 &&
+                   sizeof(struct welcome) == 16 && sizeof(struct place) == 96 &&
                    sizeof(struct start) == 440 && sizeof(struct locator) == 24 &&
                    sizeof(struct offer_frame) == 40 && sizeof(struct region_frame) == 32 &&
                    sizeof(struct end_frame) == 32 && sizeof(struct ack) == 80,

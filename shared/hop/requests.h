@@ -16,6 +16,7 @@ struct stream_status {
     struct id id;
     struct mark first; /* the oldest that is kept */
     struct mark end;   /* of what is durable; of what was passed on, where nothing is persisted */
+    struct span damage;
     uint64_t segment_count;
     uint64_t stored_bytes;
     uint8_t persists;
@@ -33,5 +34,5 @@ struct receiver_status {
     uint8_t reserved[6];
 };
 
-_Static_assert(sizeof(struct stream_status) == 88 && sizeof(struct receiver_status) == 96,
+_Static_assert(sizeof(struct stream_status) == 104 && sizeof(struct receiver_status) == 96,
                "changing these changes the wire protocol");

@@ -120,6 +120,18 @@ void framer_end(struct framer *framer, const struct input_request *request)
         memcpy(framer->stash, request->data + request->bytes, framer->held);
 }
 
+uint64_t framer_missing(const struct framer *framer)
+{
+    uint32_t bytes = 0;
+    if (framer->held == 0 || framer->framing == FRAMING_LINES)
+        return framer->held > 0;
+    if (framer->framing == FRAMING_FIXED)
+        return framer->message_bytes - framer->held;
+    if (framer->held >= PREFIX_BYTES)
+        memcpy(&bytes, framer->stash + framer->start, sizeof(bytes));
+    return PREFIX_BYTES + bytes - framer->held;
+}
+
 int framer_describe_partial(const struct framer *framer, struct error *err)
 {
     static const char *const remedies[FRAMING_COUNT] = {

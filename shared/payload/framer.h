@@ -31,6 +31,8 @@ int framer_add(struct framer *framer, struct input_request *request, uint64_t by
                struct error *err);
 void framer_end(struct framer *framer, const struct input_request *request);
 
+/* How much can be read without passing the end of the message that is begun; 0 if none is. */
+uint64_t framer_missing(const struct framer *framer);
 /* Forgets what is held, and takes the next byte to be the input's at `offset`. */
 void framer_reset(struct framer *framer, uint64_t offset);
 /* Says what is wrong with an input that ends with the bytes that are held. */

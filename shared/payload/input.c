@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -18,17 +19,22 @@
 #include "payload/generator.h"
 #include "reactor/workers.h"
 
+#define PATH_CHECK_NS SECOND
+
 struct file_input {
     struct input input;
     struct workers *worker;
     int drain_event;
     uint64_t first_offset; /* standard input may be a file that someone has begun on */
     uint64_t linger_ns;
+    uint64_t patience_ns; /* at a drain, for the rest of a message */
+    int lock_fd;
     bool reopens; /* a named FIFO, which outlasts its writers */
     /* The worker's, while it has a request. */
     int fd;
     struct framer framer;
     uint64_t drain_bytes; /* what is left to take, or UNLIMITED before a drain */
+    uint64_t drain_deadline_ns;
     bool has_ended;
 };
 
@@ -42,23 +48,46 @@ static void fail_reading(struct file_input *file, int code)
     error_format_system(&file->input.error, code, "cannot read %s", file->input.name);
 }
 
+static bool was_replaced(const struct file_input *file)
+{
+    struct stat named;
+    struct stat held;
+    return stat(file->input.name, &named) == 0 && fstat(file->fd, &held) == 0 &&
+           (named.st_ino != held.st_ino || named.st_dev != held.st_dev);
+}
+
 /*
- * Returns whether a read will not block. A FIFO that was opened without blocking is not readable
- * until its first writer has come, so it ends only after one has left.
+ * Returns whether to read. A FIFO that was opened without blocking is not readable until its first
+ * writer has come, so it ends only after one has left.
  */
 static bool await_bytes(struct file_input *file, uint64_t deadline_ns)
 {
+    bool is_draining = file->drain_bytes != UNLIMITED;
     struct pollfd wanted[] = { { .fd = file->fd, .events = POLLIN },
-                               { .fd = file->drain_event, .events = POLLIN } };
-    const struct timespec timeout =
-        clock_timespec(deadline_ns - min_u64(deadline_ns, clock_now_ns()));
-    int waiting = 0;
-    if (file->input.is_repeatable || file->drain_bytes != UNLIMITED)
+                               { .fd = is_draining ? -1 : file->drain_event, .events = POLLIN } };
+    uint64_t now_ns = clock_now_ns();
+    if (file->input.is_repeatable ||
+        (is_draining && (file->drain_bytes > 0 || file->framer.held == 0)))
         return true;
-    if (ppoll(wanted, COUNT_OF(wanted), deadline_ns == FOREVER ? NULL : &timeout, NULL) <= 0)
-        return false;
-    if (wanted[1].revents != 0)
+    if (is_draining)
+        deadline_ns = file->drain_deadline_ns;
+    else if (file->reopens)
+        deadline_ns = min_u64(deadline_ns, now_ns + PATH_CHECK_NS);
+    const struct timespec timeout = clock_timespec(deadline_ns - min_u64(deadline_ns, now_ns));
+    int ready = ppoll(wanted, COUNT_OF(wanted), deadline_ns == FOREVER ? NULL : &timeout, NULL);
+    int waiting = 0;
+    if (ready == 0 && is_draining)
+        error_format(&file->input.error, -ETIMEDOUT,
+                     "%s: its writer has stalled %" PRIu64 " bytes into a message, which was not "
+                     "sent; start the writer again at a whole message",
+                     file->input.name, file->framer.held);
+    if (ready <= 0)
+        return ready == 0 && !is_draining && file->reopens && was_replaced(file);
+    if (wanted[1].revents != 0) {
         file->drain_bytes = ioctl(file->fd, FIONREAD, &waiting) == 0 ? (uint64_t)waiting : 0;
+        file->drain_deadline_ns = clock_now_ns() + file->patience_ns;
+        return false;
+    }
     return true;
 }
 
@@ -73,12 +102,16 @@ static void await_next_writer(struct file_input *file, struct input_request *req
     }
     framer_reset(&file->framer, 0);
     int fd = open(file->input.name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    struct stat status;
     if (fd < 0) {
         fail_reading(file, -errno);
         return;
     }
     close(file->fd);
     file->fd = fd;
+    if (fstat(fd, &status) < 0 || !S_ISFIFO(status.st_mode))
+        error_format(&file->input.error, -EINVAL,
+                     "%s is no longer a FIFO; make it again with mkfifo", file->input.name);
 }
 
 static void read_once(struct file_input *file, struct input_request *request)
@@ -86,10 +119,12 @@ static void read_once(struct file_input *file, struct input_request *request)
     struct error *err = &file->input.error;
     const struct iovec room = framer_room(&file->framer, request);
     bool is_draining = file->drain_bytes != UNLIMITED;
-    size_t wanted = min_u64(room.iov_len, file->drain_bytes);
+    /* A drain ends between two messages, or the next sender would start in the middle of one. */
+    size_t wanted = min_u64(room.iov_len, file->drain_bytes > 0 ? file->drain_bytes
+                                                                : framer_missing(&file->framer));
     ssize_t got = wanted == 0 ? 0 : read(file->fd, room.iov_base, wanted);
     if (got > 0) {
-        file->drain_bytes -= is_draining ? (uint64_t)got : 0;
+        file->drain_bytes -= is_draining ? min_u64((uint64_t)got, file->drain_bytes) : 0;
         if (framer_add(&file->framer, request, (uint64_t)got, err) < 0)
             error_format_prefix(err, "%s", file->input.name);
     } else if (got < 0 && errno != EINTR && (errno != EAGAIN || is_draining)) {
@@ -120,6 +155,8 @@ static void fill(struct file_input *file, struct input_request *request)
             fail_reading(file, -ECANCELED);
         else if (await_bytes(file, deadline_ns))
             read_once(file, request);
+        else if (file->drain_bytes != UNLIMITED)
+            continue;
         else if (clock_now_ns() >= deadline_ns && !atomic_load(&file->input.is_patient))
             break;
         else if (clock_now_ns() >= deadline_ns)
@@ -180,6 +217,8 @@ static void file_destroy(struct input *input)
     file_cancel(input);
     framer_destroy(&file->framer);
     close(file->drain_event);
+    if (file->lock_fd >= 0)
+        close(file->lock_fd);
     close(file->fd);
     free(file);
 }
@@ -249,6 +288,8 @@ static void learn_kind(struct file_input *file, const struct conf *conf)
     file->reopens = S_ISFIFO(status.st_mode) && conf->sender.on_eof == ON_EOF_KEEP_OPEN &&
                     !is_standard_input(conf) && fstatfs(file->fd, &system) == 0 &&
                     system.f_type != PIPEFS_MAGIC;
+    file->lock_fd = S_ISFIFO(status.st_mode) ? fcntl(file->fd, F_DUPFD_CLOEXEC, 0) : -1;
+    file->input.is_contested = file->lock_fd >= 0 && flock(file->lock_fd, LOCK_EX | LOCK_NB) < 0;
     /* Hints: a file is read ahead further, and a pipe's writer is woken less often. */
     posix_fadvise(file->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
     if (S_ISFIFO(status.st_mode) && fcntl(file->fd, F_GETPIPE_SZ) < (int)MIB)
@@ -281,6 +322,7 @@ int input_open(struct input **out, struct core *core, const struct conf *conf, s
     file->linger_ns = conf->sender.linger_ns;
     file->drain_event = drain_event;
     file->drain_bytes = UNLIMITED;
+    file->patience_ns = conf->pipeline.peer_timeout_ns / 4;
     framer_init(&file->framer, conf->sender.framing, (uint32_t)conf->sender_to_broker.message_size);
     learn_kind(file, conf);
     *out = &file->input;

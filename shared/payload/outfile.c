@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/checksum.h"
@@ -17,6 +18,7 @@
 #include "reactor/workers.h"
 
 #define POSITION_DIGITS 20
+#define SERIES_ATTRIBUTE "user.weir.series"
 #define START_OVER "restore it, or start again with receiver.from = start"
 
 /* What is known of an open file. */
@@ -87,6 +89,9 @@ static int cut(struct outfile *file, const struct facts *facts, struct error *er
     off_t bytes = (off_t)file->bookmark.file_bytes;
     file->bookmark.file_identity = facts->identity;
     file->begun_ns = clock_now_ns();
+    if (outfile_rotates(file->conf))
+        fsetxattr(file->fd, SERIES_ATTRIBUTE, &file->bookmark.series, sizeof(file->bookmark.series),
+                  0);
     if ((!facts->is_device && facts->bytes > (uint64_t)bytes && ftruncate(file->fd, bytes) < 0) ||
         lseek(file->fd, bytes, SEEK_SET) < 0 || fsync(file->fd) < 0)
         return error_system(err, -errno, "cannot write %s", file->path);
@@ -98,11 +103,24 @@ static int cut(struct outfile *file, const struct facts *facts, struct error *er
     return status == 0 ? 0 : error_system(err, status, "cannot sync the folder of %s", file->path);
 }
 
-static int remove_file(const char *path, bool is_allowed, struct error *err)
+/* Where a file system has no attributes, the files after one that is ours are taken to be so too.
+ */
+static bool is_of_series(const char *path, uint32_t series)
+{
+    uint32_t found = 0;
+    return series != 0 &&
+           (getxattr(path, SERIES_ATTRIBUTE, &found, sizeof(found)) < 0 ? errno == ENOTSUP
+                                                                        : found == series);
+}
+
+static int remove_file(const struct outfile *file, const char *path, uint32_t series,
+                       struct error *err)
 {
     struct stat status;
-    if (!is_allowed && stat(path, &status) == 0 && status.st_size > 0)
+    if (!file->conf->overwrite && !is_of_series(path, series) && stat(path, &status) == 0 &&
+        status.st_size > 0)
         return outfile_refuse_foreign(path, err);
+    diag_info("removing %s, which is to be written anew", path);
     int fd = open_locked(path, 0, err);
     if (fd < 0)
         return fd;
@@ -112,7 +130,7 @@ static int remove_file(const char *path, bool is_allowed, struct error *err)
 }
 
 /* Makes way for the files of the series that come after the one at `position`. */
-static int remove_later_files(const struct outfile *file, uint64_t position, bool is_allowed,
+static int remove_later_files(const struct outfile *file, uint64_t position, uint32_t series,
                               struct error *err)
 {
     char copy[PATH_MAX];
@@ -133,7 +151,7 @@ static int remove_later_files(const struct outfile *file, uint64_t position, boo
         uint64_t found = strtoull(digits, NULL, 10);
         if (strspn(digits, "0123456789") == POSITION_DIGITS && digits[POSITION_DIGITS] == '\0' &&
             found > position && (status = name_file(file, found, path, err)) == 0)
-            status = remove_file(path, is_allowed, err);
+            status = remove_file(file, path, series, err);
     }
     closedir(folder);
     return status;
@@ -154,13 +172,13 @@ static int open_file(struct outfile *file, uint64_t position, int flags, struct 
 static int begin_afresh(struct outfile *file, uint64_t position, struct error *err)
 {
     struct facts facts;
-    bool may_replace = file->conf->overwrite;
-    if (remove_later_files(file, position, may_replace, err) < 0 ||
+    if (remove_later_files(file, position, 0, err) < 0 ||
         open_file(file, position, O_CREAT, &facts, err) < 0)
         return error_code(err);
-    if (facts.bytes > 0 && !may_replace)
+    if (facts.bytes > 0 && !file->conf->overwrite)
         return outfile_refuse_foreign(file->path, err);
-    file->bookmark = (struct bookmark){ .file_position = position };
+    file->bookmark =
+        (struct bookmark){ .file_position = position, .series = (uint32_t)facts.identity };
     return cut(file, &facts, err);
 }
 
@@ -216,7 +234,7 @@ static int resume(struct outfile *file, const struct output_start *start, struct
                          "began; set receiver.overwrite = true to cut it back",
                          file->path);
     file->bookmark = *bookmark;
-    if (remove_later_files(file, bookmark->file_position, may_cut, err) < 0)
+    if (remove_later_files(file, bookmark->file_position, is_ours ? bookmark->series : 0, err) < 0)
         return error_code(err);
     return cut(file, &facts, err);
 }
@@ -265,7 +283,8 @@ int outfile_rotate(struct outfile *file, uint64_t position, struct error *err)
     close(fd);
     if (status < 0)
         return error_system(err, status, "cannot open %s", file->path);
-    file->bookmark = (struct bookmark){ .file_position = position };
+    file->bookmark =
+        (struct bookmark){ .file_position = position, .series = file->bookmark.series };
     return learn(file, &facts, err) < 0 ? error_code(err) : cut(file, &facts, err);
 }
 

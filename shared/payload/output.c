@@ -151,6 +151,12 @@ static void write_request(struct job *job)
     if (request->start != NULL && writer->is_own_file && is_well(writer) &&
         outfile_begin(&writer->file, request->start, &writer->error) == 0)
         writer->fd = writer->file.fd;
+    if (request->start != NULL && !writer->is_own_file && request->start->is_at_cursor &&
+        request->start->bookmark.file_bytes > 0)
+        error_format(&writer->error, -ECONFLICT,
+                     "this receiver's cursor belongs to a file, which could not be resumed once %s "
+                     "had moved it; choose another receiver.name, or set receiver.from",
+                     writer->output.name);
     if (request->batch != NULL)
         write_batch(writer, request);
     request->bookmark = writer->file.bookmark;

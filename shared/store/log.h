@@ -123,6 +123,7 @@ struct log {
     uint64_t spare_bytes_min;
     struct log_segment last; /* being trimmed */
     uint64_t loading_ns;
+    struct span found_damage; /* while loading */
     struct error job_error;
 
     struct log_keeper keeper;
@@ -157,12 +158,16 @@ const struct log_segment *log_find_segment(const struct log *log, uint64_t seque
 /* log_keeper.c: changes to the manifest. Each returns a number for log_has_saved(). */
 
 /* Everything appended must be durable before the input counts as finished, or the stream ends. */
-uint64_t log_finish_input(struct log *log, bool is_finished);
+uint64_t log_finish_input(struct log *log, enum input_state state);
 uint64_t log_end(struct log *log);
 /* There must be room for it. It is saved within a second. */
 uint64_t log_put_cursor(struct log *log, const struct cursor *cursor);
 uint64_t log_drop_cursor(struct log *log, const char *name);
 uint64_t log_save_now(struct log *log);
+
+void log_note_damage(struct log *log, struct span damage);
+/* The latest loss that anyone has come across in what is kept; empty if there is none. */
+struct span log_damage(const struct log *log);
 
 static inline bool log_has_saved(const struct log *log, uint64_t change)
 {

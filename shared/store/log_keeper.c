@@ -88,17 +88,31 @@ void log_keeper_init(struct log *log)
     timer_init(&log->keeper.timer, on_timer);
 }
 
-uint64_t log_finish_input(struct log *log, bool is_finished)
+uint64_t log_finish_input(struct log *log, enum input_state state)
 {
-    ASSERT(!is_finished || log->durable.position == log->appended.position);
-    log->manifest.origin.is_finished = is_finished;
+    ASSERT(log->durable.position == log->appended.position);
+    log->manifest.origin.state = (uint8_t)state;
     return log_note_change(log, true);
 }
 
 uint64_t log_end(struct log *log)
 {
     log->manifest.has_ended = true;
-    return log_finish_input(log, true);
+    return log_finish_input(log, INPUT_FINISHED);
+}
+
+void log_note_damage(struct log *log, struct span damage)
+{
+    if (damage.end <= log->manifest.damage.end)
+        return;
+    log->manifest.damage = damage;
+    log_note_change(log, true);
+}
+
+struct span log_damage(const struct log *log)
+{
+    const struct manifest *manifest = &log->manifest;
+    return manifest->damage.end > manifest->first.position ? manifest->damage : (struct span){ 0 };
 }
 
 uint64_t log_put_cursor(struct log *log, const struct cursor *cursor)

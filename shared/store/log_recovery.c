@@ -7,12 +7,32 @@
 #include "base/diag.h"
 #include "store/log_internal.h"
 #include "store/scan.h"
+#include "store/seek.h"
 
-static void report_damage(const struct scan *scan)
+static void report_damage(struct log *log, const struct scan *scan)
 {
-    if (scan->lost_from.position < scan->mark.position)
-        diag_error("%s is damaged: %s are lost, and all after them is kept", scan->folder.path,
-                   format_span(scan->lost_from, scan->mark).text);
+    if (scan->lost_from.position >= scan->mark.position)
+        return;
+    diag_error("%s is damaged: %s are lost, and all after them is kept", scan->folder.path,
+               format_span(scan->lost_from, scan->mark).text);
+    if (scan->mark.position > log->found_damage.end)
+        log->found_damage = (struct span){ scan->lost_from.position, scan->mark.position };
+}
+
+/* Someone may have restored the segment from a copy. */
+static void recheck_damage(struct log *log, struct scan *scan)
+{
+    const struct span known = log_damage(log);
+    uint64_t position = max_u64(known.first, log->manifest.first.position);
+    uint64_t sound = UINT64_MAX;
+    struct error ignored;
+    if (position >= min_u64(known.end, log->durable.position) || known.end <= log->found_damage.end)
+        return;
+    const struct log_segment *segment = log_segment_before(log, position);
+    scan_seek(scan, segment != NULL ? segment->sequence : 0,
+              segment != NULL ? segment->start : log->manifest.first);
+    if (scan_find(scan, position, &sound, &ignored) < 0 || sound > position)
+        log->found_damage = known;
 }
 
 /*
@@ -22,7 +42,7 @@ static void report_damage(const struct scan *scan)
 static bool step_back(struct scan *scan)
 {
     const struct origin *origin = &scan->manifest.origin;
-    if (!scan->end_is_lost || origin->is_finished || !origin->is_repeatable ||
+    if (!scan->end_is_lost || origin->state != INPUT_UNFINISHED || !origin->is_repeatable ||
         origin->mark.position > scan->lost_from.position)
         return false;
     diag_error("%s is damaged: %s, at its tail, are lost until their sender sends them again",
@@ -53,7 +73,7 @@ static void take_heads(struct log *log, struct scan *scan)
 }
 
 /* Only a walk through the segment before a missing one tells where the loss begins. */
-static void report_missing(const struct log *log, struct scan *scan, size_t tail)
+static void report_missing(struct log *log, struct scan *scan, size_t tail)
 {
     struct error ignored;
     scan->check_from = UINT64_MAX;
@@ -69,7 +89,7 @@ static void report_missing(const struct log *log, struct scan *scan, size_t tail
         while (item == SCAN_BATCH && scan->at.index <= i)
             item = scan_next(scan, &ignored);
         if (item == SCAN_DAMAGE)
-            report_damage(scan);
+            report_damage(log, scan);
     }
 }
 
@@ -120,7 +140,7 @@ static int recover(struct log *log, struct scan *scan, struct error *err)
         if (item == SCAN_DAMAGE && step_back(scan))
             break;
         if (item == SCAN_DAMAGE)
-            report_damage(scan);
+            report_damage(log, scan);
     }
     if (settle_tail(log, scan, tail, err) < 0 ||
         remove_expired(log, scan->manifest.first_sequence, err) < 0)
@@ -138,7 +158,10 @@ static int recover(struct log *log, struct scan *scan, struct error *err)
         log->segments[i].durable_bytes = log->segments[i].used_bytes;
         log->stored_bytes += log->segments[i].file_bytes;
     }
+    scan->manifest.durable = log->durable;
     report_missing(log, scan, tail);
+    recheck_damage(log, scan);
+    log->manifest.damage = log->found_damage;
     return 0;
 }
 

@@ -32,7 +32,7 @@ int manifest_check(const struct manifest *manifest)
     if (manifest->magic != MANIFEST_MAGIC || manifest->cursor_count > CURSORS_MAX ||
         manifest->checksum != checksum_of(manifest) || !shape_is_valid(&manifest->shape) ||
         manifest->first.position > manifest->durable.position ||
-        manifest->origin.framing >= FRAMING_COUNT)
+        manifest->origin.framing >= FRAMING_COUNT || manifest->origin.state >= INPUT_STATE_COUNT)
         return -EBADMSG;
     for (uint32_t i = 0; i < manifest->cursor_count; i++)
         if (!cursor_is_valid(&manifest->cursors[i]))

@@ -35,7 +35,8 @@ struct manifest {
     struct mark first;       /*  96: retention has deleted all before it */
     uint64_t first_sequence; /* 120: the segment that starts there */
     struct origin origin;    /* 128 */
-    uint8_t reserved[96];    /* 160 */
+    struct span damage;      /* 160: the latest that is known, which may since have been repaired */
+    uint8_t reserved[80];    /* 176 */
     struct cursor cursors[CURSORS_MAX];
 };
 

@@ -258,6 +258,18 @@ int scan_next(struct scan *scan, struct error *err)
     return error_code(err);
 }
 
+int scan_find(struct scan *scan, uint64_t position, uint64_t *sound, struct error *err)
+{
+    int item = SCAN_DAMAGE;
+    scan->check_from = position;
+    while (item == SCAN_DAMAGE || (item == SCAN_BATCH && scan->mark.position <= position))
+        item = scan_next(scan, err);
+    *sound = scan->manifest.durable.position;
+    if (item == SCAN_BATCH)
+        *sound = min_u64(*sound, max_u64(position, scan->batch.mark.position));
+    return item < 0 ? item : 0;
+}
+
 static void stand_at(struct scan *scan, size_t index, struct mark mark)
 {
     scan->at = scan->end = (struct scan_place){ index, 0 };
@@ -281,7 +293,8 @@ size_t scan_seek_tail(struct scan *scan)
 {
     size_t tail = 0;
     struct mark mark = scan->manifest.first;
-    scan->proven = scan->manifest.origin.is_finished ? scan->manifest.durable.position : 0;
+    scan->proven =
+        scan->manifest.origin.state != INPUT_UNFINISHED ? scan->manifest.durable.position : 0;
     for (size_t index = scan->segment_count; tail == 0 && index-- > 1;) {
         const struct segment_head head = scan_read_head(scan, index);
         if (head.is_sound && head.mark.position <= scan->proven) {

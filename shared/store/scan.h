@@ -69,5 +69,11 @@ void scan_seek(struct scan *scan, uint64_t sequence, struct mark mark);
  */
 size_t scan_seek_tail(struct scan *scan);
 
+/*
+ * Runs on to the batch that holds a position, checking its payload. Gives the first position from
+ * there on that is sound, which is no further than the manifest's durable end.
+ */
+int scan_find(struct scan *scan, uint64_t position, uint64_t *sound, struct error *err);
+
 /* An error shows in the next scan_next(). */
 struct segment_head scan_read_head(struct scan *scan, size_t index);

@@ -24,19 +24,15 @@ const struct log_segment *log_segment_before(const struct log *log, uint64_t pos
 
 static void walk(struct log_seek *seek, struct scan *scan)
 {
-    int item = SCAN_DAMAGE;
+    uint64_t sound = 0;
     scan->manifest.durable = seek->durable;
     scan->manifest.has_ended = true; /* so that it stops there */
     scan->proven = seek->durable.position;
-    scan->check_from = seek->position;
     scan_seek(scan, seek->pin.sequence, seek->start);
-    while (item == SCAN_DAMAGE || (item == SCAN_BATCH && scan->mark.position <= seek->position))
-        item = scan_next(scan, &seek->error);
-    if (item < 0)
+    if (scan_find(scan, seek->position, &sound, &seek->error) < 0)
         return;
-    uint64_t sound = item == SCAN_BATCH ? min_u64(scan->batch.mark.position, seek->durable.position)
-                                        : seek->durable.position;
     if (sound > seek->position) {
+        seek->damage = (struct span){ seek->position, sound };
         error_format(&seek->error, -EBADMSG,
                      "%s is damaged, and positions %" PRIu64 " to %" PRIu64 " are lost; " GO_ON,
                      scan->folder.path, seek->position, sound - 1, sound);
@@ -61,6 +57,7 @@ static void on_searched(struct job *job)
     struct log_seek *seek = OWNER_OF(job, struct log_seek, job);
     seek->is_running = false;
     log_unpin(&seek->pin);
+    log_note_damage(seek->log, seek->damage);
     task_defer(seek->log->setup.core, seek->wake);
 }
 

@@ -11,6 +11,7 @@ struct log_seek {
 
     uint64_t position;
     struct error error;
+    struct span damage;
     struct log_address address; /* of the record */
     struct mark mark;           /* at the position */
 

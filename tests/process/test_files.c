@@ -1,5 +1,6 @@
 /* A receiver's files: resuming them, refusing them, and rotating them. */
 #include <signal.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "support/process.h"
@@ -41,6 +42,7 @@ static void stop_halfway(const char *settings)
 static void a_file_is_cut_back_to_the_cursor(void **state)
 {
     stop_halfway("");
+    check_contains(receive(2, "receiver.output=-"), "cursor belongs to a file");
     end_process(broker, SIGTERM);
     broker = restart_broker(broker, "");
     assert_int_equal(shell("echo a tail that was never confirmed >>output"), 0);
@@ -106,7 +108,14 @@ static void files_rotate_by_size_and_resume(void **state)
 {
     stop_halfway("receiver.rotate=11");
     assert_file_holds(SERIES(0), "one\ntwo\n");
-    assert_int_equal(shell("echo unconfirmed | tee -a " SERIES(2) " >" SERIES(3)), 0);
+    assert_int_equal(shell("echo unconfirmed >>" SERIES(2) " && cp -a " SERIES(2) " " SERIES(3)),
+                     0);
+    /* Only where files have attributes can another's be told from one of the series. */
+    if (getxattr(SERIES(3), "user.weir.series", NULL, 0) >= 0 || errno != ENOTSUP) {
+        file_write_text(SERIES(9), "precious");
+        check_contains(receive(2, "receiver.rotate=11"), SERIES(9) " already holds data");
+        assert_int_equal(unlink(SERIES(9)), 0);
+    }
     assert_int_equal(unlink(SERIES(0)), 0); /* a finished file may be taken away */
     receive(0, "receiver.rotate=11");
     assert_file_holds(SERIES(2), "three\nfour\n");

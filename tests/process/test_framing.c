@@ -50,7 +50,7 @@ static void short_lines_share_batches(void **state)
     struct process *sender =
         run(0, "srcd %s sender.input=input sender.framing=lines", address_of(broker));
     assert_int_equal(counter_of(sender, COUNTER_messages_sent), 300000);
-    assert_int_equal(counter_of(sender, COUNTER_batches_sent), divide_up(300000, 4096));
+    assert_int_equal(counter_of(sender, COUNTER_batches_sent), divide_up(300000, 65536));
     run(0, "sinkd %s receiver.output=output receiver.from=299998", address_of(broker));
     assert_file_holds("output", "299999\n300000\n");
 }
@@ -139,6 +139,77 @@ static void a_trickle_is_cut_only_between_frames(void **state)
     assert_file_holds("output", "abcd\nefgh\njklm\nnopq\n");
 }
 
+static void a_stop_reads_on_to_the_end_of_a_message(void **state)
+{
+    static const struct {
+        const char *framing;
+        const char *text;
+        size_t bytes;
+        size_t begun;
+        const char *stored;
+    } cases[] = {
+        { "lines", BYTES("ab\ncde\nf"), 4, "ab\ncde\n" },
+        { "fixed", BYTES("abcdefghi"), 5, "abcdefgh" },
+        { "length_prefixed", BYTES("\1\0\0\0a\2\0\0\0bc\1"), 7, "abc" },
+    };
+    struct process *broker = start_broker("");
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        char rest[8];
+        assert_int_equal(shell("rm -f fifo && mkfifo fifo"), 0);
+        int fifo = open("fifo", O_RDWR | O_CLOEXEC);
+        struct process *sender =
+            spawn("srcd %s sender.input=fifo sender.on_eof=keep_open sender.framing=%s "
+                  "sender_to_broker.message_size=4 pipeline.stream=s%zu pipeline.peer_timeout=1h",
+                  address_of(broker), cases[i].framing, i);
+        assert_int_equal(write(fifo, cases[i].text, cases[i].begun), cases[i].begun);
+        await_counter(sender, COUNTER_bytes_acknowledged, 1);
+        kill(sender->pid, SIGTERM);
+        await_message(sender, "stopping on SIGTERM");
+        await_stall(sender, STALL_INPUT);
+        size_t bytes = cases[i].bytes - cases[i].begun;
+        assert_int_equal(write(fifo, cases[i].text + cases[i].begun, bytes), bytes);
+        expect_exit(sender, 0);
+        assert_string_equal(output_of(run(0, "weir log cat log s%zu", i)), cases[i].stored);
+        assert_int_equal(read(fifo, rest, sizeof(rest)), 1);
+        close(fifo);
+    }
+}
+
+static void a_fifo_may_be_made_anew_but_not_turned_into_a_file(void **state)
+{
+    assert_int_equal(mkfifo("fifo", 0600), 0);
+    struct process *broker = start_broker("");
+    struct process *sender =
+        spawn("srcd %s sender.input=fifo sender.on_eof=keep_open", address_of(broker));
+    await_counter(sender, COUNTER_links, 1);
+    assert_int_equal(shell("mkfifo new && mv new fifo"), 0);
+    write_and_leave("one");
+    await_counter(sender, COUNTER_bytes_acknowledged, 3);
+    assert_int_equal(shell("echo two >new && mv new fifo"), 0);
+    check_contains(errors_of(finished(sender, 1)), "fifo is no longer a FIFO");
+    assert_string_equal(output_of(run(0, "weir log cat log default")), "one");
+}
+
+static void a_second_sender_takes_nothing_from_the_first_ones_fifo(void **state)
+{
+    assert_int_equal(mkfifo("fifo", 0600), 0);
+    int fifo = open("fifo", O_RDWR | O_CLOEXEC);
+    struct process *broker = start_broker("pipeline.peer_timeout=1h");
+    struct process *first = spawn("srcd %s sender.input=fifo", address_of(broker));
+    await_message(broker, "attached at position 0");
+    kill(first->pid, SIGSTOP);
+    await_silence(first, SECOND);
+    assert_int_equal(write(fifo, "mine", 4), 4);
+    struct process *second =
+        spawn("srcd %s sender.input=fifo sender.buffer=1MiB", address_of(broker));
+    await_stall(second, STALL_CONNECTING);
+    kill(first->pid, SIGCONT);
+    expect_exit(second, 1);
+    close(fifo);
+    expect_exit(first, 0);
+    assert_string_equal(output_of(run(0, "weir log cat log default")), "mine");
+}
+
 /* The writer would block if the sender took no more than its window. */
 static void the_buffer_absorbs_a_trickle_without_a_broker(void **state)
 {
@@ -163,6 +234,9 @@ int main(void)
         process_test(what_is_no_whole_message_is_reported_and_the_rest_is_kept),
         process_test(a_fixed_receiver_refuses_a_short_frame),
         process_test(a_trickle_is_cut_only_between_frames),
+        process_test(a_stop_reads_on_to_the_end_of_a_message),
+        process_test(a_fifo_may_be_made_anew_but_not_turned_into_a_file),
+        process_test(a_second_sender_takes_nothing_from_the_first_ones_fifo),
         process_test(the_buffer_absorbs_a_trickle_without_a_broker),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -64,6 +64,9 @@ static void a_missing_segment_is_damage(void **state)
     check_contains(errors_of(run(1, "sinkd %s", address_of(broker))), "set receiver.from = 24");
     struct process *rest = run(0, "sinkd %s receiver.from=24", address_of(broker));
     assert_int_equal(counter_of(rest, COUNTER_bytes_delivered), BYTES - 245760);
+    check_contains(output_of(run(0, "weir stream stat %s", address_of(broker))),
+                   "damage  positions 0 to 23");
+    run(1, "srcd %s sender.input=input sender_to_broker.message_size=10KiB", address_of(broker));
 }
 
 static void a_lost_end_or_manifest_is_damage(void **state)

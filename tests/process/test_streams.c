@@ -68,12 +68,28 @@ static void end_needs_a_stream_that_no_sender_will_end(void **state)
 
     end_process(sender, SIGTERM);
     assert_int_equal(sender->exit_status, 1);
-    check_contains(errors_of(ask(0, "end")), "has ended at position 1 (byte 4)");
+    const char *news = errors_of(ask(0, "end"));
+    check_contains(news, "its last input was cut short");
+    check_contains(news, "has ended at position 1 (byte 4)");
     expect_exit(receiver, 0);
     assert_file_holds("output", "held");
     ask(0, "end");
     check_contains(output_of(run(0, "weir log list log")), "ended");
     close(fifo);
+}
+
+static void end_fails_if_the_sender_leaves_before_it_has_finished(void **state)
+{
+    broker = start_broker("broker.retention.bytes=1MiB");
+    struct process *sender =
+        spawn("srcd %s sender.on_eof=keep_open" SMALL "pipeline.total_data_bytes=1PiB",
+              address_of(broker));
+    await_counter(sender, COUNTER_bytes_acknowledged, 1);
+    struct process *request = spawn("weir stream end %s", address_of(broker));
+    await_message(sender, "an operator is ending it");
+    end_process(sender, SIGTERM);
+    check_contains(errors_of(finished(request, 1)), "so the stream stays open");
+    check_contains(output_of(ask(0, "stat")), "state   open");
 }
 
 static void delete_removes_a_stream_that_nobody_uses(void **state)
@@ -155,6 +171,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         process_test(list_and_stat_show_streams_and_cursors),
         process_test(end_needs_a_stream_that_no_sender_will_end),
+        process_test(end_fails_if_the_sender_leaves_before_it_has_finished),
         process_test(delete_removes_a_stream_that_nobody_uses),
         process_test(a_deletion_that_was_cut_short_is_finished),
         process_test(forget_lets_retention_pass_a_cursor),

@@ -49,7 +49,8 @@ static void run_job(struct sim_event *event)
 
 static void offload(struct core *core, struct job *job)
 {
-    sim_schedule(sim_node_of(core), HOLD_NOTHING, JOB_DELAY_NS, run_job, job, 0);
+    sim_schedule(sim_node_of(core), HOLD_NOTHING, JOB_DELAY_NS, run_job, job, 0)->due_ns +=
+        sim_node_of(core)->sim->job_delay_ns;
 }
 
 static void fill_random(struct core *core, void *out, size_t bytes)

@@ -144,6 +144,7 @@ struct sim {
     struct sim_promises promises;
     char settings[1024];
     bool has_key;
+    uint64_t job_delay_ns; /* on top of the usual */
     const struct sim_node *running;
     void (*after_step)(struct sim *sim);
     /* Changes a control message on its way, within CHANNEL_MESSAGE_BYTES. Returns its new size. */

@@ -71,6 +71,39 @@ static void a_cursor_outlasts_a_power_cut_and_some_receivers_keep_none(void **st
     sim_destroy(sim);
 }
 
+static void a_file_holds_nothing_until_its_cursor_is_durable(void **state)
+{
+    struct sim *sim = stored("receiver.output=file");
+    sim_start(sim, SIM_RECEIVER, "receiver.name=anchor")->holds = HOLD_OUTPUT;
+    sim_run_for(sim, 2 * SECOND);
+    sim->job_delay_ns = 50 * MILLISECOND;
+    sim_start(sim, SIM_RECEIVER, "");
+    while (sim->receiver->output_bytes == 0)
+        sim_run_steps(sim, 1);
+    sim_crash(sim->broker, CRASH_POWER_CUT);
+    sim_crash(sim->receiver, CRASH_KILL);
+    sim_start(sim, SIM_BROKER, "");
+    receive(sim, "");
+    check_contains(sim_messages(), "where the cursor is");
+    sim_destroy(sim);
+}
+
+static void retention_that_damage_holds_up_rests(void **state)
+{
+    struct sim *sim = stored("");
+    sim_stop(sim->broker);
+    sim_disk_flip_bit(sim, "weir-log/default/0000000000000001.segment", 70);
+    char settings[64];
+    sim_start(sim, SIM_BROKER,
+              text_format(settings, sizeof(settings), "broker.retention.bytes=%" PRIu64,
+                          sim_disk_used_bytes(&sim->disk) - MANIFEST_FILE_BYTES - 1));
+    sim_run_for(sim, SECOND);
+    uint64_t call_count = sim->disk.call_count;
+    sim_run_for(sim, 100 * SECOND);
+    assert_int_equal(sim->disk.call_count, call_count);
+    sim_destroy(sim);
+}
+
 static void a_receiver_that_was_there_first_gets_live_batches_after_a_restart(void **state)
 {
     struct sim *sim = stored("sender.on_eof=keep_open");
@@ -215,6 +248,8 @@ int main(void)
         cmocka_unit_test(from_chooses_the_first_message),
         cmocka_unit_test(from_end_joins_a_live_stream),
         cmocka_unit_test(a_cursor_outlasts_a_power_cut_and_some_receivers_keep_none),
+        cmocka_unit_test(a_file_holds_nothing_until_its_cursor_is_durable),
+        cmocka_unit_test(retention_that_damage_holds_up_rests),
         cmocka_unit_test(a_receiver_that_was_there_first_gets_live_batches_after_a_restart),
         cmocka_unit_test(a_viewer_gets_the_newest_and_holds_nobody_back),
         cmocka_unit_test(by_default_everything_is_kept),

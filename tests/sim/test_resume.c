@@ -229,6 +229,39 @@ static void an_appending_sender_that_is_killed_resumes_its_own_input(void **stat
     }
 }
 
+static void an_input_whose_sender_said_no_goodbye_is_still_followed(void **state)
+{
+    struct sim *sim = started("pipeline.total_data_bytes=90001" KEEP_OPEN);
+    while (sim_counter(sim->sender, COUNTER_finished_at_ns) == 0)
+        sim_run_steps(sim, 1);
+    sim_crash(sim->broker, CRASH_POWER_CUT);
+    sim_expect_exit(sim->sender, 0);
+    sim_start(sim, SIM_BROKER, "");
+    sim_start(sim, SIM_SENDER, "")->input_base = 90001;
+    sim_expect_exit(sim->sender, 0);
+    check_contains(sim_messages(), "comparing input with");
+    assert_int_equal(sim_disk_survivor(sim).end.offset, 2 * 90001);
+    sim_destroy(sim);
+}
+
+static void a_sender_does_not_vouch_for_what_the_broker_knows_is_lost(void **state)
+{
+    static const char segment[] = "weir-log/default/0000000000000001.segment";
+    struct sim *sim = started("");
+    sim_finish_pipeline(sim);
+    sim_disk_flip_bit(sim, segment, 5000);
+    sim_expect_exit(sim_start(sim, SIM_RECEIVER, "receiver.name=late"), 1);
+    sim_stop(sim->broker);
+    sim->after_step = NULL;
+    sim_start(sim, SIM_BROKER, "");
+    sim_expect_exit(sim_start(sim, SIM_SENDER, ""), 1);
+    check_contains(sim_messages(), "positions 8 to 11 of this input are lost from it; keep input");
+    sim_run_for(sim, SECOND);
+    sim_disk_flip_bit(sim, segment, 5000); /* as when it is restored from a copy */
+    sim_expect_exit(sim_start(sim, SIM_SENDER, ""), 0);
+    sim_destroy(sim);
+}
+
 static void the_buffer_takes_a_pipe_while_the_broker_is_away(void **state)
 {
     for (uint64_t buffer = 0; buffer <= 2000000; buffer += 2000000) {
@@ -326,6 +359,8 @@ int main(void)
         cmocka_unit_test(a_lost_broker_is_tried_for_reconnect_timeout),
         cmocka_unit_test(later_senders_append_while_receivers_wait),
         cmocka_unit_test(an_appending_sender_that_is_killed_resumes_its_own_input),
+        cmocka_unit_test(an_input_whose_sender_said_no_goodbye_is_still_followed),
+        cmocka_unit_test(a_sender_does_not_vouch_for_what_the_broker_knows_is_lost),
         cmocka_unit_test(the_buffer_takes_a_pipe_while_the_broker_is_away),
         cmocka_unit_test(a_stop_finishes_the_batches_in_flight_and_leaves_the_stream_open),
         cmocka_unit_test(a_stop_has_a_deadline),

@@ -70,7 +70,7 @@ static void a_mistake_names_the_file_line_key_and_remedy(void **state)
         { "pipeline = { total_data_bytes = 0x10000000000000001; };", "is not a size" },
         { "pipeline = { peer_timeout = 10; };", "such as \"250ms\"" },
         { "pipeline = { verify_checksums = 1; };", "use false or true" },
-        { "receiver = { lag = \"slow\"; };", "use catch_up or block" },
+        { "receiver = { lag = \"slow\"; };", "use catch_up, block or skip" },
         { "receiver = {\n lag = block;\n};", "test.conf:2: syntax error at: lag = block;" },
         { "receiver = { lag = \"block\";", "close each { with }" },
         { "sender = {};\n/* unclosed\nbroker = {};", "test.conf:2: this comment is never closed" },

@@ -66,9 +66,10 @@ static int verify_stream(struct scan *scan, const char *stream, struct error *er
         }
     }
     if (damaged_count > 0)
-        return error_set(err, -EBADMSG,
-                         "damaged in %u place%s; restore it from a copy, or send it again",
-                         damaged_count, damaged_count == 1 ? "" : "s");
+        return error_set(
+            err, -EBADMSG,
+            "damaged in %u place%s; restore it from a copy, or delete the stream and send it anew",
+            damaged_count, damaged_count == 1 ? "" : "s");
     char kept[sizeof(struct place_text) + 32] = "";
     if (scan->manifest.first.position > 0)
         text_format(kept, sizeof(kept), ", kept from %s", format_mark(scan->manifest.first).text);

@@ -33,6 +33,10 @@ static void take_status(struct call *call, const struct stream_status *status)
                   (json_int_t)status->stored_bytes, "stall",
                   stall_defs[status->stall < STALL_COUNT ? status->stall : STALL_NONE].name,
                   "receivers"));
+    if (status->damage.end > status->damage.first)
+        json_object_set_new(call->answer, "damage",
+                            json_pack("{sI sI}", "first_position", (json_int_t)status->damage.first,
+                                      "last_position", (json_int_t)status->damage.end - 1));
 }
 
 static void take_receiver(struct call *call, const struct receiver_status *status)

@@ -145,6 +145,10 @@ static void print_status(const json_t *status)
     printf("stored  %s in %" PRIu64 " segments\nstall   %s\n",
            format_size(number_at(status, "stored_bytes")).text, number_at(status, "segments"),
            text_at(status, "stall"));
+    const json_t *damage = json_object_get(status, "damage");
+    if (damage != NULL)
+        printf("damage  positions %" PRIu64 " to %" PRIu64 "; \"weir log verify\" finds any more\n",
+               number_at(damage, "first_position"), number_at(damage, "last_position"));
     if (json_array_size(receivers) > 0)
         printf("\n%-20s %-8s %-6s %12s %15s %10s\n", "RECEIVER", "ATTACHED", "CURSOR", "POSITION",
                "BYTE", "BEHIND");

@@ -101,13 +101,14 @@ void rounds_plan(struct broker *broker, const char *name, uint64_t delay_ns)
 {
     struct list *visits = &broker->rounds.visits;
     uint64_t due_ns = clock_after(core_now(broker->core), delay_ns);
-    LIST_EACH(visit, visits, struct visit, node)
+    struct list *before = visits;
+    LIST_EACH(visit, visits, struct visit, node) {
         if (!visit->is_first && strcmp(visit->name, name) == 0)
             drop_visit(visit);
-    struct visit *later = LIST_FIRST(visits, struct visit, node);
-    while (later != NULL && later->due_ns <= due_ns)
-        later = LIST_NEXT(visits, later, struct visit, node);
-    list_append(later != NULL ? &later->node : visits, &make_visit(name, due_ns)->node);
+        else if (before == visits && visit->due_ns > due_ns)
+            before = &visit->node;
+    }
+    list_append(before, &make_visit(name, due_ns)->node);
 }
 
 static void on_due(struct timer *timer)

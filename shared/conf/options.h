@@ -18,6 +18,7 @@ enum option_type {
 struct option_def {
     const char *name;
     enum option_type type;
+    bool takes_number; /* text, which a file may also give as a bare number */
     size_t offset;
     const char *preset;
     const char *follows; /* in place of a preset: the key whose value is the default */
@@ -26,7 +27,6 @@ struct option_def {
     const char *word; /* accepted in place of a number, and then stands for word_value */
     uint64_t word_value;
     const char *const *choices;
-    bool takes_number; /* text, which a file may also give as a bare number */
     int (*check)(const char *text, struct error *err);
     const char *help;
 };

@@ -40,7 +40,7 @@ static void sixty_four_streams_with_two_receivers_each_finish(void **state)
                       "receiver.output=out%zu-%zu" SMALL,
                       k == 0 ? tcp : shm, i, k, i, k);
     }
-    await_counter(broker, COUNTER_links, 2 * STREAMS);
+    await_counter(broker, COUNTER_links, (uint64_t)2 * STREAMS);
     for (size_t i = 0; i < STREAMS; i++)
         daemons[i][2] =
             spawn("srcd sender.connect=%s pipeline.stream=s%zu sender.input=in%zu" SMALL,

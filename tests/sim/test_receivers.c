@@ -58,8 +58,8 @@ static void a_cursor_outlasts_a_power_cut_and_some_receivers_keep_none(void **st
     static const char *const cases[] = {
         "receiver.name=kept receiver.output=file",
         "receiver.name=discarding",
-        "receiver.name=viewer receiver.output=pipe receiver.lag=skip "
-        "broker_to_receiver.max_concurrent_batches=64",
+        ("receiver.name=viewer receiver.output=pipe receiver.lag=skip "
+         "broker_to_receiver.max_concurrent_batches=64"),
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_int_equal(receive(sim, cases[i]), TOTAL);

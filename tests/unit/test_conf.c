@@ -47,6 +47,24 @@ static void files_as_people_save_them_read_alike(void **state)
     assert_string_equal(conf.broker.address, "a:1,b:2");
 }
 
+static void starts_limits_and_retention_read_from_a_file(void **state)
+{
+    check_ok(load("receiver = { from = 5000000000; rotate = [\"4 GiB\", \"10min\"]; };\n"
+                  "broker = { retention = { bytes = \"2TB\"; age = \"7d\"; }; };"),
+             &err);
+    assert_int_equal(conf_from(&conf.receiver).point, FROM_POSITION);
+    assert_int_equal(conf_from(&conf.receiver).position, 5000000000);
+    assert_int_equal(conf_rotation(&conf.receiver).bytes, 4 * GIB);
+    assert_int_equal(conf_rotation(&conf.receiver).age_ns, 600 * SECOND);
+    assert_int_equal(conf.broker.retention.bytes, 2000000000000);
+    assert_int_equal(conf.broker.retention.age_ns, SECOND * 7 * 86400);
+    check_ok(load("receiver = { from = \"END\"; rotate = 4096; };"), &err);
+    assert_int_equal(conf_from(&conf.receiver).point, FROM_END);
+    assert_int_equal(conf_rotation(&conf.receiver).age_ns, FOREVER);
+    assert_true(load("receiver = { from = -1; };") < 0);
+    assert_true(load("receiver = { rotate = [\"1GiB\", \"2GiB\"]; };") < 0);
+}
+
 static void a_mistake_names_the_file_line_key_and_remedy(void **state)
 {
     static const char *const cases[][2] = {
@@ -133,6 +151,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_large_number_is_never_wrapped),
         cmocka_unit_test(files_as_people_save_them_read_alike),
+        cmocka_unit_test(starts_limits_and_retention_read_from_a_file),
         cmocka_unit_test(a_mistake_names_the_file_line_key_and_remedy),
         cmocka_unit_test(a_later_setting_wins_and_hop_2_follows_hop_1),
         cmocka_unit_test(the_default_file_changes_nothing),

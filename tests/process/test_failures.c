@@ -3,6 +3,7 @@
 #include <grp.h>
 #include <signal.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "support/process.h"
@@ -99,45 +100,53 @@ static void the_others_say_so_and_the_stream_goes_on(void **state)
     free(data);
 }
 
-/*
- * The receiver sleeps with offers in hand, is given up on, and their buffers carry other bytes many
- * times over. It wakes believing in its links, and pulls.
- */
+/* Each batch is one pull, so the counters tell whether one is in flight. */
+static void pause_within_a_pull(struct process *receiver)
+{
+    for (;; kill(receiver->pid, SIGCONT)) {
+        int status = 0;
+        await_counter(receiver, COUNTER_pulls, counter_of(receiver, COUNTER_pulls) + 1);
+        kill(receiver->pid, SIGSTOP);
+        assert_true(waitpid(receiver->pid, &status, WUNTRACED) > 0 && WIFSTOPPED(status));
+        if (counter_of(receiver, COUNTER_pulls) > counter_of(receiver, COUNTER_batches_received))
+            return;
+    }
+}
+
+/* The receiver is given up on, and the buffer carries other bytes, before its pull goes on. */
 static void a_late_pull_never_gives_wrong_bytes(void **state)
 {
     static const char *const lenders[] = { "", PASSTHROUGH };
-    make_generated("input", 20 * HALF);
-    char *data = file_read("input", NULL);
+    uint64_t batch_bytes = test_is_on_verbs() ? 64 * KIB : MIB;
     for (size_t i = 0; i < COUNT_OF(lenders); i++) {
-        char settings[256];
-        assert_int_equal(shell("rm -rf log output fifo && mkfifo fifo"), 0);
-        text_format(settings, sizeof(settings),
-                    "%s receiver.lag=block pipeline.verify_checksums=false "
-                    "sender_to_broker.message_size=4KiB pipeline.peer_timeout=1h",
-                    lenders[i]);
-        char impatient[300];
-        struct process *broker = start_broker(
-            text_format(impatient, sizeof(impatient), "%s pipeline.peer_timeout=3s", settings));
-        struct process *receiver = start_peer(RECEIVER, broker, settings);
-        struct process *sender = start_peer(SENDER, broker, settings);
-        int fifo = open("fifo", O_RDWR | O_CLOEXEC);
-        assert_int_equal(write(fifo, data, HALF), HALF);
-        await_counter(broker, COUNTER_bytes_delivered, HALF);
-        kill(receiver->pid, SIGSTOP);
-        await_silence(receiver, SECOND);
-        assert_int_equal(write(fifo, data + HALF, 19 * HALF), 19 * HALF);
-        await_counter(sender, COUNTER_bytes_acknowledged, 20 * HALF);
-        assert_true(counter_of(broker, COUNTER_bytes_sent) > HALF);
+        char settings[512];
+        assert_int_equal(shell("rm -rf log output"), 0);
+        text_format(
+            settings, sizeof(settings),
+            "%s receiver.lag=block pipeline.verify_checksums=false "
+            "pipeline.total_data_bytes=1PiB sender_to_broker.message_size=%" PRIu64
+            " sender_to_broker.messages_per_batch=1 sender_to_broker.max_concurrent_batches=2 "
+            "pipeline.peer_timeout=3s",
+            lenders[i], batch_bytes);
+        struct process *broker = start_broker(settings);
+        struct process *receiver =
+            spawn("sinkd %s receiver.output=output %s pipeline.peer_timeout=1h", address_of(broker),
+                  settings);
+        await_counter(receiver, COUNTER_links, 1);
+        struct process *sender = spawn("srcd %s %s", address_of(broker), settings);
+        pause_within_a_pull(receiver);
+        await_counter(broker, COUNTER_links_lost, 1);
+        await_counter(sender, COUNTER_bytes_acknowledged,
+                      counter_of(sender, COUNTER_bytes_acknowledged) + 12 * batch_bytes);
         kill(receiver->pid, SIGCONT);
+        await_counter(receiver, COUNTER_links_lost, 1);
+        end_process(sender, SIGTERM);
         run(0, "weir stream end %s", address_of(broker));
         expect_exit(receiver, 0);
-        assert_same_files("output", "input");
-        assert_true(counter_of(receiver, COUNTER_links_lost) > 0);
-        expect_exit(sender, 0);
+        make_generated("expected", counter_of(broker, COUNTER_bytes_durable));
+        assert_same_files("output", "expected");
         end_process(broker, SIGTERM);
-        close(fifo);
     }
-    free(data);
 }
 
 static void a_daemon_that_was_paused_does_not_blame_its_peer(void **state)

@@ -73,11 +73,14 @@ static void a_cursor_outlasts_a_power_cut_and_some_receivers_keep_none(void **st
 
 static void a_file_holds_nothing_until_its_cursor_is_durable(void **state)
 {
-    struct sim *sim = stored("receiver.output=file");
-    sim_start(sim, SIM_RECEIVER, "receiver.name=anchor")->holds = HOLD_OUTPUT;
+    struct sim *sim = sim_create(1, "receiver.output=file broker.segment_size=8MiB");
+    sim_start(sim, SIM_BROKER, "");
+    sim_start(sim, SIM_SENDER, "")->holds = HOLD_INPUT;
     sim_run_for(sim, 2 * SECOND);
     sim->job_delay_ns = 50 * MILLISECOND;
     sim_start(sim, SIM_RECEIVER, "");
+    sim_run_for(sim, 5 * MILLISECOND);
+    sim->sender->holds = HOLD_NOTHING;
     while (sim->receiver->output_bytes == 0)
         sim_run_steps(sim, 1);
     sim_crash(sim->broker, CRASH_POWER_CUT);

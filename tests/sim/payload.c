@@ -96,7 +96,8 @@ static void begin_output(struct sim_node *node, const struct output_start *start
     struct sim_sink *sink = node->sink;
     bool resumes = conf_keeps_cursor(&node->conf.receiver) &&
                    conf_from(&node->conf.receiver).point == FROM_RESUME && sink->is_begun;
-    if (resumes && !start->is_at_cursor && sink->written > sink->base)
+    bool may_repeat = node->sim->disk.was_troubled && start->mark.offset <= sink->written;
+    if (resumes && !start->is_at_cursor && sink->written > sink->base && !may_repeat)
         sim_fail(node->sim, "an output holds data that no cursor accounts for");
     if (resumes && start->is_at_cursor &&
         (start->mark.offset > sink->written ||

@@ -120,6 +120,7 @@ struct sim_disk {
     uint64_t segments_made;
     uint64_t capacity_bytes;
     bool refuses_writes; /* as one does that cannot reserve space */
+    bool was_troubled;   /* so a receiver may have been served without a cursor */
 };
 
 /* What brokers have said is durable. */

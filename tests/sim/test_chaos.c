@@ -132,6 +132,7 @@ static void fail_the_disk(struct story *story)
     /* A stream that cannot be made turns its sender away, which another test covers. */
     if (!is_alive(sim->broker) || sim_counter(sim->broker, COUNTER_bytes_durable) == 0)
         return;
+    disk->was_troubled = true;
     *faults[kind] = counts[kind] + 1 + sim_random(sim, 4);
     sim_run_for(sim, 3 * MILLISECOND);
     *faults[kind] = 0;

@@ -71,6 +71,7 @@ struct broker *broker_start(const struct broker_setup *setup)
     broker->conf = setup->host->conf;
     broker->door = (struct door){ .core = broker->core,
                                   .conf = &broker->conf->pipeline,
+                                  .stats = setup->host->stats,
                                   .on_hello = on_hello,
                                   .wake = &broker->pump };
     door_open(&broker->door);

@@ -29,7 +29,7 @@ struct inflow {
     uint64_t log_bytes; /* charged */
     uint64_t finish;    /* the change to the manifest that records the input's end, or 0 */
     bool left_well;
-    char source[ADDRESS_TEXT_BYTES]; /* where the sender lets receivers pull */
+    char source[SOURCE_TEXT_BYTES]; /* where the sender lets receivers pull */
 };
 
 int inflow_attach(struct stream *stream, struct link *link, struct error *err);

@@ -23,9 +23,21 @@ static struct {
     .locked = { .name = "locked memory", .remedy = "its \"ulimit -l\"" },
 };
 
-/* For one stream of the configured shape, with one receiver. Each link registers what it uses. */
-static uint64_t pinned_pool_bytes(const struct conf *conf)
+static uint64_t pinned_on_hop(const struct conf *conf, const struct hop_conf *hop,
+                              const struct transport *transport, unsigned rails,
+                              uint64_t pool_bytes)
 {
+    bool is_pulled = conf_persists(&conf->broker) && hop->transfer_mode != MODE_RPC_INLINE;
+    return spread_locked_bytes(spread_over(rails, hop->channels), transport,
+                               is_pulled ? pool_bytes : 0);
+}
+
+/* For one stream of the configured shape, with one receiver, on all of a transport's rails. */
+static uint64_t pinned_bytes(const struct conf *conf, const struct transport *transport)
+{
+    unsigned rails = 0;
+    for (unsigned i = 0; i < common.endpoints.count; i++)
+        rails += common.endpoints.items[i].transport == transport;
     const struct shape hop1 = conf_shape(&conf->sender_to_broker);
     const enum batch_source source = strategy_of(conf->broker.forward_strategy).source;
     struct feed_plan plan =
@@ -33,12 +45,10 @@ static uint64_t pinned_pool_bytes(const struct conf *conf)
     feed_plan_loans(&plan, hop1, source, SIZE_UNKNOWN);
     uint64_t pool = (hop1.window + plan.buffers) * align_up(hop1.batch_bytes, BLOCK_BYTES);
     uint64_t served = source == SOURCE_BUFFER ? pool : 0;
-    if (!conf_persists(&conf->broker))
-        return 0;
     if (source == SOURCE_LOG || conf->receiver.lag != LAG_BLOCK)
         served += log_reader_cost(&hop1, plan.window_bytes);
-    return (conf->sender_to_broker.transfer_mode == MODE_RPC_INLINE ? 0 : pool) +
-           (conf->broker_to_receiver.transfer_mode == MODE_RPC_INLINE ? 0 : served);
+    return pinned_on_hop(conf, &conf->sender_to_broker, transport, rails, pool) +
+           pinned_on_hop(conf, &conf->broker_to_receiver, transport, rails, served);
 }
 
 static int check_disk(const struct conf *conf, bool is_real, struct error *err)
@@ -63,13 +73,13 @@ static int check_disk(const struct conf *conf, bool is_real, struct error *err)
 
 static int check(const struct conf *conf, bool is_real, struct error *err)
 {
-    unsigned channels = conf->sender_to_broker.channels + conf->broker_to_receiver.channels;
     if (endpoints_resolve(&common.endpoints, conf, "broker.address", is_real, err) < 0)
         return error_code(err);
-    for (unsigned i = 0; i < common.endpoints.count; i++)
-        if (endpoint_check_locked(&common.endpoints.items[i], pinned_pool_bytes(conf), channels,
-                                  err) < 0)
+    for (unsigned i = 0; i < common.endpoints.count; i++) {
+        const struct transport *transport = common.endpoints.items[i].transport;
+        if (endpoint_check_locked(transport, pinned_bytes(conf, transport), err) < 0)
             return error_code(err);
+    }
     for (unsigned i = 0; i < common.endpoints.count; i++)
         if (endpoint_check_trust(&common.endpoints.items[i], conf, err) < 0)
             return conf_blame(conf, "broker.address", err);

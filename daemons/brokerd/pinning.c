@@ -4,10 +4,11 @@
 
 static uint64_t pinned_by(const struct link *link, uint64_t pool_bytes)
 {
-    if (link == NULL || link->transport->locked_bytes == 0)
+    if (link == NULL)
         return 0;
-    return link->hello.channels * link->transport->locked_bytes +
-           (link->hello.transfer_mode == MODE_RPC_INLINE ? 0 : pool_bytes);
+    return spread_locked_bytes((struct spread){ link->hello.rails, link->hello.channels },
+                               link->transport,
+                               link->hello.transfer_mode == MODE_RPC_INLINE ? 0 : pool_bytes);
 }
 
 static uint64_t payload_bytes(const struct pool *pool, uint64_t count)

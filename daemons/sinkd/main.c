@@ -10,24 +10,31 @@ static int check(const struct conf *conf, bool is_real, struct error *err)
     const struct hop_conf *hop = &conf->broker_to_receiver;
     bool has_tap = conf->broker.forward_strategy == FORWARD_PASSTHROUGH;
     bool pulls = has_tap || hop->transfer_mode != MODE_RPC_INLINE;
-    if (endpoint_of_broker(&setup.broker, conf, "receiver.connect", is_real, err) < 0 ||
+    const struct rail_keys keys = { "receiver.connect", "receiver.bind",
+                                    "broker_to_receiver.channels" };
+    if (endpoints_plan_rails(&setup.broker, conf, keys, is_real, err) < 0 ||
         output_check(conf, err) < 0)
         return error_code(err);
-    return endpoint_check_locked(&setup.broker, pulls ? shape_pool_bytes(conf_shape(hop)) : 0,
-                                 hop->channels * (has_tap ? 2 : 1), err);
+    const struct transport *transport = setup.broker.transport;
+    const struct spread spread = spread_over(rail_plan_count(&setup.broker), hop->channels);
+    uint64_t bytes =
+        spread_locked_bytes(spread, transport, pulls ? shape_pool_bytes(conf_shape(hop)) : 0);
+    return endpoint_check_locked(transport,
+                                 bytes + has_tap * spread_locked_bytes(spread, transport, 0), err);
 }
 
 static int start(struct daemon_core *core, struct error *err)
 {
     const struct conf *conf = core->host.conf;
-    const struct address_text broker = address_format(&setup.broker.address);
+    char broker[STATS_FACT_BYTES];
+    address_format_list(broker, sizeof(broker), &setup.broker.remotes);
     setup.host = &core->host;
     if (output_open(&setup.output, core->host.core, conf, err) < 0)
         return error_code(err);
     core->role = receiver_start(&setup);
-    stats_set_fact(core->host.stats, FACT_address, broker.text);
+    stats_set_fact(core->host.stats, FACT_address, broker);
     diag_info("stream %s: receiving from %s by %s as receiver %s, and writing %s",
-              conf->pipeline.stream, broker.text,
+              conf->pipeline.stream, broker,
               transfer_mode_names[conf->broker_to_receiver.transfer_mode], conf->receiver.name,
               setup.output->name);
     return 0;

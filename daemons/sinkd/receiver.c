@@ -43,6 +43,8 @@ struct receiver {
     enum phase phase;
     struct link *link; /* each is NULL once it has closed */
     struct link *tap;
+    struct rail_plan tap_plan;
+    unsigned tap_rail; /* for the next tap to start on */
     struct error tap_loss;
     bool tap_has_failed; /* so the link to the broker was given up */
     bool tap_has_worked;
@@ -183,26 +185,37 @@ static void on_tap_closed(struct link *link, const struct error *why)
 {
     struct receiver *receiver = link->owner;
     receiver->tap = NULL;
+    receiver->tap_rail += link->ending == ENDING_LOST || link->ending == ENDING_NEVER_CONNECTED;
     receiver->tap_has_worked = link->opened_ns != 0;
     link_explain(link, why, "the sender", &receiver->tap_loss);
     wake(receiver);
+}
+
+static int plan_tap(struct receiver *receiver, const char *source, struct error *err)
+{
+    struct rail_plan *plan = &receiver->tap_plan;
+    plan->locals = receiver->setup.broker.locals;
+    if (address_parse_list(&plan->remotes, source, "", err) < 0)
+        return error_code(err);
+    for (unsigned i = 0; i < plan->remotes.count; i++)
+        if (address_resolve_numeric(&plan->remotes.items[i], err) < 0)
+            return error_code(err);
+    return receiver->setup.host->find_transport(plan->remotes.items[0].scheme, &plan->transport,
+                                                err);
 }
 
 static int dial_tap(struct receiver *receiver, const struct start *start, struct error *err)
 {
     static const struct link_events events = { .on_welcome = on_tap_welcome,
                                                .on_closed = on_tap_closed };
-    const struct link_setup setup = { receiver->core, &receiver->conf->pipeline, &events,
-                                      receiver };
-    struct endpoint source;
-    if (address_parse(&source.address, start->source, "", err) < 0 ||
-        address_resolve_numeric(&source.address, err) < 0 ||
-        receiver->setup.host->find_transport(source.address.scheme, &source.transport, err) < 0)
+    const struct link_setup setup = { receiver->core, &receiver->conf->pipeline, &events, receiver,
+                                      receiver->setup.host->stats };
+    if (plan_tap(receiver, start->source, err) < 0)
         return error_prefix(err, "the sender's address");
     struct hello hello = receiver->hello;
     hello.role = PEER_TAP;
     hello.ticket = start->ticket;
-    receiver->tap = link_dial(&setup, source.transport, &source.address, &hello);
+    receiver->tap = link_dial(&setup, &receiver->tap_plan, receiver->tap_rail, &hello);
     return 0;
 }
 
@@ -294,7 +307,7 @@ static void on_lost(struct receiver *receiver, const struct link *link, const st
     }
     counter_add(receiver->counters, COUNTER_links_lost,
                 link->opened_ns != 0 && loss.code != -EREJOIN);
-    if (!redial_after(&receiver->redial, &loss, has_worked))
+    if (!redial_after(&receiver->redial, link, &loss, has_worked))
         fail(receiver, &loss);
 }
 
@@ -321,12 +334,12 @@ static void dial(struct receiver *receiver)
         .on_frame = on_frame,
         .on_closed = on_closed,
     };
-    const struct link_setup setup = { receiver->core, &receiver->conf->pipeline, &events,
-                                      receiver };
-    const struct endpoint *broker = &receiver->setup.broker;
+    const struct link_setup setup = { receiver->core, &receiver->conf->pipeline, &events, receiver,
+                                      receiver->setup.host->stats };
     if (!id_is_zero(receiver->hello.stream_id))
         receiver->hello.mark = receiver->delivery.delivered.mark;
-    receiver->link = link_dial(&setup, broker->transport, &broker->address, &receiver->hello);
+    receiver->link =
+        link_dial(&setup, &receiver->setup.broker, receiver->redial.rail, &receiver->hello);
     move(receiver, PHASE_DIALING);
 }
 
@@ -424,7 +437,8 @@ struct receiver *receiver_start(const struct receiver_setup *setup)
     delivery_init(&receiver->delivery);
     receiver->redial = (struct redial){ .core = receiver->core,
                                         .conf = &receiver->conf->pipeline,
-                                        .wake = &receiver->pump };
+                                        .wake = &receiver->pump,
+                                        .rail_count = rail_plan_count(&setup->broker) };
     redial_init(&receiver->redial);
     receiver->stall = (struct stall_watch){ .core = receiver->core,
                                             .counters = receiver->counters,

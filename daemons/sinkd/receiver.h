@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/role.h"
+#include "hop/rail.h"
 #include "payload/output.h"
 
 struct receiver;
@@ -10,7 +11,7 @@ struct receiver;
 struct receiver_setup {
     struct role_host *host;
     struct output *output; /* stays the caller's */
-    struct endpoint broker;
+    struct rail_plan broker;
 };
 
 struct receiver *receiver_start(const struct receiver_setup *setup);

@@ -2,6 +2,7 @@
 #include "base/units.h"
 #include "daemon/daemon.h"
 #include "daemon/endpoints.h"
+#include "host/interfaces.h"
 #include "srcd/sender.h"
 
 static struct sender_setup setup;
@@ -16,27 +17,62 @@ static int check_locked_memory(const struct conf *conf, struct error *err)
     uint64_t pool_bytes = hop->transfer_mode == MODE_RPC_INLINE
                               ? 0
                               : shape_pool_bytes(conf_shape(hop)) + conf->sender.buffer;
-    return endpoint_check_locked(&setup.broker, links * pool_bytes, links * hop->channels, err);
+    const struct spread spread = spread_over(rail_plan_count(&setup.broker), hop->channels);
+    const struct transport *transport = setup.broker.transport;
+    return endpoint_check_locked(transport,
+                                 links * spread_locked_bytes(spread, transport, pool_bytes), err);
+}
+
+/* With one rail, the link itself tells which address faces the broker. */
+static void face_each_rail(void)
+{
+    const struct rail_plan *plan = &setup.broker;
+    struct error ignored;
+    for (unsigned i = 0; rail_plan_count(plan) > 1 && i < rail_plan_count(plan); i++) {
+        struct endpoint *source = &setup.sources.items[setup.sources.count];
+        source->transport = plan->transport;
+        if (rail_plan_local(plan, i) != NULL)
+            source->address = *rail_plan_local(plan, i);
+        else if (interface_facing(&source->address, rail_plan_remote(plan, i), &ignored) < 0)
+            continue;
+        setup.sources.count++;
+    }
+}
+
+static int check_sources(const struct conf *conf, bool is_real, struct error *err)
+{
+    const struct endpoint *sources = setup.sources.items;
+    if (conf->sender.address[0] == '\0') {
+        face_each_rail();
+        return 0;
+    }
+    if (endpoints_resolve(&setup.sources, conf, "sender.address", is_real, err) < 0)
+        return error_code(err);
+    for (unsigned i = 0; i < setup.sources.count; i++) {
+        if (sources[i].transport != sources[0].transport)
+            error_format(err, -EINVAL, "these are the rails of one link; give them one scheme");
+        else if (endpoint_check_trust(&sources[i], conf, err) == 0)
+            continue;
+        return conf_blame(conf, "sender.address", err);
+    }
+    return 0;
 }
 
 static int check(const struct conf *conf, bool is_real, struct error *err)
 {
-    struct endpoint_list sources = { 0 };
-    if (endpoint_of_broker(&setup.broker, conf, "sender.connect", is_real, err) < 0 ||
-        (conf->sender.address[0] != '\0' &&
-         endpoints_resolve(&sources, conf, "sender.address", is_real, err) < 0))
+    const struct rail_keys keys = { "sender.connect", "sender.bind", "sender_to_broker.channels" };
+    if (endpoints_plan_rails(&setup.broker, conf, keys, is_real, err) < 0 ||
+        check_sources(conf, is_real, err) < 0 || input_check(conf, err) < 0)
         return error_code(err);
-    setup.source = sources.items[0];
-    if (sources.count > 0 && endpoint_check_trust(&setup.source, conf, err) < 0)
-        return conf_blame(conf, "sender.address", err);
-    return input_check(conf, err) < 0 ? error_code(err) : check_locked_memory(conf, err);
+    return check_locked_memory(conf, err);
 }
 
 static int start(struct daemon_core *core, struct error *err)
 {
     const struct conf *conf = core->host.conf;
     const struct hop_conf *hop = &conf->sender_to_broker;
-    const struct address_text broker = address_format(&setup.broker.address);
+    char broker[STATS_FACT_BYTES];
+    address_format_list(broker, sizeof(broker), &setup.broker.remotes);
     struct sender *sender = NULL;
     setup.host = &core->host;
     if (input_open(&setup.input, core->host.core, conf, err) < 0)
@@ -46,9 +82,9 @@ static int start(struct daemon_core *core, struct error *err)
         return error_code(err);
     }
     core->role = sender;
-    stats_set_fact(core->host.stats, FACT_address, broker.text);
+    stats_set_fact(core->host.stats, FACT_address, broker);
     diag_info("stream %s: sending %s to %s by %s, in batches of %" PRIu32 " x %s, window %" PRIu32,
-              conf->pipeline.stream, setup.input->name, broker.text,
+              conf->pipeline.stream, setup.input->name, broker,
               transfer_mode_names[hop->transfer_mode], hop->messages_per_batch,
               format_size(hop->message_size).text, hop->max_concurrent_batches);
     return 0;

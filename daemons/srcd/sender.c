@@ -321,7 +321,7 @@ static void start_sending(struct sender *sender)
     sender->was_ready = true;
     move(sender, PHASE_SENDING);
     if (sender->welcome.forward_strategy == FORWARD_PASSTHROUGH &&
-        taps_open(&sender->taps, sender->setup.source, sender->link, &err) < 0)
+        taps_open(&sender->taps, &sender->setup.sources, sender->link, &err) < 0)
         fail(sender, &err);
 }
 
@@ -384,7 +384,7 @@ static void on_closed(struct link *link, const struct error *why)
         return;
     counter_add(sender->counters, COUNTER_links_lost, link->opened_ns != 0);
     link_explain(link, why, "the broker", &loss);
-    if (!redial_after(&sender->redial, &loss, has_moved || redial_link_lasted(link)))
+    if (!redial_after(&sender->redial, link, &loss, has_moved || redial_link_lasted(link)))
         fail(sender, &loss);
 }
 
@@ -395,10 +395,10 @@ static void dial(struct sender *sender)
         .on_frame = on_frame,
         .on_closed = on_closed,
     };
-    const struct link_setup setup = { sender->core, &sender->conf->pipeline, &events, sender };
-    const struct endpoint *broker = &sender->setup.broker;
+    const struct link_setup setup = { sender->core, &sender->conf->pipeline, &events, sender,
+                                      sender->setup.host->stats };
     sender->hello.mark = sender->supply.next;
-    sender->link = link_dial(&setup, broker->transport, &broker->address, &sender->hello);
+    sender->link = link_dial(&setup, &sender->setup.broker, sender->redial.rail, &sender->hello);
     move(sender, PHASE_DIALING);
 }
 
@@ -485,7 +485,7 @@ static int make_supply(struct sender *sender, struct error *err)
     const struct sender_setup *setup = &sender->setup;
     const struct shape shape = sender->hello.shape;
     bool shared = setup->broker.transport->shares_memory ||
-                  (setup->source.transport != NULL && setup->source.transport->shares_memory);
+                  (setup->sources.count > 0 && setup->sources.items[0].transport->shares_memory);
     sender->supply = (struct supply){ .core = sender->core,
                                       .input = setup->input,
                                       .conf = &sender->conf->sender,
@@ -515,8 +515,10 @@ int sender_start(struct sender **out, const struct sender_setup *setup, struct e
     task_init(&sender->pump, pump);
     timer_init(&sender->stop_deadline, on_stop_deadline);
     taps_init(&sender->taps, host, &sender->outlet, &sender->pump);
-    sender->redial =
-        (struct redial){ .core = host->core, .conf = &host->conf->pipeline, .wake = &sender->pump };
+    sender->redial = (struct redial){ .core = host->core,
+                                      .conf = &host->conf->pipeline,
+                                      .wake = &sender->pump,
+                                      .rail_count = rail_plan_count(&setup->broker) };
     redial_init(&sender->redial);
     sender->stall = (struct stall_watch){ .core = host->core,
                                           .counters = sender->counters,

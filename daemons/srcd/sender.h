@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/role.h"
+#include "hop/rail.h"
 #include "payload/input.h"
 
 struct sender;
@@ -10,10 +11,9 @@ struct sender;
 struct sender_setup {
     struct role_host *host;
     struct input *input; /* stays the caller's */
-    struct endpoint broker;
-    /* Where receivers pull from in passthrough; with no transport, a free port facing the broker.
-     */
-    struct endpoint source;
+    struct rail_plan broker;
+    /* Where receivers pull from in passthrough; with none, a free port that faces the broker. */
+    struct endpoint_list sources;
 };
 
 int sender_start(struct sender **out, const struct sender_setup *setup, struct error *err);

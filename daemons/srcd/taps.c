@@ -10,8 +10,6 @@ struct tap {
     struct taps *taps;
     struct id ticket;
     struct link *link; /* NULL until the receiver has connected */
-    struct flow flow;
-    struct export_view view;
     bool is_dismissed;
 };
 
@@ -20,16 +18,6 @@ static void forget(struct tap *tap)
     tap->taps->count--;
     list_remove(&tap->node);
     free(tap);
-}
-
-static void fill(struct flow *flow, struct frame_writer *writer)
-{
-    export_view_fill(&OWNER_OF(flow, struct tap, flow)->view, writer);
-}
-
-static void on_flow_closed(struct flow *flow)
-{
-    export_view_close(&OWNER_OF(flow, struct tap, flow)->view);
 }
 
 static void on_closed(struct link *link, const struct error *why)
@@ -67,8 +55,7 @@ static void on_hello(struct door *door, struct link *link, const struct hello *h
         tap->link = link;
         link_adopt(link, &events, tap);
         link_welcome(link, (struct welcome){ .forward_strategy = FORWARD_PASSTHROUGH });
-        link->flow = &tap->flow;
-        export_view_open(&tap->view, &taps->outlet->exports, link);
+        link_lend(link, &taps->outlet->exports);
     }
 }
 
@@ -77,7 +64,6 @@ static void admit(struct taps *taps, struct id ticket)
     struct tap *tap = allocate(1, sizeof(*tap));
     tap->taps = taps;
     tap->ticket = ticket;
-    tap->flow = (struct flow){ .fill = fill, .on_closed = on_flow_closed };
     list_append(&taps->taps, &tap->node);
     taps->count++;
     LIST_EACH(link, &taps->door.links, struct link, node)
@@ -104,7 +90,7 @@ static void dismiss(struct tap *tap)
 int taps_on_frame(struct taps *taps, const struct frame *frame, struct error *err)
 {
     struct id ticket;
-    if (taps->listener == NULL || !frame_read(frame, &ticket, sizeof(ticket)))
+    if (taps->listener_count == 0 || !frame_read(frame, &ticket, sizeof(ticket)))
         return frame_unexpected(frame, err);
     struct tap *tap = find(taps, ticket);
     if (frame->type == FRAME_ADMIT && tap == NULL && taps->count < 2 * RECEIVERS_MAX)
@@ -121,30 +107,48 @@ static void on_arrival(struct listener *listener, struct arrival *arrival)
     door_receive(listener->owner, arrival);
 }
 
-int taps_open(struct taps *taps, struct endpoint source, struct link *broker, struct error *err)
+/* The address is told in numbers, since a receiver's core cannot wait for a name to be looked up.
+ */
+static int listen_on(struct taps *taps, const struct endpoint *source, const struct address *facing,
+                     struct address *told, struct error *err)
 {
-    struct address facing = link_channel(broker)->local;
-    if (source.transport == NULL) {
-        source = (struct endpoint){ broker->transport, facing };
-        address_set_port(&source.address, 0);
-    }
-    if (endpoint_check_trust(&source, taps->conf, err) < 0 ||
-        source.transport->listen(&taps->listener, taps->door.core, &source.address, err) < 0)
+    struct listener *listener = NULL;
+    if (endpoint_check_trust(source, taps->conf, err) < 0 ||
+        source->transport->listen(&listener, taps->door.core, &source->address, err) < 0)
         return error_prefix(err, "sender.address");
-    taps->door.is_shut = false;
-    taps->listener->on_arrival = on_arrival;
-    taps->listener->owner = &taps->door;
-
-    /* In numbers, since a receiver's core cannot wait for a name to be looked up. */
-    struct address told;
-    const struct address *bound = &taps->listener->address;
+    listener->on_arrival = on_arrival;
+    listener->owner = &taps->door;
+    taps->listeners[taps->listener_count++] = listener;
+    const struct address *bound = &listener->address;
     address_from_socket(
-        &told, source.transport->scheme,
-        (const struct sockaddr *)&(address_is_wildcard(bound) ? &facing : bound)->socket);
-    address_set_port(&told, bound->port);
-    const struct address_text text = address_format(&told);
-    link_send(broker, FRAME_SOURCE, text.text, strlen(text.text));
-    diag_info("receivers will pull from %s", text.text);
+        told, source->transport->scheme,
+        (const struct sockaddr *)&(address_is_wildcard(bound) ? facing : bound)->socket);
+    address_set_port(told, bound->port);
+    return 0;
+}
+
+int taps_open(struct taps *taps, const struct endpoint_list *sources, struct link *broker,
+              struct error *err)
+{
+    struct endpoint facing = { broker->transport, link_channel(broker)->local };
+    struct address_list told = { 0 };
+    char text[SOURCE_TEXT_BYTES];
+    address_set_port(&facing.address, 0);
+    for (unsigned i = 0; i < max_u64(sources->count, 1); i++) {
+        if (listen_on(taps, sources->count > 0 ? &sources->items[i] : &facing, &facing.address,
+                      &told.items[told.count], err) == 0)
+            told.count++;
+        else if (sources->count > 1 && err->code != -ECONFLICT)
+            diag_warning("%s; receivers will do without that rail", err->text);
+        else
+            return error_code(err);
+    }
+    if (told.count == 0)
+        return error_code(err);
+    taps->door.is_shut = false;
+    address_format_list(text, sizeof(text), &told);
+    link_send(broker, FRAME_SOURCE, text, strlen(text));
+    diag_info("receivers will pull from %s", text);
     return 0;
 }
 
@@ -153,6 +157,7 @@ void taps_init(struct taps *taps, struct role_host *host, struct outlet *outlet,
     *taps = (struct taps){
         .door = { .core = host->core,
                   .conf = &host->conf->pipeline,
+                  .stats = host->stats,
                   .on_hello = on_hello,
                   .wake = wake },
         .conf = host->conf,
@@ -164,9 +169,10 @@ void taps_init(struct taps *taps, struct role_host *host, struct outlet *outlet,
 
 void taps_close(struct taps *taps)
 {
-    if (taps->listener != NULL)
-        taps->listener->transport->unlisten(taps->listener);
-    taps->listener = NULL;
+    while (taps->listener_count > 0) {
+        struct listener *listener = taps->listeners[--taps->listener_count];
+        listener->transport->unlisten(listener);
+    }
     door_shut(&taps->door, NULL);
     LIST_EACH(tap, &taps->taps, struct tap, node)
         dismiss(tap);

@@ -12,7 +12,8 @@ struct taps {
     struct door door;
     const struct conf *conf;
     struct outlet *outlet;
-    struct listener *listener;
+    struct listener *listeners[RAILS_MAX];
+    unsigned listener_count;
     struct list taps;
     unsigned count;
     unsigned dismissed_count;
@@ -20,7 +21,8 @@ struct taps {
 
 void taps_init(struct taps *taps, struct role_host *host, struct outlet *outlet, struct task *wake);
 /* Starts to listen, and tells the broker where. It may open again once its taps are gone. */
-int taps_open(struct taps *taps, struct endpoint source, struct link *broker, struct error *err);
+int taps_open(struct taps *taps, const struct endpoint_list *sources, struct link *broker,
+              struct error *err);
 int taps_on_frame(struct taps *taps, const struct frame *frame, struct error *err);
 void taps_close(struct taps *taps);
 

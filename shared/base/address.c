@@ -147,3 +147,11 @@ struct address_text address_format(const struct address *address)
                 address->host, bracket ? "]" : "", address->port);
     return out;
 }
+
+char *address_format_list(char *out, size_t size, const struct address_list *list)
+{
+    out[0] = '\0';
+    for (unsigned i = 0; i < list->count; i++)
+        text_append(out, size, "%s%s", i == 0 ? "" : ",", address_format(&list->items[i]).text);
+    return out;
+}

@@ -43,3 +43,5 @@ bool address_is_wildcard(const struct address *address);
 bool address_is_loopback(const struct address *address);
 socklen_t address_socket_bytes(const struct address *address);
 struct address_text address_format(const struct address *address);
+/* As address_parse_list() takes it. Returns `out`. */
+char *address_format_list(char *out, size_t size, const struct address_list *list);

@@ -1,7 +1,8 @@
 #include "base/name.h"
 
-#include <isa-l/crc64.h>
 #include <string.h>
+
+#include "base/checksum.h"
 
 #define LETTERS_AND_DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 
@@ -17,7 +18,7 @@ int name_check(const char *name, struct error *err)
                      name, NAME_BYTES - 1);
 }
 
-uint64_t name_hash(const char *name)
+uint32_t name_hash(const char *name)
 {
-    return crc64_ecma_refl(0, (const unsigned char *)name, strlen(name));
+    return checksum_extend(0, name, strlen(name));
 }

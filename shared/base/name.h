@@ -7,7 +7,7 @@
 
 int name_check(const char *name, struct error *err);
 /* The same on every host and in every version: it travels in a connection's first bytes. */
-uint64_t name_hash(const char *name);
+uint32_t name_hash(const char *name);
 
 /* A random identity, of a stream, a link or a ticket. */
 struct id {

@@ -4,13 +4,16 @@
  */
 #pragma once
 
+#include "base/address.h"
 #include "base/batch.h"
 #include "base/error.h"
 #include "base/key.h"
 #include "conf/choices.h"
 
 #define OPTIONS_MAX 96
-#define CHANNELS_MAX 8
+#define RAILS_MAX ADDRESSES_MAX
+#define RAIL_CHANNELS_MAX 8
+#define CHANNELS_MAX (RAILS_MAX * RAIL_CHANNELS_MAX)
 #define PULLS_MAX 128
 #define WRITES_MAX 128
 #define RECEIVERS_MAX 64
@@ -22,7 +25,7 @@ struct hop_conf {
     uint32_t messages_per_batch;
     uint32_t max_concurrent_batches;
     enum transfer_mode transfer_mode;
-    uint32_t channels;
+    uint32_t channels; /* 0 for "auto" */
 };
 
 struct pipeline_conf {
@@ -45,6 +48,7 @@ struct sender_conf {
     uint64_t buffer;
     uint64_t linger_ns;
     const char *connect;
+    const char *bind;
     const char *address;
     const char *cores;
 };
@@ -92,6 +96,7 @@ struct receiver_conf {
     enum lag_policy lag;
     uint32_t concurrent_rdma_pulls;
     const char *connect;
+    const char *bind;
     const char *cores;
 };
 

@@ -21,12 +21,6 @@ static int check_addresses_or_none(const char *text, struct error *err)
     return text[0] == '\0' ? 0 : check_addresses(text, err);
 }
 
-static int check_address_or_none(const char *text, struct error *err)
-{
-    struct address address;
-    return text[0] == '\0' ? 0 : address_parse(&address, text, "", err);
-}
-
 static int check_from(const char *text, struct error *err)
 {
     struct from_conf from;
@@ -44,7 +38,10 @@ static int check_rotation(const char *text, struct error *err)
     .name = #key, .offset = offsetof(struct conf, field), .type = (type_)
 
 #define CORES_HELP "CPUs to run on, such as \"2,8-11\"; \"auto\" runs one thread anywhere."
-#define CONNECT_HELP "The broker's address as seen from here; empty for broker.address."
+#define CONNECT_HELP "The broker's addresses as seen from here; empty for broker.address."
+#define BIND_HELP "Local NICs, one for each rail, such as \"ib0,ib1\"; empty to follow the routes."
+#define CHANNELS_HELP \
+    "Connections that share the pulls, up to 8 on each rail; \"auto\" is 1 on each."
 
 /* clang-format off */
 const struct option_def options[] = {
@@ -81,8 +78,9 @@ const struct option_def options[] = {
       .help = "How long bytes from a pipe wait for their batch to fill." },
     { KEY(sender.connect, OPTION_LIST), .preset = "", .check = check_addresses_or_none,
       .help = CONNECT_HELP },
-    { KEY(sender.address, OPTION_TEXT), .preset = "", .check = check_address_or_none,
-      .help = "Where receivers pull from in passthrough; empty for a free port." },
+    { KEY(sender.bind, OPTION_LIST), .preset = "", .help = BIND_HELP },
+    { KEY(sender.address, OPTION_LIST), .preset = "", .check = check_addresses_or_none,
+      .help = "Where receivers pull from in passthrough; empty for a free port on each rail." },
     { KEY(sender.cores, OPTION_LIST), .preset = "auto", .help = CORES_HELP },
 
     { KEY(sender_to_broker.message_size, OPTION_SIZE), .preset = "1MiB",
@@ -97,8 +95,8 @@ const struct option_def options[] = {
     { KEY(sender_to_broker.transfer_mode, OPTION_CHOICE), .preset = "rdma_registered",
       .choices = transfer_mode_names,
       .help = "How payload reaches the broker." },
-    { KEY(sender_to_broker.channels, OPTION_COUNT), .preset = "1", .min = 1, .max = CHANNELS_MAX,
-      .help = "Connections that share the pulls." },
+    { KEY(sender_to_broker.channels, OPTION_COUNT), .preset = "auto", .min = 1, .max = CHANNELS_MAX,
+      .word = "auto", .word_value = 0, .help = CHANNELS_HELP },
 
     { KEY(broker.address, OPTION_LIST), .preset = "127.0.0.1:7470", .check = check_addresses,
       .help = "Where the broker listens: [scheme://]host:port, or a list of them." },
@@ -150,7 +148,7 @@ const struct option_def options[] = {
       .help = "How payload in the broker's memory reaches the receiver." },
     { KEY(broker_to_receiver.channels, OPTION_COUNT),
       .follows = "sender_to_broker.channels", .min = 1, .max = CHANNELS_MAX,
-      .help = "Connections that share the pulls." },
+      .word = "auto", .word_value = 0, .help = CHANNELS_HELP },
 
     { KEY(receiver.name, OPTION_TEXT), .preset = "default", .check = name_check,
       .help = "The name that the broker knows this receiver by." },
@@ -171,6 +169,7 @@ const struct option_def options[] = {
       .help = "Pulls in flight, of up to 1MiB each." },
     { KEY(receiver.connect, OPTION_LIST), .preset = "", .check = check_addresses_or_none,
       .help = CONNECT_HELP },
+    { KEY(receiver.bind, OPTION_LIST), .preset = "", .help = BIND_HELP },
     { KEY(receiver.cores, OPTION_LIST), .preset = "auto", .help = CORES_HELP },
 };
 /* clang-format on */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "conf/options.h"
+#include "host/interfaces.h"
 #include "host/memory.h"
 
 static int resolve_one(struct endpoint *endpoint, const struct conf *conf, const char *key,
@@ -19,8 +20,8 @@ static int resolve_one(struct endpoint *endpoint, const struct conf *conf, const
     return 0;
 }
 
-static int resolve_first(struct endpoint_list *list, unsigned most, const struct conf *conf,
-                         const char *key, bool probes, struct error *err)
+static int resolve(struct endpoint_list *list, bool keeps_one_scheme, const struct conf *conf,
+                   const char *key, bool probes, struct error *err)
 {
     const struct transport *preferred = NULL;
     struct address_list addresses;
@@ -29,10 +30,12 @@ static int resolve_first(struct endpoint_list *list, unsigned most, const struct
     if (address_parse_list(&addresses, option_text(option_find(key), conf), preferred->scheme,
                            err) < 0)
         return conf_blame(conf, key, err);
-    list->count = (unsigned)min_u64(addresses.count, most);
-    for (unsigned i = 0; i < list->count; i++) {
-        list->items[i].address = addresses.items[i];
-        if (resolve_one(&list->items[i], conf, key, probes, err) < 0)
+    list->count = 0;
+    for (unsigned i = 0; i < addresses.count; i++) {
+        if (keeps_one_scheme && strcmp(addresses.items[i].scheme, addresses.items[0].scheme) != 0)
+            continue;
+        list->items[list->count].address = addresses.items[i];
+        if (resolve_one(&list->items[list->count++], conf, key, probes, err) < 0)
             return error_code(err);
     }
     return 0;
@@ -41,23 +44,64 @@ static int resolve_first(struct endpoint_list *list, unsigned most, const struct
 int endpoints_resolve(struct endpoint_list *list, const struct conf *conf, const char *key,
                       bool probes, struct error *err)
 {
-    return resolve_first(list, ADDRESSES_MAX, conf, key, probes, err);
+    return resolve(list, false, conf, key, probes, err);
 }
 
-int endpoint_of_broker(struct endpoint *endpoint, const struct conf *conf, const char *connect_key,
-                       bool probes, struct error *err)
+static const char *text_of(const struct conf *conf, const char *key)
 {
-    const char *key =
-        option_text(option_find(connect_key), conf)[0] != '\0' ? connect_key : "broker.address";
-    struct endpoint_list list;
-    if (resolve_first(&list, 1, conf, key, probes, err) < 0)
-        return error_code(err);
-    *endpoint = list.items[0];
-    if (endpoint->address.port != 0)
+    return key != NULL ? option_text(option_find(key), conf) : "";
+}
+
+static int plan_locals(struct rail_plan *plan, const char *text, struct error *err)
+{
+    struct address_list *locals = &plan->locals;
+    for (const char *at = text; *(at += strspn(at, ", \t")) != '\0'; locals->count++) {
+        char name[HOST_BYTES];
+        size_t length = strcspn(at, ", \t");
+        if (locals->count == RAILS_MAX)
+            return error_set(err, -E2BIG, "too many NICs; list at most %d", RAILS_MAX);
+        text_format(name, sizeof(name), "%.*s", (int)min_u64(length, sizeof(name)), at);
+        at += length;
+        if (interface_address(&locals->items[locals->count], name,
+                              &plan->remotes.items[locals->count % plan->remotes.count], err) < 0)
+            return error_code(err);
+    }
+    return 0;
+}
+
+static int check_channels(const struct rail_plan *plan, uint64_t channels, struct error *err)
+{
+    unsigned rails = rail_plan_count(plan);
+    if (channels <= (uint64_t)rails * RAIL_CHANNELS_MAX)
         return 0;
-    error_format(err, -EINVAL,
-                 "port 0 cannot be connected to; give the port that the broker prints");
-    return conf_blame(conf, key, err);
+    return error_set(err, -ERANGE,
+                     "%" PRIu64 " is too many for %u rail%s; use at most %d on each, or give the "
+                     "broker more addresses",
+                     channels, rails, rails == 1 ? "" : "s", RAIL_CHANNELS_MAX);
+}
+
+int endpoints_plan_rails(struct rail_plan *plan, const struct conf *conf, struct rail_keys keys,
+                         bool probes, struct error *err)
+{
+    const char *key = text_of(conf, keys.connect)[0] != '\0' ? keys.connect : "broker.address";
+    struct endpoint_list list;
+    if (resolve(&list, true, conf, key, probes, err) < 0)
+        return error_code(err);
+    *plan = (struct rail_plan){ .transport = list.items[0].transport };
+    for (unsigned i = 0; i < list.count; i++) {
+        plan->remotes.items[plan->remotes.count++] = list.items[i].address;
+        if (list.items[i].address.port != 0)
+            continue;
+        error_format(err, -EINVAL,
+                     "port 0 cannot be connected to; give the port that the broker prints");
+        return conf_blame(conf, key, err);
+    }
+    if (!plan->transport->shares_memory && plan_locals(plan, text_of(conf, keys.bind), err) < 0)
+        return conf_blame(conf, keys.bind, err);
+    if (keys.channels != NULL &&
+        check_channels(plan, option_number(option_find(keys.channels), conf), err) < 0)
+        return conf_blame(conf, keys.channels, err);
+    return 0;
 }
 
 int endpoint_check_trust(const struct endpoint *endpoint, const struct conf *conf,
@@ -73,12 +117,9 @@ int endpoint_check_trust(const struct endpoint *endpoint, const struct conf *con
         address_format(&endpoint->address).text);
 }
 
-int endpoint_check_locked(const struct endpoint *endpoint, uint64_t pool_bytes, unsigned channels,
-                          struct error *err)
+int endpoint_check_locked(const struct transport *transport, uint64_t bytes, struct error *err)
 {
-    const struct transport *transport = endpoint->transport;
-    if (transport->locked_bytes == 0 ||
-        host_check_locked_memory(pool_bytes + channels * transport->locked_bytes, err) == 0)
+    if (transport->locked_bytes == 0 || host_check_locked_memory(bytes, err) == 0)
         return 0;
     return error_prefix(err, "on %s", transport->scheme);
 }

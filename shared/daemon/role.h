@@ -25,3 +25,8 @@ struct endpoint {
     const struct transport *transport;
     struct address address;
 };
+
+struct endpoint_list {
+    struct endpoint items[ADDRESSES_MAX];
+    unsigned count;
+};

@@ -39,7 +39,7 @@ static struct greeting greeting_of(const struct arrival *arrival)
     return greeting;
 }
 
-uint64_t arrival_stream_hash(const struct arrival *arrival)
+uint32_t arrival_stream_hash(const struct arrival *arrival)
 {
     return greeting_of(arrival).stream_hash;
 }
@@ -64,7 +64,7 @@ static bool make_room(struct door *door)
 
 static void start_link(struct door *door, struct arrival *arrival, unsigned version)
 {
-    const struct link_setup setup = { door->core, door->conf, &stranger_events, door };
+    const struct link_setup setup = { door->core, door->conf, &stranger_events, door, door->stats };
     struct link *link = link_accept(&setup, arrival);
     list_append(&door->links, &link->node);
     if (version == PROTOCOL_VERSION)
@@ -85,7 +85,7 @@ void door_receive(struct door *door, struct arrival *arrival)
         arrival->transport->reject(arrival);
         return;
     }
-    if (greeting.version == PROTOCOL_VERSION && greeting.channel > 0) {
+    if (greeting.version == PROTOCOL_VERSION && greeting_joins(&greeting)) {
         LIST_EACH(link, &door->links, struct link, node) {
             if (!door_owns(link) && id_equal(link->greeting.link, greeting.link)) {
                 link_join(link, arrival, &greeting);

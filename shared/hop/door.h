@@ -9,6 +9,7 @@
 struct door {
     struct core *core;
     const struct pipeline_conf *conf;
+    struct stats *stats;
     /* Adopts the link, parts with it, or leaves it to wait until its deadline. */
     void (*on_hello)(struct door *door, struct link *link, const struct hello *hello);
     struct task *wake; /* deferred when a link that was never adopted has closed */
@@ -16,7 +17,7 @@ struct door {
     bool is_shut;
 };
 
-/* The caller has set the first four fields. */
+/* The caller has set the first five fields. */
 void door_open(struct door *door);
 void door_receive(struct door *door, struct arrival *arrival);
 /* Parts with the strangers, and lets no more in. */
@@ -25,4 +26,4 @@ void door_shut(struct door *door, const struct error *why);
 bool door_owns(const struct link *link);
 
 /* What a listener needs in order to choose a core. */
-uint64_t arrival_stream_hash(const struct arrival *arrival);
+uint32_t arrival_stream_hash(const struct arrival *arrival);

@@ -27,15 +27,14 @@ void exports_destroy(struct exports *exports)
 static void expose(struct export_view *view, uint32_t index)
 {
     const struct export_entry *entry = &view->exports->entries[index];
-    if (!link_is_open(view->link) || entry->region == NULL)
+    if (view->channel == NULL || entry->region == NULL)
         return;
     const struct exposure_request request = { entry->region, entry->offset, entry->bytes,
-                                              EXPOSE_SOURCE, &view->link->flush };
-    view->entries[index].exposure =
-        view->link->transport->expose(link_channel(view->link), &request);
+                                              EXPOSE_SOURCE, view->wake };
+    view->entries[index].exposure = view->transport->expose(view->channel, &request);
     list_append(&view->unannounced, &view->entries[index].node);
     counter_add(view->exports->counters, COUNTER_registrations, 1);
-    link_wake(view->link);
+    task_defer(view->channel->core, view->wake);
 }
 
 static void withdraw(struct export_view *view, uint32_t index)
@@ -44,7 +43,7 @@ static void withdraw(struct export_view *view, uint32_t index)
     if (entry->exposure == NULL)
         return;
     list_remove(&entry->node);
-    view->link->transport->revoke(entry->exposure);
+    view->transport->revoke(entry->exposure);
     entry->exposure = NULL;
 }
 
@@ -84,15 +83,23 @@ struct locator exports_locate(struct exports *exports, const struct region *regi
     return (struct locator){ index, exports->entries[index].generation, offset, bytes };
 }
 
-void export_view_open(struct export_view *view, struct exports *exports, struct link *link)
+void export_view_open(struct export_view *view, struct exports *exports, struct channel *channel,
+                      struct task *wake)
 {
     view->exports = exports;
-    view->link = link;
+    view->transport = channel->transport;
+    view->channel = channel;
+    view->wake = wake;
     view->entries = allocate(exports->capacity, sizeof(struct view_entry));
     list_init(&view->unannounced);
     list_append(&exports->views, &view->node);
     for (uint32_t index = 0; index < exports->used; index++)
         expose(view, index);
+}
+
+void export_view_freeze(struct export_view *view)
+{
+    view->channel = NULL;
 }
 
 void export_view_close(struct export_view *view)
@@ -106,10 +113,8 @@ void export_view_close(struct export_view *view)
     view->exports = NULL;
 }
 
-bool export_view_fill(struct export_view *view, struct frame_writer *writer)
+void export_view_fill(struct export_view *view, struct frame_writer *writer)
 {
-    if (view->exports == NULL)
-        return true;
     LIST_EACH(entry, &view->unannounced, struct view_entry, node) {
         uint32_t index = (uint32_t)(entry - view->entries);
         const struct export_entry *exported = &view->exports->entries[index];
@@ -118,5 +123,4 @@ bool export_view_fill(struct export_view *view, struct frame_writer *writer)
         if (entry->exposure->ready && frame_put(writer, FRAME_REGION, &frame, sizeof(frame)))
             list_remove(&entry->node);
     }
-    return list_is_empty(&view->unannounced);
 }

@@ -1,11 +1,11 @@
 /*
- * The memory that an outlet has put up for pulling, and each link's view of it. An offer names an
- * export by index, the same on every link, so the broker can pass the sender's offers on. Each link
+ * The memory that an outlet has put up for pulling, and each rail's view of it. An offer names an
+ * export by index, the same on every link, so the broker can pass the sender's offers on. Each rail
  * exposes the export in its own protection domain and announces its own descriptor.
  */
 #pragma once
 
-#include "hop/link.h"
+#include "hop/frames.h"
 #include "stats/counters.h"
 
 #define EXPORTS_MAX (WINDOW_MAX * BATCH_EXTENTS_MAX)
@@ -35,7 +35,9 @@ struct view_entry {
 struct export_view {
     struct list node;
     struct exports *exports; /* NULL while the view is closed */
-    struct link *link;
+    const struct transport *transport;
+    struct channel *channel; /* in the rail's domain; NULL once that is closing */
+    struct task *wake;       /* deferred when there may be something to announce */
     struct view_entry *entries;
     struct list unannounced;
 };
@@ -51,8 +53,16 @@ void exports_remove(struct exports *exports, uint32_t index);
 struct locator exports_locate(struct exports *exports, const struct region *region, uint64_t offset,
                               uint64_t bytes);
 
-void export_view_open(struct export_view *view, struct exports *exports, struct link *link);
-/* Revokes everything. For when the link has closed. */
+void export_view_open(struct export_view *view, struct exports *exports, struct channel *channel,
+                      struct task *wake);
+/* Exposes nothing more. For when the rail starts to close. */
+void export_view_freeze(struct export_view *view);
+/* Revokes everything. For when the rail has closed. */
 void export_view_close(struct export_view *view);
-/* Announces what is ready. Returns whether that was everything. */
-bool export_view_fill(struct export_view *view, struct frame_writer *writer);
+/* Announces what is ready. */
+void export_view_fill(struct export_view *view, struct frame_writer *writer);
+
+static inline bool export_view_has_news(const struct export_view *view)
+{
+    return view->channel != NULL && !list_is_empty(&view->unannounced);
+}

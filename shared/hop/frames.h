@@ -24,11 +24,19 @@
 struct greeting {
     uint32_t magic;
     uint16_t version;
-    uint16_t channel; /* 0 starts a link; any other joins the one with this id */
-    uint64_t stream_hash;
+    uint8_t rail;
+    uint8_t channel;
+    uint32_t stream_hash;
+    uint32_t attempt; /* at joining this rail to the link */
     struct id link;
     uint8_t proof[16]; /* of the key, for a channel that joins */
 };
+
+/* The first channel of the first rail starts a link; any other joins the one with this id. */
+static inline bool greeting_joins(const struct greeting *greeting)
+{
+    return greeting->rail > 0 || greeting->channel > 0;
+}
 
 enum frame_type {
     /* The link's own. */
@@ -42,9 +50,11 @@ enum frame_type {
     FRAME_PROOF = 8,     /* struct proof */
     FRAME_PROBE = 9,     /* empty: answer at once */
     FRAME_ALIVE = 10,    /* empty: that answer */
+    FRAME_REGION = 11,   /* on each rail's first channel, for that rail */
+    FRAME_TALLY = 12,    /* a struct tally for each channel that has pulled */
     /* Between roles. */
     FRAME_START = 16,   /* broker to receiver, once the stream exists */
-    FRAME_SOURCE = 17,  /* sender to broker: the address, as text, that receivers pull from */
+    FRAME_SOURCE = 17,  /* sender to broker: the addresses, as text, that receivers pull from */
     FRAME_ADMIT = 18,   /* broker to sender: struct id, a ticket that may pull */
     FRAME_DISMISS = 19, /* broker to sender: struct id, a ticket that no longer may */
     FRAME_PLACE = 20,   /* broker to sender: where the stream stands */
@@ -58,9 +68,8 @@ enum frame_type {
     /* Between an outlet and an inlet. */
     FRAME_OFFER = 32,
     FRAME_PART = 33, /* the next bytes of an offer's body: locators, table, inline payload */
-    FRAME_REGION = 34,
-    FRAME_END = 35,
-    FRAME_ACK = 36,
+    FRAME_END = 34,
+    FRAME_ACK = 35,
 };
 
 struct frame_header {
@@ -99,7 +108,8 @@ struct hello {
     uint8_t from;         /* a receiver's enum starting_point, unless it has a `stream_id` */
     uint8_t keeps_cursor; /* a receiver */
     uint8_t request;      /* an operator's */
-    uint8_t reserved[7];
+    uint8_t rails;        /* which the channels are dealt out to, in turn */
+    uint8_t reserved[6];
     uint64_t peer_timeout_ns;
     struct shape shape;
     uint64_t input_bytes; /* or SIZE_UNKNOWN; pools are made no larger than it can fill */
@@ -130,6 +140,9 @@ struct place {
     uint32_t reserved;
 };
 
+/* Room for an address in numbers on each rail. */
+#define SOURCE_TEXT_BYTES 1280
+
 struct start {
     struct id stream;
     struct mark mark;
@@ -138,7 +151,7 @@ struct start {
     uint32_t is_at_cursor; /* the mark and the bookmark are those of the receiver's cursor */
     uint32_t reserved;
     struct bookmark bookmark;
-    char source[ADDRESS_TEXT_BYTES]; /* empty unless the sender's memory may be offered */
+    char source[SOURCE_TEXT_BYTES]; /* empty unless the sender's memory may be offered */
 };
 
 /* Bytes that can be pulled: a range of the exposure that a region frame has put at `index`. */
@@ -164,6 +177,14 @@ struct region_frame {
     struct descriptor descriptor;
 };
 
+/* What has been pulled over a channel since the last one. */
+struct tally {
+    uint64_t bytes;
+    uint8_t rail;
+    uint8_t channel;
+    uint8_t reserved[6];
+};
+
 struct end_frame {
     struct mark mark;
     uint32_t keeps_open; /* only the sender's input ends here, and not the stream */
@@ -182,9 +203,10 @@ struct ack {
 
 _Static_assert(sizeof(struct greeting) == GREETING_BYTES && sizeof(struct hello) == 256 &&
                    sizeof(struct welcome) == 16 && sizeof(struct place) == 96 &&
-                   sizeof(struct start) == 440 && sizeof(struct locator) == 24 &&
-                   sizeof(struct offer_frame) == 40 && sizeof(struct region_frame) == 32 &&
-                   sizeof(struct end_frame) == 32 && sizeof(struct ack) == 80,
+                   sizeof(struct start) == 1400 && sizeof(struct tally) == 16 &&
+                   sizeof(struct locator) == 24 && sizeof(struct offer_frame) == 40 &&
+                   sizeof(struct region_frame) == 32 && sizeof(struct end_frame) == 32 &&
+                   sizeof(struct ack) == 80,
                "changing these changes the wire protocol");
 
 static inline uint64_t offer_body_bytes(uint32_t locator_count, const struct batch *batch)

@@ -4,16 +4,16 @@
 
 #include "hop/exports.h"
 
-void imports_open(struct imports *imports, struct link *link, const struct pool *pool,
-                  struct task *wake)
+void imports_open(struct imports *imports, struct channel *channel, struct task *wake)
 {
-    *imports = (struct imports){ .link = link, .pool = pool, .wake = wake };
+    *imports =
+        (struct imports){ .channel = channel, .transport = channel->transport, .wake = wake };
 }
 
 void imports_close(struct imports *imports)
 {
     for (uint32_t i = 0; i < imports->landing_count; i++)
-        imports->link->transport->revoke(imports->landings[i]);
+        imports->transport->revoke(imports->landings[i]);
     free(imports->regions);
     *imports = (struct imports){ 0 };
 }
@@ -30,19 +30,18 @@ int imports_on_region(struct imports *imports, const struct frame *frame, struct
         memset(imports->regions + known, 0, (imports->region_capacity - known) * sizeof(region));
     }
     imports->regions[region.index] = region;
-    task_defer(imports->link->core, imports->wake);
+    task_defer(imports->channel->core, imports->wake);
     return 0;
 }
 
-bool imports_prepare(struct imports *imports)
+bool imports_prepare(struct imports *imports, const struct pool *pool)
 {
-    struct link *link = imports->link;
-    while (imports->landing_count < imports->pool->region_count) {
-        const struct region *region = imports->pool->regions[imports->landing_count];
+    while (imports->landing_count < pool->region_count) {
+        const struct region *region = pool->regions[imports->landing_count];
         const struct exposure_request request = { region, 0, region->bytes, EXPOSE_DESTINATION,
                                                   imports->wake };
         imports->landings[imports->landing_count++] =
-            link->transport->expose(link_channel(link), &request);
+            imports->transport->expose(imports->channel, &request);
     }
     for (uint32_t i = 0; i < imports->landing_count; i++)
         if (!imports->landings[i]->ready)
@@ -50,18 +49,19 @@ bool imports_prepare(struct imports *imports)
     return true;
 }
 
-static struct exposure *landing_of(struct imports *imports, const struct buffer *buffer)
+static struct exposure *landing_of(struct imports *imports, const struct pool *pool,
+                                   const struct buffer *buffer)
 {
     uint32_t index = 0;
-    while (imports->pool->regions[index] != buffer->region)
+    while (pool->regions[index] != buffer->region)
         index++;
     if (index >= imports->landing_count)
-        imports_prepare(imports);
+        imports_prepare(imports, pool);
     return imports->landings[index];
 }
 
-int imports_aim(struct imports *imports, const struct locator *locator, const struct buffer *buffer,
-                struct pull *pull, struct error *err)
+int imports_aim(struct imports *imports, const struct locator *locator, const struct pool *pool,
+                const struct buffer *buffer, struct pull *pull, struct error *err)
 {
     /* An offer may overtake its region frame: a large registration takes a while. */
     if (locator->index >= imports->region_capacity)
@@ -74,6 +74,6 @@ int imports_aim(struct imports *imports, const struct locator *locator, const st
         return error_set(err, -EPROTO, "protocol error: an offer names memory that is not exposed");
     pull->source = region->descriptor;
     pull->offset = locator->offset;
-    pull->destination = landing_of(imports, buffer);
+    pull->destination = landing_of(imports, pool, buffer);
     return pull->destination->ready ? 0 : -EAGAIN;
 }

@@ -146,8 +146,6 @@ static int on_end(struct inlet *inlet, const struct frame *frame, struct error *
 static int on_frame(struct flow *flow, const struct frame *frame, struct error *err)
 {
     struct inlet_port *port = port_of(flow);
-    if (frame->type == FRAME_REGION)
-        return imports_on_region(&port->imports, frame, err);
     if (port != &port->inlet->upstream)
         return frame_unexpected(frame, err);
     switch (frame->type) {
@@ -171,12 +169,12 @@ static void fill(struct flow *flow, struct frame_writer *writer)
 
 static void on_closed(struct flow *flow)
 {
-    imports_close(&port_of(flow)->imports);
+    port_of(flow)->link = NULL;
 }
 
 void inlet_acknowledge(struct inlet *inlet, const struct ack *ack)
 {
-    struct link *link = inlet->upstream.imports.link;
+    struct link *link = inlet->upstream.link;
     if (!link_is_open(link) || memcmp(ack, &inlet->ack, sizeof(*ack)) == 0)
         return;
     ASSERT(ack->credit >= inlet->ack.credit && ack->released >= inlet->ack.released);
@@ -210,7 +208,7 @@ void inlet_init(struct inlet *inlet, const struct inlet_setup *setup)
 
 void inlet_destroy(struct inlet *inlet)
 {
-    ASSERT(inlet->upstream.imports.link == NULL && inlet->tap.imports.link == NULL);
+    ASSERT(inlet->upstream.link == NULL && inlet->tap.link == NULL);
     task_cancel(&inlet->pump);
     free(inlet->pulls);
 }
@@ -218,7 +216,8 @@ void inlet_destroy(struct inlet *inlet)
 static void attach(struct inlet_port *port, struct link *link)
 {
     struct inlet *inlet = port->inlet;
-    imports_open(&port->imports, link, inlet->setup.pool, &inlet->pump);
+    port->link = link;
+    link_land_in(link, inlet->setup.pool, &inlet->pump);
     link->flow = &port->flow;
     task_defer(inlet->setup.core, &inlet->pump);
 }

@@ -4,8 +4,7 @@
  */
 #pragma once
 
-#include "hop/imports.h"
-#include "stats/counters.h"
+#include "hop/link.h"
 
 /* Large enough for any wire's speed, and small enough to share a batch among channels. */
 #define PULL_BYTES_MAX MIB
@@ -58,7 +57,7 @@ struct inlet_setup {
 struct inlet_port {
     struct flow flow;
     struct inlet *inlet;
-    struct imports imports;
+    struct link *link; /* NULL while closed */
 };
 
 struct inlet_pull {

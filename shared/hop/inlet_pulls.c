@@ -25,29 +25,29 @@ void inlet_on_pulled(struct flow *flow, struct link_pull *link_pull)
 
 static int request_piece(struct inlet *inlet, struct intake *intake, struct error *err)
 {
-    struct imports *imports = intake->from_sender ? &inlet->tap.imports : &inlet->upstream.imports;
+    struct link *link = intake->from_sender ? inlet->tap.link : inlet->upstream.link;
     struct inlet_pull *slot = inlet->spare_pulls;
-    if (slot == NULL || !link_is_open(imports->link))
+    if (slot == NULL || !link_is_open(link))
         return -EAGAIN;
     struct batch_cursor *cursor = &inlet->pull_cursor;
     const struct locator *locator = &intake->locators[cursor->extent];
-    struct pull *pull = &slot->link_pull.pull;
-    int status = imports_aim(imports, locator, intake->buffer, pull, err);
+    struct link_pull *pull = &slot->link_pull;
+    pull->source = *locator;
+    pull->source.offset += cursor->offset;
+    pull->source.bytes = min_u64(PULL_BYTES_MAX, locator->bytes - cursor->offset);
+    pull->buffer = intake->buffer;
+    pull->pull.data = intake->buffer->data + intake->requested;
+    int status = link_pull(link, pull, err);
     if (status < 0)
         return status;
 
-    uint64_t limit = min_u64(PULL_BYTES_MAX, link_channel(imports->link)->pull_bytes_max);
-    pull->offset += cursor->offset;
-    pull->data = intake->buffer->data + intake->requested;
-    pull->bytes = (uint32_t)min_u64(limit, locator->bytes - cursor->offset);
-    intake->requested += pull->bytes;
-    cursor->offset += pull->bytes;
+    intake->requested += pull->source.bytes;
+    cursor->offset += pull->source.bytes;
     if (cursor->offset == locator->bytes)
         *cursor = (struct batch_cursor){ .extent = cursor->extent + 1 };
     slot->intake = intake;
     inlet->spare_pulls = slot->next_spare;
     counter_add(inlet->setup.counters, COUNTER_pulls, 1);
-    link_pull(imports->link, &slot->link_pull);
     return 0;
 }
 
@@ -106,18 +106,16 @@ static int receive_landed(struct inlet *inlet, struct error *err)
 
 bool inlet_is_prepared(struct inlet *inlet)
 {
-    struct imports *upstream = &inlet->upstream.imports;
-    struct imports *tap = &inlet->tap.imports;
-    if (!link_is_open(upstream->link))
+    if (!link_is_open(inlet->upstream.link))
         return false;
-    bool upstream_is_ready = !inlet->setup.pulls_upstream || imports_prepare(upstream);
-    return (!link_is_open(tap->link) || imports_prepare(tap)) && upstream_is_ready;
+    bool upstream_is_ready = !inlet->setup.pulls_upstream || link_prepare(inlet->upstream.link);
+    return (!link_is_open(inlet->tap.link) || link_prepare(inlet->tap.link)) && upstream_is_ready;
 }
 
 void inlet_pump(struct task *task)
 {
     struct inlet *inlet = OWNER_OF(task, struct inlet, pump);
-    struct link *link = inlet->upstream.imports.link;
+    struct link *link = inlet->upstream.link;
     struct error err;
     if (!link_is_open(link))
         return;

@@ -1,4 +1,4 @@
-/* A link's life: its channels, its deadlines, and the two ways to end. */
+/* A link's life: its rails, its deadlines, and the two ways to end. */
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -26,44 +26,23 @@ static const struct state_def states[] = {
     [LINK_CLOSING] = { "closing", 0 },
 };
 
-static const struct channel_events lane_events;
-
 void link_move(struct link *link, enum link_state next)
 {
     state_check_move(states, link->state, next);
     link->state = next;
 }
 
-static bool has_channels(const struct link *link)
+static uint64_t silent_at(const struct link *link, const struct lane *lane)
 {
-    for (unsigned i = 0; i < CHANNELS_MAX; i++)
-        if (link->lanes[i].channel != NULL)
-            return true;
-    return false;
-}
-
-static void close_channels(struct link *link)
-{
-    for (struct lane *lane = link->lanes; lane < link->lanes + CHANNELS_MAX; lane++) {
-        lane->is_open = false;
-        if (lane->channel != NULL && !lane->channel->closing)
-            link->transport->close(lane->channel);
-    }
-}
-
-static uint64_t silent_at(const struct link *link)
-{
-    uint64_t due_ns = FOREVER;
-    for (const struct lane *lane = link->lanes; lane < link->lanes + CHANNELS_MAX; lane++)
-        if (lane->channel != NULL)
-            due_ns = min_u64(due_ns, lane->channel->heard_ns + link->conf->peer_timeout_ns);
-    return due_ns;
+    return lane == NULL ? FOREVER : lane->channel->heard_ns + link->conf->peer_timeout_ns;
 }
 
 static void arm(struct link *link)
 {
-    timer_set(link->core, &link->timer,
-              min_u64(min_u64(link->deadline_ns, link->next_heartbeat_ns), silent_at(link)));
+    uint64_t due_ns = min_u64(link->deadline_ns, link->next_heartbeat_ns);
+    for (unsigned i = 0; i < link->rail_count; i++)
+        due_ns = min_u64(due_ns, silent_at(link, rail_quietest_lane(link->rails[i])));
+    timer_set(link->core, &link->timer, due_ns);
 }
 
 static void set_deadline(struct link *link, uint64_t delay_ns)
@@ -81,27 +60,6 @@ static void beat_for(struct link *link, uint64_t timeout_ns)
     link->next_heartbeat_ns = core_now(link->core) + link->heartbeat_ns;
 }
 
-static struct channel_setup lane_setup(struct link *link, unsigned index)
-{
-    return (struct channel_setup){
-        .core = link->core,
-        .events = &lane_events,
-        .owner = &link->lanes[index],
-        .sibling = index > 0 ? link_channel(link) : NULL,
-        .traffic_class = (uint8_t)link->conf->rdma_traffic_class,
-    };
-}
-
-static void connect_lane(struct link *link, unsigned index)
-{
-    const struct channel_setup setup = lane_setup(link, index);
-    link->greeting.channel = (uint16_t)index;
-    if (index > 0)
-        link_sign_greeting(link);
-    link->lanes[index].channel =
-        link->transport->connect(&link->peer, (const uint8_t *)&link->greeting, &setup);
-}
-
 static void finish(struct link *link)
 {
     list_remove(&link->node);
@@ -109,14 +67,19 @@ static void finish(struct link *link)
         link->flow->on_closed(link->flow);
     link->events->on_closed(link, &link->why);
     task_cancel(&link->flush);
+    task_cancel(&link->resume);
+    for (unsigned i = 0; i < link->rail_count; i++)
+        rail_destroy(link->rails[i]);
     free(link);
 }
 
 /* Its end comes by the timer, and so never from inside its owner's call. */
-static void finish_if_drained(struct link *link)
+void link_on_rail_down(struct link *link)
 {
-    if (!has_channels(link))
-        timer_set(link->core, &link->timer, core_now(link->core));
+    for (unsigned i = 0; i < link->rail_count; i++)
+        if (link->rails[i]->state != RAIL_DOWN)
+            return;
+    timer_set(link->core, &link->timer, core_now(link->core));
 }
 
 void link_close(struct link *link, const struct error *why)
@@ -127,11 +90,11 @@ void link_close(struct link *link, const struct error *why)
         link->why = *why;
     link_move(link, LINK_CLOSING);
     timer_cancel(link->core, &link->timer);
-    close_channels(link);
-    finish_if_drained(link);
+    for (unsigned i = 0; i < link->rail_count; i++)
+        rail_close(link->rails[i]);
 }
 
-static void on_trouble(struct link *link, const struct error *cause)
+void link_on_trouble(struct link *link, const struct error *cause)
 {
     struct error why = *cause;
     if (link->dials && link->state < LINK_OPEN) {
@@ -141,11 +104,22 @@ static void on_trouble(struct link *link, const struct error *cause)
     link_close(link, &why);
 }
 
+/* Where there is no room, messages are already waiting, and they will prove that we live. */
 static void send_heartbeats(struct link *link, uint64_t now_ns)
 {
     link->next_heartbeat_ns = now_ns + link->heartbeat_ns;
-    for (unsigned i = 0; i < CHANNELS_MAX; i++)
-        link_send_heartbeat(&link->lanes[i]);
+    for (unsigned i = 0; i < link->rail_count; i++)
+        for (unsigned lane = 0; lane < RAIL_CHANNELS_MAX; lane++)
+            link_send_on(&link->rails[i]->lanes[lane], FRAME_HEARTBEAT, "", 0);
+    link->tally_is_due = link->untold_bytes > 0;
+    link_wake(link);
+}
+
+static const struct error *timed_out(const struct link *link, const char *what, struct error *err)
+{
+    error_format(err, -ETIMEDOUT, "%s for %s (pipeline.peer_timeout)", what,
+                 format_duration(link->conf->peer_timeout_ns).text);
+    return err;
 }
 
 static void check_deadlines(struct link *link)
@@ -158,13 +132,15 @@ static void check_deadlines(struct link *link)
         timer_set(link->core, &link->timer, link->next_heartbeat_ns);
         return;
     }
-    if (now_ns >= silent_at(link) || now_ns >= link->deadline_ns) {
-        error_format(&err, -ETIMEDOUT, "%s for %s (pipeline.peer_timeout)",
-                     now_ns >= silent_at(link) ? "the peer was silent" : "the handshake was stuck",
-                     format_duration(link->conf->peer_timeout_ns).text);
-        on_trouble(link, &err);
-        return;
+    for (unsigned i = 0; i < link->rail_count; i++) {
+        struct lane *lane = rail_quietest_lane(link->rails[i]);
+        if (now_ns >= silent_at(link, lane))
+            rail_fail(lane, timed_out(link, "the peer was silent", &err));
     }
+    if (now_ns >= link->deadline_ns && link->state != LINK_CLOSING)
+        link_on_trouble(link, timed_out(link, "the handshake was stuck", &err));
+    if (link->state == LINK_CLOSING)
+        return;
     if (now_ns >= link->next_heartbeat_ns)
         send_heartbeats(link, now_ns);
     arm(link);
@@ -179,50 +155,14 @@ static void on_timer(struct timer *timer)
         check_deadlines(link);
 }
 
-static void on_lane_open(struct channel *channel)
+void link_on_connected(struct link *link)
 {
-    struct link *link = lane_of(channel)->link;
-    lane_of(channel)->is_open = true;
-    if (!link->dials && channel == link_channel(link))
-        link->peer = channel->peer;
+    if (!link->dials)
+        link->peer = link_channel(link)->peer;
     if (link->state == LINK_DIALING)
         link_move(link, LINK_GREETING);
     link_wake(link);
 }
-
-static void on_lane_room(struct channel *channel)
-{
-    link_wake(lane_of(channel)->link);
-}
-
-static void on_lane_pulled(struct channel *channel, struct pull *pull)
-{
-    struct link *link = lane_of(channel)->link;
-    lane_of(channel)->pulls--;
-    if (link->state == LINK_OPEN)
-        link->flow->on_pulled(link->flow, OWNER_OF(pull, struct link_pull, pull));
-}
-
-static void on_lane_failed(struct channel *channel, const struct error *err)
-{
-    on_trouble(lane_of(channel)->link, err);
-}
-
-static void on_lane_closed(struct channel *channel)
-{
-    struct link *link = lane_of(channel)->link;
-    lane_of(channel)->channel = NULL;
-    finish_if_drained(link);
-}
-
-static const struct channel_events lane_events = {
-    .on_open = on_lane_open,
-    .on_message = link_on_message,
-    .on_room = on_lane_room,
-    .on_pulled = on_lane_pulled,
-    .on_failed = on_lane_failed,
-    .on_closed = on_lane_closed,
-};
 
 static struct link *create(const struct link_setup *setup, const struct transport *transport,
                            enum link_state state)
@@ -231,23 +171,30 @@ static struct link *create(const struct link_setup *setup, const struct transpor
     link->core = setup->core;
     link->transport = transport;
     link->conf = setup->conf;
+    link->stats = setup->stats;
     link->state = state;
     link_adopt(link, setup->events, setup->owner);
     list_init(&link->node);
     timer_init(&link->timer, on_timer);
     task_init(&link->flush, link_flush);
-    for (unsigned i = 0; i < CHANNELS_MAX; i++)
-        link->lanes[i].link = link;
+    task_init(&link->resume, link_resume);
+    list_init(&link->orphans);
+    link->rails[link->rail_count++] = rail_create(link, 0);
     return link;
 }
 
-struct link *link_dial(const struct link_setup *setup, const struct transport *transport,
-                       const struct address *address, const struct hello *hello)
+struct link *link_dial(const struct link_setup *setup, const struct rail_plan *plan, unsigned first,
+                       const struct hello *hello)
 {
-    struct link *link = create(setup, transport, LINK_DIALING);
+    struct link *link = create(setup, plan->transport, LINK_DIALING);
     link->dials = true;
-    link->peer = *address;
+    link->plan = plan;
+    link->first_rail = first % rail_plan_count(plan);
+    link->peer = *rail_plan_remote(plan, first);
     link->hello = *hello;
+    const struct spread spread = spread_over(rail_plan_count(plan), hello->channels);
+    link->hello.rails = spread.rails;
+    link->hello.channels = spread.channels;
     link->hello.peer_timeout_ns = setup->conf->peer_timeout_ns;
     link->hello.has_key = setup->conf->key.is_set;
     link->greeting = (struct greeting){
@@ -257,7 +204,7 @@ struct link *link_dial(const struct link_setup *setup, const struct transport *t
     };
     core_random(link->core, &link->greeting.link, sizeof(link->greeting.link));
     link_send(link, FRAME_HELLO, &link->hello, sizeof(link->hello));
-    connect_lane(link, 0);
+    rail_dial(link->rails[0]);
     beat_for(link, FOREVER);
     set_deadline(link, link->hello.has_key ? link->conf->peer_timeout_ns : FOREVER);
     return link;
@@ -266,9 +213,8 @@ struct link *link_dial(const struct link_setup *setup, const struct transport *t
 struct link *link_accept(const struct link_setup *setup, struct arrival *arrival)
 {
     struct link *link = create(setup, arrival->transport, LINK_GREETING);
-    const struct channel_setup first = lane_setup(link, 0);
     memcpy(&link->greeting, arrival->greeting, sizeof(link->greeting));
-    link->lanes[0].channel = link->transport->accept(arrival, &first);
+    rail_accept(link->rails[0], 0, arrival);
     beat_for(link, FOREVER);
     set_deadline(link, link->conf->peer_timeout_ns);
     return link;
@@ -276,16 +222,12 @@ struct link *link_accept(const struct link_setup *setup, struct arrival *arrival
 
 void link_join(struct link *link, struct arrival *arrival, const struct greeting *greeting)
 {
-    unsigned channel = greeting->channel;
-    if ((link->state != LINK_OPEN && link->state != LINK_PARTING) ||
-        arrival->transport != link->transport || channel >= link->hello.channels ||
-        channel >= CHANNELS_MAX || link->lanes[channel].channel != NULL ||
-        !link_trusts_greeting(link, greeting)) {
+    if ((link->state == LINK_OPEN || link->state == LINK_PARTING) &&
+        arrival->transport == link->transport && greeting->rail < link->rail_count &&
+        link_trusts_greeting(link, greeting))
+        rail_join(link->rails[greeting->rail], arrival, greeting);
+    else
         arrival->transport->reject(arrival);
-        return;
-    }
-    const struct channel_setup setup = lane_setup(link, channel);
-    link->lanes[channel].channel = link->transport->accept(arrival, &setup);
 }
 
 void link_adopt(struct link *link, const struct link_events *events, void *owner)
@@ -311,10 +253,23 @@ void link_keep_waiting(struct link *link)
     link->deadline_ns = FOREVER;
 }
 
-void link_welcome(struct link *link, struct welcome welcome)
+static void open_rails(struct link *link)
 {
     link_move(link, LINK_OPEN);
     link->opened_ns = core_now(link->core);
+    if (link->hello.role == PEER_OPERATOR)
+        link->stats = NULL;
+    rail_come_up(link->rails[0]);
+    for (; link->rail_count < link->hello.rails; link->rail_count++) {
+        link->rails[link->rail_count] = rail_create(link, link->rail_count);
+        if (link->dials)
+            rail_dial(link->rails[link->rail_count]);
+    }
+}
+
+void link_welcome(struct link *link, struct welcome welcome)
+{
+    open_rails(link);
     link_keep_waiting(link);
     welcome.peer_timeout_ns = link->conf->peer_timeout_ns;
     link_send(link, FRAME_WELCOME, &welcome, sizeof(welcome));
@@ -322,10 +277,7 @@ void link_welcome(struct link *link, struct welcome welcome)
 
 void link_on_welcome(struct link *link, const struct welcome *welcome)
 {
-    link_move(link, LINK_OPEN);
-    link->opened_ns = core_now(link->core);
-    for (unsigned i = 1; i < link->hello.channels; i++)
-        connect_lane(link, i);
+    open_rails(link);
     beat_for(link, welcome->peer_timeout_ns);
     arm(link);
     link->events->on_welcome(link, welcome);
@@ -360,15 +312,4 @@ void link_explain(const struct link *link, const struct error *why, const char *
         error_format(out, why->code, "%s; check that %s runs there", why->text, peer);
     else
         *out = *why;
-}
-
-/* The channel with the fewest pulls in flight is the one that has been finishing them. */
-void link_pull(struct link *link, struct link_pull *pull)
-{
-    pull->lane = &link->lanes[0];
-    for (struct lane *lane = link->lanes + 1; lane < link->lanes + CHANNELS_MAX; lane++)
-        if (lane->is_open && lane->pulls < pull->lane->pulls)
-            pull->lane = lane;
-    pull->lane->pulls++;
-    link->transport->pull(pull->lane->channel, &pull->pull);
 }

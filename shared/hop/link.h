@@ -1,19 +1,15 @@
 /*
  * A link is one hop's session between two daemons. It dials or is accepted, shakes hands, keeps
  * its channels alive with heartbeats, and packs frames into messages. Control frames go in order on
- * the first channel, and pulls go on any.
+ * the first channel of the first rail, and pulls go on any channel of any.
  *
  * However it ends, it ends in on_closed, once no hardware can touch memory on its behalf.
  */
 #pragma once
 
-#include "conf/conf.h"
-#include "hop/frames.h"
+#include "hop/rail.h"
 
 #define LINK_OUTBOX_BYTES 12288
-
-struct link;
-struct lane;
 
 struct link_events {
     /* The accepting side answers this, now or later, with link_welcome() or link_part(). */
@@ -25,9 +21,12 @@ struct link_events {
     void (*on_closed)(struct link *link, const struct error *why);
 };
 
+/* The caller sets `source`, `buffer` and `pull.data`, and keeps it until on_pulled or on_closed. */
 struct link_pull {
+    struct locator source;
+    const struct buffer *buffer;
     struct pull pull;
-    struct lane *lane;
+    struct list node;
 };
 
 /* The outlet or inlet on a link. Any handler but on_closed may be NULL. */
@@ -56,18 +55,11 @@ enum link_ending {
     ENDING_BY_US,
 };
 
-/* One of a link's channels. */
-struct lane {
-    struct link *link;
-    struct channel *channel;
-    bool is_open;
-    uint32_t pulls;
-};
-
 struct link {
     struct core *core;
     const struct transport *transport;
     const struct pipeline_conf *conf;
+    struct stats *stats;
     const struct link_events *events;
     void *owner;
     struct flow *flow;
@@ -77,10 +69,22 @@ struct link {
     struct greeting greeting;
     struct hello hello;
     struct id challenge;
-    struct lane lanes[CHANNELS_MAX];
+    struct rail *rails[RAILS_MAX];
+    unsigned rail_count; /* 1 until it is open */
+
+    struct exports *exports;    /* what the peer may pull, or NULL */
+    const struct pool *landing; /* where our pulls land, or NULL */
+    bool is_landing_wanted;
+    struct task *puller;
+    struct list orphans; /* pulls whose rail has gone */
+    struct task resume;
+    uint64_t untold_bytes;
+    bool tally_is_due;
 
     bool dials;
-    uint64_t opened_ns; /* or 0 */
+    const struct rail_plan *plan;
+    unsigned first_rail; /* of the plan's */
+    uint64_t opened_ns;  /* or 0 */
     uint64_t deadline_ns;
     uint64_t heartbeat_ns;
     uint64_t next_heartbeat_ns;
@@ -102,11 +106,15 @@ struct link_setup {
     const struct pipeline_conf *conf;
     const struct link_events *events;
     void *owner;
+    struct stats *stats; /* where its channels are counted, or NULL */
 };
 
-/* Makes one attempt. The link fills in what the hello says of the timeout and the key. */
-struct link *link_dial(const struct link_setup *setup, const struct transport *transport,
-                       const struct address *address, const struct hello *hello);
+/*
+ * Makes one attempt, over the plan's rail `first`. The plan must outlast the link. The link fills
+ * in what the hello says of the timeout, the key and the rails; 0 channels are one on each rail.
+ */
+struct link *link_dial(const struct link_setup *setup, const struct rail_plan *plan, unsigned first,
+                       const struct hello *hello);
 struct link *link_accept(const struct link_setup *setup, struct arrival *arrival);
 /* Adds a further channel to an accepted link, or rejects it. */
 void link_join(struct link *link, struct arrival *arrival, const struct greeting *greeting);
@@ -130,7 +138,15 @@ void link_send(struct link *link, enum frame_type type, const void *body, size_t
 void link_notify(struct link *link, const char *text);
 /* Asks the peer for a sign of life. It has come once `probes_answered` reaches the result. */
 uint64_t link_probe(struct link *link, struct task *wake);
-void link_pull(struct link *link, struct link_pull *pull);
+
+/* Lets the peer pull the exports, on every rail, until the link has closed. */
+void link_lend(struct link *link, struct exports *exports);
+/* Names the pool that pulls land in. `wake` is deferred when one that had to wait may go. */
+void link_land_in(struct link *link, const struct pool *pool, struct task *wake);
+/* Registers that pool ahead of the first pull. Returns whether the first rail is ready. */
+bool link_prepare(struct link *link);
+/* Starts a pull, after shortening `source` if need be. Gives -EAGAIN while no rail can take it. */
+int link_pull(struct link *link, struct link_pull *pull, struct error *err);
 
 /* The flow has something to write. */
 static inline void link_wake(struct link *link)
@@ -143,8 +159,14 @@ static inline bool link_is_open(const struct link *link)
     return link != NULL && link->state == LINK_OPEN;
 }
 
-/* The first channel of an open link. Its domain is the link's. */
+/* The first channel of an open link. */
 static inline struct channel *link_channel(const struct link *link)
 {
-    return link->lanes[0].channel;
+    return rail_channel(link->rails[0]);
+}
+
+/* Whether the first rail's peer has been told of all that it may pull. */
+static inline bool link_has_announced(const struct link *link)
+{
+    return !export_view_has_news(&link->rails[0]->view);
 }

@@ -63,15 +63,34 @@ uint64_t link_probe(struct link *link, struct task *wake)
     return link->probes_sent;
 }
 
-/* With no room, messages are already waiting, and they will prove that we live. */
-void link_send_heartbeat(struct lane *lane)
+/* Returns whether the channel can take a message, which must then be ended before any other call.
+ */
+static bool begin_message(struct lane *lane, struct frame_writer *writer, uint8_t **message)
 {
-    uint8_t *message = lane->is_open ? lane->link->transport->claim(lane->channel) : NULL;
-    if (message == NULL)
-        return;
-    struct frame_writer writer = { message, message + CHANNEL_MESSAGE_BYTES };
-    frame_commit(&writer, FRAME_HEARTBEAT, 0);
-    lane->link->transport->send(lane->channel, sizeof(struct frame_header));
+    *message = lane->is_open ? lane->channel->transport->claim(lane->channel) : NULL;
+    if (*message != NULL)
+        *writer = (struct frame_writer){ *message, *message + CHANNEL_MESSAGE_BYTES };
+    return *message != NULL;
+}
+
+/* Returns whether there was anything to send. */
+static bool end_message(struct lane *lane, const struct frame_writer *writer,
+                        const uint8_t *message)
+{
+    size_t bytes = (size_t)(writer->at - message);
+    if (bytes == 0)
+        return false;
+    cell_add(&lane->wire->bytes_out, bytes);
+    lane->channel->transport->send(lane->channel, bytes);
+    return true;
+}
+
+void link_send_on(struct lane *lane, enum frame_type type, const void *body, size_t bytes)
+{
+    struct frame_writer writer;
+    uint8_t *message = NULL;
+    if (begin_message(lane, &writer, &message) && frame_put(&writer, type, body, bytes))
+        end_message(lane, &writer, message);
 }
 
 static void write_farewell(struct link *link, struct frame_writer *writer)
@@ -90,31 +109,47 @@ static void write_farewell(struct link *link, struct frame_writer *writer)
 
 static void write_message(struct link *link, struct frame_writer *writer)
 {
+    const uint8_t *message = writer->at;
     memcpy(writer->at, link->outbox, link->outbox_bytes);
     writer->at += link->outbox_bytes;
     link->outbox_bytes = 0;
-    uint8_t *before_flow = writer->at;
+    if (link_is_open(link) && !link_has_announced(link))
+        export_view_fill(&link->rails[0]->view, writer);
+    const uint8_t *before_flow = writer->at;
     /* A link that is parting first lets its flow finish, so that the last ack is not lost. */
     if (link->flow != NULL && link->flow->fill != NULL)
         link->flow->fill(link->flow, writer);
+    if (writer->at > message || link->tally_is_due || link->state == LINK_PARTING)
+        link_write_tally(link, writer);
     if (link->state == LINK_PARTING && writer->at == before_flow)
         write_farewell(link, writer);
+}
+
+static void announce(struct rail *rail)
+{
+    struct frame_writer writer;
+    uint8_t *message = NULL;
+    while (export_view_has_news(&rail->view) && begin_message(rail->lanes, &writer, &message)) {
+        export_view_fill(&rail->view, &writer);
+        if (!end_message(rail->lanes, &writer, message))
+            return;
+    }
 }
 
 void link_flush(struct task *task)
 {
     struct link *link = OWNER_OF(task, struct link, flush);
+    struct lane *lane = link->rails[0]->lanes;
+    struct frame_writer writer;
+    uint8_t *message = NULL;
+    for (unsigned i = 1; i < link->rail_count && link_is_open(link); i++)
+        announce(link->rails[i]);
     for (unsigned i = 0; i < MESSAGES_PER_FLUSH; i++) {
-        if (!link->lanes[0].is_open || link->farewell_sent)
+        if (link->farewell_sent || !begin_message(lane, &writer, &message))
             return;
-        uint8_t *message = link->transport->claim(link_channel(link));
-        if (message == NULL)
-            return;
-        struct frame_writer writer = { message, message + CHANNEL_MESSAGE_BYTES };
         write_message(link, &writer);
-        if (writer.at == message)
+        if (!end_message(lane, &writer, message))
             return;
-        link->transport->send(link_channel(link), (size_t)(writer.at - message));
     }
     task_yield(link->core, task);
 }
@@ -154,31 +189,49 @@ static int pass_on(struct link *link, const struct frame *frame, struct error *e
     return frame_unexpected(frame, err);
 }
 
-static int dispatch(struct link *link, const struct frame *frame, struct error *err)
+static int dispatch_control(struct link *link, const struct frame *frame, struct error *err)
 {
     if (frame->type == FRAME_REFUSE)
         return on_refuse(link, frame, err);
     if (frame->type == FRAME_BYE)
         link_close(link, NULL);
-    if (frame->type == FRAME_HEARTBEAT || link->state >= LINK_PARTING)
+    if (frame->type == FRAME_TALLY && link->opened_ns != 0)
+        return link_on_tally(link, frame, err);
+    if (link->state >= LINK_PARTING)
         return 0;
     return (link->state == LINK_OPEN ? pass_on : link_on_handshake)(link, frame, err);
 }
 
+static int dispatch(struct lane *lane, const struct frame *frame, struct error *err)
+{
+    struct rail *rail = lane->rail;
+    if (rail->index > 0 && rail->state == RAIL_JOINING)
+        return link_on_rail_proof(rail, frame, err);
+    if (frame->type == FRAME_HEARTBEAT)
+        return 0;
+    if (lane == rail->lanes && frame->type == FRAME_REGION && rail->state == RAIL_UP)
+        return imports_on_region(&rail->imports, frame, err);
+    if (lane == rail->lanes && rail->index == 0)
+        return dispatch_control(rail->link, frame, err);
+    return frame_unexpected(frame, err);
+}
+
 void link_on_message(struct channel *channel, const uint8_t *data, size_t bytes)
 {
-    struct link *link = lane_of(channel)->link;
+    struct lane *lane = lane_of(channel);
     struct error err;
-    while (bytes > 0 && link->state != LINK_CLOSING) {
+    cell_add(&lane->wire->bytes_in, bytes);
+    while (bytes > 0 && !channel->closing) {
         struct frame_header header = { 0 };
         memcpy(&header, data, min_u64(bytes, sizeof(header)));
         size_t size = sizeof(header) + header.bytes;
         const struct frame frame = { header.type, header.bytes,
                                      data + min_u64(bytes, sizeof(header)) };
-        bool fits =
-            size <= bytes && (channel == link_channel(link) || frame.type == FRAME_HEARTBEAT);
-        if ((fits ? dispatch(link, &frame, &err) : frame_unexpected(&frame, &err)) < 0) {
-            link_part(link, &err);
+        if ((size <= bytes ? dispatch(lane, &frame, &err) : frame_unexpected(&frame, &err)) < 0) {
+            if (lane->rail->index == 0)
+                link_part(lane->rail->link, &err);
+            else
+                rail_fail(lane, &err);
             return;
         }
         data += size;

@@ -8,8 +8,14 @@
 enum prover {
     PROVER_CALLER = 1,
     PROVER_LISTENER = 2,
-    PROVER_CHANNEL = 256, /* plus its number */
+    PROVER_CHANNEL = 3,
+    PROVER_RAIL = 4, /* the listener, on a rail that joins */
 };
+
+static uint64_t prover_on(enum prover prover, uint64_t rail, uint64_t channel, uint64_t attempt)
+{
+    return prover | rail << 8 | channel << 16 | attempt << 32;
+}
 
 static struct proof prove(const struct link *link, uint64_t prover)
 {
@@ -28,19 +34,49 @@ static void send_proof(struct link *link)
     link_send(link, FRAME_PROOF, &proof, sizeof(proof));
 }
 
-void link_sign_greeting(struct link *link)
+/* Zeros where there is no key. */
+static struct proof prove_if_keyed(const struct link *link, uint64_t prover)
 {
-    if (link->conf->key.is_set)
-        memcpy(link->greeting.proof, prove(link, PROVER_CHANNEL + link->greeting.channel).bytes,
-               sizeof(link->greeting.proof));
+    return link->conf->key.is_set ? prove(link, prover) : (struct proof){ 0 };
+}
+
+static struct proof prove_greeting(const struct link *link, const struct greeting *greeting)
+{
+    return prove_if_keyed(
+        link, prover_on(PROVER_CHANNEL, greeting->rail, greeting->channel, greeting->attempt));
+}
+
+void link_sign_greeting(const struct link *link, struct greeting *greeting)
+{
+    memcpy(greeting->proof, prove_greeting(link, greeting).bytes, sizeof(greeting->proof));
 }
 
 bool link_trusts_greeting(const struct link *link, const struct greeting *greeting)
 {
-    if (!link->conf->key.is_set)
-        return true;
-    const struct proof expected = prove(link, PROVER_CHANNEL + greeting->channel);
+    const struct proof expected = prove_greeting(link, greeting);
     return proof_matches(&expected, greeting->proof, sizeof(greeting->proof));
+}
+
+static struct proof prove_rail(const struct rail *rail)
+{
+    return prove_if_keyed(rail->link, prover_on(PROVER_RAIL, rail->index, 0, rail->attempt));
+}
+
+void link_prove_rail(struct rail *rail)
+{
+    const struct proof proof = prove_rail(rail);
+    link_send_on(rail->lanes, FRAME_PROOF, &proof, sizeof(proof));
+}
+
+int link_on_rail_proof(struct rail *rail, const struct frame *frame, struct error *err)
+{
+    const struct proof expected = prove_rail(rail);
+    struct proof given;
+    if (frame->type != FRAME_PROOF || !frame_read(frame, &given, sizeof(given)) ||
+        !proof_matches(&expected, &given, sizeof(given)))
+        return error_set(err, -EACCES, "what listens there did not prove the key");
+    rail_come_up(rail);
+    return 0;
 }
 
 static bool hello_is_valid(const struct link *link, const struct hello *hello)
@@ -49,7 +85,8 @@ static bool hello_is_valid(const struct link *link, const struct hello *hello)
            name_hash(hello->stream) == link->greeting.stream_hash &&
            (hello->role == PEER_OPERATOR || shape_is_valid(&hello->shape)) &&
            hello->transfer_mode < MODE_COUNT && hello->lag < LAG_POLICY_COUNT &&
-           hello->from < FROM_COUNT && hello->channels <= CHANNELS_MAX;
+           hello->from < FROM_COUNT && hello->rails >= 1 && hello->rails <= RAILS_MAX &&
+           hello->channels >= hello->rails && hello->channels <= hello->rails * RAIL_CHANNELS_MAX;
 }
 
 static int on_hello(struct link *link, const struct frame *frame, struct error *err)

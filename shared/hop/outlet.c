@@ -131,7 +131,7 @@ static void fill(struct flow *flow, struct frame_writer *writer)
     if (!link_is_open(outlet->link))
         return;
     /* The first offer starts the clock, so it waits until the pool is registered. */
-    if (!export_view_fill(&outlet->view, writer) && outlet->offer_count == 0)
+    if (outlet->offer_count == 0 && !link_has_announced(outlet->link))
         return;
     while (outlet->sending != NULL || begin_offer(outlet, writer))
         if (!continue_offer(outlet, writer))
@@ -202,9 +202,7 @@ static int on_frame(struct flow *flow, const struct frame *frame, struct error *
 
 static void on_closed(struct flow *flow)
 {
-    struct outlet *outlet = outlet_of(flow);
-    export_view_close(&outlet->view);
-    outlet->link = NULL;
+    outlet_of(flow)->link = NULL;
 }
 
 void outlet_init(struct outlet *outlet, const struct outlet_setup *setup)
@@ -239,7 +237,7 @@ void outlet_attach(struct outlet *outlet, struct link *link, bool is_pulled)
     outlet->link = link;
     link->flow = &outlet->flow;
     if (is_pulled)
-        export_view_open(&outlet->view, &outlet->exports, link);
+        link_lend(link, &outlet->exports);
     link_wake(link);
 }
 

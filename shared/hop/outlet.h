@@ -1,8 +1,7 @@
 /* The offering end of a hop. It offers batches as credit allows, and keeps each until released. */
 #pragma once
 
-#include "hop/exports.h"
-#include "reactor/pool.h"
+#include "hop/link.h"
 
 /* A batch on its way out. */
 struct offer {
@@ -40,7 +39,6 @@ struct outlet {
     struct outlet_setup setup;
     struct link *link;
     struct exports exports;
-    struct export_view view;
     struct list waiting;
     struct list offered;
     uint64_t push_count;

@@ -50,15 +50,21 @@ static bool is_worth_retrying(int code)
     return true;
 }
 
-bool redial_after(struct redial *redial, const struct error *loss, bool has_worked)
+bool redial_after(struct redial *redial, const struct link *link, const struct error *loss,
+                  bool has_worked)
 {
     uint64_t now_ns = core_now(redial->core);
-    if (!is_worth_retrying(loss->code) || (!has_worked && now_ns >= redial->until_ns))
+    int *last_code = &redial->last_codes[redial->rail];
+    redial->failures = has_worked ? 0 : redial->failures + 1;
+    if (!is_worth_retrying(loss->code) ||
+        (redial->failures >= redial->rail_count && now_ns >= redial->until_ns))
         return false;
-    if (has_worked || loss->code != redial->last_code)
+    if (link->ending == ENDING_LOST || link->ending == ENDING_NEVER_CONNECTED)
+        redial->rail = (redial->rail + 1) % redial->rail_count;
+    if (has_worked || loss->code != *last_code)
         diag_print(has_worked && loss->code != -EREJOIN ? DIAG_WARNING : DIAG_INFO,
                    "stream %s: %s; trying again", redial->conf->stream, loss->text);
-    redial->last_code = loss->code;
+    *last_code = loss->code;
     redial->is_trying = !has_worked;
     if (has_worked) {
         redial->rest_ns = 0;

@@ -35,6 +35,50 @@ static json_t *histogram_to_json(const struct stats_file *file, enum histogram_i
     return summary;
 }
 
+static json_t *label_or_null(const char *text, size_t size)
+{
+    return text[0] != '\0' ? label(text, size) : NULL;
+}
+
+static json_t *with_figures(json_t *entry, const struct wire *wire)
+{
+    json_object_set_new(entry, "bytes_in", number(cell_get(&wire->bytes_in)));
+    json_object_set_new(entry, "bytes_out", number(cell_get(&wire->bytes_out)));
+    json_object_set_new(entry, "errors", number(cell_get(&wire->errors)));
+    return entry;
+}
+
+static json_t *rails_to_json(const struct stats_wires *wires)
+{
+    json_t *rails = json_array();
+    for (uint32_t i = 0; i < wires_rail_count(wires); i++) {
+        const struct stats_rail *rail = &wires->rails[i];
+        struct wire sum;
+        unsigned open_count = wires_sum_rail(wires, i, &sum);
+        json_t *entry = json_pack("{so? so? so}", "address", label(rail->address, STATS_HOST_BYTES),
+                                  "device", label_or_null(rail->device, STATS_HOST_BYTES),
+                                  "open_channels", number(open_count));
+        json_array_append_new(rails, with_figures(entry, &sum));
+    }
+    return rails;
+}
+
+static json_t *channels_to_json(const struct stats_wires *wires)
+{
+    json_t *channels = json_array();
+    for (uint32_t i = 0; i < wires_channel_count(wires); i++) {
+        const struct stats_channel *channel = &wires->channels[i];
+        json_t *entry = json_pack(
+            "{so? so? so? so? so sb}", "stream", label(channel->stream, NAME_BYTES), "receiver",
+            label_or_null(channel->receiver, NAME_BYTES), "rail",
+            label(wires->rails[channel->rail % STATS_RAILS_MAX].address, STATS_HOST_BYTES), "peer",
+            label(channel->remote, STATS_HOST_BYTES), "number", number(channel->number), "is_open",
+            atomic_load(&channel->is_open) != 0);
+        json_array_append_new(channels, with_figures(entry, &channel->wire));
+    }
+    return channels;
+}
+
 json_t *stats_to_json(const struct stats_file *file)
 {
     json_t *facts = json_object();
@@ -48,7 +92,9 @@ json_t *stats_to_json(const struct stats_file *file)
             json_object_set_new(counters, counter_defs[i].name, number(stats_total(file, i)));
     for (enum histogram_id i = 0; i < HISTOGRAM_COUNT; i++)
         json_object_set_new(histograms, histogram_names[i], histogram_to_json(file, i));
-    return json_pack("{so? so ss so so so}", "program", label(file->program, STATS_LABEL_BYTES),
-                     "pid", number(file->pid), "stall", stall_defs[stats_stall(file)].name, "facts",
-                     facts, "counters", counters, "histograms", histograms);
+    return json_pack("{so? so ss so so so so so}", "program",
+                     label(file->program, STATS_LABEL_BYTES), "pid", number(file->pid), "stall",
+                     stall_defs[stats_stall(file)].name, "facts", facts, "counters", counters,
+                     "histograms", histograms, "rails", rails_to_json(&file->wires), "channels",
+                     channels_to_json(&file->wires));
 }

@@ -13,7 +13,7 @@
 struct stats {
     struct stats_file *file;
     int fd;
-    pthread_mutex_t lock; /* taken when a stream comes, never on the data path */
+    pthread_mutex_t lock; /* taken when a stream or channel comes, never on the data path */
 };
 
 static int create_file(const char *path, struct error *err)
@@ -133,6 +133,14 @@ void stats_each_open_stream(struct stats *stats, void (*visit)(const char *name,
         if (atomic_load(&stats->file->streams[i].is_open))
             visit(stats->file->streams[i].name, context);
     pthread_mutex_unlock(&stats->lock);
+}
+
+struct wire *stats_open_wire(struct stats *stats, const struct wire_name *name)
+{
+    pthread_mutex_lock(&stats->lock);
+    struct wire *wire = wires_open(&stats->file->wires, name);
+    pthread_mutex_unlock(&stats->lock);
+    return wire;
 }
 
 void stats_set_fact(struct stats *stats, enum fact fact, const char *value)

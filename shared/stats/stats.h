@@ -7,6 +7,7 @@
 #include "base/name.h"
 #include "base/path.h"
 #include "stats/counters.h"
+#include "stats/wires.h"
 
 #define STATS_MAGIC 0x5354415452494557 /* "WEIRTATS" */
 #define STATS_VERSION 1
@@ -37,9 +38,8 @@ struct stats_file {
     char facts[FACT_COUNT][STATS_FACT_BYTES];
     struct counters retired; /* the totals of streams whose entries were used again */
     struct stats_stream streams[STATS_STREAMS_MAX];
+    struct stats_wires wires;
 };
-
-struct stats;
 
 /* With no path the counters live in memory only. */
 int stats_create(struct stats **out, const char *path, const char *program, struct error *err);

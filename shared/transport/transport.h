@@ -75,7 +75,8 @@ struct channel_setup {
     struct core *core;
     const struct channel_events *events;
     void *owner;
-    struct channel *sibling; /* an open channel to share a domain with, or NULL */
+    struct channel *sibling;     /* an open channel to share a domain with, or NULL */
+    const struct address *local; /* where to connect from, or NULL */
     uint8_t traffic_class;
 };
 

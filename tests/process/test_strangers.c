@@ -92,6 +92,8 @@ static void say_hello(int fd)
 {
     const struct hello hello = { .role = PEER_RECEIVER,
                                  .has_key = true,
+                                 .channels = 1,
+                                 .rails = 1,
                                  .shape = { KIB, KIB, 1, 1, 0 },
                                  .stream = "default",
                                  .name = "stranger" };

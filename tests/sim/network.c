@@ -2,6 +2,8 @@
  * A simulated transport that takes every liberty the interface allows. Pulls complete in any order
  * and are small, registration takes a while, and closing stops no read: only revoking does.
  */
+#include <netinet/in.h>
+
 #include "sim/sim.h"
 #include "transport/channel.h"
 
@@ -15,6 +17,8 @@ struct sim_channel {
     struct list listing; /* until it is closed */
     struct sim_node *node;
     struct sim_channel *peer;
+    struct sim_rail *rail;
+    bool is_cut;
     uint64_t domain;
     uint64_t peer_domain;
     uint64_t last_due_ns; /* of what is on its way to this end */
@@ -80,14 +84,15 @@ static void on_reset(struct sim_event *event)
     channel_fail_with(event->subject, -ECONNRESET, "the connection was closed");
 }
 
-static struct sim_channel *create(const struct channel_setup *setup)
+static struct sim_channel *create(const struct channel_setup *setup, const struct address *address)
 {
-    const struct sockaddr here = { .sa_family = AF_INET, .sa_data = { 0, 0, 127, 0, 0, 1 } };
-    struct sockaddr_storage storage = { 0 };
+    const struct sockaddr_in *socket = (const struct sockaddr_in *)&address->socket;
     struct sim_channel *end = allocate(1, sizeof(*end));
     channel_init(&end->channel, &sim_transport, setup);
-    address_from_socket(&end->channel.local, sim_transport.scheme,
-                        memcpy(&storage, &here, sizeof(here)));
+    end->rail = &sim_node_of(setup->core)
+                     ->sim->rails[(ntohl(socket->sin_addr.s_addr) - 1) % 256 % SIM_RAILS_MAX];
+    end->channel.local = *address;
+    address_set_port(&end->channel.local, 0);
     end->channel.peer = end->channel.local;
     end->channel.pull_bytes_max = PULL_BYTES_LIMIT;
     end->node = sim_node_of(setup->core);
@@ -96,10 +101,11 @@ static struct sim_channel *create(const struct channel_setup *setup)
     return end;
 }
 
-static struct sim_listener *find_listener(struct sim *sim, uint16_t port)
+static struct sim_listener *find_listener(struct sim *sim, const struct address *address)
 {
     LIST_EACH(listener, &sim->listeners, struct sim_listener, node)
-        if (listener->listener.address.port == port && !listener->at->is_dead)
+        if (listener->listener.address.port == address->port &&
+            strcmp(listener->listener.address.host, address->host) == 0 && !listener->at->is_dead)
             return listener;
     return NULL;
 }
@@ -119,8 +125,13 @@ static void on_arrived(struct sim_event *event)
     struct sim_arrival *arrival = event->subject;
     struct sim_listener *listener =
         arrival->caller == NULL ? NULL
-                                : find_listener(event->at->sim, arrival->caller->channel.peer.port);
-    if (listener == NULL || listener->at != event->at || arrival->caller->node->is_dead)
+                                : find_listener(event->at->sim, &arrival->caller->channel.peer);
+    if (arrival->caller != NULL && (arrival->caller->is_cut || arrival->caller->rail->is_down)) {
+        arrival->caller->arrival = NULL;
+        arrival->caller = NULL;
+    }
+    if (arrival->caller == NULL || listener == NULL || listener->at != event->at ||
+        arrival->caller->node->is_dead)
         sim_reject(&arrival->arrival);
     else
         listener->listener.on_arrival(&listener->listener, &arrival->arrival);
@@ -129,8 +140,8 @@ static void on_arrived(struct sim_event *event)
 static struct channel *sim_connect(const struct address *address, const uint8_t *greeting,
                                    const struct channel_setup *setup)
 {
-    struct sim_channel *end = create(setup);
-    struct sim_listener *listener = find_listener(end->node->sim, address->port);
+    struct sim_channel *end = create(setup, address);
+    struct sim_listener *listener = find_listener(end->node->sim, address);
     end->channel.peer = *address;
     end->arrival = allocate(1, sizeof(*end->arrival));
     end->arrival->arrival.transport = &sim_transport;
@@ -145,7 +156,7 @@ static struct channel *sim_accept(struct arrival *common, const struct channel_s
 {
     struct sim_arrival *arrival = OWNER_OF(common, struct sim_arrival, arrival);
     struct sim_channel *caller = arrival->caller;
-    struct sim_channel *end = create(setup);
+    struct sim_channel *end = create(setup, &caller->channel.peer);
     free(arrival);
     caller->arrival = NULL;
     caller->peer = end;
@@ -286,6 +297,8 @@ static void on_pulled(struct sim_event *event)
     struct pull *pull = event->detail;
     const uint8_t *source = find_source(end, pull);
     sim_level_add(&node->pulls, -1);
+    if (end->is_cut)
+        return;
     node->refused_pulls += source == NULL;
     if (source == NULL)
         channel_fail_with(&end->channel, -EACCES, "the memory being pulled is no longer exposed");
@@ -296,6 +309,7 @@ static void on_pulled(struct sim_event *event)
         node->flip_at_byte <= node->pulled_bytes + pull->bytes)
         pull->data[node->flip_at_byte - node->pulled_bytes - 1] ^= 0x10;
     node->pulled_bytes += pull->bytes;
+    end->rail->pulled_bytes += pull->bytes;
     node->reordered_pulls += has_older_pull(event);
     end->channel.events->on_pulled(&end->channel, pull);
 }
@@ -315,6 +329,10 @@ static void sim_pull(struct channel *channel, struct pull *pull)
     struct sim_event *event =
         sim_schedule(end->node, HOLD_PULLS, PULL_LATENCY_NS, on_pulled, end, sizeof(serial));
     event->detail = pull;
+    if (end->rail->ns_per_kib > 0)
+        event->due_ns = end->rail->free_at_ns =
+            max_u64(end->rail->free_at_ns, end->node->sim->now_ns) +
+            pull->bytes * end->rail->ns_per_kib / KIB;
     serial++;
     memcpy(event->data, &serial, sizeof(serial));
 }
@@ -346,6 +364,17 @@ void sim_cut_any_link(struct sim *sim)
         return;
     sever(chosen->peer, sim_random(sim, 3) != 0);
     sever(chosen, sim_random(sim, 3) != 0);
+}
+
+void sim_cut_rail(struct sim *sim, unsigned rail)
+{
+    sim->rails[rail].is_down = true;
+    LIST_EACH(end, &sim->channels, struct sim_channel, listing) {
+        if (end->rail == &sim->rails[rail]) {
+            end->is_cut = true;
+            sever(end, false);
+        }
+    }
 }
 
 void sim_network_crash(struct sim_node *node, enum sim_crash crash)

@@ -5,7 +5,6 @@
 #include "sim/sim.h"
 #include "stats/view.h"
 
-#define BROKER_ADDRESS "sim://127.0.0.1:7470"
 /* Small enough for a short stream to fill several segments. */
 #define BASE_SETTINGS                                                       \
     "sender_to_broker.message_size=10000 pipeline.total_data_bytes=600001 " \
@@ -57,6 +56,7 @@ struct sim *sim_create(uint64_t seed, const char *format, ...)
     va_end(arguments);
     sim->seed = sim->random = seed;
     sim->now_ns = SECOND;
+    sim->rail_count = 1;
     list_init(&sim->channels);
     list_init(&sim->events);
     list_init(&sim->listeners);
@@ -102,7 +102,7 @@ static void on_arrival(struct listener *listener, struct arrival *arrival)
     broker_receive(listener->owner, arrival);
 }
 
-static void start_broker(struct sim_node *node, const struct endpoint *endpoint)
+static void start_broker(struct sim_node *node, const struct address_list *rails)
 {
     struct sim *sim = node->sim;
     struct error err;
@@ -114,16 +114,30 @@ static void start_broker(struct sim_node *node, const struct endpoint *endpoint)
     sim->broker = node;
     node->instance = broker_start(&(struct broker_setup){
         &node->host, &node->mount.disk, &node->budget, &node->locked, .core_count = 1 });
-    check_ok(sim_transport.listen(&node->listener, &node->core, &endpoint->address, &err), &err);
-    node->listener->on_arrival = on_arrival;
-    node->listener->owner = node->instance;
+    for (unsigned i = 0; i < rails->count; i++) {
+        check_ok(sim_transport.listen(&node->listeners[i], &node->core, &rails->items[i], &err),
+                 &err);
+        node->listeners[i]->on_arrival = on_arrival;
+        node->listeners[i]->owner = node->instance;
+    }
+}
+
+static void list_rails(const struct sim *sim, struct address_list *rails)
+{
+    struct error err;
+    for (rails->count = 0; rails->count < sim->rail_count; rails->count++) {
+        char text[32];
+        text_format(text, sizeof(text), "sim://127.0.0.%u:7470", rails->count + 1);
+        check_ok(address_parse(&rails->items[rails->count], text, "", &err), &err);
+        check_ok(address_resolve_numeric(&rails->items[rails->count], &err), &err);
+    }
 }
 
 struct sim_node *sim_start(struct sim *sim, enum sim_role role, const char *settings)
 {
     assert_true(sim->node_count < SIM_NODES_MAX);
     struct sim_node *node = &sim->nodes[sim->node_count++];
-    struct endpoint broker = { .transport = &sim_transport };
+    struct rail_plan broker = { .transport = &sim_transport };
     struct sender *sender = NULL;
     struct error err;
     node->sim = sim;
@@ -133,19 +147,23 @@ struct sim_node *sim_start(struct sim *sim, enum sim_role role, const char *sett
     configure(node, settings);
     sim_init_payload(node);
     check_ok(stats_create(&node->host.stats, NULL, "sim", &err), &err);
-    check_ok(address_parse(&broker.address, BROKER_ADDRESS, "", &err), &err);
-    check_ok(address_resolve_numeric(&broker.address, &err), &err);
+    list_rails(sim, &broker.remotes);
 
     if (role == SIM_BROKER) {
-        start_broker(node, &broker);
+        start_broker(node, &broker.remotes);
     } else if (role == SIM_RECEIVER) {
         node->instance =
             receiver_start(&(struct receiver_setup){ &node->host, &node->output, broker });
         sim->receiver = node;
     } else {
-        const struct sender_setup setup = { .host = &node->host,
-                                            .input = &node->input,
-                                            .broker = broker };
+        struct sender_setup setup = { .host = &node->host,
+                                      .input = &node->input,
+                                      .broker = broker };
+        for (unsigned i = 0; sim->rail_count > 1 && i < sim->rail_count; i++) {
+            setup.sources.items[setup.sources.count++] =
+                (struct endpoint){ &sim_transport, broker.remotes.items[i] };
+            address_set_port(&setup.sources.items[i].address, 0);
+        }
         check_ok(sender_start(&sender, &setup, &err), &err);
         node->instance = sender;
         sim->sender = node;
@@ -172,7 +190,8 @@ void sim_signal(struct sim_node *node)
     } else if (node->role == SIM_RECEIVER) {
         receiver_stop(node->instance);
     } else {
-        sim_transport.unlisten(node->listener);
+        for (unsigned i = 0; i < SIM_RAILS_MAX && node->listeners[i] != NULL; i++)
+            sim_transport.unlisten(node->listeners[i]);
         broker_stop(node->instance);
     }
 }

@@ -11,6 +11,7 @@
 #include "support/test.h"
 
 #define SIM_NODES_MAX 48
+#define SIM_RAILS_MAX 3
 
 /* Kinds of event that a test can hold back. */
 enum sim_hold {
@@ -77,7 +78,7 @@ struct sim_node {
     bool is_dead; /* it runs on only to free its memory, and nothing that it does has any effect */
 
     struct sim_mount mount;
-    struct listener *listener;
+    struct listener *listeners[SIM_RAILS_MAX];
     struct budget budget;
     struct budget locked;
 
@@ -123,6 +124,14 @@ struct sim_disk {
     bool was_troubled;   /* so a receiver may have been served without a cursor */
 };
 
+/* Every node has a NIC on each, and rail i has the address 127.0.0.(i + 1). */
+struct sim_rail {
+    bool is_down;        /* nothing passes, and nobody is told */
+    uint64_t ns_per_kib; /* for pulls, which then share it in turn; 0 for no limit */
+    uint64_t free_at_ns;
+    uint64_t pulled_bytes;
+};
+
 /* What brokers have said is durable. */
 struct sim_promises {
     uint64_t position;
@@ -141,6 +150,8 @@ struct sim {
     unsigned node_count;
     struct sim_disk disk;
     struct list channels;
+    struct sim_rail rails[SIM_RAILS_MAX];
+    unsigned rail_count; /* that nodes started from now on have */
     struct sim_sink sinks[SIM_NODES_MAX];
     struct sim_promises promises;
     char settings[1024];
@@ -219,6 +230,8 @@ void assert_generated(struct sim *sim, const uint8_t *data, uint64_t offset, uin
 extern const struct transport sim_transport;
 /* Each end may or may not be told, and may lose what was on its way. */
 void sim_cut_any_link(struct sim *sim);
+/* Its channels never work again. */
+void sim_cut_rail(struct sim *sim, unsigned rail);
 void sim_network_crash(struct sim_node *node, enum sim_crash crash);
 
 /* disk.c and damage.c */

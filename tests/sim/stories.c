@@ -20,7 +20,7 @@ void add_random_hop(struct sim *sim, char *out, size_t size, const char *hop,
         may_be_inline ? sim_random(sim, MODE_COUNT) : 1 + sim_random(sim, MODE_COUNT - 1);
     uint64_t per_batch = message_bytes < 100 ? PICK(sim, 1, 7, 1024, 5000) : PICK(sim, 1, 2, 5);
     uint64_t window = PICK(sim, 1, 2, 8, 64);
-    uint64_t channels = PICK(sim, 1, 1, 3);
+    uint64_t channels = PICK(sim, 1, sim->rail_count, 2 * sim->rail_count + 1);
     text_append(out, size,
                 " %s.message_size=%" PRIu64 " %s.messages_per_batch=%" PRIu64
                 " %s.max_concurrent_batches=%" PRIu64 " %s.transfer_mode=%s %s.channels=%" PRIu64,

@@ -122,6 +122,17 @@ static void cut_a_link(struct story *story)
     sim_cut_any_link(story->sim);
 }
 
+/* One rail is always left, and another takes the blame next time. */
+static void cut_a_rail(struct story *story)
+{
+    struct sim *sim = story->sim;
+    for (unsigned i = 0; i < sim->rail_count; i++)
+        sim->rails[i].is_down = false;
+    if (sim->rail_count > 1)
+        sim_cut_rail(sim, (unsigned)sim_random(sim, sim->rail_count));
+    sim_run_for(sim, PICK(sim, 0, MILLISECOND, 3 * SECOND));
+}
+
 static void fail_the_disk(struct story *story)
 {
     struct sim *sim = story->sim;
@@ -168,6 +179,7 @@ static void choose_settings(struct story *story)
     story->has_pipe = sim_random(sim, 4) == 0;
     story->may_lose = story->has_pipe && timing == ACK_ON_RECEIVE && !passes_through(story);
     sim->has_key = sim_random(sim, 2) == 0;
+    sim->rail_count = (unsigned)PICK(sim, 1, 1, 2, 3);
     text_append(sim->settings, sizeof(sim->settings), " sender_to_broker.message_size=%" PRIu64,
                 size);
     text_append(sim->settings, sizeof(sim->settings),
@@ -194,7 +206,7 @@ static void have_accidents(struct story *story)
 {
     static void (*const accidents[])(struct story * story) = {
         crash,      crash,      crash_within_a_call, stop,          pause_one,
-        cut_a_link, cut_a_link, fail_the_disk,       fill_the_disk,
+        cut_a_link, cut_a_rail, cut_a_link,          fail_the_disk, fill_the_disk,
     };
     struct sim *sim = story->sim;
     for (uint64_t left = 1 + sim_random(sim, ACCIDENTS_MAX); left > 0; left--) {

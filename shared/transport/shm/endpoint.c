@@ -101,6 +101,6 @@ void endpoint_connect(struct socket_channel *socket, uint16_t port, const uint8_
         return;
     }
     const struct sockaddr_un name = socket_name(folder, port);
-    socket_connect(socket, (const struct sockaddr *)&name, sizeof(name), greeting);
+    socket_connect(socket, (const struct sockaddr *)&name, sizeof(name), NULL, greeting);
     close(folder);
 }

@@ -92,12 +92,15 @@ struct socket_channel *socket_create(const struct socket_kind *kind,
 }
 
 void socket_connect(struct socket_channel *channel, const struct sockaddr *to, socklen_t to_bytes,
-                    const uint8_t *greeting)
+                    const struct address *from, const uint8_t *greeting)
 {
     memcpy(channel->out, greeting, GREETING_BYTES);
     channel->out_end = GREETING_BYTES;
     channel->fd = socket(to->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (channel->fd < 0 || (connect(channel->fd, to, to_bytes) < 0 && errno != EINPROGRESS))
+    if (channel->fd < 0 ||
+        (from != NULL && bind(channel->fd, (const struct sockaddr *)&from->socket,
+                              address_socket_bytes(from)) < 0) ||
+        (connect(channel->fd, to, to_bytes) < 0 && errno != EINPROGRESS))
         socket_fail(channel, -errno);
     else
         watch(channel);

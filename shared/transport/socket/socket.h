@@ -87,7 +87,7 @@ static inline struct socket_channel *socket_of(struct channel *channel)
 struct socket_channel *socket_create(const struct socket_kind *kind,
                                      const struct channel_setup *setup);
 void socket_connect(struct socket_channel *channel, const struct sockaddr *to, socklen_t to_bytes,
-                    const uint8_t *greeting);
+                    const struct address *from, const uint8_t *greeting);
 struct channel *socket_accept(const struct socket_kind *kind, struct arrival *common,
                               const struct channel_setup *setup);
 void socket_reject(struct arrival *common);

@@ -80,7 +80,7 @@ static struct channel *tcp_connect(const struct address *address, const uint8_t 
     struct socket_channel *socket = socket_create(&tcp_kind, setup);
     socket->channel.peer = *address;
     socket_connect(socket, (const struct sockaddr *)&address->socket, address_socket_bytes(address),
-                   greeting);
+                   setup->local, greeting);
     return &socket->channel;
 }
 

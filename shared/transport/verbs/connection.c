@@ -211,14 +211,15 @@ static void watch_events(struct verbs_channel *verbs)
     ev_io_start(loop_ev(verbs->channel.core), &verbs->event_watcher);
 }
 
-static int start_resolving(struct verbs_channel *verbs, struct error *err)
+static int start_resolving(struct verbs_channel *verbs, const struct address *local,
+                           struct error *err)
 {
     if (verbs_create_events(&verbs->events, err) < 0)
         return error_code(err);
     watch_events(verbs);
     if (rdma_create_id(verbs->events, &verbs->id, NULL, RDMA_PS_TCP) < 0 ||
-        rdma_resolve_addr(verbs->id, NULL, (struct sockaddr *)&verbs->channel.peer.socket,
-                          RESOLVE_TIMEOUT_MS) < 0)
+        rdma_resolve_addr(verbs->id, local != NULL ? (struct sockaddr *)&local->socket : NULL,
+                          (struct sockaddr *)&verbs->channel.peer.socket, RESOLVE_TIMEOUT_MS) < 0)
         return error_system(err, -errno, "cannot resolve an RDMA address");
     return 0;
 }
@@ -230,7 +231,7 @@ struct channel *verbs_connect(const struct address *address, const uint8_t *gree
     struct error err;
     verbs->channel.peer = *address;
     memcpy(verbs->greeting, greeting, GREETING_BYTES);
-    if (start_resolving(verbs, &err) < 0)
+    if (start_resolving(verbs, setup->local, &err) < 0)
         channel_fail(&verbs->channel, &err);
     return &verbs->channel;
 }

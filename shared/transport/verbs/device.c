@@ -1,6 +1,4 @@
 /* RDMA devices: whether there is one, and the events that belong to no completion queue. */
-#include <netinet/in.h>
-
 #include "base/diag.h"
 #include "host/cpus.h"
 #include "host/devices.h"
@@ -76,20 +74,13 @@ void device_suggest_addresses(struct error *err)
         text_append(err->text, sizeof(err->text), "%s %s", i == 0 ? "" : " or", list.items[i].host);
 }
 
-static bool is_loopback(const struct sockaddr_storage *socket)
-{
-    if (socket->ss_family == AF_INET6)
-        return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)socket)->sin6_addr);
-    return ntohl(((const struct sockaddr_in *)socket)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
-}
-
 int verbs_check(const struct address *address, struct error *err)
 {
     if (!host_has_rdma_device())
         return error_set(err, -ENODEV,
                          "verbs needs an RDMA device, and this host has none; load its driver and "
                          "install its rdma-core provider, or use tcp or shm");
-    if (!is_loopback(&address->socket))
+    if (!address_is_loopback(address))
         return 0;
     error_format(err, -ENODEV, "verbs cannot use the loopback address %s", address->host);
     device_suggest_addresses(err);

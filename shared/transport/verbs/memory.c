@@ -39,7 +39,7 @@ int domain_join(struct verbs_channel *verbs, struct error *err)
     if (verbs->domain != NULL) {
         if (verbs->domain->pd->context == verbs->id->verbs)
             return 0;
-        return error_set(err, -EXDEV, "the channels of one link are on different RDMA devices");
+        return error_set(err, -EXDEV, "the channels of one rail are on different RDMA devices");
     }
     struct ibv_pd *pd = ibv_alloc_pd(verbs->id->verbs);
     if (pd == NULL)

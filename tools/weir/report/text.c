@@ -85,6 +85,17 @@ static void print_parameters(const json_t *result, FILE *out)
             json_is_true(find(config, "pipeline.verify_checksums")) ? "verified" : "not verified");
 }
 
+static void print_rails(const json_t *result, FILE *out)
+{
+    const json_t *rails = find(result, "broker.rails");
+    for (size_t i = 0; json_array_size(rails) > 1 && i < json_array_size(rails); i++) {
+        const json_t *rail = json_array_get(rails, i);
+        fprintf(out, LABEL "%s: %s in, %s out, %" PRIu64 " errors\n", "broker's rail",
+                text_at(rail, "address"), format_size(count_at(rail, "bytes_in")).text,
+                format_size(count_at(rail, "bytes_out")).text, count_at(rail, "errors"));
+    }
+}
+
 static void print_totals(const json_t *result, FILE *out)
 {
     fprintf(out, "\nResult\n" LABEL "%.3f GiB/s\n", "throughput",
@@ -101,6 +112,7 @@ static void print_totals(const json_t *result, FILE *out)
     if (count_at(result, "broker.bytes_reloaded") > 0)
         fprintf(out, LABEL "%s\n", "read from the log",
                 format_size(count_at(result, "broker.bytes_reloaded")).text);
+    print_rails(result, out);
     if (json_is_true(find(result, "log_kept")))
         fprintf(out, LABEL "%s\n", "log kept in", text_at(result, "log_dir"));
 }

@@ -136,6 +136,9 @@ static json_t *role_to_json(const json_t *daemons, const char *program,
         json_pack("{sf sO sO}", "seconds", seconds_until_done(daemons, program), "pool_bytes",
                   statistic(daemons, program, "counters", "pool_peak_bytes"), "peak_resident_bytes",
                   json_object_get(json_object_get(daemons, program), "peak_resident_bytes"));
+    const json_t *stats = json_object_get(json_object_get(daemons, program), "stats");
+    json_object_set(role, "rails", json_object_get(stats, "rails"));
+    json_object_set(role, "channels", json_object_get(stats, "channels"));
     for (; field->name != NULL; field++) {
         json_t *value = statistic(daemons, program, kinds[field->kind], field->source);
         if (field->kind == FIELD_SECONDS)

@@ -64,7 +64,17 @@ static json_t *settings_of(struct run *run)
     return settings;
 }
 
-/* The broker gets a free port on one address, of the transport that was named or else the best. */
+static void make_rail(struct address *address, const char *scheme, const char *rdma_host)
+{
+    bool is_loopback =
+        strcmp(address->host, "127.0.0.1") == 0 || strcmp(address->host, "localhost") == 0;
+    if (strcmp(scheme, "verbs") == 0 && rdma_host != NULL && is_loopback)
+        text_format(address->host, sizeof(address->host), "%s", rdma_host);
+    text_format(address->scheme, sizeof(address->scheme), "%s", scheme);
+    address->port = 0;
+}
+
+/* The broker gets a free port on each rail, of the transport that was named or else the best. */
 static int choose_address(struct run *run, const char *rdma_host)
 {
     const struct conf *conf = run->conf;
@@ -73,23 +83,27 @@ static int choose_address(struct run *run, const char *rdma_host)
     if (address_parse_list(&list, conf->broker.address,
                            is_named ? conf->pipeline.network_protocol : "", &run->error) < 0)
         return error_code(&run->error);
-    struct address *address = &list.items[0];
-    if (address->scheme[0] == '\0') {
-        text_format(address->scheme, sizeof(address->scheme), "%s",
-                    rdma_host != NULL ? "verbs" : "shm");
+    const struct address first = list.items[0];
+    const char *scheme = first.scheme[0] != '\0' ? first.scheme
+                         : rdma_host != NULL     ? "verbs"
+                                                 : "shm";
+    if (first.scheme[0] == '\0')
         diag_info(
             "no protocol is named and this host has %s usable RDMA device, so the run uses %s",
-            rdma_host != NULL ? "a" : "no", address->scheme);
+            rdma_host != NULL ? "a" : "no", scheme);
+    unsigned count = 0;
+    for (unsigned i = 0; i < list.count; i++) {
+        if (strcmp(list.items[i].scheme, first.scheme) != 0)
+            continue;
+        list.items[count] = list.items[i];
+        make_rail(&list.items[count++], scheme, rdma_host);
     }
-    bool is_loopback =
-        strcmp(address->host, "127.0.0.1") == 0 || strcmp(address->host, "localhost") == 0;
-    if (strcmp(address->scheme, "verbs") == 0 && rdma_host != NULL && is_loopback)
-        text_format(address->host, sizeof(address->host), "%s", rdma_host);
-    address->port = 0;
-    if (choose(run, "pipeline.network_protocol", address->scheme) < 0 ||
+    list.count = count;
+    char text[ADDRESSES_MAX * ADDRESS_TEXT_BYTES];
+    if (choose(run, "pipeline.network_protocol", scheme) < 0 ||
         choose(run, "sender.connect", "") < 0 || choose(run, "receiver.connect", "") < 0)
         return error_code(&run->error);
-    return choose(run, "broker.address", address_format(address).text);
+    return choose(run, "broker.address", address_format_list(text, sizeof(text), &list));
 }
 
 /* Records and segments are padded, and the segment after the last is reserved ahead. */

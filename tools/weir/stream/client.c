@@ -8,6 +8,7 @@ struct call {
     json_t *answer;
     struct mark end;
     bool is_over;
+    bool was_heard;
     struct error *err;
 };
 
@@ -76,6 +77,7 @@ static void on_closed(struct link *link, const struct error *why)
 {
     struct call *call = link->owner;
     call->is_over = true;
+    call->was_heard = link->ending != ENDING_NEVER_CONNECTED;
     call->err->code = 0;
     if (why->code != 0)
         link_explain(link, why, "the broker", call->err);
@@ -88,13 +90,16 @@ json_t *client_ask(struct client *client, enum request request, const char *stre
                                                .on_frame = on_frame,
                                                .on_closed = on_closed };
     struct call call = { .answer = json_object(), .err = err };
-    const struct link_setup setup = { client->core, &client->conf->pipeline, &events, &call };
+    const struct link_setup setup = { client->core, &client->conf->pipeline, &events, &call, NULL };
     struct hello hello = { .role = PEER_OPERATOR, .channels = 1, .request = (uint8_t)request };
     text_format(hello.stream, sizeof(hello.stream), "%s", stream);
     text_format(hello.name, sizeof(hello.name), "%s", receiver);
-    link_dial(&setup, client->broker.transport, &client->broker.address, &hello);
-    while (!call.is_over)
-        loop_turn(client->core);
+    do {
+        call.is_over = false;
+        link_dial(&setup, &client->broker, client->rail, &hello);
+        while (!call.is_over)
+            loop_turn(client->core);
+    } while (!call.was_heard && ++client->rail < rail_plan_count(&client->broker));
     if (err->code == 0)
         return call.answer;
     json_decref(call.answer);
@@ -104,7 +109,8 @@ json_t *client_ask(struct client *client, enum request request, const char *stre
 int client_open(struct client *client, const struct conf *conf, struct error *err)
 {
     client->conf = conf;
-    if (endpoint_of_broker(&client->broker, conf, "broker.address", true, err) < 0)
+    client->rail = 0;
+    if (endpoints_plan_rails(&client->broker, conf, (struct rail_keys){ 0 }, true, err) < 0)
         return error_code(err);
     return loop_create(&client->core, err);
 }

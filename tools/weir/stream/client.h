@@ -3,12 +3,13 @@
 
 #include <jansson.h>
 
-#include "daemon/role.h"
+#include "hop/rail.h"
 #include "hop/requests.h"
 
 struct client {
     const struct conf *conf;
-    struct endpoint broker;
+    struct rail_plan broker;
+    unsigned rail; /* the first that has not failed to answer */
     struct core *core;
 };
 

@@ -1,0 +1,278 @@
+#include <stdlib.h>
+
+#include "base/diag.h"
+#include "base/state.h"
+#include "hop/link_internal.h"
+
+#define FIRST_REST_NS (20 * MILLISECOND)
+#define LONGEST_REST_NS SECOND
+
+static const struct state_def states[] = {
+    [RAIL_DOWN] = { "down", TO(RAIL_JOINING) },
+    [RAIL_JOINING] = { "joining", TO(RAIL_UP) | TO(RAIL_CLOSING) },
+    [RAIL_UP] = { "up", TO(RAIL_CLOSING) },
+    [RAIL_CLOSING] = { "closing", TO(RAIL_DOWN) },
+};
+
+static const struct channel_events lane_events;
+
+static void move(struct rail *rail, enum rail_state next)
+{
+    state_check_move(states, rail->state, next);
+    rail->state = next;
+}
+
+/* The first rails take what does not divide. */
+static unsigned lane_count(const struct rail *rail)
+{
+    const struct hello *hello = &rail->link->hello;
+    return hello->channels / hello->rails +
+           (unsigned)(rail->index < hello->channels % hello->rails);
+}
+
+static struct channel_setup begin_lane(struct rail *rail, unsigned index)
+{
+    const struct link *link = rail->link;
+    if (index == 0)
+        move(rail, RAIL_JOINING);
+    return (struct channel_setup){
+        .core = link->core,
+        .events = &lane_events,
+        .owner = &rail->lanes[index],
+        .sibling = index > 0 ? rail_channel(rail) : NULL,
+        .traffic_class = (uint8_t)link->conf->rdma_traffic_class,
+    };
+}
+
+static void dial_lane(struct rail *rail, unsigned index)
+{
+    const struct link *link = rail->link;
+    unsigned planned = link->first_rail + rail->index;
+    struct channel_setup setup = begin_lane(rail, index);
+    struct greeting greeting = link->greeting;
+    setup.local = rail_plan_local(link->plan, planned);
+    greeting.rail = rail->index;
+    greeting.channel = (uint8_t)index;
+    greeting.attempt = rail->attempt;
+    if (greeting_joins(&greeting))
+        link_sign_greeting(link, &greeting);
+    rail->lanes[index].channel = link->transport->connect(rail_plan_remote(link->plan, planned),
+                                                          (const uint8_t *)&greeting, &setup);
+}
+
+void rail_dial(struct rail *rail)
+{
+    rail->attempt += rail->index > 0;
+    dial_lane(rail, 0);
+}
+
+static void on_rested(struct timer *timer)
+{
+    struct rail *rail = OWNER_OF(timer, struct rail, rest);
+    if (link_is_open(rail->link))
+        rail_dial(rail);
+}
+
+void rail_accept(struct rail *rail, unsigned lane, struct arrival *arrival)
+{
+    const struct channel_setup setup = begin_lane(rail, lane);
+    rail->lanes[lane].channel = arrival->transport->accept(arrival, &setup);
+}
+
+void rail_join(struct rail *rail, struct arrival *arrival, const struct greeting *greeting)
+{
+    unsigned lane = greeting->channel;
+    bool is_anew = lane == 0 && rail->index > 0 && greeting->attempt > rail->attempt;
+    bool is_further = lane < lane_count(rail) && greeting->attempt == rail->attempt &&
+                      rail->state == RAIL_UP && rail->lanes[lane].channel == NULL;
+    if (is_anew)
+        rail->attempt = greeting->attempt;
+    if (is_further || (is_anew && rail->state == RAIL_DOWN)) {
+        rail_accept(rail, lane, arrival);
+        return;
+    }
+    arrival->transport->reject(arrival);
+    /* The caller noticed first. Its next attempt will find the place free. */
+    if (is_anew && rail->state != RAIL_CLOSING)
+        rail_fail(rail->lanes, &(struct error){ -ECONNRESET, "the peer has given it up" });
+}
+
+static void start_counting(struct lane *lane)
+{
+    const struct link *link = lane->rail->link;
+    const struct channel *channel = lane->channel;
+    if (link->stats == NULL || lane->rail->state != RAIL_UP || !lane->is_open)
+        return;
+    const struct wire_name name = {
+        .stream = link->hello.stream,
+        .receiver = link->hello.name,
+        .local = channel->local.host,
+        .remote = channel->peer.host,
+        .device = channel->device,
+        .number = (unsigned)(lane - lane->rail->lanes),
+    };
+    struct wire *wire = stats_open_wire(link->stats, &name);
+    lane->wire = wire != NULL ? wire : &lane->uncounted;
+}
+
+static void report(const struct rail *rail, enum diag_level level, const char *news,
+                   const char *cause)
+{
+    const struct link *link = rail->link;
+    const struct channel *channel = rail_channel(rail);
+    diag_print(level, "stream %s: the rail %s %s%s%s %s%s", link->hello.stream,
+               link->dials ? "to" : "on",
+               address_format(link->dials ? &channel->peer : &channel->local).text,
+               link->hello.name[0] != '\0' ? " of receiver " : "", link->hello.name, news, cause);
+}
+
+void rail_expose(struct rail *rail)
+{
+    struct link *link = rail->link;
+    if (rail->state != RAIL_UP)
+        return;
+    if (link->exports != NULL && rail->view.exports == NULL)
+        export_view_open(&rail->view, link->exports, rail_channel(rail), &link->flush);
+    if (link->is_landing_wanted)
+        imports_prepare(&rail->imports, link->landing);
+    link_wake(link);
+}
+
+void rail_come_up(struct rail *rail)
+{
+    struct link *link = rail->link;
+    move(rail, RAIL_UP);
+    rail->up_ns = core_now(link->core);
+    start_counting(rail->lanes);
+    imports_open(&rail->imports, rail_channel(rail), &link->resume);
+    for (unsigned i = 1; link->dials && i < lane_count(rail); i++)
+        dial_lane(rail, i);
+    if (rail->is_missed)
+        report(rail, DIAG_INFO, "is back", "");
+    rail->is_missed = false;
+    rail_expose(rail);
+}
+
+void rail_close(struct rail *rail)
+{
+    timer_cancel(rail->link->core, &rail->rest);
+    if (rail->state == RAIL_DOWN || rail->state == RAIL_CLOSING)
+        return;
+    move(rail, RAIL_CLOSING);
+    export_view_freeze(&rail->view);
+    for (struct lane *lane = rail->lanes; lane < rail->lanes + RAIL_CHANNELS_MAX; lane++) {
+        lane->is_open = false;
+        if (lane->channel != NULL)
+            rail->link->transport->close(lane->channel);
+    }
+}
+
+void rail_fail(struct lane *lane, const struct error *why)
+{
+    struct rail *rail = lane->rail;
+    struct link *link = rail->link;
+    if (link_is_open(link))
+        cell_add(&lane->wire->errors, 1);
+    if (rail->index == 0) {
+        link_on_trouble(link, why);
+        return;
+    }
+    if (link_is_open(link) && !rail->is_missed)
+        report(rail, DIAG_WARNING, "is down, and the others carry its share: ", why->text);
+    rail->is_missed = true;
+    bool has_lasted = rail->state == RAIL_UP && core_now(link->core) - rail->up_ns >= SECOND;
+    rail->rest_ns = has_lasted
+                        ? FIRST_REST_NS
+                        : min_u64(max_u64(2 * rail->rest_ns, FIRST_REST_NS), LONGEST_REST_NS);
+    rail_close(rail);
+}
+
+/* Only now can no hardware still land a pull of this rail's, so another rail may repeat it. */
+static void on_drained(struct rail *rail)
+{
+    struct link *link = rail->link;
+    move(rail, RAIL_DOWN);
+    export_view_close(&rail->view);
+    imports_close(&rail->imports);
+    rail->pace = (struct pace){ 0 };
+    list_splice(&link->orphans, &rail->pulls);
+    task_defer(link->core, &link->resume);
+    if (link->dials && link_is_open(link))
+        timer_set(link->core, &rail->rest, core_now(link->core) + rail->rest_ns);
+    link_on_rail_down(link);
+}
+
+static void on_lane_closed(struct channel *channel)
+{
+    struct lane *lane = lane_of(channel);
+    struct rail *rail = lane->rail;
+    if (lane->wire != &lane->uncounted)
+        stats_close_wire(lane->wire);
+    *lane = (struct lane){ .rail = rail, .wire = &lane->uncounted };
+    for (unsigned i = 0; i < RAIL_CHANNELS_MAX; i++)
+        if (rail->lanes[i].channel != NULL)
+            return;
+    on_drained(rail);
+}
+
+static void on_lane_open(struct channel *channel)
+{
+    struct lane *lane = lane_of(channel);
+    struct link *link = lane->rail->link;
+    lane->is_open = true;
+    if (lane != lane->rail->lanes) {
+        start_counting(lane);
+    } else if (lane->rail->index == 0) {
+        link_on_connected(link);
+    } else if (!link->dials) {
+        link_prove_rail(lane->rail);
+        rail_come_up(lane->rail);
+    }
+}
+
+static void on_lane_room(struct channel *channel)
+{
+    link_wake(lane_of(channel)->rail->link);
+}
+
+static void on_lane_failed(struct channel *channel, const struct error *err)
+{
+    rail_fail(lane_of(channel), err);
+}
+
+static const struct channel_events lane_events = {
+    .on_open = on_lane_open,
+    .on_message = link_on_message,
+    .on_room = on_lane_room,
+    .on_pulled = link_on_pulled,
+    .on_failed = on_lane_failed,
+    .on_closed = on_lane_closed,
+};
+
+struct lane *rail_quietest_lane(struct rail *rail)
+{
+    struct lane *quietest = NULL;
+    for (struct lane *lane = rail->lanes; lane < rail->lanes + RAIL_CHANNELS_MAX; lane++)
+        if (lane->channel != NULL && !lane->channel->closing &&
+            (quietest == NULL || lane->channel->heard_ns < quietest->channel->heard_ns))
+            quietest = lane;
+    return quietest;
+}
+
+struct rail *rail_create(struct link *link, unsigned index)
+{
+    struct rail *rail = allocate(1, sizeof(*rail));
+    rail->link = link;
+    rail->index = (uint8_t)index;
+    timer_init(&rail->rest, on_rested);
+    list_init(&rail->pulls);
+    for (struct lane *lane = rail->lanes; lane < rail->lanes + RAIL_CHANNELS_MAX; lane++)
+        *lane = (struct lane){ .rail = rail, .wire = &lane->uncounted };
+    return rail;
+}
+
+void rail_destroy(struct rail *rail)
+{
+    ASSERT(rail->state == RAIL_DOWN);
+    free(rail);
+}

@@ -1,0 +1,76 @@
+#include "host/interfaces.h"
+
+#include <ifaddrs.h>
+#include <netinet/in.h>
+#include <string.h>
+#include <unistd.h>
+
+static bool is_link_local(const struct sockaddr *socket)
+{
+    return socket->sa_family == AF_INET6 &&
+           IN6_IS_ADDR_LINKLOCAL(&((const struct sockaddr_in6 *)(const void *)socket)->sin6_addr);
+}
+
+static bool find_by_name(struct address *local, const char *name, const struct address *remote,
+                         char *known, size_t size)
+{
+    const struct sockaddr *wanted = (const struct sockaddr *)&remote->socket;
+    struct ifaddrs *interfaces = NULL;
+    bool is_found = false;
+    getifaddrs(&interfaces);
+    for (const struct ifaddrs *at = interfaces; at != NULL && !is_found; at = at->ifa_next) {
+        if (at->ifa_addr == NULL || at->ifa_addr->sa_family != wanted->sa_family ||
+            is_link_local(at->ifa_addr) != is_link_local(wanted))
+            continue;
+        address_from_socket(local, remote->scheme, at->ifa_addr);
+        text_append(known, size, "%s%s (%s)", known[0] != '\0' ? ", " : "", at->ifa_name,
+                    local->host);
+        is_found = strcmp(at->ifa_name, name) == 0;
+    }
+    freeifaddrs(interfaces);
+    return is_found;
+}
+
+/* With `peer`, the socket takes its address from the route; without, it must be able to have it. */
+static int try_socket(struct address *local, const struct address *peer)
+{
+    const struct address *given = peer != NULL ? peer : local;
+    const struct sockaddr *target = (const struct sockaddr *)&given->socket;
+    struct sockaddr_storage name;
+    socklen_t size = sizeof(name);
+    int fd = socket(target->sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -errno;
+    int status = (peer != NULL ? connect : bind)(fd, target, address_socket_bytes(given));
+    status = status < 0 || getsockname(fd, (struct sockaddr *)&name, &size) < 0 ? -errno : 0;
+    close(fd);
+    if (status == 0 && peer != NULL) {
+        address_from_socket(local, peer->scheme, (struct sockaddr *)&name);
+        address_set_port(local, 0);
+    }
+    return status;
+}
+
+int interface_address(struct address *local, const char *text, const struct address *remote,
+                      struct error *err)
+{
+    char known[ERROR_TEXT_BYTES / 2] = "";
+    if (find_by_name(local, text, remote, known, sizeof(known)))
+        return 0;
+    *local = *remote;
+    local->port = 0;
+    text_format(local->host, sizeof(local->host), "%s", text);
+    if (address_resolve_numeric(local, err) == 0 &&
+        local->socket.ss_family == remote->socket.ss_family && try_socket(local, NULL) == 0)
+        return 0;
+    return error_set(err, -ENODEV,
+                     "\"%.80s\" is no interface or address of this host that could reach %s; "
+                     "there are: %s",
+                     text, remote->host, known[0] != '\0' ? known : "none");
+}
+
+int interface_facing(struct address *local, const struct address *remote, struct error *err)
+{
+    int status = try_socket(local, remote);
+    return status == 0 ? 0 : error_system(err, status, "no route leads to %s", remote->host);
+}

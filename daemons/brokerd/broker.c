@@ -39,11 +39,31 @@ static void on_hello(struct door *door, struct link *link, const struct hello *h
         link_part(link, &err);
 }
 
+static bool is_used(uint32_t stream_hash, void *context)
+{
+    const struct broker *broker = context;
+    LIST_EACH(stream, &broker->streams, struct stream, node)
+        if (stream->name_hash == stream_hash)
+            return true;
+    LIST_EACH(link, &broker->door.links, struct link, node)
+        if (link->greeting.stream_hash == stream_hash)
+            return true;
+    return false;
+}
+
+static void sweep_homes(struct broker *broker)
+{
+    const struct broker_setup *setup = &broker->setup;
+    cell_set(&stats_file(setup->host->stats)->cores[setup->core_index].streams,
+             homes_sweep(setup->homes, setup->core_index, is_used, broker));
+}
+
 static void pump(struct task *task)
 {
     struct broker *broker = OWNER_OF(task, struct broker, pump);
     requests_pump(&broker->listings);
     rounds_pump(broker);
+    sweep_homes(broker);
     if (broker_is_stopping(broker) && list_is_empty(&broker->door.links) &&
         list_is_empty(&broker->streams) && list_is_empty(&broker->listings) &&
         !broker->rounds.is_listing)
@@ -85,7 +105,9 @@ struct broker *broker_start(const struct broker_setup *setup)
 
 void broker_receive(struct broker *broker, struct arrival *arrival)
 {
+    homes_arrived(broker->setup.homes, arrival_stream_hash(arrival));
     door_receive(&broker->door, arrival);
+    task_defer(broker->core, &broker->pump); /* which lets go of the home, if that was all */
 }
 
 void broker_stop(struct broker *broker)
@@ -101,6 +123,7 @@ void broker_stop(struct broker *broker)
 void broker_destroy(struct broker *broker)
 {
     ASSERT(list_is_empty(&broker->streams));
+    sweep_homes(broker);
     rounds_destroy(broker);
     timer_cancel(broker->core, &broker->stop_deadline);
     task_cancel(&broker->pump);

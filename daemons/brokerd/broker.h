@@ -2,6 +2,7 @@
 #pragma once
 
 #include "brokerd/budget.h"
+#include "brokerd/homes.h"
 #include "brokerd/rounds.h"
 #include "daemon/role.h"
 #include "hop/door.h"
@@ -15,8 +16,8 @@ struct broker_setup {
     struct budget *budget;
     struct budget *locked; /* the locked-memory limit */
     bool shares_memory;    /* some listener's transport does */
+    struct homes *homes;
     unsigned core_index;
-    unsigned core_count;
 };
 
 struct broker {
@@ -33,6 +34,7 @@ struct broker {
 };
 
 struct broker *broker_start(const struct broker_setup *setup);
+/* For a connection that `homes` expects on this core. */
 void broker_receive(struct broker *broker, struct arrival *arrival);
 /* Finishes the batches in flight, and sends every peer away. The streams stay open. */
 void broker_stop(struct broker *broker);
@@ -47,9 +49,4 @@ void broker_dismiss(struct link *link);
 static inline bool broker_is_stopping(const struct broker *broker)
 {
     return broker->door.is_shut;
-}
-
-static inline unsigned core_of_stream(uint64_t name_hash, unsigned core_count)
-{
-    return (unsigned)(name_hash % core_count);
 }

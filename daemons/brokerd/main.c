@@ -14,6 +14,7 @@
 static struct {
     struct endpoint_list endpoints;
     struct listener *listeners[ADDRESSES_MAX];
+    struct homes homes;
     struct budget budget;
     struct budget locked;
     enum io_engine engine;
@@ -89,6 +90,12 @@ static int check(const struct conf *conf, bool is_real, struct error *err)
     return conf_persists(&conf->broker) ? check_disk(conf, is_real, err) : 0;
 }
 
+static void find_nics(struct nic_list *nics)
+{
+    for (unsigned i = 0; i < common.endpoints.count; i++)
+        interface_add_nics(nics, &common.endpoints.items[i].address);
+}
+
 static void on_handed_over(struct job *job)
 {
     struct arrival *arrival = OWNER_OF(job, struct arrival, handover);
@@ -99,7 +106,10 @@ static void on_handed_over(struct job *job)
 static void on_arrival(struct listener *listener, struct arrival *arrival)
 {
     const struct daemon_core *cores = listener->owner;
-    struct broker *broker = cores[core_of_stream(arrival_stream_hash(arrival), cores->count)].role;
+    bool is_near[CORES_MAX];
+    seating_mark_near(cores->seating, &arrival->local, is_near);
+    struct broker *broker =
+        cores[homes_expect(&common.homes, arrival_stream_hash(arrival), is_near)].role;
     arrival->context = broker;
     arrival->handover.done = on_handed_over;
     if (broker == cores->role)
@@ -131,8 +141,7 @@ static int start_listening(struct daemon_core *core, struct error *err)
                     address_format(&common.listeners[i]->address).text);
     }
     stats_set_fact(core->host.stats, FACT_address, addresses);
-    diag_info("listening on %s, with %u core%s", addresses, core->count,
-              core->count == 1 ? "" : "s");
+    diag_info("listening on %s", addresses);
     return 0;
 }
 
@@ -158,8 +167,10 @@ static int start(struct daemon_core *core, struct error *err)
     struct broker_setup setup = { .host = &core->host,
                                   .budget = &common.budget,
                                   .locked = &common.locked,
-                                  .core_index = core->index,
-                                  .core_count = core->count };
+                                  .homes = &common.homes,
+                                  .core_index = core->index };
+    if (core->index + 1 == core->count)
+        homes_init(&common.homes, core->count);
     for (unsigned i = 0; i < common.endpoints.count; i++)
         setup.shares_memory |= common.endpoints.items[i].transport->shares_memory;
     if (files_create(&setup.disk, core->host.core, common.engine, common.direct_io, err) < 0)
@@ -194,6 +205,7 @@ int main(int argc, char *argv[])
         .cores_key = "broker.cores",
         .uses_many_cores = true,
         .check = check,
+        .find_nics = find_nics,
         .start = start,
         .stop = stop,
         .destroy = destroy,

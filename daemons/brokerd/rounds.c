@@ -8,6 +8,7 @@
 
 #define LOADS_MAX 8
 #define CROWDED_REST_NS SECOND
+#define ELSEWHERE_REST_NS (10 * SECOND)
 
 struct visit {
     struct list node;
@@ -35,7 +36,7 @@ static void note_stream(const char *name, void *context)
     struct broker *broker = context;
     struct error ignored;
     if (name_check(name, &ignored) < 0 ||
-        core_of_stream(name_hash(name), broker->setup.core_count) != broker->setup.core_index)
+        name_hash(name) % broker->setup.homes->core_count != broker->setup.core_index)
         return;
     struct visit *visit = make_visit(name, 0);
     visit->is_first = true;
@@ -81,11 +82,20 @@ void rounds_pump(struct broker *broker)
         rounds->job = (struct job){ .work = list_streams, .done = on_listed };
         core_offload(broker->core, &rounds->job);
     }
-    LIST_EACH(visit, &rounds->visits, struct visit, node) {
+    for (struct visit *visit = NULL;
+         (visit = LIST_FIRST(&rounds->visits, struct visit, node)) != NULL;) {
         struct stream *stream = NULL;
         struct error ignored;
         if (visit->due_ns <= now_ns && count_loading(broker) >= LOADS_MAX)
             return;
+        /* The other core may have only a connection that names the stream, and never load it. */
+        if (visit->due_ns <= now_ns &&
+            !homes_claim(broker->setup.homes, name_hash(visit->name), broker->setup.core_index)) {
+            list_remove(&visit->node);
+            rounds_plan(broker, visit->name, ELSEWHERE_REST_NS);
+            free(visit);
+            continue;
+        }
         if (visit->due_ns > now_ns ||
             broker_get_stream(broker, visit->name, &stream, &ignored) < 0) {
             timer_set(broker->core, &rounds->timer,

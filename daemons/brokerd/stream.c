@@ -268,6 +268,7 @@ int stream_create(struct stream **out, struct broker *broker, const char *name, 
     struct stream *stream = allocate(1, sizeof(*stream));
     stream->broker = broker;
     text_format(stream->name, sizeof(stream->name), "%s", name);
+    stream->name_hash = name_hash(name);
     stream->counters = counters;
     stream->folder = folder;
     stream->strategy = strategy_of(conf->forward_strategy);

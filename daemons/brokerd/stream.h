@@ -11,6 +11,7 @@ struct stream {
     struct list node;
     struct broker *broker;
     char name[NAME_BYTES];
+    uint32_t name_hash;
     struct task pump;
     struct counters *counters;
     struct stall_watch stall;

@@ -23,12 +23,18 @@ static int check(const struct conf *conf, bool is_real, struct error *err)
                                  bytes + has_tap * spread_locked_bytes(spread, transport, 0), err);
 }
 
+static void find_nics(struct nic_list *nics)
+{
+    endpoints_find_nics(&setup.broker, nics);
+}
+
 static int start(struct daemon_core *core, struct error *err)
 {
     const struct conf *conf = core->host.conf;
     char broker[STATS_FACT_BYTES];
     address_format_list(broker, sizeof(broker), &setup.broker.remotes);
     setup.host = &core->host;
+    cell_set(&stats_file(core->host.stats)->cores[0].streams, 1);
     if (output_open(&setup.output, core->host.core, conf, err) < 0)
         return error_code(err);
     core->role = receiver_start(&setup);
@@ -58,6 +64,7 @@ int main(int argc, char *argv[])
         .example = "sinkd -s receiver.output=copy.dat -s broker.address=verbs://10.0.0.1:7470",
         .cores_key = "receiver.cores",
         .check = check,
+        .find_nics = find_nics,
         .start = start,
         .stop = stop,
         .destroy = destroy,

@@ -2,7 +2,6 @@
 #include "base/units.h"
 #include "daemon/daemon.h"
 #include "daemon/endpoints.h"
-#include "host/interfaces.h"
 #include "srcd/sender.h"
 
 static struct sender_setup setup;
@@ -27,15 +26,10 @@ static int check_locked_memory(const struct conf *conf, struct error *err)
 static void face_each_rail(void)
 {
     const struct rail_plan *plan = &setup.broker;
-    struct error ignored;
     for (unsigned i = 0; rail_plan_count(plan) > 1 && i < rail_plan_count(plan); i++) {
         struct endpoint *source = &setup.sources.items[setup.sources.count];
         source->transport = plan->transport;
-        if (rail_plan_local(plan, i) != NULL)
-            source->address = *rail_plan_local(plan, i);
-        else if (interface_facing(&source->address, rail_plan_remote(plan, i), &ignored) < 0)
-            continue;
-        setup.sources.count++;
+        setup.sources.count += endpoints_find_local(plan, i, &source->address);
     }
 }
 
@@ -67,6 +61,11 @@ static int check(const struct conf *conf, bool is_real, struct error *err)
     return check_locked_memory(conf, err);
 }
 
+static void find_nics(struct nic_list *nics)
+{
+    endpoints_find_nics(&setup.broker, nics);
+}
+
 static int start(struct daemon_core *core, struct error *err)
 {
     const struct conf *conf = core->host.conf;
@@ -75,6 +74,7 @@ static int start(struct daemon_core *core, struct error *err)
     address_format_list(broker, sizeof(broker), &setup.broker.remotes);
     struct sender *sender = NULL;
     setup.host = &core->host;
+    cell_set(&stats_file(core->host.stats)->cores[0].streams, 1);
     if (input_open(&setup.input, core->host.core, conf, err) < 0)
         return error_code(err);
     if (sender_start(&sender, &setup, err) < 0) {
@@ -108,6 +108,7 @@ int main(int argc, char *argv[])
         .example = "srcd -s sender.input=run.dat -s broker.address=verbs://10.0.0.1:7470",
         .cores_key = "sender.cores",
         .check = check,
+        .find_nics = find_nics,
         .start = start,
         .stop = stop,
         .destroy = destroy,

@@ -133,6 +133,17 @@ bool address_is_loopback(const struct address *address)
     return ntohl(socket->sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
 }
 
+bool address_is_same_host(const struct address *a, const struct address *b)
+{
+    if (a->socket.ss_family != b->socket.ss_family)
+        return false;
+    if (a->socket.ss_family == AF_INET6)
+        return IN6_ARE_ADDR_EQUAL(&((const struct sockaddr_in6 *)&a->socket)->sin6_addr,
+                                  &((const struct sockaddr_in6 *)&b->socket)->sin6_addr);
+    return ((const struct sockaddr_in *)&a->socket)->sin_addr.s_addr ==
+           ((const struct sockaddr_in *)&b->socket)->sin_addr.s_addr;
+}
+
 socklen_t address_socket_bytes(const struct address *address)
 {
     return address->socket.ss_family == AF_INET6 ? sizeof(struct sockaddr_in6)

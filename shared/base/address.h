@@ -41,6 +41,7 @@ void address_from_socket(struct address *address, const char *scheme,
 void address_set_port(struct address *address, uint16_t port);
 bool address_is_wildcard(const struct address *address);
 bool address_is_loopback(const struct address *address);
+bool address_is_same_host(const struct address *a, const struct address *b);
 socklen_t address_socket_bytes(const struct address *address);
 struct address_text address_format(const struct address *address);
 /* As address_parse_list() takes it. Returns `out`. */

@@ -6,7 +6,8 @@
 struct region {
     uint8_t *base;
     uint64_t bytes;
-    int fd; /* a sealed memfd that another process may be given, or -1 */
+    int fd;       /* a sealed memfd that another process may be given, or -1 */
+    bool is_huge; /* on reserved huge pages */
 };
 
 struct buffer {

@@ -47,3 +47,9 @@ const char *const io_engine_names[ENGINE_COUNT + 1] = {
     [ENGINE_IO_URING] = "io_uring",
     [ENGINE_THREADS] = "threads",
 };
+
+const char *const poll_mode_names[POLL_MODE_COUNT + 1] = {
+    [POLL_ADAPTIVE] = "adaptive",
+    [POLL_BUSY] = "busy",
+    [POLL_SLEEP] = "sleep",
+};

@@ -61,6 +61,13 @@ enum io_engine {
     ENGINE_COUNT,
 };
 
+enum poll_mode {
+    POLL_ADAPTIVE,
+    POLL_BUSY,
+    POLL_SLEEP,
+    POLL_MODE_COUNT,
+};
+
 /* Each ends with NULL. */
 extern const char *const transfer_mode_names[MODE_COUNT + 1];
 extern const char *const ack_timing_names[ACK_TIMING_COUNT + 1];
@@ -70,6 +77,7 @@ extern const char *const framing_names[FRAMING_COUNT + 1];
 extern const char *const on_eof_names[ON_EOF_COUNT + 1];
 extern const char *const starting_point_names[FROM_COUNT];
 extern const char *const io_engine_names[ENGINE_COUNT + 1];
+extern const char *const poll_mode_names[POLL_MODE_COUNT + 1];
 
 /* Whether the input decides how long each message is, with message_size as the limit. */
 static inline bool framing_varies(enum framing framing)

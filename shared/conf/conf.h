@@ -35,6 +35,7 @@ struct pipeline_conf {
     bool verify_checksums;
     uint64_t peer_timeout_ns;
     uint64_t reconnect_timeout_ns;
+    enum poll_mode poll;
     uint32_t rdma_traffic_class;
     const char *key_file;
     bool trust_network;

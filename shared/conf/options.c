@@ -37,7 +37,7 @@ static int check_rotation(const char *text, struct error *err)
 #define KEY_AT(key, field, type_) \
     .name = #key, .offset = offsetof(struct conf, field), .type = (type_)
 
-#define CORES_HELP "CPUs to run on, such as \"2,8-11\"; \"auto\" runs one thread anywhere."
+#define CORES_HELP "CPUs to run on, such as \"2,8-11\"; \"auto\" takes those beside the NICs."
 #define CONNECT_HELP "The broker's addresses as seen from here; empty for broker.address."
 #define BIND_HELP "Local NICs, one for each rail, such as \"ib0,ib1\"; empty to follow the routes."
 #define CHANNELS_HELP \
@@ -59,6 +59,8 @@ const struct option_def options[] = {
     { KEY_AT(pipeline.reconnect_timeout, pipeline.reconnect_timeout_ns, OPTION_TIME),
       .preset = "60s", .max = INT64_MAX, .word = "forever", .word_value = FOREVER,
       .help = "How long to keep trying to connect or reconnect, or \"forever\"." },
+    { KEY(pipeline.poll, OPTION_CHOICE), .preset = "adaptive", .choices = poll_mode_names,
+      .help = "Whether a core with nothing to do spins briefly, spins for ever, or sleeps." },
     { KEY(pipeline.rdma_traffic_class, OPTION_COUNT), .preset = "0", .max = UINT8_MAX,
       .help = "The type-of-service byte on verbs, to select a RoCE fabric's lossless class." },
     { KEY(pipeline.key_file, OPTION_TEXT), .preset = "",

@@ -5,28 +5,32 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/diag.h"
 #include "reactor/loop.h"
 #include "reactor/workers.h"
 
 #define LAST_DEADLINE_S 20 /* after the roles' own */
 
+_Static_assert(CORES_MAX <= STATS_CORES_MAX, "every core is reported");
+
 static const int stop_signals[] = { SIGINT, SIGTERM };
 
 struct runner {
     struct job stop;
     pthread_t thread;
+    struct timer heartbeat;
     int exit_status;
 };
 
 /* Signals belong to the process, so there is one of these. */
 static struct {
     const struct daemon_def *def;
-    const struct cpu_list *cpus;
+    struct seating seating;
+    pthread_barrier_t seated;
     struct daemon_core cores[CORES_MAX];
     struct runner runners[CORES_MAX];
     ev_signal signal_watchers[COUNT_OF(stop_signals)];
-    struct timer heartbeat;
     bool is_stopping;
 } process;
 
@@ -73,19 +77,67 @@ static void on_signal(struct ev_loop *ev, ev_signal *watcher, int events)
     }
 }
 
+/* On the core's own thread. */
+static void report_core(const struct daemon_core *core)
+{
+    struct stats_core *entry = &stats_file(core->host.stats)->cores[core->index];
+    struct timespec used = { 0 };
+    unsigned cpu = 0;
+    unsigned node = 0;
+    getcpu(&cpu, &node);
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    cell_set(&entry->cpu, cpu);
+    cell_set(&entry->numa_node, node);
+    cell_set(&entry->cpu_ns, clock_ns(used));
+    cell_set(&entry->huge_page_bytes, loop_huge_page_bytes(core->host.core));
+}
+
 static void on_heartbeat(struct timer *timer)
 {
-    const struct role_host *host = &process.cores[0].host;
-    uint64_t now_ns = core_now(host->core);
-    atomic_store(&stats_file(host->stats)->heartbeat_ns, now_ns);
-    timer_set(host->core, timer, now_ns + STATS_HEARTBEAT_NS);
+    const struct daemon_core *core =
+        &process.cores[OWNER_OF(timer, struct runner, heartbeat) - process.runners];
+    uint64_t now_ns = core_now(core->host.core);
+    report_core(core);
+    if (core->index == 0)
+        atomic_store(&stats_file(core->host.stats)->heartbeat_ns, now_ns);
+    timer_set(core->host.core, timer, now_ns + STATS_HEARTBEAT_NS);
+}
+
+/* What is reported is what the kernel then says, and not what was asked for. */
+static void take_seat(const struct daemon_core *core)
+{
+    struct timer *heartbeat = &process.runners[core->index].heartbeat;
+    cpu_set_t cpus;
+    cpus_bind(&process.seating.seats[core->index].cpus);
+    sched_getaffinity(0, sizeof(cpus), &cpus);
+    cpus_format(stats_file(core->host.stats)->cores[core->index].cpus, STATS_CPUS_BYTES, &cpus);
+    timer_init(heartbeat, on_heartbeat);
+    on_heartbeat(heartbeat);
+    pthread_barrier_wait(&process.seated);
+}
+
+static void announce_seats(struct stats_file *file, unsigned count)
+{
+    char text[ERROR_TEXT_BYTES] = "";
+    for (unsigned i = 0, alike = 1; i < count; i++, alike++) {
+        if (i + 1 < count && strcmp(file->cores[i].cpus, file->cores[i + 1].cpus) == 0)
+            continue;
+        text_append(text, sizeof(text), "%s%u on CPU %s", text[0] != '\0' ? "; " : "", alike,
+                    file->cores[i].cpus);
+        if (process.seating.seats[i].numa_node != NO_NUMA_NODE)
+            text_append(text, sizeof(text), " (NUMA node %d)", process.seating.seats[i].numa_node);
+        alike = 0;
+    }
+    atomic_store(&file->core_count, count);
+    diag_info("threads: %s", text);
 }
 
 static void *run_core(void *argument)
 {
     struct daemon_core *core = argument;
-    cpu_bind(process.cpus->cpus[core->index]);
+    take_seat(core);
     loop_run(core->host.core);
+    report_core(core);
     return NULL;
 }
 
@@ -96,13 +148,14 @@ static int run_all(unsigned count)
         ev_signal_init(&process.signal_watchers[i], on_signal, stop_signals[i]);
         ev_signal_start(loop_ev(first), &process.signal_watchers[i]);
     }
-    timer_init(&process.heartbeat, on_heartbeat);
-    on_heartbeat(&process.heartbeat);
+    pthread_barrier_init(&process.seated, NULL, count);
     for (unsigned i = 1; i < count; i++)
         process.runners[i].thread = thread_start(run_core, &process.cores[i]);
-    cpu_bind(process.cpus->cpus[0]);
+    take_seat(process.cores);
+    announce_seats(stats_file(process.cores[0].host.stats), count);
     atomic_store(&stats_file(process.cores[0].host.stats)->is_ready, true);
     loop_run(first);
+    report_core(process.cores);
 
     /* From here a signal ends the process the usual way, even if another core is stuck. */
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
@@ -119,16 +172,32 @@ static int start_core(struct daemon_core *core, struct error *err)
 {
     if (loop_create(&core->host.core, err) < 0)
         return error_code(err);
+    loop_seat(core->host.core, &process.seating.seats[core->index], core->host.conf->pipeline.poll);
     return process.def->start(core, err);
 }
 
-int cores_run(const struct daemon_def *def, const struct conf *conf, struct stats *stats,
-              const struct cpu_list *cpus)
+static int plan_seats(const struct conf *conf, const cpu_set_t *listed, struct error *err)
 {
-    unsigned count = def->uses_many_cores ? cpus->count : 1;
-    process.def = def;
-    process.cpus = cpus;
+    const struct seating_wish wish = { cpus_allowed(), listed, process.def->uses_many_cores,
+                                       conf->pipeline.poll == POLL_BUSY };
+    hwloc_topology_t topology = topology_load();
+    if (topology == NULL)
+        return error_system(err, -errno,
+                            "hwloc cannot read this host's topology (is a HWLOC_ variable set?)");
+    process.def->find_nics(&process.seating.nics);
+    seating_plan(&process.seating, topology, &wish);
+    hwloc_topology_destroy(topology);
+    return 0;
+}
+
+int cores_run(const struct daemon_def *def, const struct conf *conf, struct stats *stats,
+              const cpu_set_t *listed)
+{
     struct error err;
+    process.def = def;
+    if (plan_seats(conf, listed, &err) < 0)
+        return error_report(&err, EXIT_USAGE);
+    unsigned count = process.seating.count;
     int started = 0;
     for (unsigned i = count; i-- > 0 && started == 0;) {
         process.cores[i] = (struct daemon_core){
@@ -138,6 +207,7 @@ int cores_run(const struct daemon_def *def, const struct conf *conf, struct stat
                       .on_done = on_done },
             .index = i,
             .count = count,
+            .seating = &process.seating,
         };
         started = start_core(&process.cores[i], &err);
     }

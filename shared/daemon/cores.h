@@ -6,4 +6,4 @@
 
 /* Returns the exit status. */
 int cores_run(const struct daemon_def *def, const struct conf *conf, struct stats *stats,
-              const struct cpu_list *cpus);
+              const cpu_set_t *listed);

@@ -97,7 +97,7 @@ static int name_counter_file(char path[PATH_MAX], struct error *err)
                        getpid());
 }
 
-static int run(const struct daemon_def *def, const struct conf *conf, const struct cpu_list *cpus,
+static int run(const struct daemon_def *def, const struct conf *conf, const cpu_set_t *cpus,
                const char *chosen_path)
 {
     char own_path[PATH_MAX];
@@ -117,11 +117,11 @@ static int run(const struct daemon_def *def, const struct conf *conf, const stru
 static int check_and_run(const struct daemon_def *def, struct conf *conf,
                          const struct arguments *arguments)
 {
-    struct cpu_list cpus;
+    cpu_set_t cpus;
     struct error err;
     if (conf_finish(conf, &err) < 0 || conf_load_key(conf, &err) < 0)
         return error_report(&err, EXIT_USAGE);
-    if (cpu_list_parse(&cpus, option_text(option_find(def->cores_key), conf), &err) < 0) {
+    if (cpus_parse(&cpus, option_text(option_find(def->cores_key), conf), &err) < 0) {
         conf_blame(conf, def->cores_key, &err);
         return error_report(&err, EXIT_USAGE);
     }

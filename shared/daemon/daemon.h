@@ -2,11 +2,13 @@
 #pragma once
 
 #include "daemon/role.h"
+#include "host/seating.h"
 
 struct daemon_core {
     struct role_host host;
     unsigned index; /* core 0 runs on the main thread */
     unsigned count; /* the cores lie in one array */
+    const struct seating *seating;
     void *role;
 };
 
@@ -17,6 +19,8 @@ struct daemon_def {
     bool uses_many_cores;
     /* Checks the role's own keys. With `is_real` false it touches no device and changes nothing. */
     int (*check)(const struct conf *conf, bool is_real, struct error *err);
+    /* Lists the NICs that it will use, the most important first. */
+    void (*find_nics)(struct nic_list *nics);
     /* Called for each core, the last first, before any of them runs. */
     int (*start)(struct daemon_core *core, struct error *err);
     /* Called on each core, the first first, at a signal. The role answers with on_done. */

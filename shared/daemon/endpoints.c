@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "conf/options.h"
-#include "host/interfaces.h"
 #include "host/memory.h"
 
 static int resolve_one(struct endpoint *endpoint, const struct conf *conf, const char *key,
@@ -102,6 +101,23 @@ int endpoints_plan_rails(struct rail_plan *plan, const struct conf *conf, struct
         check_channels(plan, option_number(option_find(keys.channels), conf), err) < 0)
         return conf_blame(conf, keys.channels, err);
     return 0;
+}
+
+bool endpoints_find_local(const struct rail_plan *plan, unsigned rail, struct address *local)
+{
+    struct error ignored;
+    if (rail_plan_local(plan, rail) == NULL)
+        return interface_facing(local, rail_plan_remote(plan, rail), &ignored) == 0;
+    *local = *rail_plan_local(plan, rail);
+    return true;
+}
+
+void endpoints_find_nics(const struct rail_plan *plan, struct nic_list *nics)
+{
+    struct address local;
+    for (unsigned i = 0; i < rail_plan_count(plan); i++)
+        if (endpoints_find_local(plan, i, &local))
+            interface_add_nics(nics, &local);
 }
 
 int endpoint_check_trust(const struct endpoint *endpoint, const struct conf *conf,

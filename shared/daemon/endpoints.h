@@ -3,6 +3,7 @@
 
 #include "daemon/role.h"
 #include "hop/rail.h"
+#include "host/interfaces.h"
 
 /* Every address of `key`. With `probes`, also checks that the host has what each transport needs.
  */
@@ -20,6 +21,11 @@ struct rail_keys {
  */
 int endpoints_plan_rails(struct rail_plan *plan, const struct conf *conf, struct rail_keys keys,
                          bool probes, struct error *err);
+
+/* The NICs that a plan's rails leave by. */
+void endpoints_find_nics(const struct rail_plan *plan, struct nic_list *nics);
+/* Where one of its rails leaves from, with port 0. Returns false if no route leads there. */
+bool endpoints_find_local(const struct rail_plan *plan, unsigned rail, struct address *local);
 
 /* Refuses to listen where other hosts could connect, unless there is a key or they are trusted. */
 int endpoint_check_trust(const struct endpoint *endpoint, const struct conf *conf,

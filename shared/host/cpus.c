@@ -2,7 +2,6 @@
 
 #include <hwloc.h>
 #include <pthread.h>
-#include <sched.h>
 #include <string.h>
 #include <strings.h>
 
@@ -14,18 +13,23 @@ static void remember_allowed(void)
     sched_getaffinity(0, sizeof(allowed), &allowed);
 }
 
-static int collect(struct cpu_list *list, hwloc_const_bitmap_t set, struct error *err)
+const cpu_set_t *cpus_allowed(void)
 {
     pthread_once(&allowed_once, remember_allowed);
+    return &allowed;
+}
+
+static int collect(cpu_set_t *cpus, hwloc_const_bitmap_t set, struct error *err)
+{
     for (int cpu = hwloc_bitmap_first(set); cpu >= 0; cpu = hwloc_bitmap_next(set, cpu)) {
-        if (cpu >= CPU_SETSIZE || !CPU_ISSET((size_t)cpu, &allowed))
+        if (cpu >= CPU_SETSIZE || !CPU_ISSET((size_t)cpu, cpus_allowed()))
             return error_set(err, -EINVAL,
                              "CPU %d is not one that this process may use; \"taskset -cp $$\" "
                              "lists them",
                              cpu);
-        if (list->count == CORES_MAX)
+        if (CPU_COUNT(cpus) == CORES_MAX)
             return error_set(err, -E2BIG, "too many CPUs; list at most %d", CORES_MAX);
-        list->cpus[list->count++] = cpu;
+        CPU_SET((size_t)cpu, cpus);
     }
     return 0;
 }
@@ -41,13 +45,11 @@ static bool has_only_short_numbers(const char *text)
     return true;
 }
 
-int cpu_list_parse(struct cpu_list *list, const char *text, struct error *err)
+int cpus_parse(cpu_set_t *cpus, const char *text, struct error *err)
 {
-    if (strcasecmp(text, "auto") == 0) {
-        *list = (struct cpu_list){ .cpus = { CPU_ANY }, .count = 1 };
+    CPU_ZERO(cpus);
+    if (strcasecmp(text, "auto") == 0)
         return 0;
-    }
-    list->count = 0;
     hwloc_bitmap_t set = hwloc_bitmap_alloc();
     int status = 0;
     if (!has_only_short_numbers(text) || hwloc_bitmap_list_sscanf(set, text) < 0 ||
@@ -56,18 +58,24 @@ int cpu_list_parse(struct cpu_list *list, const char *text, struct error *err)
                            "\"%s\" is not a list of CPUs; write \"auto\" or one such as \"2,8-11\"",
                            text);
     else
-        status = collect(list, set, err);
+        status = collect(cpus, set, err);
     hwloc_bitmap_free(set);
     return status;
 }
 
-void cpu_bind(int cpu)
+char *cpus_format(char *out, size_t size, const cpu_set_t *cpus)
 {
-    pthread_once(&allowed_once, remember_allowed);
-    cpu_set_t set = allowed;
-    if (cpu != CPU_ANY) {
-        CPU_ZERO(&set);
-        CPU_SET((size_t)cpu, &set);
-    }
-    sched_setaffinity(0, sizeof(set), &set);
+    hwloc_bitmap_t set = hwloc_bitmap_alloc();
+    for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, cpus))
+            hwloc_bitmap_set(set, cpu);
+    hwloc_bitmap_list_snprintf(out, size, set);
+    hwloc_bitmap_free(set);
+    return out;
+}
+
+void cpus_bind(const cpu_set_t *cpus)
+{
+    cpus_allowed(); /* which cannot be asked for afterwards */
+    sched_setaffinity(0, sizeof(*cpus), cpus);
 }

@@ -1,18 +1,26 @@
-/* The CPUs that a daemon's cores run on. */
+/* Sets of CPUs: those that the process may use, those that a user lists, and a thread's own. */
 #pragma once
+
+#include <sched.h>
 
 #include "base/error.h"
 
 #define CORES_MAX 256
-#define CPU_ANY (-1)
 
-struct cpu_list {
-    int cpus[CORES_MAX];
-    unsigned count;
-};
+/* The set that the process started with. */
+const cpu_set_t *cpus_allowed(void);
 
-/* "auto" gives one core that runs anywhere; "2,8-11" gives one on each CPU named. */
-int cpu_list_parse(struct cpu_list *list, const char *text, struct error *err);
+/* "2,8-11", all of which must be allowed. "auto" gives an empty set. */
+int cpus_parse(cpu_set_t *cpus, const char *text, struct error *err);
+/* The other way. Returns `out`. */
+char *cpus_format(char *out, size_t size, const cpu_set_t *cpus);
 
-/* Binds the calling thread. CPU_ANY gives it back the set that the process started with. */
-void cpu_bind(int cpu);
+/* Binds the calling thread. */
+void cpus_bind(const cpu_set_t *cpus);
+
+static inline bool cpus_overlap(const cpu_set_t *a, const cpu_set_t *b)
+{
+    cpu_set_t both;
+    CPU_AND(&both, a, b);
+    return CPU_COUNT(&both) > 0;
+}

@@ -1,9 +1,12 @@
 #include "host/interfaces.h"
 
 #include <ifaddrs.h>
+#include <net/if.h>
 #include <netinet/in.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "host/devices.h"
 
 static bool is_link_local(const struct sockaddr *socket)
 {
@@ -73,4 +76,32 @@ int interface_facing(struct address *local, const struct address *remote, struct
 {
     int status = try_socket(local, remote);
     return status == 0 ? 0 : error_system(err, status, "no route leads to %s", remote->host);
+}
+
+static bool covers(const struct address *local, const struct address *address, unsigned flags)
+{
+    if (!address_is_wildcard(local))
+        return address_is_same_host(local, address);
+    return (flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP;
+}
+
+void interface_add_nics(struct nic_list *nics, const struct address *local)
+{
+    struct ifaddrs *interfaces = NULL;
+    getifaddrs(&interfaces);
+    for (const struct ifaddrs *at = interfaces; at != NULL && nics->count < NICS_MAX;
+         at = at->ifa_next) {
+        struct nic *nic = &nics->items[nics->count];
+        if (at->ifa_addr == NULL || at->ifa_addr->sa_family != local->socket.ss_family)
+            continue;
+        address_from_socket(&nic->address, local->scheme, at->ifa_addr);
+        if (!covers(local, &nic->address, at->ifa_flags))
+            continue;
+        /* An alias such as "eth0:1" is on the same NIC. */
+        text_format(nic->interface, sizeof(nic->interface), "%.*s", (int)strcspn(at->ifa_name, ":"),
+                    at->ifa_name);
+        host_rdma_device_of(&nic->address, nic->device, sizeof(nic->device));
+        nics->count++;
+    }
+    freeifaddrs(interfaces);
 }

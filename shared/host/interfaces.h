@@ -3,6 +3,22 @@
 
 #include "base/address.h"
 
+#define NICS_MAX 64
+
+struct nic {
+    struct address address;
+    char interface[32];
+    char device[64]; /* its RDMA device, if it has one */
+};
+
+struct nic_list {
+    struct nic items[NICS_MAX];
+    unsigned count;
+};
+
+/* Adds the NIC that has this address, or for a wildcard every NIC that it covers. */
+void interface_add_nics(struct nic_list *nics, const struct address *local);
+
 /* The address of an interface such as "ib0", or one of this host's in numbers. Its port is 0. */
 int interface_address(struct address *local, const char *text, const struct address *remote,
                       struct error *err);

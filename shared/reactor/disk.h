@@ -40,6 +40,7 @@ enum disk_access {
 struct disk_stat {
     uint64_t bytes;
     uint64_t age_ns; /* since the last write */
+    uint64_t link_count;
 };
 
 typedef void disk_visit_fn(const char *name, void *context);

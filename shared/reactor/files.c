@@ -106,6 +106,7 @@ static int files_stat(struct disk *disk, int file, struct disk_stat *stat)
         return -errno;
     uint64_t now_ns = clock_ns(now);
     stat->bytes = (uint64_t)status.st_size;
+    stat->link_count = status.st_nlink;
     stat->age_ns = now_ns - min_u64(now_ns, clock_ns(status.st_mtim));
     return 0;
 }

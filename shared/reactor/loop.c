@@ -11,6 +11,10 @@
 /* They start only when all others are busy, which takes the `threads` I/O engine. */
 #define HELPERS_MAX 256
 #define SLOW_TO_UNMAP_BYTES (256 * MIB)
+/* Sleeping and waking cost some microseconds, which matters only for a wait that is about as short.
+ */
+#define SHORTEST_SPIN_NS (4 * MICROSECOND)
+#define LONGEST_SPIN_NS (64 * MICROSECOND)
 
 struct loop {
     struct core core;
@@ -21,6 +25,15 @@ struct loop {
     pthread_mutex_t mail_lock;
     struct list mail;
     struct workers *helpers;
+    struct seat seat;
+    uint64_t huge_bytes;
+    uint64_t huge_peak_bytes;
+
+    enum poll_mode poll;
+    struct list pollers;
+    bool was_quiet;         /* the last look found no event */
+    uint64_t idle_since_ns; /* or 0 */
+    uint64_t spin_ns;
 };
 
 static struct loop *loop_of(struct core *core)
@@ -69,7 +82,12 @@ static void loop_random(struct core *core, void *out, size_t bytes)
 static int loop_map(struct core *core, struct region *region, uint64_t bytes, bool shared,
                     struct error *err)
 {
-    return mapping_create(region, bytes, shared, err);
+    struct loop *loop = loop_of(core);
+    if (mapping_create(region, bytes, shared, loop->seat.numa_node, err) < 0)
+        return error_code(err);
+    loop->huge_bytes += region->is_huge ? region->bytes : 0;
+    loop->huge_peak_bytes = max_u64(loop->huge_peak_bytes, loop->huge_bytes);
+    return 0;
 }
 
 struct unmapping {
@@ -89,6 +107,7 @@ static void on_unmapped(struct job *job)
 
 static void loop_unmap(struct core *core, struct region *region)
 {
+    loop_of(core)->huge_bytes -= region->is_huge ? region->bytes : 0;
     if (region->bytes < SLOW_TO_UNMAP_BYTES) {
         mapping_destroy(region);
         return;
@@ -108,18 +127,79 @@ static const struct core_ops loop_ops = {
     .unmap = loop_unmap,
 };
 
+void loop_poll(struct core *core, struct poller *poller)
+{
+    if (!list_is_linked(&poller->node))
+        list_append(&loop_of(core)->pollers, &poller->node);
+}
+
+static bool poll_all(struct loop *loop)
+{
+    bool has_found = false;
+    LIST_EACH(poller, &loop->pollers, struct poller, node)
+        has_found |= poller->poll(poller);
+    return has_found;
+}
+
+/* Something may slip in before the arming, so each is looked at once more. */
+static bool arm_all(struct loop *loop)
+{
+    LIST_EACH(poller, &loop->pollers, struct poller, node) {
+        poller->arm(poller);
+        if (poller->poll(poller))
+            return false;
+        list_remove(&poller->node);
+    }
+    return list_is_empty(&loop->core.deferred);
+}
+
+/*
+ * Spins for longer while work comes soon, and for less when it does not. A spin that keeps the peer
+ * off the same CPU makes the wait long, and so puts an end to itself.
+ */
+static void learn_from_wait(struct loop *loop)
+{
+    if (loop->idle_since_ns == 0)
+        return;
+    uint64_t waited_ns = clock_now_ns() - loop->idle_since_ns;
+    if (waited_ns > LONGEST_SPIN_NS)
+        loop->spin_ns = loop->spin_ns > SHORTEST_SPIN_NS ? loop->spin_ns / 4 : 0;
+    else if (waited_ns > loop->spin_ns)
+        loop->spin_ns = min_u64(max_u64(2 * loop->spin_ns, SHORTEST_SPIN_NS), LONGEST_SPIN_NS);
+    loop->idle_since_ns = 0;
+}
+
+static bool should_spin(struct loop *loop)
+{
+    if (loop->poll != POLL_ADAPTIVE)
+        return loop->poll == POLL_BUSY;
+    uint64_t now_ns = clock_now_ns();
+    loop->idle_since_ns = loop->idle_since_ns != 0 ? loop->idle_since_ns : now_ns;
+    return now_ns - loop->idle_since_ns < loop->spin_ns;
+}
+
 static void on_before_wait(struct ev_loop *ev, ev_prepare *watcher, int events)
 {
     struct loop *loop = OWNER_OF(watcher, struct loop, before_wait);
-    if (core_run_tasks(&loop->core))
+    bool has_found = poll_all(loop);
+    if (has_found || !loop->was_quiet)
+        learn_from_wait(loop);
+    loop->was_quiet = false;
+    bool stays_awake = core_run_tasks(&loop->core) || has_found || should_spin(loop);
+    if (!stays_awake && !arm_all(loop)) {
+        stays_awake = true;
+        learn_from_wait(loop);
+    }
+    if (stays_awake)
         ev_idle_start(ev, &loop->stay_awake);
     else
         ev_idle_stop(ev, &loop->stay_awake);
 }
 
-/* An active idle watcher is all that it takes to poll instead of sleep. */
+/* An active idle watcher keeps the loop from sleeping, and is called when no other is. */
 static void on_idle(struct ev_loop *ev, ev_idle *watcher, int events)
 {
+    OWNER_OF(watcher, struct loop, stay_awake)->was_quiet = true;
 }
 
 static void deliver_mail(struct loop *loop)
@@ -148,6 +228,9 @@ int loop_create(struct core **out, struct error *err)
     struct loop *loop = allocate(1, sizeof(*loop));
     core_init(&loop->core, &loop_ops);
     loop->ev = ev;
+    loop->seat = (struct seat){ *cpus_allowed(), *cpus_allowed(), NO_NUMA_NODE };
+    loop->poll = POLL_SLEEP;
+    list_init(&loop->pollers);
     ev_set_userdata(ev, &loop->core);
     pthread_mutex_init(&loop->mail_lock, NULL);
     list_init(&loop->mail);
@@ -159,6 +242,22 @@ int loop_create(struct core **out, struct error *err)
     loop->helpers = workers_create(&loop->core, HELPERS_MAX);
     *out = &loop->core;
     return 0;
+}
+
+void loop_seat(struct core *core, const struct seat *seat, enum poll_mode poll)
+{
+    loop_of(core)->seat = *seat;
+    loop_of(core)->poll = poll;
+}
+
+const cpu_set_t *loop_helper_cpus(struct core *core)
+{
+    return &loop_of(core)->seat.helper_cpus;
+}
+
+uint64_t loop_huge_page_bytes(struct core *core)
+{
+    return loop_of(core)->huge_peak_bytes;
 }
 
 void loop_destroy(struct core *core)

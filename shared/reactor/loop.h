@@ -1,9 +1,16 @@
 /* A core on a real thread: one libev loop, a mailbox, and helper threads. */
 #pragma once
 
+#include "conf/choices.h"
+#include "host/seating.h"
 #include "reactor/core.h"
 
+/* It sleeps when idle, and its helpers and pools go anywhere, unless it is then seated. */
 int loop_create(struct core **out, struct error *err);
+void loop_seat(struct core *core, const struct seat *seat, enum poll_mode poll);
+const cpu_set_t *loop_helper_cpus(struct core *core);
+/* The most memory that it has had on reserved huge pages. */
+uint64_t loop_huge_page_bytes(struct core *core);
 /* Waits for the helpers and delivers the mail that is left. */
 void loop_destroy(struct core *core);
 
@@ -14,6 +21,17 @@ void loop_stop(struct core *core);
 void loop_turn(struct core *core);
 
 struct ev_loop *loop_ev(struct core *core);
+
+/* A queue that can be looked at without a system call, but needs one to wake the loop. */
+struct poller {
+    struct list node;
+    /* Returns whether there was anything. */
+    bool (*poll)(struct poller *poller);
+    void (*arm)(struct poller *poller);
+};
+
+/* Polls it every turn until the loop is about to sleep, and then arms it. To stop, unlink it. */
+void loop_poll(struct core *core, struct poller *poller);
 
 /* The mailbox, and the one call that is safe from any thread: `job->done` runs on the core. */
 void loop_post(struct core *core, struct job *job);

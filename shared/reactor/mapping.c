@@ -1,13 +1,18 @@
 #include "reactor/mapping.h"
 
 #include <fcntl.h>
+#include <limits.h>
+#include <linux/memfd.h>
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/units.h"
 #include "host/memory.h"
 
 #define HUGE_PAGE_BYTES (2 * MIB)
+#define NUMA_NODES_MAX 1024
 
 /* A range gets huge pages only where it is aligned to them. */
 static uint8_t *reserve_aligned(uint64_t bytes)
@@ -24,9 +29,9 @@ static uint8_t *reserve_aligned(uint64_t bytes)
 }
 
 /* Once sealed, whoever is given the descriptor can neither resize the memory nor write to it. */
-static int back_with_memfd(struct region *region)
+static int back_with_memfd(struct region *region, unsigned flags)
 {
-    region->fd = memfd_create("weir-pool", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    region->fd = memfd_create("weir-pool", MFD_CLOEXEC | MFD_ALLOW_SEALING | flags);
     if (region->fd < 0 || ftruncate(region->fd, (off_t)region->bytes) < 0 ||
         mmap(region->base, region->bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
              region->fd, 0) == MAP_FAILED)
@@ -34,7 +39,49 @@ static int back_with_memfd(struct region *region)
     return fcntl(region->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_FUTURE_WRITE);
 }
 
-int mapping_create(struct region *region, uint64_t bytes, bool shared, struct error *err)
+static void prefer_node(const struct region *region, int numa_node)
+{
+    const size_t bits = sizeof(long) * CHAR_BIT;
+    unsigned long nodes[NUMA_NODES_MAX / (sizeof(long) * CHAR_BIT)] = { 0 };
+    if (numa_node < 0 || numa_node >= NUMA_NODES_MAX)
+        return;
+    nodes[(size_t)numa_node / bits] = 1UL << (size_t)numa_node % bits;
+    syscall(SYS_mbind, region->base, region->bytes, MPOL_PREFERRED, nodes, NUMA_NODES_MAX + 1, 0);
+}
+
+/* A container may see huge pages that it may not use. Touching one would be SIGBUS; asking is not.
+ */
+static bool map_huge(struct region *region, uint64_t bytes, bool shared, int numa_node)
+{
+    bytes = align_up(bytes, HUGE_PAGE_BYTES);
+    void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | (int)MFD_HUGE_2MB |
+                          (shared ? MAP_NORESERVE : 0),
+                      -1, 0);
+    if (base == MAP_FAILED)
+        return false;
+    *region = (struct region){ base, bytes, -1, true };
+    if (!shared || back_with_memfd(region, MFD_HUGETLB | MFD_HUGE_2MB) == 0) {
+        prefer_node(region, numa_node);
+        if (madvise(base, HUGE_PAGE_BYTES, MADV_POPULATE_WRITE) == 0 || errno == EINVAL)
+            return true;
+    }
+    mapping_destroy(region);
+    return false;
+}
+
+static bool map_plain(struct region *region, uint64_t bytes, bool shared, int numa_node)
+{
+    *region = (struct region){ reserve_aligned(bytes), bytes, -1, false };
+    if (region->base == NULL || (shared && back_with_memfd(region, 0) < 0))
+        return false;
+    prefer_node(region, numa_node);
+    madvise(region->base, bytes, MADV_HUGEPAGE); /* a hint; small pages work too */
+    return true;
+}
+
+int mapping_create(struct region *region, uint64_t bytes, bool shared, int numa_node,
+                   struct error *err)
 {
     bytes = align_up(bytes, (uint64_t)sysconf(_SC_PAGESIZE));
     if (bytes > host_memory_bytes())
@@ -42,14 +89,13 @@ int mapping_create(struct region *region, uint64_t bytes, bool shared, struct er
                          "a pool of %s does not fit in this host's %s of memory; lower "
                          "message_size, messages_per_batch or max_concurrent_batches",
                          format_size(bytes).text, format_size(host_memory_bytes()).text);
-    *region = (struct region){ reserve_aligned(bytes), bytes, -1 };
-    if (region->base == NULL || (shared && back_with_memfd(region) < 0)) {
+    if (!(bytes >= HUGE_PAGE_BYTES && map_huge(region, bytes, shared, numa_node)) &&
+        !map_plain(region, bytes, shared, numa_node)) {
         error_format_system(err, -errno, "cannot map a pool of %s", format_size(bytes).text);
         mapping_destroy(region);
         return error_code(err);
     }
-    madvise(region->base, bytes, MADV_HUGEPAGE); /* a hint; small pages work too */
-    madvise(region->base, bytes, MADV_DONTDUMP);
+    madvise(region->base, region->bytes, MADV_DONTDUMP);
     return 0;
 }
 

@@ -19,6 +19,7 @@ struct uring {
     struct task flush;
     struct list waiting;
     unsigned in_flight;
+    bool has_workers;
 };
 
 static int refused(int code, struct error *err)
@@ -75,6 +76,11 @@ static void flush(struct task *task)
     int status = io_uring_submit(&uring->ring);
     ASSERT(status >= 0 || status == -EAGAIN || status == -EBUSY || status == -EINTR ||
            status == -ENOMEM);
+    /* The kernel's workers, which do the syncs, belong to the submitting thread and exist from now.
+     */
+    if (!uring->has_workers)
+        io_uring_register_iowq_aff(&uring->ring, sizeof(cpu_set_t), loop_helper_cpus(uring->core));
+    uring->has_workers = true;
     if (io_uring_sq_ready(&uring->ring) > 0)
         task_yield(uring->core, task);
 }

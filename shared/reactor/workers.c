@@ -67,7 +67,8 @@ static struct job *next_job(struct workers *workers)
 static void *work(void *argument)
 {
     own_workers = argument;
-    cpu_bind(CPU_ANY); /* or it would share the one CPU of the core that started it */
+    /* Or it would share the one CPU of the core that started it. */
+    cpus_bind(loop_helper_cpus(own_workers->core));
     for (struct job *job = NULL; (job = next_job(own_workers)) != NULL;) {
         job->work(job);
         loop_post(own_workers->core, job);

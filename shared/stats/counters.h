@@ -6,34 +6,35 @@
 
 #include "stats/histogram.h"
 
-#define COUNTERS(X)                                                                       \
-    X(bytes_sent, TOTAL, "Payload offered to the next daemon.")                           \
-    X(batches_sent, TOTAL, "Batches offered to the next daemon.")                         \
-    X(messages_sent, TOTAL, "Messages offered to the next daemon.")                       \
-    X(bytes_acknowledged, TOTAL, "Payload that the next daemon has released.")            \
-    X(bytes_received, TOTAL, "Payload that has arrived in this daemon's memory.")         \
-    X(batches_received, TOTAL, "Batches that have arrived in this daemon's memory.")      \
-    X(messages_received, TOTAL, "Messages that have arrived in this daemon's memory.")    \
-    X(bytes_durable, TOTAL, "Payload synced in the log.")                                 \
-    X(bytes_reloaded, TOTAL, "Payload read back from the log for receivers.")             \
-    X(bytes_delivered, TOTAL, "Payload that receivers have confirmed.")                   \
-    X(bytes_dropped, TOTAL, "Payload that was skipped, or was part of no whole message.") \
-    X(messages_dropped, TOTAL, "Messages that a receiver with lag = skip never got.")     \
-    X(bytes_expired, TOTAL, "Payload that retention has deleted.")                        \
-    X(checksum_errors, TOTAL, "Messages whose checksum was wrong.")                       \
-    X(pulls, TOTAL, "Reads of a peer's memory.")                                          \
-    X(registrations, TOTAL, "Times that memory was exposed to a peer.")                   \
-    X(writes, TOTAL, "Writes to the log.")                                                \
-    X(syncs, TOTAL, "Syncs of the log.")                                                  \
-    X(links_lost, TOTAL, "Links that ended in an error.")                                 \
-    X(transfer_ns, TOTAL, "Time during which payload was arriving.")                      \
-    X(write_ns, TOTAL, "Time during which a write to the log was in flight.")             \
-    X(sync_ns, TOTAL, "Time during which a sync of the log was in flight.")               \
-    X(links, GAUGE, "Peers that are attached.")                                           \
-    X(pool_bytes, GAUGE, "Memory set aside for batches.")                                 \
-    X(pool_peak_bytes, GAUGE, "The most that pool_bytes has been.")                       \
-    X(stall, GAUGE, "Why no data has moved for a second, or 0.")                          \
-    X(started_at_ns, GAUGE, "When the first batch was offered, by the monotonic clock.")  \
+#define COUNTERS(X)                                                                         \
+    X(bytes_sent, TOTAL, "Payload offered to the next daemon.")                             \
+    X(batches_sent, TOTAL, "Batches offered to the next daemon.")                           \
+    X(messages_sent, TOTAL, "Messages offered to the next daemon.")                         \
+    X(bytes_acknowledged, TOTAL, "Payload that the next daemon has released.")              \
+    X(bytes_received, TOTAL, "Payload that has arrived in this daemon's memory.")           \
+    X(batches_received, TOTAL, "Batches that have arrived in this daemon's memory.")        \
+    X(messages_received, TOTAL, "Messages that have arrived in this daemon's memory.")      \
+    X(bytes_durable, TOTAL, "Payload synced in the log.")                                   \
+    X(bytes_reloaded, TOTAL, "Payload read back from the log for receivers.")               \
+    X(bytes_delivered, TOTAL, "Payload that receivers have confirmed.")                     \
+    X(bytes_dropped, TOTAL, "Payload that was skipped, or was part of no whole message.")   \
+    X(messages_dropped, TOTAL, "Messages that a receiver with lag = skip never got.")       \
+    X(bytes_expired, TOTAL, "Payload that retention has deleted.")                          \
+    X(checksum_errors, TOTAL, "Messages whose checksum was wrong.")                         \
+    X(pulls, TOTAL, "Reads of a peer's memory.")                                            \
+    X(registrations, TOTAL, "Times that memory was exposed to a peer.")                     \
+    X(writes, TOTAL, "Writes to the log.")                                                  \
+    X(syncs, TOTAL, "Syncs of the log.")                                                    \
+    X(segments_recycled, TOTAL, "Files that retention let go, and that were written anew.") \
+    X(links_lost, TOTAL, "Links that ended in an error.")                                   \
+    X(transfer_ns, TOTAL, "Time during which payload was arriving.")                        \
+    X(write_ns, TOTAL, "Time during which a write to the log was in flight.")               \
+    X(sync_ns, TOTAL, "Time during which a sync of the log was in flight.")                 \
+    X(links, GAUGE, "Peers that are attached.")                                             \
+    X(pool_bytes, GAUGE, "Memory set aside for batches.")                                   \
+    X(pool_peak_bytes, GAUGE, "The most that pool_bytes has been.")                         \
+    X(stall, GAUGE, "Why no data has moved for a second, or 0.")                            \
+    X(started_at_ns, GAUGE, "When the first batch was offered, by the monotonic clock.")    \
     X(finished_at_ns, GAUGE, "When the last byte was durable or delivered, by the same clock.")
 
 #define HISTOGRAMS(X)                                                                 \

@@ -79,6 +79,22 @@ static json_t *channels_to_json(const struct stats_wires *wires)
     return channels;
 }
 
+static json_t *cores_to_json(const struct stats_file *file)
+{
+    json_t *cores = json_array();
+    for (uint64_t i = 0; i < min_u64(atomic_load(&file->core_count), STATS_CORES_MAX); i++) {
+        const struct stats_core *core = &file->cores[i];
+        json_array_append_new(cores, json_pack("{so? so so so so so}", "cpus",
+                                               label(core->cpus, STATS_CPUS_BYTES), "cpu",
+                                               number(cell_get(&core->cpu)), "numa_node",
+                                               number(cell_get(&core->numa_node)), "cpu_ns",
+                                               number(cell_get(&core->cpu_ns)), "streams",
+                                               number(cell_get(&core->streams)), "huge_page_bytes",
+                                               number(cell_get(&core->huge_page_bytes))));
+    }
+    return cores;
+}
+
 json_t *stats_to_json(const struct stats_file *file)
 {
     json_t *facts = json_object();
@@ -92,9 +108,9 @@ json_t *stats_to_json(const struct stats_file *file)
             json_object_set_new(counters, counter_defs[i].name, number(stats_total(file, i)));
     for (enum histogram_id i = 0; i < HISTOGRAM_COUNT; i++)
         json_object_set_new(histograms, histogram_names[i], histogram_to_json(file, i));
-    return json_pack("{so? so ss so so so so so}", "program",
+    return json_pack("{so? so ss so so so so so so}", "program",
                      label(file->program, STATS_LABEL_BYTES), "pid", number(file->pid), "stall",
                      stall_defs[stats_stall(file)].name, "facts", facts, "counters", counters,
-                     "histograms", histograms, "rails", rails_to_json(&file->wires), "channels",
-                     channels_to_json(&file->wires));
+                     "histograms", histograms, "cores", cores_to_json(file), "rails",
+                     rails_to_json(&file->wires), "channels", channels_to_json(&file->wires));
 }

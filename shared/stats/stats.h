@@ -13,6 +13,8 @@
 #define STATS_VERSION 1
 #define STATS_SUFFIX ".counters"
 #define STATS_STREAMS_MAX 1024
+#define STATS_CORES_MAX 256
+#define STATS_CPUS_BYTES 216
 #define STATS_LABEL_BYTES 32
 #define STATS_FACT_BYTES 1024
 #define STATS_HEARTBEAT_NS (250 * MILLISECOND)
@@ -21,6 +23,17 @@ struct stats_stream {
     char name[NAME_BYTES];
     _Atomic uint64_t is_open;
     struct counters counters;
+};
+
+/* One of the daemon's cores, as the kernel sees it. It is brought up to date with each heartbeat.
+ */
+struct stats_core {
+    _Alignas(64) char cpus[STATS_CPUS_BYTES]; /* that it may run on */
+    _Atomic uint64_t cpu;                     /* that it last ran on */
+    _Atomic uint64_t numa_node;               /* of that one */
+    _Atomic uint64_t cpu_ns;
+    _Atomic uint64_t streams;
+    _Atomic uint64_t huge_page_bytes;
 };
 
 struct stats_file {
@@ -32,12 +45,14 @@ struct stats_file {
     _Atomic uint64_t heartbeat_ns;
     _Atomic uint64_t is_ready; /* it is serving, and its first facts are written */
     _Atomic uint64_t stream_count;
+    _Atomic uint64_t core_count;
     char counter_names[COUNTER_COUNT][STATS_LABEL_BYTES];
     char histogram_names[HISTOGRAM_COUNT][STATS_LABEL_BYTES];
     char fact_names[FACT_COUNT][STATS_LABEL_BYTES];
     char facts[FACT_COUNT][STATS_FACT_BYTES];
     struct counters retired; /* the totals of streams whose entries were used again */
     struct stats_stream streams[STATS_STREAMS_MAX];
+    struct stats_core cores[STATS_CORES_MAX];
     struct stats_wires wires;
 };
 

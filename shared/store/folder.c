@@ -257,6 +257,28 @@ int folder_create_segment(const struct folder *folder, uint64_t sequence, uint64
                         path.text);
 }
 
+int folder_recycle_segment(const struct folder *folder, uint64_t old_sequence, uint64_t sequence,
+                           uint64_t bytes)
+{
+    struct disk *disk = folder->disk;
+    const struct file_path old_path = folder_segment_path(folder, old_sequence);
+    const struct file_path path = folder_segment_path(folder, sequence);
+    struct disk_stat stat = { 0 };
+    int file = disk->ops->open(disk, old_path.text, DISK_OPEN_WRITE);
+    int status = file < 0 ? file : disk->ops->stat(disk, file, &stat);
+    if (status == 0)
+        status = stat.bytes == bytes && stat.link_count == 1
+                     ? disk->ops->rename(disk, old_path.text, path.text)
+                     : -EINVAL;
+    bool is_renamed = status == 0;
+    if (is_renamed && (status = disk->ops->sync_folder(disk, folder->path)) == 0)
+        return file;
+    if (file >= 0)
+        disk->ops->close(disk, file);
+    disk->ops->unlink(disk, is_renamed ? path.text : old_path.text);
+    return status;
+}
+
 struct sequence_list {
     uint64_t first;
     uint64_t *items;

@@ -41,6 +41,13 @@ struct file_path folder_segment_path(const struct folder *folder, uint64_t seque
 /* Returns an open, preallocated file whose name is durable. */
 int folder_create_segment(const struct folder *folder, uint64_t sequence, uint64_t bytes,
                           struct error *err);
+/*
+ * The same, from the file of a segment that retention has let go. Its blocks have been written, so
+ * a sync no longer changes the file system's records. One of another size is removed instead, and
+ * so is one that has a second name, such as a backup's.
+ */
+int folder_recycle_segment(const struct folder *folder, uint64_t old_sequence, uint64_t sequence,
+                           uint64_t bytes);
 /* Makes a segment durable, after cutting it if it is longer than `bytes`. */
 int folder_sync_segment(const struct folder *folder, uint64_t sequence, uint64_t bytes,
                         struct error *err);

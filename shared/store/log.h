@@ -28,6 +28,8 @@ enum log_state {
     LOG_DELETING,
 };
 
+#define NO_SEQUENCE UINT64_MAX
+
 /* How far a segment has got. */
 struct log_reach {
     uint64_t bytes;
@@ -60,7 +62,7 @@ struct log_setup {
     struct counters *counters;
 };
 
-/* Saves the manifest, and then removes the segments that it no longer counts. */
+/* Saves the manifest, and then removes the segments that it no longer counts, or all but one. */
 struct log_keeper {
     uint64_t changes;
     uint64_t saved_changes;
@@ -72,7 +74,8 @@ struct log_keeper {
     bool is_running;
     uint64_t draft_changes;
     unsigned whole_copy;
-    uint64_t removed_sequence; /* no file before it is left */
+    uint64_t removed_sequence; /* no file before it is left, but for the stock */
+    bool stocks;               /* it leaves the last of them */
     struct error error;
     struct manifest draft;
 };
@@ -115,10 +118,13 @@ struct log {
 
     uint32_t spares_made; /* since it was opened */
     bool has_tried_spare; /* since the last roll */
+    uint64_t stock;       /* a file that retention has let go, for the next spare; or NO_SEQUENCE */
     struct error file_shortage;
     /* The helper owns these while the job runs. */
     struct job job;
     bool job_is_running;
+    uint64_t taken_stock;
+    bool was_recycled;
     struct log_segment spare; /* the next segment, made ahead of need */
     uint64_t spare_bytes_min;
     struct log_segment last; /* being trimmed */

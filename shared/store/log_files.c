@@ -59,7 +59,11 @@ static void make_spare(struct job *job)
 {
     struct log *log = log_of(job);
     struct log_segment *spare = &log->spare;
-    for (;;) {
+    if (log->taken_stock != NO_SEQUENCE)
+        spare->file = folder_recycle_segment(&log->folder, log->taken_stock, spare->sequence,
+                                             spare->file_bytes);
+    log->was_recycled = spare->file >= 0;
+    while (spare->file < 0) {
         spare->file = folder_create_segment(&log->folder, spare->sequence, spare->file_bytes,
                                             &log->job_error);
         if (!disk_is_short(spare->file) || spare->file_bytes <= log->spare_bytes_min)
@@ -71,13 +75,15 @@ static void make_spare(struct job *job)
 
 static void on_spare_ahead(struct job *job)
 {
-    end_job(job);
+    struct log *log = end_job(job);
+    counter_add(log->setup.counters, COUNTER_segments_recycled, log->was_recycled);
 }
 
 /* All that came before it is made durable first, since a failure would end that. */
 static void on_spare_needed(struct job *job)
 {
-    struct log *log = end_job(job);
+    struct log *log = log_of(job);
+    on_spare_ahead(job);
     if (log->spare.file >= 0)
         log->file_shortage.code = 0;
     else if (log->durable.position ==
@@ -96,6 +102,12 @@ static uint64_t usual_segment_bytes(const struct log *log)
                    record_bytes_max(&log->manifest.shape) + BLOCK_BYTES);
 }
 
+static void take_stock(struct log *log)
+{
+    log->taken_stock = log->stock;
+    log->stock = NO_SEQUENCE;
+}
+
 void log_start_spare(struct log *log, uint64_t bytes_needed)
 {
     if (log->job_is_running || log->spare.file >= 0 || log_is_resting(log))
@@ -107,6 +119,7 @@ void log_start_spare(struct log *log, uint64_t bytes_needed)
         .file_bytes = usual_segment_bytes(log),
     };
     log->spare_bytes_min = bytes_needed > 0 ? bytes_needed : log->spare.file_bytes;
+    take_stock(log);
     start_job(log, make_spare, bytes_needed > 0 ? on_spare_needed : on_spare_ahead);
 }
 
@@ -137,6 +150,8 @@ static void trim(struct job *job)
         disk->ops->close(disk, log->spare.file);
         folder_remove_segment(&log->folder, log->spare.sequence, &log->job_error);
     }
+    if (log->taken_stock != NO_SEQUENCE)
+        folder_remove_segment(&log->folder, log->taken_stock, &log->job_error);
     if (log->last.file >= 0) {
         disk->ops->truncate(disk, log->last.file, log->last.used_bytes);
         disk->ops->close(disk, log->last.file);
@@ -164,6 +179,7 @@ void log_start_trimming(struct log *log)
     log->open_count = 0;
     list_init(&log->entries);
     log_move(log, LOG_TRIMMING);
+    take_stock(log);
     start_job(log, trim, on_trimmed);
 }
 

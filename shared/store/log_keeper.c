@@ -26,7 +26,8 @@ static void save(struct job *job)
         return;
     }
     for (; keeper->removed_sequence < keeper->draft.first_sequence; keeper->removed_sequence++)
-        if (folder_remove_segment(folder, keeper->removed_sequence, &err) < 0)
+        if (!(keeper->stocks && keeper->removed_sequence + 1 == keeper->draft.first_sequence) &&
+            folder_remove_segment(folder, keeper->removed_sequence, &err) < 0)
             diag_warning("%s; retention has let it go, so remove it by hand", err.text);
 }
 
@@ -41,6 +42,8 @@ static void on_saved(struct job *job)
         return;
     }
     keeper->saved_changes = keeper->draft_changes;
+    if (keeper->stocks)
+        log->stock = keeper->draft.first_sequence - 1;
     log->has_ended = keeper->draft.has_ended != 0;
     log_wake(log);
 }
@@ -55,6 +58,8 @@ void log_pump_keeper(struct log *log)
     log->manifest.durable = log->durable;
     memcpy(&keeper->draft, &log->manifest, manifest_bytes(&log->manifest));
     keeper->draft_changes = keeper->changes;
+    keeper->stocks = log->state == LOG_OPEN && !log->is_closing && log->stock == NO_SEQUENCE &&
+                     keeper->removed_sequence < keeper->draft.first_sequence;
     keeper->is_running = true;
     keeper->job = (struct job){ .work = save, .done = on_saved };
     core_offload(log->setup.core, &keeper->job);

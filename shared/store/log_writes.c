@@ -144,6 +144,15 @@ static bool has_room(const struct log *log, uint64_t bytes)
            log_last_segment(log)->used_bytes + bytes <= log_last_segment(log)->file_bytes;
 }
 
+/* A file that retention is letting go is worth a longer wait than a new one. */
+static bool is_time_for_spare(const struct log *log)
+{
+    const struct log_segment *segment = log_last_segment(log);
+    bool awaits_stock =
+        log->stock == NO_SEQUENCE && !log_has_saved(log, log->keeper.urgent_changes);
+    return segment->used_bytes > segment->file_bytes / 4 * (awaits_stock ? 3 : 1);
+}
+
 static void start_writes(struct log *log)
 {
     while (log->write_pool.spare_count > 0 && !list_is_empty(&log->entries)) {
@@ -155,8 +164,7 @@ static void start_writes(struct log *log)
         }
         start_write(log);
     }
-    if (!log->is_closing && !log->has_tried_spare && log->open_count > 0 &&
-        log_last_segment(log)->used_bytes > log_last_segment(log)->file_bytes / 4)
+    if (!log->is_closing && !log->has_tried_spare && log->open_count > 0 && is_time_for_spare(log))
         log_start_spare(log, 0);
 }
 

@@ -147,6 +147,18 @@ static bool read_batch(struct scan *scan, const struct record_header *header)
     return batch_verify(batch, &pass, &budget) == BATCH_SCAN_DONE;
 }
 
+/* A recycled segment is full of records, but all of them are from earlier in the stream. */
+static void note_if_torn(struct scan *scan, struct scan_place place)
+{
+    struct record_header header;
+    const uint8_t *data = view(scan, place, sizeof(header));
+    if (data == NULL)
+        return;
+    memcpy(&header, data, sizeof(header));
+    scan->is_torn |= header.magic == RECORD_MAGIC && header.version == LOG_FORMAT_VERSION &&
+                     header.mark.position >= scan->mark.position;
+}
+
 /* Moves to the first sound record at or after a place that does not lead back in the stream. */
 static bool find_record(struct scan *scan, struct scan_place *place, struct record_header *header)
 {
@@ -156,10 +168,10 @@ static bool find_record(struct scan *scan, struct scan_place *place, struct reco
             uint64_t seen = scan->window_offset + scan->window_bytes - place->offset;
             bool is_blank = data[0] == 0 && memcmp(data, data + 1, seen - 1) == 0;
             const uint8_t *match = is_blank ? NULL : memmem(data, seen, &magic, sizeof(magic));
-            scan->is_torn |= !is_blank;
             place->offset += match == NULL ? seen : (uint64_t)(match - data);
             if (match == NULL)
                 continue;
+            note_if_torn(scan, *place);
             if (place->offset % RECORD_ALIGNMENT == 0 && read_record(scan, *place, header) &&
                 header->mark.position >= scan->mark.position)
                 return true;
@@ -196,6 +208,7 @@ static enum scan_item judge_bad_record(struct scan *scan)
 {
     struct scan_place resume = { scan->at.index, scan->at.offset + RECORD_ALIGNMENT };
     struct record_header next;
+    note_if_torn(scan, scan->at);
     bool has_next = find_record(scan, &resume, &next);
     struct scan_place place = resume;
     for (struct record_header later = next; has_next && scan->proven <= scan->mark.position;) {
@@ -244,6 +257,19 @@ static enum scan_item next_item(struct scan *scan)
     return SCAN_OVER;
 }
 
+/* A live broker may write anew to a segment that it has let go, while a tool is still reading it.
+ */
+static void check_not_overtaken(struct scan *scan)
+{
+    struct manifest now;
+    struct error ignored;
+    if (folder_read_manifest(&scan->folder, &now, &ignored) >= 0 &&
+        now.first.position > max_u64(scan->manifest.first.position, scan->lost_from.position))
+        error_format(&scan->error, -ESTALE,
+                     "retention has overtaken this read at %s; read it through the broker instead",
+                     format_mark(scan->lost_from).text);
+}
+
 int scan_next(struct scan *scan, struct error *err)
 {
     enum scan_item item = next_item(scan);
@@ -252,6 +278,8 @@ int scan_next(struct scan *scan, struct error *err)
         scan->end_is_lost = true;
         item = lose_until(scan, scan->manifest.durable);
     }
+    if (item == SCAN_DAMAGE)
+        check_not_overtaken(scan);
     if (scan->error.code == 0)
         return (int)item;
     *err = scan->error;

@@ -99,6 +99,7 @@ struct channel {
 /* A connection that has sent its first bytes. Any core may accept or reject it, once. */
 struct arrival {
     const struct transport *transport;
+    struct address local; /* where it came in; only `socket` is set */
     uint8_t greeting[GREETING_BYTES];
     struct job handover; /* for whoever posts it to another core */
     void *context;

@@ -1,4 +1,5 @@
 /* Verbs between two guests. Guest 1 sends and guest 2 has the brokers; each runs this program. */
+#include <fcntl.h>
 #include <linux/if_ether.h>
 #include <netinet/ip.h>
 #include <netinet/udp.h>
@@ -17,6 +18,12 @@
 #define STORED "broker.address=verbs://198.51.100.2:7470 pipeline.rdma_traffic_class=104" COMMON
 #define PASSED \
     "broker.address=verbs://198.51.100.130:7470 broker.forward_strategy=passthrough" COMMON
+
+#define RAILS_BYTES (8 * MIB)
+#define RAILS                                                                                     \
+    "broker.address=verbs://198.51.100.2:7471,verbs://198.51.100.130:7471 pipeline.key_file=key " \
+    "pipeline.reconnect_timeout=170s pipeline.peer_timeout=8s sender.input=fifo "                 \
+    "sender_to_broker.message_size=64KiB "
 
 static int share_a_key(void **state)
 {
@@ -85,12 +92,104 @@ static void pull_from_the_other_guest(void **state)
     assert_same_files("output", "input");
 }
 
+static uint64_t packets_sent(unsigned rail)
+{
+    char path[128];
+    char text[32] = "";
+    int fd = open(text_format(path, sizeof(path),
+                              "/sys/class/infiniband/rxe%u/ports/1/hw_counters/sent_pkts", rail),
+                  O_RDONLY | O_CLOEXEC);
+    assert_true(read(fd, text, sizeof(text) - 1) > 0);
+    close(fd);
+    return strtoull(text, NULL, 10);
+}
+
+static void feed(struct process *sender, int fifo, const char *data, uint64_t until)
+{
+    uint64_t from = counter_of(sender, COUNTER_bytes_sent);
+    assert_int_equal(write(fifo, data + from, until - from), until - from);
+    await_counter(sender, COUNTER_bytes_acknowledged, until);
+}
+
+/* Returns the second rail's share of the packets, in percent. */
+static uint64_t share_while_feeding(struct process *sender, int fifo, const char *data,
+                                    uint64_t until)
+{
+    const uint64_t before[] = { packets_sent(0), packets_sent(1) };
+    feed(sender, fifo, data, until);
+    uint64_t second = packets_sent(1) - before[1];
+    return 100 * second / (packets_sent(0) - before[0] + second);
+}
+
+/* The wires are made slower than the guests, so that it is they that share out the work. */
+static void send_over_two_rails_and_lose_each(void **state)
+{
+    make_input("input", RAILS_BYTES);
+    char *data = file_read("input", NULL);
+    assert_int_equal(mkfifo("fifo", 0600), 0);
+    assert_int_equal(
+        shell("for rail in eth0 eth1; do tc qdisc add dev $rail root netem rate 8mbit; done"), 0);
+    struct process *sender = spawn("srcd " RAILS);
+    int fifo = open("fifo", O_WRONLY | O_CLOEXEC);
+    feed(sender, fifo, data, MIB);
+    assert_in_range(share_while_feeding(sender, fifo, data, 4 * MIB), 40, 59);
+
+    assert_int_equal(write(fifo, data + 4 * MIB, MIB), MIB);
+    assert_int_equal(shell("ip link set eth1 down"), 0);
+    await_message(sender, "the rail to verbs://198.51.100.130:7471 is down");
+    await_counter(sender, COUNTER_bytes_acknowledged, 5 * MIB);
+    assert_int_equal(shell("ip link set eth1 up"), 0);
+    await_message(sender, "is back");
+    assert_true(share_while_feeding(sender, fifo, data, 7 * MIB) > 10);
+    assert_int_equal(counter_of(sender, COUNTER_links_lost), 0);
+
+    assert_int_equal(write(fifo, data + 7 * MIB, MIB), MIB);
+    assert_int_equal(shell("ip link set eth0 down"), 0);
+    close(fifo);
+    expect_exit(sender, 0);
+    free(data);
+}
+
+static void receive_over_two_rails(void **state)
+{
+    make_input("input", RAILS_BYTES);
+    struct process *broker = spawn("brokerd " RAILS);
+    await_message(broker, "ended at position");
+    end_process(broker, SIGTERM);
+    assert_same_files(run(0, "weir log cat weir-log default")->out, "input");
+}
+
+/* A guest's are ours to reserve. */
+static void pools_take_huge_pages_while_there_are_any(void **state)
+{
+    static const char *const schemes[] = { "verbs", "shm", "tcp" };
+    make_input("input", BYTES);
+    for (size_t i = 0; i <= COUNT_OF(schemes); i++) {
+        bool has_any = i < COUNT_OF(schemes);
+        assert_int_equal(shell("echo %d >/proc/sys/vm/nr_hugepages", has_any ? 64 : 0), 0);
+        run(0,
+            "weir run --json result pipeline.network_protocol=%s sender.input=input "
+            "receiver.output=output "
+            "receiver.overwrite=true pipeline.peer_timeout=60s",
+            schemes[i % COUNT_OF(schemes)]);
+        assert_same_files("output", "input");
+        json_t *result = json_load_file("result", 0, NULL);
+        json_t *core = json_array_get(json_at(result, "sender.cores"), 0);
+        assert_int_equal(json_integer_value(json_at(core, "huge_page_bytes")),
+                         has_any ? 4 * MIB : 0);
+        json_decref(result);
+    }
+}
+
 int main(int argc, char *argv[])
 {
     const struct CMUnitTest first[] = { pair_test(there_and_back),
-                                        pair_test(lend_on_the_second_rail) };
+                                        pair_test(lend_on_the_second_rail),
+                                        pair_test(send_over_two_rails_and_lose_each) };
     const struct CMUnitTest second[] = { pair_test(store_and_forward),
-                                         pair_test(pull_from_the_other_guest) };
+                                         pair_test(pull_from_the_other_guest),
+                                         pair_test(receive_over_two_rails),
+                                         pair_test(pools_take_huge_pages_while_there_are_any) };
     if (argc == 2 && strcmp(argv[1], "1") == 0)
         return cmocka_run_group_tests(first, NULL, NULL);
     return cmocka_run_group_tests(second, NULL, NULL);

@@ -2,7 +2,6 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
-#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -57,6 +56,11 @@ static void what_cannot_work_is_refused_at_start(void **state)
         { "srcd broker.address=127.0.0.1:0", "port 0 cannot be connected to" },
         { "sinkd pipeline.stream=../etc", "is not a name" },
         { "brokerd broker.cores=1000", "CPU 1000 is not one that this process may use" },
+        { "srcd sender.bind=ib99",
+          "no interface or address of this host that could reach 127.0.0.1; there are: lo" },
+        { "sinkd receiver.bind=lo,192.0.2.1", "receiver.bind: \"192.0.2.1\" is no interface" },
+        { "srcd sender_to_broker.channels=9", "9 is too many for 1 rail" },
+        { "srcd sender.address=tcp://127.0.0.1:0,shm://localhost:0", "give them one scheme" },
         { "srcd sender.cores=first", "is not a list of CPUs" },
         { "srcd -c missing.conf", "cannot open the configuration file missing.conf" },
         { "srcd stray", "unexpected argument" },
@@ -154,22 +158,6 @@ static void a_receiver_that_never_starts_leaves_the_output_alone(void **state)
     assert_same_files("output", "/dev/null");
 }
 
-static void cores_pins_the_reactor(void **state)
-{
-    cpu_set_t set;
-    int cpu = sched_getcpu();
-    struct process *daemons[] = {
-        spawn("brokerd broker.address=127.0.0.1:0 broker.cores=%d", cpu),
-        spawn("srcd broker.address=shm://localhost:1 sender.cores=%d", cpu),
-        spawn("sinkd broker.address=shm://localhost:1 receiver.cores=%d", cpu),
-    };
-    for (size_t i = 0; i < COUNT_OF(daemons); i++) {
-        await_ready(daemons[i]);
-        assert_int_equal(sched_getaffinity(daemons[i]->pid, sizeof(set), &set), 0);
-        assert_true(CPU_COUNT(&set) == 1 && CPU_ISSET((size_t)cpu, &set));
-    }
-}
-
 static void a_long_linger_fills_the_batch(void **state)
 {
     assert_int_equal(mkfifo("input", 0600), 0);
@@ -196,7 +184,6 @@ int main(void)
         process_test(auto_falls_back_from_io_uring_and_says_so),
         process_test(overwrite_replaces_an_output),
         process_test(a_receiver_that_never_starts_leaves_the_output_alone),
-        process_test(cores_pins_the_reactor),
         process_test(a_long_linger_fills_the_batch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -95,6 +95,17 @@ static int enter(struct sim_mount *mount)
     return mount->node->is_dead || disk->call_count == disk->failing_call ? -EIO : 0;
 }
 
+/* Every block of a segment is written once, and only after its name is durable. */
+static void note_written(struct sim_file *file, uint64_t offset, uint64_t bytes)
+{
+    assert_string_equal(file->path, file->durable_path);
+    for (uint64_t block = offset / BLOCK_BYTES; block < (offset + bytes) / BLOCK_BYTES; block++) {
+        if (block >= file->written.bytes)
+            contents_resize(&file->written, 2 * block + 1);
+        assert_int_equal(file->written.data[block]++, 0);
+    }
+}
+
 int sim_transfer(struct sim_mount *mount, const struct disk_io *io)
 {
     struct sim_file *file = file_of(mount, io->file);
@@ -115,9 +126,8 @@ int sim_transfer(struct sim_mount *mount, const struct disk_io *io)
             memcpy(part->iov_base, place, part->iov_len);
             continue;
         }
-        /* Every block of a segment starts out as zeros, and is written once. */
-        assert_true(!is_segment ||
-                    (place[0] == 0 && memcmp(place, place + 1, part->iov_len - 1) == 0));
+        if (is_segment)
+            note_written(file, offset, part->iov_len);
         memcpy(place, part->iov_base, part->iov_len);
         file->written_ns = mount->sim->now_ns;
     }
@@ -165,8 +175,6 @@ static void complete(struct sim_event *event)
     } else if (io->verb == DISK_WRITE) {
         io->result = ++disk->write_count == disk->failing_write ? -EIO : sim_transfer(mount, io);
     } else {
-        /* Segments may one day be used again, so none may go while it is being read. */
-        assert_string_not_equal(file_of(mount, io->file)->path, "");
         io->result = sim_transfer(mount, io);
         disk->bytes_read += io->parts[0].iov_len;
     }
@@ -228,6 +236,7 @@ static int sim_stat(struct disk *disk, int file, struct disk_stat *stat)
 {
     struct sim_mount *mount = mount_of(disk);
     stat->bytes = contents_of(mount, file)->bytes;
+    stat->link_count = 1;
     stat->age_ns = mount->sim->now_ns - file_of(mount, file)->written_ns;
     return 0;
 }
@@ -249,6 +258,15 @@ static int sim_allocate(struct disk *disk, int file, uint64_t bytes)
     return status;
 }
 
+static bool is_being_read(struct sim_mount *mount, const struct sim_file *file)
+{
+    LIST_EACH(event, &mount->sim->events, struct sim_event, node)
+        if (event->at == mount->node && event->kind == HOLD_READS &&
+            file_of(mount, ((struct disk_io *)event->subject)->file) == file)
+            return true;
+    return false;
+}
+
 static int sim_rename(struct disk *disk, const char *from, const char *to)
 {
     struct sim_mount *mount = mount_of(disk);
@@ -256,6 +274,9 @@ static int sim_rename(struct disk *disk, const char *from, const char *to)
     struct sim_file *file = sim_look_up(mount, from);
     if (status < 0 || file == NULL)
         return status < 0 ? status : -ENOENT;
+    /* A segment may be written anew, so none may go while it is being read. */
+    assert_true(!is_being_read(mount, file));
+    contents_resize(&file->written, 0);
     struct sim_file *replaced = to[0] != '\0' ? sim_look_up(mount, to) : NULL;
     if (replaced != NULL)
         replaced->path[0] = '\0';
@@ -324,6 +345,7 @@ void sim_disk_destroy(struct sim_disk *disk)
         assert_int_equal(file->open_count, 0);
         free(file->live.data);
         free(file->durable.data);
+        free(file->written.data);
         free(file);
     }
 }

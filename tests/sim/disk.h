@@ -18,6 +18,7 @@ struct sim_file {
     struct contents durable;
     uint64_t written_ns;
     unsigned open_count;
+    struct contents written; /* a flag for each block of a segment, under its present name */
 };
 
 void contents_resize(struct contents *contents, uint64_t bytes);

@@ -99,7 +99,9 @@ static void on_done(struct role_host *host, int exit_status)
 
 static void on_arrival(struct listener *listener, struct arrival *arrival)
 {
-    broker_receive(listener->owner, arrival);
+    struct broker *broker = listener->owner;
+    homes_expect(broker->setup.homes, arrival_stream_hash(arrival), (const bool[]){ true });
+    broker_receive(broker, arrival);
 }
 
 static void start_broker(struct sim_node *node, const struct address_list *rails)
@@ -111,9 +113,10 @@ static void start_broker(struct sim_node *node, const struct address_list *rails
     node->budget = (struct budget){ "memory", "broker.memory_limit", limit_bytes, 0 };
     node->locked = (struct budget){ "locked memory", "the limit", UINT64_MAX, 0 };
     sim_mount_init(&node->mount, sim, node);
+    homes_init(&node->homes, 1);
     sim->broker = node;
     node->instance = broker_start(&(struct broker_setup){
-        &node->host, &node->mount.disk, &node->budget, &node->locked, .core_count = 1 });
+        &node->host, &node->mount.disk, &node->budget, &node->locked, .homes = &node->homes });
     for (unsigned i = 0; i < rails->count; i++) {
         check_ok(sim_transport.listen(&node->listeners[i], &node->core, &rails->items[i], &err),
                  &err);

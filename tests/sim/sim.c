@@ -64,7 +64,8 @@ static int map(struct core *core, struct region *region, uint64_t bytes, bool sh
 {
     if (bytes > 256 * MIB)
         return error_set(err, -ENOMEM, "the simulator has no room for that pool");
-    *region = (struct region){ memset(aligned_alloc(BLOCK_BYTES, bytes), 0, bytes), bytes, -1 };
+    *region =
+        (struct region){ memset(aligned_alloc(BLOCK_BYTES, bytes), 0, bytes), bytes, -1, false };
     return 0;
 }
 

@@ -79,6 +79,7 @@ struct sim_node {
 
     struct sim_mount mount;
     struct listener *listeners[SIM_RAILS_MAX];
+    struct homes homes;
     struct budget budget;
     struct budget locked;
 

@@ -168,9 +168,41 @@ static void retention_by_size_bounds_the_log(void **state)
     assert_in_range(sim_disk_used_bytes(&sim->disk) - MANIFEST_FILE_BYTES, LIMIT * 3 / 4, LIMIT);
     uint64_t first = sim_disk_survivor(sim).first.offset;
     assert_int_equal(sim_counter(sim->broker, COUNTER_bytes_expired), first);
+    assert_true(sim_counter(sim->broker, COUNTER_segments_recycled) > sim->disk.segments_made);
     assert_int_equal(receive(sim, "receiver.name=late"), 4000000 - first);
     sim_expect_exit(sim_start(sim, SIM_SENDER, ""), 0); /* the end outlives retention */
     sim_destroy(sim);
+}
+
+static void crash_on_recycled_segments(uint64_t seed)
+{
+    struct sim *sim = sim_create(seed,
+                                 "pipeline.total_data_bytes=1MB broker.retention.bytes=256KiB "
+                                 "sender_to_broker.message_size=%d",
+                                 seed % 2 == 0 ? 1000 : 9000);
+    sim->after_step = watch_the_disk;
+    sim_start(sim, SIM_BROKER, "");
+    sim_start(sim, SIM_SENDER, "");
+    while (sim_counter(sim->broker, COUNTER_segments_recycled) < 2) {
+        assert_false(sim->sender->is_done);
+        sim_run_steps(sim, 1);
+    }
+    sim_run_steps(sim, sim_random(sim, 200));
+    bool is_quiet = seed % 3 == 0;
+    sim->sender->holds = is_quiet ? HOLD_INPUT : HOLD_NOTHING;
+    sim_run_for(sim, is_quiet ? SECOND / 2 : 0);
+    sim_crash(sim->broker, CRASH_POWER_CUT);
+    sim->sender->holds = HOLD_NOTHING;
+    sim_start(sim, SIM_BROKER, "");
+    sim_expect_exit(sim->sender, 0);
+    assert_int_equal(sim_disk_survivor(sim).end.offset, 1000000);
+    assert_null(strstr(sim_messages(), is_quiet ? "torn" : "damaged"));
+    sim_destroy(sim);
+}
+
+static void the_old_records_of_a_recycled_segment_are_neither_new_nor_torn(void **state)
+{
+    run_seeds(60, crash_on_recycled_segments);
 }
 
 static void retention_by_age_needs_no_peer_and_outlasts_a_restart(void **state)
@@ -257,6 +289,7 @@ int main(void)
         cmocka_unit_test(a_viewer_gets_the_newest_and_holds_nobody_back),
         cmocka_unit_test(by_default_everything_is_kept),
         cmocka_unit_test(retention_by_size_bounds_the_log),
+        cmocka_unit_test(the_old_records_of_a_recycled_segment_are_neither_new_nor_torn),
         cmocka_unit_test(retention_by_age_needs_no_peer_and_outlasts_a_restart),
         cmocka_unit_test(a_receiver_that_falls_off_the_log_is_told_where_it_goes_on),
         cmocka_unit_test(waiting_for_receivers_deletes_only_what_every_cursor_has_passed),

@@ -66,6 +66,8 @@ static void meet(struct socket_listener *listener, int fd)
     stranger->arrival = allocate(1, sizeof(*stranger->arrival));
     stranger->arrival->arrival.transport = listener->listener.transport;
     stranger->arrival->fd = fd;
+    socklen_t size = sizeof(struct sockaddr_storage);
+    getsockname(fd, (struct sockaddr *)&stranger->arrival->arrival.local.socket, &size);
     list_append(&listener->strangers, &stranger->node);
     listener->stranger_count++;
     ev_io_init(&stranger->watcher, on_greeting_bytes, fd, EV_READ);

@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "base/state.h"
-#include "reactor/loop.h"
 #include "transport/verbs/internal.h"
 
 #define RESOLVE_TIMEOUT_MS 2000
@@ -169,7 +168,6 @@ static void on_drain_deadline(struct timer *timer)
     task_defer(verbs->channel.core, &verbs->destroy);
 }
 
-/* Every request is signalled, so the queue pair has drained when as many have completed. */
 void verbs_close(struct channel *channel)
 {
     struct verbs_channel *verbs = verbs_of(channel);
@@ -180,7 +178,7 @@ void verbs_close(struct channel *channel)
         rdma_disconnect(verbs->id);
         ibv_modify_qp(verbs->id->qp, &attributes, IBV_QP_STATE);
     }
-    if (!verbs->is_connected || verbs->posted == 0)
+    if (!verbs->is_connected || queue_is_drained(verbs))
         task_defer(channel->core, &verbs->destroy);
     else
         timer_set(channel->core, &verbs->drain_deadline,
@@ -194,8 +192,7 @@ static struct verbs_channel *create(const struct channel_setup *setup, enum verb
     verbs->state = state;
     verbs->traffic_class = setup->traffic_class;
     list_init(&verbs->registering);
-    list_init(&verbs->pulls);
-    task_init(&verbs->poll, queue_poll);
+    queue_init(verbs);
     task_init(&verbs->destroy, destroy);
     timer_init(&verbs->drain_deadline, on_drain_deadline);
     if (setup->sibling != NULL) {

@@ -32,7 +32,7 @@ static void handle_event(struct ibv_context *context, const struct ibv_async_eve
 
 static void *watch(void *context)
 {
-    cpu_bind(CPU_ANY);
+    cpus_bind(cpus_allowed());
     for (bool alive = true; alive;) {
         struct ibv_async_event event;
         if (ibv_get_async_event(context, &event) < 0) {

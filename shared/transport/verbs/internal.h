@@ -3,6 +3,7 @@
 
 #include <rdma/rdma_cma.h>
 
+#include "reactor/loop.h"
 #include "transport/channel.h"
 #include "transport/verbs/verbs.h"
 
@@ -16,6 +17,15 @@
 #define PREFIX_BYTES 8
 #define SLOT_BYTES (CHANNEL_MESSAGE_BYTES + 64)
 #define SLOT_MEMORY_BYTES ((uint64_t)2 * SLOTS * SLOT_BYTES)
+
+#define SEND_QUEUE_DEPTH (SLOTS + CHANNEL_PULLS_MAX)
+
+/* A request in the send queue. */
+struct work {
+    struct ibv_send_wr request;
+    struct ibv_sge part;
+    struct pull *pull; /* NULL for a SEND */
+};
 
 struct verbs_domain {
     struct ibv_pd *pd;
@@ -46,17 +56,25 @@ struct verbs_channel {
     struct ibv_comp_channel *completions;
     struct ibv_cq *cq;
     ev_io completion_watcher;
-    struct task poll;
+    struct poller poller;
     struct region slots; /* SLOTS to receive into, then SLOTS to send from */
     struct ibv_mr *slots_mr;
     uint32_t inline_bytes;
-    uint32_t posted;  /* work requests of any kind that have not completed */
-    uint32_t sending; /* of those, SENDs */
+    uint32_t sending; /* SENDs that have not completed */
     uint32_t next_send_slot;
     uint32_t credits;
     uint32_t credits_owed;
     bool wants_room;
-    struct list pulls; /* a send queue completes in order */
+
+    /* The send queue completes in order. These count its requests from the start. */
+    struct work works[SEND_QUEUE_DEPTH];
+    uint64_t queued;
+    uint64_t posted;
+    uint64_t completed;
+    uint32_t used_slots[SLOTS]; /* receives that are yet to be posted again */
+    uint32_t used_count;
+    uint32_t receiving;
+    struct task post;
 
     struct timer drain_deadline;
     struct task destroy;
@@ -91,7 +109,9 @@ void verbs_reject(struct arrival *common);
 /* queue.c */
 int queue_create(struct verbs_channel *verbs, struct error *err);
 void queue_destroy(struct verbs_channel *verbs);
-void queue_poll(struct task *task);
+void queue_init(struct verbs_channel *verbs);
+/* Whether the device has nothing left of it. */
+bool queue_is_drained(const struct verbs_channel *verbs);
 /* Handles every completion that has already arrived. */
 void queue_poll_all(struct verbs_channel *verbs);
 void queue_send_prefix(struct verbs_channel *verbs);

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/diag.h"
-#include "reactor/loop.h"
 #include "transport/verbs/internal.h"
 
 #define BACKLOG 256
@@ -33,6 +32,7 @@ static void on_request(struct verbs_listener *listener, struct rdma_cm_event *ev
     struct verbs_arrival *arrival = allocate(1, sizeof(*arrival));
     arrival->arrival.transport = &verbs_transport;
     arrival->id = event->id;
+    arrival->arrival.local.socket = event->id->route.addr.src_storage;
     /* The event has already turned the peer's two numbers into ours. */
     arrival->offer.initiator_depth = offer->initiator_depth;
     arrival->offer.responder_resources = offer->responder_resources;

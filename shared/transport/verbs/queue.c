@@ -2,45 +2,97 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "reactor/loop.h"
 #include "transport/verbs/internal.h"
 
-#define SEND_QUEUE_DEPTH (SLOTS + CHANNEL_PULLS_MAX)
 #define INLINE_BYTES_WANTED 256
 #define POLL_BATCH 32
+/* A request is signalled if it ends a chain, or this many requests or bytes since the last. */
+#define SIGNAL_EVERY 16
+#define SIGNAL_EVERY_BYTES (64 * KIB)
 
-/* A failed completion keeps only its wr_id, so that says what it was. Below SLOTS it is a receive.
- */
-enum {
-    WORK_SEND = SLOTS,
-    WORK_READ,
-};
+/* A failed completion keeps only its wr_id: a receive's slot, or this plus a request's number. */
+#define FIRST_WORK_ID SLOTS
 
 static uint8_t *slot_at(const struct verbs_channel *verbs, uint64_t index)
 {
     return verbs->slots.base + index * SLOT_BYTES;
 }
 
-static void count_post(struct verbs_channel *verbs, int status)
+static struct work *work_at(struct verbs_channel *verbs, uint64_t number)
+{
+    return &verbs->works[number % SEND_QUEUE_DEPTH];
+}
+
+static void check_post(struct verbs_channel *verbs, int status)
 {
     struct error err;
-    if (status == 0) {
-        verbs->posted++;
+    if (status == 0)
         return;
-    }
     error_format_system(&err, -status, "cannot post a work request");
     channel_fail(&verbs->channel, &err);
 }
 
-static void post_receive(struct verbs_channel *verbs, uint64_t index)
+static void post_receives(struct verbs_channel *verbs)
 {
-    struct ibv_sge part = { (uintptr_t)slot_at(verbs, index), SLOT_BYTES, verbs->slots_mr->lkey };
-    struct ibv_recv_wr request = { .wr_id = index, .sg_list = &part, .num_sge = 1 };
+    struct ibv_sge parts[SLOTS];
+    struct ibv_recv_wr requests[SLOTS];
     struct ibv_recv_wr *refused = NULL;
-    count_post(verbs, ibv_post_recv(verbs->id->qp, &request, &refused));
+    uint32_t count = verbs->used_count;
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t slot = verbs->used_slots[i];
+        parts[i] =
+            (struct ibv_sge){ (uintptr_t)slot_at(verbs, slot), SLOT_BYTES, verbs->slots_mr->lkey };
+        requests[i] =
+            (struct ibv_recv_wr){ slot, i + 1 < count ? &requests[i + 1] : NULL, &parts[i], 1 };
+    }
+    verbs->used_count = 0;
+    verbs->receiving += count;
+    if (count > 0)
+        check_post(verbs, ibv_post_recv(verbs->id->qp, requests, &refused));
 }
 
-static void post_send(struct verbs_channel *verbs, size_t message_bytes)
+/* All that a turn has queued goes in one chain, after the receives that it gives credit for. */
+static void post(struct task *task)
+{
+    struct verbs_channel *verbs = OWNER_OF(task, struct verbs_channel, post);
+    struct ibv_send_wr *first = &work_at(verbs, verbs->posted)->request;
+    struct ibv_send_wr *refused = NULL;
+    if (!channel_is_live(&verbs->channel))
+        return;
+    post_receives(verbs);
+    if (verbs->posted == verbs->queued)
+        return;
+    for (uint64_t count = 0, bytes = 0; verbs->posted < verbs->queued;) {
+        struct work *work = work_at(verbs, verbs->posted++);
+        bool is_last = verbs->posted == verbs->queued;
+        work->request.next = is_last ? NULL : &work_at(verbs, verbs->posted)->request;
+        bytes += work->part.length;
+        if (is_last || ++count == SIGNAL_EVERY || bytes >= SIGNAL_EVERY_BYTES) {
+            work->request.send_flags |= IBV_SEND_SIGNALED;
+            count = bytes = 0;
+        }
+    }
+    check_post(verbs, ibv_post_send(verbs->id->qp, first, &refused));
+}
+
+static struct work *add_work(struct verbs_channel *verbs, enum ibv_wr_opcode opcode,
+                             struct ibv_sge part, struct pull *pull)
+{
+    ASSERT(verbs->queued - verbs->completed < SEND_QUEUE_DEPTH);
+    struct work *work = work_at(verbs, verbs->queued);
+    *work = (struct work){
+        .request = { .wr_id = FIRST_WORK_ID + verbs->queued++,
+                     .sg_list = &work->part,
+                     .num_sge = 1,
+                     .opcode = opcode },
+        .part = part,
+        .pull = pull,
+    };
+    task_defer(verbs->channel.core, &verbs->post);
+    return work;
+}
+
+static void queue_send(struct verbs_channel *verbs, size_t message_bytes)
 {
     uint8_t *slot = slot_at(verbs, SLOTS + verbs->next_send_slot);
     const uint64_t prefix = verbs->credits_owed;
@@ -49,23 +101,15 @@ static void post_send(struct verbs_channel *verbs, size_t message_bytes)
     verbs->next_send_slot = (verbs->next_send_slot + 1) % SLOTS;
     verbs->sending++;
 
-    struct ibv_sge part = { (uintptr_t)slot, (uint32_t)(PREFIX_BYTES + message_bytes),
-                            verbs->slots_mr->lkey };
-    struct ibv_send_wr request = {
-        .wr_id = WORK_SEND,
-        .sg_list = &part,
-        .num_sge = 1,
-        .opcode = IBV_WR_SEND,
-        .send_flags =
-            IBV_SEND_SIGNALED | (part.length <= verbs->inline_bytes ? IBV_SEND_INLINE : 0U),
-    };
-    struct ibv_send_wr *refused = NULL;
-    count_post(verbs, ibv_post_send(verbs->id->qp, &request, &refused));
+    const struct ibv_sge part = { (uintptr_t)slot, (uint32_t)(PREFIX_BYTES + message_bytes),
+                                  verbs->slots_mr->lkey };
+    add_work(verbs, IBV_WR_SEND, part, NULL)->request.send_flags =
+        part.length <= verbs->inline_bytes ? IBV_SEND_INLINE : 0;
 }
 
 void queue_send_prefix(struct verbs_channel *verbs)
 {
-    post_send(verbs, 0);
+    queue_send(verbs, 0);
 }
 
 static bool has_room(const struct verbs_channel *verbs)
@@ -86,7 +130,7 @@ void verbs_send(struct channel *channel, size_t bytes)
     struct verbs_channel *verbs = verbs_of(channel);
     ASSERT(has_room(verbs) && bytes > 0 && bytes <= CHANNEL_MESSAGE_BYTES);
     verbs->credits--;
-    post_send(verbs, bytes);
+    queue_send(verbs, bytes);
 }
 
 void verbs_pull(struct channel *channel, struct pull *pull)
@@ -95,19 +139,11 @@ void verbs_pull(struct channel *channel, struct pull *pull)
     ASSERT(pull->bytes <= channel->pull_bytes_max);
     if (!channel_is_live(channel))
         return;
-    struct ibv_sge part = { (uintptr_t)pull->data, pull->bytes,
-                            exposure_local_key(pull->destination) };
-    struct ibv_send_wr request = {
-        .wr_id = WORK_READ,
-        .sg_list = &part,
-        .num_sge = 1,
-        .opcode = IBV_WR_RDMA_READ,
-        .send_flags = IBV_SEND_SIGNALED,
-        .wr.rdma = { pull->source.address + pull->offset, (uint32_t)pull->source.key },
-    };
-    struct ibv_send_wr *refused = NULL;
-    list_append(&verbs->pulls, &pull->node);
-    count_post(verbs, ibv_post_send(verbs->id->qp, &request, &refused));
+    const struct ibv_sge part = { (uintptr_t)pull->data, pull->bytes,
+                                  exposure_local_key(pull->destination) };
+    struct ibv_send_wr *request = &add_work(verbs, IBV_WR_RDMA_READ, part, pull)->request;
+    request->wr.rdma.remote_addr = pull->source.address + pull->offset;
+    request->wr.rdma.rkey = (uint32_t)pull->source.key;
 }
 
 static void on_receive(struct verbs_channel *verbs, const struct ibv_wc *completion)
@@ -129,10 +165,9 @@ static void on_receive(struct verbs_channel *verbs, const struct ibv_wc *complet
     if (has_message && channel_is_live(channel))
         channel->events->on_message(channel, slot + PREFIX_BYTES,
                                     completion->byte_len - PREFIX_BYTES);
-    if (channel_is_live(channel)) {
-        post_receive(verbs, completion->wr_id);
-        verbs->credits_owed += has_message;
-    }
+    verbs->used_slots[verbs->used_count++] = (uint32_t)completion->wr_id;
+    verbs->credits_owed += has_message;
+    task_defer(channel->core, &verbs->post);
 }
 
 static void on_failure(struct verbs_channel *verbs, const struct ibv_wc *completion)
@@ -141,41 +176,54 @@ static void on_failure(struct verbs_channel *verbs, const struct ibv_wc *complet
     if (completion->status == IBV_WC_WR_FLUSH_ERR)
         error_format(&err, -ECONNRESET, "the connection was closed");
     else
-        error_format(&err, -EIO, "%s failed on %s: %s (vendor code %#x)",
-                     completion->wr_id == WORK_READ   ? "an RDMA READ"
-                     : completion->wr_id == WORK_SEND ? "a send"
-                                                      : "a receive",
-                     verbs->channel.device, ibv_wc_status_str(completion->status),
-                     completion->vendor_err);
+        error_format(
+            &err, -EIO, "%s failed on %s: %s (vendor code %#x)",
+            completion->wr_id < FIRST_WORK_ID                                 ? "a receive"
+            : work_at(verbs, completion->wr_id - FIRST_WORK_ID)->pull != NULL ? "an RDMA READ"
+                                                                              : "a send",
+            verbs->channel.device, ibv_wc_status_str(completion->status), completion->vendor_err);
     channel_fail(&verbs->channel, &err);
+}
+
+/* A completion stands for the unsignalled requests before it too. */
+static void complete_works(struct verbs_channel *verbs, uint64_t until, uint64_t now_ns)
+{
+    struct channel *channel = &verbs->channel;
+    while (verbs->completed < until) {
+        struct pull *pull = work_at(verbs, verbs->completed++)->pull;
+        verbs->sending -= pull == NULL;
+        /* A NIC acknowledges a SEND for a process that has stopped, so that proves no life. */
+        if (pull != NULL && channel_is_live(channel)) {
+            channel->heard_ns = now_ns;
+            channel->events->on_pulled(channel, pull);
+        }
+    }
 }
 
 static void complete(struct verbs_channel *verbs, const struct ibv_wc *completion, uint64_t now_ns)
 {
-    struct channel *channel = &verbs->channel;
-    verbs->posted--;
     if (completion->status != IBV_WC_SUCCESS)
         on_failure(verbs, completion);
-    if (!channel_is_live(channel))
-        return;
-    /* A NIC acknowledges a SEND for a process that has stopped, so that proves no life. */
-    if (completion->wr_id == WORK_SEND) {
-        verbs->sending--;
+    if (completion->wr_id >= FIRST_WORK_ID) {
+        complete_works(verbs, completion->wr_id - FIRST_WORK_ID + 1, now_ns);
         return;
     }
-    channel->heard_ns = now_ns;
-    if (completion->wr_id == WORK_READ) {
-        struct pull *pull = LIST_FIRST(&verbs->pulls, struct pull, node);
-        list_remove(&pull->node);
-        channel->events->on_pulled(channel, pull);
-    } else {
+    verbs->receiving--;
+    if (channel_is_live(&verbs->channel)) {
+        verbs->channel.heard_ns = now_ns;
         on_receive(verbs, completion);
     }
 }
 
-/* Returns whether there was anything. */
-static bool poll_once(struct verbs_channel *verbs)
+/* Every chain ends in a signalled request, so nothing that was posted goes unseen. */
+bool queue_is_drained(const struct verbs_channel *verbs)
 {
+    return verbs->receiving == 0 && verbs->completed == verbs->posted;
+}
+
+static bool poll_once(struct poller *poller)
+{
+    struct verbs_channel *verbs = OWNER_OF(poller, struct verbs_channel, poller);
     struct channel *channel = &verbs->channel;
     struct ibv_wc completions[POLL_BATCH];
     int count = ibv_poll_cq(verbs->cq, POLL_BATCH, completions);
@@ -193,25 +241,28 @@ static bool poll_once(struct verbs_channel *verbs)
         verbs->wants_room = false;
         channel->events->on_room(channel);
     }
-    if (verbs->state == VERBS_DRAINING && verbs->posted == 0)
+    if (verbs->state == VERBS_DRAINING && queue_is_drained(verbs))
         task_defer(channel->core, &verbs->destroy);
     return true;
 }
 
-/* Polls each turn while work flows. A completion may slip in before the arming, so look again. */
-void queue_poll(struct task *task)
+static void arm(struct poller *poller)
 {
-    struct verbs_channel *verbs = OWNER_OF(task, struct verbs_channel, poll);
-    bool flowing = poll_once(verbs);
-    if (!flowing && ibv_req_notify_cq(verbs->cq, 0) != 0)
+    struct verbs_channel *verbs = OWNER_OF(poller, struct verbs_channel, poller);
+    if (ibv_req_notify_cq(verbs->cq, 0) != 0)
         channel_fail_with(&verbs->channel, -EIO, "cannot arm the completion queue");
-    if (flowing || poll_once(verbs))
-        task_yield(verbs->channel.core, task);
+}
+
+void queue_init(struct verbs_channel *verbs)
+{
+    verbs->poller = (struct poller){ .poll = poll_once, .arm = arm };
+    list_init(&verbs->poller.node);
+    task_init(&verbs->post, post);
 }
 
 void queue_poll_all(struct verbs_channel *verbs)
 {
-    while (verbs->cq != NULL && channel_is_live(&verbs->channel) && poll_once(verbs))
+    while (verbs->cq != NULL && channel_is_live(&verbs->channel) && poll_once(&verbs->poller))
         continue;
 }
 
@@ -222,8 +273,8 @@ static void on_notified(struct ev_loop *ev, ev_io *watcher, int events)
     void *context = NULL;
     if (ibv_get_cq_event(verbs->completions, &cq, &context) == 0)
         ibv_ack_cq_events(cq, 1);
-    poll_once(verbs);
-    task_defer(verbs->channel.core, &verbs->poll);
+    poll_once(&verbs->poller);
+    loop_poll(verbs->channel.core, &verbs->poller);
 }
 
 static int create_cq(struct verbs_channel *verbs, struct error *err)
@@ -237,7 +288,7 @@ static int create_cq(struct verbs_channel *verbs, struct error *err)
         return error_system(err, -errno, "cannot create a completion queue");
     ev_io_init(&verbs->completion_watcher, on_notified, verbs->completions->fd, EV_READ);
     ev_io_start(loop_ev(verbs->channel.core), &verbs->completion_watcher);
-    task_defer(verbs->channel.core, &verbs->poll);
+    loop_poll(verbs->channel.core, &verbs->poller);
     return 0;
 }
 
@@ -277,15 +328,17 @@ int queue_create(struct verbs_channel *verbs, struct error *err)
     if (verbs->slots_mr == NULL)
         return registration_failed(-errno, SLOT_MEMORY_BYTES, err);
     verbs->credits = CREDITS;
-    for (uint64_t i = 0; i < SLOTS; i++)
-        post_receive(verbs, i);
+    for (; verbs->used_count < SLOTS; verbs->used_count++)
+        verbs->used_slots[verbs->used_count] = verbs->used_count;
+    post_receives(verbs);
     return 0;
 }
 
 void queue_destroy(struct verbs_channel *verbs)
 {
     struct core *core = verbs->channel.core;
-    task_cancel(&verbs->poll);
+    task_cancel(&verbs->post);
+    list_remove(&verbs->poller.node);
     ev_io_stop(loop_ev(core), &verbs->completion_watcher);
     if (verbs->id != NULL && verbs->id->qp != NULL) {
         rdma_destroy_qp(verbs->id);

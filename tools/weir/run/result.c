@@ -101,6 +101,7 @@ static const struct result_field broker_fields[] = {
     { "registrations", FIELD_COUNTER, "registrations" },
     { "writes", FIELD_COUNTER, "writes" },
     { "syncs", FIELD_COUNTER, "syncs" },
+    { "segments_recycled", FIELD_COUNTER, "segments_recycled" },
     { "io_engine", FIELD_FACT, "io_engine" },
     { "transfer_seconds", FIELD_SECONDS, "transfer_ns" },
     { "write_seconds", FIELD_SECONDS, "write_ns" },
@@ -137,6 +138,7 @@ static json_t *role_to_json(const json_t *daemons, const char *program,
                   statistic(daemons, program, "counters", "pool_peak_bytes"), "peak_resident_bytes",
                   json_object_get(json_object_get(daemons, program), "peak_resident_bytes"));
     const json_t *stats = json_object_get(json_object_get(daemons, program), "stats");
+    json_object_set(role, "cores", json_object_get(stats, "cores"));
     json_object_set(role, "rails", json_object_get(stats, "rails"));
     json_object_set(role, "channels", json_object_get(stats, "channels"));
     for (; field->name != NULL; field++) {

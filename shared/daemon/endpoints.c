@@ -95,7 +95,7 @@ int endpoints_plan_rails(struct rail_plan *plan, const struct conf *conf, struct
                      "port 0 cannot be connected to; give the port that the broker prints");
         return conf_blame(conf, key, err);
     }
-    if (!plan->transport->shares_memory && plan_locals(plan, text_of(conf, keys.bind), err) < 0)
+    if (!plan->transport->is_local && plan_locals(plan, text_of(conf, keys.bind), err) < 0)
         return conf_blame(conf, keys.bind, err);
     if (keys.channels != NULL &&
         check_channels(plan, option_number(option_find(keys.channels), conf), err) < 0)
@@ -124,7 +124,7 @@ int endpoint_check_trust(const struct endpoint *endpoint, const struct conf *con
                          struct error *err)
 {
     if (conf->pipeline.key.is_set || conf->pipeline.trust_network ||
-        endpoint->transport->shares_memory || address_is_loopback(&endpoint->address))
+        endpoint->transport->is_local || address_is_loopback(&endpoint->address))
         return 0;
     return error_set(
         err, -ECONFLICT,

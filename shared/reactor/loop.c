@@ -28,6 +28,7 @@ struct loop {
     struct seat seat;
     uint64_t huge_bytes;
     uint64_t huge_peak_bytes;
+    struct list gatherings;
 
     enum poll_mode poll;
     struct list pollers;
@@ -79,12 +80,49 @@ static void loop_random(struct core *core, void *out, size_t bytes)
     ASSERT(status == 0);
 }
 
+/* A region that is getting huge pages, one each turn. */
+struct gathering {
+    struct list node;
+    struct core *core;
+    struct task task;
+    struct region region;
+    uint64_t offset;
+};
+
+static void end_gathering(struct gathering *gathering)
+{
+    task_cancel(&gathering->task);
+    list_remove(&gathering->node);
+    free(gathering);
+}
+
+static void gather(struct task *task)
+{
+    struct gathering *gathering = OWNER_OF(task, struct gathering, task);
+    gathering->offset = mapping_gather_pages(&gathering->region, gathering->offset);
+    if (gathering->offset == 0)
+        end_gathering(gathering);
+    else
+        task_yield(gathering->core, task);
+}
+
+static void start_gathering(struct loop *loop, const struct region *region)
+{
+    struct gathering *gathering = allocate(1, sizeof(*gathering));
+    *gathering = (struct gathering){ .core = &loop->core, .region = *region };
+    list_append(&loop->gatherings, &gathering->node);
+    task_init(&gathering->task, gather);
+    task_defer(&loop->core, &gathering->task);
+}
+
 static int loop_map(struct core *core, struct region *region, uint64_t bytes, bool shared,
                     struct error *err)
 {
     struct loop *loop = loop_of(core);
     if (mapping_create(region, bytes, shared, loop->seat.numa_node, err) < 0)
         return error_code(err);
+    if (shared)
+        start_gathering(loop, region);
     loop->huge_bytes += region->is_huge ? region->bytes : 0;
     loop->huge_peak_bytes = max_u64(loop->huge_peak_bytes, loop->huge_bytes);
     return 0;
@@ -107,6 +145,9 @@ static void on_unmapped(struct job *job)
 
 static void loop_unmap(struct core *core, struct region *region)
 {
+    LIST_EACH(gathering, &loop_of(core)->gatherings, struct gathering, node)
+        if (gathering->region.base == region->base)
+            end_gathering(gathering);
     loop_of(core)->huge_bytes -= region->is_huge ? region->bytes : 0;
     if (region->bytes < SLOW_TO_UNMAP_BYTES) {
         mapping_destroy(region);
@@ -231,6 +272,7 @@ int loop_create(struct core **out, struct error *err)
     loop->seat = (struct seat){ *cpus_allowed(), *cpus_allowed(), NO_NUMA_NODE };
     loop->poll = POLL_SLEEP;
     list_init(&loop->pollers);
+    list_init(&loop->gatherings);
     ev_set_userdata(ev, &loop->core);
     pthread_mutex_init(&loop->mail_lock, NULL);
     list_init(&loop->mail);

@@ -13,6 +13,7 @@
 
 #define HUGE_PAGE_BYTES (2 * MIB)
 #define NUMA_NODES_MAX 1024
+#define ADVICE_COLLAPSE 25 /* MADV_COLLAPSE, of Linux 6.1, which older headers lack */
 
 /* A range gets huge pages only where it is aligned to them. */
 static uint8_t *reserve_aligned(uint64_t bytes)
@@ -97,6 +98,17 @@ int mapping_create(struct region *region, uint64_t bytes, bool shared, int numa_
     }
     madvise(region->base, region->bytes, MADV_DONTDUMP);
     return 0;
+}
+
+uint64_t mapping_gather_pages(const struct region *region, uint64_t offset)
+{
+    if (region->fd < 0 || region->is_huge || !range_fits(offset, HUGE_PAGE_BYTES, region->bytes) ||
+        madvise(region->base + offset, 1, MADV_POPULATE_READ) < 0)
+        return 0;
+    /* EAGAIN is for pages that are in use this moment. */
+    bool may_go_on =
+        madvise(region->base + offset, HUGE_PAGE_BYTES, ADVICE_COLLAPSE) == 0 || errno == EAGAIN;
+    return may_go_on ? offset + HUGE_PAGE_BYTES : 0;
 }
 
 void mapping_destroy(struct region *region)

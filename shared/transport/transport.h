@@ -114,7 +114,8 @@ struct listener {
 
 struct transport {
     const char *scheme;
-    bool shares_memory; /* regions exposed as sources must be mapped `shared` */
+    bool is_local;      /* it never leaves the host */
+    bool shares_memory; /* regions exposed as sources are to be mapped `shared` */
     /* Memory that each channel pins. If it is not 0, exposures are pinned too. */
     uint64_t locked_bytes;
 

@@ -1,4 +1,6 @@
 /* What transport.h promises, checked the same way on each transport. Both ends share one core. */
+#include <signal.h>
+
 #include "base/clock.h"
 #include "host/devices.h"
 #include "payload/generator.h"
@@ -271,6 +273,46 @@ static void a_pull_after_revoke_fails(void **state)
     assert_false(pull_once(0, source, 0, 100));
 }
 
+static void on_paused_enough(struct timer *timer)
+{
+    task_defer(t.core, &t.wake);
+}
+
+/*
+ * The owner answers, revokes and rewrites, at each point of a pull's course in turn. Pages that
+ * were lent to a socket show the new bytes.
+ */
+static void a_pull_that_a_revoke_overtakes_never_succeeds_with_new_bytes(void **state)
+{
+    static struct pull pull;
+    struct timer pause;
+    timer_init(&pause, on_paused_enough);
+    for (unsigned turns = 0; turns < 12; turns++) {
+        t.ends[2] = t.ends[3] = (struct end){ 0 };
+        open_pair(2, false);
+        memset(t.source.base, 'a', MIB);
+        pull = (struct pull){ .destination = expose(2, EXPOSE_DESTINATION, 0, MIB),
+                              .data = t.destination.base,
+                              .bytes = MIB / 2 };
+        pull.source = expose(3, EXPOSE_SOURCE, 0, MIB)->descriptor;
+        t.transport->pull(t.ends[2].channel, &pull);
+        for (unsigned i = 0; i < turns; i++) {
+            timer_set(t.core, &pause, clock_now_ns());
+            loop_turn(t.core);
+        }
+        t.transport->revoke(t.exposures[--t.exposure_count]);
+        memset(t.source.base, 'b', MIB);
+        UNTIL(t.ends[2].pull_count > 0 || t.ends[2].has_failed || t.ends[3].has_failed);
+        close_end(&t.ends[3]);
+        UNTIL(t.ends[2].has_failed);
+        if (t.ends[2].pull_count > 0)
+            assert_null(memchr(t.destination.base, 'b', pull.bytes));
+        close_end(&t.ends[2]);
+        t.transport->revoke(t.exposures[--t.exposure_count]);
+    }
+    timer_cancel(t.core, &pause);
+}
+
 static void a_destination_cannot_be_pulled_from(void **state)
 {
     assert_false(pull_once(0, expose(1, EXPOSE_DESTINATION, 0, 8192)->descriptor, 0, 100));
@@ -342,6 +384,7 @@ int main(int argc, char *argv[])
         conformance_test(pulls_of_any_size_and_alignment_land_where_they_should),
         conformance_test(a_pull_past_the_end_fails),
         conformance_test(a_pull_after_revoke_fails),
+        conformance_test(a_pull_that_a_revoke_overtakes_never_succeeds_with_new_bytes),
         conformance_test(a_destination_cannot_be_pulled_from),
         conformance_test(a_sibling_can_pull),
         conformance_test(a_stranger_cannot_pull_even_with_the_key),
@@ -354,6 +397,7 @@ int main(int argc, char *argv[])
         host_rdma_addresses(&rdma);
         return rdma.count > 0 ? EXIT_SUCCESS : EXIT_FAILURE;
     }
+    signal(SIGPIPE, SIG_IGN);
     choose_transport(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

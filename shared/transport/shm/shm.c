@@ -246,6 +246,7 @@ static struct channel *shm_accept(struct arrival *arrival, const struct channel_
 
 const struct transport shm_transport = {
     .scheme = "shm",
+    .is_local = true,
     .shares_memory = true,
     .listen = endpoint_listen,
     .unlisten = endpoint_unlisten,

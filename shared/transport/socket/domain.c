@@ -46,7 +46,8 @@ struct exposure *socket_domain_add(struct socket_domain *domain,
     *exposure = (struct socket_exposure){
         .exposure = { .ready = true, .descriptor.key = ++domain->serial * EXPOSURES_MAX + slot },
         .domain = domain,
-        .start = request->region->base + request->offset,
+        .region = request->region,
+        .offset = request->offset,
         .bytes = request->bytes,
         .use = request->use,
     };

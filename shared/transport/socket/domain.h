@@ -12,7 +12,8 @@ struct socket_kind;
 struct socket_exposure {
     struct exposure exposure;
     struct socket_domain *domain;
-    uint8_t *start;
+    const struct region *region;
+    uint64_t offset;
     uint64_t bytes;
     enum exposure_use use;
 };

@@ -1,17 +1,21 @@
 /* The sending half of a socket channel. Small packets go ahead of any reply that has not begun. */
 #include <string.h>
+#include <sys/sendfile.h>
 
 #include "reactor/loop.h"
 #include "transport/socket/socket.h"
 
 /* The rest of the buffer is kept for the packets of socket_put(). */
 #define MESSAGE_SPACE_BYTES (SOCKET_OUT_BYTES - 16 * KIB)
-#define LOANS_PER_WRITE 32
+#define REPLIES_PER_WRITE 64
+/* Below this, a copy costs less than two more system calls and a round trip. */
+#define SMALLEST_LOAN_BYTES (256 * KIB)
 
 struct gather {
-    struct iovec parts[2 * LOANS_PER_WRITE + 1];
+    struct iovec parts[2 * REPLIES_PER_WRITE + 1];
     size_t count;
     size_t bytes;
+    bool ends_at_loan; /* of which it has only the header */
 };
 
 static void schedule(struct socket_channel *socket)
@@ -65,26 +69,48 @@ void socket_pass_file(struct socket_channel *socket, int fd)
     socket->files_out[socket->files_out_count++] = fd;
 }
 
-static size_t loan_index(const struct socket_channel *socket, uint32_t age)
+static size_t ring_index(uint32_t first, uint32_t age)
 {
-    return (socket->loan_first + age) % CHANNEL_PULLS_MAX;
+    return (first + age) % CHANNEL_PULLS_MAX;
 }
 
-bool socket_lend(struct socket_channel *socket, const struct exposure *exposure,
-                 const uint8_t *data, uint32_t bytes)
+static const struct reply *reply_at(const struct socket_channel *socket, uint32_t age)
 {
-    if (socket->loan_count == CHANNEL_PULLS_MAX)
+    return &socket->replies[ring_index(socket->reply_first, age)];
+}
+
+bool socket_reply(struct socket_channel *socket, const struct socket_exposure *source,
+                  uint64_t offset, uint32_t bytes)
+{
+    /* The kernel cannot splice from reserved huge pages. */
+    bool is_loan =
+        bytes >= SMALLEST_LOAN_BYTES && source->region->fd >= 0 && !source->region->is_huge;
+    if (socket->reply_count + socket->loan_count == CHANNEL_PULLS_MAX)
         return false;
-    socket->loans[loan_index(socket, socket->loan_count++)] =
-        (struct loan){ { PACKET_REPLY, bytes }, data, exposure };
+    socket->replies[ring_index(socket->reply_first, socket->reply_count++)] = (struct reply){
+        { is_loan ? PACKET_LOAN : PACKET_REPLY, bytes }, source, source->offset + offset
+    };
     schedule(socket);
     return true;
 }
 
-bool socket_is_lending(const struct socket_channel *socket, const struct exposure *exposure)
+bool socket_on_receipt(struct socket_channel *socket)
 {
+    if (socket->loan_count == 0)
+        return false;
+    socket->loan_first = (uint32_t)ring_index(socket->loan_first, 1);
+    socket->loan_count--;
+    socket_put(socket, PACKET_CONFIRM, "", 0);
+    return true;
+}
+
+bool socket_is_reading(const struct socket_channel *socket, const struct socket_exposure *source)
+{
+    for (uint32_t i = 0; i < socket->reply_count; i++)
+        if (reply_at(socket, i)->source == source)
+            return true;
     for (uint32_t i = 0; i < socket->loan_count; i++)
-        if (socket->loans[loan_index(socket, i)].exposure == exposure)
+        if (socket->loans[ring_index(socket->loan_first, i)] == source)
             return true;
     return false;
 }
@@ -97,33 +123,42 @@ static void gather_add(struct gather *gather, const void *data, size_t bytes, si
     gather->bytes += bytes - skip;
 }
 
-static void gather_loan(struct gather *gather, const struct loan *loan, size_t sent)
+static void gather_reply(struct gather *gather, const struct reply *reply, size_t sent)
 {
-    gather_add(gather, &loan->header, sizeof(loan->header), sent);
-    gather_add(gather, loan->data, loan->header.bytes, sent - min_u64(sent, sizeof(loan->header)));
+    gather_add(gather, &reply->header, sizeof(reply->header), sent);
+    gather->ends_at_loan = reply->header.type == PACKET_LOAN;
+    if (!gather->ends_at_loan)
+        gather_add(gather, reply->source->region->base + reply->offset, reply->header.bytes,
+                   sent - min_u64(sent, sizeof(reply->header)));
 }
 
 static void gather_all(struct gather *gather, const struct socket_channel *socket)
 {
-    uint32_t begun = socket->loan_sent > 0;
+    uint32_t begun = socket->reply_sent > 0;
     gather->count = 0;
     gather->bytes = 0;
+    gather->ends_at_loan = false;
     if (begun)
-        gather_loan(gather, &socket->loans[socket->loan_first], socket->loan_sent);
-    gather_add(gather, socket->out, socket->out_end, 0);
-    for (uint32_t i = begun; i < min_u64(socket->loan_count, LOANS_PER_WRITE); i++)
-        gather_loan(gather, &socket->loans[loan_index(socket, i)], 0);
+        gather_reply(gather, reply_at(socket, 0), socket->reply_sent);
+    if (!gather->ends_at_loan)
+        gather_add(gather, socket->out, socket->out_end, 0);
+    for (uint32_t i = begun;
+         i < min_u64(socket->reply_count, REPLIES_PER_WRITE) && !gather->ends_at_loan; i++)
+        gather_reply(gather, reply_at(socket, i), 0);
 }
 
-static size_t consume_loan(struct socket_channel *socket, size_t sent)
+static size_t consume_reply(struct socket_channel *socket, size_t sent)
 {
-    size_t total = sizeof(struct packet) + socket->loans[socket->loan_first].header.bytes;
-    size_t taken = min_u64(sent, total - socket->loan_sent);
-    socket->loan_sent += taken;
-    if (socket->loan_sent == total) {
-        socket->loan_sent = 0;
-        socket->loan_first = (uint32_t)loan_index(socket, 1);
-        socket->loan_count--;
+    const struct reply *reply = reply_at(socket, 0);
+    size_t total = sizeof(struct packet) + reply->header.bytes;
+    size_t taken = min_u64(sent, total - socket->reply_sent);
+    socket->reply_sent += taken;
+    if (socket->reply_sent == total) {
+        if (reply->header.type == PACKET_LOAN)
+            socket->loans[ring_index(socket->loan_first, socket->loan_count++)] = reply->source;
+        socket->reply_sent = 0;
+        socket->reply_first = (uint32_t)ring_index(socket->reply_first, 1);
+        socket->reply_count--;
     }
     return sent - taken;
 }
@@ -131,15 +166,15 @@ static size_t consume_loan(struct socket_channel *socket, size_t sent)
 /* In the order of gather_all(). */
 static void consume(struct socket_channel *socket, size_t sent)
 {
-    if (socket->loan_sent > 0)
-        sent = consume_loan(socket, sent);
+    if (socket->reply_sent > 0)
+        sent = consume_reply(socket, sent);
     size_t taken = min_u64(sent, socket->out_end);
     if (taken > 0) {
         socket->out_end -= taken;
         memmove(socket->out, socket->out + taken, socket->out_end);
     }
     for (sent -= taken; sent > 0;)
-        sent = consume_loan(socket, sent);
+        sent = consume_reply(socket, sent);
 }
 
 static ssize_t write_gathered(struct socket_channel *socket, struct gather *gather)
@@ -154,10 +189,30 @@ static ssize_t write_gathered(struct socket_channel *socket, struct gather *gath
         *files = (struct cmsghdr){ CMSG_LEN(file_bytes), SOL_SOCKET, SCM_RIGHTS };
         memcpy(CMSG_DATA(files), socket->files_out, file_bytes);
     }
-    ssize_t sent = sendmsg(socket->fd, &message, MSG_NOSIGNAL);
+    ssize_t sent =
+        sendmsg(socket->fd, &message, MSG_NOSIGNAL | (gather->ends_at_loan ? MSG_MORE : 0));
     if (sent > 0)
         socket->files_out_count = 0;
-    return sent < 0 && (errno == EAGAIN || errno == EINTR) ? 0 : sent;
+    return sent;
+}
+
+/* Returns 1 if the socket took all that it was given, 0 if it is full, or -errno. */
+static int account(struct socket_channel *socket, ssize_t sent, size_t wanted)
+{
+    if (sent < 0)
+        return errno == EAGAIN || errno == EINTR ? 0 : -errno;
+    consume(socket, (size_t)sent);
+    return (size_t)sent == wanted;
+}
+
+/* Unlike sendmsg, this cannot hold back SIGPIPE, which a program that lends must ignore. */
+static int write_loan(struct socket_channel *socket)
+{
+    const struct reply *loan = reply_at(socket, 0);
+    size_t done = socket->reply_sent - sizeof(loan->header);
+    off_t offset = (off_t)(loan->offset + done);
+    size_t wanted = loan->header.bytes - done;
+    return account(socket, sendfile(socket->fd, loan->source->region->fd, &offset, wanted), wanted);
 }
 
 void socket_flush(struct task *task)
@@ -168,20 +223,21 @@ void socket_flush(struct task *task)
         return;
     struct gather gather;
     gather_all(&gather, socket);
-    ssize_t sent = gather.count == 0 ? 0 : write_gathered(socket, &gather);
-    if (sent < 0) {
-        int code = -errno;
+    int status =
+        gather.count == 0 ? 1 : account(socket, write_gathered(socket, &gather), gather.bytes);
+    if (status == 1 && gather.ends_at_loan)
+        status = write_loan(socket);
+    if (status < 0) {
         socket_receive(socket); /* a peer that left may have said why */
-        socket_fail(socket, code);
+        socket_fail(socket, status);
         return;
     }
-    consume(socket, (size_t)sent);
 
-    if ((size_t)sent < gather.bytes) {
+    if (status == 0) {
         ev_io_start(loop_ev(channel->core), &socket->writable);
     } else {
         ev_io_stop(loop_ev(channel->core), &socket->writable);
-        if (socket->loan_count > 0)
+        if (socket->reply_count > 0 || socket->out_end > 0)
             task_yield(channel->core, task);
     }
     if (socket->wants_room && has_room(socket)) {

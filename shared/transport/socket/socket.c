@@ -82,6 +82,7 @@ struct socket_channel *socket_create(const struct socket_kind *kind,
     socket->in = allocate(SOCKET_IN_BYTES, 1);
     socket->out = allocate(SOCKET_OUT_BYTES, 1);
     list_init(&socket->pulls);
+    list_init(&socket->borrowed);
     task_init(&socket->flush, socket_flush);
     task_init(&socket->destroy, destroy);
     socket->domain =
@@ -124,7 +125,7 @@ void socket_reject(struct arrival *common)
     free(arrival);
 }
 
-/* The kernel has copied all that it will send, so nothing needs to drain. */
+/* No loan can be confirmed after this, so nothing needs to drain. */
 void socket_close(struct channel *channel)
 {
     struct socket_channel *socket = socket_of(channel);

@@ -12,6 +12,9 @@ enum packet_type {
     PACKET_REQUEST, /* tcp: asks for exposed bytes */
     PACKET_REPLY,   /* tcp: those bytes, in the order of the requests */
     PACKET_FILE,    /* shm: goes with a file descriptor */
+    PACKET_LOAN,    /* tcp: a reply that counts only once it is confirmed */
+    PACKET_RECEIPT, /* tcp: the oldest loan has been copied out */
+    PACKET_CONFIRM, /* tcp: and its memory was still exposed after that */
 };
 
 struct packet {
@@ -36,11 +39,16 @@ struct socket_kind {
     void (*on_domain_freed)(struct socket_domain *domain);
 };
 
-/* Bytes that go out straight from exposed memory. */
-struct loan {
+/*
+ * Bytes that go out straight from exposed memory. A large run of a memfd is not even copied: its
+ * pages are lent to the socket, and the kernel may read them at any time, even after a close. So
+ * the puller takes a loan only once the owner has confirmed that the copy was over before any
+ * revoke.
+ */
+struct reply {
     struct packet header;
-    const uint8_t *data;
-    const struct exposure *exposure;
+    const struct socket_exposure *source;
+    uint64_t offset;
 };
 
 struct socket_channel {
@@ -58,17 +66,22 @@ struct socket_channel {
 
     uint8_t *out;
     size_t out_end;
-    struct loan loans[CHANNEL_PULLS_MAX];
+    struct reply replies[CHANNEL_PULLS_MAX];
+    uint32_t reply_first;
+    uint32_t reply_count;
+    size_t reply_sent;                                      /* of the first, with its header */
+    const struct socket_exposure *loans[CHANNEL_PULLS_MAX]; /* sent, and without a receipt */
     uint32_t loan_first;
     uint32_t loan_count;
-    size_t loan_sent; /* of the first loan, with its header */
     int files_out[SOCKET_FILES_MAX];
     uint32_t files_out_count;
 
     uint8_t *in;
     size_t in_end;
-    struct list pulls;    /* in the order that they will complete */
+    struct list pulls;    /* in the order that they will be answered */
     size_t reply_missing; /* bytes of the first pull's reply that have yet to arrive */
+    bool reply_is_loan;
+    struct list borrowed; /* landed, and not yet confirmed */
     int files_in[SOCKET_FILES_MAX];
     uint32_t files_in_count;
 };
@@ -104,9 +117,12 @@ void socket_put(struct socket_channel *socket, enum packet_type type, const void
 /* The descriptor arrives no later than the next packet. It must stay open until it has gone. */
 void socket_pass_file(struct socket_channel *socket, int fd);
 /* Queues a reply. Returns false if the peer has asked for more than it may. */
-bool socket_lend(struct socket_channel *socket, const struct exposure *exposure,
-                 const uint8_t *data, uint32_t bytes);
-bool socket_is_lending(const struct socket_channel *socket, const struct exposure *exposure);
+bool socket_reply(struct socket_channel *socket, const struct socket_exposure *source,
+                  uint64_t offset, uint32_t bytes);
+/* Returns false if no loan is out. */
+bool socket_on_receipt(struct socket_channel *socket);
+/* Whether a reply or a loan has yet to read the exposure. */
+bool socket_is_reading(const struct socket_channel *socket, const struct socket_exposure *source);
 void socket_flush(struct task *task);
 
 /* receive.c */

@@ -29,11 +29,10 @@ static void on_connected(struct socket_channel *socket)
     learn_address(&socket->channel.peer, socket->fd, getpeername);
 }
 
-static bool on_packet(struct socket_channel *socket, uint32_t type, const uint8_t *body,
-                      size_t bytes)
+static bool on_request(struct socket_channel *socket, const uint8_t *body, size_t bytes)
 {
     struct request request;
-    if (type != PACKET_REQUEST || bytes != sizeof(request))
+    if (bytes != sizeof(request))
         return false;
     memcpy(&request, body, sizeof(request));
     struct socket_exposure *source = socket_domain_find(socket->domain, request.key);
@@ -42,8 +41,32 @@ static bool on_packet(struct socket_channel *socket, uint32_t type, const uint8_
         channel_fail_with(&socket->channel, -EACCES, "the peer pulled memory that is not exposed");
         return true;
     }
-    return socket_lend(socket, &source->exposure, source->start + request.offset,
-                       (uint32_t)request.bytes);
+    return socket_reply(socket, source, request.offset, (uint32_t)request.bytes);
+}
+
+static bool on_confirm(struct socket_channel *socket)
+{
+    struct pull *pull = LIST_FIRST(&socket->borrowed, struct pull, node);
+    if (pull == NULL)
+        return false;
+    list_remove(&pull->node);
+    socket->channel.events->on_pulled(&socket->channel, pull);
+    return true;
+}
+
+static bool on_packet(struct socket_channel *socket, uint32_t type, const uint8_t *body,
+                      size_t bytes)
+{
+    switch (type) {
+    case PACKET_REQUEST:
+        return on_request(socket, body, bytes);
+    case PACKET_RECEIPT:
+        return socket_on_receipt(socket);
+    case PACKET_CONFIRM:
+        return on_confirm(socket);
+    default:
+        return false;
+    }
 }
 
 static const struct socket_kind tcp_kind = {
@@ -94,12 +117,13 @@ static struct exposure *tcp_expose(struct channel *channel, const struct exposur
     return socket_domain_add(socket_of(channel)->domain, request);
 }
 
-/* A reply that has not left yet would read the memory later, so its channel must end. */
+/* A reply that has not left yet, or a loan that is out, would read the memory later, so its channel
+ * must end. */
 static void tcp_revoke(struct exposure *exposure)
 {
     struct socket_domain *domain = socket_exposure_of(exposure)->domain;
     LIST_EACH(socket, &domain->channels, struct socket_channel, domain_node)
-        if (socket_is_lending(socket, exposure))
+        if (socket_is_reading(socket, socket_exposure_of(exposure)))
             channel_fail_with(&socket->channel, -EACCES, "the peer pulled memory that was revoked");
     socket_domain_remove(exposure);
 }
@@ -113,6 +137,7 @@ static void tcp_pull(struct channel *channel, struct pull *pull)
 
 const struct transport tcp_transport = {
     .scheme = "tcp",
+    .shares_memory = true,
     .listen = tcp_listen,
     .unlisten = socket_unlisten,
     .connect = tcp_connect,

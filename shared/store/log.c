@@ -91,7 +91,7 @@ static void while_open(struct log *log)
     log_pump_writes(log);
     bool is_over = log->error.code != 0 ||
                    (log->is_closing && log->durable.position == log->appended.position);
-    bool may_get_stock = log->keeper.is_running && log->keeper.stocks;
+    bool may_get_stock = log->keeper.is_running && log->keeper.stocked_count > 0;
     if (is_over && list_is_empty(&log->writes) && !log->is_syncing && !log->job_is_running &&
         !may_get_stock)
         log_start_trimming(log);
@@ -188,7 +188,6 @@ struct log *log_load(const struct log_setup *setup, const struct folder *folder)
     log->setup = *setup;
     log->folder = *folder;
     log->spare.file = -1;
-    log->stock = NO_SEQUENCE;
     task_init(&log->pump, pump);
     timer_init(&log->retry, on_rested);
     list_init(&log->entries);

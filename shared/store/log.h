@@ -28,7 +28,13 @@ enum log_state {
     LOG_DELETING,
 };
 
-#define NO_SEQUENCE UINT64_MAX
+#define STOCK_MAX 3
+
+/* Files that retention has let go, by their old numbers, kept to be the next segments. */
+struct stock {
+    uint64_t sequences[STOCK_MAX];
+    unsigned count;
+};
 
 /* How far a segment has got. */
 struct log_reach {
@@ -62,7 +68,7 @@ struct log_setup {
     struct counters *counters;
 };
 
-/* Saves the manifest, and then removes the segments that it no longer counts, or all but one. */
+/* Saves the manifest, and then removes the segments that it no longer counts, or stocks them. */
 struct log_keeper {
     uint64_t changes;
     uint64_t saved_changes;
@@ -75,7 +81,7 @@ struct log_keeper {
     uint64_t draft_changes;
     unsigned whole_copy;
     uint64_t removed_sequence; /* no file before it is left, but for the stock */
-    bool stocks;               /* it leaves the last of them */
+    unsigned stocked_count;    /* it leaves the last of them */
     struct error error;
     struct manifest draft;
 };
@@ -118,12 +124,12 @@ struct log {
 
     uint32_t spares_made; /* since it was opened */
     bool has_tried_spare; /* since the last roll */
-    uint64_t stock;       /* a file that retention has let go, for the next spare; or NO_SEQUENCE */
+    struct stock stock;
     struct error file_shortage;
     /* The helper owns these while the job runs. */
     struct job job;
     bool job_is_running;
-    uint64_t taken_stock;
+    struct stock taken;
     bool was_recycled;
     struct log_segment spare; /* the next segment, made ahead of need */
     uint64_t spare_bytes_min;

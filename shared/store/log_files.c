@@ -59,8 +59,8 @@ static void make_spare(struct job *job)
 {
     struct log *log = log_of(job);
     struct log_segment *spare = &log->spare;
-    if (log->taken_stock != NO_SEQUENCE)
-        spare->file = folder_recycle_segment(&log->folder, log->taken_stock, spare->sequence,
+    if (log->taken.count > 0)
+        spare->file = folder_recycle_segment(&log->folder, log->taken.sequences[0], spare->sequence,
                                              spare->file_bytes);
     log->was_recycled = spare->file >= 0;
     while (spare->file < 0) {
@@ -102,10 +102,10 @@ static uint64_t usual_segment_bytes(const struct log *log)
                    record_bytes_max(&log->manifest.shape) + BLOCK_BYTES);
 }
 
-static void take_stock(struct log *log)
+static void take_stock(struct log *log, unsigned most)
 {
-    log->taken_stock = log->stock;
-    log->stock = NO_SEQUENCE;
+    for (log->taken.count = 0; log->taken.count < most && log->stock.count > 0;)
+        log->taken.sequences[log->taken.count++] = log->stock.sequences[--log->stock.count];
 }
 
 void log_start_spare(struct log *log, uint64_t bytes_needed)
@@ -119,7 +119,7 @@ void log_start_spare(struct log *log, uint64_t bytes_needed)
         .file_bytes = usual_segment_bytes(log),
     };
     log->spare_bytes_min = bytes_needed > 0 ? bytes_needed : log->spare.file_bytes;
-    take_stock(log);
+    take_stock(log, 1);
     start_job(log, make_spare, bytes_needed > 0 ? on_spare_needed : on_spare_ahead);
 }
 
@@ -150,8 +150,8 @@ static void trim(struct job *job)
         disk->ops->close(disk, log->spare.file);
         folder_remove_segment(&log->folder, log->spare.sequence, &log->job_error);
     }
-    if (log->taken_stock != NO_SEQUENCE)
-        folder_remove_segment(&log->folder, log->taken_stock, &log->job_error);
+    for (unsigned i = 0; i < log->taken.count; i++)
+        folder_remove_segment(&log->folder, log->taken.sequences[i], &log->job_error);
     if (log->last.file >= 0) {
         disk->ops->truncate(disk, log->last.file, log->last.used_bytes);
         disk->ops->close(disk, log->last.file);
@@ -179,7 +179,7 @@ void log_start_trimming(struct log *log)
     log->open_count = 0;
     list_init(&log->entries);
     log_move(log, LOG_TRIMMING);
-    take_stock(log);
+    take_stock(log, STOCK_MAX);
     start_job(log, trim, on_trimmed);
 }
 

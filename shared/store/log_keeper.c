@@ -26,7 +26,7 @@ static void save(struct job *job)
         return;
     }
     for (; keeper->removed_sequence < keeper->draft.first_sequence; keeper->removed_sequence++)
-        if (!(keeper->stocks && keeper->removed_sequence + 1 == keeper->draft.first_sequence) &&
+        if (keeper->removed_sequence + keeper->stocked_count < keeper->draft.first_sequence &&
             folder_remove_segment(folder, keeper->removed_sequence, &err) < 0)
             diag_warning("%s; retention has let it go, so remove it by hand", err.text);
 }
@@ -42,8 +42,8 @@ static void on_saved(struct job *job)
         return;
     }
     keeper->saved_changes = keeper->draft_changes;
-    if (keeper->stocks)
-        log->stock = keeper->draft.first_sequence - 1;
+    for (unsigned i = 1; i <= keeper->stocked_count; i++)
+        log->stock.sequences[log->stock.count++] = keeper->draft.first_sequence - i;
     log->has_ended = keeper->draft.has_ended != 0;
     log_wake(log);
 }
@@ -58,8 +58,9 @@ void log_pump_keeper(struct log *log)
     log->manifest.durable = log->durable;
     memcpy(&keeper->draft, &log->manifest, manifest_bytes(&log->manifest));
     keeper->draft_changes = keeper->changes;
-    keeper->stocks = log->state == LOG_OPEN && !log->is_closing && log->stock == NO_SEQUENCE &&
-                     keeper->removed_sequence < keeper->draft.first_sequence;
+    unsigned room = log->state == LOG_OPEN && !log->is_closing ? STOCK_MAX - log->stock.count : 0;
+    keeper->stocked_count =
+        (unsigned)min_u64(room, keeper->draft.first_sequence - keeper->removed_sequence);
     keeper->is_running = true;
     keeper->job = (struct job){ .work = save, .done = on_saved };
     core_offload(log->setup.core, &keeper->job);

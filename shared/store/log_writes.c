@@ -148,8 +148,7 @@ static bool has_room(const struct log *log, uint64_t bytes)
 static bool is_time_for_spare(const struct log *log)
 {
     const struct log_segment *segment = log_last_segment(log);
-    bool awaits_stock =
-        log->stock == NO_SEQUENCE && !log_has_saved(log, log->keeper.urgent_changes);
+    bool awaits_stock = log->stock.count == 0 && !log_has_saved(log, log->keeper.urgent_changes);
     return segment->used_bytes > segment->file_bytes / 4 * (awaits_stock ? 3 : 1);
 }
 

@@ -247,22 +247,24 @@ static int start_receiving(struct receiver *receiver, const struct start *start,
         delivery_begin(&receiver->delivery,
                        &(struct output_start){ start->mark, start->is_at_cursor, start->bookmark });
     receiver->hello.stream_id = start->stream;
-    inlet_init(&receiver->inlet, &(struct inlet_setup){
-                                     .core = receiver->core,
-                                     .events = &events,
-                                     .wake = &receiver->pump,
-                                     .counters = receiver->counters,
-                                     .pool = &receiver->delivery.pool,
-                                     .shape = start->shape,
-                                     .pulls_max = conf->receiver.concurrent_rdma_pulls,
-                                     .verifies = conf->pipeline.verify_checksums,
-                                     .pulls_upstream = !has_tap && !is_inline,
-                                     .locators_max = BATCH_EXTENTS_MAX,
-                                     .takes_inline = is_inline,
-                                     .takes_taps = has_tap,
-                                     .takes_gaps = conf->receiver.lag == LAG_SKIP,
-                                     .start = start->mark,
-                                 });
+    inlet_init(&receiver->inlet,
+               &(struct inlet_setup){
+                   .core = receiver->core,
+                   .events = &events,
+                   .wake = &receiver->pump,
+                   .counters = receiver->counters,
+                   .pool = &receiver->delivery.pool,
+                   .shape = start->shape,
+                   .pulls_max = inlet_pulls_max(conf->receiver.concurrent_rdma_pulls,
+                                                receiver->link, start->shape),
+                   .verifies = conf->pipeline.verify_checksums,
+                   .pulls_upstream = !has_tap && !is_inline,
+                   .locators_max = BATCH_EXTENTS_MAX,
+                   .takes_inline = is_inline,
+                   .takes_taps = has_tap,
+                   .takes_gaps = conf->receiver.lag == LAG_SKIP,
+                   .start = start->mark,
+               });
     inlet_attach(&receiver->inlet, receiver->link);
     move(receiver, PHASE_RECEIVING);
     return has_tap ? dial_tap(receiver, start, err) : 0;

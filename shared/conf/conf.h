@@ -67,7 +67,7 @@ struct broker_conf {
     enum forward_strategy forward_strategy;
     bool passthrough_persist;
     uint32_t passthrough_receivers;
-    uint32_t concurrent_rdma_pulls;
+    uint32_t concurrent_rdma_pulls; /* 0 for "auto" */
     uint32_t concurrent_writes;
     enum io_engine io_engine;
     uint64_t segment_size;
@@ -95,7 +95,7 @@ struct receiver_conf {
     enum framing framing;
     const char *rotate;
     enum lag_policy lag;
-    uint32_t concurrent_rdma_pulls;
+    uint32_t concurrent_rdma_pulls; /* 0 for "auto" */
     const char *connect;
     const char *bind;
     const char *cores;

@@ -40,6 +40,7 @@ static int check_rotation(const char *text, struct error *err)
 #define CORES_HELP "CPUs to run on, such as \"2,8-11\"; \"auto\" takes those beside the NICs."
 #define CONNECT_HELP "The broker's addresses as seen from here; empty for broker.address."
 #define BIND_HELP "Local NICs, one for each rail, such as \"ib0,ib1\"; empty to follow the routes."
+#define PULLS_HELP "A stream's pulls in flight, of up to 1MiB each; \"auto\" is 8MiB on each rail."
 #define CHANNELS_HELP \
     "Connections that share the pulls, up to 8 on each rail; \"auto\" is 1 on each."
 
@@ -60,7 +61,7 @@ const struct option_def options[] = {
       .preset = "60s", .max = INT64_MAX, .word = "forever", .word_value = FOREVER,
       .help = "How long to keep trying to connect or reconnect, or \"forever\"." },
     { KEY(pipeline.poll, OPTION_CHOICE), .preset = "adaptive", .choices = poll_mode_names,
-      .help = "Whether a core with nothing to do spins briefly, spins for ever, or sleeps." },
+      .help = "Whether an idle core spins on its RDMA queues briefly, never sleeps, or sleeps." },
     { KEY(pipeline.rdma_traffic_class, OPTION_COUNT), .preset = "0", .max = UINT8_MAX,
       .help = "The type-of-service byte on verbs, to select a RoCE fabric's lossless class." },
     { KEY(pipeline.key_file, OPTION_TEXT), .preset = "",
@@ -115,8 +116,8 @@ const struct option_def options[] = {
     { KEY(broker.passthrough_receivers, OPTION_COUNT), .preset = "1",
       .min = 1, .max = RECEIVERS_MAX,
       .help = "Receivers that must attach before passthrough starts." },
-    { KEY(broker.concurrent_rdma_pulls, OPTION_COUNT), .preset = "8", .min = 1, .max = PULLS_MAX,
-      .help = "Pulls in flight for each stream, of up to 1MiB each." },
+    { KEY(broker.concurrent_rdma_pulls, OPTION_COUNT), .preset = "auto", .min = 1, .max = PULLS_MAX,
+      .word = "auto", .word_value = 0, .help = PULLS_HELP },
     { KEY(broker.concurrent_writes, OPTION_COUNT), .preset = "8", .min = 1, .max = WRITES_MAX,
       .help = "Log writes in flight for each stream." },
     { KEY(broker.io_engine, OPTION_CHOICE), .preset = "auto", .choices = io_engine_names,
@@ -167,8 +168,8 @@ const struct option_def options[] = {
       .help = "The size or age, or both, at which the next output file starts; empty for never." },
     { KEY(receiver.lag, OPTION_CHOICE), .preset = "catch_up", .choices = lag_policy_names,
       .help = "When this receiver is slow: read the log, hold the sender back, or drop data." },
-    { KEY(receiver.concurrent_rdma_pulls, OPTION_COUNT), .preset = "8", .min = 1, .max = PULLS_MAX,
-      .help = "Pulls in flight, of up to 1MiB each." },
+    { KEY(receiver.concurrent_rdma_pulls, OPTION_COUNT), .preset = "auto",
+      .min = 1, .max = PULLS_MAX, .word = "auto", .word_value = 0, .help = PULLS_HELP },
     { KEY(receiver.connect, OPTION_LIST), .preset = "", .check = check_addresses_or_none,
       .help = CONNECT_HELP },
     { KEY(receiver.bind, OPTION_LIST), .preset = "", .help = BIND_HELP },

@@ -198,6 +198,7 @@ void inlet_init(struct inlet *inlet, const struct inlet_setup *setup)
         .pulls = allocate(setup->pulls_max, sizeof(struct inlet_pull)),
     };
     inlet->upstream.flow.fill = fill;
+    counter_set(setup->counters, COUNTER_pulls_max, setup->skips_payload ? 0 : setup->pulls_max);
     list_init(&inlet->intakes);
     task_init(&inlet->pump, inlet_pump);
     for (uint32_t i = 0; i < setup->pulls_max; i++) {

@@ -8,6 +8,7 @@
 
 /* Large enough for any wire's speed, and small enough to share a batch among channels. */
 #define PULL_BYTES_MAX MIB
+#define RAIL_DEPTH_BYTES (8 * MIB)
 
 /* A batch on its way in. */
 struct intake {
@@ -89,6 +90,15 @@ struct inlet {
     bool end_offered;
     bool keeps_open; /* what ends is only the sender's input */
 };
+
+/* For `pulls_max`. With 0 for "auto", small batches get as many pulls as make up the bytes. */
+static inline uint32_t inlet_pulls_max(uint32_t setting, const struct link *link,
+                                       struct shape shape)
+{
+    uint64_t count =
+        link->hello.rails * RAIL_DEPTH_BYTES / min_u64(shape.batch_bytes, PULL_BYTES_MAX);
+    return setting != 0 ? setting : (uint32_t)min_u64(count, PULLS_MAX);
+}
 
 void inlet_init(struct inlet *inlet, const struct inlet_setup *setup);
 /* Its links must have closed. Intakes that were not received are simply forgotten. */

@@ -210,13 +210,27 @@ static void learn_from_wait(struct loop *loop)
     loop->idle_since_ns = 0;
 }
 
+/* Only a poller can be watched without system calls, so a loop without one does not spin. */
 static bool should_spin(struct loop *loop)
 {
-    if (loop->poll != POLL_ADAPTIVE)
+    if (loop->poll != POLL_ADAPTIVE || list_is_empty(&loop->pollers))
         return loop->poll == POLL_BUSY;
     uint64_t now_ns = clock_now_ns();
     loop->idle_since_ns = loop->idle_since_ns != 0 ? loop->idle_since_ns : now_ns;
     return now_ns - loop->idle_since_ns < loop->spin_ns;
+}
+
+/* Returns soon, with or without work, so that the descriptors get their turn. */
+static void spin(struct loop *loop)
+{
+    for (uint64_t until_ns = clock_now_ns() + SHORTEST_SPIN_NS;
+         !list_is_empty(&loop->pollers) && clock_now_ns() < until_ns;) {
+        if (poll_all(loop)) {
+            learn_from_wait(loop);
+            core_run_tasks(&loop->core);
+            return;
+        }
+    }
 }
 
 static void on_before_wait(struct ev_loop *ev, ev_prepare *watcher, int events)
@@ -226,8 +240,11 @@ static void on_before_wait(struct ev_loop *ev, ev_prepare *watcher, int events)
     if (has_found || !loop->was_quiet)
         learn_from_wait(loop);
     loop->was_quiet = false;
-    bool stays_awake = core_run_tasks(&loop->core) || has_found || should_spin(loop);
-    if (!stays_awake && !arm_all(loop)) {
+    bool stays_awake = core_run_tasks(&loop->core) || has_found;
+    if (!stays_awake && should_spin(loop)) {
+        stays_awake = true;
+        spin(loop);
+    } else if (!stays_awake && !arm_all(loop)) {
         stays_awake = true;
         learn_from_wait(loop);
     }

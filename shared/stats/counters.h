@@ -31,6 +31,7 @@
     X(write_ns, TOTAL, "Time during which a write to the log was in flight.")               \
     X(sync_ns, TOTAL, "Time during which a sync of the log was in flight.")                 \
     X(links, GAUGE, "Peers that are attached.")                                             \
+    X(pulls_max, GAUGE, "How many pulls may be in flight.")                                 \
     X(pool_bytes, GAUGE, "Memory set aside for batches.")                                   \
     X(pool_peak_bytes, GAUGE, "The most that pool_bytes has been.")                         \
     X(stall, GAUGE, "Why no data has moved for a second, or 0.")                            \

@@ -113,6 +113,7 @@ struct log {
 
     struct log_segment *segments; /* in order; damage may leave gaps in their numbers */
     size_t segment_count;
+    size_t segment_capacity;
     size_t open_count; /* the last ones, which have a file */
     uint64_t next_sequence;
     uint64_t stored_bytes; /* of their files */

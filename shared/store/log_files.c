@@ -129,8 +129,10 @@ bool log_roll(struct log *log, struct mark start)
         return false;
     log->spare.has_start = true;
     log->spare.start = start;
-    log->segments =
-        reallocate(log->segments, align_up(log->segment_count + 1, 64), sizeof(log->spare));
+    if (log->segment_count >= log->segment_capacity) {
+        log->segment_capacity = 2 * log->segment_count + 16;
+        log->segments = reallocate(log->segments, log->segment_capacity, sizeof(log->spare));
+    }
     log->segments[log->segment_count++] = log->spare;
     log->stored_bytes += log->spare.file_bytes;
     log->open_count++;

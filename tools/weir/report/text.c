@@ -79,8 +79,7 @@ static void print_parameters(const json_t *result, FILE *out)
         fprintf(out, LABEL "%s, %s, up to %" PRIu64 " pulls and %" PRIu64 " writes at once\n",
                 "log", text_at(result, "broker.io_engine"),
                 json_is_true(find(result, "broker.direct_io")) ? "O_DIRECT" : "page cache",
-                count_at(config, "broker.concurrent_rdma_pulls"),
-                count_at(config, "broker.concurrent_writes"));
+                count_at(result, "broker.pulls_max"), count_at(config, "broker.concurrent_writes"));
     fprintf(out, LABEL "%s\n", "checksums",
             json_is_true(find(config, "pipeline.verify_checksums")) ? "verified" : "not verified");
 }

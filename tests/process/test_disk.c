@@ -79,6 +79,31 @@ static void a_power_cut_loses_nothing_acknowledged(void **state)
     assert_same_files("output", "expected");
 }
 
+static void a_power_cut_on_recycled_segments_loses_nothing_and_revives_nothing(void **state)
+{
+    static const char settings[] = ON_DISK "broker.retention.bytes=2MiB";
+    make_disk(96);
+    struct process *broker = start_broker(settings);
+    struct process *sender =
+        spawn("srcd %s pipeline.total_data_bytes=1TiB sender_to_broker.message_size=10KiB",
+              address_of(broker));
+    for (size_t i = 0; i < 4; i++) {
+        await_counter(broker, COUNTER_segments_recycled, 3 + i);
+        cut_power(broker);
+        await_counter(sender, COUNTER_links_lost, i + 1);
+        assert_in_range(verified_bytes(), counter_of(sender, COUNTER_bytes_acknowledged),
+                        counter_of(sender, COUNTER_bytes_sent));
+        broker = restart_broker(broker, settings);
+    }
+    await_counter(broker, COUNTER_bytes_durable, 1);
+    end_process(sender, SIGTERM);
+    end_process(broker, SIGTERM);
+    make_generated("expected", verified_bytes());
+    assert_int_equal(shell("tail -c $(wc -c <%1$s) expected | cmp - %1$s",
+                           run(0, "weir log cat disk/log default")->out),
+                     0);
+}
+
 static void a_full_disk_only_makes_the_sender_wait(void **state)
 {
     make_disk(96);
@@ -127,6 +152,7 @@ int main(int argc, char *argv[])
 {
     const struct CMUnitTest tests[] = {
         disk_test(a_power_cut_loses_nothing_acknowledged),
+        disk_test(a_power_cut_on_recycled_segments_loses_nothing_and_revives_nothing),
         disk_test(a_full_disk_only_makes_the_sender_wait),
         disk_test(retention_lets_a_stream_outgrow_the_disk),
     };

@@ -19,7 +19,7 @@
 #define PASSED \
     "broker.address=verbs://198.51.100.130:7470 broker.forward_strategy=passthrough" COMMON
 
-#define RAILS_BYTES (8 * MIB)
+#define RAILS_BYTES (9 * MIB)
 #define RAILS                                                                                     \
     "broker.address=verbs://198.51.100.2:7471,verbs://198.51.100.130:7471 pipeline.key_file=key " \
     "pipeline.reconnect_timeout=170s pipeline.peer_timeout=8s sender.input=fifo "                 \
@@ -122,29 +122,53 @@ static uint64_t share_while_feeding(struct process *sender, int fifo, const char
 }
 
 /* The wires are made slower than the guests, so that it is they that share out the work. */
+static void shape(const char *interface, unsigned loss_percent)
+{
+    assert_int_equal(
+        shell("tc qdisc replace dev %s root netem rate 8mbit loss %u%%", interface, loss_percent),
+        0);
+}
+
+/*
+ * A rail that is to come back loses its packets instead of being set down. Once Soft-RoCE has
+ * failed to send one rdma_cm message for want of a route, it never receives another.
+ */
+static void lose_for_a_while(struct process *sender, int fifo, const char *data, unsigned rail)
+{
+    char text[64];
+    uint64_t from = counter_of(sender, COUNTER_bytes_sent);
+    assert_int_equal(write(fifo, data + from, MIB), MIB);
+    shape(text_format(text, sizeof(text), "eth%u", rail), 100);
+    await_message(sender,
+                  text_format(text, sizeof(text), "198.51.100.%u:7471 is down", 2 + 128 * rail));
+    await_counter(sender, COUNTER_bytes_acknowledged, from + MIB);
+    shape(text_format(text, sizeof(text), "eth%u", rail), 0);
+    await_message(sender,
+                  text_format(text, sizeof(text), "198.51.100.%u:7471 is back", 2 + 128 * rail));
+    assert_in_range(share_while_feeding(sender, fifo, data, from + 2 * MIB), 10, 89);
+}
+
 static void send_over_two_rails_and_lose_each(void **state)
 {
     make_input("input", RAILS_BYTES);
     char *data = file_read("input", NULL);
     assert_int_equal(mkfifo("fifo", 0600), 0);
-    assert_int_equal(
-        shell("for rail in eth0 eth1; do tc qdisc add dev $rail root netem rate 8mbit; done"), 0);
+    shape("eth0", 0);
+    shape("eth1", 0);
+    /* The broker's start must not decide which rail is the link's first. */
+    run(0, "srcd " RAILS "sender.input=/dev/null pipeline.stream=empty");
     struct process *sender = spawn("srcd " RAILS);
     int fifo = open("fifo", O_WRONLY | O_CLOEXEC);
     feed(sender, fifo, data, MIB);
     assert_in_range(share_while_feeding(sender, fifo, data, 4 * MIB), 40, 59);
 
-    assert_int_equal(write(fifo, data + 4 * MIB, MIB), MIB);
-    assert_int_equal(shell("ip link set eth1 down"), 0);
-    await_message(sender, "the rail to verbs://198.51.100.130:7471 is down");
-    await_counter(sender, COUNTER_bytes_acknowledged, 5 * MIB);
-    assert_int_equal(shell("ip link set eth1 up"), 0);
-    await_message(sender, "is back");
-    assert_true(share_while_feeding(sender, fifo, data, 7 * MIB) > 10);
+    lose_for_a_while(sender, fifo, data, 1);
     assert_int_equal(counter_of(sender, COUNTER_links_lost), 0);
+    lose_for_a_while(sender, fifo, data, 0);
+    assert_int_equal(counter_of(sender, COUNTER_links_lost), 1);
 
-    assert_int_equal(write(fifo, data + 7 * MIB, MIB), MIB);
-    assert_int_equal(shell("ip link set eth0 down"), 0);
+    assert_int_equal(write(fifo, data + 8 * MIB, MIB), MIB);
+    assert_int_equal(shell("ip link set eth1 down"), 0);
     close(fifo);
     expect_exit(sender, 0);
     free(data);
@@ -154,7 +178,7 @@ static void receive_over_two_rails(void **state)
 {
     make_input("input", RAILS_BYTES);
     struct process *broker = spawn("brokerd " RAILS);
-    await_message(broker, "ended at position");
+    await_message(broker, "stream default: ended at position");
     end_process(broker, SIGTERM);
     assert_same_files(run(0, "weir log cat weir-log default")->out, "input");
 }

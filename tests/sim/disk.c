@@ -128,6 +128,8 @@ int sim_transfer(struct sim_mount *mount, const struct disk_io *io)
         }
         if (is_segment)
             note_written(file, offset, part->iov_len);
+        mount->sim->disk.bytes_in_place +=
+            sim_is_landing(mount->sim, part->iov_base) ? part->iov_len : 0;
         memcpy(place, part->iov_base, part->iov_len);
         file->written_ns = mount->sim->now_ns;
     }

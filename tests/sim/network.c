@@ -276,6 +276,15 @@ static const uint8_t *find_source(struct sim_channel *end, const struct pull *pu
     return NULL;
 }
 
+bool sim_is_landing(struct sim *sim, const void *data)
+{
+    LIST_EACH(exposure, &sim->exposures, struct sim_exposure, node)
+        if (exposure->request.use == EXPOSE_DESTINATION &&
+            (uintptr_t)data - (uintptr_t)exposure->request.region->base < exposure->request.bytes)
+            return true;
+    return false;
+}
+
 static bool has_older_pull(const struct sim_event *event)
 {
     uint64_t own = 0;
@@ -309,6 +318,7 @@ static void on_pulled(struct sim_event *event)
         node->flip_at_byte <= node->pulled_bytes + pull->bytes)
         pull->data[node->flip_at_byte - node->pulled_bytes - 1] ^= 0x10;
     node->pulled_bytes += pull->bytes;
+    node->pulled_in_place += sim_is_landing(node->sim, source) ? pull->bytes : 0;
     end->rail->pulled_bytes += pull->bytes;
     node->reordered_pulls += has_older_pull(event);
     end->channel.events->on_pulled(&end->channel, pull);

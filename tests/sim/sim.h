@@ -96,6 +96,7 @@ struct sim_node {
     /* What the network has seen. */
     uint64_t message_bytes_in;
     uint64_t pulled_bytes;
+    uint64_t pulled_in_place; /* from where the owner had pulled them to */
     uint64_t reordered_pulls;
     uint64_t refused_pulls;
     uint64_t pulling_channels;
@@ -111,6 +112,7 @@ struct sim_disk {
     struct sim_level writes;
     uint64_t write_count;
     uint64_t sync_count;
+    uint64_t bytes_in_place; /* written from where they were pulled to */
     uint64_t bytes_read;
     uint64_t read_delay_ns; /* on top of the usual */
     uint64_t failing_write; /* counted from 1 */
@@ -231,6 +233,7 @@ void assert_generated(struct sim *sim, const uint8_t *data, uint64_t offset, uin
 extern const struct transport sim_transport;
 /* Each end may or may not be told, and may lose what was on its way. */
 void sim_cut_any_link(struct sim *sim);
+bool sim_is_landing(struct sim *sim, const void *data);
 /* Its channels never work again. */
 void sim_cut_rail(struct sim *sim, unsigned rail);
 void sim_network_crash(struct sim_node *node, enum sim_crash crash);

@@ -233,6 +233,34 @@ static void each_limit_is_reached_and_never_passed(void **state)
     }
 }
 
+static void auto_keeps_as_many_bytes_of_pulls_in_flight_whatever_the_batch(void **state)
+{
+    static const uint64_t cases[][2] = { { MIB, 8 }, { 64 * KIB, 32 }, { KIB, PULLS_MAX } };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        char settings[256];
+        struct sim *sim = held(SIM_BROKER, HOLD_PULLS,
+                               text_format(settings, sizeof(settings),
+                                           "pipeline.total_data_bytes=5MB broker.segment_size=8MiB "
+                                           "broker_to_receiver.max_concurrent_batches=2 "
+                                           "sender_to_broker.max_concurrent_batches=200 "
+                                           "sender_to_broker.message_size=%" PRIu64,
+                                           cases[i][0]));
+        assert_int_equal(sim->broker->pulls.peak, cases[i][1]);
+        release_and_finish(sim);
+    }
+}
+
+static void a_large_batch_is_logged_and_forwarded_from_where_it_landed(void **state)
+{
+    /* The sender's link never finishes closing, so the pool stays exposed to it. */
+    struct sim *sim = held(
+        SIM_BROKER, HOLD_DRAINS,
+        "receiver.lag=block sender_to_broker.message_size=10KiB pipeline.total_data_bytes=600KiB");
+    assert_int_equal(sim->disk.bytes_in_place, 600 * KIB);
+    assert_int_equal(sim->receiver->pulled_in_place, 600 * KIB);
+    release_and_finish(sim);
+}
+
 static void two_channels_deliver_in_order_though_pulls_do_not_complete_so(void **state)
 {
     struct sim *sim = finished("sender_to_broker.channels=2");
@@ -385,6 +413,8 @@ int main(void)
         cmocka_unit_test(reload_from_file_reads_every_byte_back),
         cmocka_unit_test(each_transfer_mode_moves_payload_its_own_way),
         cmocka_unit_test(each_limit_is_reached_and_never_passed),
+        cmocka_unit_test(auto_keeps_as_many_bytes_of_pulls_in_flight_whatever_the_batch),
+        cmocka_unit_test(a_large_batch_is_logged_and_forwarded_from_where_it_landed),
         cmocka_unit_test(two_channels_deliver_in_order_though_pulls_do_not_complete_so),
         cmocka_unit_test(hop_2_splits_and_gathers_whole_messages),
         cmocka_unit_test(block_holds_the_sender_back),

@@ -88,6 +88,7 @@ void supply_read(struct supply *supply)
         batch->request = (struct input_request){
             .data = buffer->data,
             .capacity = supply->shape.batch_bytes,
+            .is_unread = !supply->sums,
             .table = batch->table,
             .count_max = supply->shape.batch_messages,
             .done = on_filled,

@@ -3,6 +3,9 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include "base/units.h"
 
@@ -67,6 +70,23 @@ void generator_fill(uint8_t *data, uint64_t offset, uint64_t bytes)
     }
 }
 
+/* Stores that bypass the cache need not fetch what they overwrite, which halves their cost. */
+static void fill_past_the_cache(uint8_t *data, uint64_t offset, uint64_t bytes)
+{
+    uint64_t done = 0;
+#ifdef __SSE2__
+    __m128i block[BLOCK_BYTES / sizeof(__m128i)];
+    for (; (uintptr_t)data % sizeof(*block) == 0 && done + sizeof(block) <= bytes;
+         done += sizeof(block)) {
+        generator_fill((uint8_t *)block, offset + done, sizeof(block));
+        for (size_t i = 0; i < COUNT_OF(block); i++)
+            _mm_stream_si128((__m128i *)(void *)(data + done) + i, block[i]);
+    }
+    _mm_sfence();
+#endif
+    generator_fill(data + done, offset + done, bytes - done);
+}
+
 static void fill_slice(struct task *task)
 {
     struct generator *generator = OWNER_OF(task, struct generator, fill);
@@ -76,7 +96,9 @@ static void fill_slice(struct task *task)
         uint64_t wanted =
             generator->is_cancelled ? 0 : min_u64(left, request->capacity - request->bytes);
         uint64_t bytes = min_u64(wanted, budget);
-        generator_fill(request->data + request->bytes, generator->offset, bytes);
+        bool is_cold = request->is_unread && request->capacity >= SLICE_BYTES;
+        (is_cold ? fill_past_the_cache : generator_fill)(request->data + request->bytes,
+                                                         generator->offset, bytes);
         request->bytes += bytes;
         generator->offset += bytes;
         budget -= bytes;

@@ -76,6 +76,17 @@ static void resident_memory_stays_near_the_pools(void **state)
 }
 #endif
 
+static void the_generator_makes_the_same_bytes_when_nothing_sums_them(void **state)
+{
+    run(0, "weir run pipeline.network_protocol=tcp pipeline.total_data_bytes=7000001 "
+           "pipeline.verify_checksums=false "
+           "broker.forward_strategy=passthrough broker.passthrough_persist=false "
+           "receiver.output=output "
+           "sender_to_broker.message_size=300001 sender_to_broker.max_concurrent_batches=2");
+    make_generated("expected", 7000001);
+    assert_same_files("output", "expected");
+}
+
 static void keep_keeps_only_its_own_log(void **state)
 {
     assert_int_equal(mkdir("logs", 0700), 0);
@@ -211,6 +222,7 @@ int main(void)
 #ifndef WEIR_SANITIZED
         process_test(resident_memory_stays_near_the_pools),
 #endif
+        process_test(the_generator_makes_the_same_bytes_when_nothing_sums_them),
         process_test(keep_keeps_only_its_own_log),
         process_test(the_report_and_the_data_keep_out_of_each_others_way),
         process_test(each_profile_runs),

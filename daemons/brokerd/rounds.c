@@ -71,6 +71,15 @@ static unsigned count_loading(const struct broker *broker)
     return count;
 }
 
+/* For a stream that is another core's, which may have only a connection and never load it. */
+static void put_off(struct broker *broker, struct visit *visit)
+{
+    list_remove(&visit->node);
+    rounds_plan(broker, visit->name, ELSEWHERE_REST_NS);
+    free(visit);
+    task_defer(broker->core, &broker->pump);
+}
+
 void rounds_pump(struct broker *broker)
 {
     struct rounds *rounds = &broker->rounds;
@@ -82,19 +91,15 @@ void rounds_pump(struct broker *broker)
         rounds->job = (struct job){ .work = list_streams, .done = on_listed };
         core_offload(broker->core, &rounds->job);
     }
-    for (struct visit *visit = NULL;
-         (visit = LIST_FIRST(&rounds->visits, struct visit, node)) != NULL;) {
+    LIST_EACH(visit, &rounds->visits, struct visit, node) {
         struct stream *stream = NULL;
         struct error ignored;
         if (visit->due_ns <= now_ns && count_loading(broker) >= LOADS_MAX)
             return;
-        /* The other core may have only a connection that names the stream, and never load it. */
         if (visit->due_ns <= now_ns &&
             !homes_claim(broker->setup.homes, name_hash(visit->name), broker->setup.core_index)) {
-            list_remove(&visit->node);
-            rounds_plan(broker, visit->name, ELSEWHERE_REST_NS);
-            free(visit);
-            continue;
+            put_off(broker, visit);
+            return;
         }
         if (visit->due_ns > now_ns ||
             broker_get_stream(broker, visit->name, &stream, &ignored) < 0) {

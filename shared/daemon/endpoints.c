@@ -83,9 +83,10 @@ int endpoints_plan_rails(struct rail_plan *plan, const struct conf *conf, struct
                          bool probes, struct error *err)
 {
     const char *key = text_of(conf, keys.connect)[0] != '\0' ? keys.connect : "broker.address";
-    struct endpoint_list list;
+    struct endpoint_list list = { 0 };
     if (resolve(&list, true, conf, key, probes, err) < 0)
         return error_code(err);
+    ASSERT(list.count > 0);
     *plan = (struct rail_plan){ .transport = list.items[0].transport };
     for (unsigned i = 0; i < list.count; i++) {
         plan->remotes.items[plan->remotes.count++] = list.items[i].address;

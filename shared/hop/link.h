@@ -74,17 +74,17 @@ struct link {
 
     struct exports *exports;    /* what the peer may pull, or NULL */
     const struct pool *landing; /* where our pulls land, or NULL */
-    bool is_landing_wanted;
     struct task *puller;
     struct list orphans; /* pulls whose rail has gone */
     struct task resume;
     uint64_t untold_bytes;
+    bool is_landing_wanted;
     bool tally_is_due;
 
     bool dials;
-    const struct rail_plan *plan;
     unsigned first_rail; /* of the plan's */
-    uint64_t opened_ns;  /* or 0 */
+    const struct rail_plan *plan;
+    uint64_t opened_ns; /* or 0 */
     uint64_t deadline_ns;
     uint64_t heartbeat_ns;
     uint64_t next_heartbeat_ns;

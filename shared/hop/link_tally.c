@@ -21,12 +21,12 @@ void link_write_tally(struct link *link, struct frame_writer *writer)
     size_t bytes = 0;
     if (link->untold_bytes == 0 || frame_room(writer) < link->hello.channels * sizeof(struct tally))
         return;
-    for (uint8_t rail = 0; rail < link->rail_count; rail++) {
+    for (unsigned rail = 0; rail < link->rail_count; rail++) {
         for (uint8_t channel = 0; channel < RAIL_CHANNELS_MAX; channel++) {
             struct lane *lane = &link->rails[rail]->lanes[channel];
             if (lane->untold_bytes == 0)
                 continue;
-            const struct tally tally = { lane->untold_bytes, rail, channel, { 0 } };
+            const struct tally tally = { lane->untold_bytes, (uint8_t)rail, channel, { 0 } };
             memcpy(frame_body(writer) + bytes, &tally, sizeof(tally));
             bytes += sizeof(tally);
             lane->untold_bytes = 0;

@@ -22,6 +22,7 @@ struct rail_plan {
 
 static inline unsigned rail_plan_count(const struct rail_plan *plan)
 {
+    ASSERT(plan->remotes.count > 0);
     return (unsigned)max_u64(plan->remotes.count, plan->locals.count);
 }
 

@@ -60,7 +60,7 @@ bool redial_after(struct redial *redial, const struct link *link, const struct e
         (redial->failures >= redial->rail_count && now_ns >= redial->until_ns))
         return false;
     if (link->ending == ENDING_LOST || link->ending == ENDING_NEVER_CONNECTED)
-        redial->rail = (redial->rail + 1) % redial->rail_count;
+        redial->rail = redial->rail + 1 < redial->rail_count ? redial->rail + 1 : 0;
     if (has_worked || loss->code != *last_code)
         diag_print(has_worked && loss->code != -EREJOIN ? DIAG_WARNING : DIAG_INFO,
                    "stream %s: %s; trying again", redial->conf->stream, loss->text);

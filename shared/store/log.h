@@ -130,8 +130,8 @@ struct log {
     /* The helper owns these while the job runs. */
     struct job job;
     bool job_is_running;
-    struct stock taken;
     bool was_recycled;
+    struct stock taken;
     struct log_segment spare; /* the next segment, made ahead of need */
     uint64_t spare_bytes_min;
     struct log_segment last; /* being trimmed */

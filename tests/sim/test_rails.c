@@ -4,7 +4,7 @@
 
 #define TOTAL (24 * MIB)
 #define LONG_STREAM "pipeline.total_data_bytes=24MiB sender_to_broker.message_size=64KiB "
-#define NS_PER_KIB 20000
+#define NS_PER_KIB (20 * MICROSECOND)
 
 static struct sim *start(unsigned rail_count, const char *strategy, const char *settings)
 {
@@ -37,14 +37,20 @@ static void rails_add_up_and_a_slow_one_does_not_set_the_pace(void **state)
     assert_in_range(time_to_carry(2, 30 * NS_PER_KIB), 0, alone_ns * 110 / 100);
 }
 
-static struct wire rail_of(const struct sim_node *node, const char *address)
+struct figures {
+    uint64_t bytes_in;
+    uint64_t bytes_out;
+    uint64_t errors;
+};
+
+static struct figures rail_of(const struct sim_node *node, const char *address)
 {
     const struct stats_wires *wires = &stats_file(node->host.stats)->wires;
     struct wire sum = { 0 };
     for (uint32_t i = 0; i < wires_rail_count(wires); i++)
         if (strcmp(wires->rails[i].address, address) == 0)
             wires_sum_rail(wires, i, &sum);
-    return sum;
+    return (struct figures){ sum.bytes_in, sum.bytes_out, sum.errors };
 }
 
 static uint32_t channels_of(const struct sim_node *node)
@@ -64,8 +70,8 @@ static void channels_are_dealt_out_and_counted_at_both_ends(void **state)
     for (unsigned i = 0; i < 3; i++) {
         char address[16];
         text_format(address, sizeof(address), "127.0.0.%u", i + 1);
-        struct wire sender = rail_of(sim->sender, address);
-        struct wire receiver = rail_of(sim->receiver, address);
+        struct figures sender = rail_of(sim->sender, address);
+        struct figures receiver = rail_of(sim->receiver, address);
         /* What is beyond the payload is control messages. */
         assert_in_range(sender.bytes_out + receiver.bytes_in, sim->rails[i].pulled_bytes,
                         sim->rails[i].pulled_bytes + 8 * KIB);

@@ -74,9 +74,10 @@ static unsigned count_loading(const struct broker *broker)
 /* For a stream that is another core's, which may have only a connection and never load it. */
 static void put_off(struct broker *broker, struct visit *visit)
 {
-    list_remove(&visit->node);
-    rounds_plan(broker, visit->name, ELSEWHERE_REST_NS);
-    free(visit);
+    char name[NAME_BYTES];
+    memcpy(name, visit->name, sizeof(name));
+    visit->is_first = false; /* so that the new plan replaces it */
+    rounds_plan(broker, name, ELSEWHERE_REST_NS);
     task_defer(broker->core, &broker->pump);
 }
 

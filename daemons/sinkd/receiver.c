@@ -191,15 +191,25 @@ static void on_tap_closed(struct link *link, const struct error *why)
     wake(receiver);
 }
 
+/* Port 0 stands for a rail that the sender does not have. */
 static int plan_tap(struct receiver *receiver, const char *source, struct error *err)
 {
+    struct rail_plan all = { .locals = receiver->setup.broker.locals };
     struct rail_plan *plan = &receiver->tap_plan;
-    plan->locals = receiver->setup.broker.locals;
-    if (address_parse_list(&plan->remotes, source, "", err) < 0)
+    plan->remotes.count = plan->locals.count = 0;
+    if (address_parse_list(&all.remotes, source, "", err) < 0)
         return error_code(err);
-    for (unsigned i = 0; i < plan->remotes.count; i++)
-        if (address_resolve_numeric(&plan->remotes.items[i], err) < 0)
+    for (unsigned i = 0; i < rail_plan_count(&all); i++) {
+        if (rail_plan_remote(&all, i)->port == 0)
+            continue;
+        if (rail_plan_local(&all, i) != NULL)
+            plan->locals.items[plan->locals.count++] = *rail_plan_local(&all, i);
+        plan->remotes.items[plan->remotes.count] = *rail_plan_remote(&all, i);
+        if (address_resolve_numeric(&plan->remotes.items[plan->remotes.count++], err) < 0)
             return error_code(err);
+    }
+    if (plan->remotes.count == 0)
+        return error_set(err, -EPROTO, "it has no port");
     return receiver->setup.host->find_transport(plan->remotes.items[0].scheme, &plan->transport,
                                                 err);
 }

@@ -27,9 +27,10 @@ static void face_each_rail(void)
 {
     const struct rail_plan *plan = &setup.broker;
     for (unsigned i = 0; rail_plan_count(plan) > 1 && i < rail_plan_count(plan); i++) {
-        struct endpoint *source = &setup.sources.items[setup.sources.count];
+        struct endpoint *source = &setup.sources.items[setup.sources.count++];
         source->transport = plan->transport;
-        setup.sources.count += endpoints_find_local(plan, i, &source->address);
+        source->address.host[0] = '\0';
+        endpoints_find_local(plan, i, &source->address);
     }
 }
 

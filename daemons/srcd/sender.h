@@ -12,7 +12,8 @@ struct sender_setup {
     struct role_host *host;
     struct input *input; /* stays the caller's */
     struct rail_plan broker;
-    /* Where receivers pull from in passthrough; with none, a free port that faces the broker. */
+    /* Where receivers pull from in passthrough; with none, a free port that faces the broker. One
+     * with no host stands for a rail that has no route. */
     struct endpoint_list sources;
 };
 

@@ -113,6 +113,9 @@ static int listen_on(struct taps *taps, const struct endpoint *source, const str
                      struct address *told, struct error *err)
 {
     struct listener *listener = NULL;
+    if (source->address.host[0] == '\0')
+        return error_set(err, -ENETUNREACH,
+                         "one of the broker's addresses had no route when this sender started");
     if (endpoint_check_trust(source, taps->conf, err) < 0 ||
         source->transport->listen(&listener, taps->door.core, &source->address, err) < 0)
         return error_prefix(err, "sender.address");
@@ -134,16 +137,17 @@ int taps_open(struct taps *taps, const struct endpoint_list *sources, struct lin
     struct address_list told = { 0 };
     char text[SOURCE_TEXT_BYTES];
     address_set_port(&facing.address, 0);
-    for (unsigned i = 0; i < max_u64(sources->count, 1); i++) {
-        if (listen_on(taps, sources->count > 0 ? &sources->items[i] : &facing, &facing.address,
-                      &told.items[told.count], err) == 0)
-            told.count++;
-        else if (sources->count > 1 && err->code != -ECONFLICT)
-            diag_warning("%s; receivers will do without that rail", err->text);
-        else
+    for (; told.count < max_u64(sources->count, 1); told.count++) {
+        const struct endpoint *source = sources->count > 0 ? &sources->items[told.count] : &facing;
+        if (listen_on(taps, source, &facing.address, &told.items[told.count], err) == 0)
+            continue;
+        if (sources->count <= 1 || err->code == -ECONFLICT)
             return error_code(err);
+        diag_warning("%s; receivers will do without that rail", err->text);
+        /* Port 0 keeps its place, so that the others still meet the right NICs. */
+        told.items[told.count] = facing.address;
     }
-    if (told.count == 0)
+    if (taps->listener_count == 0)
         return error_code(err);
     taps->door.is_shut = false;
     address_format_list(text, sizeof(text), &told);

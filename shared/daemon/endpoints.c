@@ -65,6 +65,12 @@ static int plan_locals(struct rail_plan *plan, const char *text, struct error *e
                               &plan->remotes.items[locals->count % plan->remotes.count], err) < 0)
             return error_code(err);
     }
+    for (unsigned i = 0; locals->count > 0 && i < rail_plan_count(plan); i++)
+        if (rail_plan_local(plan, i)->socket.ss_family !=
+            rail_plan_remote(plan, i)->socket.ss_family)
+            return error_set(err, -EINVAL,
+                             "%s cannot reach %s; list a NIC for each of the broker's addresses",
+                             rail_plan_local(plan, i)->host, rail_plan_remote(plan, i)->host);
     return 0;
 }
 

@@ -98,7 +98,10 @@ void link_on_trouble(struct link *link, const struct error *cause)
 {
     struct error why = *cause;
     if (link->dials && link->state < LINK_OPEN) {
-        error_format_prefix(&why, "cannot connect to %s", address_format(&link->peer).text);
+        const struct address *local = rail_plan_local(link->plan, link->first_rail);
+        error_format_prefix(&why, "cannot connect to %s%s%s", address_format(&link->peer).text,
+                            local != NULL ? " from the bound address " : "",
+                            local != NULL ? local->host : "");
         link->ending = ENDING_NEVER_CONNECTED;
     }
     link_close(link, &why);

@@ -31,7 +31,7 @@ static int choose_rail(struct link *link, struct link_pull *pull, uint64_t now_n
     uint64_t best_ns = FOREVER;
     for (unsigned i = 0; i < link->rail_count; i++) {
         struct rail *rail = link->rails[i];
-        int status = aim(link, rail, pull, err);
+        int status = now_ns < rail->shunned_until_ns ? -EAGAIN : aim(link, rail, pull, err);
         if (status == -EAGAIN)
             continue;
         if (status < 0)
@@ -102,6 +102,7 @@ void link_on_pulled(struct channel *channel, struct pull *done)
     list_remove(&pull->node);
     lane->pulls--;
     lane->untold_bytes += done->bytes;
+    lane->rail->carried_bytes += done->bytes;
     cell_add(&lane->wire->bytes_in, done->bytes);
     if (has_choice(link))
         pace_on_pulled(&lane->rail->pace, done->bytes, core_now(link->core));

@@ -6,6 +6,9 @@
 
 #define FIRST_REST_NS (20 * MILLISECOND)
 #define LONGEST_REST_NS SECOND
+#define PROVEN_BYTES (64 * KIB)
+#define FIRST_SHUN_TIMEOUTS 6
+#define LONGEST_SHUN_NS (3600 * SECOND)
 
 static const struct state_def states[] = {
     [RAIL_DOWN] = { "down", TO(RAIL_JOINING) },
@@ -167,6 +170,21 @@ void rail_close(struct rail *rail)
     }
 }
 
+/* A rail may connect and still carry nothing large, as with a wrong MTU. Each try stalls the
+ * stream. */
+static void shun_if_barren(struct rail *rail)
+{
+    const struct link *link = rail->link;
+    if (rail->carried_bytes >= PROVEN_BYTES) {
+        rail->shun_ns = 0;
+    } else if (!list_is_empty(&rail->pulls)) {
+        rail->shun_ns = max_u64(min_u64(4 * rail->shun_ns, LONGEST_SHUN_NS),
+                                FIRST_SHUN_TIMEOUTS * link->conf->peer_timeout_ns);
+        rail->shunned_until_ns = core_now(link->core) + rail->shun_ns;
+    }
+    rail->carried_bytes = 0;
+}
+
 void rail_fail(struct lane *lane, const struct error *why)
 {
     struct rail *rail = lane->rail;
@@ -180,6 +198,7 @@ void rail_fail(struct lane *lane, const struct error *why)
     if (link_is_open(link) && !rail->is_missed)
         report(rail, DIAG_WARNING, "is down, and the others carry its share: ", why->text);
     rail->is_missed = true;
+    shun_if_barren(rail);
     bool has_lasted = rail->state == RAIL_UP && core_now(link->core) - rail->up_ns >= SECOND;
     rail->rest_ns = has_lasted
                         ? FIRST_REST_NS

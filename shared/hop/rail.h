@@ -93,6 +93,9 @@ struct rail {
     struct imports imports;
     struct list pulls;
     struct pace pace;
+    uint64_t carried_bytes; /* since it came up */
+    uint64_t shun_ns;
+    uint64_t shunned_until_ns; /* it gets no pull before then */
 };
 
 struct rail *rail_create(struct link *link, unsigned index);

@@ -12,6 +12,8 @@
 #include "host/memory.h"
 
 #define HUGE_PAGE_BYTES (2 * MIB)
+/* Reserved pages are all taken at once, which for more than this would hold the core up. */
+#define RESERVED_BYTES_MAX GIB
 #define NUMA_NODES_MAX 1024
 #define ADVICE_COLLAPSE 25 /* MADV_COLLAPSE, of Linux 6.1, which older headers lack */
 
@@ -64,7 +66,7 @@ static bool map_huge(struct region *region, uint64_t bytes, bool shared, int num
     *region = (struct region){ base, bytes, -1, true };
     if (!shared || back_with_memfd(region, MFD_HUGETLB | MFD_HUGE_2MB) == 0) {
         prefer_node(region, numa_node);
-        if (madvise(base, HUGE_PAGE_BYTES, MADV_POPULATE_WRITE) == 0 || errno == EINVAL)
+        if (madvise(base, bytes, MADV_POPULATE_WRITE) == 0 || errno == EINVAL)
             return true;
     }
     mapping_destroy(region);
@@ -90,7 +92,8 @@ int mapping_create(struct region *region, uint64_t bytes, bool shared, int numa_
                          "a pool of %s does not fit in this host's %s of memory; lower "
                          "message_size, messages_per_batch or max_concurrent_batches",
                          format_size(bytes).text, format_size(host_memory_bytes()).text);
-    if (!(bytes >= HUGE_PAGE_BYTES && map_huge(region, bytes, shared, numa_node)) &&
+    if (!(bytes >= HUGE_PAGE_BYTES && bytes <= RESERVED_BYTES_MAX &&
+          map_huge(region, bytes, shared, numa_node)) &&
         !map_plain(region, bytes, shared, numa_node)) {
         error_format_system(err, -errno, "cannot map a pool of %s", format_size(bytes).text);
         mapping_destroy(region);

@@ -5,8 +5,9 @@
 #include "base/error.h"
 
 /*
- * Pages are taken when first touched, from `numa_node` unless that is negative or full. They are
- * the host's reserved huge pages while it has enough. A `shared` region is a sealed memfd.
+ * Pages come from `numa_node` unless that is negative or full. They are the host's reserved huge
+ * pages while it has enough, and else are taken when first touched. A `shared` region is a sealed
+ * memfd.
  */
 int mapping_create(struct region *region, uint64_t bytes, bool shared, int numa_node,
                    struct error *err);

@@ -137,6 +137,18 @@ static void every_address_is_a_rail_and_bind_picks_the_near_end(void **state)
     json_decref(result);
 }
 
+/* The first is an address for documentation, which no host has. */
+static void a_rail_that_the_sender_lacks_keeps_its_place(void **state)
+{
+    json_t *result =
+        run_on_rails("broker.forward_strategy=passthrough broker.passthrough_persist=false "
+                     "sender.address=192.0.2.1:0,127.0.0.4:0 receiver.bind=127.0.0.5,127.0.0.6");
+    expect_rail(result, "receiver.rails", 1, "127.0.0.6", "bytes_in");
+    assert_true(json_integer_value(json_at(json_array_get(json_at(result, "receiver.rails"), 0),
+                                           "bytes_in")) < (json_int_t)(64 * KIB));
+    json_decref(result);
+}
+
 static void an_operator_gets_through_on_any_rail(void **state)
 {
     struct process *broker = start_broker("");
@@ -151,6 +163,7 @@ int main(void)
         process_test(streams_and_daemons_go_to_the_socket_of_their_nic),
         process_test(only_busy_polling_keeps_an_idle_daemon_awake),
         process_test(every_address_is_a_rail_and_bind_picks_the_near_end),
+        process_test(a_rail_that_the_sender_lacks_keeps_its_place),
         process_test(an_operator_gets_through_on_any_rail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -59,6 +59,8 @@ static void what_cannot_work_is_refused_at_start(void **state)
         { "srcd sender.bind=ib99",
           "no interface or address of this host that could reach 127.0.0.1; there are: lo" },
         { "sinkd receiver.bind=lo,192.0.2.1", "receiver.bind: \"192.0.2.1\" is no interface" },
+        { "srcd sender.bind=127.0.0.1 sender.connect=127.0.0.1:1,[::1]:1",
+          "127.0.0.1 cannot reach ::1" },
         { "srcd sender_to_broker.channels=9", "9 is too many for 1 rail" },
         { "srcd sender.address=tcp://127.0.0.1:0,shm://localhost:0", "give them one scheme" },
         { "srcd sender.cores=first", "is not a list of CPUs" },

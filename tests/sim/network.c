@@ -306,6 +306,11 @@ static void on_pulled(struct sim_event *event)
     struct pull *pull = event->detail;
     const uint8_t *source = find_source(end, pull);
     sim_level_add(&node->pulls, -1);
+    if (end->rail->drops_payload && !end->is_cut) {
+        end->rail->dropped_count++;
+        sim_cut_rail(node->sim, (unsigned)(end->rail - node->sim->rails));
+        end->rail->is_down = false;
+    }
     if (end->is_cut)
         return;
     node->refused_pulls += source == NULL;

@@ -132,6 +132,16 @@ static void a_rail_that_dies_costs_no_data_and_is_used_again(void **state)
     }
 }
 
+static void a_rail_that_connects_and_carries_nothing_is_tried_ever_more_rarely(void **state)
+{
+    struct sim *sim = start(2, strategy_settings[NO_LOG], LONG_STREAM);
+    sim->rails[0].ns_per_kib = 10 * NS_PER_KIB; /* five seconds in all */
+    sim->rails[1].drops_payload = true;
+    sim_finish_pipeline(sim);
+    assert_in_range(sim->rails[1].dropped_count, 2, 3);
+    sim_destroy(sim);
+}
+
 static void every_rail_is_tried_however_short_the_patience(void **state)
 {
     struct sim *sim = sim_create(1, "pipeline.reconnect_timeout=0 sender_to_broker.channels=1");
@@ -173,6 +183,7 @@ int main(void)
         cmocka_unit_test(rails_add_up_and_a_slow_one_does_not_set_the_pace),
         cmocka_unit_test(channels_are_dealt_out_and_counted_at_both_ends),
         cmocka_unit_test(a_rail_that_dies_costs_no_data_and_is_used_again),
+        cmocka_unit_test(a_rail_that_connects_and_carries_nothing_is_tried_ever_more_rarely),
         cmocka_unit_test(every_rail_is_tried_however_short_the_patience),
         cmocka_unit_test(a_rail_that_does_not_prove_the_key_gets_no_memory),
     };

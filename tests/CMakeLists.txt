@@ -63,3 +63,5 @@ foreach(scheme tcp shm)
 endforeach()
 weir_test(rdma verbs ${CMAKE_CURRENT_SOURCE_DIR}/on-rdma one ${CMAKE_CURRENT_BINARY_DIR})
 weir_test(rdma verbs_pair ${CMAKE_CURRENT_SOURCE_DIR}/on-rdma pair ${CMAKE_CURRENT_BINARY_DIR})
+# The longest starts first, so that the others fit beside it.
+set_tests_properties(verbs PROPERTIES COST 1000)

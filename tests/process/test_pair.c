@@ -19,7 +19,8 @@
 #define PASSED \
     "broker.address=verbs://198.51.100.130:7470 broker.forward_strategy=passthrough" COMMON
 
-#define RAILS_BYTES (9 * MIB)
+#define RAILS_BYTES (11 * MIB)
+#define PACKET_BYTES_MAX 4096
 #define RAILS                                                                                     \
     "broker.address=verbs://198.51.100.2:7471,verbs://198.51.100.130:7471 pipeline.key_file=key " \
     "pipeline.reconnect_timeout=170s pipeline.peer_timeout=8s sender.input=fifo "                 \
@@ -104,24 +105,51 @@ static uint64_t packets_sent(unsigned rail)
     return strtoull(text, NULL, 10);
 }
 
-static void feed(struct process *sender, int fifo, const char *data, uint64_t until)
+static uint64_t bytes_sent(struct process *sender, unsigned rail)
 {
-    uint64_t from = counter_of(sender, COUNTER_bytes_sent);
-    assert_int_equal(write(fifo, data + from, until - from), until - from);
-    await_counter(sender, COUNTER_bytes_acknowledged, until);
+    const struct stats_wires *wires = &sender->counters.file->wires;
+    struct wire sum = { 0 };
+    char device[16];
+    text_format(device, sizeof(device), "rxe%u", rail);
+    for (uint32_t i = 0; i < wires_rail_count(wires); i++)
+        if (strcmp(wires->rails[i].device, device) == 0)
+            wires_sum_rail(wires, i, &sum);
+    return sum.bytes_out;
 }
 
-/* Returns the second rail's share of the packets, in percent. */
-static uint64_t share_while_feeding(struct process *sender, int fifo, const char *data,
-                                    uint64_t until)
+struct feeder {
+    struct process *sender;
+    int fifo;
+    char *data;
+    uint64_t fed_bytes;
+};
+
+static void feed(struct feeder *feeder, uint64_t bytes)
 {
-    const uint64_t before[] = { packets_sent(0), packets_sent(1) };
-    feed(sender, fifo, data, until);
-    uint64_t second = packets_sent(1) - before[1];
-    return 100 * second / (packets_sent(0) - before[0] + second);
+    assert_true(feeder->fed_bytes + bytes <= RAILS_BYTES);
+    assert_int_equal(write(feeder->fifo, feeder->data + feeder->fed_bytes, bytes), bytes);
+    feeder->fed_bytes += bytes;
 }
 
-/* The wires are made slower than the guests, so that it is they that share out the work. */
+/*
+ * Which rail gets a piece depends on how fast each has been, so the shares are the benchmark's to
+ * measure. But a MiB keeps one wire busy for a second, and a rail that idle gets the next piece.
+ */
+static void feed_until_both_rails_carry(struct feeder *feeder)
+{
+    const uint64_t packets[] = { packets_sent(0), packets_sent(1) };
+    const uint64_t before[] = { bytes_sent(feeder->sender, 0), bytes_sent(feeder->sender, 1) };
+    uint64_t carried[] = { 0, 0 };
+    while (min_u64(carried[0], carried[1]) < 64 * KIB) {
+        feed(feeder, MIB);
+        await_counter(feeder->sender, COUNTER_bytes_acknowledged, feeder->fed_bytes);
+        for (unsigned rail = 0; rail < 2; rail++)
+            carried[rail] = bytes_sent(feeder->sender, rail) - before[rail];
+    }
+    for (unsigned rail = 0; rail < 2; rail++)
+        assert_true(packets_sent(rail) - packets[rail] >= carried[rail] / PACKET_BYTES_MAX);
+}
+
 static void shape(const char *interface, unsigned loss_percent)
 {
     assert_int_equal(
@@ -133,50 +161,51 @@ static void shape(const char *interface, unsigned loss_percent)
  * A rail that is to come back loses its packets instead of being set down. Once Soft-RoCE has
  * failed to send one rdma_cm message for want of a route, it never receives another.
  */
-static void lose_for_a_while(struct process *sender, int fifo, const char *data, unsigned rail)
+static void lose_for_a_while(struct feeder *feeder, unsigned rail)
 {
     char text[64];
-    uint64_t from = counter_of(sender, COUNTER_bytes_sent);
-    assert_int_equal(write(fifo, data + from, MIB), MIB);
+    struct process *sender = feeder->sender;
+    feed(feeder, MIB);
     shape(text_format(text, sizeof(text), "eth%u", rail), 100);
     await_message(sender,
                   text_format(text, sizeof(text), "198.51.100.%u:7471 is down", 2 + 128 * rail));
-    await_counter(sender, COUNTER_bytes_acknowledged, from + MIB);
+    await_counter(sender, COUNTER_bytes_acknowledged, feeder->fed_bytes);
     shape(text_format(text, sizeof(text), "eth%u", rail), 0);
     await_message(sender,
                   text_format(text, sizeof(text), "198.51.100.%u:7471 is back", 2 + 128 * rail));
-    assert_in_range(share_while_feeding(sender, fifo, data, from + 2 * MIB), 10, 89);
+    feed_until_both_rails_carry(feeder);
 }
 
 static void send_over_two_rails_and_lose_each(void **state)
 {
-    make_input("input", RAILS_BYTES);
-    char *data = file_read("input", NULL);
+    make_generated("input", RAILS_BYTES);
+    struct feeder feeder = { .data = file_read("input", NULL) };
     assert_int_equal(mkfifo("fifo", 0600), 0);
     shape("eth0", 0);
     shape("eth1", 0);
     /* The broker's start must not decide which rail is the link's first. */
     run(0, "srcd " RAILS "sender.input=/dev/null pipeline.stream=empty");
-    struct process *sender = spawn("srcd " RAILS);
-    int fifo = open("fifo", O_WRONLY | O_CLOEXEC);
-    feed(sender, fifo, data, MIB);
-    assert_in_range(share_while_feeding(sender, fifo, data, 4 * MIB), 40, 59);
+    feeder.sender = spawn("srcd " RAILS);
+    feeder.fifo = open("fifo", O_WRONLY | O_CLOEXEC);
+    await_ready(feeder.sender);
+    feed_until_both_rails_carry(&feeder);
 
-    lose_for_a_while(sender, fifo, data, 1);
-    assert_int_equal(counter_of(sender, COUNTER_links_lost), 0);
-    lose_for_a_while(sender, fifo, data, 0);
-    assert_int_equal(counter_of(sender, COUNTER_links_lost), 1);
+    lose_for_a_while(&feeder, 1);
+    assert_int_equal(counter_of(feeder.sender, COUNTER_links_lost), 0);
+    lose_for_a_while(&feeder, 0);
+    assert_int_equal(counter_of(feeder.sender, COUNTER_links_lost), 1);
 
-    assert_int_equal(write(fifo, data + 8 * MIB, MIB), MIB);
-    assert_int_equal(shell("ip link set eth1 down"), 0);
-    close(fifo);
-    expect_exit(sender, 0);
-    free(data);
+    feed(&feeder, MIB);
+    assert_int_equal(shell("ip link set eth1 down && tc qdisc delete dev eth0 root"), 0);
+    feed(&feeder, RAILS_BYTES - feeder.fed_bytes);
+    close(feeder.fifo);
+    expect_exit(feeder.sender, 0);
+    free(feeder.data);
 }
 
 static void receive_over_two_rails(void **state)
 {
-    make_input("input", RAILS_BYTES);
+    make_generated("input", RAILS_BYTES);
     struct process *broker = spawn("brokerd " RAILS);
     await_message(broker, "stream default: ended at position");
     end_process(broker, SIGTERM);

@@ -31,7 +31,8 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET
-                  libibverbs librdmacm liburing libconfig libisal hwloc jansson libcrypto>=3.0)
+                  libibverbs librdmacm liburing libconfig libisal hwloc jansson libcrypto>=3.0
+                  libsystemd)
 find_library(LIBEV ev REQUIRED)
 
 # A folder's sources, at any depth, without its main.c.
@@ -45,7 +46,7 @@ function(weir_library name folder)
 endfunction()
 
 function(weir_program name folder)
-  weir_library(${name}_role ${folder} weir_shared)
+  weir_library(${name}_role ${folder} weir_shared ${ARGN})
   add_executable(${name} ${folder}/main.c)
   target_link_libraries(${name} PRIVATE ${name}_role)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
@@ -59,11 +60,9 @@ include(GNUInstallDirs)
 weir_program(srcd daemons/srcd)
 weir_program(brokerd daemons/brokerd)
 weir_program(sinkd daemons/sinkd)
-weir_program(weir tools/weir)
-add_executable(rdma-stat tools/rdma-stat/main.c)
-target_link_libraries(rdma-stat PRIVATE weir_shared)
-set_target_properties(rdma-stat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-install(TARGETS rdma-stat)
+weir_program(weir tools/weir srcd_role brokerd_role sinkd_role)
+weir_program(rdma-stat tools/rdma-stat)
+add_subdirectory(packaging)
 
 if(WEIR_TESTS)
   enable_testing()

@@ -2,13 +2,12 @@
 
 #include "base/diag.h"
 #include "brokerd/broker.h"
-#include "brokerd/plan.h"
+#include "brokerd/needs.h"
 #include "daemon/daemon.h"
 #include "daemon/endpoints.h"
 #include "host/memory.h"
 #include "reactor/files.h"
 #include "reactor/loop.h"
-#include "store/reader.h"
 
 /* What the cores have in common. Only the first touches the listeners. */
 static struct {
@@ -23,34 +22,6 @@ static struct {
     .budget = { .name = "memory", .remedy = "broker.memory_limit" },
     .locked = { .name = "locked memory", .remedy = "its \"ulimit -l\"" },
 };
-
-static uint64_t pinned_on_hop(const struct conf *conf, const struct hop_conf *hop,
-                              const struct transport *transport, unsigned rails,
-                              uint64_t pool_bytes)
-{
-    bool is_pulled = conf_persists(&conf->broker) && hop->transfer_mode != MODE_RPC_INLINE;
-    return spread_locked_bytes(spread_over(rails, hop->channels), transport,
-                               is_pulled ? pool_bytes : 0);
-}
-
-/* For one stream of the configured shape, with one receiver, on all of a transport's rails. */
-static uint64_t pinned_bytes(const struct conf *conf, const struct transport *transport)
-{
-    unsigned rails = 0;
-    for (unsigned i = 0; i < common.endpoints.count; i++)
-        rails += common.endpoints.items[i].transport == transport;
-    const struct shape hop1 = conf_shape(&conf->sender_to_broker);
-    const enum batch_source source = strategy_of(conf->broker.forward_strategy).source;
-    struct feed_plan plan =
-        feed_plan_make(hop1, conf_shape(&conf->broker_to_receiver), SIZE_UNKNOWN);
-    feed_plan_loans(&plan, hop1, source, SIZE_UNKNOWN);
-    uint64_t pool = (hop1.window + plan.buffers) * align_up(hop1.batch_bytes, BLOCK_BYTES);
-    uint64_t served = source == SOURCE_BUFFER ? pool : 0;
-    if (source == SOURCE_LOG || conf->receiver.lag != LAG_BLOCK)
-        served += log_reader_cost(&hop1, plan.window_bytes);
-    return pinned_on_hop(conf, &conf->sender_to_broker, transport, rails, pool) +
-           pinned_on_hop(conf, &conf->broker_to_receiver, transport, rails, served);
-}
 
 static int check_disk(const struct conf *conf, bool is_real, struct error *err)
 {
@@ -78,7 +49,9 @@ static int check(const struct conf *conf, bool is_real, struct error *err)
         return error_code(err);
     for (unsigned i = 0; i < common.endpoints.count; i++) {
         const struct transport *transport = common.endpoints.items[i].transport;
-        if (endpoint_check_locked(transport, pinned_bytes(conf, transport), err) < 0)
+        const struct needs needs =
+            broker_needs(conf, transport, endpoints_count_on(&common.endpoints, transport));
+        if (endpoint_check_locked(transport, needs.locked_bytes, err) < 0)
             return error_code(err);
     }
     for (unsigned i = 0; i < common.endpoints.count; i++)
@@ -200,9 +173,9 @@ static void destroy(struct daemon_core *core)
 int main(int argc, char *argv[])
 {
     static const struct daemon_def def = {
+        .role = ROLE_BROKER,
         .summary = "Makes streams durable and forwards them to receivers, until it is stopped.",
         .example = "brokerd -s broker.address=verbs://10.0.0.1:7470 -s broker.log_dir=/data/weir",
-        .cores_key = "broker.cores",
         .uses_many_cores = true,
         .check = check,
         .find_nics = find_nics,

@@ -18,6 +18,7 @@ static const struct state_def batch_states[] = {
 static void batch_move(struct broker_batch *batch, enum batch_state next)
 {
     state_check_move(batch_states, batch->state, next);
+    counter_move_batch(batch->counters, batch->state, next);
     batch->state = next;
     ASSERT(next != BATCH_FREE || batch->borrowers == 0);
     if (next == BATCH_RETIRED || next == BATCH_DROPPED) {
@@ -43,6 +44,7 @@ static struct intake *take(struct inlet *inlet)
     struct buffer *buffer = pool_take(&route->pool);
     ASSERT(buffer != NULL);
     struct broker_batch *batch = pool_tag(buffer);
+    batch->counters = route->stream->counters;
     batch->intake.buffer = buffer;
     batch_reset(&batch->intake.batch, batch->table);
     list_append(&route->live, &batch->node);
@@ -238,6 +240,7 @@ int route_want_buffers(struct route *route, uint32_t count, struct error *err)
         stream_refund(route->stream, bytes);
         return error_code(err);
     }
+    counter_set(route->stream->counters, COUNTER_pool_buffers, route->pool.count);
     route->buffers_wanted = wanted;
     route->charged_bytes += bytes;
     return 0;
@@ -257,6 +260,7 @@ int route_open(struct route *route, struct stream *stream, struct shape shape, s
         .shared = broker->setup.shares_memory && stream->strategy.source == SOURCE_BUFFER,
     };
     *route = (struct route){ stream, shape, .retired = stream_standing(stream).end };
+    counter_name_states(stream->counters, batch_states, COUNT_OF(batch_states));
     list_init(&route->live);
     pool_init(&route->pool, broker->core, layout);
     route->pool.on_return = on_buffer_returned;
@@ -296,6 +300,7 @@ void route_close(struct route *route)
     LIST_EACH(batch, &route->live, struct broker_batch, node)
         retire(route, batch);
     pool_empty(&route->pool);
+    counter_set(route->stream->counters, COUNTER_pool_buffers, 0);
     stream_refund(route->stream, route->charged_bytes);
     *route = (struct route){ 0 };
 }

@@ -12,6 +12,7 @@ struct stream;
 
 struct broker_batch {
     enum batch_state state;
+    struct counters *counters;
     struct list node; /* among the live ones */
     uint32_t borrowers;
     struct log_entry entry;

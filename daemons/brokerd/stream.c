@@ -209,6 +209,7 @@ static void destroy(struct stream *stream)
     uint64_t expiry_ns = stream->log != NULL ? log_time_to_expiry(stream->log) : FOREVER;
     if (expiry_ns != FOREVER)
         rounds_plan(broker, stream->name, expiry_ns > 0 ? expiry_ns : OVERDUE_REST_NS);
+    gauges_close(stream);
     stall_watch_stop(&stream->stall);
     route_close(&stream->route);
     unlogged_reset(stream);
@@ -237,6 +238,7 @@ static void pump(struct task *task)
     requests_pump(&stream->requests);
     if (stream->log == NULL)
         unlogged_pump(stream);
+    gauges_update(stream);
     if (is_unused(stream))
         destroy(stream);
 }
@@ -275,6 +277,7 @@ int stream_create(struct stream **out, struct broker *broker, const char *name, 
     stream->stall = (struct stall_watch){
         .core = broker->core, .counters = counters, .stream = stream->name, .cause = stall_cause
     };
+    gauges_init(&stream->gauges);
     stall_watch_start(&stream->stall);
     task_init(&stream->pump, pump);
     list_init(&stream->lobby);

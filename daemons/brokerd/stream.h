@@ -2,6 +2,7 @@
 #pragma once
 
 #include "brokerd/broker.h"
+#include "brokerd/gauges.h"
 #include "brokerd/inflow.h"
 #include "brokerd/route.h"
 #include "brokerd/unlogged.h"
@@ -14,6 +15,7 @@ struct stream {
     uint32_t name_hash;
     struct task pump;
     struct counters *counters;
+    struct gauges gauges;
     struct stall_watch stall;
     struct strategy strategy;
     uint64_t charged_bytes;

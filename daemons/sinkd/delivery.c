@@ -28,6 +28,7 @@ static void batch_move(struct receiver_batch *batch, enum batch_state next)
     state_check_move(batch_states, batch->state, next);
     if (batch->state == BATCH_ARRIVING)
         list_remove(&batch->node);
+    counter_move_batch(batch->delivery->counters, batch->state, next);
     batch->state = next;
     if (next == BATCH_ARRIVING)
         list_append(&batch->delivery->arriving, &batch->node);
@@ -62,6 +63,7 @@ static void on_begun(struct output_request *request)
 void delivery_init(struct delivery *delivery)
 {
     list_init(&delivery->arriving);
+    counter_name_states(delivery->counters, batch_states, COUNT_OF(batch_states));
     /* A FIFO's reader is let in at once, so that it sees an end even if no byte ever comes. */
     delivery->opening = (struct output_request){ .done = on_opened };
     delivery->busy_count++;
@@ -72,6 +74,8 @@ void delivery_begin(struct delivery *delivery, const struct output_start *start)
 {
     delivery->start = *start;
     delivery->written.mark = delivery->delivered.mark = start->mark;
+    counter_set(delivery->counters, COUNTER_received_offset, start->mark.offset);
+    counter_set(delivery->counters, COUNTER_delivered_offset, start->mark.offset);
     delivery->beginning = (struct output_request){ .start = &delivery->start, .done = on_begun };
     delivery->busy_count++;
     delivery->output->ops->write(delivery->output, &delivery->beginning);
@@ -85,6 +89,7 @@ int delivery_open_pool(struct delivery *delivery, const struct shape *shape, str
     };
     pool_init(&delivery->pool, delivery->core, layout);
     counter_set_pool(delivery->counters, pool_cost(layout, shape->window));
+    counter_set(delivery->counters, COUNTER_pool_buffers, shape->window);
     delivery->message_bytes = shape->message_bytes;
     delivery->written_count = 0;
     return pool_grow(&delivery->pool, shape->window, err);
@@ -95,6 +100,7 @@ void delivery_close_pool(struct delivery *delivery)
     LIST_EACH(batch, &delivery->arriving, struct receiver_batch, node)
         batch_move(batch, BATCH_FREE);
     pool_empty(&delivery->pool);
+    counter_set(delivery->counters, COUNTER_pool_buffers, 0);
 }
 
 struct intake *delivery_take(struct delivery *delivery)
@@ -131,6 +137,7 @@ void delivery_write(struct delivery *delivery, struct intake *intake)
         .message_bytes = delivery->message_bytes,
         .done = on_written,
     };
+    counter_set(delivery->counters, COUNTER_received_offset, intake->batch.end.offset);
     batch_move(batch, BATCH_WRITING);
     delivery->busy_count++;
     delivery->output->ops->write(delivery->output, &batch->request);
@@ -143,6 +150,7 @@ static void on_flushed(struct output_request *request)
     if (!take_result(delivery, request))
         return;
     delivery->delivered = delivery->flush_target;
+    counter_set(delivery->counters, COUNTER_delivered_offset, delivery->delivered.mark.offset);
     counter_set(delivery->counters, COUNTER_bytes_delivered, delivery->delivered.bytes);
     counter_set(delivery->counters, COUNTER_finished_at_ns, core_now(delivery->core));
 }

@@ -1,26 +1,19 @@
 #include "base/diag.h"
 #include "daemon/daemon.h"
 #include "daemon/endpoints.h"
+#include "sinkd/needs.h"
 #include "sinkd/receiver.h"
 
 static struct receiver_setup setup;
 
 static int check(const struct conf *conf, bool is_real, struct error *err)
 {
-    const struct hop_conf *hop = &conf->broker_to_receiver;
-    bool has_tap = conf->broker.forward_strategy == FORWARD_PASSTHROUGH;
-    bool pulls = has_tap || hop->transfer_mode != MODE_RPC_INLINE;
-    const struct rail_keys keys = { "receiver.connect", "receiver.bind",
-                                    "broker_to_receiver.channels" };
-    if (endpoints_plan_rails(&setup.broker, conf, keys, is_real, err) < 0 ||
+    if (endpoints_plan_rails(&setup.broker, conf, receiver_rail_keys, is_real, err) < 0 ||
         output_check(conf, err) < 0)
         return error_code(err);
     const struct transport *transport = setup.broker.transport;
-    const struct spread spread = spread_over(rail_plan_count(&setup.broker), hop->channels);
-    uint64_t bytes =
-        spread_locked_bytes(spread, transport, pulls ? shape_pool_bytes(conf_shape(hop)) : 0);
-    return endpoint_check_locked(transport,
-                                 bytes + has_tap * spread_locked_bytes(spread, transport, 0), err);
+    const struct needs needs = receiver_needs(conf, transport, rail_plan_count(&setup.broker));
+    return endpoint_check_locked(transport, needs.locked_bytes, err);
 }
 
 static void find_nics(struct nic_list *nics)
@@ -39,6 +32,7 @@ static int start(struct daemon_core *core, struct error *err)
         return error_code(err);
     core->role = receiver_start(&setup);
     stats_set_fact(core->host.stats, FACT_address, broker);
+    stats_set_fact(core->host.stats, FACT_receiver, conf->receiver.name);
     diag_info("stream %s: receiving from %s by %s as receiver %s, and writing %s",
               conf->pipeline.stream, broker,
               transfer_mode_names[conf->broker_to_receiver.transfer_mode], conf->receiver.name,
@@ -60,9 +54,9 @@ static void destroy(struct daemon_core *core)
 int main(int argc, char *argv[])
 {
     static const struct daemon_def def = {
+        .role = ROLE_RECEIVER,
         .summary = "Receives one stream from a Weir broker, and exits at its end.",
         .example = "sinkd -s receiver.output=copy.dat -s broker.address=verbs://10.0.0.1:7470",
-        .cores_key = "receiver.cores",
         .check = check,
         .find_nics = find_nics,
         .start = start,

@@ -2,25 +2,10 @@
 #include "base/units.h"
 #include "daemon/daemon.h"
 #include "daemon/endpoints.h"
+#include "srcd/needs.h"
 #include "srcd/sender.h"
 
 static struct sender_setup setup;
-
-/* Each link registers the pool for itself: the broker's, and in passthrough each receiver's. */
-static int check_locked_memory(const struct conf *conf, struct error *err)
-{
-    const struct hop_conf *hop = &conf->sender_to_broker;
-    unsigned links = conf_persists(&conf->broker);
-    if (conf->broker.forward_strategy == FORWARD_PASSTHROUGH)
-        links += conf->broker.passthrough_receivers;
-    uint64_t pool_bytes = hop->transfer_mode == MODE_RPC_INLINE
-                              ? 0
-                              : shape_pool_bytes(conf_shape(hop)) + conf->sender.buffer;
-    const struct spread spread = spread_over(rail_plan_count(&setup.broker), hop->channels);
-    const struct transport *transport = setup.broker.transport;
-    return endpoint_check_locked(transport,
-                                 links * spread_locked_bytes(spread, transport, pool_bytes), err);
-}
 
 /* With one rail, the link itself tells which address faces the broker. */
 static void face_each_rail(void)
@@ -55,11 +40,12 @@ static int check_sources(const struct conf *conf, bool is_real, struct error *er
 
 static int check(const struct conf *conf, bool is_real, struct error *err)
 {
-    const struct rail_keys keys = { "sender.connect", "sender.bind", "sender_to_broker.channels" };
-    if (endpoints_plan_rails(&setup.broker, conf, keys, is_real, err) < 0 ||
+    if (endpoints_plan_rails(&setup.broker, conf, sender_rail_keys, is_real, err) < 0 ||
         check_sources(conf, is_real, err) < 0 || input_check(conf, err) < 0)
         return error_code(err);
-    return check_locked_memory(conf, err);
+    const struct needs needs =
+        sender_needs(conf, setup.broker.transport, rail_plan_count(&setup.broker));
+    return endpoint_check_locked(setup.broker.transport, needs.locked_bytes, err);
 }
 
 static void find_nics(struct nic_list *nics)
@@ -105,9 +91,9 @@ static void destroy(struct daemon_core *core)
 int main(int argc, char *argv[])
 {
     static const struct daemon_def def = {
+        .role = ROLE_SENDER,
         .summary = "Sends one stream to a Weir broker, and exits once all of it is durable.",
         .example = "srcd -s sender.input=run.dat -s broker.address=verbs://10.0.0.1:7470",
-        .cores_key = "sender.cores",
         .check = check,
         .find_nics = find_nics,
         .start = start,

@@ -417,6 +417,17 @@ static void while_away(struct sender *sender)
         fail_stopped(sender);
 }
 
+static void show_watermarks(const struct sender *sender)
+{
+    uint64_t confirmed = sender->confirmed.offset;
+    uint64_t released = sender->outlet.released_offset;
+    bool persists = sender->welcome.persists;
+    counter_set(sender->counters, persists ? COUNTER_durable_offset : COUNTER_delivered_offset,
+                confirmed);
+    if (persists)
+        counter_set_at_risk(sender->counters, released - min_u64(released, confirmed));
+}
+
 static void pump(struct task *task)
 {
     struct sender *sender = OWNER_OF(task, struct sender, pump);
@@ -425,6 +436,8 @@ static void pump(struct task *task)
     if ((sender->phase == PHASE_SENDING || sender->phase == PHASE_RECALLING) &&
         outlet->ack.confirmed.position > outlet->setup.start.position)
         sender->confirmed = outlet->ack.confirmed;
+    if (sender->was_ready)
+        show_watermarks(sender);
     if (sender->phase == PHASE_RECALLING && taps_are_gone(&sender->taps)) {
         supply_recall(&sender->supply, outlet);
         move(sender, PHASE_RESTING);

@@ -47,6 +47,7 @@ static void batch_move(struct sender_batch *batch, enum batch_state next, struct
     }
     supply->filling_count += (uint32_t)((next == BATCH_FILLING) - (batch->state == BATCH_FILLING));
     supply->pushed_count += (uint32_t)((next >= BATCH_QUEUED) - (batch->state >= BATCH_QUEUED));
+    counter_move_batch(supply->counters, batch->state, next);
     batch->state = next;
     if (is_held(next)) {
         list_append(list, &batch->node);
@@ -226,6 +227,8 @@ int supply_init(struct supply *supply, uint64_t batch_count, bool shared, struct
     list_init(&supply->returned);
     supply->sums = true;
     counter_set_pool(supply->counters, pool_cost(layout, batch_count));
+    counter_set(supply->counters, COUNTER_pool_buffers, batch_count);
+    counter_name_states(supply->counters, batch_states, COUNT_OF(batch_states));
     pool_init(&supply->pool, supply->core, layout);
     return pool_grow(&supply->pool, (uint32_t)batch_count, err);
 }

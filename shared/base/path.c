@@ -1,8 +1,11 @@
 #include "base/path.h"
 
+#include <libgen.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 int path_format(char out[PATH_MAX], struct error *err, const char *format, ...)
 {
@@ -22,4 +25,11 @@ bool path_is_same_file(const char *path, const char *other)
     struct stat two;
     return stat(path, &one) == 0 && stat(other, &two) == 0 && !S_ISCHR(one.st_mode) &&
            one.st_dev == two.st_dev && one.st_ino == two.st_ino;
+}
+
+const char *path_nearest_existing(char *path)
+{
+    while (access(path, F_OK) < 0 && errno == ENOENT && strcmp(path, ".") != 0)
+        path = dirname(path);
+    return path;
 }

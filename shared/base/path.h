@@ -5,7 +5,13 @@
 
 #include "base/error.h"
 
+/* The remedy for EROFS. A service sees most of the file system read-only. */
+#define READ_ONLY_REMEDY "under systemd, name the folder in the unit's ReadWritePaths="
+
 int path_format(char out[PATH_MAX], struct error *err, const char *format, ...) PRINTF_LIKE(3, 4);
+
+/* The path itself, or the nearest folder above it that exists. It may be cut short for that. */
+const char *path_nearest_existing(char *path);
 
 /* Whether both exist and are one file. Devices such as /dev/null and a terminal never count. */
 bool path_is_same_file(const char *path, const char *other);

@@ -117,15 +117,19 @@ static int syntax_error(const config_t *config, const char *path, const char *te
 
 int conf_load_file(struct conf *conf, const char *path, struct error *err)
 {
+    char *raw = NULL;
     char *text = NULL;
-    if (source_read(path, &text, err) < 0)
+    if (source_read(path, &raw, err) < 0 || source_rewrite(path, raw, &text, err) < 0) {
+        free(raw);
         return error_code(err);
+    }
     config_t config;
     config_init(&config);
     int status = config_read_string(&config, text) == CONFIG_TRUE
                      ? apply_group(conf, config_root_setting(&config), "", path, err)
-                     : syntax_error(&config, path, text, err);
+                     : syntax_error(&config, path, raw, err);
     config_destroy(&config);
     free(text);
+    free(raw);
     return status;
 }

@@ -6,7 +6,8 @@
 #include <string.h>
 
 #define DIGITS "0123456789"
-#define WORD "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" DIGITS "_-+*."
+#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define WORD LETTERS DIGITS "_-+*."
 #define SPACE " \t\r\n"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NESTING_MAX 8
@@ -50,6 +51,16 @@ static int copy_string(struct rewrite *rewrite, struct error *err)
     return 0;
 }
 
+/* Of blanks and a word that end a value, as in "4 MiB;", or else 0. */
+static size_t unit_length(const char *after_number)
+{
+    size_t blanks = strspn(after_number, " \t");
+    const char *end = after_number + blanks + strspn(after_number + blanks, LETTERS);
+    bool ends_value = strchr(";,}])#/\r\n", end[strspn(end, " \t")]) != NULL;
+    return blanks > 0 && end > after_number + blanks && ends_value ? (size_t)(end - after_number)
+                                                                   : 0;
+}
+
 /*
  * A word that starts with a digit is copied as a 64-bit number if it is a plain one. Any other,
  * such as 4MiB or twenty digits, is quoted, so that its option's parser judges it.
@@ -64,7 +75,10 @@ static void copy_word(struct rewrite *rewrite)
     size_t suffix = strspn(first + count, "L");
     if (!isdigit((unsigned char)*digits)) {
         copy(rewrite, length);
-    } else if (first + count + suffix == rewrite->in + length && count <= (hex ? 15 : 18)) {
+        return;
+    }
+    length += unit_length(rewrite->in + length);
+    if (first + count + suffix == rewrite->in + length && count <= (hex ? 15 : 18)) {
         copy(rewrite, length - suffix);
         rewrite->in += suffix;
         *rewrite->out++ = 'L';
@@ -117,7 +131,7 @@ static int copy_token(struct rewrite *rewrite, struct error *err)
     return 0;
 }
 
-static int rewrite_all(const char *path, const char *raw, char **text, struct error *err)
+int source_rewrite(const char *path, const char *raw, char **text, struct error *err)
 {
     /* A token gains at most two characters, and the end gains a newline. */
     char *out = allocate(3 * strlen(raw) + 2, 1);
@@ -161,8 +175,8 @@ int source_read(const char *path, char **text, struct error *err)
                      ? error_system(err, -errno, "cannot read the configuration file %s", path)
                      : check_text(path, raw, length, err);
     fclose(file);
-    if (status == 0)
-        status = rewrite_all(path, raw, text, err);
-    free(raw);
+    if (status < 0)
+        free(raw);
+    *text = status == 0 ? raw : NULL;
     return status;
 }

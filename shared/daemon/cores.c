@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/diag.h"
+#include "daemon/service.h"
 #include "reactor/loop.h"
 #include "reactor/workers.h"
 
@@ -20,6 +21,7 @@ struct runner {
     struct job stop;
     pthread_t thread;
     struct timer heartbeat;
+    uint64_t spun_ns; /* at the last heartbeat */
     int exit_status;
 };
 
@@ -69,6 +71,7 @@ static void on_signal(struct ev_loop *ev, ev_signal *watcher, int events)
         _exit(EXIT_FAILURE);
     process.is_stopping = true;
     set_last_deadline();
+    service_say_stopping();
     diag_info("stopping on SIG%s", sigabbrev_np(watcher->signum));
     on_stop(&process.runners[0].stop);
     for (unsigned i = 1; i < process.cores[0].count; i++) {
@@ -78,18 +81,24 @@ static void on_signal(struct ev_loop *ev, ev_signal *watcher, int events)
 }
 
 /* On the core's own thread. */
-static void report_core(const struct daemon_core *core)
+static void report_core(const struct daemon_core *core, uint64_t heartbeat_ns)
 {
     struct stats_core *entry = &stats_file(core->host.stats)->cores[core->index];
+    struct runner *runner = &process.runners[core->index];
     struct timespec used = { 0 };
     unsigned cpu = 0;
     unsigned node = 0;
     getcpu(&cpu, &node);
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    uint64_t used_ns = clock_ns(used) - cell_get(&entry->cpu_ns);
+    uint64_t spun_ns = loop_spun_ns(core->host.core) - runner->spun_ns;
+    runner->spun_ns += spun_ns;
     cell_set(&entry->cpu, cpu);
     cell_set(&entry->numa_node, node);
-    cell_set(&entry->cpu_ns, clock_ns(used));
+    cell_add(&entry->cpu_ns, used_ns);
+    cell_add(&entry->busy_ns, used_ns - min_u64(used_ns, spun_ns));
     cell_set(&entry->huge_page_bytes, loop_huge_page_bytes(core->host.core));
+    cell_set(&entry->heartbeat_ns, heartbeat_ns);
 }
 
 static void on_heartbeat(struct timer *timer)
@@ -97,9 +106,9 @@ static void on_heartbeat(struct timer *timer)
     const struct daemon_core *core =
         &process.cores[OWNER_OF(timer, struct runner, heartbeat) - process.runners];
     uint64_t now_ns = core_now(core->host.core);
-    report_core(core);
+    report_core(core, now_ns);
     if (core->index == 0)
-        atomic_store(&stats_file(core->host.stats)->heartbeat_ns, now_ns);
+        service_say_alive(now_ns - stats_silence_ns(stats_file(core->host.stats)));
     timer_set(core->host.core, timer, now_ns + STATS_HEARTBEAT_NS);
 }
 
@@ -137,7 +146,7 @@ static void *run_core(void *argument)
     struct daemon_core *core = argument;
     take_seat(core);
     loop_run(core->host.core);
-    report_core(core);
+    report_core(core, 0);
     return NULL;
 }
 
@@ -154,8 +163,9 @@ static int run_all(unsigned count)
     take_seat(process.cores);
     announce_seats(stats_file(process.cores[0].host.stats), count);
     atomic_store(&stats_file(process.cores[0].host.stats)->is_ready, true);
+    service_say_ready();
     loop_run(first);
-    report_core(process.cores);
+    report_core(process.cores, 0);
 
     /* From here a signal ends the process the usual way, even if another core is stuck. */
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++)

@@ -6,12 +6,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/diag.h"
 #include "conf/options.h"
 #include "daemon/cores.h"
 #include "daemon/flags.h"
+#include "daemon/service.h"
 #include "host/runtime.h"
 #include "stats/view.h"
 
@@ -20,11 +22,14 @@
 enum {
     FLAG_CHECK = FLAG_OWN,
     FLAG_COUNTERS,
+    FLAG_OPTIONAL_CONF,
+    FLAG_MUST_SET,
 };
 
 struct arguments {
     bool check_only;
     const char *counters;
+    bool must_set[OPTIONS_MAX];
 };
 
 static const char *usage_of(const struct daemon_def *def)
@@ -34,16 +39,47 @@ static const char *usage_of(const struct daemon_def *def)
         usage, sizeof(usage),
         "Usage: %s [-c FILE]... [-s KEY=VALUE]... [--check]\n"
         "%s\n\n"
-        "  -c, --conf FILE      read a configuration file; a later file or -s wins\n"
-        "  -s, --set KEY=VALUE  set one key\n"
-        "      --check          check the configuration and exit\n"
-        "      --counters FILE  keep the counters in a new FILE, and leave it there\n"
-        "      --help-keys      list every key with its default\n"
-        "  -h, --help           show this help\n"
-        "      --version        show the version\n\n"
+        "  -c, --conf FILE           read a configuration file; a later file or -s wins\n"
+        "      --optional-conf FILE  the same, if FILE exists\n"
+        "  -s, --set KEY=VALUE       set one key\n"
+        "      --must-set KEY        refuse to start with KEY left at its default\n"
+        "      --check               check the configuration and exit\n"
+        "      --counters FILE       keep the counters in a new FILE, and leave it there\n"
+        "      --help-keys           list every key with its default\n"
+        "  -h, --help                show this help\n"
+        "      --version             show the version\n\n"
         "Example:\n  %s\n\n"
         "Exit status: 0 done, 1 failed while running, 2 bad usage or configuration.\n",
         program_invocation_short_name, def->summary, def->example);
+}
+
+static int apply_flag(int flag, struct conf *conf, struct arguments *arguments, struct error *err)
+{
+    if (flag == 's')
+        return conf_assign(conf, optarg, err);
+    if (flag == FLAG_MUST_SET) {
+        if (option_find(optarg) == NULL)
+            return option_unknown(optarg, err);
+        arguments->must_set[option_find(optarg) - options] = true;
+        return 0;
+    }
+    /* A link that leads nowhere was meant to be read. */
+    struct stat status;
+    if (flag == FLAG_OPTIONAL_CONF && lstat(optarg, &status) < 0 && errno == ENOENT)
+        return 0;
+    return conf_load_file(conf, optarg, err);
+}
+
+static int check_set_keys(const struct conf *conf, const struct arguments *arguments,
+                          struct error *err)
+{
+    for (size_t i = 0; i < option_count; i++)
+        if (arguments->must_set[i] && !conf_is_set(conf, options[i].name))
+            return error_set(err, -EINVAL,
+                             "%s is not set, and its default is not taken here; set it in a "
+                             "configuration file. %s",
+                             options[i].name, options[i].help);
+    return 0;
 }
 
 static int parse_arguments(const struct daemon_def *def, int argc, char *argv[], struct conf *conf,
@@ -51,6 +87,8 @@ static int parse_arguments(const struct daemon_def *def, int argc, char *argv[],
 {
     static const struct option flags[] = {
         { "conf", required_argument, NULL, 'c' },
+        { "optional-conf", required_argument, NULL, FLAG_OPTIONAL_CONF },
+        { "must-set", required_argument, NULL, FLAG_MUST_SET },
         { "set", required_argument, NULL, 's' },
         { "check", no_argument, NULL, FLAG_CHECK },
         { "counters", required_argument, NULL, FLAG_COUNTERS },
@@ -62,9 +100,9 @@ static int parse_arguments(const struct daemon_def *def, int argc, char *argv[],
             arguments->check_only = true;
         else if (flag == FLAG_COUNTERS)
             arguments->counters = optarg;
-        else if (flag != 'c' && flag != 's')
+        else if (flag != 'c' && flag != 's' && flag != FLAG_OPTIONAL_CONF && flag != FLAG_MUST_SET)
             return flags_finish(flag, argv, usage_of(def));
-        else if ((flag == 'c' ? conf_load_file : conf_assign)(conf, optarg, &err) < 0)
+        else if (apply_flag(flag, conf, arguments, &err) < 0)
             return error_report(&err, EXIT_USAGE);
     }
     if (optind < argc)
@@ -104,8 +142,7 @@ static int run(const struct daemon_def *def, const struct conf *conf, const cpu_
     struct stats *stats = NULL;
     struct error err;
     if ((chosen_path == NULL && name_counter_file(own_path, &err) < 0) ||
-        stats_create(&stats, chosen_path != NULL ? chosen_path : own_path,
-                     program_invocation_short_name, &err) < 0)
+        stats_create(&stats, chosen_path != NULL ? chosen_path : own_path, def->role, &err) < 0)
         return error_report(&err, EXIT_USAGE);
     int status = cores_run(def, conf, stats, cpus);
     if (chosen_path == NULL)
@@ -119,10 +156,12 @@ static int check_and_run(const struct daemon_def *def, struct conf *conf,
 {
     cpu_set_t cpus;
     struct error err;
-    if (conf_finish(conf, &err) < 0 || conf_load_key(conf, &err) < 0)
+    if (check_set_keys(conf, arguments, &err) < 0 || conf_finish(conf, &err) < 0 ||
+        conf_load_key(conf, &err) < 0)
         return error_report(&err, EXIT_USAGE);
-    if (cpus_parse(&cpus, option_text(option_find(def->cores_key), conf), &err) < 0) {
-        conf_blame(conf, def->cores_key, &err);
+    if (cpus_parse(&cpus, option_text(option_find(role_defs[def->role].cores_key), conf), &err) <
+        0) {
+        conf_blame(conf, role_defs[def->role].cores_key, &err);
         return error_report(&err, EXIT_USAGE);
     }
     if (def->check(conf, !arguments->check_only, &err) < 0)
@@ -161,6 +200,7 @@ int daemon_main(const struct daemon_def *def, int argc, char *argv[])
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     raise_file_limit();
+    service_start();
     conf_init(&conf);
     int status = parse_arguments(def, argc, argv, &conf, &arguments);
     if (status == KEEP_GOING)

@@ -13,9 +13,9 @@ struct daemon_core {
 };
 
 struct daemon_def {
+    enum role role;
     const char *summary;
     const char *example;
-    const char *cores_key;
     bool uses_many_cores;
     /* Checks the role's own keys. With `is_real` false it touches no device and changes nothing. */
     int (*check)(const struct conf *conf, bool is_real, struct error *err);

@@ -2,8 +2,15 @@
 
 #include <string.h>
 
+#include "base/diag.h"
 #include "conf/options.h"
+#include "host/devices.h"
 #include "host/memory.h"
+
+const struct rail_keys sender_rail_keys = { "sender.connect", "sender.bind",
+                                            "sender_to_broker.channels" };
+const struct rail_keys receiver_rail_keys = { "receiver.connect", "receiver.bind",
+                                              "broker_to_receiver.channels" };
 
 static int resolve_one(struct endpoint *endpoint, const struct conf *conf, const char *key,
                        bool probes, struct error *err)
@@ -46,6 +53,14 @@ int endpoints_resolve(struct endpoint_list *list, const struct conf *conf, const
     return resolve(list, false, conf, key, probes, err);
 }
 
+unsigned endpoints_count_on(const struct endpoint_list *list, const struct transport *transport)
+{
+    unsigned count = 0;
+    for (unsigned i = 0; i < list->count; i++)
+        count += list->items[i].transport == transport;
+    return count;
+}
+
 static const char *text_of(const struct conf *conf, const char *key)
 {
     return key != NULL ? option_text(option_find(key), conf) : "";
@@ -85,6 +100,22 @@ static int check_channels(const struct rail_plan *plan, uint64_t channels, struc
                      channels, rails, rails == 1 ? "" : "s", RAIL_CHANNELS_MAX);
 }
 
+/* Not an error, since a port that is down may come up. */
+static void warn_of_rails_without_device(const struct rail_plan *plan)
+{
+    for (unsigned i = 0; i < rail_plan_count(plan); i++) {
+        struct address local;
+        struct error err;
+        struct rdma_place place;
+        if (!endpoints_find_local(plan, i, &local) || host_rdma_locate(&local, &place))
+            continue;
+        error_format(&err, -ENODEV, "%s would be reached from %s, which no active RDMA port has",
+                     address_format(rail_plan_remote(plan, i)).text, local.host);
+        host_suggest_rdma_addresses(&err);
+        diag_warning("%s", err.text);
+    }
+}
+
 int endpoints_plan_rails(struct rail_plan *plan, const struct conf *conf, struct rail_keys keys,
                          bool probes, struct error *err)
 {
@@ -107,6 +138,8 @@ int endpoints_plan_rails(struct rail_plan *plan, const struct conf *conf, struct
     if (keys.channels != NULL &&
         check_channels(plan, option_number(option_find(keys.channels), conf), err) < 0)
         return conf_blame(conf, keys.channels, err);
+    if (probes && plan->transport->needs_device)
+        warn_of_rails_without_device(plan);
     return 0;
 }
 

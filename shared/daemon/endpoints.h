@@ -10,12 +10,17 @@
 int endpoints_resolve(struct endpoint_list *list, const struct conf *conf, const char *key,
                       bool probes, struct error *err);
 
+unsigned endpoints_count_on(const struct endpoint_list *list, const struct transport *transport);
+
 /* The keys that say how a role reaches the broker. Each may be NULL. */
 struct rail_keys {
     const char *connect;
     const char *bind;
     const char *channels;
 };
+
+extern const struct rail_keys sender_rail_keys;
+extern const struct rail_keys receiver_rail_keys;
 
 /* Every address of the first scheme in the role's `connect`, or else in broker.address, is a rail.
  */

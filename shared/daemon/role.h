@@ -20,6 +20,12 @@ static inline uint64_t role_drain_ns(const struct role_host *host)
     return host->conf->pipeline.peer_timeout_ns / 2;
 }
 
+/* The memory that a role takes for one stream of the configured shape, with one receiver. */
+struct needs {
+    uint64_t pool_bytes;
+    uint64_t locked_bytes;
+};
+
 /* An address with its transport. */
 struct endpoint {
     const struct transport *transport;

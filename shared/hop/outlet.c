@@ -159,6 +159,7 @@ static void release(struct outlet *outlet)
         counter_record(outlet->setup.counters, HISTOGRAM_ack_latency_ns,
                        now_ns - offer->offered_ns);
         counter_add(outlet->setup.counters, COUNTER_bytes_acknowledged, offer->batch.bytes);
+        outlet->released_offset = offer->batch.end.offset;
         withdraw(outlet, offer);
         outlet->setup.events->on_released(outlet, offer);
     }

@@ -45,6 +45,7 @@ struct outlet {
     uint64_t offer_count;
     struct mark pushed;
     struct mark sent; /* offered with its whole body */
+    uint64_t released_offset;
     struct offer *sending;
     uint64_t body_sent;
     struct batch_cursor payload_cursor;

@@ -112,6 +112,7 @@ static void start_counting(struct lane *lane)
         .local = channel->local.host,
         .remote = channel->peer.host,
         .device = channel->device,
+        .port = channel->port,
         .number = (unsigned)(lane - lane->rail->lanes),
     };
     struct wire *wire = stats_open_wire(link->stats, &name);

@@ -4,6 +4,7 @@
 #include <net/if.h>
 #include <netinet/in.h>
 #include <rdma/rdma_cma.h>
+#include <string.h>
 
 bool host_has_rdma_device(void)
 {
@@ -15,20 +16,24 @@ bool host_has_rdma_device(void)
 }
 
 /* Binding is the one test that holds for InfiniBand, RoCE and iWARP alike. It sends nothing. */
-static bool is_on_active_port(struct rdma_event_channel *events, struct sockaddr *address,
-                              char *name, size_t size)
+static bool locate(struct rdma_event_channel *events, struct sockaddr *address,
+                   struct rdma_place *place)
 {
     struct rdma_cm_id *id = NULL;
     struct ibv_port_attr port;
-    if (rdma_create_id(events, &id, NULL, RDMA_PS_TCP) < 0)
+    *place = (struct rdma_place){ 0 };
+    if (events == NULL || rdma_create_id(events, &id, NULL, RDMA_PS_TCP) < 0)
         return false;
-    bool active = rdma_bind_addr(id, address) == 0 && id->verbs != NULL &&
-                  ibv_query_port(id->verbs, id->port_num, &port) == 0 &&
-                  port.state == IBV_PORT_ACTIVE;
-    if (active && name != NULL)
-        text_format(name, size, "%s", ibv_get_device_name(id->verbs->device));
+    if (rdma_bind_addr(id, address) == 0 && id->verbs != NULL &&
+        ibv_query_port(id->verbs, id->port_num, &port) == 0) {
+        text_format(place->device, sizeof(place->device), "%s",
+                    ibv_get_device_name(id->verbs->device));
+        memcpy(place->gid, id->route.addr.addr.ibaddr.sgid.raw, sizeof(place->gid));
+        place->port = id->port_num;
+        place->is_active = port.state == IBV_PORT_ACTIVE;
+    }
     rdma_destroy_id(id);
-    return active;
+    return place->is_active;
 }
 
 static struct rdma_event_channel *open_events(void)
@@ -36,14 +41,15 @@ static struct rdma_event_channel *open_events(void)
     return host_has_rdma_device() ? rdma_create_event_channel() : NULL;
 }
 
-void host_rdma_device_of(const struct address *local, char *name, size_t size)
+bool host_rdma_locate(const struct address *local, struct rdma_place *place)
 {
     struct rdma_event_channel *events = address_is_loopback(local) ? NULL : open_events();
-    name[0] = '\0';
-    if (events == NULL)
-        return;
-    is_on_active_port(events, (struct sockaddr *)&local->socket, name, size);
-    rdma_destroy_event_channel(events);
+    struct address any_port = *local; /* since a daemon may be listening on its own */
+    address_set_port(&any_port, 0);
+    locate(events, (struct sockaddr *)&any_port.socket, place);
+    if (events != NULL)
+        rdma_destroy_event_channel(events);
+    return place->is_active;
 }
 
 static bool is_candidate(const struct ifaddrs *interface, int family)
@@ -58,6 +64,7 @@ static bool is_candidate(const struct ifaddrs *interface, int family)
 void host_rdma_addresses(struct address_list *list)
 {
     static const int families[] = { AF_INET, AF_INET6 };
+    struct rdma_place place;
     list->count = 0;
     struct rdma_event_channel *events = open_events();
     if (events == NULL)
@@ -67,9 +74,21 @@ void host_rdma_addresses(struct address_list *list)
         for (size_t i = 0; i < COUNT_OF(families); i++)
             for (struct ifaddrs *at = interfaces; at != NULL; at = at->ifa_next)
                 if (list->count < ADDRESSES_MAX && is_candidate(at, families[i]) &&
-                    is_on_active_port(events, at->ifa_addr, NULL, 0))
+                    locate(events, at->ifa_addr, &place))
                     address_from_socket(&list->items[list->count++], "verbs", at->ifa_addr);
         freeifaddrs(interfaces);
     }
     rdma_destroy_event_channel(events);
+}
+
+void host_suggest_rdma_addresses(struct error *err)
+{
+    struct address_list list;
+    host_rdma_addresses(&list);
+    text_append(err->text, sizeof(err->text), "; %s",
+                list.count == 0 ? "use the address of an RDMA interface (IPoIB on InfiniBand), "
+                                  "though no active one on this host has any yet"
+                                : "use the address of an RDMA interface, which on this host is");
+    for (unsigned i = 0; i < list.count; i++)
+        text_append(err->text, sizeof(err->text), "%s %s", i == 0 ? "" : " or", list.items[i].host);
 }

@@ -6,5 +6,15 @@
 bool host_has_rdma_device(void);
 /* The IP addresses that belong to an active port of an RDMA device, IPv4 first. */
 void host_rdma_addresses(struct address_list *list);
-/* Names the device whose active port has a local address, or gives an empty name. */
-void host_rdma_device_of(const struct address *local, char *name, size_t size);
+/* Appends those to an error about another address. */
+void host_suggest_rdma_addresses(struct error *err);
+
+struct rdma_place {
+    char device[64]; /* empty if none has the address */
+    uint8_t port;
+    bool is_active;
+    uint8_t gid[16];
+};
+
+/* Finds the port that has a local address. Returns whether there is one, and it is active. */
+bool host_rdma_locate(const struct address *local, struct rdma_place *place);

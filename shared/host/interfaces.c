@@ -85,6 +85,31 @@ static bool covers(const struct address *local, const struct address *address, u
     return (flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP;
 }
 
+/* An alias such as "eth0:1" is on the same NIC. */
+static void copy_name(char name[INTERFACE_NAME_BYTES], const struct ifaddrs *interface)
+{
+    text_format(name, INTERFACE_NAME_BYTES, "%.*s", (int)strcspn(interface->ifa_name, ":"),
+                interface->ifa_name);
+}
+
+bool interface_name_of(char name[INTERFACE_NAME_BYTES], const char *host)
+{
+    struct ifaddrs *interfaces = NULL;
+    name[0] = '\0';
+    getifaddrs(&interfaces);
+    for (const struct ifaddrs *at = interfaces; at != NULL && name[0] == '\0'; at = at->ifa_next) {
+        struct address address;
+        if (at->ifa_addr == NULL ||
+            (at->ifa_addr->sa_family != AF_INET && at->ifa_addr->sa_family != AF_INET6))
+            continue;
+        address_from_socket(&address, "", at->ifa_addr);
+        if (strcmp(address.host, host) == 0)
+            copy_name(name, at);
+    }
+    freeifaddrs(interfaces);
+    return name[0] != '\0';
+}
+
 void interface_add_nics(struct nic_list *nics, const struct address *local)
 {
     struct ifaddrs *interfaces = NULL;
@@ -97,10 +122,10 @@ void interface_add_nics(struct nic_list *nics, const struct address *local)
         address_from_socket(&nic->address, local->scheme, at->ifa_addr);
         if (!covers(local, &nic->address, at->ifa_flags))
             continue;
-        /* An alias such as "eth0:1" is on the same NIC. */
-        text_format(nic->interface, sizeof(nic->interface), "%.*s", (int)strcspn(at->ifa_name, ":"),
-                    at->ifa_name);
-        host_rdma_device_of(&nic->address, nic->device, sizeof(nic->device));
+        copy_name(nic->interface, at);
+        struct rdma_place place;
+        host_rdma_locate(&nic->address, &place);
+        memcpy(nic->device, place.device, sizeof(nic->device));
         nics->count++;
     }
     freeifaddrs(interfaces);

@@ -4,10 +4,11 @@
 #include "base/address.h"
 
 #define NICS_MAX 64
+#define INTERFACE_NAME_BYTES 32
 
 struct nic {
     struct address address;
-    char interface[32];
+    char interface[INTERFACE_NAME_BYTES];
     char device[64]; /* its RDMA device, if it has one */
 };
 
@@ -18,6 +19,9 @@ struct nic_list {
 
 /* Adds the NIC that has this address, or for a wildcard every NIC that it covers. */
 void interface_add_nics(struct nic_list *nics, const struct address *local);
+
+/* The interface that has an address, given in numbers. It opens no RDMA device. */
+bool interface_name_of(char name[INTERFACE_NAME_BYTES], const char *host);
 
 /* The address of an interface such as "ib0", or one of this host's in numbers. Its port is 0. */
 int interface_address(struct address *local, const char *text, const struct address *remote,

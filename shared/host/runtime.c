@@ -12,6 +12,11 @@ static const char *chosen_dir(void)
     return chosen != NULL && chosen[0] != '\0' ? chosen : NULL;
 }
 
+bool runtime_dir_is_chosen(void)
+{
+    return chosen_dir() != NULL;
+}
+
 int runtime_dir_name(char path[PATH_MAX], struct error *err)
 {
     if (chosen_dir() != NULL)

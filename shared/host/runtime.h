@@ -3,6 +3,10 @@
 
 #include "base/path.h"
 
+/* Where the systemd units point that variable. */
+#define SYSTEM_RUNTIME_DIR "/run/weir"
+
+bool runtime_dir_is_chosen(void);
 int runtime_dir_name(char path[PATH_MAX], struct error *err);
 /* Also creates it, and checks that it can be written. */
 int runtime_dir_prepare(char path[PATH_MAX], struct error *err);

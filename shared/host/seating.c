@@ -55,21 +55,31 @@ static hwloc_obj_t next_node(hwloc_topology_t topology, hwloc_obj_t node)
     return hwloc_get_next_obj_by_type(topology, HWLOC_OBJ_NUMANODE, node);
 }
 
-static void add_seat(struct seating *seating, hwloc_topology_t topology, const cpu_set_t *cpus,
-                     const cpu_set_t *allowed)
+static struct seat make_seat(hwloc_topology_t topology, const cpu_set_t *cpus,
+                             const cpu_set_t *allowed)
 {
-    struct seat *seat = &seating->seats[seating->count++];
-    *seat = (struct seat){ *cpus, *allowed, NO_NUMA_NODE };
     for (hwloc_obj_t node = NULL; (node = next_node(topology, node)) != NULL;) {
         cpu_set_t own = cpus_of(topology, node, allowed);
         cpu_set_t both;
         CPU_AND(&both, &own, cpus);
-        if (CPU_EQUAL(&both, cpus)) {
-            seat->helper_cpus = own;
-            seat->numa_node = (int)node->os_index;
-            return;
-        }
+        if (CPU_EQUAL(&both, cpus))
+            return (struct seat){ *cpus, own, (int)node->os_index };
     }
+    return (struct seat){ *cpus, *allowed, NO_NUMA_NODE };
+}
+
+static void add_seat(struct seating *seating, hwloc_topology_t topology, const cpu_set_t *cpus,
+                     const cpu_set_t *allowed)
+{
+    seating->seats[seating->count++] = make_seat(topology, cpus, allowed);
+}
+
+struct seat seating_home_of(hwloc_topology_t topology, const struct nic *nic)
+{
+    cpu_set_t any;
+    memset(&any, UINT8_MAX, sizeof(any));
+    const cpu_set_t near = cpus_near(topology, nic, &any);
+    return make_seat(topology, &near, &any);
 }
 
 static void seat_listed(struct seating *seating, hwloc_topology_t topology,

@@ -39,6 +39,9 @@ hwloc_topology_t topology_load(void);
 void seating_plan(struct seating *seating, hwloc_topology_t topology,
                   const struct seating_wish *wish);
 
+/* The CPUs beside a NIC, allowed or not. It has a NUMA node only if the NIC has. */
+struct seat seating_home_of(hwloc_topology_t topology, const struct nic *nic);
+
 /* Marks the cores beside the NIC that has this address; all of them, if none is. */
 void seating_mark_near(const struct seating *seating, const struct address *local,
                        bool is_near[CORES_MAX]);

@@ -232,8 +232,8 @@ const char *output_path(const struct conf *conf)
 
 static int unwritable(const struct conf *conf, int code, struct error *err)
 {
-    error_format(err, code, "cannot write %s: %s; give a file, a FIFO, \"-\" or \"discard\"",
-                 conf->receiver.output, strerror(-code));
+    error_format(err, code, "cannot write %s: %s; %s", conf->receiver.output, strerror(-code),
+                 code == -EROFS ? READ_ONLY_REMEDY : "give a file, a FIFO, \"-\" or \"discard\"");
     return conf_blame(conf, "receiver.output", err);
 }
 

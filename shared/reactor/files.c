@@ -258,17 +258,13 @@ int files_probe(const char *folder, bool create, bool *direct, struct error *err
     if (path_format(copy, err, "%s", folder) < 0)
         return error_code(err);
     int status = create ? make_folders(folder) : 0;
-    char *existing = copy;
-    while (access(existing, F_OK) < 0 && errno == ENOENT && strcmp(existing, ".") != 0)
-        existing = dirname(existing);
     if (status == 0)
-        status = write_probe(existing, direct, err);
+        status = write_probe(path_nearest_existing(copy), direct, err);
     if (status == 0)
         return 0;
-    return error_set(err, status,
-                     "cannot write to the log folder %s: %s; choose a folder that "
-                     "this user can write",
-                     folder, strerror(-status));
+    return error_set(
+        err, status, "cannot write to the log folder %s: %s; %s", folder, strerror(-status),
+        status == -EROFS ? READ_ONLY_REMEDY : "choose a folder that this user can write");
 }
 
 /* A file system without locks cannot say that the folder is taken, and is not refused for that. */

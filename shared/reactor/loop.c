@@ -35,6 +35,8 @@ struct loop {
     bool was_quiet;         /* the last look found no event */
     uint64_t idle_since_ns; /* or 0 */
     uint64_t spin_ns;
+    uint64_t spinning_since_ns; /* or 0 */
+    uint64_t spun_ns;
 };
 
 static struct loop *loop_of(struct core *core)
@@ -223,9 +225,11 @@ static bool should_spin(struct loop *loop)
 /* Returns soon, with or without work, so that the descriptors get their turn. */
 static void spin(struct loop *loop)
 {
-    for (uint64_t until_ns = clock_now_ns() + SHORTEST_SPIN_NS;
+    loop->spinning_since_ns = clock_now_ns();
+    for (uint64_t until_ns = loop->spinning_since_ns + SHORTEST_SPIN_NS;
          !list_is_empty(&loop->pollers) && clock_now_ns() < until_ns;) {
         if (poll_all(loop)) {
+            loop->spinning_since_ns = 0;
             learn_from_wait(loop);
             core_run_tasks(&loop->core);
             return;
@@ -236,6 +240,9 @@ static void spin(struct loop *loop)
 static void on_before_wait(struct ev_loop *ev, ev_prepare *watcher, int events)
 {
     struct loop *loop = OWNER_OF(watcher, struct loop, before_wait);
+    if (loop->spinning_since_ns != 0 && loop->was_quiet)
+        loop->spun_ns += clock_now_ns() - loop->spinning_since_ns;
+    loop->spinning_since_ns = 0;
     bool has_found = poll_all(loop);
     if (has_found || !loop->was_quiet)
         learn_from_wait(loop);
@@ -317,6 +324,11 @@ const cpu_set_t *loop_helper_cpus(struct core *core)
 uint64_t loop_huge_page_bytes(struct core *core)
 {
     return loop_of(core)->huge_peak_bytes;
+}
+
+uint64_t loop_spun_ns(struct core *core)
+{
+    return loop_of(core)->spun_ns;
 }
 
 void loop_destroy(struct core *core)

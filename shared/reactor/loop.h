@@ -11,6 +11,8 @@ void loop_seat(struct core *core, const struct seat *seat, enum poll_mode poll);
 const cpu_set_t *loop_helper_cpus(struct core *core);
 /* The most memory that it has had on reserved huge pages. */
 uint64_t loop_huge_page_bytes(struct core *core);
+/* The time that it has spent polling and found nothing. */
+uint64_t loop_spun_ns(struct core *core);
 /* Waits for the helpers and delivers the mail that is left. */
 void loop_destroy(struct core *core);
 

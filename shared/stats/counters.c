@@ -1,11 +1,16 @@
 #include "stats/counters.h"
 
-#define X(name, kind, help) { #name, COUNTER_##kind, help },
+#include <string.h>
+
+#define X(name, kind, roles, help) { #name, COUNTER_##kind, roles, help },
 const struct counter_def counter_defs[COUNTER_COUNT] = { COUNTERS(X) };
 #undef X
 
+#define X(name, roles, help) { #name, COUNTER_TOTAL, roles, help },
+const struct counter_def histogram_defs[HISTOGRAM_COUNT] = { HISTOGRAMS(X) };
+#undef X
+
 #define X(name, help) #name,
-const char *const histogram_names[HISTOGRAM_COUNT] = { HISTOGRAMS(X) };
 const char *const fact_names[FACT_COUNT] = { FACTS(X) };
 #undef X
 
@@ -24,3 +29,15 @@ const struct stall_def stall_defs[STALL_COUNT] = {
     [STALL_DISK_FAILED] = { "disk_failed", "the log has failed, and the broker needs a restart" },
     [STALL_CHECKING] = { "checking", "comparing the input with what the broker holds" },
 };
+
+bool counter_applies(const struct counter_def *def, enum role role)
+{
+    return role < ROLE_COUNT && strchr(def->roles, "SBR"[role]) != NULL;
+}
+
+void counter_name_states(struct counters *counters, const struct state_def *states, size_t count)
+{
+    ASSERT(count <= STATS_STATES_MAX);
+    for (size_t i = 0; i < count; i++)
+        text_format(counters->state_names[i], STATS_LABEL_BYTES, "%s", states[i].name);
+}

@@ -1,67 +1,85 @@
 /*
- * Every counter, histogram and fact, declared once. A role leaves alone those that do not apply
- * to it. TOTAL only grows; GAUGE is the present value.
+ * Every counter, histogram and fact, declared once. The letters name the roles that have it: S for
+ * the sender, B for the broker, R for the receiver.
  */
 #pragma once
 
-#include "stats/histogram.h"
+#include "base/roles.h"
+#include "base/state.h"
+#include "stats/roster.h"
 
-#define COUNTERS(X)                                                                         \
-    X(bytes_sent, TOTAL, "Payload offered to the next daemon.")                             \
-    X(batches_sent, TOTAL, "Batches offered to the next daemon.")                           \
-    X(messages_sent, TOTAL, "Messages offered to the next daemon.")                         \
-    X(bytes_acknowledged, TOTAL, "Payload that the next daemon has released.")              \
-    X(bytes_received, TOTAL, "Payload that has arrived in this daemon's memory.")           \
-    X(batches_received, TOTAL, "Batches that have arrived in this daemon's memory.")        \
-    X(messages_received, TOTAL, "Messages that have arrived in this daemon's memory.")      \
-    X(bytes_durable, TOTAL, "Payload synced in the log.")                                   \
-    X(bytes_reloaded, TOTAL, "Payload read back from the log for receivers.")               \
-    X(bytes_delivered, TOTAL, "Payload that receivers have confirmed.")                     \
-    X(bytes_dropped, TOTAL, "Payload that was skipped, or was part of no whole message.")   \
-    X(messages_dropped, TOTAL, "Messages that a receiver with lag = skip never got.")       \
-    X(bytes_expired, TOTAL, "Payload that retention has deleted.")                          \
-    X(checksum_errors, TOTAL, "Messages whose checksum was wrong.")                         \
-    X(pulls, TOTAL, "Reads of a peer's memory.")                                            \
-    X(registrations, TOTAL, "Times that memory was exposed to a peer.")                     \
-    X(writes, TOTAL, "Writes to the log.")                                                  \
-    X(syncs, TOTAL, "Syncs of the log.")                                                    \
-    X(segments_recycled, TOTAL, "Files that retention let go, and that were written anew.") \
-    X(links_lost, TOTAL, "Links that ended in an error.")                                   \
-    X(transfer_ns, TOTAL, "Time during which payload was arriving.")                        \
-    X(write_ns, TOTAL, "Time during which a write to the log was in flight.")               \
-    X(sync_ns, TOTAL, "Time during which a sync of the log was in flight.")                 \
-    X(links, GAUGE, "Peers that are attached.")                                             \
-    X(pulls_max, GAUGE, "How many pulls may be in flight.")                                 \
-    X(pool_bytes, GAUGE, "Memory set aside for batches.")                                   \
-    X(pool_peak_bytes, GAUGE, "The most that pool_bytes has been.")                         \
-    X(stall, GAUGE, "Why no data has moved for a second, or 0.")                            \
-    X(started_at_ns, GAUGE, "When the first batch was offered, by the monotonic clock.")    \
-    X(finished_at_ns, GAUGE, "When the last byte was durable or delivered, by the same clock.")
+/* clang-format off */
+#define COUNTERS(X)                                                                                \
+    X(bytes_sent, TOTAL, "SB", "Payload offered to the next daemon.")                              \
+    X(batches_sent, TOTAL, "SB", "Batches offered to the next daemon.")                            \
+    X(messages_sent, TOTAL, "SB", "Messages offered to the next daemon.")                          \
+    X(bytes_acknowledged, TOTAL, "SB", "Payload that the next daemon has released.")               \
+    X(bytes_received, TOTAL, "BR", "Payload that has arrived in this daemon's memory.")            \
+    X(batches_received, TOTAL, "BR", "Batches that have arrived in this daemon's memory.")         \
+    X(messages_received, TOTAL, "BR", "Messages that have arrived in this daemon's memory.")       \
+    X(bytes_durable, TOTAL, "B", "Payload synced in the log.")                                     \
+    X(bytes_reloaded, TOTAL, "B", "Payload read back from the log for receivers.")                 \
+    X(bytes_delivered, TOTAL, "BR", "Payload that receivers have confirmed.")                      \
+    X(bytes_dropped, TOTAL, "SBR", "Payload that was skipped, or was part of no whole message.")   \
+    X(messages_dropped, TOTAL, "BR", "Messages that a receiver with lag = skip never got.")        \
+    X(bytes_expired, TOTAL, "B", "Payload that retention has deleted.")                            \
+    X(checksum_errors, TOTAL, "BR", "Messages whose checksum was wrong.")                          \
+    X(pulls, TOTAL, "BR", "Reads of a peer's memory.")                                             \
+    X(registrations, TOTAL, "SB", "Times that memory was exposed to a peer.")                      \
+    X(writes, TOTAL, "B", "Writes to the log.")                                                    \
+    X(syncs, TOTAL, "B", "Syncs of the log.")                                                      \
+    X(segments_recycled, TOTAL, "B", "Files that retention let go, and that were written anew.")   \
+    X(links_lost, TOTAL, "SBR", "Links that ended in an error.")                                   \
+    X(transfer_ns, TOTAL, "BR", "Time during which payload was arriving.")                         \
+    X(write_ns, TOTAL, "B", "Time during which a write to the log was in flight.")                 \
+    X(sync_ns, TOTAL, "B", "Time during which a sync of the log was in flight.")                   \
+    X(links, GAUGE, "SBR", "Peers that are attached.")                                             \
+    X(pulls_max, GAUGE, "BR", "How many pulls may be in flight.")                                  \
+    X(pool_bytes, GAUGE, "SBR", "Memory set aside for batches.")                                   \
+    X(pool_peak_bytes, GAUGE, "SBR", "The most that pool_bytes has been.")                         \
+    X(pool_buffers, GAUGE, "SBR", "Buffers in the pool, each for one batch.")                      \
+    X(stall, GAUGE, "", "Why no data has moved for a second, or 0.")                               \
+    X(started_at_ns, GAUGE, "SB", "When the first batch was offered, by the monotonic clock.")     \
+    X(finished_at_ns, GAUGE, "SBR", "When the last byte was durable or delivered, by that clock.") \
+    X(received_offset, LEVEL, "BR", "The stream's bytes before this have reached this daemon.")    \
+    X(durable_offset, LEVEL, "SB", "The stream's bytes before this are synced in the log.")        \
+    X(delivered_offset, LEVEL, "SBR",                                                              \
+      "The stream's bytes before this are confirmed by every receiver that does not skip.")        \
+    X(lag_bytes, LEVEL, "B", "How far the slowest such receiver is behind the end of the log.")    \
+    X(at_risk_bytes, LEVEL, "SB", "Payload that has been acknowledged, and is not yet durable.")   \
+    X(at_risk_peak_bytes, LEVEL, "SB", "The most that at_risk_bytes has been.")
 
-#define HISTOGRAMS(X)                                                                 \
-    X(ack_latency_ns, "From a batch's offer until the next daemon releases it.")      \
-    X(transfer_latency_ns, "From an offer's arrival until its payload is in memory.") \
-    X(write_latency_ns, "One write to the log.")                                      \
-    X(sync_latency_ns, "One sync of the log.")
+#define HISTOGRAMS(X)                                                                              \
+    X(ack_latency_ns, "SB", "From a batch's offer until the next daemon releases it.")             \
+    X(transfer_latency_ns, "BR", "From an offer's arrival until its payload is in memory.")        \
+    X(write_latency_ns, "B", "One write to the log.")                                              \
+    X(sync_latency_ns, "B", "One sync of the log.")
+/* clang-format on */
 
 #define FACTS(X)                                                            \
     X(address, "Where the daemon listens or connects, with the real port.") \
+    X(receiver, "The receiver's name.")                                     \
     X(device, "The RDMA device in use.")                                    \
     X(io_engine, "The I/O engine in use.")                                  \
     X(direct_io, "Whether the log is written past the page cache.")
 
 enum counter_kind {
-    COUNTER_TOTAL,
-    COUNTER_GAUGE,
+    COUNTER_TOTAL, /* it only grows */
+    COUNTER_GAUGE, /* the present value */
+    COUNTER_LEVEL, /* a gauge that may be COUNTER_ABSENT, and that is not added up over streams */
 };
 
-#define X(name, kind, help) COUNTER_##name,
+#define COUNTER_ABSENT UINT64_MAX
+#define STATS_STATES_MAX 8
+#define STATS_LABEL_BYTES 32
+
+#define X(name, kind, roles, help) COUNTER_##name,
 enum counter {
     COUNTERS(X) COUNTER_COUNT
 };
 #undef X
 
-#define X(name, help) HISTOGRAM_##name,
+#define X(name, roles, help) HISTOGRAM_##name,
 enum histogram_id {
     HISTOGRAMS(X) HISTOGRAM_COUNT
 };
@@ -76,12 +94,15 @@ enum fact {
 struct counter_def {
     const char *name;
     enum counter_kind kind;
+    const char *roles;
     const char *help;
 };
 
 extern const struct counter_def counter_defs[COUNTER_COUNT];
-extern const char *const histogram_names[HISTOGRAM_COUNT];
+extern const struct counter_def histogram_defs[HISTOGRAM_COUNT];
 extern const char *const fact_names[FACT_COUNT];
+
+bool counter_applies(const struct counter_def *def, enum role role);
 
 /* The values of the `stall` gauge. They also travel on the wire, so they never change. */
 enum stall {
@@ -111,12 +132,29 @@ extern const struct stall_def stall_defs[STALL_COUNT];
 /* One stream's numbers. One core writes them, on cache lines of their own. */
 struct counters {
     _Alignas(64) _Atomic uint64_t values[COUNTER_COUNT];
+    _Atomic uint64_t batches[STATS_STATES_MAX]; /* in each state but the first, which is "free" */
+    char state_names[STATS_STATES_MAX][STATS_LABEL_BYTES];
     struct histogram histograms[HISTOGRAM_COUNT];
+    struct roster roster;
 };
+
+void counter_name_states(struct counters *counters, const struct state_def *states, size_t count);
+
+static inline void counter_move_batch(struct counters *counters, unsigned from, unsigned to)
+{
+    cell_add(&counters->batches[from], UINT64_MAX);
+    cell_add(&counters->batches[to], 1);
+}
 
 static inline uint64_t counter_get(const struct counters *counters, enum counter counter)
 {
     return cell_get(&counters->values[counter]);
+}
+
+static inline enum stall counter_stall(const struct counters *counters)
+{
+    uint64_t stall = counter_get(counters, COUNTER_stall);
+    return stall < STALL_COUNT ? (enum stall)stall : STALL_NONE;
 }
 
 static inline void counter_set(struct counters *counters, enum counter counter, uint64_t value)
@@ -140,6 +178,14 @@ static inline void counter_set_pool(struct counters *counters, uint64_t bytes)
     counter_set(counters, COUNTER_pool_bytes, bytes);
     counter_set(counters, COUNTER_pool_peak_bytes,
                 max_u64(bytes, counter_get(counters, COUNTER_pool_peak_bytes)));
+}
+
+static inline void counter_set_at_risk(struct counters *counters, uint64_t bytes)
+{
+    uint64_t peak = counter_get(counters, COUNTER_at_risk_peak_bytes);
+    counter_set(counters, COUNTER_at_risk_bytes, bytes);
+    if (peak == COUNTER_ABSENT || bytes > peak)
+        counter_set(counters, COUNTER_at_risk_peak_bytes, bytes);
 }
 
 static inline void counter_record(struct counters *counters, enum histogram_id id, uint64_t ns)

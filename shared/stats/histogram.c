@@ -50,12 +50,42 @@ void histogram_merge(struct histogram *total, const struct histogram *part)
     add_summary(total, count, cell_get(&part->sum), min, max);
 }
 
+void histogram_catch_up(struct histogram *seen, const struct histogram *live,
+                        struct histogram *gain)
+{
+    uint64_t count = cell_get(&live->count);
+    if (count == cell_get(&seen->count))
+        return;
+    uint64_t sum = cell_get(&live->sum);
+    for (unsigned i = bucket_of(cell_get(&live->min)); i <= bucket_of(cell_get(&live->max)); i++) {
+        uint64_t added = cell_get(&live->buckets[i]) - cell_get(&seen->buckets[i]);
+        if (added == 0)
+            continue;
+        cell_add(&seen->buckets[i], added);
+        cell_add(&gain->buckets[i], added);
+        add_summary(gain, added, 0, middle_of(i), middle_of(i));
+    }
+    cell_add(&gain->sum, sum - cell_get(&seen->sum));
+    cell_set(&seen->sum, sum);
+    cell_set(&seen->count, count);
+}
+
+uint64_t histogram_count_below(const struct histogram *histogram, uint64_t value)
+{
+    uint64_t count = 0;
+    uint64_t max = cell_get(&histogram->max);
+    unsigned end = value > max ? bucket_of(max) + 1 : bucket_of(value);
+    for (unsigned i = bucket_of(cell_get(&histogram->min)); i < end; i++)
+        count += cell_get(&histogram->buckets[i]);
+    return count;
+}
+
 uint64_t histogram_percentile(const struct histogram *histogram, double fraction)
 {
     uint64_t rank = (uint64_t)ceil(fraction * (double)cell_get(&histogram->count));
     uint64_t max = cell_get(&histogram->max);
     uint64_t seen = 0;
-    for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++) {
+    for (unsigned i = bucket_of(cell_get(&histogram->min)); i <= bucket_of(max); i++) {
         seen += cell_get(&histogram->buckets[i]);
         if (seen >= rank)
             return min_u64(max_u64(middle_of(i), cell_get(&histogram->min)), max);

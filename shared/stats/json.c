@@ -4,35 +4,33 @@
 
 #include "stats/view.h"
 
-static json_t *number(uint64_t value)
-{
-    return json_integer((json_int_t)value);
-}
-
 static json_t *label(const char *text, size_t size)
 {
     return json_stringn(text, strnlen(text, size));
 }
 
 /* With no samples there is no minimum or percentile, so each is null. */
-static json_t *histogram_to_json(const struct stats_file *file, enum histogram_id id)
+json_t *histogram_to_json(const struct histogram *histogram)
 {
     static const char *const names[] = { "min", "mean", "p50", "p95", "p99", "max" };
-    struct histogram all = { 0 };
-    stats_merge_histogram(file, id, &all);
-    uint64_t count = cell_get(&all.count);
+    uint64_t count = cell_get(&histogram->count);
     const uint64_t values[] = {
-        cell_get(&all.min),
-        cell_get(&all.sum) / max_u64(count, 1),
-        histogram_percentile(&all, 0.50),
-        histogram_percentile(&all, 0.95),
-        histogram_percentile(&all, 0.99),
-        cell_get(&all.max),
+        cell_get(&histogram->min),
+        cell_get(&histogram->sum) / max_u64(count, 1),
+        histogram_percentile(histogram, 0.50),
+        histogram_percentile(histogram, 0.95),
+        histogram_percentile(histogram, 0.99),
+        cell_get(&histogram->max),
     };
-    json_t *summary = json_pack("{so}", "count", number(count));
+    json_t *summary = json_pack("{so}", "count", json_count(count));
     for (size_t i = 0; i < COUNT_OF(names); i++)
-        json_object_set_new(summary, names[i], count == 0 ? json_null() : number(values[i]));
+        json_object_set_new(summary, names[i], count == 0 ? json_null() : json_count(values[i]));
     return summary;
+}
+
+static json_t *number_if_known(uint64_t value)
+{
+    return value != COUNTER_ABSENT ? json_count(value) : NULL;
 }
 
 static json_t *label_or_null(const char *text, size_t size)
@@ -42,9 +40,9 @@ static json_t *label_or_null(const char *text, size_t size)
 
 static json_t *with_figures(json_t *entry, const struct wire *wire)
 {
-    json_object_set_new(entry, "bytes_in", number(cell_get(&wire->bytes_in)));
-    json_object_set_new(entry, "bytes_out", number(cell_get(&wire->bytes_out)));
-    json_object_set_new(entry, "errors", number(cell_get(&wire->errors)));
+    json_object_set_new(entry, "bytes_in", json_count(cell_get(&wire->bytes_in)));
+    json_object_set_new(entry, "bytes_out", json_count(cell_get(&wire->bytes_out)));
+    json_object_set_new(entry, "errors", json_count(cell_get(&wire->errors)));
     return entry;
 }
 
@@ -55,9 +53,11 @@ static json_t *rails_to_json(const struct stats_wires *wires)
         const struct stats_rail *rail = &wires->rails[i];
         struct wire sum;
         unsigned open_count = wires_sum_rail(wires, i, &sum);
-        json_t *entry = json_pack("{so? so? so}", "address", label(rail->address, STATS_HOST_BYTES),
-                                  "device", label_or_null(rail->device, STATS_HOST_BYTES),
-                                  "open_channels", number(open_count));
+        json_t *entry =
+            json_pack("{so? so* so* so}", "address", label(rail->address, STATS_HOST_BYTES),
+                      "device", label_or_null(rail->device, STATS_HOST_BYTES), "port",
+                      rail->port != 0 ? json_count(rail->port) : NULL, "open_channels",
+                      json_count(open_count));
         json_array_append_new(rails, with_figures(entry, &sum));
     }
     return rails;
@@ -69,11 +69,11 @@ static json_t *channels_to_json(const struct stats_wires *wires)
     for (uint32_t i = 0; i < wires_channel_count(wires); i++) {
         const struct stats_channel *channel = &wires->channels[i];
         json_t *entry = json_pack(
-            "{so? so? so? so? so sb}", "stream", label(channel->stream, NAME_BYTES), "receiver",
+            "{so? so* so? so? so sb}", "stream", label(channel->stream, NAME_BYTES), "receiver",
             label_or_null(channel->receiver, NAME_BYTES), "rail",
             label(wires->rails[channel->rail % STATS_RAILS_MAX].address, STATS_HOST_BYTES), "peer",
-            label(channel->remote, STATS_HOST_BYTES), "number", number(channel->number), "is_open",
-            atomic_load(&channel->is_open) != 0);
+            label(channel->remote, STATS_HOST_BYTES), "number", json_count(channel->number),
+            "is_open", atomic_load(&channel->is_open) != 0);
         json_array_append_new(channels, with_figures(entry, &channel->wire));
     }
     return channels;
@@ -84,33 +84,91 @@ static json_t *cores_to_json(const struct stats_file *file)
     json_t *cores = json_array();
     for (uint64_t i = 0; i < min_u64(atomic_load(&file->core_count), STATS_CORES_MAX); i++) {
         const struct stats_core *core = &file->cores[i];
-        json_array_append_new(cores, json_pack("{so? so so so so so}", "cpus",
-                                               label(core->cpus, STATS_CPUS_BYTES), "cpu",
-                                               number(cell_get(&core->cpu)), "numa_node",
-                                               number(cell_get(&core->numa_node)), "cpu_ns",
-                                               number(cell_get(&core->cpu_ns)), "streams",
-                                               number(cell_get(&core->streams)), "huge_page_bytes",
-                                               number(cell_get(&core->huge_page_bytes))));
+        json_array_append_new(
+            cores, json_pack("{so? so so so so so so}", "cpus", label(core->cpus, STATS_CPUS_BYTES),
+                             "cpu", json_count(cell_get(&core->cpu)), "numa_node",
+                             json_count(cell_get(&core->numa_node)), "cpu_ns",
+                             json_count(cell_get(&core->cpu_ns)), "busy_ns",
+                             json_count(cell_get(&core->busy_ns)), "streams",
+                             json_count(cell_get(&core->streams)), "huge_page_bytes",
+                             json_count(cell_get(&core->huge_page_bytes))));
     }
     return cores;
+}
+
+static json_t *batches_to_json(const struct counters *counters)
+{
+    json_t *batches = json_object();
+    uint64_t free_count = counter_get(counters, COUNTER_pool_buffers);
+    json_object_set_new(batches, "free", json_count(0));
+    for (unsigned i = 1; i < STATS_STATES_MAX && counters->state_names[i][0] != '\0'; i++) {
+        char name[STATS_LABEL_BYTES];
+        uint64_t count = cell_get(&counters->batches[i]);
+        free_count -= min_u64(free_count, count);
+        text_format(name, sizeof(name), "%.*s", STATS_LABEL_BYTES - 1, counters->state_names[i]);
+        json_object_set_new(batches, name, json_count(count));
+    }
+    json_object_set_new(batches, "free", json_count(free_count));
+    return batches;
+}
+
+static json_t *roster_to_json(const struct roster *roster)
+{
+    json_t *receivers = json_array();
+    for (uint64_t i = 0; i < min_u64(atomic_load(&roster->count), STATS_RECEIVERS_MAX); i++) {
+        const struct roster_entry *entry = &roster->entries[i];
+        json_array_append_new(receivers,
+                              json_pack("{so sb so* so*}", "name", label(entry->name, NAME_BYTES),
+                                        "is_attached", cell_get(&entry->is_attached) != 0,
+                                        "delivered_offset",
+                                        number_if_known(cell_get(&entry->delivered_offset)),
+                                        "lag_bytes", number_if_known(cell_get(&entry->lag_bytes))));
+    }
+    return receivers;
+}
+
+json_t *stats_stream_to_json(const struct stats_file *file, const struct stats_stream *stream)
+{
+    const struct counters *counters = &stream->counters;
+    json_t *values = json_object();
+    for (enum counter i = 0; i < COUNTER_COUNT; i++)
+        if (counter_applies(&counter_defs[i], (enum role)file->role))
+            json_object_set_new(values, counter_defs[i].name,
+                                number_if_known(counter_get(counters, i)));
+    return json_pack("{so? sb ss so so so*}", "name", label(stream->name, NAME_BYTES), "is_open",
+                     atomic_load(&stream->is_open) != 0, "stall",
+                     stall_defs[counter_stall(counters)].name, "counters", values, "batches",
+                     batches_to_json(counters), "receivers",
+                     file->role == ROLE_BROKER ? roster_to_json(&counters->roster) : NULL);
+}
+
+static json_t *histograms_to_json(const struct stats_file *file)
+{
+    json_t *histograms = json_object();
+    for (enum histogram_id i = 0; i < HISTOGRAM_COUNT; i++) {
+        if (!counter_applies(&histogram_defs[i], (enum role)file->role))
+            continue;
+        struct histogram all = { 0 };
+        stats_merge_histogram(file, i, &all);
+        json_object_set_new(histograms, histogram_defs[i].name, histogram_to_json(&all));
+    }
+    return histograms;
 }
 
 json_t *stats_to_json(const struct stats_file *file)
 {
     json_t *facts = json_object();
     json_t *counters = json_object();
-    json_t *histograms = json_object();
     for (enum fact i = 0; i < FACT_COUNT; i++)
         if (file->facts[i][0] != '\0')
             json_object_set_new(facts, fact_names[i], label(file->facts[i], STATS_FACT_BYTES));
     for (enum counter i = 0; i < COUNTER_COUNT; i++)
-        if (i != COUNTER_stall)
-            json_object_set_new(counters, counter_defs[i].name, number(stats_total(file, i)));
-    for (enum histogram_id i = 0; i < HISTOGRAM_COUNT; i++)
-        json_object_set_new(histograms, histogram_names[i], histogram_to_json(file, i));
+        if (counter_applies(&counter_defs[i], (enum role)file->role) &&
+            counter_defs[i].kind != COUNTER_LEVEL)
+            json_object_set_new(counters, counter_defs[i].name, json_count(stats_total(file, i)));
     return json_pack("{so? so ss so so so so so so}", "program",
-                     label(file->program, STATS_LABEL_BYTES), "pid", number(file->pid), "stall",
+                     label(file->program, STATS_LABEL_BYTES), "pid", json_count(file->pid), "stall",
                      stall_defs[stats_stall(file)].name, "facts", facts, "counters", counters,
-                     "histograms", histograms, "cores", cores_to_json(file), "rails",
+                     "histograms", histograms_to_json(file), "cores", cores_to_json(file), "rails",
                      rails_to_json(&file->wires), "channels", channels_to_json(&file->wires));
 }

@@ -7,6 +7,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+
 /* Closed streams stay visible until the file has this many entries; then they are used again. */
 #define STREAMS_REMEMBERED 64
 
@@ -31,22 +33,23 @@ static int create_file(const char *path, struct error *err)
     return fd;
 }
 
-static void describe(struct stats_file *file, const char *program)
+static void describe(struct stats_file *file, enum role role)
 {
     file->version = STATS_VERSION;
     file->file_bytes = sizeof(*file);
     file->pid = (uint64_t)getpid();
-    text_format(file->program, STATS_LABEL_BYTES, "%s", program);
+    file->role = role;
+    text_format(file->program, STATS_LABEL_BYTES, "%s", role_defs[role].program);
     for (unsigned i = 0; i < COUNTER_COUNT; i++)
         text_format(file->counter_names[i], STATS_LABEL_BYTES, "%s", counter_defs[i].name);
     for (unsigned i = 0; i < HISTOGRAM_COUNT; i++)
-        text_format(file->histogram_names[i], STATS_LABEL_BYTES, "%s", histogram_names[i]);
+        text_format(file->histogram_names[i], STATS_LABEL_BYTES, "%s", histogram_defs[i].name);
     for (unsigned i = 0; i < FACT_COUNT; i++)
         text_format(file->fact_names[i], STATS_LABEL_BYTES, "%s", fact_names[i]);
     atomic_store(&file->magic, STATS_MAGIC);
 }
 
-int stats_create(struct stats **out, const char *path, const char *program, struct error *err)
+int stats_create(struct stats **out, const char *path, enum role role, struct error *err)
 {
     int fd = -1;
     if (path != NULL && (fd = create_file(path, err)) < 0)
@@ -59,7 +62,7 @@ int stats_create(struct stats **out, const char *path, const char *program, stru
             close(fd);
         return error_code(err);
     }
-    describe(file, program);
+    describe(file, role);
     struct stats *stats = allocate(1, sizeof(*stats));
     *stats = (struct stats){ file, fd, PTHREAD_MUTEX_INITIALIZER };
     *out = stats;
@@ -79,12 +82,32 @@ struct stats_file *stats_file(struct stats *stats)
     return stats->file;
 }
 
+uint64_t stats_silence_ns(const struct stats_file *file)
+{
+    uint64_t now_ns = clock_now_ns();
+    uint64_t oldest_ns = now_ns;
+    for (uint64_t i = 0; i < min_u64(atomic_load(&file->core_count), STATS_CORES_MAX); i++) {
+        uint64_t heartbeat_ns = cell_get(&file->cores[i].heartbeat_ns);
+        oldest_ns = heartbeat_ns != 0 ? min_u64(oldest_ns, heartbeat_ns) : oldest_ns;
+    }
+    return now_ns - oldest_ns;
+}
+
 static void retire(struct stats_file *file, struct stats_stream *stream)
 {
     for (enum counter i = 0; i < COUNTER_COUNT; i++)
         if (counter_defs[i].kind == COUNTER_TOTAL)
             counter_add(&file->retired, i, counter_get(&stream->counters, i));
     memset(stream, 0, sizeof(*stream));
+}
+
+static struct stats_stream *name_entry(struct stats_stream *stream, const char *name)
+{
+    for (enum counter i = 0; i < COUNTER_COUNT; i++)
+        if (counter_defs[i].kind == COUNTER_LEVEL)
+            counter_set(&stream->counters, i, COUNTER_ABSENT);
+    text_format(stream->name, sizeof(stream->name), "%s", name);
+    return stream;
 }
 
 static struct stats_stream *choose_entry(struct stats_file *file, const char *name)
@@ -100,10 +123,11 @@ static struct stats_stream *choose_entry(struct stats_file *file, const char *na
     }
     if (closed != NULL && count >= STREAMS_REMEMBERED) {
         retire(file, closed);
-        return closed;
+        return name_entry(closed, name);
     }
     if (count == STATS_STREAMS_MAX)
         return NULL;
+    name_entry(&file->streams[count], name);
     atomic_store(&file->stream_count, count + 1);
     return &file->streams[count];
 }
@@ -112,10 +136,8 @@ struct counters *stats_open_stream(struct stats *stats, const char *name)
 {
     pthread_mutex_lock(&stats->lock);
     struct stats_stream *stream = choose_entry(stats->file, name);
-    if (stream != NULL) {
-        text_format(stream->name, sizeof(stream->name), "%s", name);
+    if (stream != NULL)
         atomic_store(&stream->is_open, true);
-    }
     pthread_mutex_unlock(&stats->lock);
     return stream == NULL ? NULL : &stream->counters;
 }

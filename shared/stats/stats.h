@@ -14,8 +14,7 @@
 #define STATS_SUFFIX ".counters"
 #define STATS_STREAMS_MAX 1024
 #define STATS_CORES_MAX 256
-#define STATS_CPUS_BYTES 216
-#define STATS_LABEL_BYTES 32
+#define STATS_CPUS_BYTES 200
 #define STATS_FACT_BYTES 1024
 #define STATS_HEARTBEAT_NS (250 * MILLISECOND)
 
@@ -31,7 +30,9 @@ struct stats_core {
     _Alignas(64) char cpus[STATS_CPUS_BYTES]; /* that it may run on */
     _Atomic uint64_t cpu;                     /* that it last ran on */
     _Atomic uint64_t numa_node;               /* of that one */
+    _Atomic uint64_t heartbeat_ns;            /* 0 once its thread has ended */
     _Atomic uint64_t cpu_ns;
+    _Atomic uint64_t busy_ns; /* the part of that which was not spent polling in vain */
     _Atomic uint64_t streams;
     _Atomic uint64_t huge_page_bytes;
 };
@@ -41,8 +42,8 @@ struct stats_file {
     uint64_t version;
     uint64_t file_bytes;
     uint64_t pid;
+    uint64_t role;
     char program[STATS_LABEL_BYTES];
-    _Atomic uint64_t heartbeat_ns;
     _Atomic uint64_t is_ready; /* it is serving, and its first facts are written */
     _Atomic uint64_t stream_count;
     _Atomic uint64_t core_count;
@@ -57,10 +58,12 @@ struct stats_file {
 };
 
 /* With no path the counters live in memory only. */
-int stats_create(struct stats **out, const char *path, const char *program, struct error *err);
+int stats_create(struct stats **out, const char *path, enum role role, struct error *err);
 /* Leaves the file where it is. */
 void stats_destroy(struct stats *stats);
 struct stats_file *stats_file(struct stats *stats);
+/* How long ago the core that has been still for longest last ran. */
+uint64_t stats_silence_ns(const struct stats_file *file);
 
 /* These may be called from any core. Opening gives NULL when every entry is in use. */
 struct counters *stats_open_stream(struct stats *stats, const char *name);

@@ -8,8 +8,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-
 static int check_header(int fd, const char *path, struct error *err)
 {
     uint64_t header[3] = { 0 }; /* magic, version, file_bytes */
@@ -59,13 +57,6 @@ bool stats_view_is_alive(const struct stats_view *view)
     return fcntl(view->fd, F_OFD_GETLK, &lock) < 0 || lock.l_type != F_UNLCK;
 }
 
-uint64_t stats_view_silence_ns(const struct stats_view *view)
-{
-    uint64_t heartbeat_ns = atomic_load(&view->file->heartbeat_ns);
-    uint64_t now_ns = clock_now_ns();
-    return heartbeat_ns == 0 ? 0 : now_ns - min_u64(heartbeat_ns, now_ns);
-}
-
 static int is_counter_file(const struct dirent *entry)
 {
     return fnmatch("*" STATS_SUFFIX, entry->d_name, 0) == 0;
@@ -86,15 +77,10 @@ void stats_each_file(const char *folder, void (*visit)(const char *path, void *c
     free(entries);
 }
 
-static uint64_t stream_count(const struct stats_file *file)
-{
-    return min_u64(atomic_load(&file->stream_count), STATS_STREAMS_MAX);
-}
-
 uint64_t stats_total(const struct stats_file *file, enum counter counter)
 {
     uint64_t total = counter_get(&file->retired, counter);
-    for (uint64_t i = 0; i < stream_count(file); i++)
+    for (uint64_t i = 0; i < stats_stream_count(file); i++)
         total += counter_get(&file->streams[i].counters, counter);
     return total;
 }
@@ -102,16 +88,14 @@ uint64_t stats_total(const struct stats_file *file, enum counter counter)
 void stats_merge_histogram(const struct stats_file *file, enum histogram_id id,
                            struct histogram *total)
 {
-    for (uint64_t i = 0; i < stream_count(file); i++)
+    for (uint64_t i = 0; i < stats_stream_count(file); i++)
         histogram_merge(total, &file->streams[i].counters.histograms[id]);
 }
 
 enum stall stats_stall(const struct stats_file *file)
 {
-    for (uint64_t i = 0; i < stream_count(file); i++) {
-        uint64_t stall = counter_get(&file->streams[i].counters, COUNTER_stall);
-        if (stall != STALL_NONE && stall < STALL_COUNT)
-            return (enum stall)stall;
-    }
+    for (uint64_t i = 0; i < stats_stream_count(file); i++)
+        if (counter_stall(&file->streams[i].counters) != STALL_NONE)
+            return counter_stall(&file->streams[i].counters);
     return STALL_NONE;
 }

@@ -12,8 +12,11 @@ struct stats_view {
 int stats_view_open(struct stats_view *view, const char *path, struct error *err);
 void stats_view_close(struct stats_view *view);
 bool stats_view_is_alive(const struct stats_view *view);
-/* How long ago the daemon last ran. */
-uint64_t stats_view_silence_ns(const struct stats_view *view);
+
+static inline uint64_t stats_stream_count(const struct stats_file *file)
+{
+    return min_u64(atomic_load(&file->stream_count), STATS_STREAMS_MAX);
+}
 
 /* Calls `visit` with the path of each counter file in a folder, in the order of their names. */
 void stats_each_file(const char *folder, void (*visit)(const char *path, void *context),

@@ -22,6 +22,7 @@ static uint32_t find_rail(struct stats_wires *wires, const struct wire_name *nam
     if (index < STATS_RAILS_MAX) {
         text_format(wires->rails[index].address, STATS_HOST_BYTES, "%s", name->local);
         text_format(wires->rails[index].device, STATS_HOST_BYTES, "%s", name->device);
+        wires->rails[index].port = name->port;
         atomic_store(&wires->rail_count, index + 1);
     }
     return index;

@@ -21,6 +21,7 @@ struct wire {
 struct stats_rail {
     char address[STATS_HOST_BYTES];
     char device[STATS_HOST_BYTES];
+    uint64_t port;       /* of that device */
     struct wire retired; /* of channels whose entries were used again */
 };
 
@@ -47,6 +48,7 @@ struct wire_name {
     const char *local;
     const char *remote;
     const char *device;
+    unsigned port;
     unsigned number;
 };
 

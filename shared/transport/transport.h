@@ -85,10 +85,11 @@ struct channel {
     struct core *core;
     const struct channel_events *events;
     void *owner;
-    /* These three are known once it is open. */
+    /* These four are known once it is open. */
     struct address local;
     struct address peer;
     char device[64];
+    uint8_t port; /* of that device */
     uint64_t pull_bytes_max;
     uint64_t heard_ns; /* when any byte last came from the peer */
     bool closing;
@@ -115,6 +116,7 @@ struct listener {
 struct transport {
     const char *scheme;
     bool is_local;      /* it never leaves the host */
+    bool needs_device;  /* an RDMA one, which has the local address */
     bool shares_memory; /* regions exposed as sources are to be mapped `shared` */
     /* Memory that each channel pins. If it is not 0, exposures are pinned too. */
     uint64_t locked_bytes;

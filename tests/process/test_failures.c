@@ -1,11 +1,11 @@
 /* Real daemons that are killed, paused, stopped or refused, on the transport that is named. */
 #include <fcntl.h>
-#include <grp.h>
 #include <signal.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "support/confine.h"
 #include "support/process.h"
 
 #define COMMON " sender_to_broker.message_size=16KiB pipeline.peer_timeout=3s "
@@ -13,7 +13,6 @@
 #define NO_PERSIST PASSTHROUGH "broker.passthrough_persist=false "
 #define IMPATIENT NO_PERSIST "pipeline.reconnect_timeout=1s"
 #define HALF ((size_t)50000)
-#define NOBODY 65534
 
 enum {
     SENDER,
@@ -159,15 +158,6 @@ static void a_daemon_that_was_paused_does_not_blame_its_peer(void **state)
     kill(receiver->pid, SIGCONT);
     run(0, "srcd %s pipeline.total_data_bytes=1" COMMON, address_of(broker));
     expect_exit(receiver, 0);
-}
-
-static void become_ordinary_user(void)
-{
-    const struct rlimit usual = { 8 * MIB, 8 * MIB };
-    setrlimit(RLIMIT_MEMLOCK, &usual);
-    if (geteuid() == 0 && (chmod(".", 0777) < 0 || setgroups(0, NULL) < 0 || setgid(NOBODY) < 0 ||
-                           setuid(NOBODY) < 0))
-        _exit(126);
 }
 
 static void only_verbs_needs_locked_memory(void **state)

@@ -234,15 +234,45 @@ static void pools_take_huge_pages_while_there_are_any(void **state)
     }
 }
 
+static void the_doctor_finds_a_small_mtu_and_a_port_that_is_down(void **state)
+{
+    static const char doctor[] = "weir doctor --role broker --json " PASSED;
+    assert_int_equal(shell("ip link set eth1 mtu 1500"), 0);
+    check_contains(output_of(run(0, doctor)), "1024 on rxe1/1, which can do 4096");
+    check_contains(output_of(run(0, doctor)), "ip link set eth1 mtu 4200");
+    assert_int_equal(shell("ip link set eth1 down"), 0);
+    const char *report = output_of(run(1, doctor));
+    check_contains(report, "rxe1/1 is down");
+    check_contains(report, "no active RDMA port here has the address 198.51.100.130");
+    check_contains(report, "which on this host is 198.51.100.2\"");
+}
+
+static void a_daemon_on_another_interface_lists_those_that_would_work(void **state)
+{
+    assert_int_equal(shell("ip link add plain type dummy && ip link set plain up && "
+                           "ip address add 203.0.113.1/24 dev plain"),
+                     0);
+    static const char settings[] = "broker.address=verbs://203.0.113.1:7470 "
+                                   "pipeline.reconnect_timeout=0 pipeline.key_file=key";
+    static const char advice[] = "which on this host is 198.51.100.2 or 198.51.100.130";
+    check_contains(errors_of(run(2, "brokerd %s", settings)), advice);
+    check_contains(errors_of(run(1, "srcd %s", settings)), advice);
+    check_contains(errors_of(run(1, "sinkd %s", settings)), advice);
+}
+
 int main(int argc, char *argv[])
 {
     const struct CMUnitTest first[] = { pair_test(there_and_back),
                                         pair_test(lend_on_the_second_rail),
                                         pair_test(send_over_two_rails_and_lose_each) };
-    const struct CMUnitTest second[] = { pair_test(store_and_forward),
-                                         pair_test(pull_from_the_other_guest),
-                                         pair_test(receive_over_two_rails),
-                                         pair_test(pools_take_huge_pages_while_there_are_any) };
+    const struct CMUnitTest second[] = {
+        pair_test(store_and_forward),
+        pair_test(pull_from_the_other_guest),
+        pair_test(receive_over_two_rails),
+        pair_test(pools_take_huge_pages_while_there_are_any),
+        pair_test(a_daemon_on_another_interface_lists_those_that_would_work),
+        pair_test(the_doctor_finds_a_small_mtu_and_a_port_that_is_down)
+    };
     if (argc == 2 && strcmp(argv[1], "1") == 0)
         return cmocka_run_group_tests(first, NULL, NULL);
     return cmocka_run_group_tests(second, NULL, NULL);

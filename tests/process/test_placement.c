@@ -79,8 +79,8 @@ static uint64_t sleep_count(const struct process *daemon)
 static void await_heartbeats(struct process *daemon, unsigned count)
 {
     for (; count > 0; count--)
-        for (uint64_t last = daemon->counters.file->heartbeat_ns;
-             daemon->counters.file->heartbeat_ns == last;)
+        for (uint64_t last = daemon->counters.file->cores[0].heartbeat_ns;
+             daemon->counters.file->cores[0].heartbeat_ns == last;)
             assert_int_equal(sched_yield(), 0);
 }
 

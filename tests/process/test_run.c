@@ -202,8 +202,8 @@ static void a_failure_is_shown_and_leaves_nothing_behind(void **state)
 
 static void limit_file_size(void)
 {
-    const struct rlimit limit = { 100 * MIB,
-                                  100 * MIB }; /* above the counter file, below the third segment */
+    const struct rlimit limit = { sizeof(struct stats_file), sizeof(struct stats_file) };
+    _Static_assert(sizeof(struct stats_file) < 300 * MIB, "the one message must be larger");
     setrlimit(RLIMIT_FSIZE, &limit);
 }
 
@@ -211,8 +211,9 @@ static void a_disk_that_fails_is_the_error_shown(void **state)
 {
     before_next_exec = limit_file_size;
     struct process *weir =
-        run(1, "weir run pipeline.network_protocol=tcp pipeline.total_data_bytes=200MB");
-    check_contains(errors_of(weir), "brokerd: error: stream default: cannot reserve 128 MiB");
+        run(1, "weir run pipeline.network_protocol=tcp pipeline.total_data_bytes=300MiB "
+               "sender_to_broker.message_size=300MiB");
+    check_contains(errors_of(weir), "brokerd: error: stream default: cannot reserve 300 MiB");
 }
 
 int main(void)

@@ -1,20 +1,17 @@
 /* What the daemons say to a command line or a host that will not do. */
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "host/devices.h"
+#include "support/confine.h"
 #include "support/process.h"
 
 static void every_program_has_help_and_a_version(void **state)
 {
-    static const char *const programs[] = { "srcd",        "brokerd",     "sinkd",
-                                            "weir",        "weir run",    "weir log",
-                                            "weir stream", "weir keygen", "rdma-stat" };
+    static const char *const programs[] = { "srcd",        "brokerd",  "sinkd",       "weir",
+                                            "weir run",    "weir log", "weir stream", "weir keygen",
+                                            "weir doctor", "rdma-stat" };
     for (size_t i = 0; i < COUNT_OF(programs); i++) {
         check_contains(output_of(run(0, "%s --help", programs[i])), "Example:");
         check_contains(output_of(run(0, "%s --version", programs[i])), WEIR_VERSION);
@@ -97,20 +94,6 @@ static void a_second_broker_on_one_folder_is_refused(void **state)
     check_contains(errors_of(run(2, "brokerd broker.address=127.0.0.1:0 broker.log_dir=./log")),
                    "another broker is using ./log");
     run(0, "brokerd --check broker.log_dir=log");
-}
-
-static void forbid_io_uring(void)
-{
-    struct sock_filter filter[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_io_uring_setup, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    const struct sock_fprog program = { COUNT_OF(filter), filter };
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
-        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) < 0)
-        _exit(126);
 }
 
 static void auto_falls_back_from_io_uring_and_says_so(void **state)

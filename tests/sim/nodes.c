@@ -149,7 +149,7 @@ struct sim_node *sim_start(struct sim *sim, enum sim_role role, const char *sett
     sim_init_core(node);
     configure(node, settings);
     sim_init_payload(node);
-    check_ok(stats_create(&node->host.stats, NULL, "sim", &err), &err);
+    check_ok(stats_create(&node->host.stats, NULL, ROLE_BROKER, &err), &err);
     list_rails(sim, &broker.remotes);
 
     if (role == SIM_BROKER) {

@@ -219,7 +219,7 @@ void await_counter(struct process *daemon, enum counter counter, uint64_t at_lea
 void await_silence(struct process *daemon, uint64_t at_least_ns)
 {
     await_ready(daemon);
-    AWAIT(daemon, stats_view_silence_ns(&daemon->counters) >= at_least_ns);
+    AWAIT(daemon, stats_silence_ns(daemon->counters.file) >= at_least_ns);
 }
 
 void await_message(struct process *process, const char *part)
@@ -300,10 +300,7 @@ int shell(const char *format, ...)
 
 json_t *json_at(json_t *value, const char *path)
 {
-    char copy[128];
-    char *rest = text_format(copy, sizeof(copy), "%s", path);
-    for (const char *key = NULL; (key = strsep(&rest, ".")) != NULL;)
-        value = json_object_get(value, key);
+    value = json_find(value, path);
     if (value == NULL)
         fail_with("the JSON has no %s", path);
     return value;

@@ -2,9 +2,9 @@
  */
 #pragma once
 
-#include <jansson.h>
 #include <sys/resource.h>
 
+#include "base/json.h"
 #include "stats/view.h"
 #include "support/scratch.h"
 

@@ -47,6 +47,21 @@ static void files_as_people_save_them_read_alike(void **state)
     assert_string_equal(conf.broker.address, "a:1,b:2");
 }
 
+static void a_size_needs_no_quotes(void **state)
+{
+    static const char *const forms[] = { "\"4 MiB\";", "4MiB;", "4 MiB;", "4\tmib # a comment\r\n",
+                                         "4194304 messages_per_batch = 1" };
+    for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        char text[128];
+        check_ok(load(text_format(text, sizeof(text), "sender_to_broker = { message_size = %s }",
+                                  forms[i])),
+                 &err);
+        assert_int_equal(conf.sender_to_broker.message_size, 4 * MIB);
+    }
+    assert_true(load("sender_to_broker = { message_size = 4 4; }") < 0);
+    check_contains(err.text, "at: sender_to_broker = { message_size = 4 4; }");
+}
+
 static void starts_limits_and_retention_read_from_a_file(void **state)
 {
     check_ok(load("receiver = { from = 5000000000; rotate = [\"4 GiB\", \"10min\"]; };\n"
@@ -151,6 +166,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_large_number_is_never_wrapped),
         cmocka_unit_test(files_as_people_save_them_read_alike),
+        cmocka_unit_test(a_size_needs_no_quotes),
         cmocka_unit_test(starts_limits_and_retention_read_from_a_file),
         cmocka_unit_test(a_mistake_names_the_file_line_key_and_remedy),
         cmocka_unit_test(a_later_setting_wins_and_hop_2_follows_hop_1),

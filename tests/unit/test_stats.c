@@ -1,4 +1,5 @@
 /* Histograms and the counter file. */
+#include "base/clock.h"
 #include "stats/view.h"
 #include "support/test.h"
 
@@ -22,11 +23,45 @@ static void percentiles_are_within_one_percent(void **state)
     assert_int_equal(cell_get(&all.buckets[HISTOGRAM_BUCKETS - 1]), 1);
 }
 
+static void catching_up_gives_only_the_new_samples(void **state)
+{
+    static struct histogram live;
+    static struct histogram seen;
+    static struct histogram gains[3];
+    for (uint64_t i = 0; i < 1000; i++)
+        histogram_record(&live, 10);
+    histogram_catch_up(&seen, &live, &gains[0]);
+    histogram_record(&live, 50);
+    histogram_record(&live, 60);
+    histogram_catch_up(&seen, &live, &gains[1]);
+    histogram_catch_up(&seen, &live, &gains[2]);
+    assert_int_equal(gains[0].count, 1000);
+    assert_int_equal(gains[1].sum, 110);
+    assert_int_equal(histogram_percentile(&gains[1], 0.5), 50);
+    assert_int_equal(gains[2].count, 0);
+    assert_int_equal(histogram_count_below(&live, 60), 1001);
+    assert_int_equal(histogram_count_below(&live, UINT64_MAX), 1002);
+}
+
+static void one_still_core_makes_a_daemon_silent(void **state)
+{
+    struct stats *stats = NULL;
+    struct error err;
+    check_ok(stats_create(&stats, NULL, ROLE_BROKER, &err), &err);
+    struct stats_file *file = stats_file(stats);
+    file->core_count = 3; /* the last has ended */
+    file->cores[0].heartbeat_ns = clock_now_ns();
+    file->cores[1].heartbeat_ns = file->cores[0].heartbeat_ns - SECOND;
+    uint64_t silence_ns = stats_silence_ns(file);
+    assert_in_range(silence_ns, SECOND, clock_now_ns() - file->cores[1].heartbeat_ns);
+    stats_destroy(stats);
+}
+
 static void totals_outlive_the_entries_of_closed_streams(void **state)
 {
     struct stats *stats = NULL;
     struct error err;
-    check_ok(stats_create(&stats, NULL, "test", &err), &err);
+    check_ok(stats_create(&stats, NULL, ROLE_SENDER, &err), &err);
     for (unsigned i = 0; i < 3000; i++) {
         char name[16];
         struct counters *counters =
@@ -43,6 +78,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(percentiles_are_within_one_percent),
+        cmocka_unit_test(catching_up_gives_only_the_new_samples),
+        cmocka_unit_test(one_still_core_makes_a_daemon_silent),
         cmocka_unit_test(totals_outlive_the_entries_of_closed_streams),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

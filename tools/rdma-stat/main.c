@@ -1,150 +1,109 @@
-/* Shows the live rates of this host's daemons, from their counter files. */
+/* Shows what this host's daemons are doing, from their counter files. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/diag.h"
 #include "base/units.h"
 #include "daemon/flags.h"
-#include "host/runtime.h"
-#include "stats/json.h"
-#include "stats/view.h"
+#include "rdma-stat/prometheus.h"
+#include "rdma-stat/views.h"
 
 #define ONE_SAMPLE_NS (500 * MILLISECOND)
-#define HUNG_AFTER_NS (8 * STATS_HEARTBEAT_NS)
-#define ROWS_PER_HEADING 20
-#define ROW "%-8s %8s %-7s %10s %10s %10s %9s %s\n"
 
 static const char usage[] =
-    "Usage: rdma-stat [--json] [INTERVAL [COUNT]]\n"
-    "Shows the rates of the Weir daemons that use this runtime folder ($WEIR_RUNTIME_DIR).\n"
-    "With no INTERVAL it measures for half a second; with no COUNT it goes on until stopped.\n\n"
-    "      --json  print one line of JSON for each sample, with every counter\n\n"
-    "Example:\n  rdma-stat 1\n";
+    "Usage: rdma-stat [--all | --json | --prometheus [-o FILE]] [INTERVAL [COUNT]]\n"
+    "Shows this host's Weir daemons: the system's and your own, or those in $WEIR_RUNTIME_DIR.\n"
+    "With no INTERVAL it measures for half a second and prints every table. With one it prints\n"
+    "a row for each stream, COUNT times or until it is stopped.\n\n"
+    "  -a, --all          print every table at each interval\n"
+    "      --json         print a line of JSON for each sample, with every counter\n"
+    "      --prometheus   print metrics in Prometheus's text format\n"
+    "  -o, --output FILE  with --prometheus, replace FILE with each sample in one step\n\n"
+    "Example:\n  rdma-stat 1\n\n"
+    "Exit status: 0 done, 1 the output failed, 2 bad usage.\n";
 
-static const enum counter rated[] = { COUNTER_bytes_received, COUNTER_bytes_durable,
-                                      COUNTER_bytes_sent };
+enum {
+    FLAG_JSON = FLAG_OWN,
+    FLAG_PROMETHEUS,
+};
 
-static void add_daemon(const char *path, void *daemons)
-{
-    struct stats_view view;
-    struct error err;
-    if (stats_view_open(&view, path, &err) < 0) {
-        if (err.code != -EAGAIN && err.code != -ENOENT)
-            diag_warning("%s", err.text);
-        return;
-    }
-    json_t *daemon = stats_to_json(view.file);
-    const char *state = !stats_view_is_alive(&view)                    ? "dead"
-                        : stats_view_silence_ns(&view) > HUNG_AFTER_NS ? "hung"
-                                                                       : "running";
-    json_object_set_new(daemon, "state", json_string(state));
-    json_array_append_new(daemons, daemon);
-    stats_view_close(&view);
-}
+struct wish {
+    int format; /* its flag, or 0 for rows */
+    const char *output;
+    uint64_t interval_ns;
+    uint64_t count;
+};
 
-static json_t *take_sample(const char *folder)
-{
-    json_t *daemons = json_array();
-    stats_each_file(folder, add_daemon, daemons);
-    return daemons;
-}
-
-static json_int_t counter_of(const json_t *daemon, enum counter counter)
-{
-    return json_integer_value(
-        json_object_get(json_object_get(daemon, "counters"), counter_defs[counter].name));
-}
-
-/* A daemon that was not in the sample before has started since, from zero. */
-static void add_rates(json_t *daemon, const json_t *earlier_daemons, double seconds)
-{
-    const json_t *earlier = NULL;
-    for (size_t i = 0; i < json_array_size(earlier_daemons); i++)
-        if (json_equal(json_object_get(json_array_get(earlier_daemons, i), "pid"),
-                       json_object_get(daemon, "pid")))
-            earlier = json_array_get(earlier_daemons, i);
-    json_t *rates = json_object();
-    for (size_t i = 0; i < COUNT_OF(rated); i++) {
-        json_int_t gain = counter_of(daemon, rated[i]) - counter_of(earlier, rated[i]);
-        json_object_set_new(rates, counter_defs[rated[i]].name,
-                            json_real(gain > 0 ? (double)gain / seconds : 0));
-    }
-    json_object_set_new(daemon, "per_second", rates);
-}
-
-static struct quantity rate_text(const json_t *daemon, enum counter counter, bool applies)
-{
-    const json_t *rate =
-        json_object_get(json_object_get(daemon, "per_second"), counter_defs[counter].name);
-    return applies ? format_size((uint64_t)json_real_value(rate)) : (struct quantity){ "-" };
-}
-
-static void print_row(const json_t *daemon)
-{
-    const char *program = "";
-    const char *state = "";
-    const char *stall = "";
-    json_int_t pid = 0;
-    char pid_text[24];
-    json_unpack((json_t *)daemon, "{ss sI ss ss}", "program", &program, "pid", &pid, "state",
-                &state, "stall", &stall);
-    bool receives = strcmp(program, "srcd") != 0;
-    bool sends = strcmp(program, "sinkd") != 0;
-    json_int_t total = counter_of(daemon, sends ? COUNTER_bytes_sent : COUNTER_bytes_received);
-    if (sends && receives && counter_of(daemon, COUNTER_bytes_received) > 0)
-        total = counter_of(daemon, COUNTER_bytes_received);
-    printf(ROW, program, text_format(pid_text, sizeof(pid_text), "%lld", pid), state,
-           rate_text(daemon, COUNTER_bytes_received, receives).text,
-           rate_text(daemon, COUNTER_bytes_durable, receives && sends).text,
-           rate_text(daemon, COUNTER_bytes_sent, sends).text, format_size((uint64_t)total).text,
-           strcmp(stall, "none") == 0 ? "-" : stall);
-}
-
-static void print_table(const json_t *daemons, const char *folder)
-{
-    static size_t rows_since_heading = ROWS_PER_HEADING;
-    if (json_array_size(daemons) == 0) {
-        diag_info("no daemon has a counter file in %s", folder);
-        return;
-    }
-    if (rows_since_heading >= ROWS_PER_HEADING) {
-        printf(ROW, "DAEMON", "PID", "STATE", "IN/s", "DURABLE/s", "OUT/s", "TOTAL", "STALL");
-        rows_since_heading = 0;
-    }
-    for (size_t i = 0; i < json_array_size(daemons); i++, rows_since_heading++)
-        print_row(json_array_get(daemons, i));
-}
-
-static void print_json(json_t *daemons, double seconds)
+static void print_json(const struct survey *survey, json_t *daemons)
 {
     json_t *line = json_pack("{sI sf sO}", "time", (json_int_t)time(NULL), "interval_seconds",
-                             seconds, "daemons", daemons);
+                             survey->seconds, "daemons", daemons);
     json_dumpf(line, stdout, JSON_COMPACT | JSON_REAL_PRECISION(12));
     putchar('\n');
     json_decref(line);
 }
 
-static void watch(const char *folder, uint64_t interval_ns, uint64_t count, bool as_json)
+/* A collector never sees half a page, and passes over the draft for its suffix. */
+static int replace_page(const struct survey *survey, const char *path, struct error *err)
 {
-    json_t *earlier = take_sample(folder);
-    uint64_t earlier_ns = clock_now_ns();
-    for (; count > 0 && fflush(stdout) == 0; count--) {
-        const struct timespec pause = clock_timespec(interval_ns);
-        nanosleep(&pause, NULL);
-        json_t *daemons = take_sample(folder);
-        uint64_t now_ns = clock_now_ns();
-        for (size_t i = 0; i < json_array_size(daemons); i++)
-            add_rates(json_array_get(daemons, i), earlier, clock_seconds(now_ns - earlier_ns));
-        if (as_json)
-            print_json(daemons, clock_seconds(now_ns - earlier_ns));
-        else
-            print_table(daemons, folder);
-        json_decref(earlier);
-        earlier = daemons;
-        earlier_ns = now_ns;
+    char draft[PATH_MAX];
+    struct stat status;
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+        return error_set(err, -EINVAL, "%s is not a file; leave out -o to print the metrics", path);
+    if (path_format(draft, err, "%s.%d.draft", path, getpid()) < 0)
+        return error_code(err);
+    FILE *file = fopen(draft, "wxe");
+    if (file == NULL)
+        return error_system(err, -errno, "cannot create a file beside %s", path);
+    prometheus_print(survey, file);
+    bool has_failed = ferror(file);
+    if (fclose(file) == 0 && !has_failed && rename(draft, path) == 0)
+        return 0;
+    error_format_system(err, errno != 0 ? -errno : -EIO, "cannot write %s", path);
+    unlink(draft);
+    return error_code(err);
+}
+
+static int show(const struct wish *wish, const struct survey *survey, json_t *daemons,
+                struct error *err)
+{
+    if (wish->output != NULL)
+        return replace_page(survey, wish->output, err);
+    if (wish->format == FLAG_PROMETHEUS) {
+        prometheus_print(survey, stdout);
+    } else if (wish->format == FLAG_JSON) {
+        print_json(survey, daemons);
+    } else if (json_array_size(daemons) == 0) {
+        diag_info("no daemon has a counter file in %s%s%s", survey->folders[0],
+                  survey->folder_count > 1 ? " or " : "", survey->folders[1]);
+    } else if (wish->format == 'a') {
+        views_print_all(daemons);
+        fputs(wish->count > 1 ? "\n" : "", stdout);
+    } else {
+        views_print_rows(daemons);
     }
-    json_decref(earlier);
+    return fflush(stdout) == 0 ? 0 : error_system(err, -errno, "cannot write the output");
+}
+
+/* Rates take two samples. Prometheus works out its own, so its first page comes at once. */
+static int watch(struct wish *wish, struct survey *survey, struct error *err)
+{
+    int status = 0;
+    for (bool is_first = true; status == 0 && wish->count > 0; is_first = false) {
+        if (!is_first) {
+            const struct timespec pause = clock_timespec(wish->interval_ns);
+            nanosleep(&pause, NULL);
+        }
+        json_t *daemons = survey_sample(survey);
+        if (!is_first || wish->format == FLAG_PROMETHEUS) {
+            status = show(wish, survey, daemons, err);
+            wish->count--;
+        }
+        json_decref(daemons);
+    }
+    return status;
 }
 
 /* A bare number is seconds, as it is for vmstat. */
@@ -158,25 +117,47 @@ static int parse_interval(const char *text, uint64_t *ns, struct error *err)
     return *ns >= MILLISECOND ? 0 : error_set(err, -ERANGE, "the interval must be 1ms or more");
 }
 
+static int parse_operands(struct wish *wish, int count, char *operands[], struct error *err)
+{
+    wish->interval_ns = ONE_SAMPLE_NS;
+    wish->count = count == 0 ? 1 : UINT64_MAX;
+    if (count == 0 && wish->format == 0)
+        wish->format = 'a';
+    if (count > 2)
+        return error_set(err, -EINVAL, "unexpected argument \"%s\"", operands[2]);
+    if (wish->output != NULL && wish->format != FLAG_PROMETHEUS)
+        return error_set(err, -EINVAL, "-o goes with --prometheus");
+    if (count > 0 && parse_interval(operands[0], &wish->interval_ns, err) < 0)
+        return error_code(err);
+    return count > 1 ? parse_count(operands[1], &wish->count, err) : 0;
+}
+
 int main(int argc, char *argv[])
 {
-    static const struct option flags[] = { { "json", no_argument, NULL, FLAG_OWN }, COMMON_FLAGS };
-    bool as_json = false;
-    for (int flag = 0; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1; as_json = true)
-        if (flag != FLAG_OWN)
+    static const struct option flags[] = {
+        { "all", no_argument, NULL, 'a' },
+        { "json", no_argument, NULL, FLAG_JSON },
+        { "prometheus", no_argument, NULL, FLAG_PROMETHEUS },
+        { "output", required_argument, NULL, 'o' },
+        COMMON_FLAGS,
+    };
+    struct wish wish = { 0 };
+    for (int flag = 0; (flag = getopt_long(argc, argv, ":hao:", flags, NULL)) != -1;) {
+        if (flag == 'o')
+            wish.output = optarg;
+        else if (flag != 'a' && flag != FLAG_JSON && flag != FLAG_PROMETHEUS)
             return flags_finish(flag, argv, usage);
-
-    int operands = argc - optind;
-    uint64_t interval_ns = ONE_SAMPLE_NS;
-    uint64_t count = operands == 0 ? 1 : UINT64_MAX;
-    char folder[PATH_MAX];
+        else if (wish.format != 0 && wish.format != flag)
+            return flags_mistake("give only one of --all, --json and --prometheus");
+        else
+            wish.format = flag;
+    }
+    struct survey survey;
     struct error err;
-    if (operands > 2)
-        return flags_mistake("unexpected argument \"%s\"", argv[optind + 2]);
-    if ((operands > 0 && parse_interval(argv[optind], &interval_ns, &err) < 0) ||
-        (operands > 1 && parse_count(argv[optind + 1], &count, &err) < 0) ||
-        runtime_dir_name(folder, &err) < 0)
+    if (parse_operands(&wish, argc - optind, argv + optind, &err) < 0 ||
+        survey_open(&survey, &err) < 0)
         return flags_mistake("%s", err.text);
-    watch(folder, interval_ns, count, as_json);
-    return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+    int status = watch(&wish, &survey, &err);
+    survey_close(&survey);
+    return status == 0 ? EXIT_SUCCESS : error_report(&err, EXIT_FAILURE);
 }

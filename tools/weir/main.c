@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "daemon/flags.h"
+#include "weir/doctor/command.h"
 #include "weir/keygen/command.h"
 #include "weir/log/command.h"
 #include "weir/run/command.h"
@@ -10,6 +11,7 @@ static const char usage[] =
     "Usage: weir COMMAND [ARGUMENT]...\n"
     "Runs and inspects Weir pipelines. Each command takes --help.\n\n"
     "  run     start a sender, a broker and a receiver on this host, and report\n"
+    "  doctor  check this host against a configuration, and name each fix\n"
     "  stream  list, inspect, end or delete the streams of a live broker\n"
     "  log     list, verify or print the streams in a broker's log folder\n"
     "  keygen  make the secret that peers prove to one another\n\n"
@@ -19,10 +21,8 @@ static const struct {
     const char *name;
     int (*run)(int argc, char *argv[]);
 } commands[] = {
-    { "run", run_command },
-    { "stream", stream_command },
-    { "log", log_command },
-    { "keygen", keygen_command },
+    { "run", run_command }, { "doctor", doctor_command }, { "stream", stream_command },
+    { "log", log_command }, { "keygen", keygen_command },
 };
 
 int main(int argc, char *argv[])
@@ -32,11 +32,12 @@ int main(int argc, char *argv[])
     if (flag != -1)
         return flags_finish(flag, argv, usage);
     if (optind == argc)
-        return flags_mistake("give a command: run, stream, log or keygen");
+        return flags_mistake("give a command: run, doctor, stream, log or keygen");
     int first = optind;
     optind = 0;
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (strcmp(argv[first], commands[i].name) == 0)
             return commands[i].run(argc - first, argv + first);
-    return flags_mistake("unknown command \"%s\"; use run, stream, log or keygen", argv[first]);
+    return flags_mistake("unknown command \"%s\"; use run, doctor, stream, log or keygen",
+                         argv[first]);
 }

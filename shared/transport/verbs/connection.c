@@ -46,6 +46,7 @@ static int prepare(struct verbs_channel *verbs, struct rdma_conn_param *paramete
     struct ibv_port_attr port;
     text_format(channel->device, sizeof(channel->device), "%s",
                 ibv_get_device_name(id->verbs->device));
+    channel->port = id->port_num;
     address_from_socket(&channel->local, verbs_transport.scheme, rdma_get_local_addr(id));
     address_from_socket(&channel->peer, verbs_transport.scheme, rdma_get_peer_addr(id));
     int status = ibv_query_device(id->verbs, &device);

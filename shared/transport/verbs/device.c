@@ -62,18 +62,6 @@ void device_watch(struct ibv_context *context)
     pthread_mutex_unlock(&lock);
 }
 
-void device_suggest_addresses(struct error *err)
-{
-    struct address_list list;
-    host_rdma_addresses(&list);
-    text_append(err->text, sizeof(err->text), "; %s",
-                list.count == 0 ? "no active RDMA port on this host has an IP address, so give one "
-                                  "to its interface (IPoIB on InfiniBand)"
-                                : "use the address of an RDMA interface, which on this host is");
-    for (unsigned i = 0; i < list.count; i++)
-        text_append(err->text, sizeof(err->text), "%s %s", i == 0 ? "" : " or", list.items[i].host);
-}
-
 int verbs_check(const struct address *address, struct error *err)
 {
     if (!host_has_rdma_device())
@@ -83,6 +71,6 @@ int verbs_check(const struct address *address, struct error *err)
     if (!address_is_loopback(address))
         return 0;
     error_format(err, -ENODEV, "verbs cannot use the loopback address %s", address->host);
-    device_suggest_addresses(err);
+    host_suggest_rdma_addresses(err);
     return error_code(err);
 }

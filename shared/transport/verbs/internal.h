@@ -130,5 +130,3 @@ int registration_failed(int code, uint64_t bytes, struct error *err);
 /* device.c */
 void device_watch(struct ibv_context *context);
 int verbs_check(const struct address *address, struct error *err);
-/* Appends the addresses that would have worked. */
-void device_suggest_addresses(struct error *err);

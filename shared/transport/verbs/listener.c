@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/diag.h"
+#include "host/devices.h"
 #include "transport/verbs/internal.h"
 
 #define BACKLOG 256
@@ -84,7 +85,7 @@ static int bind_and_listen(struct verbs_listener *listener, struct error *err)
         rdma_listen(listener->id, BACKLOG) < 0) {
         error_format_system(err, -errno, "cannot listen on %s", address_format(address).text);
         if (err->code == -ENODEV || err->code == -EADDRNOTAVAIL)
-            device_suggest_addresses(err);
+            host_suggest_rdma_addresses(err);
         return error_code(err);
     }
     address_set_port(address, be16toh(rdma_get_src_port(listener->id)));

@@ -76,15 +76,6 @@ bool child_check(struct child *child)
     return child->pid != 0 && !child->has_exited;
 }
 
-json_t *json_readable(char *text)
-{
-    json_t *string = json_string(text);
-    for (char *at = text; string == NULL && *at != '\0'; at++)
-        if ((unsigned char)*at > 127)
-            *at = '?';
-    return string != NULL ? string : json_string(text);
-}
-
 static json_t *last_messages(const struct child *child)
 {
     char text[MESSAGE_TAIL_BYTES + 1] = "";
@@ -104,13 +95,13 @@ json_t *child_to_json(struct child *child)
     /* Read before the facts, which it vouches for. */
     bool is_ready = file != NULL && atomic_load(&file->is_ready);
     int status = child->wait_status;
-    return json_pack(
-        "{sb sb si si sI sI so? so?}", "running", is_running, "ready", is_ready, "exit_status",
-        WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE, "signal",
-        WIFSIGNALED(status) ? WTERMSIG(status) : 0, "silence_ns",
-        (json_int_t)(file != NULL && is_running ? stats_view_silence_ns(&child->counters) : 0),
-        "peak_resident_bytes", (json_int_t)child->usage.ru_maxrss * (json_int_t)KIB, "messages",
-        last_messages(child), "stats", file != NULL ? stats_to_json(file) : NULL);
+    return json_pack("{sb sb si si sI sI so? so?}", "running", is_running, "ready", is_ready,
+                     "exit_status", WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE,
+                     "signal", WIFSIGNALED(status) ? WTERMSIG(status) : 0, "silence_ns",
+                     (json_int_t)(file != NULL && is_running ? stats_silence_ns(file) : 0),
+                     "peak_resident_bytes", (json_int_t)child->usage.ru_maxrss * (json_int_t)KIB,
+                     "messages", last_messages(child), "stats",
+                     file != NULL ? stats_to_json(file) : NULL);
 }
 
 void child_await_any(uint64_t timeout_ns)

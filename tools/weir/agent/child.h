@@ -1,10 +1,10 @@
 /* One daemon that an agent has started. */
 #pragma once
 
-#include <jansson.h>
 #include <sys/resource.h>
 #include <sys/types.h>
 
+#include "base/json.h"
 #include "stats/view.h"
 
 struct child {
@@ -31,6 +31,3 @@ void child_clean_up(struct child *child);
 
 /* Sleeps until a child exits, or for at most this long. */
 void child_await_any(uint64_t timeout_ns);
-
-/* JSON holds only UTF-8, so in text that is not, all but ASCII becomes "?". */
-json_t *json_readable(char *text);

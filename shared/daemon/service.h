@@ -1,0 +1,11 @@
+/* What a daemon tells systemd. Started any other way, these do nothing. */
+#pragma once
+
+#include <stdint.h>
+
+/* Before any thread: gives diagnostics their priorities, if they go to the journal. */
+void service_start(void);
+void service_say_ready(void);
+void service_say_stopping(void);
+/* Feeds the watchdog, if the time by which every core has run has moved on far enough. */
+void service_say_alive(uint64_t all_ran_ns);

@@ -1,0 +1,10 @@
+/* The kernel's one-line files, in /sys and /proc. */
+#pragma once
+
+#include "base/util.h"
+
+#define KERNEL_LINE_BYTES 256
+
+/* Each returns false where there is no such file, or it holds something else. */
+bool kernel_read_line(char line[KERNEL_LINE_BYTES], const char *folder, const char *name);
+bool kernel_read_number(uint64_t *value, const char *folder, const char *name);

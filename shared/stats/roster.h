@@ -1,0 +1,21 @@
+/* A stream's receivers as its broker sees them: those that are attached, and those with a cursor.
+ */
+#pragma once
+
+#include "base/name.h"
+#include "stats/histogram.h"
+
+#define STATS_RECEIVERS_MAX 320
+
+/* A figure is COUNTER_ABSENT until the receiver has been told where it starts. */
+struct roster_entry {
+    char name[NAME_BYTES];
+    _Atomic uint64_t is_attached;
+    _Atomic uint64_t delivered_offset;
+    _Atomic uint64_t lag_bytes;
+};
+
+struct roster {
+    _Atomic uint64_t count;
+    struct roster_entry entries[STATS_RECEIVERS_MAX];
+};

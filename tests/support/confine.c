@@ -1,0 +1,47 @@
+#include "support/confine.h"
+
+#include <grp.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/error.h"
+
+#define NOBODY 65534
+
+static void filter_io_uring(uint32_t action)
+{
+    struct sock_filter filter[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_io_uring_setup, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, action),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    const struct sock_fprog program = { COUNT_OF(filter), filter };
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) < 0)
+        _exit(126);
+}
+
+void forbid_io_uring(void)
+{
+    filter_io_uring(SECCOMP_RET_ERRNO | EPERM);
+}
+
+void punish_io_uring(void)
+{
+    filter_io_uring(SECCOMP_RET_KILL_PROCESS);
+}
+
+void become_ordinary_user(void)
+{
+    const struct rlimit usual = { 8 * MIB, 8 * MIB };
+    setrlimit(RLIMIT_MEMLOCK, &usual);
+    if (geteuid() == 0 && (chmod(".", 0777) < 0 || setgroups(0, NULL) < 0 || setgid(NOBODY) < 0 ||
+                           setuid(NOBODY) < 0))
+        _exit(126);
+}

@@ -1,0 +1,9 @@
+/* A sample as tables for a terminal. */
+#pragma once
+
+#include "base/json.h"
+
+/* Every table. */
+void views_print_all(const json_t *daemons);
+/* A row for each stream that is open or has moved, under a heading now and then. */
+void views_print_rows(const json_t *daemons);

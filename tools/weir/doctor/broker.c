@@ -1,0 +1,73 @@
+/* Whether the broker answers on each rail, and takes this host's key. */
+#include <string.h>
+
+#include "reactor/loop.h"
+#include "weir/doctor/exam.h"
+#include "weir/stream/client.h"
+
+static void ask(struct exam *exam, struct client *client)
+{
+    const struct address *remote = &client->broker.remotes.items[0];
+    const struct address_text address = address_format(remote);
+    struct error err;
+    json_t *streams = client_ask(client, REQUEST_LIST, exam->conf->pipeline.stream, "", &err);
+    if (streams != NULL)
+        exam_note(exam, VERDICT_OK, "broker", "it answers on %s, and has %zu stream%s",
+                  address.text, json_object_size(streams),
+                  json_object_size(streams) == 1 ? "" : "s");
+    else if (client->rail == 0) /* something was there */
+        exam_note(
+            exam, VERDICT_FAILED, "broker", "%s%s", err.text,
+            strstr(err.text, "; ") != NULL
+                ? ""
+                : "; check that it is a brokerd of this release, with the same pipeline.key_file");
+    else if (exam->sites[ROLE_BROKER].is_played)
+        exam_note(exam, VERDICT_WARNING, "broker",
+                  "none runs on %s yet; start it, as with \"systemctl start brokerd\"",
+                  address.text);
+    else
+        exam_note(exam, VERDICT_FAILED, "broker",
+                  "%.*s; start brokerd on %s, and let port %u%s through the firewalls",
+                  (int)strcspn(err.text, ";"), err.text, remote->host, remote->port,
+                  client->broker.transport->needs_device ? " (for RoCE, UDP 4791)" : "");
+    json_decref(streams);
+}
+
+static void ask_on_each_rail(struct exam *exam, const struct rail_plan *plan, struct client *client,
+                             json_t *asked)
+{
+    for (unsigned i = 0; plan->transport != NULL && i < rail_plan_count(plan); i++) {
+        const struct address *remote = rail_plan_remote(plan, i);
+        const struct address *local = rail_plan_local(plan, i);
+        char key[2 * ADDRESS_TEXT_BYTES];
+        struct error already_noted;
+        text_format(key, sizeof(key), "%s %s", address_format(remote).text,
+                    local != NULL ? local->host : "");
+        if (json_object_get(asked, key) != NULL ||
+            (plan->transport->check != NULL && plan->transport->check(remote, &already_noted) < 0))
+            continue;
+        json_object_set_new_nocheck(asked, key, json_true());
+        client->rail = 0;
+        client->broker = (struct rail_plan){ plan->transport, .remotes = { { *remote }, 1 } };
+        if (local != NULL)
+            client->broker.locals = (struct address_list){ { *local }, 1 };
+        ask(exam, client);
+    }
+}
+
+void examine_broker(struct exam *exam)
+{
+    struct client client = { .conf = exam->conf };
+    struct error err;
+    if (!exam->key_is_good)
+        return;
+    if (loop_create(&client.core, &err) < 0) {
+        exam_note(exam, VERDICT_FAILED, "broker", "%s; raise \"ulimit -n\"", err.text);
+        return;
+    }
+    json_t *asked = json_object();
+    for (enum role role = 0; role < ROLE_COUNT; role++)
+        ask_on_each_rail(exam, &exam->sites[role].broker, &client, asked);
+    json_decref(asked);
+    client_close(&client);
+}

@@ -1,0 +1,4 @@
+/* weir doctor */
+#pragma once
+
+int doctor_command(int argc, char *argv[]);

@@ -1,0 +1,156 @@
+/* What the broker's log needs: io_uring, O_DIRECT and room. */
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <linux/seccomp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/path.h"
+#include "base/units.h"
+#include "host/kernel.h"
+#include "reactor/files.h"
+#include "reactor/uring.h"
+#include "weir/doctor/exam.h"
+
+/* In a child, since a seccomp filter may kill the caller. Returns an errno. */
+static int try_io_uring(void)
+{
+    struct error err;
+    int status = 0;
+    pid_t child = fork();
+    if (child == 0) {
+        prctl(PR_SET_DUMPABLE, 0);
+        _exit(-uring_probe(&err));
+    }
+    if (child < 0 || waitpid(child, &status, 0) < 0)
+        return errno;
+    return WIFEXITED(status) ? WEXITSTATUS(status) : EINTR;
+}
+
+static const char *explain_refusal(int code)
+{
+    uint64_t disabled = 0;
+    kernel_read_number(&disabled, "/proc/sys/kernel", "io_uring_disabled");
+    if (code == EPERM && disabled != 0)
+        return "the sysctl kernel.io_uring_disabled turns it off; run \"sysctl "
+               "kernel.io_uring_disabled=0\", and keep that in /etc/sysctl.d";
+    if (code != ENOMEM && code != EOPNOTSUPP && prctl(PR_GET_SECCOMP) == SECCOMP_MODE_FILTER)
+        return "a seccomp filter refuses it; allow io_uring_setup, io_uring_enter and "
+               "io_uring_register in the container's seccomp profile, or @aio in the unit's "
+               "SystemCallFilter=";
+    if (code == ENOSYS || code == EOPNOTSUPP)
+        return "this kernel lacks it; boot a newer one (on RHEL, 9.3 or later)";
+    if (code == ENOMEM)
+        return "its rings do not fit the locked-memory limit; raise \"ulimit -l\"";
+    return "the kernel refuses it; look for a denial by SELinux with \"ausearch -m avc\", and "
+           "allow it";
+}
+
+static void examine_io_uring(struct exam *exam)
+{
+    enum io_engine engine = exam->conf->broker.io_engine;
+    int code = engine != ENGINE_THREADS ? try_io_uring() : 0;
+    bool is_fatal = engine == ENGINE_IO_URING || code == EINTR;
+    if (code == 0)
+        exam_note(exam, VERDICT_OK, "io_uring",
+                  engine == ENGINE_THREADS ? "not used, as broker.io_engine is threads"
+                                           : "it works");
+    else
+        exam_note(exam, is_fatal ? VERDICT_FAILED : VERDICT_WARNING, "io_uring", "%s. %s",
+                  explain_refusal(code),
+                  is_fatal ? "Or set broker.io_engine to threads"
+                           : "Until then the broker uses threads, which is just as durable");
+}
+
+/* What the file system asks of addresses and offsets, or 0 where the kernel does not say. */
+static uint64_t direct_alignment(const char *folder)
+{
+    uint64_t bytes = 0;
+#ifdef STATX_DIOALIGN
+    struct statx status;
+    int fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    if (fd >= 0 && statx(fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &status) == 0 &&
+        (status.stx_mask & STATX_DIOALIGN) != 0)
+        bytes = max_u64(status.stx_dio_mem_align, status.stx_dio_offset_align);
+    if (fd >= 0)
+        close(fd);
+#endif
+    return bytes;
+}
+
+static void examine_direct_io(struct exam *exam, const char *folder, bool is_direct)
+{
+    uint64_t alignment = direct_alignment(folder);
+    if (alignment > BLOCK_BYTES)
+        exam_note(exam, VERDICT_WARNING, "O_DIRECT",
+                  "%s needs an alignment of %" PRIu64
+                  ", so the log would go through the page cache; "
+                  "choose a broker.log_dir with blocks of at most %" PRIu64 " bytes",
+                  folder, alignment, BLOCK_BYTES);
+    else if (!is_direct)
+        exam_note(exam, VERDICT_WARNING, "O_DIRECT",
+                  "%s refuses it, so the log would go through the page cache; choose a "
+                  "broker.log_dir on XFS or ext4",
+                  folder);
+    else if (alignment == 0)
+        exam_note(exam, VERDICT_OK, "O_DIRECT", "%s takes blocks of %" PRIu64, folder, BLOCK_BYTES);
+    else
+        exam_note(exam, VERDICT_OK, "O_DIRECT",
+                  "%s needs an alignment of %" PRIu64 ", and the log's is %" PRIu64, folder,
+                  alignment, BLOCK_BYTES);
+}
+
+static void examine_space(struct exam *exam, const char *folder)
+{
+    const struct broker_conf *conf = &exam->conf->broker;
+    struct statfs system = { 0 };
+    statfs(folder, &system);
+    uint64_t free_bytes = (uint64_t)system.f_bavail * (uint64_t)system.f_frsize;
+    uint64_t total_bytes = (uint64_t)system.f_blocks * (uint64_t)system.f_frsize;
+    const struct quantity room = format_size(free_bytes);
+    if (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC)
+        exam_note(exam, VERDICT_WARNING, "durability",
+                  "%s is in memory, and is lost with the power; choose a broker.log_dir on a disk",
+                  folder);
+    if (free_bytes < conf->segment_size)
+        exam_note(exam, VERDICT_FAILED, "free space",
+                  "%s has %s, which is less than a segment of %s; free some, choose another "
+                  "broker.log_dir, or lower broker.segment_size",
+                  folder, room.text, format_size(conf->segment_size).text);
+    else if (conf->retention.bytes != UNLIMITED && conf->retention.bytes > free_bytes)
+        exam_note(
+            exam, conf->retention.bytes > total_bytes ? VERDICT_FAILED : VERDICT_WARNING,
+            "free space",
+            "%s has %s, and a new stream may grow to %s; lower broker.retention.bytes, or choose "
+            "another broker.log_dir",
+            folder, room.text, format_size(conf->retention.bytes).text);
+    else
+        exam_note(exam, VERDICT_OK, "free space", "%s in %s%s", room.text, folder,
+                  conf->retention.bytes == UNLIMITED && conf->retention.age_ns == FOREVER
+                      ? ", and no broker.retention ever frees any"
+                      : "");
+}
+
+void examine_disk(struct exam *exam)
+{
+    const char *log_dir = exam->conf->broker.log_dir;
+    char folder[PATH_MAX];
+    bool is_direct = false;
+    struct error err;
+    examine_io_uring(exam);
+    if (files_probe(log_dir, false, &is_direct, &err) < 0) {
+        exam_note(exam, VERDICT_FAILED, "log folder", "%s", err.text);
+        return;
+    }
+    char existing[PATH_MAX];
+    if (realpath(path_nearest_existing(text_format(folder, sizeof(folder), "%s", log_dir)),
+                 existing) == NULL)
+        text_format(existing, sizeof(existing), "%s", log_dir);
+    examine_direct_io(exam, existing, is_direct);
+    examine_space(exam, existing);
+}

@@ -1,0 +1,170 @@
+#include "weir/doctor/exam.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "payload/input.h"
+#include "payload/output.h"
+
+const char *const verdict_names[VERDICT_COUNT] = { "ok", "warning", "failed" };
+
+void exam_note(struct exam *exam, enum verdict verdict, const char *check, const char *format, ...)
+{
+    char text[2 * ERROR_TEXT_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    char *fix = verdict != VERDICT_OK ? strstr(text, "; ") : NULL;
+    if (fix != NULL)
+        *fix = '\0';
+    json_t *finding = json_pack("{ss ss so so*}", "check", check, "verdict", verdict_names[verdict],
+                                "text", json_readable(text), "fix",
+                                fix != NULL ? json_readable(fix + strlen("; ")) : NULL);
+    bool is_new = true;
+    JSON_EACH(earlier, exam->findings)
+        is_new &= !json_equal(earlier, finding);
+    if (is_new)
+        json_array_append(exam->findings, finding);
+    json_decref(finding);
+}
+
+static void note_error(struct exam *exam, const char *check, const struct error *err,
+                       const char *fix)
+{
+    bool has_fix = strstr(err->text, "; ") != NULL;
+    exam_note(exam, VERDICT_FAILED, check, "%s%s%s", err->text, has_fix ? "" : "; ",
+              has_fix ? "" : fix);
+}
+
+static bool is_here(const struct endpoint *endpoint)
+{
+    char interface[INTERFACE_NAME_BYTES];
+    return endpoint->transport->is_local || address_is_wildcard(&endpoint->address) ||
+           address_is_loopback(&endpoint->address) ||
+           interface_name_of(interface, endpoint->address.host);
+}
+
+static void place_broker(struct exam *exam)
+{
+    struct site *site = &exam->sites[ROLE_BROKER];
+    struct endpoint_list all = { 0 };
+    struct error err;
+    if (endpoints_resolve(&all, exam->conf, "broker.address", false, &err) < 0) {
+        note_error(exam, "address", &err, "correct it");
+        return;
+    }
+    for (struct endpoint *endpoint = all.items; endpoint < all.items + all.count; endpoint++) {
+        const struct address named = endpoint->address;
+        address_from_socket(&endpoint->address, named.scheme,
+                            (const struct sockaddr *)&named.socket);
+        site->is_played |= !exam->roles_are_named && is_here(endpoint);
+    }
+    for (unsigned i = 0; site->is_played && i < all.count; i++) {
+        /* For an RDMA address, the fabric's check can say which would do. */
+        if (is_here(&all.items[i]) || all.items[i].transport->needs_device)
+            site->locals.items[site->locals.count++] = all.items[i];
+        else
+            exam_note(exam, VERDICT_FAILED, "address",
+                      "the broker cannot listen on %s, which is not this host's; correct "
+                      "broker.address, or give an interface that address",
+                      all.items[i].address.host);
+        if (exam->key_is_good && endpoint_check_trust(&all.items[i], exam->conf, &err) < 0)
+            note_error(exam, "key", &err, "set pipeline.key_file");
+    }
+    if (site->is_played &&
+        endpoints_plan_rails(&site->broker, exam->conf, (struct rail_keys){ 0 }, false, &err) < 0)
+        site->broker.transport = NULL;
+}
+
+static void place_caller(struct exam *exam, struct site *site, struct rail_keys keys)
+{
+    struct error err;
+    if (!site->is_played)
+        return;
+    if (endpoints_plan_rails(&site->broker, exam->conf, keys, false, &err) < 0) {
+        site->broker.transport = NULL;
+        note_error(exam, "address", &err, "correct it");
+        return;
+    }
+    for (unsigned i = 0; i < rail_plan_count(&site->broker); i++) {
+        struct endpoint *local = &site->locals.items[site->locals.count];
+        local->transport = site->broker.transport;
+        if (endpoints_find_local(&site->broker, i, &local->address))
+            site->locals.count++;
+        else
+            exam_note(exam, VERDICT_FAILED, "address",
+                      "no route leads to %s; bring up an interface in its subnet, or correct the "
+                      "broker's address",
+                      rail_plan_remote(&site->broker, i)->host);
+    }
+}
+
+static void examine_key(struct exam *exam, struct conf *conf)
+{
+    struct error err;
+    exam->key_is_good = conf_load_key(conf, &err) == 0;
+    if (!exam->key_is_good)
+        note_error(exam, "key", &err, "give a file made by \"weir keygen\"");
+    else if (conf->pipeline.key.is_set)
+        exam_note(exam, VERDICT_OK, "key", "%s", conf->pipeline.key_file);
+}
+
+/* One file serves every host, so a path is looked for only where its role was named. */
+static void examine_paths(struct exam *exam)
+{
+    const struct conf *conf = exam->conf;
+    struct error err;
+    if (exam->roles_are_named && exam->sites[ROLE_SENDER].is_played) {
+        if (input_check(conf, &err) < 0)
+            note_error(exam, "input", &err, "correct sender.input");
+        else
+            exam_note(exam, VERDICT_OK, "input", "%s", conf->sender.input);
+    }
+    if (exam->roles_are_named && exam->sites[ROLE_RECEIVER].is_played) {
+        if (output_check(conf, &err) < 0)
+            note_error(exam, "output", &err, "correct receiver.output");
+        else
+            exam_note(exam, VERDICT_OK, "output", "%s", conf->receiver.output);
+    }
+}
+
+static json_t *make_report(const struct exam *exam)
+{
+    json_t *roles = json_array();
+    bool ok = true;
+    for (enum role role = 0; role < ROLE_COUNT; role++)
+        if (exam->sites[role].is_played)
+            json_array_append_new(roles, json_string(role_defs[role].name));
+    JSON_EACH(finding, exam->findings)
+        ok &= strcmp(json_find_text(finding, "verdict"), verdict_names[VERDICT_FAILED]) != 0;
+    return json_pack("{sb so so}", "ok", ok, "roles", roles, "findings", exam->findings);
+}
+
+json_t *exam_run(struct conf *conf, unsigned roles)
+{
+    struct exam *exam = allocate(1, sizeof(*exam));
+    exam->conf = conf;
+    exam->roles_are_named = roles != 0;
+    exam->findings = json_array();
+    roles = roles != 0 ? roles : ROLE_BIT(ROLE_SENDER) | ROLE_BIT(ROLE_RECEIVER);
+    for (enum role role = 0; role < ROLE_COUNT; role++)
+        exam->sites[role].is_played = (roles & ROLE_BIT(role)) != 0;
+
+    examine_key(exam, conf);
+    if (exam->sites[ROLE_BROKER].is_played || !exam->roles_are_named)
+        place_broker(exam);
+    place_caller(exam, &exam->sites[ROLE_SENDER], sender_rail_keys);
+    place_caller(exam, &exam->sites[ROLE_RECEIVER], receiver_rail_keys);
+    examine_paths(exam);
+    examine_fabric(exam);
+    examine_memory(exam);
+    examine_numa(exam);
+    if (exam->sites[ROLE_BROKER].is_played && conf_persists(&conf->broker))
+        examine_disk(exam);
+    examine_broker(exam);
+    json_t *report = make_report(exam);
+    free(exam);
+    return report;
+}

@@ -1,0 +1,48 @@
+/*
+ * The check of a host against a configuration. Each part adds findings, and goes on whatever the
+ * others found. None leaves anything changed.
+ */
+#pragma once
+
+#include "base/json.h"
+#include "daemon/endpoints.h"
+
+enum verdict {
+    VERDICT_OK,
+    VERDICT_WARNING, /* it will run, but slower or less safely than it could */
+    VERDICT_FAILED,
+    VERDICT_COUNT,
+};
+
+extern const char *const verdict_names[VERDICT_COUNT];
+
+/*
+ * `roles` has a ROLE_BIT for each to check, or is 0 to let the addresses tell. Returns
+ * { "ok", "roles": [], "findings": [{ "check", "verdict", "text", "fix" }] }.
+ */
+json_t *exam_run(struct conf *conf, unsigned roles);
+
+/* What one role would use on this host. */
+struct site {
+    bool is_played;
+    struct endpoint_list locals; /* its own end of each rail */
+    struct rail_plan broker;     /* with no transport, where it could not be made */
+};
+
+struct exam {
+    const struct conf *conf;
+    bool roles_are_named;
+    bool key_is_good;
+    struct site sites[ROLE_COUNT];
+    json_t *findings;
+};
+
+/* The text is "what was found; the fix", or for VERDICT_OK only the first. Repeats are dropped. */
+void exam_note(struct exam *exam, enum verdict verdict, const char *check, const char *format, ...)
+    PRINTF_LIKE(4, 5);
+
+void examine_fabric(struct exam *exam);
+void examine_memory(struct exam *exam);
+void examine_numa(struct exam *exam);
+void examine_disk(struct exam *exam);
+void examine_broker(struct exam *exam);

@@ -1,0 +1,98 @@
+Name:           weir
+Version:        0.1.0
+Release:        1%{?dist}
+Summary:        Durable data streaming over RDMA
+License:        Apache-2.0
+Source0:        %{name}-%{version}.tar.gz
+Source1:        %{name}.sysusers
+
+# The wire and disk formats are little-endian, and sizes take 128-bit arithmetic.
+ExcludeArch:    s390x %{ix86} %{arm}
+
+BuildRequires:  cmake >= 3.20
+BuildRequires:  gcc
+BuildRequires:  make
+BuildRequires:  libev-devel
+BuildRequires:  pkgconfig(hwloc)
+BuildRequires:  pkgconfig(jansson)
+BuildRequires:  pkgconfig(libconfig)
+BuildRequires:  pkgconfig(libcrypto) >= 3.0
+BuildRequires:  pkgconfig(libibverbs)
+BuildRequires:  pkgconfig(libisal)
+BuildRequires:  pkgconfig(librdmacm)
+BuildRequires:  pkgconfig(libsystemd)
+BuildRequires:  pkgconfig(liburing)
+BuildRequires:  systemd-rpm-macros
+Recommends:     rdma-core
+%{?sysusers_requires_compat}
+
+%description
+Weir streams data over RDMA from a sender, through a broker that makes it
+durable, to any number of receivers. This package has the three daemons and
+their systemd units, and the tools that check, measure and watch them.
+
+%prep
+%autosetup
+
+%build
+%cmake -DCMAKE_INSTALL_SYSCONFDIR=%{_sysconfdir} -DWEIR_UNIT_DIR=%{_unitdir}
+%cmake_build
+
+%install
+%cmake_install
+install -d %{buildroot}%{_sharedstatedir}/%{name}
+
+%check
+export WEIR_RUNTIME_DIR="$PWD/check"
+%{buildroot}%{_bindir}/weir run -s pipeline.network_protocol=shm \
+    -s pipeline.total_data_bytes=16MiB -s broker.log_dir="$WEIR_RUNTIME_DIR"
+
+%pre
+%sysusers_create_compat %{SOURCE1}
+
+%post
+%systemd_post brokerd.service
+
+%preun
+if [ "$1" -eq 0 ]; then
+    systemctl stop 'srcd@*.service' 'sinkd@*.service' 2>/dev/null || :
+    systemctl --no-reload disable srcd@.service sinkd@.service 2>/dev/null || :
+fi
+%systemd_preun brokerd.service
+
+%postun
+# Only the broker is restarted on an upgrade: a sender's pipe could not be read again.
+%systemd_postun_with_restart brokerd.service
+
+%files
+%license LICENSE
+%doc %{_docdir}/%{name}
+%{_bindir}/brokerd
+%{_bindir}/rdma-stat
+%{_bindir}/sinkd
+%{_bindir}/srcd
+%{_bindir}/weir
+%{_datadir}/%{name}
+%dir %{_datadir}/bash-completion
+%dir %{_datadir}/bash-completion/completions
+%{_datadir}/bash-completion/completions/*
+%{_mandir}/man1/rdma-stat.1*
+%{_mandir}/man1/weir.1*
+%{_mandir}/man5/weir.conf.5*
+%{_mandir}/man8/brokerd.8*
+%{_mandir}/man8/sinkd.8*
+%{_mandir}/man8/srcd.8*
+%{_unitdir}/brokerd.service
+%{_unitdir}/sinkd@.service
+%{_unitdir}/srcd@.service
+%{_sysusersdir}/%{name}.conf
+%{_tmpfilesdir}/%{name}.conf
+%dir %{_sysconfdir}/%{name}
+%config(noreplace) %{_sysconfdir}/%{name}/%{name}.conf
+# The logs in it are not the package's, so removal leaves them.
+%dir %attr(0750,weir,weir) %{_sharedstatedir}/%{name}
+%ghost %dir %attr(0750,weir,weir) /run/%{name}
+
+%changelog
+* Fri Dec 25 2026 The Weir maintainers <maintainers@weir.example> - 0.1.0-1
+- First package

@@ -30,8 +30,17 @@ static void on_released(struct outlet *outlet, struct offer *offer)
     buffer_drop(OWNER_OF(offer, struct feed_offer, offer)->slot);
 }
 
-const struct outlet_events feed_outlet_events = { .on_released = on_released,
-                                                  .on_returned = on_released };
+static void on_offered(struct outlet *outlet, struct offer *offer)
+{
+    const struct stream *stream = OWNER_OF(outlet, struct feed, outlet)->stream;
+    const struct stamp *stamp = stamps_find(&stream->route.stamps, offer->batch.mark.position);
+    offer->born_ns = stamp != NULL ? stamp->born_ns : 0;
+    if (stamp != NULL)
+        counter_add(stream->counters, COUNTER_stage_forward_ns,
+                    offer->offered_ns - stamp->forwardable_ns);
+}
+
+const struct outlet_events feed_outlet_events = { on_offered, on_released, on_released };
 
 /* `position` is that of the next message to be cut. */
 static void steer_reader(struct feed *feed, uint64_t position)

@@ -27,6 +27,25 @@ static void batch_move(struct broker_batch *batch, enum batch_state next)
     }
 }
 
+/* For the states on a batch's way to retirement, whose times are measured. */
+static void batch_advance(struct route *route, struct broker_batch *batch, enum batch_state next,
+                          uint64_t now_ns)
+{
+    static const enum counter stage_before[] = {
+        [BATCH_WRITTEN] = COUNTER_stage_write_ns,
+        [BATCH_DURABLE] = COUNTER_stage_sync_ns,
+        [BATCH_RETIRED] = COUNTER_stage_held_ns,
+    };
+    const struct intake *intake = &batch->intake;
+    if (next >= BATCH_WRITTEN)
+        counter_add(batch->counters, stage_before[next], now_ns - batch->since_ns);
+    if (next == route->stream->strategy.forward_at)
+        stamps_add(&route->stamps,
+                   (struct stamp){ intake->batch.mark.position, intake->born_ns, now_ns });
+    batch->since_ns = now_ns;
+    batch_move(batch, next);
+}
+
 static void on_buffer_returned(struct pool *pool, struct buffer *buffer)
 {
     batch_move(pool_tag(buffer), BATCH_FREE);
@@ -55,14 +74,15 @@ static struct intake *take(struct inlet *inlet)
 
 static void on_offered(struct inlet *inlet, struct intake *intake)
 {
-    batch_move(OWNER_OF(intake, struct broker_batch, intake), BATCH_OFFERED);
+    batch_advance(route_of(inlet), OWNER_OF(intake, struct broker_batch, intake), BATCH_OFFERED,
+                  intake->offered_ns);
 }
 
 static void on_received(struct inlet *inlet, struct intake *intake)
 {
     struct route *route = route_of(inlet);
     struct broker_batch *batch = OWNER_OF(intake, struct broker_batch, intake);
-    batch_move(batch, BATCH_RECEIVED);
+    batch_advance(route, batch, BATCH_RECEIVED, intake->received_ns);
     route->first_unwritten = route->first_unwritten == NULL ? batch : route->first_unwritten;
     route->first_undurable = route->first_undurable == NULL ? batch : route->first_undurable;
     batch->entry.batch = &intake->batch;
@@ -75,7 +95,7 @@ static void advance(struct route *route, struct broker_batch **first, struct mar
                     enum batch_state next)
 {
     while (*first != NULL && (*first)->intake.batch.end.position <= watermark.position) {
-        batch_move(*first, next);
+        batch_advance(route, *first, next, core_now(route->stream->broker->core));
         *first = route_next(route, *first);
         if (*first != NULL && (*first)->state < BATCH_RECEIVED)
             *first = NULL;
@@ -113,7 +133,7 @@ static void retire(struct route *route, struct broker_batch *batch)
         feed_on_retiring(feed, batch);
     route->retired = batch->intake.batch.end;
     route->live_count--;
-    batch_move(batch, BATCH_RETIRED);
+    batch_advance(route, batch, BATCH_RETIRED, core_now(route->stream->broker->core));
 }
 
 /*
@@ -261,6 +281,7 @@ int route_open(struct route *route, struct stream *stream, struct shape shape, s
     };
     *route = (struct route){ stream, shape, .retired = stream_standing(stream).end };
     counter_name_states(stream->counters, batch_states, COUNT_OF(batch_states));
+    stamps_init(&route->stamps, shape.window);
     list_init(&route->live);
     pool_init(&route->pool, broker->core, layout);
     route->pool.on_return = on_buffer_returned;
@@ -299,6 +320,7 @@ void route_close(struct route *route)
         return;
     LIST_EACH(batch, &route->live, struct broker_batch, node)
         retire(route, batch);
+    stamps_destroy(&route->stamps);
     pool_empty(&route->pool);
     counter_set(route->stream->counters, COUNTER_pool_buffers, 0);
     stream_refund(route->stream, route->charged_bytes);

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "brokerd/stamps.h"
 #include "brokerd/strategy.h"
 #include "hop/inlet.h"
 #include "store/log.h"
@@ -15,6 +16,7 @@ struct broker_batch {
     struct counters *counters;
     struct list node; /* among the live ones */
     uint32_t borrowers;
+    uint64_t since_ns; /* in its state */
     struct log_entry entry;
     struct intake intake;
     struct message table[];
@@ -32,6 +34,7 @@ struct route {
     struct broker_batch *first_unwritten;
     struct broker_batch *first_undurable;
     uint32_t live_count;
+    struct stamps stamps;
     struct mark retired;
     bool has_begun; /* the sender has had its first credit */
 };

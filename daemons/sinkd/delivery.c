@@ -115,6 +115,16 @@ struct intake *delivery_take(struct delivery *delivery)
     return &batch->intake;
 }
 
+static void count_times(const struct delivery *delivery, const struct intake *intake)
+{
+    uint64_t now_ns = core_now(delivery->core);
+    uint64_t unix_ns = now_ns + delivery->unix_offset_ns;
+    counter_add(delivery->counters, COUNTER_stage_output_ns, now_ns - intake->received_ns);
+    if (intake->born_ns != 0)
+        histogram_record_many(&delivery->counters->histograms[HISTOGRAM_end_to_end_ns],
+                              unix_ns - min_u64(unix_ns, intake->born_ns), intake->batch.count);
+}
+
 static void on_written(struct output_request *request)
 {
     struct receiver_batch *batch = OWNER_OF(request, struct receiver_batch, request);
@@ -124,6 +134,7 @@ static void on_written(struct output_request *request)
         delivery->written = (struct progress){ contents->end, request->bookmark,
                                                delivery->written.bytes + contents->bytes };
         delivery->written_count++;
+        count_times(delivery, &batch->intake);
     }
     batch_move(batch, BATCH_FREE);
 }

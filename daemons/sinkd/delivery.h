@@ -16,6 +16,7 @@ struct delivery {
     struct output *output;
     struct counters *counters;
     struct task *wake;
+    uint64_t unix_offset_ns;
     struct pool pool;
     uint32_t message_bytes;
     struct list arriving;
@@ -35,7 +36,7 @@ struct delivery {
     struct progress flush_target;
 };
 
-/* The caller has set the first four fields. */
+/* The caller has set the first five fields. */
 void delivery_init(struct delivery *delivery);
 /* Once. Only now does a file get checked, cut back or emptied. */
 void delivery_begin(struct delivery *delivery, const struct output_start *start);

@@ -445,7 +445,8 @@ struct receiver *receiver_start(const struct receiver_setup *setup)
     receiver->delivery = (struct delivery){ .core = receiver->core,
                                             .output = setup->output,
                                             .counters = receiver->counters,
-                                            .wake = &receiver->pump };
+                                            .wake = &receiver->pump,
+                                            .unix_offset_ns = setup->host->unix_offset_ns };
     delivery_init(&receiver->delivery);
     receiver->redial = (struct redial){ .core = receiver->core,
                                         .conf = &receiver->conf->pipeline,

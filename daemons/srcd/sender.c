@@ -479,7 +479,8 @@ static enum stall stall_cause(struct stall_watch *watch)
 static void make_hello(struct sender *sender)
 {
     const struct conf *conf = sender->conf;
-    bool is_sized = !sender->keeps_open && !framing_varies(conf->sender.framing);
+    bool is_sized = !sender->keeps_open && !framing_varies(conf->sender.framing) &&
+                    conf->sender.size_distribution == SIZES_FIXED;
     uint64_t input_bytes = is_sized ? sender->setup.input->total_bytes : SIZE_UNKNOWN;
     sender->hello = (struct hello){
         .role = PEER_SENDER,
@@ -504,7 +505,8 @@ static int make_supply(struct sender *sender, struct error *err)
                                       .conf = &sender->conf->sender,
                                       .counters = sender->counters,
                                       .wake = &sender->pump,
-                                      .shape = shape };
+                                      .shape = shape,
+                                      .unix_offset_ns = setup->host->unix_offset_ns };
     return supply_init(&sender->supply,
                        supply_batch_count(sender->conf, shape, setup->input->is_repeatable), shared,
                        err);

@@ -27,6 +27,9 @@ struct sender_batch {
     struct input_request request;
     struct list node; /* while summing or ready */
     struct batch_scan scan;
+    uint64_t requested_ns;
+    uint64_t filled_ns;
+    uint64_t ready_ns;
     struct offer offer;
     struct message table[];
 };
@@ -66,15 +69,16 @@ static void on_filled(struct input_request *request)
     supply->has_failed |= request->has_failed;
     counter_add(supply->counters, COUNTER_bytes_dropped, request->dropped_bytes);
     task_defer(supply->core, supply->wake);
-    if (request->bytes == 0) {
+    if (request->bytes == 0 || supply->is_cut_off) {
         batch_move(batch, BATCH_FREE, NULL);
         return;
     }
     batch_reset(contents, batch->table);
     batch_set_payload(contents, batch->buffer, request->bytes);
     contents->count = request->count;
-    if (!framing_varies(supply->conf->framing))
+    if (contents->count == 0)
         batch_cut(contents, supply->shape.message_bytes);
+    batch->filled_ns = core_now(supply->core);
     batch->scan = (struct batch_scan){ 0 };
     batch_move(batch, BATCH_SUMMING, &supply->summing);
 }
@@ -86,6 +90,7 @@ void supply_read(struct supply *supply)
         struct sender_batch *batch = pool_tag(buffer);
         batch->supply = supply;
         batch->buffer = buffer;
+        batch->requested_ns = core_now(supply->core);
         batch->request = (struct input_request){
             .data = buffer->data,
             .capacity = supply->shape.batch_bytes,
@@ -108,14 +113,30 @@ void supply_sum(struct supply *supply)
             task_yield(supply->core, supply->wake);
             return;
         }
+        batch->ready_ns = core_now(supply->core);
         batch_move(batch, BATCH_READY, &supply->ready);
     }
+}
+
+static void drop_held(struct supply *supply)
+{
+    list_splice(&supply->ready, &supply->summing);
+    LIST_EACH(batch, &supply->ready, struct sender_batch, node)
+        batch_move(batch, BATCH_FREE, NULL);
 }
 
 void supply_push(struct supply *supply, struct outlet *outlet)
 {
     LIST_EACH(batch, &supply->ready, struct sender_batch, node) {
         if (supply->pushed_count == supply->shape.window)
+            return;
+        enum schedule_answer answer =
+            schedule_ask(&supply->schedule, supply->next.offset, supply->pushed_count == 0);
+        if (answer == SCHEDULE_OVER) {
+            supply->is_cut_off = supply->has_ended = true;
+            drop_held(supply);
+        }
+        if (answer != SCHEDULE_GO)
             return;
         batch_place(&batch->offer.batch, supply->next);
         supply->next = batch->offer.batch.end;
@@ -129,9 +150,23 @@ static struct sender_batch *batch_of(struct offer *offer)
     return OWNER_OF(offer, struct sender_batch, offer);
 }
 
+/* What was read ahead before the first offer counts as read at that moment. */
 static void on_offered(struct outlet *outlet, struct offer *offer)
 {
-    batch_move(batch_of(offer), BATCH_OFFERED, NULL);
+    struct sender_batch *batch = batch_of(offer);
+    struct supply *supply = batch->supply;
+    schedule_start(&supply->schedule, offer->batch.mark.offset, offer->offered_ns);
+    uint64_t start_ns = supply->schedule.start_ns;
+    uint64_t due_ns = schedule_due_ns(&supply->schedule, offer->batch.mark.offset);
+    uint64_t ready_ns = max_u64(batch->ready_ns, start_ns);
+    offer->due_ns = due_ns != 0 ? min_u64(due_ns, offer->offered_ns) : offer->offered_ns;
+    offer->born_ns =
+        supply->unix_offset_ns + (due_ns != 0 ? due_ns : max_u64(batch->filled_ns, start_ns));
+    counter_add(supply->counters, COUNTER_stage_input_ns,
+                ready_ns - max_u64(batch->requested_ns, start_ns));
+    counter_add(supply->counters, COUNTER_stage_credit_ns,
+                offer->offered_ns - max_u64(ready_ns, due_ns != 0 ? offer->due_ns : 0));
+    batch_move(batch, BATCH_OFFERED, NULL);
 }
 
 static void on_released(struct outlet *outlet, struct offer *offer)
@@ -185,20 +220,13 @@ bool supply_skip_to(struct supply *supply, uint64_t position)
     return supply->next.position == position;
 }
 
-static void drop_held(struct supply *supply)
-{
-    list_splice(&supply->ready, &supply->summing);
-    LIST_EACH(batch, &supply->ready, struct sender_batch, node)
-        batch_move(batch, BATCH_FREE, NULL);
-}
-
 bool supply_rewind(struct supply *supply, struct mark origin, struct mark mark)
 {
     if (supply->filling_count > 0)
         return false;
     drop_held(supply);
     supply->next = mark;
-    supply->has_ended = supply->has_failed = false;
+    supply->has_ended = supply->has_failed = supply->is_cut_off = false;
     supply->input->ops->seek(supply->input,
                              input_bytes_between(supply->conf->framing, origin, mark));
     return true;
@@ -225,6 +253,9 @@ int supply_init(struct supply *supply, uint64_t batch_count, bool shared, struct
     list_init(&supply->summing);
     list_init(&supply->ready);
     list_init(&supply->returned);
+    supply->schedule =
+        (struct schedule){ .core = supply->core, .conf = supply->conf, .wake = supply->wake };
+    schedule_init(&supply->schedule);
     supply->sums = true;
     counter_set_pool(supply->counters, pool_cost(layout, batch_count));
     counter_set(supply->counters, COUNTER_pool_buffers, batch_count);
@@ -235,6 +266,7 @@ int supply_init(struct supply *supply, uint64_t batch_count, bool shared, struct
 
 void supply_destroy(struct supply *supply)
 {
+    schedule_destroy(&supply->schedule);
     drop_held(supply);
     pool_empty(&supply->pool);
 }

@@ -6,6 +6,7 @@
 
 #include "hop/outlet.h"
 #include "payload/input.h"
+#include "srcd/schedule.h"
 
 struct supply {
     struct core *core;
@@ -14,7 +15,9 @@ struct supply {
     struct counters *counters;
     struct task *wake;
     struct shape shape;
+    uint64_t unix_offset_ns;
 
+    struct schedule schedule;
     struct pool pool;
     struct list summing;
     struct list ready;
@@ -26,12 +29,13 @@ struct supply {
     bool sums;
     bool has_ended; /* the input has no more to give */
     bool has_failed;
+    bool is_cut_off; /* by sender.duration, so what is still filling is not wanted */
 };
 
 /* Batches in the pool: the window, and for a pipe those of sender.buffer. */
 uint64_t supply_batch_count(const struct conf *conf, struct shape shape, bool is_repeatable);
 
-/* The caller has set the first six fields. */
+/* The caller has set the first seven fields. */
 int supply_init(struct supply *supply, uint64_t batch_count, bool shared, struct error *err);
 /* Nothing may be filling, or in an outlet. */
 void supply_destroy(struct supply *supply);

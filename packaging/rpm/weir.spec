@@ -22,6 +22,7 @@ BuildRequires:  pkgconfig(libisal)
 BuildRequires:  pkgconfig(librdmacm)
 BuildRequires:  pkgconfig(libsystemd)
 BuildRequires:  pkgconfig(liburing)
+BuildRequires:  pkgconfig(yaml-0.1)
 BuildRequires:  systemd-rpm-macros
 Recommends:     rdma-core
 %{?sysusers_requires_compat}

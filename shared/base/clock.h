@@ -17,6 +17,19 @@ static inline uint64_t clock_now_ns(void)
     return clock_ns(now);
 }
 
+/* What the monotonic clock lacks of Unix time. */
+static inline uint64_t clock_unix_offset_ns(void)
+{
+    struct timespec now;
+    uint64_t offset_ns = 0;
+    /* A pause between the two readings can only make it too small. */
+    for (unsigned i = 0; i < 3; i++) {
+        clock_gettime(CLOCK_REALTIME, &now);
+        offset_ns = max_u64(offset_ns, clock_ns(now) - clock_now_ns());
+    }
+    return offset_ns;
+}
+
 static inline struct timespec clock_timespec(uint64_t ns)
 {
     return (struct timespec){ .tv_sec = (time_t)(ns / SECOND), .tv_nsec = (long)(ns % SECOND) };

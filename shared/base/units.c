@@ -31,6 +31,11 @@ static const struct unit time_units[] = {
     { "min", 60 * SECOND }, { "h", 3600 * SECOND }, { "d", 86400 * SECOND }, { NULL, 0 },
 };
 
+static const struct unit bit_units[] = {
+    { "kbit", 125 },          { "Mbit", 125000 }, { "Gbit", 125000000 },
+    { "Tbit", 125000000000 }, { NULL, 0 },
+};
+
 static const struct unit no_units[] = { { "", 1 }, { NULL, 0 } };
 
 #define DIGITS_MAX 20
@@ -111,6 +116,24 @@ int parse_duration(const char *text, uint64_t *ns, struct error *err)
                  err);
 }
 
+int parse_rate(const char *text, uint64_t *bytes, struct error *err)
+{
+    char amount[64];
+    size_t length = strlen(text);
+    length -= length >= 2 && strcmp(text + length - 2, "/s") == 0 ? 2 : 0;
+    text_format(amount, sizeof(amount), "%.*s", (int)min_u64(length, sizeof(amount)), text);
+    /* Between networks and disks, "Gb" may mean either. */
+    bool is_doubtful =
+        length >= 2 && text[length - 1] == 'b' && tolower((unsigned char)text[length - 2]) != 'i';
+    if (length < sizeof(amount) && !is_doubtful &&
+        (parse(amount, bit_units, "", bytes, err) == 0 || parse_size(amount, bytes, err) == 0))
+        return 0;
+    return error_set(err, -EINVAL,
+                     "\"%.80s\" is not a rate; write whole bytes a second, such as \"2GiB/s\" or "
+                     "\"500MB/s\", or bits, such as \"100Gbit/s\"",
+                     text);
+}
+
 static struct quantity format_rounded(uint64_t value, const struct unit *unit)
 {
     struct quantity out;
@@ -149,4 +172,20 @@ struct quantity format_exact_size(uint64_t bytes)
 struct quantity format_exact_duration(uint64_t ns)
 {
     return format_exact(ns, time_units);
+}
+
+static struct quantity per_second(struct quantity size)
+{
+    text_append(size.text, sizeof(size.text), "/s");
+    return size;
+}
+
+struct quantity format_rate(uint64_t bytes)
+{
+    return per_second(format_size(bytes));
+}
+
+struct quantity format_exact_rate(uint64_t bytes)
+{
+    return per_second(format_exact_size(bytes));
 }

@@ -53,3 +53,9 @@ const char *const poll_mode_names[POLL_MODE_COUNT + 1] = {
     [POLL_BUSY] = "busy",
     [POLL_SLEEP] = "sleep",
 };
+
+const char *const size_distribution_names[SIZES_COUNT + 1] = {
+    [SIZES_FIXED] = "fixed",
+    [SIZES_UNIFORM] = "uniform",
+    [SIZES_LOGNORMAL] = "lognormal",
+};

@@ -46,6 +46,13 @@ enum on_eof {
     ON_EOF_COUNT,
 };
 
+enum size_distribution {
+    SIZES_FIXED,
+    SIZES_UNIFORM,
+    SIZES_LOGNORMAL,
+    SIZES_COUNT,
+};
+
 enum starting_point {
     FROM_RESUME,
     FROM_START,
@@ -75,6 +82,7 @@ extern const char *const forward_strategy_names[FORWARD_STRATEGY_COUNT + 1];
 extern const char *const lag_policy_names[LAG_POLICY_COUNT + 1];
 extern const char *const framing_names[FRAMING_COUNT + 1];
 extern const char *const on_eof_names[ON_EOF_COUNT + 1];
+extern const char *const size_distribution_names[SIZES_COUNT + 1];
 extern const char *const starting_point_names[FROM_COUNT];
 extern const char *const io_engine_names[ENGINE_COUNT + 1];
 extern const char *const poll_mode_names[POLL_MODE_COUNT + 1];

@@ -21,8 +21,8 @@ static const struct setting *setting_of(const struct conf *conf, const char *key
     return &conf->settings[option - options];
 }
 
-static int store(struct conf *conf, const struct option_def *option, const char *value,
-                 const char *origin, struct error *err)
+int conf_store(struct conf *conf, const struct option_def *option, const char *value,
+               const char *origin, struct error *err)
 {
     char *text = copy_text(value, strlen(value));
     if (option_store(option, conf, text, err) < 0) {
@@ -44,7 +44,7 @@ static void store_defaults(struct conf *conf)
             continue;
         const char *value =
             option->follows != NULL ? setting_of(conf, option->follows)->text : option->preset;
-        int status = store(conf, option, value, NULL, &err);
+        int status = conf_store(conf, option, value, NULL, &err);
         ASSERT(status == 0);
     }
 }
@@ -53,6 +53,17 @@ void conf_init(struct conf *conf)
 {
     *conf = (struct conf){ 0 };
     store_defaults(conf);
+}
+
+void conf_copy(struct conf *copy, const struct conf *conf)
+{
+    *copy = (struct conf){ 0 };
+    for (size_t i = 0; i < option_count; i++) {
+        struct error err;
+        int status =
+            conf_store(copy, &options[i], conf->settings[i].text, conf->settings[i].origin, &err);
+        ASSERT(status == 0);
+    }
 }
 
 void conf_destroy(struct conf *conf)
@@ -71,7 +82,7 @@ int conf_set(struct conf *conf, const char *key, const char *value, const char *
         option_unknown(key, err);
         return error_prefix(err, "%s", origin);
     }
-    if (store(conf, option, value, origin, err) < 0)
+    if (conf_store(conf, option, value, origin, err) < 0)
         return error_prefix(err, "%s: %s", origin, key);
     return 0;
 }
@@ -204,11 +215,42 @@ static int check_passthrough(const struct conf *conf, struct error *err)
     return 0;
 }
 
+static int check_load(const struct conf *conf, struct error *err)
+{
+    const struct sender_conf *sender = &conf->sender;
+    uint64_t max = conf->sender_to_broker.message_size;
+    bool varies = sender->size_distribution != SIZES_FIXED;
+    bool is_generated = strcmp(sender->input, "generate") == 0;
+    const char *key = varies ? "sender.size_distribution" : "sender.duration";
+    if (!is_generated && (varies || sender->duration_ns != FOREVER)) {
+        error_format(
+            err, -EINVAL,
+            "it shapes only generated data, and sender.input is %.200s; leave out one of the two",
+            sender->input);
+    } else if (varies && sender->framing != FRAMING_BYTES) {
+        error_format(err, -EINVAL, "it cuts the messages itself; leave sender.framing at bytes");
+    } else if (varies && (sender->size_min > max ||
+                          (sender->size_median != 0 && (sender->size_median < sender->size_min ||
+                                                        sender->size_median > max)))) {
+        error_format(err, -ERANGE,
+                     "its sizes are out of order; keep sender.size_min up to sender.size_median, "
+                     "and that up to the message_size of %s",
+                     format_exact_size(max).text);
+    } else if (sender->burst > 0 && sender->rate == UNLIMITED) {
+        key = "sender.burst";
+        error_format(err, -EINVAL, "bursts come at a rate; set sender.rate too");
+    } else {
+        return 0;
+    }
+    return conf_blame(conf, key, err);
+}
+
 int conf_finish(struct conf *conf, struct error *err)
 {
     store_defaults(conf);
     if (check_hop(conf, &conf->sender_to_broker, "sender_to_broker", err) < 0 ||
-        check_hop(conf, &conf->broker_to_receiver, "broker_to_receiver", err) < 0)
+        check_hop(conf, &conf->broker_to_receiver, "broker_to_receiver", err) < 0 ||
+        check_load(conf, err) < 0)
         return error_code(err);
     return conf->broker.forward_strategy == FORWARD_PASSTHROUGH ? check_passthrough(conf, err) : 0;
 }

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <stdio.h>
+
 #include "base/address.h"
 #include "base/batch.h"
 #include "base/error.h"
@@ -48,6 +50,12 @@ struct sender_conf {
     enum on_eof on_eof;
     uint64_t buffer;
     uint64_t linger_ns;
+    uint64_t rate; /* in bytes a second, or UNLIMITED */
+    uint64_t burst;
+    uint64_t duration_ns; /* or FOREVER */
+    enum size_distribution size_distribution;
+    uint64_t size_min;
+    uint64_t size_median; /* 0 for "auto" */
     const char *connect;
     const char *bind;
     const char *address;
@@ -118,8 +126,10 @@ struct conf {
 };
 
 void conf_init(struct conf *conf);
+void conf_copy(struct conf *copy, const struct conf *conf);
 void conf_destroy(struct conf *conf);
 
+/* A libconfig file, or by its name the YAML of the Mochi benchmark. */
 int conf_load_file(struct conf *conf, const char *path, struct error *err);
 /* Applies KEY=VALUE, as given after -s. */
 int conf_assign(struct conf *conf, const char *assignment, struct error *err);
@@ -127,6 +137,9 @@ int conf_set(struct conf *conf, const char *key, const char *value, const char *
              struct error *err);
 /* Fills in the defaults that follow other keys, and refuses impossible combinations. */
 int conf_finish(struct conf *conf, struct error *err);
+
+/* As a libconfig file: the keys that were set, or all. */
+void conf_print(const struct conf *conf, bool with_defaults, FILE *out);
 
 bool conf_is_set(const struct conf *conf, const char *key);
 /* Puts a key and where it was set in front of an error about its value. Returns the code. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/path.h"
+#include "conf/mochi.h"
 #include "conf/options.h"
 #include "conf/source.h"
 
@@ -15,6 +16,7 @@ static const char *const examples[] = {
     [OPTION_COUNT] = "a whole number, such as 8",
     [OPTION_SIZE] = "a size, such as \"4MiB\"",
     [OPTION_TIME] = "a time in quotes, such as \"250ms\"",
+    [OPTION_RATE] = "a rate in quotes, such as \"2GiB/s\"",
     [OPTION_CHOICE] = "a word in quotes",
     [OPTION_TEXT] = "text in quotes",
     [OPTION_LIST] = "text in quotes, or a list such as [\"a\", \"b\"]",
@@ -104,10 +106,11 @@ static int syntax_error(const config_t *config, const char *path, const char *te
         line += *text == '\n';
     text += strspn(text, " \t");
     int length = (int)min_u64(strcspn(text, "\r\n"), 120);
-    const char *remedy = strstr(cause, "duplicate") != NULL
-                             ? "give each group and key once in a file"
-                             : "write group = { key = value; }; with words, paths and values that "
-                               "hold a space in straight double quotes";
+    const char *remedy =
+        strstr(cause, "duplicate") != NULL
+            ? "give each group and key once in a file"
+            : "write group = { key = value; }; with words, paths and values that "
+              "hold a space in straight double quotes; a YAML file's name must end in .yaml";
     if (length == 0)
         return error_set(err, -EINVAL, "%s:%d: the file ends too soon; close each { with }", path,
                          config_error_line(config));
@@ -115,14 +118,11 @@ static int syntax_error(const config_t *config, const char *path, const char *te
                      cause, length, text, remedy);
 }
 
-int conf_load_file(struct conf *conf, const char *path, struct error *err)
+static int apply_text(struct conf *conf, const char *path, const char *raw, struct error *err)
 {
-    char *raw = NULL;
     char *text = NULL;
-    if (source_read(path, &raw, err) < 0 || source_rewrite(path, raw, &text, err) < 0) {
-        free(raw);
+    if (source_rewrite(path, raw, &text, err) < 0)
         return error_code(err);
-    }
     config_t config;
     config_init(&config);
     int status = config_read_string(&config, text) == CONFIG_TRUE
@@ -130,6 +130,15 @@ int conf_load_file(struct conf *conf, const char *path, struct error *err)
                      : syntax_error(&config, path, raw, err);
     config_destroy(&config);
     free(text);
+    return status;
+}
+
+int conf_load_file(struct conf *conf, const char *path, struct error *err)
+{
+    char *raw = NULL;
+    if (source_read(path, &raw, err) < 0)
+        return error_code(err);
+    int status = (mochi_is_named(path) ? mochi_apply : apply_text)(conf, path, raw, err);
     free(raw);
     return status;
 }

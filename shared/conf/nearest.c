@@ -30,17 +30,22 @@ static const char *last_word(const char *key)
     return dot == NULL ? key : dot + 1;
 }
 
-/* The last word counts most, so that a right key in the wrong group, or in none, is found. */
-static uint64_t score(const char *typed, const char *known)
+uint64_t key_last_word_edits(const char *typed, const char *known)
 {
-    return 4 * edit_distance(last_word(typed), last_word(known)) + edit_distance(typed, known);
+    return edit_distance(last_word(typed), last_word(known));
+}
+
+/* The last word counts most, so that a right key in the wrong group, or in none, is found. */
+uint64_t key_distance(const char *typed, const char *known)
+{
+    return 4 * key_last_word_edits(typed, known) + edit_distance(typed, known);
 }
 
 int option_unknown(const char *key, struct error *err)
 {
     const char *nearest = options[0].name;
     for (size_t i = 1; i < option_count; i++)
-        if (score(key, options[i].name) < score(key, nearest))
+        if (key_distance(key, options[i].name) < key_distance(key, nearest))
             nearest = options[i].name;
     return error_set(err, -EINVAL, "unknown key %.200s; did you mean %s? (--help-keys lists all)",
                      key, nearest);

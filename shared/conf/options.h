@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "base/units.h"
 #include "conf/conf.h"
 
 enum option_type {
@@ -10,6 +11,7 @@ enum option_type {
     OPTION_COUNT,
     OPTION_SIZE,
     OPTION_TIME,
+    OPTION_RATE,
     OPTION_CHOICE,
     OPTION_TEXT,
     OPTION_LIST, /* text, which a file may also give as a list; kept with commas between */
@@ -38,13 +40,25 @@ const struct option_def *option_find(const char *key);
 /* The error for a key that is not in the table, with the nearest that is. */
 int option_unknown(const char *key, struct error *err);
 
+/* How unlike a typed key is to a known one: in all, and by the edits to its last word alone. */
+uint64_t key_distance(const char *typed, const char *known);
+uint64_t key_last_word_edits(const char *typed, const char *known);
+
+/* conf_set() for a known option, without the origin and the key in its error. */
+int conf_store(struct conf *conf, const struct option_def *option, const char *value,
+               const char *origin, struct error *err);
 /* Parses `text` into the option's field. A text field keeps the pointer. */
 int option_store(const struct option_def *option, struct conf *conf, const char *text,
                  struct error *err);
-/* The value of a switch, count, size or time. */
+/* The value of a switch, count, size, time or rate. */
 uint64_t option_number(const struct option_def *option, const struct conf *conf);
 /* The value of a choice, text or list. */
 const char *option_text(const struct option_def *option, const struct conf *conf);
+
+/* Any value, as it could be typed. It may lie in `room`. */
+const char *option_format(const struct option_def *option, const struct conf *conf,
+                          struct quantity *room);
+struct quantity option_format_number(const struct option_def *option, uint64_t value);
 
 int option_parse_from(const char *text, struct from_conf *from, struct error *err);
 int option_parse_rotation(const char *text, struct rotation_conf *rotation, struct error *err);

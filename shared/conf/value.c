@@ -21,7 +21,13 @@ static const struct {
     [OPTION_COUNT] = { parse_count, format_count },
     [OPTION_SIZE] = { parse_size, format_exact_size },
     [OPTION_TIME] = { parse_duration, format_exact_duration },
+    [OPTION_RATE] = { parse_rate, format_exact_rate },
 };
+
+struct quantity option_format_number(const struct option_def *option, uint64_t value)
+{
+    return number_types[option->type].format(value);
+}
 
 static int parse_number(const struct option_def *option, const char *text, uint64_t *value,
                         struct error *err)
@@ -133,4 +139,18 @@ const char *option_text(const struct option_def *option, const struct conf *conf
     if (option->type == OPTION_CHOICE)
         return option->choices[option_number(option, conf)];
     return *(const char *const *)(const void *)((const char *)conf + option->offset);
+}
+
+const char *option_format(const struct option_def *option, const struct conf *conf,
+                          struct quantity *room)
+{
+    if (option->type == OPTION_CHOICE || option->type == OPTION_TEXT || option->type == OPTION_LIST)
+        return option_text(option, conf);
+    uint64_t value = option_number(option, conf);
+    if (option->type == OPTION_SWITCH)
+        return value != 0 ? "true" : "false";
+    if (option->word != NULL && value == option->word_value)
+        return option->word;
+    *room = option_format_number(option, value);
+    return room->text;
 }

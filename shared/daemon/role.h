@@ -12,6 +12,7 @@ struct role_host {
     transport_finder_fn *find_transport;
     /* The role has nothing in flight any more, and may be destroyed once this has returned. */
     void (*on_done)(struct role_host *host, int exit_status);
+    uint64_t unix_offset_ns; /* added to the core's time, it gives one that other hosts share */
 };
 
 /* How long a role that has been told to stop may go on finishing what is in flight. */

@@ -165,6 +165,7 @@ struct locator {
 struct offer_frame {
     struct mark mark;
     uint64_t bytes;
+    uint64_t born_ns; /* when its first message was read or due, in Unix time; 0 if not known */
     uint32_t count;
     uint16_t locator_count; /* 0 when the payload is inline */
     uint16_t from_sender;   /* the locators name the sender's memory, not the broker's */
@@ -204,7 +205,7 @@ struct ack {
 _Static_assert(sizeof(struct greeting) == GREETING_BYTES && sizeof(struct hello) == 256 &&
                    sizeof(struct welcome) == 16 && sizeof(struct place) == 96 &&
                    sizeof(struct start) == 1400 && sizeof(struct tally) == 16 &&
-                   sizeof(struct locator) == 24 && sizeof(struct offer_frame) == 40 &&
+                   sizeof(struct locator) == 24 && sizeof(struct offer_frame) == 48 &&
                    sizeof(struct region_frame) == 32 && sizeof(struct end_frame) == 32 &&
                    sizeof(struct ack) == 80,
                "changing these changes the wire protocol");

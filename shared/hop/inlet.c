@@ -46,6 +46,7 @@ static int on_offer(struct inlet *inlet, const struct frame *frame, struct error
     intake->batch.count = offer.count;
     intake->from_sender = offer.from_sender != 0;
     intake->locator_count = offer.locator_count;
+    intake->born_ns = offer.born_ns;
     intake->offered_ns = core_now(inlet->setup.core);
     intake->requested = offer.locator_count == 0 ? offer.bytes : 0;
     intake->landed = 0;

@@ -18,7 +18,9 @@ struct intake {
     bool from_sender;
     uint32_t locator_count;
     struct locator locators[BATCH_EXTENTS_MAX];
+    uint64_t born_ns;
     uint64_t offered_ns;
+    uint64_t received_ns;
     uint64_t requested; /* payload bytes */
     uint64_t landed;
     struct batch_scan scan;

@@ -64,22 +64,26 @@ static void count_offer(struct outlet *outlet, const struct offer *offer)
 static bool begin_offer(struct outlet *outlet, struct frame_writer *writer)
 {
     struct offer *offer = LIST_FIRST(&outlet->waiting, struct offer, node);
-    if (offer == NULL || outlet->offer_count >= outlet->ack.credit)
+    if (offer == NULL || outlet->offer_count >= outlet->ack.credit ||
+        frame_room(writer) < sizeof(struct offer_frame))
         return false;
-    const struct offer_frame frame = { offer->batch.mark, offer->batch.bytes, offer->batch.count,
-                                       (uint16_t)offer->locator_count, offer->from_sender };
-    if (!frame_put(writer, FRAME_OFFER, &frame, sizeof(frame)))
-        return false;
+    offer->offered_ns = offer->due_ns = core_now(outlet->setup.core);
+    if (outlet->setup.events->on_offered != NULL)
+        outlet->setup.events->on_offered(outlet, offer);
+    const struct offer_frame frame = { offer->batch.mark,
+                                       offer->batch.bytes,
+                                       offer->born_ns,
+                                       offer->batch.count,
+                                       (uint16_t)offer->locator_count,
+                                       offer->from_sender };
+    frame_put(writer, FRAME_OFFER, &frame, sizeof(frame));
     list_remove(&offer->node);
     list_append(&outlet->offered, &offer->node);
-    offer->offered_ns = core_now(outlet->setup.core);
     outlet->offer_count++;
     outlet->sending = offer;
     outlet->body_sent = 0;
     outlet->payload_cursor = (struct batch_cursor){ 0 };
     count_offer(outlet, offer);
-    if (outlet->setup.events->on_offered != NULL)
-        outlet->setup.events->on_offered(outlet, offer);
     return true;
 }
 
@@ -156,8 +160,7 @@ static void release(struct outlet *outlet)
     LIST_EACH(offer, &outlet->offered, struct offer, node) {
         if (outlet->is_paused || offer->batch.end.position > outlet->ack.released)
             break;
-        counter_record(outlet->setup.counters, HISTOGRAM_ack_latency_ns,
-                       now_ns - offer->offered_ns);
+        counter_record(outlet->setup.counters, HISTOGRAM_ack_latency_ns, now_ns - offer->due_ns);
         counter_add(outlet->setup.counters, COUNTER_bytes_acknowledged, offer->batch.bytes);
         outlet->released_offset = offer->batch.end.offset;
         withdraw(outlet, offer);

@@ -11,12 +11,15 @@ struct offer {
     bool from_sender;
     uint32_t locator_count;
     struct locator locators[BATCH_EXTENTS_MAX];
+    uint64_t born_ns; /* as the frame has it */
     uint64_t offered_ns;
+    uint64_t due_ns; /* that its ack latency counts from; on_offered may make it earlier */
 };
 
 struct outlet;
 
 struct outlet_events {
+    /* Just before its frame is written. May be NULL. */
     void (*on_offered)(struct outlet *outlet, struct offer *offer);
     /* The offer is the caller's again. They come back in order. */
     void (*on_released)(struct outlet *outlet, struct offer *offer);

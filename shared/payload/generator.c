@@ -8,7 +8,9 @@
 #endif
 
 #include "base/units.h"
+#include "payload/sizes.h"
 
+#define DRAW_COST_BYTES 256 /* what choosing a length takes of a slice */
 #define BLOCK_WORDS (BLOCK_BYTES / sizeof(uint64_t))
 
 /* The widest vectors that the CPU has, chosen when the program loads. */
@@ -23,7 +25,9 @@ struct generator {
     struct core *core;
     struct task fill;
     struct list requests;
+    struct sizes sizes;
     uint64_t offset;
+    uint64_t goal_bytes; /* of the first request, as far as it has been cut */
     bool is_cancelled;
 };
 
@@ -87,27 +91,59 @@ static void fill_past_the_cache(uint8_t *data, uint64_t offset, uint64_t bytes)
     generator_fill(data + done, offset + done, bytes - done);
 }
 
+/* A message's length depends only on where it starts. Returns false if the budget ran out. */
+static bool cut_messages(struct generator *generator, struct input_request *request,
+                         uint64_t *budget)
+{
+    uint64_t start = generator->offset - request->bytes;
+    uint64_t left = generator->input.total_bytes - start;
+    if (generator->sizes.distribution == SIZES_FIXED) {
+        generator->goal_bytes = min_u64(left, request->capacity);
+        return true;
+    }
+    for (; request->count < request->count_max && generator->goal_bytes < left; request->count++) {
+        if (*budget < DRAW_COST_BYTES)
+            return false;
+        uint64_t bytes =
+            min_u64(sizes_draw(&generator->sizes, scramble(start + generator->goal_bytes)),
+                    left - generator->goal_bytes);
+        request->table[request->count] = (struct message){ .bytes = (uint32_t)bytes };
+        generator->goal_bytes += bytes;
+        *budget -= DRAW_COST_BYTES;
+    }
+    return true;
+}
+
+/* Returns whether the request is full. */
+static bool fill_request(struct generator *generator, struct input_request *request,
+                         uint64_t *budget)
+{
+    if (!cut_messages(generator, request, budget))
+        return false;
+    uint64_t bytes = min_u64(generator->goal_bytes - request->bytes, *budget);
+    bool is_cold = request->is_unread && request->capacity >= SLICE_BYTES;
+    (is_cold ? fill_past_the_cache : generator_fill)(request->data + request->bytes,
+                                                     generator->offset, bytes);
+    request->bytes += bytes;
+    generator->offset += bytes;
+    *budget -= bytes;
+    return request->bytes == generator->goal_bytes;
+}
+
 static void fill_slice(struct task *task)
 {
     struct generator *generator = OWNER_OF(task, struct generator, fill);
     uint64_t budget = SLICE_BYTES;
     LIST_EACH(request, &generator->requests, struct input_request, job.node) {
-        uint64_t left = generator->input.total_bytes - generator->offset;
-        uint64_t wanted =
-            generator->is_cancelled ? 0 : min_u64(left, request->capacity - request->bytes);
-        uint64_t bytes = min_u64(wanted, budget);
-        bool is_cold = request->is_unread && request->capacity >= SLICE_BYTES;
-        (is_cold ? fill_past_the_cache : generator_fill)(request->data + request->bytes,
-                                                         generator->offset, bytes);
-        request->bytes += bytes;
-        generator->offset += bytes;
-        budget -= bytes;
-        if (bytes < wanted) {
+        if (generator->is_cancelled) {
+            request->bytes = 0;
+        } else if (!fill_request(generator, request, &budget)) {
             task_yield(generator->core, task);
             return;
         }
-        request->is_last = bytes == left;
-        request->is_last |= generator->is_cancelled;
+        generator->goal_bytes = 0;
+        request->is_last =
+            generator->is_cancelled || generator->offset == generator->input.total_bytes;
         list_remove(&request->job.node);
         request->done(request);
     }
@@ -142,8 +178,9 @@ static void generator_destroy(struct input *input)
     free(generator);
 }
 
-struct input *generator_create(struct core *core, uint64_t total_bytes)
+struct input *generator_create(struct core *core, const struct conf *conf)
 {
+    const uint64_t total_bytes = conf->pipeline.total_data_bytes;
     static const struct input_ops ops = { generator_read, generator_seek, generator_drain,
                                           generator_cancel, generator_destroy };
     struct generator *generator = allocate(1, sizeof(*generator));
@@ -151,7 +188,9 @@ struct input *generator_create(struct core *core, uint64_t total_bytes)
     generator->input.total_bytes = total_bytes;
     generator->input.is_repeatable = true;
     text_format(generator->input.name, sizeof(generator->input.name), "%s of generated data",
-                format_size(total_bytes).text);
+                conf->sender.duration_ns != FOREVER ? format_duration(conf->sender.duration_ns).text
+                                                    : format_size(total_bytes).text);
+    generator->sizes = sizes_of(conf);
     generator->core = core;
     list_init(&generator->requests);
     task_init(&generator->fill, fill_slice);

@@ -6,7 +6,7 @@
 
 #include "payload/input.h"
 
-struct input *generator_create(struct core *core, uint64_t total_bytes);
+struct input *generator_create(struct core *core, const struct conf *conf);
 
 /* The bytes at [offset, offset + bytes) of every generated stream. */
 void generator_fill(uint8_t *data, uint64_t offset, uint64_t bytes);

@@ -301,7 +301,7 @@ int input_open(struct input **out, struct core *core, const struct conf *conf, s
     static const struct input_ops ops = { file_read, file_seek, file_drain, file_cancel,
                                           file_destroy };
     if (is_generated(conf)) {
-        *out = generator_create(core, conf->pipeline.total_data_bytes);
+        *out = generator_create(core, conf);
         return 0;
     }
     int fd = is_standard_input(conf) ? STDIN_FILENO

@@ -17,7 +17,7 @@ struct input_request {
     uint8_t *data;
     uint64_t capacity;
     bool is_unread;        /* by this CPU, which makes no checksums */
-    struct message *table; /* gets the lengths, where the framing makes them vary */
+    struct message *table; /* gets the lengths, where they vary */
     uint32_t count_max;
     void (*done)(struct input_request *request);
     uint64_t bytes; /* short at the end, or when a pipe trickles */

@@ -41,6 +41,7 @@ void timer_init(struct timer *timer, void (*fire)(struct timer *timer))
 {
     list_init(&timer->node);
     timer->fire = fire;
+    timer->is_exact = false;
 }
 
 void timer_set(struct core *core, struct timer *timer, uint64_t due_ns)

@@ -22,6 +22,7 @@ struct timer {
     struct list node; /* in the core's list while it is set */
     uint64_t due_ns;
     void (*fire)(struct timer *timer);
+    bool is_exact; /* others may be a millisecond late; a core has at most one of these */
     ev_timer watcher;
 };
 

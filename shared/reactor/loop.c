@@ -3,6 +3,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/random.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "reactor/mapping.h"
@@ -22,6 +24,8 @@ struct loop {
     ev_prepare before_wait;
     ev_idle stay_awake;
     ev_async doorbell;
+    ev_io alarm; /* a timerfd, since epoll waits in whole milliseconds */
+    struct timer *exact_timer;
     pthread_mutex_t mail_lock;
     struct list mail;
     struct workers *helpers;
@@ -54,8 +58,23 @@ static void on_timer(struct ev_loop *ev, ev_timer *watcher, int events)
     core_fire(ev_userdata(ev), OWNER_OF(watcher, struct timer, watcher));
 }
 
+static void on_alarm(struct ev_loop *ev, ev_io *watcher, int events)
+{
+    struct loop *loop = OWNER_OF(watcher, struct loop, alarm);
+    uint64_t expiries = 0;
+    if (read(watcher->fd, &expiries, sizeof(expiries)) > 0 && loop->exact_timer != NULL)
+        core_fire(&loop->core, loop->exact_timer);
+}
+
 static void loop_arm(struct core *core, struct timer *timer)
 {
+    if (timer->is_exact) {
+        const struct itimerspec once = { .it_value = clock_timespec(timer->due_ns) };
+        ASSERT(loop_of(core)->exact_timer == NULL);
+        loop_of(core)->exact_timer = timer;
+        timerfd_settime(loop_of(core)->alarm.fd, TFD_TIMER_ABSTIME, &once, NULL);
+        return;
+    }
     struct ev_loop *ev = loop_ev(core);
     uint64_t now_ns = clock_now_ns();
     ev_now_update(ev);
@@ -68,7 +87,10 @@ static void loop_arm(struct core *core, struct timer *timer)
 
 static void loop_disarm(struct core *core, struct timer *timer)
 {
-    ev_timer_stop(loop_ev(core), &timer->watcher);
+    if (timer->is_exact)
+        loop_of(core)->exact_timer = NULL;
+    else
+        ev_timer_stop(loop_ev(core), &timer->watcher);
 }
 
 static void loop_offload(struct core *core, struct job *job)
@@ -287,9 +309,15 @@ static void on_doorbell(struct ev_loop *ev, ev_async *watcher, int events)
 
 int loop_create(struct core **out, struct error *err)
 {
-    struct ev_loop *ev = ev_loop_new(EVBACKEND_EPOLL | EVFLAG_NOENV | EVFLAG_NOSIGMASK);
-    if (ev == NULL)
-        return error_system(err, -errno, "cannot create an event loop");
+    int alarm = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    struct ev_loop *ev =
+        alarm < 0 ? NULL : ev_loop_new(EVBACKEND_EPOLL | EVFLAG_NOENV | EVFLAG_NOSIGMASK);
+    if (ev == NULL) {
+        error_format_system(err, -errno, "cannot create an event loop");
+        if (alarm >= 0)
+            close(alarm);
+        return error_code(err);
+    }
     struct loop *loop = allocate(1, sizeof(*loop));
     core_init(&loop->core, &loop_ops);
     loop->ev = ev;
@@ -305,6 +333,8 @@ int loop_create(struct core **out, struct error *err)
     ev_idle_init(&loop->stay_awake, on_idle);
     ev_async_init(&loop->doorbell, on_doorbell);
     ev_async_start(ev, &loop->doorbell);
+    ev_io_init(&loop->alarm, on_alarm, alarm, EV_READ);
+    ev_io_start(ev, &loop->alarm);
     loop->helpers = workers_create(&loop->core, HELPERS_MAX);
     *out = &loop->core;
     return 0;
@@ -337,6 +367,7 @@ void loop_destroy(struct core *core)
     workers_destroy(loop->helpers, WORKERS_FINISH);
     deliver_mail(loop);
     ev_loop_destroy(loop->ev);
+    close(loop->alarm.fd);
     pthread_mutex_destroy(&loop->mail_lock);
     free(loop);
 }

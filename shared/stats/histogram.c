@@ -13,7 +13,7 @@ static unsigned bucket_of(uint64_t value)
     return shift * STEPS + (unsigned)(value >> shift);
 }
 
-static uint64_t middle_of(unsigned bucket)
+uint64_t histogram_middle_of(unsigned bucket)
 {
     if (bucket < STEPS)
         return bucket;
@@ -32,10 +32,10 @@ static void add_summary(struct histogram *histogram, uint64_t count, uint64_t su
     cell_add(&histogram->count, count);
 }
 
-void histogram_record(struct histogram *histogram, uint64_t value)
+void histogram_record_many(struct histogram *histogram, uint64_t value, uint64_t count)
 {
-    cell_add(&histogram->buckets[bucket_of(value)], 1);
-    add_summary(histogram, 1, value, value, value);
+    cell_add(&histogram->buckets[bucket_of(value)], count);
+    add_summary(histogram, count, count * value, value, value);
 }
 
 void histogram_merge(struct histogram *total, const struct histogram *part)
@@ -63,7 +63,7 @@ void histogram_catch_up(struct histogram *seen, const struct histogram *live,
             continue;
         cell_add(&seen->buckets[i], added);
         cell_add(&gain->buckets[i], added);
-        add_summary(gain, added, 0, middle_of(i), middle_of(i));
+        add_summary(gain, added, 0, histogram_middle_of(i), histogram_middle_of(i));
     }
     cell_add(&gain->sum, sum - cell_get(&seen->sum));
     cell_set(&seen->sum, sum);
@@ -88,7 +88,7 @@ uint64_t histogram_percentile(const struct histogram *histogram, double fraction
     for (unsigned i = bucket_of(cell_get(&histogram->min)); i <= bucket_of(max); i++) {
         seen += cell_get(&histogram->buckets[i]);
         if (seen >= rank)
-            return min_u64(max_u64(middle_of(i), cell_get(&histogram->min)), max);
+            return min_u64(max_u64(histogram_middle_of(i), cell_get(&histogram->min)), max);
     }
     return max;
 }

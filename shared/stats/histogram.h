@@ -36,7 +36,15 @@ struct histogram {
     _Atomic uint64_t buckets[HISTOGRAM_BUCKETS];
 };
 
-void histogram_record(struct histogram *histogram, uint64_t value);
+void histogram_record_many(struct histogram *histogram, uint64_t value, uint64_t count);
+
+static inline void histogram_record(struct histogram *histogram, uint64_t value)
+{
+    histogram_record_many(histogram, value, 1);
+}
+
+/* The value that stands for a bucket. */
+uint64_t histogram_middle_of(unsigned bucket);
 void histogram_merge(struct histogram *total, const struct histogram *part);
 /* Adds to `gain` the samples of `live` that `seen` lacks, and brings `seen` up to date. */
 void histogram_catch_up(struct histogram *seen, const struct histogram *live,

@@ -185,6 +185,10 @@ static void on_read(struct disk_io *io)
 {
     struct reader_io *finished = OWNER_OF(io, struct reader_io, io);
     struct log_reader *reader = finished->reader;
+    const struct log_setup *setup = &reader->log->setup;
+    counter_add(setup->counters, COUNTER_reads, 1);
+    counter_add(setup->counters, COUNTER_stage_reload_ns,
+                core_now(setup->core) - finished->began_ns);
     finished->is_done = true;
     while (reader->reads_ended < reader->reads_begun) {
         const struct reader_io *read = &reader->reads[reader->reads_ended % READER_READS_MAX];
@@ -247,6 +251,7 @@ static bool request(struct log_reader *reader)
                 .done = on_read },
         .reader = reader,
         .bytes = piece.bytes,
+        .began_ns = core_now(reader->log->setup.core),
     };
     reader->requested += piece.bytes;
     reader->request_at.offset += piece.bytes;

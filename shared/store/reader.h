@@ -18,6 +18,7 @@ struct reader_io {
     struct disk_io io;
     struct log_reader *reader;
     uint64_t bytes;
+    uint64_t began_ns;
     bool is_done;
 };
 

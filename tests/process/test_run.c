@@ -203,7 +203,7 @@ static void a_failure_is_shown_and_leaves_nothing_behind(void **state)
 static void limit_file_size(void)
 {
     const struct rlimit limit = { sizeof(struct stats_file), sizeof(struct stats_file) };
-    _Static_assert(sizeof(struct stats_file) < 300 * MIB, "the one message must be larger");
+    _Static_assert(sizeof(struct stats_file) < 256 * MIB, "the fourth segment must be larger");
     setrlimit(RLIMIT_FSIZE, &limit);
 }
 
@@ -211,9 +211,8 @@ static void a_disk_that_fails_is_the_error_shown(void **state)
 {
     before_next_exec = limit_file_size;
     struct process *weir =
-        run(1, "weir run pipeline.network_protocol=tcp pipeline.total_data_bytes=300MiB "
-               "sender_to_broker.message_size=300MiB");
-    check_contains(errors_of(weir), "brokerd: error: stream default: cannot reserve 300 MiB");
+        run(1, "weir run pipeline.network_protocol=tcp pipeline.total_data_bytes=500MB");
+    check_contains(errors_of(weir), "brokerd: error: stream default: cannot reserve 256 MiB");
 }
 
 int main(void)

@@ -184,13 +184,13 @@ static void hung_and_dead_daemons_are_marked(void **state)
     kill(broker->pid, SIGSTOP);
     await_silence(broker, 3 * SECOND);
     const char *tables = output_of(run(0, "rdma-stat"));
-    check_contains(tables,
-                   "brokerd default             0B     0B    0B    0B     -    -      - hung\n");
+    check_contains(tables, "brokerd default             0B     0B    0B    0B     - ");
+    check_contains(tables, "- hung\n");
     check_contains(tables, "3145728          3145728                -\n");
     end_process(broker, SIGKILL);
     tables = output_of(run(0, "rdma-stat --all 1ms 1"));
-    check_contains(tables,
-                   "brokerd default              -      -     -    0B     -    -      - dead\n");
+    check_contains(tables, "brokerd default              -      -     -    0B     - ");
+    check_contains(tables, "- dead\n");
     check_contains(tables, "- exited\n");
     struct process *metrics = run(0, "rdma-stat --prometheus");
     check_contains(output_of(metrics), "state=\"dead\"} 1");

@@ -145,11 +145,11 @@ struct sim_node *sim_start(struct sim *sim, enum sim_role role, const char *sett
     struct error err;
     node->sim = sim;
     node->role = role;
-    node->host = (struct role_host){ &node->core, &node->conf, NULL, find_transport, on_done };
+    node->host = (struct role_host){ &node->core, &node->conf, NULL, find_transport, on_done, 0 };
     sim_init_core(node);
     configure(node, settings);
     sim_init_payload(node);
-    check_ok(stats_create(&node->host.stats, NULL, ROLE_BROKER, &err), &err);
+    check_ok(stats_create(&node->host.stats, NULL, (enum role)role, &err), &err);
     list_rails(sim, &broker.remotes);
 
     if (role == SIM_BROKER) {

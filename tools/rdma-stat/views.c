@@ -118,7 +118,7 @@ static const struct column receiver_columns[] = {
 static const struct column latency_columns[] = {
     DAEMON_COLUMN,
     STREAM_COLUMN,
-    { "LATENCY", -8, "item.name", cell_text },
+    { "LATENCY", -10, "item.name", cell_text },
     { "COUNT", 6, "item.count", cell_count },
     { "P50", 6, "item.p50", cell_time },
     { "P95", 6, "item.p95", cell_time },
@@ -207,7 +207,11 @@ static json_t *latencies_of(const json_t *stream)
         if (json_find_count(summary, "count") == 0)
             continue;
         json_t *item = json_copy(summary);
-        json_object_set_new(item, "name", json_stringn(name, strcspn(name, "_")));
+        json_object_set_new(
+            item, "name",
+            json_stringn(name,
+                         strlen(name) -
+                             strlen(strstr(name, "_latency") != NULL ? "_latency_ns" : "_ns")));
         json_array_append_new(items, item);
     }
     return items;

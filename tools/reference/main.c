@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/diag.h"
-#include "base/units.h"
 #include "conf/options.h"
 #include "stats/counters.h"
 
@@ -26,20 +25,16 @@ static void print_entry(FILE *out, const char *name, const char *note, const cha
     print_text(out, help);
 }
 
-static struct quantity format_limit(const struct option_def *option, uint64_t value)
-{
-    struct quantity count;
-    text_format(count.text, sizeof(count.text), "%" PRIu64, value);
-    return option->type == OPTION_SIZE   ? format_exact_size(value)
-           : option->type == OPTION_TIME ? format_exact_duration(value)
-                                         : count;
-}
-
 static void describe_values(const struct option_def *option, char *out, size_t size)
 {
     static const char *const kinds[] = {
-        [OPTION_SWITCH] = "true or false", [OPTION_COUNT] = "a count", [OPTION_SIZE] = "a size",
-        [OPTION_TIME] = "a time",          [OPTION_CHOICE] = "",       [OPTION_TEXT] = "text",
+        [OPTION_SWITCH] = "true or false",
+        [OPTION_COUNT] = "a count",
+        [OPTION_SIZE] = "a size",
+        [OPTION_TIME] = "a time",
+        [OPTION_CHOICE] = "",
+        [OPTION_TEXT] = "text",
+        [OPTION_RATE] = "a rate",
         [OPTION_LIST] = "text or a list",
     };
     text_format(out, size, "Takes %s", kinds[option->type]);
@@ -50,9 +45,9 @@ static void describe_values(const struct option_def *option, char *out, size_t s
                                             : ", ",
                     *word);
     if (option->min > 0)
-        text_append(out, size, " from %s", format_limit(option, option->min).text);
+        text_append(out, size, " from %s", option_format_number(option, option->min).text);
     if (option->max > 0 && option->max < INT64_MAX)
-        text_append(out, size, " up to %s", format_limit(option, option->max).text);
+        text_append(out, size, " up to %s", option_format_number(option, option->max).text);
     if (option->word != NULL)
         text_append(out, size, ", or \"%s\"", option->word);
     if (option->follows != NULL)

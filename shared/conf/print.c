@@ -1,0 +1,46 @@
+/* A configuration as a libconfig file. */
+#include <libconfig.h>
+#include <string.h>
+
+#include "conf/options.h"
+
+/* Makes the groups on the way. `name` is left at the key's last word. */
+static config_setting_t *group_of(config_t *config, const char **name)
+{
+    config_setting_t *group = config_root_setting(config);
+    for (const char *dot = NULL; (dot = strchr(*name, '.')) != NULL; *name = dot + 1) {
+        char word[64];
+        text_format(word, sizeof(word), "%.*s", (int)(dot - *name), *name);
+        config_setting_t *inner = config_setting_get_member(group, word);
+        group = inner != NULL ? inner : config_setting_add(group, word, CONFIG_TYPE_GROUP);
+    }
+    return group;
+}
+
+static void add_option(config_t *config, const struct option_def *option, const struct conf *conf)
+{
+    const char *name = option->name;
+    config_setting_t *group = group_of(config, &name);
+    struct quantity room;
+    const char *text = option_format(option, conf, &room);
+    if (option->type == OPTION_SWITCH)
+        config_setting_set_bool(config_setting_add(group, name, CONFIG_TYPE_BOOL),
+                                (int)option_number(option, conf));
+    else if (option->type == OPTION_COUNT && text != option->word)
+        config_setting_set_int(config_setting_add(group, name, CONFIG_TYPE_INT),
+                               (int)option_number(option, conf));
+    else
+        config_setting_set_string(config_setting_add(group, name, CONFIG_TYPE_STRING), text);
+}
+
+void conf_print(const struct conf *conf, bool with_defaults, FILE *out)
+{
+    config_t config;
+    config_init(&config);
+    config_set_options(&config, CONFIG_OPTION_SEMICOLON_SEPARATORS);
+    for (const struct option_def *option = options; option < options + option_count; option++)
+        if (with_defaults || conf_is_set(conf, option->name))
+            add_option(&config, option, conf);
+    config_write(&config, out);
+    config_destroy(&config);
+}

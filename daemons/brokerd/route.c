@@ -302,7 +302,7 @@ void route_attach(struct route *route, struct link *link)
                                   .pool = &route->pool,
                                   .shape = route->shape,
                                   .pulls_max = inlet_pulls_max(conf->broker.concurrent_rdma_pulls,
-                                                               link, route->shape),
+                                                               link->hello.rails, route->shape),
                                   .verifies = conf->pipeline.verify_checksums,
                                   .skips_payload = stream->log == NULL,
                                   .pulls_upstream = !is_inline,

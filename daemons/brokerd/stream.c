@@ -209,6 +209,8 @@ static void destroy(struct stream *stream)
     uint64_t expiry_ns = stream->log != NULL ? log_time_to_expiry(stream->log) : FOREVER;
     if (expiry_ns != FOREVER)
         rounds_plan(broker, stream->name, expiry_ns > 0 ? expiry_ns : OVERDUE_REST_NS);
+    bool exists = stream->log == NULL ? counter_get(stream->counters, COUNTER_pool_peak_bytes) > 0
+                                      : stream->log->is_stored || stream->is_broken;
     gauges_close(stream);
     stall_watch_stop(&stream->stall);
     route_close(&stream->route);
@@ -217,7 +219,10 @@ static void destroy(struct stream *stream)
         log_destroy(stream->log);
     ASSERT(stream->charged_bytes == 0);
     budget_return(broker->setup.locked, stream->pinned_bytes);
-    stats_close_stream(stream->counters);
+    if (exists)
+        stats_close_stream(stream->counters);
+    else
+        stats_drop_stream(broker->setup.host->stats, stream->counters);
     task_cancel(&stream->pump);
     list_remove(&stream->node);
     task_defer(broker->core, &broker->pump);

@@ -222,7 +222,7 @@ int cores_run(const struct daemon_def *def, const struct conf *conf, struct stat
         };
         started = start_core(&process.cores[i], &err);
     }
-    int status = started == 0 ? run_all(count) : error_report(&err, EXIT_USAGE);
+    int status = started == 0 ? run_all(count) : error_report(&err, service_start_status(err.code));
     for (unsigned i = 0; i < count; i++) {
         if (process.cores[i].role != NULL)
             def->destroy(&process.cores[i]);

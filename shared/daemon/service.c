@@ -1,5 +1,6 @@
 #include "daemon/service.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,6 +43,11 @@ void service_start(void)
         diag_redirect(print_for_journal);
     if (sd_watchdog_enabled(false, &watchdog_us) <= 0)
         watchdog_us = 0;
+}
+
+int service_start_status(int code)
+{
+    return code == -EADDRNOTAVAIL && getenv("NOTIFY_SOCKET") != NULL ? EXIT_FAILURE : EXIT_USAGE;
 }
 
 void service_say_ready(void)

@@ -94,11 +94,9 @@ struct inlet {
 };
 
 /* For `pulls_max`. With 0 for "auto", small batches get as many pulls as make up the bytes. */
-static inline uint32_t inlet_pulls_max(uint32_t setting, const struct link *link,
-                                       struct shape shape)
+static inline uint32_t inlet_pulls_max(uint32_t setting, unsigned rails, struct shape shape)
 {
-    uint64_t count =
-        link->hello.rails * RAIL_DEPTH_BYTES / min_u64(shape.batch_bytes, PULL_BYTES_MAX);
+    uint64_t count = rails * RAIL_DEPTH_BYTES / min_u64(shape.batch_bytes, PULL_BYTES_MAX);
     return setting != 0 ? setting : (uint32_t)min_u64(count, PULLS_MAX);
 }
 

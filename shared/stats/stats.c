@@ -119,9 +119,9 @@ static struct stats_stream *choose_entry(struct stats_file *file, const char *na
             continue;
         if (strcmp(stream->name, name) == 0)
             return stream;
-        closed = closed == NULL ? stream : closed;
+        closed = closed == NULL || stream->name[0] == '\0' ? stream : closed;
     }
-    if (closed != NULL && count >= STREAMS_REMEMBERED) {
+    if (closed != NULL && (count >= STREAMS_REMEMBERED || closed->name[0] == '\0')) {
         retire(file, closed);
         return name_entry(closed, name);
     }
@@ -145,6 +145,13 @@ struct counters *stats_open_stream(struct stats *stats, const char *name)
 void stats_close_stream(struct counters *counters)
 {
     atomic_store(&OWNER_OF(counters, struct stats_stream, counters)->is_open, false);
+}
+
+void stats_drop_stream(struct stats *stats, struct counters *counters)
+{
+    pthread_mutex_lock(&stats->lock);
+    retire(stats->file, OWNER_OF(counters, struct stats_stream, counters));
+    pthread_mutex_unlock(&stats->lock);
 }
 
 void stats_each_open_stream(struct stats *stats, void (*visit)(const char *name, void *context),

@@ -68,6 +68,8 @@ uint64_t stats_silence_ns(const struct stats_file *file);
 /* These may be called from any core. Opening gives NULL when every entry is in use. */
 struct counters *stats_open_stream(struct stats *stats, const char *name);
 void stats_close_stream(struct counters *counters);
+/* The same for a stream that does not exist, whose entry then has no name. */
+void stats_drop_stream(struct stats *stats, struct counters *counters);
 void stats_each_open_stream(struct stats *stats, void (*visit)(const char *name, void *context),
                             void *context);
 void stats_set_fact(struct stats *stats, enum fact fact, const char *value);

@@ -101,6 +101,10 @@ static void each_fault_has_its_fix(void **state)
         { "--role broker broker.address=192.0.2.1:0", "address", "failed", "not this host's",
           "correct" },
         { "--role broker broker.address=0.0.0.0:0", "key", "failed", "anyone", "weir keygen" },
+        { "broker.memory_limit=8MiB", "memory", "failed", "memory_limit is 8 MiB", "raise it" },
+        { "--role sender", "input", "warning", "generate by default", "set sender.input" },
+        { "--role sender", "broker", "failed", "shm://", "WEIR_RUNTIME_DIR" },
+        { "--role sender sender.address=0.0.0.0:0", "key", "failed", "anyone", "weir keygen" },
         { "pipeline.key_file=missing", "key", "failed", "cannot read", "weir keygen" },
         { "sender_to_broker.message_size=1GiB sender_to_broker.messages_per_batch=64 "
           "sender_to_broker.max_concurrent_batches=256",

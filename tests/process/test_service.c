@@ -44,6 +44,16 @@ static void it_says_that_it_is_ready_alive_and_stopping(void **state)
     close(fd);
 }
 
+static void only_a_missing_address_is_worth_another_start(void **state)
+{
+    static const char broker[] = "brokerd broker.address=192.0.2.1:0 pipeline.trust_network=%s";
+    run(2, broker, "true");
+    before_next_exec = ask_for_notices;
+    run(1, broker, "true");
+    before_next_exec = ask_for_notices;
+    run(2, broker, "false");
+}
+
 static void name_as_journal(int fd)
 {
     struct stat status = { 0 };
@@ -88,6 +98,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         process_test(it_says_that_it_is_ready_alive_and_stopping),
+        process_test(only_a_missing_address_is_worth_another_start),
         process_test(only_the_journal_gets_priorities),
         process_test(an_optional_file_may_be_missing_but_not_broken),
     };

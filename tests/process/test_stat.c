@@ -197,6 +197,21 @@ static void hung_and_dead_daemons_are_marked(void **state)
     check_metrics(metrics->out);
 }
 
+static void rows_show_a_receiver_that_is_behind_and_no_stream_that_never_was(void **state)
+{
+    struct process *broker = start_broker("");
+    run(1, "weir stream stat typo %s", address_of(broker));
+    struct process *receiver = spawn("sinkd %s receiver.output=output", address_of(broker));
+    run(0, "srcd %s sender.on_eof=keep_open pipeline.total_data_bytes=1", address_of(broker));
+    await_counter(broker, COUNTER_bytes_delivered, 1);
+    end_process(receiver, SIGTERM);
+    run(0, "srcd %s pipeline.total_data_bytes=3MiB", address_of(broker));
+    end_process(broker, SIGTERM);
+    check_contains(output_of(run(0, "rdma-stat 1ms 1")),
+                   "brokerd default              -      -     -    0B    3M");
+    assert_null(strstr(output_of(run(0, "rdma-stat --json 1ms 1")), "\"name\":\"typo\""));
+}
+
 static void mistakes_are_named(void **state)
 {
     check_contains(errors_of(run(2, "rdma-stat --json --prometheus")), "only one of");
@@ -217,6 +232,7 @@ int main(int argc, char *argv[])
         process_test(a_stall_shows_its_cause_and_where_the_batches_are),
         process_test(polling_in_vain_is_not_busy),
         process_test(hung_and_dead_daemons_are_marked),
+        process_test(rows_show_a_receiver_that_is_behind_and_no_stream_that_never_was),
         process_test(mistakes_are_named),
     };
     choose_transport(argc, argv);

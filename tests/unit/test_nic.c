@@ -19,6 +19,7 @@ static void a_port_counts_data_in_words_of_four_bytes(void **state)
     };
     static const char *const own[][2] = {
         { "lifespan", "10\n" },
+        { "ack_deferred", "100\n" },
         { "out_of_buffer", "4\n" },
         { "rx_read_requests", "5000\n" },
         { "req_cqe_flush_error", "80\n" },

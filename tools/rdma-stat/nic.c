@@ -22,13 +22,13 @@ static const struct {
 /* Drivers name their counters as they please, so trouble is told by these words. */
 static bool counts_trouble(const char *name)
 {
-    static const char *const words[] = { "err",     "drop",    "discard",  "downed",
-                                         "out_of_", "timeout", "duplicate" };
+    static const char *const words[] = { "_err",   "Err",     "drop",    "discard",   "Discard",
+                                         "downed", "out_of_", "timeout", "duplicate", "exceeded" };
     /* A queue pair that is closed flushes its work, which some drivers count as errors. */
     if (strcasestr(name, "cqe") != NULL || strcasestr(name, "flush") != NULL)
         return false;
     for (size_t i = 0; i < COUNT_OF(words); i++)
-        if (strcasestr(name, words[i]) != NULL)
+        if (strstr(name, words[i]) != NULL)
             return true;
     return false;
 }

@@ -187,7 +187,9 @@ static void put_daemon(json_t *page, const struct subject *subject)
     for (size_t i = 0; i < COUNT_OF(states); i++)
         put_value(page, state, with(labels, "state", states[i]),
                   json_boolean(strcmp(json_find_text(daemon, "state"), states[i]) == 0));
-    JSON_EACH(stream, json_find(daemon, "streams")) {
+    JSON_EACH(stream, subject->slots) {
+        if (json_is_null(stream))
+            continue;
         const struct labels own = with(labels, "stream", json_find_text(stream, "name"));
         put_stream(page, own, stream);
         for (enum histogram_id id = 0; id < HISTOGRAM_COUNT; id++)

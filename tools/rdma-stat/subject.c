@@ -32,6 +32,7 @@ void subject_close(struct subject *subject)
     for (size_t i = 0; i < COUNT_OF(subject->streams); i++)
         free(subject->streams[i]);
     json_decref(subject->entry);
+    json_decref(subject->slots);
     stats_view_close(&subject->view);
     free(subject);
 }
@@ -85,7 +86,9 @@ static json_t *sample_stream(struct subject *subject, size_t index, double secon
 {
     const struct stats_file *file = subject->view.file;
     const struct stats_stream *stream = &file->streams[index];
-    const json_t *earlier = earlier_item(subject, "streams", index);
+    const json_t *earlier = json_array_get(subject->slots, index);
+    if (stream->name[0] == '\0')
+        return json_null();
     if (!is_same_stream(subject->streams[index], stream)) {
         free(subject->streams[index]);
         subject->streams[index] = allocate(1, sizeof(struct past_stream));
@@ -170,8 +173,14 @@ void subject_sample(struct subject *subject, double seconds, json_t *nics)
     json_object_set_new(entry, "state", json_string(state));
     add_rates(entry, json_find(entry, "counters"), json_find(subject->entry, "counters"),
               stream_rates, seconds);
+    json_t *slots = json_array();
     for (size_t i = 0; i < stats_stream_count(file); i++)
-        json_array_append_new(streams, sample_stream(subject, i, seconds));
+        json_array_append_new(slots, sample_stream(subject, i, seconds));
+    JSON_EACH(stream, slots)
+        if (!json_is_null(stream))
+            json_array_append(streams, stream);
+    json_decref(subject->slots);
+    subject->slots = slots;
     json_object_set_new(entry, "streams", streams);
     JSON_EACH(rail, json_find(entry, "rails"))
         add_to_rail(rail, earlier_item(subject, "rails", rail_index), seconds, nics);

@@ -23,6 +23,7 @@ struct subject {
     struct stat identity;
     bool is_listed; /* its file is still there */
     json_t *entry;  /* of the latest sample */
+    json_t *slots;  /* its streams by their places in the file, with null for an unused one */
     struct past_stream *streams[STATS_STREAMS_MAX];
     struct past_core cores[STATS_CORES_MAX];
 };

@@ -5,5 +5,6 @@
 
 /* Every table. */
 void views_print_all(const json_t *daemons);
-/* A row for each stream that is open or has moved, under a heading now and then. */
+/* A row for each stream that is open, has moved or has a receiver behind, under a heading now and
+ * then. */
 void views_print_rows(const json_t *daemons);

@@ -1,9 +1,22 @@
 /* Whether the broker answers on each rail, and takes this host's key. */
 #include <string.h>
 
+#include "host/runtime.h"
 #include "reactor/loop.h"
 #include "weir/doctor/exam.h"
 #include "weir/stream/client.h"
+
+static void note_absence(struct exam *exam, const struct rail_plan *plan, const struct error *why)
+{
+    const struct address *remote = &plan->remotes.items[0];
+    char way[128] = "with the same WEIR_RUNTIME_DIR, which for a unit is " SYSTEM_RUNTIME_DIR;
+    if (!plan->transport->is_local)
+        text_format(way, sizeof(way), "and that the firewalls let port %u through%s", remote->port,
+                    plan->transport->needs_device ? " (for RoCE, UDP 4791)" : "");
+    exam_note(exam, VERDICT_FAILED, "broker",
+              "%.*s; start brokerd on %s, or check there with rdma-stat that it runs, %s",
+              (int)strcspn(why->text, ";"), why->text, remote->host, way);
+}
 
 static void ask(struct exam *exam, struct client *client)
 {
@@ -26,10 +39,7 @@ static void ask(struct exam *exam, struct client *client)
                   "none runs on %s yet; start it, as with \"systemctl start brokerd\"",
                   address.text);
     else
-        exam_note(exam, VERDICT_FAILED, "broker",
-                  "%.*s; start brokerd on %s, and let port %u%s through the firewalls",
-                  (int)strcspn(err.text, ";"), err.text, remote->host, remote->port,
-                  client->broker.transport->needs_device ? " (for RoCE, UDP 4791)" : "");
+        note_absence(exam, &client->broker, &err);
     json_decref(streams);
 }
 

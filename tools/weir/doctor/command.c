@@ -27,13 +27,13 @@ enum {
     FLAG_JSON,
 };
 
-static void print_report(const json_t *report)
+static void print_report(const json_t *report, bool has_file)
 {
     unsigned counts[VERDICT_COUNT] = { 0 };
     fputs("Checking this host as", stdout);
     JSON_EACH(role, json_find(report, "roles"))
         printf("%s %s", role_index > 0 ? "," : "", json_string_value(role));
-    puts(".\n");
+    puts(has_file ? ".\n" : ".\nNo file was given, so the keys have their defaults.\n");
     JSON_EACH(finding, json_find(report, "findings")) {
         const char *verdict = json_find_text(finding, "verdict");
         for (enum verdict i = 0; i < VERDICT_COUNT; i++)
@@ -72,10 +72,12 @@ static int parse_and_examine(struct conf *conf, int argc, char *argv[])
     };
     unsigned roles = 0;
     bool as_json = false;
+    bool has_file = false;
     struct error err;
     int status = 0;
     for (int flag = 0;
          status == 0 && (flag = getopt_long(argc, argv, "-:hc:s:", flags, NULL)) != -1;) {
+        has_file |= flag == FLAG_OPERAND || flag == 'c';
         if (flag == FLAG_JSON)
             as_json = true;
         else if (flag == FLAG_ROLE)
@@ -85,6 +87,7 @@ static int parse_and_examine(struct conf *conf, int argc, char *argv[])
         else
             return flags_finish(flag, argv, usage);
     }
+    has_file |= optind < argc;
     for (; status == 0 && optind < argc; optind++)
         status = conf_load_file(conf, argv[optind], &err);
     if (status < 0 || conf_finish(conf, &err) < 0)
@@ -95,7 +98,7 @@ static int parse_and_examine(struct conf *conf, int argc, char *argv[])
         json_dumpf(report, stdout, JSON_INDENT(2));
         putchar('\n');
     } else {
-        print_report(report);
+        print_report(report, has_file);
     }
     status =
         json_is_true(json_find(report, "ok")) && fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "conf/options.h"
 #include "payload/input.h"
 #include "payload/output.h"
 
@@ -46,32 +47,44 @@ static bool is_here(const struct endpoint *endpoint)
            interface_name_of(interface, endpoint->address.host);
 }
 
+/* Gives each its address in numbers. */
+static void resolve_listeners(struct exam *exam, struct endpoint_list *list, const char *key)
+{
+    struct error err;
+    if (endpoints_resolve(list, exam->conf, key, false, &err) < 0) {
+        list->count = 0;
+        note_error(exam, "address", &err, "correct it");
+    }
+    for (struct endpoint *endpoint = list->items; endpoint < list->items + list->count;
+         endpoint++) {
+        const struct address named = endpoint->address;
+        address_from_socket(&endpoint->address, named.scheme,
+                            (const struct sockaddr *)&named.socket);
+    }
+}
+
+static void examine_listener(struct exam *exam, const struct endpoint *endpoint, const char *key)
+{
+    struct error err;
+    if (!is_here(endpoint))
+        exam_note(exam, VERDICT_FAILED, "address",
+                  "%s is not this host's; correct %s, or give an interface that address",
+                  endpoint->address.host, key);
+    if (exam->key_is_good && endpoint_check_trust(endpoint, exam->conf, &err) < 0)
+        note_error(exam, "key", &err, "set pipeline.key_file");
+}
+
 static void place_broker(struct exam *exam)
 {
     struct site *site = &exam->sites[ROLE_BROKER];
     struct endpoint_list all = { 0 };
     struct error err;
-    if (endpoints_resolve(&all, exam->conf, "broker.address", false, &err) < 0) {
-        note_error(exam, "address", &err, "correct it");
-        return;
-    }
-    for (struct endpoint *endpoint = all.items; endpoint < all.items + all.count; endpoint++) {
-        const struct address named = endpoint->address;
-        address_from_socket(&endpoint->address, named.scheme,
-                            (const struct sockaddr *)&named.socket);
-        site->is_played |= !exam->roles_are_named && is_here(endpoint);
-    }
+    resolve_listeners(exam, &all, "broker.address");
+    for (unsigned i = 0; i < all.count; i++)
+        site->is_played |= !exam->roles_are_named && is_here(&all.items[i]);
     for (unsigned i = 0; site->is_played && i < all.count; i++) {
-        /* For an RDMA address, the fabric's check can say which would do. */
-        if (is_here(&all.items[i]) || all.items[i].transport->needs_device)
-            site->locals.items[site->locals.count++] = all.items[i];
-        else
-            exam_note(exam, VERDICT_FAILED, "address",
-                      "the broker cannot listen on %s, which is not this host's; correct "
-                      "broker.address, or give an interface that address",
-                      all.items[i].address.host);
-        if (exam->key_is_good && endpoint_check_trust(&all.items[i], exam->conf, &err) < 0)
-            note_error(exam, "key", &err, "set pipeline.key_file");
+        examine_listener(exam, &all.items[i], "broker.address");
+        site->locals.items[site->locals.count++] = all.items[i];
     }
     if (site->is_played &&
         endpoints_plan_rails(&site->broker, exam->conf, (struct rail_keys){ 0 }, false, &err) < 0)
@@ -111,23 +124,40 @@ static void examine_key(struct exam *exam, struct conf *conf)
         exam_note(exam, VERDICT_OK, "key", "%s", conf->pipeline.key_file);
 }
 
-/* One file serves every host, so a path is looked for only where its role was named. */
-static void examine_paths(struct exam *exam)
+static void examine_path(struct exam *exam, const char *key,
+                         int (*check)(const struct conf *conf, struct error *err))
 {
-    const struct conf *conf = exam->conf;
+    const char *name = strchr(key, '.') + 1;
+    const char *value = option_text(option_find(key), exam->conf);
     struct error err;
-    if (exam->roles_are_named && exam->sites[ROLE_SENDER].is_played) {
-        if (input_check(conf, &err) < 0)
-            note_error(exam, "input", &err, "correct sender.input");
-        else
-            exam_note(exam, VERDICT_OK, "input", "%s", conf->sender.input);
+    if (check(exam->conf, &err) < 0)
+        note_error(exam, name, &err, "correct it");
+    else if (conf_is_set(exam->conf, key))
+        exam_note(exam, VERDICT_OK, name, "%s", value);
+    else
+        exam_note(exam, VERDICT_WARNING, name,
+                  "%s by default, which a systemd unit refuses; set %s", value, key);
+}
+
+/* Where the sender listens in passthrough. */
+static void examine_sources(struct exam *exam)
+{
+    struct endpoint_list sources = { 0 };
+    if (exam->conf->sender.address[0] != '\0')
+        resolve_listeners(exam, &sources, "sender.address");
+    for (unsigned i = 0; i < sources.count; i++)
+        examine_listener(exam, &sources.items[i], "sender.address");
+}
+
+/* One file serves every host, so these are looked for only where their role was named. */
+static void examine_own_parts(struct exam *exam)
+{
+    if (exam->sites[ROLE_SENDER].is_played) {
+        examine_path(exam, "sender.input", input_check);
+        examine_sources(exam);
     }
-    if (exam->roles_are_named && exam->sites[ROLE_RECEIVER].is_played) {
-        if (output_check(conf, &err) < 0)
-            note_error(exam, "output", &err, "correct receiver.output");
-        else
-            exam_note(exam, VERDICT_OK, "output", "%s", conf->receiver.output);
-    }
+    if (exam->sites[ROLE_RECEIVER].is_played)
+        examine_path(exam, "receiver.output", output_check);
 }
 
 static json_t *make_report(const struct exam *exam)
@@ -157,7 +187,8 @@ json_t *exam_run(struct conf *conf, unsigned roles)
         place_broker(exam);
     place_caller(exam, &exam->sites[ROLE_SENDER], sender_rail_keys);
     place_caller(exam, &exam->sites[ROLE_RECEIVER], receiver_rail_keys);
-    examine_paths(exam);
+    if (exam->roles_are_named)
+        examine_own_parts(exam);
     examine_fabric(exam);
     examine_memory(exam);
     examine_numa(exam);

@@ -1,6 +1,6 @@
 /*
  * The check of a host against a configuration. Each part adds findings, and goes on whatever the
- * others found. None leaves anything changed.
+ * others found.
  */
 #pragma once
 

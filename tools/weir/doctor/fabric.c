@@ -157,9 +157,11 @@ static void examine_depth(struct exam *exam, const struct port *port, enum role 
     bool is_last_hop = role == ROLE_RECEIVER;
     const struct hop_conf *hop = is_last_hop ? &conf->broker_to_receiver : &conf->sender_to_broker;
     const struct spread spread = spread_over(exam->sites[role].locals.count, hop->channels);
-    uint64_t pulls =
-        is_last_hop ? conf->receiver.concurrent_rdma_pulls : conf->broker.concurrent_rdma_pulls;
-    pulls = pulls != 0 ? pulls : spread.rails * RAIL_DEPTH_BYTES / PULL_BYTES_MAX;
+    const struct shape shape = conf_shape(hop);
+    uint64_t pulls = min_u64(inlet_pulls_max(is_last_hop ? conf->receiver.concurrent_rdma_pulls
+                                                         : conf->broker.concurrent_rdma_pulls,
+                                             spread.rails, shape),
+                             shape.window * divide_up(shape.batch_bytes, PULL_BYTES_MAX));
     uint64_t depth = (uint64_t)port->read_depth;
     if (depth == 0)
         exam_note(exam, VERDICT_FAILED, "read depth",

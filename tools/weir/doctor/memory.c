@@ -86,6 +86,12 @@ void examine_memory(struct exam *exam)
         neediest = needs.locked_bytes > all.locked_bytes ? role : neediest;
         all.locked_bytes = max_u64(all.locked_bytes, needs.locked_bytes);
         all.pool_bytes += needs.pool_bytes;
+        uint64_t limit = exam->conf->broker.memory_limit;
+        if (role == ROLE_BROKER && limit != 0 && needs.pool_bytes > limit)
+            exam_note(
+                exam, VERDICT_FAILED, "memory",
+                "a stream with one receiver would take %s, and broker.memory_limit is %s; raise it",
+                format_size(needs.pool_bytes).text, format_size(limit).text);
         if (needs.pool_bytes > host_memory_bytes())
             exam_note(exam, VERDICT_FAILED, "memory",
                       "%s's pools would take %s, and this host has %s; lower message_size, "

@@ -29,6 +29,13 @@ uint64_t json_find_count(const json_t *value, const char *path)
     return (uint64_t)json_integer_value(json_find(value, path));
 }
 
+void json_merge(json_t *object, json_t *more)
+{
+    ASSERT(more != NULL);
+    json_object_update(object, more);
+    json_decref(more);
+}
+
 json_t *json_readable(char *text)
 {
     json_t *string = json_string(text);

@@ -18,6 +18,9 @@ static inline json_t *json_count(uint64_t value)
     return json_integer((json_int_t)value);
 }
 
+/* Moves the members of `more` into an object. */
+void json_merge(json_t *object, json_t *more);
+
 /* A string of text that may not be UTF-8, in which case `text` loses its other bytes. */
 json_t *json_readable(char *text);
 

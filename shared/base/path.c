@@ -33,3 +33,9 @@ const char *path_nearest_existing(char *path)
         path = dirname(path);
     return path;
 }
+
+bool path_is_under(const char *path, const char *folder)
+{
+    size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
+    return strncmp(path, folder, length) == 0 && (path[length] == '/' || path[length] == '\0');
+}

@@ -15,3 +15,5 @@ const char *path_nearest_existing(char *path);
 
 /* Whether both exist and are one file. Devices such as /dev/null and a terminal never count. */
 bool path_is_same_file(const char *path, const char *other);
+/* Whether it is the folder or lies in it. Both are as realpath() gives them. */
+bool path_is_under(const char *path, const char *folder);

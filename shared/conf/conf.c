@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "conf/options.h"
 
+#define ENDLESS_INPUT "1024PiB"
 #define SHORT_MESSAGE_BYTES 16
 #define SHORT_MESSAGES_PER_BATCH 65536
 
@@ -247,7 +248,11 @@ static int check_load(const struct conf *conf, struct error *err)
 
 int conf_finish(struct conf *conf, struct error *err)
 {
+    const struct option_def *total = option_find("pipeline.total_data_bytes");
     store_defaults(conf);
+    if (conf->sender.duration_ns != FOREVER && !conf_is_set(conf, total->name) &&
+        conf_store(conf, total, ENDLESS_INPUT, NULL, err) < 0)
+        return error_code(err);
     if (check_hop(conf, &conf->sender_to_broker, "sender_to_broker", err) < 0 ||
         check_hop(conf, &conf->broker_to_receiver, "broker_to_receiver", err) < 0 ||
         check_load(conf, err) < 0)

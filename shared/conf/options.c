@@ -86,7 +86,7 @@ const struct option_def options[] = {
       .help = "With a rate, how much is due at once; 0 for a batch at a time." },
     { KEY_AT(sender.duration, sender.duration_ns, OPTION_TIME), .preset = "forever",
       .min = MILLISECOND, .max = INT64_MAX, .word = "forever", .word_value = FOREVER,
-      .help = "Generated input ends after this long, if total_data_bytes has not ended it." },
+      .help = "Generated input ends after this long, or sooner if total_data_bytes is set." },
     { KEY(sender.size_distribution, OPTION_CHOICE), .preset = "fixed",
       .choices = size_distribution_names,
       .help = "Whether generated messages all have message_size, or vary up to it." },

@@ -1,5 +1,6 @@
 #include "stats/json.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "stats/view.h"
@@ -12,7 +13,7 @@ static json_t *label(const char *text, size_t size)
 /* With no samples there is no minimum or percentile, so each is null. */
 json_t *histogram_to_json(const struct histogram *histogram)
 {
-    static const char *const names[] = { "min", "mean", "p50", "p95", "p99", "max" };
+    static const char *const names[] = { "min", "mean", "p50", "p95", "p99", "p999", "max" };
     uint64_t count = cell_get(&histogram->count);
     const uint64_t values[] = {
         cell_get(&histogram->min),
@@ -20,12 +21,43 @@ json_t *histogram_to_json(const struct histogram *histogram)
         histogram_percentile(histogram, 0.50),
         histogram_percentile(histogram, 0.95),
         histogram_percentile(histogram, 0.99),
+        histogram_percentile(histogram, 0.999),
         cell_get(&histogram->max),
     };
     json_t *summary = json_pack("{so}", "count", json_count(count));
     for (size_t i = 0; i < COUNT_OF(names); i++)
         json_object_set_new(summary, names[i], count == 0 ? json_null() : json_count(values[i]));
     return summary;
+}
+
+json_t *histogram_to_full_json(const struct histogram *histogram)
+{
+    json_t *whole = histogram_to_json(histogram);
+    json_t *buckets = json_object();
+    for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++) {
+        char middle[24];
+        uint64_t count = cell_get(&histogram->buckets[i]);
+        if (count > 0)
+            json_object_set_new(buckets,
+                                text_format(middle, sizeof(middle), "%" PRIu64, histogram_middle_of(i)),
+                                json_count(count));
+    }
+    json_object_set_new(whole, "sum", json_count(cell_get(&histogram->sum)));
+    json_object_set_new(whole, "buckets", buckets);
+    return whole;
+}
+
+void histogram_add_json(struct histogram *total, const json_t *whole)
+{
+    struct histogram part = { 0 };
+    const char *middle = NULL;
+    const json_t *count = NULL;
+    json_object_foreach(json_find(whole, "buckets"), middle, count)
+        histogram_record_many(&part, strtoull(middle, NULL, 10), (uint64_t)json_integer_value(count));
+    cell_set(&part.sum, json_find_count(whole, "sum"));
+    cell_set(&part.min, json_find_count(whole, "min"));
+    cell_set(&part.max, json_find_count(whole, "max"));
+    histogram_merge(total, &part);
 }
 
 static json_t *number_if_known(uint64_t value)
@@ -142,7 +174,7 @@ json_t *stats_stream_to_json(const struct stats_file *file, const struct stats_s
                      file->role == ROLE_BROKER ? roster_to_json(&counters->roster) : NULL);
 }
 
-static json_t *histograms_to_json(const struct stats_file *file)
+static json_t *histograms_to_json(const struct stats_file *file, json_t *(*convert)(const struct histogram *))
 {
     json_t *histograms = json_object();
     for (enum histogram_id i = 0; i < HISTOGRAM_COUNT; i++) {
@@ -150,7 +182,7 @@ static json_t *histograms_to_json(const struct stats_file *file)
             continue;
         struct histogram all = { 0 };
         stats_merge_histogram(file, i, &all);
-        json_object_set_new(histograms, histogram_defs[i].name, histogram_to_json(&all));
+        json_object_set_new(histograms, histogram_defs[i].name, convert(&all));
     }
     return histograms;
 }
@@ -169,6 +201,20 @@ json_t *stats_to_json(const struct stats_file *file)
     return json_pack("{so? so ss so so so so so so}", "program",
                      label(file->program, STATS_LABEL_BYTES), "pid", json_count(file->pid), "stall",
                      stall_defs[stats_stall(file)].name, "facts", facts, "counters", counters,
-                     "histograms", histograms_to_json(file), "cores", cores_to_json(file), "rails",
+                     "histograms", histograms_to_json(file, histogram_to_json), "cores", cores_to_json(file), "rails",
                      rails_to_json(&file->wires), "channels", channels_to_json(&file->wires));
+}
+
+json_t *stats_to_full_json(const struct stats_file *file)
+{
+    json_t *whole = stats_to_json(file);
+    uint64_t at_risk_bytes = 0;
+    for (uint64_t i = 0; i < stats_stream_count(file); i++) {
+        uint64_t peak = counter_get(&file->streams[i].counters, COUNTER_at_risk_peak_bytes);
+        at_risk_bytes += peak != COUNTER_ABSENT ? peak : 0;
+    }
+    json_object_set_new(json_find(whole, "counters"), counter_defs[COUNTER_at_risk_peak_bytes].name,
+                        json_count(at_risk_bytes));
+    json_object_set_new(whole, "histograms", histograms_to_json(file, histogram_to_full_json));
+    return whole;
 }

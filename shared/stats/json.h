@@ -9,7 +9,12 @@
  * summed over its streams. What the daemon's role does not have, or does not know, is left out.
  */
 json_t *stats_to_json(const struct stats_file *file);
+/* The same with full histograms, and with the sum of the streams' at_risk_peak_bytes. */
+json_t *stats_to_full_json(const struct stats_file *file);
 /* { "name", "is_open", "stall", "counters", "batches" }, and in a broker "receivers". */
 json_t *stats_stream_to_json(const struct stats_file *file, const struct stats_stream *stream);
-/* { "count", "min", "mean", "p50", "p95", "p99", "max" } */
+/* { "count", "min", "mean", "p50", "p95", "p99", "p999", "max" } */
 json_t *histogram_to_json(const struct histogram *histogram);
+/* The same with "sum" and "buckets", { MIDDLE: COUNT }, so that it can be added to others. */
+json_t *histogram_to_full_json(const struct histogram *histogram);
+void histogram_add_json(struct histogram *total, const json_t *whole);

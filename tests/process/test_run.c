@@ -7,20 +7,6 @@
 
 #include "support/process.h"
 
-static uint64_t number_at(json_t *result, const char *path)
-{
-    assert_true(json_is_integer(json_at(result, path)));
-    return (uint64_t)json_integer_value(json_at(result, path));
-}
-
-static size_t count_matches(const char *pattern)
-{
-    glob_t found = { 0 };
-    size_t count = glob(pattern, 0, NULL, &found) == 0 ? found.gl_pathc : 0;
-    globfree(&found);
-    return count;
-}
-
 static void the_result_has_the_figures(void **state)
 {
     static const char *const ladder[] = { "min", "p50", "p95", "p99", "max" };
@@ -203,7 +189,7 @@ static void a_failure_is_shown_and_leaves_nothing_behind(void **state)
 static void limit_file_size(void)
 {
     const struct rlimit limit = { sizeof(struct stats_file), sizeof(struct stats_file) };
-    _Static_assert(sizeof(struct stats_file) < 256 * MIB, "the fourth segment must be larger");
+    _Static_assert(sizeof(struct stats_file) < 256 * MIB, "a segment must be larger");
     setrlimit(RLIMIT_FSIZE, &limit);
 }
 
@@ -212,7 +198,7 @@ static void a_disk_that_fails_is_the_error_shown(void **state)
     before_next_exec = limit_file_size;
     struct process *weir =
         run(1, "weir run pipeline.network_protocol=tcp pipeline.total_data_bytes=500MB");
-    check_contains(errors_of(weir), "brokerd: error: stream default: cannot reserve 256 MiB");
+    check_contains(errors_of(weir), "brokerd: error: stream default: cannot reserve");
 }
 
 int main(void)

@@ -195,7 +195,10 @@ static void sim_submit(struct disk *disk, struct disk_io *io)
     sim_level_add(&mount->sim->disk.writes, io->verb == DISK_WRITE);
     struct sim_event *event =
         sim_schedule(mount->node, holds[io->verb], IO_DELAY_NS, complete, io, saved);
-    event->due_ns += io->verb == DISK_READ ? mount->sim->disk.read_delay_ns : 0;
+    struct sim_disk *device = &mount->sim->disk;
+    event->due_ns += io->verb == DISK_READ ? device->read_delay_ns : 0;
+    if (io->verb == DISK_WRITE && device->write_delay_ns > 0)
+        device->free_at_ns = event->due_ns = max_u64(event->due_ns, device->free_at_ns) + device->write_delay_ns;
     memcpy(event->data, contents->data, saved);
 }
 

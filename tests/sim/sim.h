@@ -92,6 +92,7 @@ struct sim_node {
     uint64_t input_bytes;
     uint64_t output_bytes; /* the offset that it has reached, comparing each byte with the input */
     uint64_t last_payload_ns;
+    uint64_t payload_delay_ns; /* for each read or write, on top of the usual */
 
     /* What the network has seen. */
     uint64_t message_bytes_in;
@@ -115,6 +116,8 @@ struct sim_disk {
     uint64_t bytes_in_place; /* written from where they were pulled to */
     uint64_t bytes_read;
     uint64_t read_delay_ns; /* on top of the usual */
+    uint64_t write_delay_ns; /* the same, and one write at a time */
+    uint64_t free_at_ns;
     uint64_t failing_write; /* counted from 1 */
     uint64_t failing_sync;
     uint64_t call_count; /* of blocking calls that change something */

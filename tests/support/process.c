@@ -1,6 +1,7 @@
 #include "support/process.h"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -304,4 +305,18 @@ json_t *json_at(json_t *value, const char *path)
     if (value == NULL)
         fail_with("the JSON has no %s", path);
     return value;
+}
+
+uint64_t number_at(json_t *value, const char *path)
+{
+    assert_true(json_is_integer(json_at(value, path)));
+    return (uint64_t)json_integer_value(json_at(value, path));
+}
+
+size_t count_matches(const char *pattern)
+{
+    glob_t found = { 0 };
+    size_t count = glob(pattern, 0, NULL, &found) == 0 ? found.gl_pathc : 0;
+    globfree(&found);
+    return count;
 }

@@ -67,8 +67,11 @@ void make_input(const char *path, size_t bytes);
 
 void make_generated(const char *path, uint64_t bytes);
 
+size_t count_matches(const char *pattern);
+
 /* For glue, such as mounting. Returns 0 if the command succeeded. */
 int shell(const char *format, ...) PRINTF_LIKE(1, 2);
 
 /* Follows a path such as "broker.syncs". */
 json_t *json_at(json_t *value, const char *path);
+uint64_t number_at(json_t *value, const char *path);

@@ -1,16 +1,20 @@
 #include <string.h>
 
 #include "daemon/flags.h"
+#include "weir/conf/command.h"
 #include "weir/doctor/command.h"
 #include "weir/keygen/command.h"
 #include "weir/log/command.h"
 #include "weir/run/command.h"
 #include "weir/stream/command.h"
+#include "weir/sweep/command.h"
 
 static const char usage[] =
     "Usage: weir COMMAND [ARGUMENT]...\n"
     "Runs and inspects Weir pipelines. Each command takes --help.\n\n"
     "  run     start a sender, a broker and a receiver on this host, and report\n"
+    "  sweep   run with many settings, and rank them\n"
+    "  conf    print any configuration, the Mochi benchmark's too, as Weir's own\n"
     "  doctor  check this host against a configuration, and name each fix\n"
     "  stream  list, inspect, end or delete the streams of a live broker\n"
     "  log     list, verify or print the streams in a broker's log folder\n"
@@ -21,7 +25,7 @@ static const struct {
     const char *name;
     int (*run)(int argc, char *argv[]);
 } commands[] = {
-    { "run", run_command }, { "doctor", doctor_command }, { "stream", stream_command },
+    { "run", run_command }, { "sweep", sweep_command }, { "conf", conf_command }, { "doctor", doctor_command }, { "stream", stream_command },
     { "log", log_command }, { "keygen", keygen_command },
 };
 
@@ -32,12 +36,12 @@ int main(int argc, char *argv[])
     if (flag != -1)
         return flags_finish(flag, argv, usage);
     if (optind == argc)
-        return flags_mistake("give a command: run, doctor, stream, log or keygen");
+        return flags_mistake("give a command, such as run");
     int first = optind;
     optind = 0;
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (strcmp(argv[first], commands[i].name) == 0)
             return commands[i].run(argc - first, argv + first);
-    return flags_mistake("unknown command \"%s\"; use run, doctor, stream, log or keygen",
+    return flags_mistake("unknown command \"%s\"",
                          argv[first]);
 }

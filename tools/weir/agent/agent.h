@@ -2,10 +2,11 @@
  * An agent does a run's work on one host. It answers one JSON request at a time, and when its
  * coordinator goes away it stops its daemons and cleans up.
  *
- *   {"op": "survey", "settings": [...]}           -> {"input_bytes", "rdma_host"}
- *   {"op": "make_log", "parent", "bytes", "keep"} -> {"log_dir"}
+ *   {"op": "survey", "settings": [...]}           -> {"host", "input_bytes", "rdma_host"}
+ *   {"op": "make_log", "parent", "bytes", "keep"} -> {"log_dir", "file_system"}
+ *   {"op": "make_key"}                            -> {"path"}
  *   {"op": "start", "program", "settings": [...]} -> {}
- *   {"op": "poll", "wait_ms"}                     -> {PROGRAM: see child_to_json(), ...}
+ *   {"op": "poll", "wait_ms", "full"}             -> {"now_ns", PROGRAM: see child_to_json(), ...}
  *   {"op": "stop"}                                -> {}
  *
  * A setting is {"key", "value", "origin"}. A request that fails is answered with {"error"}.

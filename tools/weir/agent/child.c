@@ -85,7 +85,19 @@ static json_t *last_messages(const struct child *child)
     return pread(child->messages, text, MESSAGE_TAIL_BYTES, start) < 0 ? NULL : json_readable(text);
 }
 
-json_t *child_to_json(struct child *child)
+static uint64_t cpu_ns_of(const struct child *child)
+{
+    const struct rusage *usage = &child->usage;
+    clockid_t clock = 0;
+    struct timespec used;
+    if (!child->has_exited && clock_getcpuclockid(child->pid, &clock) == 0 &&
+        clock_gettime(clock, &used) == 0)
+        return clock_ns(used);
+    return (uint64_t)(usage->ru_utime.tv_sec + usage->ru_stime.tv_sec) * SECOND +
+           (uint64_t)(usage->ru_utime.tv_usec + usage->ru_stime.tv_usec) * MICROSECOND;
+}
+
+json_t *child_to_json(struct child *child, bool is_full)
 {
     struct error err;
     bool is_running = child_check(child);
@@ -95,13 +107,13 @@ json_t *child_to_json(struct child *child)
     /* Read before the facts, which it vouches for. */
     bool is_ready = file != NULL && atomic_load(&file->is_ready);
     int status = child->wait_status;
-    return json_pack("{sb sb si si sI sI so? so?}", "running", is_running, "ready", is_ready,
+    return json_pack("{sb sb si si sI sI so so? so?}", "running", is_running, "ready", is_ready,
                      "exit_status", WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE,
                      "signal", WIFSIGNALED(status) ? WTERMSIG(status) : 0, "silence_ns",
                      (json_int_t)(file != NULL && is_running ? stats_silence_ns(file) : 0),
                      "peak_resident_bytes", (json_int_t)child->usage.ru_maxrss * (json_int_t)KIB,
-                     "messages", last_messages(child), "stats",
-                     file != NULL ? stats_to_json(file) : NULL);
+                     "cpu_ns", json_count(cpu_ns_of(child)), "messages", last_messages(child), "stats",
+   file == NULL ? NULL : is_full ? stats_to_full_json(file) : stats_to_json(file));
 }
 
 void child_await_any(uint64_t timeout_ns)

@@ -22,9 +22,9 @@ struct child {
 int child_start(struct child *child, const json_t *settings, struct error *err);
 /* Returns whether it still runs. */
 bool child_check(struct child *child);
-/* { "running", "ready", "exit_status", "signal", "silence_ns", "peak_resident_bytes", "messages",
- * "stats" } */
-json_t *child_to_json(struct child *child);
+/* { "running", "ready", "exit_status", "signal", "silence_ns", "peak_resident_bytes", "cpu_ns",
+ * "messages", "stats" } */
+json_t *child_to_json(struct child *child, bool is_full);
 /* Asks it to stop, and kills it if it does not. */
 void child_stop(struct child *child);
 void child_clean_up(struct child *child);

@@ -6,9 +6,11 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/diag.h"
 #include "base/units.h"
 #include "host/devices.h"
+#include "host/identity.h"
 #include "host/runtime.h"
 #include "payload/input.h"
 #include "payload/output.h"
@@ -63,7 +65,7 @@ static json_t *survey(struct agent_host *host, const json_t *request, struct err
     if (status < 0)
         return NULL;
     host_rdma_addresses(&rdma);
-    return json_pack("{sI ss?}", "input_bytes", input_bytes, "rdma_host",
+    return json_pack("{so sI ss?}", "host", identity_of_host(), "input_bytes", input_bytes, "rdma_host",
                      rdma.count > 0 ? rdma.items[0].host : NULL);
 }
 
@@ -97,7 +99,7 @@ static json_t *make_log(struct agent_host *host, const json_t *request, struct e
     }
     if (!json_is_true(json_object_get(request, "keep")))
         memcpy(host->scratch_log, path, sizeof(path));
-    return json_pack("{ss}", "log_dir", path);
+    return json_pack("{ss so?}", "log_dir", path, "file_system", identity_of_file_system(path));
 }
 
 static json_t *make_key(struct agent_host *host, const json_t *request, struct error *err)
@@ -131,7 +133,8 @@ static json_t *poll_children(struct agent_host *host, const json_t *request, str
     for (struct child *child = host->children; child < host->children + COUNT_OF(host->children);
          child++)
         if (child->pid != 0)
-            json_object_set_new(reply, child->program, child_to_json(child));
+            json_object_set_new(reply, child->program, child_to_json(child, json_is_true(json_find(request, "full"))));
+    json_object_set_new(reply, "now_ns", json_count(clock_now_ns()));
     return reply;
 }
 

@@ -1,12 +1,25 @@
 #include "weir/run/result.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "conf/options.h"
-#include "weir/agent/child.h"
+#include "stats/json.h"
+#include "weir/run/verdict.h"
+#include "weir/run/warnings.h"
 
-#define SCHEMA 1
+#define TIMELINE_STEP_NS (100 * MILLISECOND)
+#define TIMELINE_STEPS_MAX 400
+
+void record_destroy(struct record *record)
+{
+    json_decref(record->host);
+    json_decref(record->file_system);
+    json_decref(record->warm);
+    json_decref(record->daemons);
+    timeline_destroy(&record->timeline);
+}
 
 static json_t *statistic(const json_t *daemons, const char *program, const char *kind,
                          const char *name)
@@ -80,118 +93,156 @@ struct result_field {
         FIELD_COUNTER,
         FIELD_SECONDS, /* a counter in nanoseconds */
         FIELD_HISTOGRAM,
-        FIELD_FACT,
     } kind;
-    const char *source;
+    unsigned source;
 };
 
 static const struct result_field sender_fields[] = {
-    { "bytes", FIELD_COUNTER, "bytes_sent" },
-    { "batches", FIELD_COUNTER, "batches_sent" },
-    { "registrations", FIELD_COUNTER, "registrations" },
-    { "ack_latency_ns", FIELD_HISTOGRAM, "ack_latency_ns" },
+    { "bytes", FIELD_COUNTER, COUNTER_bytes_sent },
+    { "batches", FIELD_COUNTER, COUNTER_batches_sent },
+    { "registrations", FIELD_COUNTER, COUNTER_registrations },
+    { "ack_latency_ns", FIELD_HISTOGRAM, HISTOGRAM_ack_latency_ns },
     { 0 },
 };
 
 static const struct result_field broker_fields[] = {
-    { "bytes_received", FIELD_COUNTER, "bytes_received" },
-    { "bytes_durable", FIELD_COUNTER, "bytes_durable" },
-    { "bytes_reloaded", FIELD_COUNTER, "bytes_reloaded" },
-    { "pulls", FIELD_COUNTER, "pulls" },
-    { "pulls_max", FIELD_COUNTER, "pulls_max" },
-    { "registrations", FIELD_COUNTER, "registrations" },
-    { "writes", FIELD_COUNTER, "writes" },
-    { "syncs", FIELD_COUNTER, "syncs" },
-    { "segments_recycled", FIELD_COUNTER, "segments_recycled" },
-    { "io_engine", FIELD_FACT, "io_engine" },
-    { "transfer_seconds", FIELD_SECONDS, "transfer_ns" },
-    { "write_seconds", FIELD_SECONDS, "write_ns" },
-    { "sync_seconds", FIELD_SECONDS, "sync_ns" },
-    { "transfer_latency_ns", FIELD_HISTOGRAM, "transfer_latency_ns" },
-    { "write_latency_ns", FIELD_HISTOGRAM, "write_latency_ns" },
-    { "sync_latency_ns", FIELD_HISTOGRAM, "sync_latency_ns" },
+    { "bytes_received", FIELD_COUNTER, COUNTER_bytes_received },
+    { "bytes_durable", FIELD_COUNTER, COUNTER_bytes_durable },
+    { "bytes_reloaded", FIELD_COUNTER, COUNTER_bytes_reloaded },
+    { "pulls", FIELD_COUNTER, COUNTER_pulls },
+    { "pulls_max", FIELD_COUNTER, COUNTER_pulls_max },
+    { "registrations", FIELD_COUNTER, COUNTER_registrations },
+    { "writes", FIELD_COUNTER, COUNTER_writes },
+    { "syncs", FIELD_COUNTER, COUNTER_syncs },
+    { "segments_recycled", FIELD_COUNTER, COUNTER_segments_recycled },
+    { "transfer_seconds", FIELD_SECONDS, COUNTER_transfer_ns },
+    { "write_seconds", FIELD_SECONDS, COUNTER_write_ns },
+    { "sync_seconds", FIELD_SECONDS, COUNTER_sync_ns },
+    { "transfer_latency_ns", FIELD_HISTOGRAM, HISTOGRAM_transfer_latency_ns },
+    { "write_latency_ns", FIELD_HISTOGRAM, HISTOGRAM_write_latency_ns },
+    { "sync_latency_ns", FIELD_HISTOGRAM, HISTOGRAM_sync_latency_ns },
     { 0 },
 };
 
 static const struct result_field receiver_fields[] = {
-    { "bytes", FIELD_COUNTER, "bytes_delivered" },
-    { "batches", FIELD_COUNTER, "batches_received" },
-    { "pulls", FIELD_COUNTER, "pulls" },
-    { "pulls_max", FIELD_COUNTER, "pulls_max" },
-    { "transfer_seconds", FIELD_SECONDS, "transfer_ns" },
-    { "transfer_latency_ns", FIELD_HISTOGRAM, "transfer_latency_ns" },
+    { "bytes", FIELD_COUNTER, COUNTER_bytes_delivered },
+    { "bytes_dropped", FIELD_COUNTER, COUNTER_bytes_dropped },
+    { "batches", FIELD_COUNTER, COUNTER_batches_received },
+    { "pulls", FIELD_COUNTER, COUNTER_pulls },
+    { "pulls_max", FIELD_COUNTER, COUNTER_pulls_max },
+    { "transfer_seconds", FIELD_SECONDS, COUNTER_transfer_ns },
+    { "transfer_latency_ns", FIELD_HISTOGRAM, HISTOGRAM_transfer_latency_ns },
     { 0 },
 };
 
-/* From the first offer until the daemon had done its part. An empty stream has no first offer. */
-static double seconds_until_done(const json_t *daemons, const char *program)
+/* Counts are those of the whole run, and times those of the span. */
+static json_t *role_to_json(const struct record *record, const struct sample *whole,
+                            const struct span *span, enum role role)
 {
-    uint64_t start_ns = daemon_counter(daemons, "srcd", "started_at_ns");
-    uint64_t end_ns = daemon_counter(daemons, program, "finished_at_ns");
-    return start_ns == 0 || end_ns < start_ns ? 0 : clock_seconds(end_ns - start_ns);
-}
-
-static json_t *role_to_json(const json_t *daemons, const char *program,
-                            const struct result_field *field)
-{
-    static const char *const kinds[] = { "counters", "counters", "histograms", "facts" };
-    json_t *role =
-        json_pack("{sf sO sO}", "seconds", seconds_until_done(daemons, program), "pool_bytes",
-                  statistic(daemons, program, "counters", "pool_peak_bytes"), "peak_resident_bytes",
-                  json_object_get(json_object_get(daemons, program), "peak_resident_bytes"));
-    const json_t *stats = json_object_get(json_object_get(daemons, program), "stats");
-    json_object_set(role, "cores", json_object_get(stats, "cores"));
-    json_object_set(role, "rails", json_object_get(stats, "rails"));
-    json_object_set(role, "channels", json_object_get(stats, "channels"));
-    for (; field->name != NULL; field++) {
-        json_t *value = statistic(daemons, program, kinds[field->kind], field->source);
-        if (field->kind == FIELD_SECONDS)
-            json_object_set_new(role, field->name,
-                                json_real(clock_seconds((uint64_t)json_integer_value(value))));
-        else
-            json_object_set(role, field->name, value != NULL ? value : json_null());
-    }
-    return role;
+    static const struct result_field *const fields[] = { sender_fields, broker_fields, receiver_fields };
+    const json_t *daemon = json_find(record->daemons, role_defs[role].program);
+    json_t *part = json_pack(
+        "{sf so sO sO sO sO}", "seconds", clock_seconds(span->role_ns[role]), "pool_bytes",
+        json_count(sample_value(whole, role, COUNTER_pool_peak_bytes)), "peak_resident_bytes",
+        json_find(daemon, "peak_resident_bytes"), "cores", json_find(daemon, "stats.cores"), "rails",
+        json_find(daemon, "stats.rails"), "channels", json_find(daemon, "stats.channels"));
+    for (const struct result_field *field = fields[role]; field->name != NULL; field++)
+        json_object_set_new(
+            part, field->name,
+            field->kind == FIELD_COUNTER ? json_count(sample_value(whole, role, field->source))
+            : field->kind == FIELD_SECONDS
+                ? json_real(clock_seconds(sample_value(span->counts, role, field->source)))
+                : histogram_to_json(sample_histogram(span->counts, role, field->source)));
+    return part;
 }
 
 static json_t *result_head(const struct conf *conf, bool ok)
 {
-    return json_pack("{si sb ss ss? so}", "schema", SCHEMA, "ok", ok, "version", WEIR_VERSION,
+    return json_pack("{si sb ss ss? so}", "schema", RESULT_SCHEMA, "ok", ok, "version", WEIR_VERSION,
                      "transport", conf->pipeline.network_protocol, "config", conf_to_json(conf));
 }
 
-json_t *result_of_run(const struct conf *conf, const json_t *daemons, bool log_is_kept)
+static void add_means(json_t *result, const struct run_plan *plan, const struct conf *conf,
+                      const struct record *record)
 {
     bool persists = conf_persists(&conf->broker);
-    const char *direct_io = daemon_fact(daemons, "brokerd", "direct_io");
-    uint64_t bytes = daemon_counter(daemons, "srcd", "bytes_sent");
-    double durable = seconds_until_done(daemons, "brokerd");
-    double delivered = seconds_until_done(daemons, "sinkd");
-    double seconds = durable > delivered ? durable : delivered;
-    json_t *broker = role_to_json(daemons, "brokerd", broker_fields);
-    json_object_set_new(broker, "direct_io",
-                        direct_io == NULL ? json_null()
-                                          : json_boolean(strcmp(direct_io, "true") == 0));
+    const char *direct_io = daemon_fact(record->daemons, "brokerd", "direct_io");
+    json_merge(result, json_pack("{s[O] ss? ss sb}", "hosts", record->host, "device",
+                                 daemon_fact(record->daemons, "srcd", "device"), "log_dir",
+                                 persists ? conf->broker.log_dir : "", "log_kept",
+                                 persists && plan->keeps_log));
+    json_merge(json_find(result, "broker"),
+               json_pack("{ss? so sO?}", "io_engine", daemon_fact(record->daemons, "brokerd", "io_engine"),
+                         "direct_io",
+                         direct_io == NULL ? json_null() : json_boolean(strcmp(direct_io, "true") == 0),
+                         "file_system", record->file_system));
+}
+
+static void add_figures(json_t *result, const struct sample *whole, const struct span *span)
+{
+    json_merge(result,
+               json_pack("{so so sf so sf so}", "bytes",
+                         json_count(sample_value(whole, ROLE_SENDER, COUNTER_bytes_sent)), "messages",
+                         json_count(sample_value(whole, ROLE_SENDER, COUNTER_messages_sent)), "seconds",
+                         clock_seconds(span->ns), "measured_bytes", json_count(span->bytes),
+                         "bytes_per_second", span_throughput(span), "checksum_errors",
+                         json_count(sample_value(whole, ROLE_BROKER, COUNTER_checksum_errors) +
+                                    sample_value(whole, ROLE_RECEIVER, COUNTER_checksum_errors))));
+    json_merge(result,
+               json_pack("{so so so so so}", "at_risk_peak_bytes",
+                         conf_persists(&span->conf->broker)
+                             ? json_count(sample_value(whole, ROLE_BROKER, COUNTER_at_risk_peak_bytes))
+                             : json_null(),
+                         "cpu_seconds_per_gib", span_cpu(span), "stages_ns", span_stages(span),
+                         "verdict", verdict_of(span), "latency_ns",
+                         histogram_to_full_json(sample_histogram(span->counts, ROLE_RECEIVER,
+                                                                 HISTOGRAM_end_to_end_ns))));
+}
+
+static void add_timelines(json_t *result, const struct timeline *timeline, const struct span *span)
+{
+    uint64_t start_ns = sample_value(span->counts, ROLE_SENDER, COUNTER_started_at_ns);
+    uint64_t end_ns = span->start_ns + span->ns;
+    uint64_t step_ns = align_up(max_u64((end_ns - start_ns) / TIMELINE_STEPS_MAX, 1), TIMELINE_STEP_NS);
+    json_merge(result, json_pack("{sf so so}", "warmup_seconds", clock_seconds(span->start_ns - start_ns),
+                                 "series", timeline_to_json(timeline, start_ns, end_ns, SECOND),
+                                 "timeline", timeline_to_json(timeline, start_ns, end_ns, step_ns)));
+}
+
+static struct sample *sample_of(const json_t *daemons)
+{
+    struct sample *sample = allocate(1, sizeof(*sample));
+    sample->at_ns = json_find_count(daemons, "now_ns");
+    for (enum role role = 0; role < ROLE_COUNT; role++)
+        sample_add_daemon(sample, role, json_find(daemons, role_defs[role].program));
+    return sample;
+}
+
+json_t *result_of_run(const struct run_plan *plan, const struct conf *conf,
+                      const struct record *record)
+{
+    struct sample *warm = sample_of(record->warm);
+    struct sample *whole = sample_of(record->daemons);
+    struct span span;
+    span_init(&span, conf, warm, whole);
     json_t *result = result_head(conf, true);
-    json_t *figures = json_pack(
-        "{ss? ss sb sI sI sf sf sI so so so}", "device", daemon_fact(daemons, "srcd", "device"),
-        "log_dir", persists ? conf->broker.log_dir : "", "log_kept", persists && log_is_kept,
-        "bytes", (json_int_t)bytes, "messages",
-        (json_int_t)daemon_counter(daemons, "srcd", "messages_sent"), "seconds", seconds,
-        "bytes_per_second", seconds > 0 ? (double)bytes / seconds : 0.0, "checksum_errors",
-        (json_int_t)daemon_counter(daemons, "brokerd", "checksum_errors") +
-            (json_int_t)daemon_counter(daemons, "sinkd", "checksum_errors"),
-        "sender", role_to_json(daemons, "srcd", sender_fields), "broker", broker, "receiver",
-        role_to_json(daemons, "sinkd", receiver_fields));
-    json_object_update(result, figures);
-    json_decref(figures);
+    add_figures(result, whole, &span);
+    for (enum role role = 0; role < ROLE_COUNT; role++)
+        json_object_set_new(result, role_defs[role].name, role_to_json(record, whole, &span, role));
+    add_means(result, plan, conf, record);
+    json_object_set_new(result, "warnings", warnings_about(result, &span));
+    json_object_set_new(result, "requirements", plan_judge(plan, result));
+    add_timelines(result, &record->timeline, &span);
+    span_destroy(&span);
+    free(warm);
+    free(whole);
     return result;
 }
 
 json_t *result_of_failure(const struct conf *conf, struct error *why)
 {
     json_t *result = result_head(conf, false);
-    result = result != NULL ? result : json_pack("{si sb}", "schema", SCHEMA, "ok", false);
+    result = result != NULL ? result : json_pack("{si sb}", "schema", RESULT_SCHEMA, "ok", false);
     json_object_set_new(result, "error", json_readable(why->text));
     return result;
 }

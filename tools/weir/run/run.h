@@ -1,18 +1,14 @@
 /* A run: one function from a plan to a result. */
 #pragma once
 
-#include <jansson.h>
-#include <signal.h>
+#include "weir/run/plan.h"
 
-#include "conf/conf.h"
+/* From now on SIGINT and SIGTERM end runs in good order, rather than the process. */
+void run_catch_signals(void);
+bool run_is_interrupted(void);
 
-struct run_plan {
-    struct conf *conf; /* the run fills in what it chooses, such as ports */
-    bool keeps_log;
-    const volatile sig_atomic_t *is_interrupted;
-    /* May be NULL. `total_bytes` is UINT64_MAX if nobody knows, and 0 in the last call. */
-    void (*on_progress)(uint64_t delivered_bytes, uint64_t total_bytes, const char *stall);
-};
-
-/* Always gives a result, whose "ok" agrees with the exit status that it returns. */
-int run_pipeline(const struct run_plan *plan, json_t **result);
+/*
+ * `conf` is from plan_make_conf(), and gets what the run chooses, such as ports. There is always a
+ * result, whose "ok" agrees with the exit status that is returned.
+ */
+int run_pipeline(const struct run_plan *plan, struct conf *conf, json_t **result);

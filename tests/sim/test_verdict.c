@@ -1,0 +1,153 @@
+/* What a report makes of the counters, where the simulator decides what is slow. */
+#include "sim/sim.h"
+#include "stats/json.h"
+#include "weir/run/verdict.h"
+
+#define SHAPE                                                                      \
+    "pipeline.total_data_bytes=16MiB sender_to_broker.message_size=64KiB "         \
+    "sender_to_broker.messages_per_batch=1 "
+#define SLOW_NS (5 * MILLISECOND) /* for one batch */
+
+static struct span finish(struct sim *sim)
+{
+    const struct sim_node *nodes[] = { sim->sender, sim->broker, sim->receiver };
+    struct sample *samples = allocate(2, sizeof(*samples));
+    struct span span;
+    sim_finish_pipeline(sim);
+    for (enum role role = 0; role < ROLE_COUNT; role++) {
+        json_t *daemon = json_pack("{so}", "stats", stats_to_full_json(stats_file(nodes[role]->host.stats)));
+        sample_add_daemon(&samples[1], role, daemon);
+        json_decref(daemon);
+    }
+    span_init(&span, &sim->sender->conf, &samples[0], &samples[1]);
+    free(samples);
+    return span;
+}
+
+/* `stage` is the one that holds most of a batch's time, or NULL if that is not checked. */
+static void expect_verdict(struct sim *sim, const char *bottleneck, const char *stage)
+{
+    struct span span = finish(sim);
+    json_t *verdict = verdict_of(&span);
+    json_t *stages = span_stages(&span);
+    if (strcmp(json_find_text(verdict, "bottleneck"), bottleneck) != 0)
+        sim_fail(sim, "expected %s, but: %s", bottleneck, json_find_text(verdict, "text"));
+    check_contains(json_find_text(verdict, "text"), json_find_text(verdict, "setting"));
+    if (stage != NULL)
+        assert_in_range(json_find_count(stages, stage), SLOW_NS * 9 / 10, 10 * SLOW_NS);
+    json_decref(verdict);
+    json_decref(stages);
+    span_destroy(&span);
+    sim_destroy(sim);
+}
+
+static struct sim *start(const char *strategy, const char *more)
+{
+    struct sim *sim = sim_create(1, SHAPE "broker.forward_strategy=%s %s", strategy, more);
+    sim_start_pipeline(sim);
+    return sim;
+}
+
+static void each_slow_part_is_named(void **state)
+{
+    static const char *const variations[] = { "receiver.lag=block", "receiver.lag=catch_up",
+                                              "receiver.lag=block broker.ack_timing=ack_on_receive" };
+    for (const char *const *strategy = forward_strategy_names; *strategy != NULL; strategy++) {
+        for (size_t i = 0; i < COUNT_OF(variations); i++) {
+            struct sim *sim = start(*strategy, variations[i]);
+            sim->sender->payload_delay_ns = SLOW_NS;
+            expect_verdict(sim, "input", "input");
+            sim = start(*strategy, variations[i]);
+            sim->rails[0].ns_per_kib = SLOW_NS / 64;
+            expect_verdict(sim, "network", "pull");
+            sim = start(*strategy, variations[i]);
+            sim->disk.write_delay_ns = SLOW_NS;
+            expect_verdict(sim, "disk", "write");
+            sim = start(*strategy, variations[i]);
+            sim->receiver->payload_delay_ns = SLOW_NS;
+            expect_verdict(sim, "output", "output");
+        }
+    }
+}
+
+static void slow_reads_are_the_disks(void **state)
+{
+    struct sim *sim = start("reload_from_file", "receiver.lag=block");
+    sim->disk.read_delay_ns = 8 * SLOW_NS;
+    expect_verdict(sim, "disk", NULL);
+}
+
+static void a_rate_is_the_limit_only_if_it_was_kept(void **state)
+{
+    expect_verdict(start("reuse_after_persist", "sender.rate=16MiB/s"), "rate", NULL);
+    struct sim *sim = start("reuse_after_persist", "sender.rate=16MiB/s");
+    sim->disk.write_delay_ns = 2 * SLOW_NS;
+    expect_verdict(sim, "disk", NULL);
+}
+
+static void a_short_run_gets_no_verdict(void **state)
+{
+    expect_verdict(start("reuse_after_persist", "pipeline.total_data_bytes=100KiB"), "", NULL);
+}
+
+/* A quarter of the messages fall due in the pause, though only a window of them is under way. */
+static void a_pause_of_the_broker_shows_in_the_tail(void **state)
+{
+    for (uint64_t pause_ns = 0; pause_ns <= SECOND; pause_ns += SECOND) {
+        struct sim *sim = start("reuse_after_persist", "sender.rate=4MiB/s");
+        sim_run_for(sim, SECOND);
+        sim->broker->holds = HOLD_ALL;
+        sim_run_for(sim, pause_ns);
+        sim->broker->holds = HOLD_NOTHING;
+        struct span span = finish(sim);
+        const struct histogram *latency = sample_histogram(span.counts, ROLE_RECEIVER, HISTOGRAM_end_to_end_ns);
+        assert_int_equal(latency->count, 256);
+        assert_in_range(histogram_percentile(latency, 0.5), 1, 20 * MILLISECOND);
+        assert_in_range(histogram_percentile(latency, 0.9), pause_ns * 55 / 100, pause_ns * 65 / 100 + 20 * MILLISECOND);
+        assert_in_range(histogram_percentile(latency, 0.999), pause_ns * 95 / 100, pause_ns + 20 * MILLISECOND);
+        span_destroy(&span);
+        sim_destroy(sim);
+    }
+}
+
+static void a_burst_waits_behind_itself(void **state)
+{
+    uint64_t worst_ns[2];
+    for (unsigned bursts = 0; bursts < 2; bursts++) {
+        struct sim *sim = start("reuse_after_persist", bursts ? "sender.rate=4MiB/s sender.burst=2MiB" : "sender.rate=4MiB/s");
+        sim->rails[0].ns_per_kib = MILLISECOND / 64;
+        struct span span = finish(sim);
+        assert_in_range(span.ns, 3400 * MILLISECOND, 4100 * MILLISECOND);
+        worst_ns[bursts] = sample_histogram(span.counts, ROLE_RECEIVER, HISTOGRAM_end_to_end_ns)->max;
+        span_destroy(&span);
+        sim_destroy(sim);
+    }
+    assert_in_range(worst_ns[0], 2 * MILLISECOND, 8 * MILLISECOND);
+    assert_in_range(worst_ns[1], 64 * MILLISECOND, 80 * MILLISECOND);
+}
+
+static void only_an_early_ack_puts_bytes_at_risk(void **state)
+{
+    for (unsigned is_early = 0; is_early < 2; is_early++) {
+        struct sim *sim = start("reuse_after_persist", is_early ? "broker.ack_timing=ack_on_receive" : "");
+        sim->disk.write_delay_ns = SLOW_NS;
+        struct span span = finish(sim);
+        assert_in_range(sample_value(span.counts, ROLE_BROKER, COUNTER_at_risk_peak_bytes), is_early * 256 * KIB, is_early * 2 * MIB);
+        span_destroy(&span);
+        sim_destroy(sim);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_slow_part_is_named),
+        cmocka_unit_test(slow_reads_are_the_disks),
+        cmocka_unit_test(a_rate_is_the_limit_only_if_it_was_kept),
+        cmocka_unit_test(a_short_run_gets_no_verdict),
+        cmocka_unit_test(a_pause_of_the_broker_shows_in_the_tail),
+        cmocka_unit_test(a_burst_waits_behind_itself),
+        cmocka_unit_test(only_an_early_ack_puts_bytes_at_risk),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

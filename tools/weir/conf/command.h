@@ -1,0 +1,3 @@
+#pragma once
+
+int conf_command(int argc, char *argv[]);

@@ -1,0 +1,63 @@
+/* The result of a run, for other programs. */
+#include "conf/options.h"
+#include "weir/report/report.h"
+#include "weir/report/sheet.h"
+#include "weir/run/metric.h"
+
+void report_print_json(const json_t *result, FILE *out)
+{
+    json_dumpf(result, out, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
+    fputc('\n', out);
+}
+
+static void add_column(json_t *sheet, const char *title, const json_t *value)
+{
+    row_add(json_array_get(sheet, 0), "%s", title);
+    row_add_value(json_array_get(sheet, 1), value);
+}
+
+/* The columns are the same for every run, failed or not, so that rows can be joined. */
+void report_print_tsv(const json_t *result, FILE *out)
+{
+    static const char *const columns[][2] = {
+        { "bottleneck", "verdict.bottleneck" },
+        { "bytes", "bytes" },
+        { "messages", "messages" },
+        { "input_ns", "stages_ns.input" },
+        { "credit_wait_ns", "stages_ns.credit_wait" },
+        { "pull_ns", "stages_ns.pull" },
+        { "write_ns", "stages_ns.write" },
+        { "sync_ns", "stages_ns.sync" },
+        { "reload_ns", "stages_ns.reload" },
+        { "forward_ns", "stages_ns.forward" },
+        { "output_ns", "stages_ns.output" },
+        { "version", "version" },
+        { "transport", "transport" },
+        { "device", "device" },
+        { "io_engine", "broker.io_engine" },
+        { "file_system", "broker.file_system" },
+        { "error", "error" },
+    };
+    json_t *sheet = json_pack("[[][]]");
+    add_column(sheet, "ok", json_find(result, "ok"));
+    for (size_t i = 0; i < metric_count; i++)
+        add_column(sheet, metrics[i].column, json_find(result, metrics[i].path));
+    for (size_t i = 0; i < COUNT_OF(columns); i++)
+        add_column(sheet, columns[i][0], json_find(result, columns[i][1]));
+    add_column(sheet, "host", json_find(json_array_get(json_find(result, "hosts"), 0), "name"));
+    for (size_t i = 0; i < option_count; i++)
+        add_column(sheet, options[i].name, json_find(json_find(result, "config"), options[i].name));
+    sheet_print_tsv(sheet, out);
+}
+
+void report_print_series(const json_t *result, FILE *out)
+{
+    json_t *sheet = json_pack("[[sssss]]", "start_seconds", "seconds", "bytes_sent", "bytes_durable",
+                              "bytes_delivered");
+    JSON_EACH(step, json_find(result, "series")) {
+        json_t *row = sheet_add_row(sheet);
+        JSON_EACH(title, json_array_get(sheet, 0))
+            row_add_value(row, json_find(step, json_string_value(title)));
+    }
+    sheet_print_tsv(sheet, out);
+}

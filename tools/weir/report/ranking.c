@@ -1,0 +1,244 @@
+/* The result of a sweep, as text, TSV and a page. sweep/standings.h describes it. */
+#include <math.h>
+#include <string.h>
+
+#include "weir/report/chart.h"
+#include "weir/report/digest.h"
+#include "weir/report/html.h"
+#include "weir/report/paragraph.h"
+#include "weir/report/report.h"
+#include "weir/run/metric.h"
+
+static const char *const beside_the_rank[] = { "throughput", "ack_p50", "p99", "at_risk" };
+
+static const json_t *figure_of(const json_t *point, const struct metric *metric, const char *part)
+{
+    return json_find(json_object_get(json_find(point, "figures"), metric->column), part);
+}
+
+static double median_of(const json_t *point, const struct metric *metric)
+{
+    return json_number_value(figure_of(point, metric, "median"));
+}
+
+static const struct metric *rank_of(const json_t *result)
+{
+    const char *name = json_find_text(result, "ranked_by");
+    return strcmp(name, metric_rate.name) == 0 ? &metric_rate : metric_named(name);
+}
+
+static bool is_ranked(const json_t *point)
+{
+    return json_find_count(point, "rank") > 0;
+}
+
+/* Beside a paced rate, the throughput would only say the same again. */
+static bool is_shown_beside(const struct metric *metric, const struct metric *rank)
+{
+    return metric != rank && !(metric_is_better_high(metric) && metric_is_better_high(rank));
+}
+
+static void add_figures(json_t *row, const json_t *point, const struct metric *rank, double best)
+{
+    double median = median_of(point, rank);
+    double range = json_number_value(figure_of(point, rank, "max")) - json_number_value(figure_of(point, rank, "min"));
+    row_add(row, "%s", unit_format_json(rank->unit, figure_of(point, rank, "median")).text);
+    if (json_find_count(point, "runs") > 1 && median > 0)
+        row_add(row, "%.0f%%", 100 * range / median);
+    else
+        row_add(row, "-");
+    if (best > 0)
+        row_add(row, "%.2f", median / best);
+    else
+        row_add(row, "-");
+    for (size_t i = 0; i < COUNT_OF(beside_the_rank); i++) {
+        const struct metric *metric = metric_named(beside_the_rank[i]);
+        if (is_shown_beside(metric, rank))
+            row_add(row, "%s", unit_format_json(metric->unit, figure_of(point, metric, "median")).text);
+    }
+    row_add(row, "%s", json_is_string(json_find(point, "bottleneck")) ? json_find_text(point, "bottleneck") : "-");
+}
+
+static json_t *ranked_sheet(const json_t *result)
+{
+    const struct metric *rank = rank_of(result);
+    const json_t *points = json_find(result, "points");
+    json_t *sheet = json_pack("[[s]]", "#");
+    json_t *heading = json_array_get(sheet, 0);
+    json_array_extend(heading, json_find(result, "axes"));
+    row_add(heading, "%s", rank->name);
+    row_add(heading, "spread");
+    row_add(heading, "ratio");
+    for (size_t i = 0; i < COUNT_OF(beside_the_rank); i++) {
+        const struct metric *metric = metric_named(beside_the_rank[i]);
+        if (is_shown_beside(metric, rank))
+            row_add(heading, "%s", metric->name);
+    }
+    row_add(heading, "limit");
+    JSON_EACH(point, points) {
+        if (!is_ranked(point))
+            continue;
+        json_t *row = sheet_add_row(sheet);
+        row_add(row, "%zu%s", point_index + 1, strcmp(json_find_text(point, "status"), "ok") == 0 ? "" : "*");
+        json_array_extend(row, json_find(point, "choices"));
+        add_figures(row, point, rank, median_of(json_array_get(points, 0), rank));
+    }
+    return sheet;
+}
+
+/* Why each point that cannot win cannot. */
+static json_t *reasons_sheet(const json_t *result)
+{
+    json_t *sheet = json_array();
+    JSON_EACH(point, json_find(result, "points"))
+        if (json_is_string(json_find(point, "reason")))
+            sheet_add_fact(sheet, is_ranked(point) ? "* missed" : json_find_text(point, "status"), "%s: %s",
+                           json_find_text(point, "name"), json_find_text(point, "reason"));
+    return sheet;
+}
+
+static json_t *method_sheet(const json_t *result)
+{
+    json_t *sheet = json_array();
+    digest_add_hosts(sheet, json_find(result, "hosts"));
+    if (json_is_string(json_find(result, "transport")))
+        sheet_add_fact(sheet, "transport", "%s", json_find_text(result, "transport"));
+    sheet_add_fact(sheet, "points", "%zu of %.0f", json_array_size(json_find(result, "points")),
+                   json_find_number(result, "grid_points"));
+    sheet_add_fact(sheet, "figures",
+                   "medians of %" PRIu64 ", in shuffled order. The spread is the range over the median, "
+                   "and the ratio is to the first row.",
+                   json_find_count(result, "repeats"));
+    return sheet;
+}
+
+void sweep_print_text(const json_t *result, FILE *out)
+{
+    json_t *reasons = reasons_sheet(result);
+    sheet_print_facts(method_sheet(result), "Parameters", out);
+    if (is_ranked(json_array_get(json_find(result, "points"), 0))) {
+        fputc('\n', out);
+        sheet_print_columns(ranked_sheet(result), 1 + json_array_size(json_find(result, "axes")), out);
+    }
+    if (json_array_size(reasons) > 0)
+        sheet_print_facts(json_incref(reasons), "\nOut of the running", out);
+    json_decref(reasons);
+    fputc('\n', out);
+    JSON_EACH(warning, json_find(result, "warnings"))
+        paragraph_print(out, fprintf(out, "Warning: "), json_string_value(warning));
+    paragraph_print(out, 0, json_find_text(result, "verdict"));
+}
+
+/* Adds a cell, and with the first row its heading. */
+static void add_cell(json_t *sheet, const char *title, const char *suffix, const json_t *value)
+{
+    if (json_array_size(sheet) == 2)
+        row_add(json_array_get(sheet, 0), "%s%s", title, suffix);
+    row_add_value(json_array_get(sheet, json_array_size(sheet) - 1), value);
+}
+
+static void add_spread(json_t *sheet, const json_t *point, const struct metric *metric)
+{
+    add_cell(sheet, metric->column, "", figure_of(point, metric, "median"));
+    add_cell(sheet, metric->column, "_min", figure_of(point, metric, "min"));
+    add_cell(sheet, metric->column, "_max", figure_of(point, metric, "max"));
+}
+
+void sweep_print_tsv(const json_t *result, FILE *out)
+{
+    json_t *sheet = json_pack("[[]]");
+    JSON_EACH(point, json_find(result, "points")) {
+        sheet_add_row(sheet);
+        add_cell(sheet, "rank", "", json_find(point, "rank"));
+        add_cell(sheet, "status", "", json_find(point, "status"));
+        JSON_EACH(key, json_find(result, "keys"))
+            add_cell(sheet, json_string_value(key), "",
+                     json_object_get(json_find(point, "settings"), json_string_value(key)));
+        add_cell(sheet, "runs", "", json_find(point, "runs"));
+        if (rank_of(result) == &metric_rate)
+            add_spread(sheet, point, &metric_rate);
+        for (size_t i = 0; i < metric_count; i++)
+            add_spread(sheet, point, &metrics[i]);
+        add_cell(sheet, "bottleneck", "", json_find(point, "bottleneck"));
+        add_cell(sheet, "reason", "", json_find(point, "reason"));
+    }
+    sheet_print_tsv(sheet, out);
+}
+
+static json_t *bar_of(const json_t *point, const struct metric *rank, double full)
+{
+    return json_pack("[fff]", median_of(point, rank) / full,
+                     json_number_value(figure_of(point, rank, "min")) / full,
+                     json_number_value(figure_of(point, rank, "max")) / full);
+}
+
+static double longest_bar(const json_t *points, const struct metric *rank)
+{
+    double longest = 1e-9;
+    JSON_EACH(point, points)
+        longest = fmax(longest, json_number_value(figure_of(point, rank, "max")));
+    return longest;
+}
+
+/* For each value on one axis, the best point that has it. */
+static void plot_axis(const json_t *result, size_t axis, FILE *out)
+{
+    const struct metric *rank = rank_of(result);
+    const json_t *points = json_find(result, "points");
+    double longest = longest_bar(points, rank);
+    json_t *sheet = json_pack("[[Oss]]", json_array_get(json_find(result, "axes"), axis), rank->name, "#");
+    json_t *bars = json_array();
+    json_t *seen = json_object();
+    JSON_EACH(point, points) {
+        const char *value = json_string_value(json_array_get(json_find(point, "choices"), axis));
+        if (!is_ranked(point) || json_object_get(seen, value) != NULL)
+            continue;
+        json_object_set_new(seen, value, json_true());
+        sheet_add_fact(sheet, value, "%s", unit_format(rank->unit, median_of(point, rank)).text);
+        row_add(json_array_get(sheet, json_object_size(seen)), "%zu", point_index + 1);
+        json_array_append_new(bars, bar_of(point, rank, longest));
+    }
+    json_decref(seen);
+    html_columns(sheet, 1, bars, out);
+    fputs("<br>\n", out);
+}
+
+static void print_plots(const json_t *result, FILE *out)
+{
+    const struct metric *rank = rank_of(result);
+    const json_t *axes = json_find(result, "axes");
+    double longest = longest_bar(json_find(result, "points"), rank);
+    struct chart chart = { "throughput", SCALE_RATE, "p99, end to end", SCALE_LATENCY, NULL, true };
+    json_t *bars = json_array();
+    JSON_EACH(point, json_find(result, "points")) {
+        if (!is_ranked(point))
+            continue;
+        json_t *dot = chart_add_line(&chart, json_find_text(point, "name"));
+        if (json_is_number(figure_of(point, metric_named("p99"), "median")))
+            chart_add_point(dot, median_of(point, metric_named("throughput")), median_of(point, metric_named("p99")));
+        json_array_append_new(bars, bar_of(point, rank, longest));
+    }
+    html_columns(ranked_sheet(result), 1 + json_array_size(axes), bars, out);
+    html_element("h2", "Latency against throughput", out);
+    chart_print(&chart, out);
+    if (json_array_size(axes) > 1)
+        html_element("h2", "The best that each value reached", out);
+    for (size_t i = 0; json_array_size(axes) > 1 && i < json_array_size(axes); i++)
+        plot_axis(result, i, out);
+}
+
+void sweep_print_page(const json_t *result, FILE *out)
+{
+    json_t *reasons = reasons_sheet(result);
+    html_begin("Weir sweep", out);
+    html_element("p class=\"verdict\"", json_find_text(result, "verdict"), out);
+    html_warnings(json_find(result, "warnings"), out);
+    if (is_ranked(json_array_get(json_find(result, "points"), 0)))
+        print_plots(result, out);
+    if (json_array_size(reasons) > 0)
+        html_element("h2", "Out of the running", out);
+    html_facts(reasons, out);
+    html_element("h2", "Parameters", out);
+    html_facts(method_sheet(result), out);
+    html_end(out);
+}

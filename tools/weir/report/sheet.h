@@ -1,0 +1,19 @@
+/* A sheet is a table of text: a JSON array of rows, each an array of strings. */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/json.h"
+
+json_t *sheet_add_row(json_t *sheet);
+void row_add(json_t *row, const char *format, ...) PRINTF_LIKE(2, 3);
+/* A number in full, a string as it is, and null as nothing. */
+void row_add_value(json_t *row, const json_t *value);
+void sheet_add_fact(json_t *sheet, const char *label, const char *format, ...) PRINTF_LIKE(3, 4);
+
+/* Each takes over the sheet. */
+void sheet_print_facts(json_t *sheet, const char *title, FILE *out);
+/* The first row is the heading. Columns after the first `left_count` align to the right. */
+void sheet_print_columns(json_t *sheet, size_t left_count, FILE *out);
+/* Tabs, line ends and backslashes are escaped, and ' goes before what a spreadsheet would run. */
+void sheet_print_tsv(json_t *sheet, FILE *out);

@@ -1,0 +1,116 @@
+#include "weir/run/plan.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "payload/input.h"
+#include "payload/output.h"
+
+#define FLAG_OPERAND 1
+
+void plan_init(struct run_plan *plan)
+{
+    *plan = (struct run_plan){ .files = json_array() };
+    conf_init(&plan->conf);
+}
+
+void plan_destroy(struct run_plan *plan)
+{
+    conf_destroy(&plan->conf);
+    json_decref(plan->files);
+}
+
+bool plan_has_flag(int flag)
+{
+    return flag == FLAG_OPERAND || flag == 'c' || flag == 's' ||
+           (flag >= FLAG_OWN && flag < FLAG_AFTER_PLAN);
+}
+
+static int take_requirement(struct run_plan *plan, const char *text, struct error *err)
+{
+    if (plan->requirement_count == REQUIREMENTS_MAX)
+        return error_set(err, -E2BIG, "give --require at most %d times", REQUIREMENTS_MAX);
+    if (requirement_parse(&plan->requirements[plan->requirement_count++], text, err) < 0)
+        return error_prefix(err, "--require %.200s", text);
+    return 0;
+}
+
+int plan_take_flag(struct run_plan *plan, int flag, const char *value, struct error *err)
+{
+    switch (flag) {
+    case 's':
+        return conf_assign(&plan->conf, value, err);
+    case FLAG_DURATION:
+        if (parse_duration(value, &plan->duration_ns, err) < 0)
+            return error_prefix(err, "--duration");
+        return plan->duration_ns > 0
+                   ? 0
+                   : error_set(err, -EINVAL, "--duration is 0; give a time such as 10s");
+    case FLAG_WARMUP:
+        return parse_duration(value, &plan->warmup_ns, err) < 0 ? error_prefix(err, "--warmup") : 0;
+    case FLAG_REQUIRE:
+        return take_requirement(plan, value, err);
+    default:
+        json_array_append_new(plan->files, json_string_nocheck(value));
+        return conf_load_file(&plan->conf, value, err);
+    }
+}
+
+int plan_take_rest(struct run_plan *plan, int argc, char *argv[], struct error *err)
+{
+    for (; optind < argc; optind++)
+        if (plan_take_flag(plan, FLAG_OPERAND, argv[optind], err) < 0)
+            return error_code(err);
+    return 0;
+}
+
+int plan_check_free(const struct run_plan *plan, const char *path, struct error *err)
+{
+    const struct conf *conf = &plan->conf;
+    if (path_is_same_file(path, input_path(conf)) || path_is_same_file(path, output_path(conf)))
+        return error_set(err, -EINVAL, "%s is also the run's input or output; give another file",
+                         path);
+    bool is_read = path_is_same_file(path, conf->pipeline.key_file);
+    JSON_EACH(file, plan->files)
+        is_read |= path_is_same_file(path, json_string_value(file));
+    return is_read ? error_set(err, -EINVAL, "%s is also a file that the run reads; give another file",
+                               path)
+                   : 0;
+}
+
+int plan_make_conf(const struct run_plan *plan, const json_t *settings, struct conf *conf,
+                   struct error *err)
+{
+    const char *key = NULL;
+    const json_t *value = NULL;
+    conf_copy(conf, &plan->conf);
+    if (plan->duration_ns != 0 &&
+        conf_set(conf, "sender.duration",
+                 format_exact_duration(clock_after(plan->warmup_ns, plan->duration_ns)).text,
+                 "--duration", err) < 0)
+        return error_code(err);
+    json_object_foreach((json_t *)settings, key, value)
+        if (conf_set(conf, key, json_string_value(value), "--vary", err) < 0)
+            return error_code(err);
+    if (conf->sender.duration_ns <= plan->warmup_ns) {
+        error_format(err, -EINVAL, "it ends within the warm-up; make it longer");
+        return conf_blame(conf, "sender.duration", err);
+    }
+    return conf_finish(conf, err);
+}
+
+json_t *plan_judge(const struct run_plan *plan, const json_t *result)
+{
+    json_t *figures = metrics_of(result);
+    json_t *judgements = json_array();
+    for (const struct requirement *requirement = plan->requirements;
+         requirement < plan->requirements + plan->requirement_count; requirement++) {
+        const struct metric *metric = requirement->metric;
+        json_array_append_new(
+            judgements, json_pack("{ss ss sb}", "text", requirement->text, "measured",
+                                  unit_format_json(metric->unit, json_find(figures, metric->column)).text,
+                                  "is_met", requirement_is_met(requirement, figures)));
+    }
+    json_decref(figures);
+    return judgements;
+}

@@ -1,0 +1,57 @@
+/* What a run is to do, and the flags that say so. Both `weir run` and `weir sweep` take them. */
+#pragma once
+
+#include "conf/conf.h"
+#include "daemon/flags.h"
+#include "weir/run/metric.h"
+
+#define REQUIREMENTS_MAX 32
+
+struct run_plan {
+    struct conf conf; /* not finished, since a sweep goes on to vary it */
+    json_t *files;    /* that it was read from */
+    uint64_t duration_ns; /* after the warm-up; 0 leaves it to the configuration */
+    uint64_t warmup_ns;
+    struct requirement requirements[REQUIREMENTS_MAX];
+    size_t requirement_count;
+    bool keeps_log;
+    bool is_quiet; /* all that there is to say is in the result */
+    /* May be NULL. `total_bytes` is UINT64_MAX if nobody knows, and 0 in the last call. */
+    void (*on_progress)(uint64_t delivered_bytes, uint64_t total_bytes, const char *stall);
+};
+
+enum {
+    FLAG_DURATION = FLAG_OWN,
+    FLAG_WARMUP,
+    FLAG_REQUIRE,
+    FLAG_AFTER_PLAN,
+};
+
+#define PLAN_SHORT_FLAGS "-:hc:s:"
+#define PLAN_FLAGS                                                                  \
+    { "conf", required_argument, NULL, 'c' }, { "set", required_argument, NULL, 's' }, \
+        { "duration", required_argument, NULL, FLAG_DURATION },                     \
+        { "warmup", required_argument, NULL, FLAG_WARMUP },                         \
+        { "require", required_argument, NULL, FLAG_REQUIRE }, COMMON_FLAGS
+
+#define PLAN_USAGE                                                                     \
+    "  -s, --set KEY=VALUE     set one key; a later file or -s wins\n"                 \
+    "      --duration TIME     generate data for this long, after the warm-up\n"       \
+    "      --warmup TIME       leave this much of the start out of the figures\n"      \
+    "      --require TEST      such as 'throughput>=2GiB/s' or 'p99<=20ms'\n"
+
+void plan_init(struct run_plan *plan);
+void plan_destroy(struct run_plan *plan);
+
+bool plan_has_flag(int flag);
+int plan_take_flag(struct run_plan *plan, int flag, const char *value, struct error *err);
+/* Takes the files that follow "--". */
+int plan_take_rest(struct run_plan *plan, int argc, char *argv[], struct error *err);
+/* Refuses a path that the run reads or writes. */
+int plan_check_free(const struct run_plan *plan, const char *path, struct error *err);
+
+/* The finished configuration of one run, with `settings`, { KEY: TEXT } or NULL, on top. */
+int plan_make_conf(const struct run_plan *plan, const json_t *settings, struct conf *conf,
+                   struct error *err);
+/* [{ "text", "measured", "is_met" }], for each requirement. */
+json_t *plan_judge(const struct run_plan *plan, const json_t *result);

@@ -1,0 +1,85 @@
+#include "weir/run/span.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+
+static uint64_t bytes_done(const struct conf *conf, const struct sample *sample)
+{
+    uint64_t delivered = sample_value(sample, ROLE_RECEIVER, COUNTER_bytes_delivered) +
+                         sample_value(sample, ROLE_RECEIVER, COUNTER_bytes_dropped);
+    return conf_persists(&conf->broker)
+               ? min_u64(delivered, sample_value(sample, ROLE_BROKER, COUNTER_bytes_durable))
+               : delivered;
+}
+
+void span_init(struct span *span, const struct conf *conf, const struct sample *warm,
+               const struct sample *last)
+{
+    *span = (struct span){ conf, sample_between(warm, last),
+                           .bytes = bytes_done(conf, last) - bytes_done(conf, warm), .streams = 1 };
+    /* An empty stream has no first offer. */
+    uint64_t start_ns =
+        max_u64(warm->at_ns, sample_value(last, ROLE_SENDER, COUNTER_started_at_ns));
+    span->start_ns = start_ns;
+    for (enum role role = 0; start_ns != 0 && role < ROLE_COUNT; role++)
+        span->role_ns[role] =
+            max_u64(start_ns, sample_value(last, role, COUNTER_finished_at_ns)) - start_ns;
+    span->ns = max_u64(span->role_ns[ROLE_BROKER], span->role_ns[ROLE_RECEIVER]);
+}
+
+void span_destroy(struct span *span)
+{
+    free(span->counts);
+}
+
+double span_throughput(const struct span *span)
+{
+    return span->ns > 0 ? (double)span->bytes / clock_seconds(span->ns) : 0;
+}
+
+static json_t *mean(uint64_t sum, uint64_t count)
+{
+    return count > 0 ? json_count(sum / count) : json_null();
+}
+
+json_t *span_stages(const struct span *span)
+{
+    const uint64_t *sender = span->counts->roles[ROLE_SENDER].values;
+    const uint64_t *broker = span->counts->roles[ROLE_BROKER].values;
+    const uint64_t *receiver = span->counts->roles[ROLE_RECEIVER].values;
+    uint64_t sent = sender[COUNTER_batches_sent];
+    uint64_t logged = conf_persists(&span->conf->broker) ? broker[COUNTER_batches_received] : 0;
+    uint64_t received = receiver[COUNTER_batches_received];
+    /* The wait to be forwarded includes the wait for a read, so a batch's share of them is taken out. */
+    uint64_t reload_ns = min_u64(broker[COUNTER_stage_reload_ns], broker[COUNTER_stage_forward_ns]);
+    return json_pack(
+        "{so so so so so so so so}", "input", mean(sender[COUNTER_stage_input_ns], sent),
+        "credit_wait", mean(sender[COUNTER_stage_credit_ns], sent), "pull",
+        mean(broker[COUNTER_stage_pull_ns], logged), "write",
+        mean(broker[COUNTER_stage_write_ns], logged), "sync",
+        mean(broker[COUNTER_stage_sync_ns], logged), "reload",
+        mean(broker[COUNTER_stage_reload_ns], broker[COUNTER_reads] > 0 ? received : 0), "forward",
+        mean(broker[COUNTER_stage_forward_ns] - reload_ns + receiver[COUNTER_stage_pull_ns],
+             received),
+        "output", mean(receiver[COUNTER_stage_output_ns], received));
+}
+
+static json_t *seconds_per_gib(const struct span *span, uint64_t cpu_ns)
+{
+    return span->bytes > 0 ? json_real(clock_seconds(cpu_ns) * (double)GIB / (double)span->bytes)
+                           : json_null();
+}
+
+json_t *span_cpu(const struct span *span)
+{
+    json_t *cpu = json_object();
+    uint64_t total_ns = 0;
+    for (enum role role = 0; role < ROLE_COUNT; role++) {
+        total_ns += span->counts->roles[role].cpu_ns;
+        json_object_set_new(cpu, role_defs[role].name,
+                            seconds_per_gib(span, span->counts->roles[role].cpu_ns));
+    }
+    json_object_set_new(cpu, "total", seconds_per_gib(span, total_ns));
+    return cpu;
+}

@@ -1,0 +1,53 @@
+#include "weir/run/timeline.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+
+void timeline_add(struct timeline *timeline, struct moment moment)
+{
+    if (timeline->count == timeline->capacity) {
+        timeline->capacity = max_u64(64, 2 * timeline->capacity);
+        timeline->moments = reallocate(timeline->moments, timeline->capacity, sizeof(moment));
+    }
+    timeline->moments[timeline->count++] = moment;
+}
+
+void timeline_destroy(struct timeline *timeline)
+{
+    free(timeline->moments);
+}
+
+static struct moment interpolate(struct moment before, struct moment after, uint64_t at_ns)
+{
+    double part = (double)(at_ns - before.at_ns) / (double)(after.at_ns - before.at_ns);
+    for (enum track i = 0; i < TRACK_COUNT; i++)
+        before.bytes[i] += (uint64_t)(part * (double)(after.bytes[i] - before.bytes[i]));
+    before.at_ns = at_ns;
+    return before;
+}
+
+json_t *timeline_to_json(const struct timeline *timeline, uint64_t start_ns, uint64_t end_ns,
+                         uint64_t step_ns)
+{
+    static const char *const names[] = { "bytes_sent", "bytes_durable", "bytes_delivered" };
+    json_t *steps = json_array();
+    struct moment last = timeline->moments[timeline->count - 1];
+    struct moment known = { .at_ns = start_ns };
+    size_t next = 0;
+    last.at_ns = end_ns;
+    for (struct moment from = known, to; from.at_ns < end_ns; from = to) {
+        uint64_t at_ns = min_u64(from.at_ns + step_ns, end_ns);
+        for (; next < timeline->count && timeline->moments[next].at_ns <= at_ns; next++)
+            known = timeline->moments[next].at_ns > start_ns ? timeline->moments[next] : known;
+        bool has_next = next < timeline->count && timeline->moments[next].at_ns < end_ns;
+        to = at_ns == end_ns ? last
+                             : interpolate(known, has_next ? timeline->moments[next] : last, at_ns);
+        json_t *step = json_pack("{sf sf}", "start_seconds", clock_seconds(from.at_ns - start_ns),
+                                 "seconds", clock_seconds(to.at_ns - from.at_ns));
+        for (enum track i = 0; i < TRACK_COUNT; i++)
+            json_object_set_new(step, names[i], json_count(to.bytes[i] - from.bytes[i]));
+        json_array_append_new(steps, step);
+    }
+    return steps;
+}

@@ -1,0 +1,156 @@
+#include "weir/run/verdict.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/units.h"
+
+#define WINDOWS_NEEDED 2 /* before that, no stage has had to wait for another */
+#define KEPT_UP 0.97
+#define BUSY_CORE 0.9
+#define MAJORITY 0.5
+#define LATE 1.1
+
+enum suspect {
+    SLOW_INPUT,
+    SLOW_PULL,
+    SLOW_LOG,
+    SLOW_RELOAD,
+    SLOW_FORWARD,
+    SLOW_OUTPUT,
+    SUSPECT_COUNT,
+};
+
+static const struct suspect_def {
+    const char *bottleneck;
+    const char *activity;
+    const char *remedy;
+    const char *setting;
+    enum role worker; /* whose core may do the work itself; ROLE_COUNT for none */
+} suspects[SUSPECT_COUNT] = {
+    [SLOW_INPUT] = { "input", "waiting for the input", "a faster", "sender.input", ROLE_SENDER },
+    [SLOW_PULL] = { "network", "on hop 1", "another rail, or more", "sender_to_broker.channels",
+                    ROLE_BROKER },
+    [SLOW_LOG] = { "disk", "in writes and syncs", "a faster", "broker.log_dir", ROLE_COUNT },
+    [SLOW_RELOAD] = { "disk", "in reads of the log", "reuse_after_persist as",
+                      "broker.forward_strategy", ROLE_COUNT },
+    [SLOW_FORWARD] = { "network", "on hop 2", "another rail, or more",
+                       "broker_to_receiver.channels", ROLE_RECEIVER },
+    [SLOW_OUTPUT] = { "output", "waiting for the output", "a faster", "receiver.output",
+                      ROLE_COUNT },
+};
+
+static json_t *make_verdict(const char *bottleneck, const char *evidence, const char *remedy,
+                            const char *setting)
+{
+    return json_pack("{ss ss so}", "bottleneck", bottleneck, "setting", setting, "text",
+                     json_sprintf("The %s is the limit: %s. Try %s %s.", bottleneck, evidence,
+                                  remedy, setting));
+}
+
+/* Of the time of all a hop's buffers. */
+static double share_of(const struct span *span, enum role role, enum counter stage)
+{
+    const struct hop_conf *hop =
+        role == ROLE_RECEIVER ? &span->conf->broker_to_receiver : &span->conf->sender_to_broker;
+    return fmin(1, (double)sample_value(span->counts, role, stage) / (double)span->ns /
+                       (double)(hop->max_concurrent_batches * span->streams));
+}
+
+static void weigh_hop_2(const struct span *span, double weight, double shares[SUSPECT_COUNT])
+{
+    double pull = share_of(span, ROLE_RECEIVER, COUNTER_stage_pull_ns);
+    double output = share_of(span, ROLE_RECEIVER, COUNTER_stage_output_ns);
+    /* Reads run ahead of the receiver, so they hold it up only while it has nothing else to do. */
+    double reload = sample_value(span->counts, ROLE_BROKER, COUNTER_reads) > 0
+                        ? fmin(fmax(0, 1 - pull - output),
+                               (double)sample_value(span->counts, ROLE_BROKER,
+                                                    COUNTER_stage_reload_ns) /
+                                   (double)span->ns)
+                        : 0;
+    double all = fmax(pull + output + reload, 1e-9);
+    shares[SLOW_RELOAD] = weight * reload / all;
+    shares[SLOW_FORWARD] = weight * pull / all;
+    shares[SLOW_OUTPUT] = weight * output / all;
+}
+
+static void weigh(const struct span *span, double shares[SUSPECT_COUNT])
+{
+    /* A receiver that does not hold the sender back shows its slowness by finishing late. */
+    uint64_t hop_1_ns = span->role_ns[ROLE_BROKER];
+    if (conf_persists(&span->conf->broker) && (double)span->ns > LATE * (double)hop_1_ns) {
+        weigh_hop_2(span, 1, shares);
+        return;
+    }
+    double held = share_of(span, ROLE_BROKER, COUNTER_stage_held_ns);
+    shares[SLOW_PULL] = share_of(span, ROLE_BROKER, COUNTER_stage_pull_ns);
+    shares[SLOW_LOG] = share_of(span, ROLE_BROKER, COUNTER_stage_write_ns) +
+                       share_of(span, ROLE_BROKER, COUNTER_stage_sync_ns);
+    /* A sender reads ahead, so its input counts only while the broker's buffers stand empty. */
+    shares[SLOW_INPUT] = fmin(fmax(0, 1 - shares[SLOW_PULL] - shares[SLOW_LOG] - held),
+                              share_of(span, ROLE_SENDER, COUNTER_stage_input_ns));
+    weigh_hop_2(span, held, shares);
+}
+
+static json_t *blame_core(const struct span *span, enum role role, double busy)
+{
+    const struct conf *conf = span->conf;
+    char evidence[128];
+    text_format(evidence, sizeof(evidence), "%s's core was busy %.0f%% of the time",
+                role_defs[role].program, 100 * fmin(1, busy));
+    if (conf_shape(&conf->sender_to_broker).batch_bytes < 256 * KIB)
+        return make_verdict("cpu", evidence, "more", "sender_to_broker.messages_per_batch");
+    if (conf->pipeline.verify_checksums)
+        return make_verdict("cpu", evidence, "several streams, or turning off",
+                            "pipeline.verify_checksums");
+    return make_verdict("cpu", evidence, "several streams, and more", "broker.cores");
+}
+
+static json_t *blame(const struct span *span, enum suspect suspect, double share)
+{
+    const struct suspect_def *def = &suspects[suspect];
+    char evidence[128];
+    double busy = def->worker == ROLE_COUNT
+                      ? 0
+                      : (double)span->counts->roles[def->worker].busy_ns / (double)span->ns;
+    if (busy >= BUSY_CORE)
+        return blame_core(span, def->worker, busy);
+    if (share < MAJORITY) {
+        text_format(evidence, sizeof(evidence), "batches queue nowhere, and spend at most %.0f%% of their time %s",
+                    100 * share, def->activity);
+        return make_verdict("window", evidence, "a higher", "sender_to_broker.max_concurrent_batches");
+    }
+    text_format(evidence, sizeof(evidence), "batches spend %.0f%% of their time %s",
+                100 * fmin(1, share), def->activity);
+    if (suspect == SLOW_INPUT && strcmp(span->conf->sender.input, "generate") == 0)
+        return make_verdict(def->bottleneck, evidence, "several senders, or more", "sender.cores");
+    if (suspect == SLOW_LOG && conf_shape(&span->conf->sender_to_broker).batch_bytes *
+                                       span->conf->sender_to_broker.max_concurrent_batches <
+                                   16 * MIB)
+        return make_verdict(def->bottleneck, evidence, "a higher",
+                            "sender_to_broker.max_concurrent_batches");
+    return make_verdict(def->bottleneck, evidence, def->remedy, def->setting);
+}
+
+json_t *verdict_of(const struct span *span)
+{
+    const struct conf *conf = span->conf;
+    double rate = (double)conf->sender.rate * (double)span->streams;
+    uint64_t batches = sample_value(span->counts, ROLE_SENDER, COUNTER_batches_sent);
+    if (conf->sender.rate != UNLIMITED && span_throughput(span) >= KEPT_UP * rate) {
+        char evidence[128];
+        text_format(evidence, sizeof(evidence), "the pipeline kept up with %s",
+                    format_rate((uint64_t)rate).text);
+        return make_verdict("rate", evidence, "a higher", "sender.rate");
+    }
+    if (span->ns == 0 ||
+        batches < WINDOWS_NEEDED * span->streams * conf->sender_to_broker.max_concurrent_batches)
+        return json_pack("{sn sn ss}", "bottleneck", "setting", "text",
+                         "The run was too short to show a limit. Send more.");
+    double shares[SUSPECT_COUNT] = { 0 };
+    enum suspect slowest = 0;
+    weigh(span, shares);
+    for (enum suspect i = 0; i < SUSPECT_COUNT; i++)
+        slowest = shares[i] > shares[slowest] ? i : slowest;
+    return blame(span, slowest, shares[slowest]);
+}

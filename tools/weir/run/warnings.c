@@ -1,0 +1,58 @@
+#include "weir/run/warnings.h"
+
+#include <stdarg.h>
+#include <string.h>
+
+#include "base/units.h"
+
+static void PRINTF_LIKE(2, 3) warn(json_t *warnings, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    json_array_append_new(warnings, json_vsprintf(format, arguments));
+    va_end(arguments);
+}
+
+static void check_log(json_t *warnings, const json_t *broker, const struct broker_conf *conf)
+{
+    const char *file_system = json_find_text(broker, "file_system");
+    if (strcmp(file_system, "tmpfs") == 0 || strcmp(file_system, "ramfs") == 0)
+        warn(warnings,
+             "The log is on %s, which is memory: nothing was durable, and no disk was measured. "
+             "Choose a broker.log_dir on a disk.",
+             file_system);
+    else if (json_is_false(json_find(broker, "direct_io")))
+        warn(warnings, "The log's file system refuses O_DIRECT, so it went through the page cache.");
+    if (conf->io_engine == ENGINE_AUTO && strcmp(json_find_text(broker, "io_engine"), "threads") == 0)
+        warn(warnings, "The log was written by threads, since io_uring was refused; see weir doctor.");
+}
+
+static void check_paths(json_t *warnings, const json_t *result, const struct conf *conf)
+{
+    uint64_t reloaded = json_find_count(result, "broker.bytes_reloaded");
+    uint64_t dropped = json_find_count(result, "receiver.bytes_dropped");
+    if (reloaded > 0 && conf->broker.forward_strategy != FORWARD_RELOAD_FROM_FILE)
+        warn(warnings,
+             "A receiver fell behind and got %s from the log, which is not the path of %s. Set "
+             "receiver.lag to block to measure that alone.",
+             format_size(reloaded).text, json_find_text(result, "config.broker.forward_strategy"));
+    if (dropped > 0)
+        warn(warnings, "A receiver skipped %s, which the throughput includes.",
+             format_size(dropped).text);
+}
+
+json_t *warnings_about(const json_t *result, const struct span *span)
+{
+    json_t *warnings = json_array();
+    uint64_t messages = sample_value(span->counts, ROLE_RECEIVER, COUNTER_messages_received);
+    uint64_t timed = json_find_count(result, "latency_ns.count");
+    if (conf_persists(&span->conf->broker))
+        check_log(warnings, json_find(result, "broker"), &span->conf->broker);
+    check_paths(warnings, result, span->conf);
+    if (timed < messages)
+        warn(warnings,
+             "End-to-end latency leaves out the slowest %" PRIu64 " messages, whose receiver was "
+             "further behind than the broker keeps times for.",
+             messages - timed);
+    return warnings;
+}

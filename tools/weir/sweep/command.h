@@ -1,0 +1,3 @@
+#pragma once
+
+int sweep_command(int argc, char *argv[]);

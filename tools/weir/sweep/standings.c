@@ -1,0 +1,196 @@
+#include "weir/sweep/standings.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "weir/run/result.h"
+
+static const char *const status_names[] = { "ok", "missed", "pending", "failed", "skipped" };
+
+static json_t *figure_of(const json_t *trial, const struct metric *metric)
+{
+    return json_object_get(json_find(trial, "figures"), metric->column);
+}
+
+static int compare_figures(const void *one, const void *other)
+{
+    double difference = json_number_value(*(json_t *const *)one) - json_number_value(*(json_t *const *)other);
+    return (difference > 0) - (difference < 0);
+}
+
+/* Of two middle figures the median is the worse, so it is always one that was measured. */
+static json_t *spread_of(const json_t *trials, const struct metric *metric)
+{
+    json_t *figures[REPEATS_MAX];
+    size_t count = 0;
+    JSON_EACH(trial, trials)
+        if (json_is_number(figure_of(trial, metric)))
+            figures[count++] = figure_of(trial, metric);
+    if (count == 0)
+        return json_null();
+    qsort(figures, count, sizeof(json_t *), compare_figures);
+    return json_pack("{sO sO sO}", "median", figures[(count - metric_is_better_high(metric)) / 2], "min",
+                     figures[0], "max", figures[count - 1]);
+}
+
+static enum standing_status status_of(const struct sweep *sweep, const json_t *trial)
+{
+    for (enum standing_status status = STANDING_FAILED; status <= STANDING_SKIPPED; status++)
+        if (strcmp(json_find_text(trial, "status"), status_names[status]) == 0)
+            return status;
+    return trial_miss(sweep, trial) == NULL && json_is_number(figure_of(trial, sweep->rank)) ? STANDING_OK
+                                                                                             : STANDING_MISSED;
+}
+
+struct standing standing_of(const struct sweep *sweep, const struct entrant *entrant)
+{
+    struct standing standing = { STANDING_PENDING, INFINITY, NULL };
+    JSON_EACH(trial, entrant->trials)
+        if (trial_index == 0 || status_of(sweep, trial) > standing.status)
+            standing = (struct standing){ status_of(sweep, trial), INFINITY, trial };
+    json_t *spread = spread_of(entrant->trials, sweep->rank);
+    if (standing.status <= STANDING_MISSED && !json_is_null(spread))
+        standing.cost = (metric_is_better_high(sweep->rank) ? -1 : 1) * json_find_number(spread, "median");
+    json_decref(spread);
+    return standing;
+}
+
+int standing_compare(struct standing one, struct standing other)
+{
+    return one.status != other.status ? (int)one.status - (int)other.status
+                                      : (one.cost > other.cost) - (one.cost < other.cost);
+}
+
+static json_t *reason_for(const struct sweep *sweep, struct standing standing)
+{
+    if (standing.status != STANDING_MISSED)
+        return json_incref(json_find(standing.trial, "reason"));
+    const struct requirement *miss = trial_miss(sweep, standing.trial);
+    if (miss == NULL)
+        return json_sprintf("it gave no %s to rank by", sweep->rank->name);
+    return json_sprintf("%s, with %s", miss->text,
+                        unit_format_json(miss->metric->unit, figure_of(standing.trial, miss->metric)).text);
+}
+
+static json_t *commonest_bottleneck(const json_t *trials)
+{
+    json_t *commonest = NULL;
+    size_t most = 0;
+    JSON_EACH(trial, trials) {
+        size_t count = 0;
+        JSON_EACH(other, trials)
+            count += (size_t)json_equal(json_find(trial, "bottleneck"), json_find(other, "bottleneck"));
+        commonest = count > most ? json_find(trial, "bottleneck") : commonest;
+        most = max_u64(most, count);
+    }
+    return commonest;
+}
+
+struct place {
+    struct standing standing;
+    const struct entrant *entrant;
+};
+
+static int compare_places(const void *one, const void *other)
+{
+    const struct place *first = one;
+    const struct place *second = other;
+    int order = standing_compare(first->standing, second->standing);
+    return order != 0 ? order : (int)(first->entrant - second->entrant);
+}
+
+static json_t *place_to_json(const struct sweep *sweep, struct place place, size_t index)
+{
+    bool is_ranked = place.standing.status <= STANDING_MISSED;
+    const json_t *trials = is_ranked ? place.entrant->trials : NULL;
+    json_t *point = json_copy(place.entrant->description);
+    json_t *figures = json_object();
+    if (sweep->rank == &metric_rate)
+        json_object_set_new(figures, metric_rate.column, spread_of(trials, &metric_rate));
+    for (size_t i = 0; i < metric_count; i++)
+        json_object_set_new(figures, metrics[i].column, spread_of(trials, &metrics[i]));
+    json_merge(point, json_pack("{ss so? so so sO? so}", "status", status_names[place.standing.status], "reason",
+                                reason_for(sweep, place.standing), "rank", is_ranked ? json_count(index + 1) : json_null(),
+                                "runs", json_count(json_array_size(trials)), "bottleneck", commonest_bottleneck(trials),
+                                "figures", figures));
+    return point;
+}
+
+/* The transport is part of it, since a daemon would not choose one as a run does. */
+static json_t *best_settings(const json_t *point, const json_t *trial)
+{
+    json_t *settings = json_copy(json_find(point, "settings"));
+    const json_t *rate = json_find(json_find(json_find(point, "figures"), metric_rate.column), "median");
+    json_object_set(settings, "pipeline.network_protocol", json_find(trial, "transport"));
+    if (rate != NULL)
+        json_object_set_new(settings, "sender.rate", json_string(format_exact_rate((uint64_t)json_integer_value(rate)).text));
+    return settings;
+}
+
+static json_t *praise(const struct sweep *sweep, const json_t *points)
+{
+    const struct metric *rank = sweep->rank;
+    const json_t *first = figure_of(json_array_get(points, 0), rank);
+    const json_t *second = json_array_get(points, 1);
+    bool is_close = strcmp(json_find_text(second, "status"), "ok") == 0 &&
+                    json_find_number(first, "min") <= json_find_number(figure_of(second, rank), "max") &&
+                    json_find_number(first, "max") >= json_find_number(figure_of(second, rank), "min");
+    struct quantity median = unit_format_json(rank->unit, json_find(first, "median"));
+    if (json_array_size(sweep->space) == 0 && rank == &metric_rate)
+        return json_sprintf("The highest rate that holds is %s.", median.text);
+    return json_sprintf("The best is %s, with %s %s.%s", json_find_text(json_array_get(points, 0), "name"), rank->name,
+                        median.text, is_close ? " The second's runs overlap with it, so the two may be equal." : "");
+}
+
+static json_t *warnings_of(const struct sweep *sweep)
+{
+    json_t *warnings = json_array();
+    json_t *seen = json_object();
+    for (size_t i = 0; i < sweep->entrant_count; i++)
+        JSON_EACH(warning, json_find(json_array_get(sweep->entrants[i].trials, 0), "warnings")) {
+            if (json_object_get(seen, json_string_value(warning)) == NULL)
+                json_array_append_new(warnings, json_sprintf("%s (First with %s.)", json_string_value(warning),
+                                                             json_find_text(sweep->entrants[i].description, "name")));
+            json_object_set_new(seen, json_string_value(warning), json_true());
+        }
+    json_decref(seen);
+    return warnings;
+}
+
+static json_t *titles_of(const json_t *space)
+{
+    json_t *titles = json_array();
+    JSON_EACH(axis, space)
+        json_array_append(titles, json_find(axis, "title"));
+    return titles;
+}
+
+json_t *standings_to_json(const struct sweep *sweep, bool is_complete)
+{
+    struct place *places = allocate(sweep->entrant_count, sizeof(*places));
+    json_t *points = json_array();
+    for (size_t i = 0; i < sweep->entrant_count; i++)
+        places[i] = (struct place){ standing_of(sweep, &sweep->entrants[i]), &sweep->entrants[i] };
+    qsort(places, sweep->entrant_count, sizeof(*places), compare_places);
+    json_t *transport = json_find(places[0].standing.trial, "transport");
+    for (size_t i = 0; i < sweep->entrant_count; i++) {
+        json_array_append_new(points, place_to_json(sweep, places[i], i));
+        if (places[i].standing.status <= STANDING_MISSED && !json_equal(transport, json_find(places[i].standing.trial, "transport")))
+            transport = NULL;
+    }
+    struct standing first = places[0].standing;
+    bool has_winner = is_complete && first.status == STANDING_OK;
+    free(places);
+    return json_pack("{si sb ss ss so sf so so sO? sO? so so so so}", "schema", RESULT_SCHEMA, "ok", has_winner, "version",
+                     WEIR_VERSION, "ranked_by", sweep->rank->name, "repeats", json_count(sweep->repeats),
+                     "grid_points", space_size(sweep->space), "axes", titles_of(sweep->space), "keys",
+                     space_keys(sweep->space), "hosts", json_find(first.trial, "hosts"), "transport", transport,
+                     "warnings", warnings_of(sweep), "best",
+                     has_winner ? best_settings(json_array_get(points, 0), first.trial) : json_null(), "verdict",
+                     has_winner ? praise(sweep, points)
+                                : json_string(!is_complete ? "The sweep is not finished."
+                                              : first.status == STANDING_MISSED ? "Nothing meets the requirements."
+                                                                                : "Nothing could be measured."),
+                     "points", points);
+}

@@ -1,0 +1,28 @@
+/* How a sweep's points compare, and its result. */
+#pragma once
+
+#include "weir/sweep/sweep.h"
+
+struct standing {
+    enum standing_status {
+        STANDING_OK,
+        STANDING_MISSED, /* a requirement, in any repeat */
+        STANDING_PENDING,
+        STANDING_FAILED,
+        STANDING_SKIPPED,
+    } status;
+    double cost;         /* the median of what is ranked by, such that lower is better */
+    const json_t *trial; /* the one to blame, or else the first */
+};
+
+struct standing standing_of(const struct sweep *sweep, const struct entrant *entrant);
+/* Negative if the first is better. */
+int standing_compare(struct standing one, struct standing other);
+
+/*
+ * { "schema", "ok", "version", "ranked_by", "repeats", "grid_points", "axes", "keys", "hosts",
+ * "transport", "warnings", "best", "verdict", "points" }. The points are in order of merit, each as
+ * { "name", "choices", "settings", "status", "reason", "rank", "runs", "bottleneck", "figures": {
+ * COLUMN: { "median", "min", "max" } } }. "best" is the winner's settings, or null.
+ */
+json_t *standings_to_json(const struct sweep *sweep, bool is_complete);

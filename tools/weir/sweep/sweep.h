@@ -1,0 +1,45 @@
+/* A sweep: runs over the points of a space. What its parts share. */
+#pragma once
+
+#include "weir/run/plan.h"
+#include "weir/sweep/journal.h"
+#include "weir/sweep/space.h"
+
+#define REPEATS_MAX 100
+
+/* A point that the sweep has taken up. */
+struct entrant {
+    struct point point;
+    json_t *description; /* from space_describe() */
+    json_t *trials;      /* one for each repeat so far */
+};
+
+struct sweep {
+    struct run_plan plan;
+    json_t *space;
+    const struct metric *rank;
+    uint64_t repeats;
+    uint64_t budget; /* in points; 0 for the whole grid */
+    uint64_t seed;
+    struct journal journal;
+    struct entrant *entrants;
+    size_t entrant_count;
+    uint64_t trials_made;
+    uint64_t trials_planned;
+    struct error error;
+};
+
+/*
+ * Adds a trial to the entrant: a run, or the search for its highest rate. That is { "status",
+ * "reason", "figures", "bottleneck", "warnings", "transport", "hosts" }, where the status is ok,
+ * failed or skipped. It fails only if the sweep cannot go on.
+ */
+int trial_make(struct sweep *sweep, struct entrant *entrant);
+/* The first requirement that a trial misses, or NULL. */
+const struct requirement *trial_miss(const struct sweep *sweep, const json_t *trial);
+
+typedef int trial_fn(struct sweep *sweep, struct entrant *entrant);
+
+/* Chooses the points and their order. The same seed and figures give the same choices. */
+int search_run(struct sweep *sweep, trial_fn *make_trial);
+void search_destroy(struct sweep *sweep);

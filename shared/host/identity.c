@@ -40,7 +40,8 @@ json_t *identity_of_file_system(const char *path)
     json_t *type = NULL;
     FILE *mounts = realpath(path, real) == NULL ? NULL : setmntent("/proc/self/mounts", "re");
     size_t longest = 0;
-    for (const struct mntent *mount = NULL; mounts != NULL && (mount = getmntent(mounts)) != NULL;) {
+    for (const struct mntent *mount = NULL;
+         mounts != NULL && (mount = getmntent(mounts)) != NULL;) {
         size_t length = strlen(mount->mnt_dir);
         if (length < longest || !path_is_under(real, mount->mnt_dir))
             continue;

@@ -38,9 +38,9 @@ json_t *histogram_to_full_json(const struct histogram *histogram)
         char middle[24];
         uint64_t count = cell_get(&histogram->buckets[i]);
         if (count > 0)
-            json_object_set_new(buckets,
-                                text_format(middle, sizeof(middle), "%" PRIu64, histogram_middle_of(i)),
-                                json_count(count));
+            json_object_set_new(
+                buckets, text_format(middle, sizeof(middle), "%" PRIu64, histogram_middle_of(i)),
+                json_count(count));
     }
     json_object_set_new(whole, "sum", json_count(cell_get(&histogram->sum)));
     json_object_set_new(whole, "buckets", buckets);
@@ -53,7 +53,8 @@ void histogram_add_json(struct histogram *total, const json_t *whole)
     const char *middle = NULL;
     const json_t *count = NULL;
     json_object_foreach(json_find(whole, "buckets"), middle, count)
-        histogram_record_many(&part, strtoull(middle, NULL, 10), (uint64_t)json_integer_value(count));
+        histogram_record_many(&part, strtoull(middle, NULL, 10),
+                              (uint64_t)json_integer_value(count));
     cell_set(&part.sum, json_find_count(whole, "sum"));
     cell_set(&part.min, json_find_count(whole, "min"));
     cell_set(&part.max, json_find_count(whole, "max"));
@@ -174,7 +175,8 @@ json_t *stats_stream_to_json(const struct stats_file *file, const struct stats_s
                      file->role == ROLE_BROKER ? roster_to_json(&counters->roster) : NULL);
 }
 
-static json_t *histograms_to_json(const struct stats_file *file, json_t *(*convert)(const struct histogram *))
+static json_t *histograms_to_json(const struct stats_file *file,
+                                  json_t *(*convert)(const struct histogram *))
 {
     json_t *histograms = json_object();
     for (enum histogram_id i = 0; i < HISTOGRAM_COUNT; i++) {
@@ -201,8 +203,9 @@ json_t *stats_to_json(const struct stats_file *file)
     return json_pack("{so? so ss so so so so so so}", "program",
                      label(file->program, STATS_LABEL_BYTES), "pid", json_count(file->pid), "stall",
                      stall_defs[stats_stall(file)].name, "facts", facts, "counters", counters,
-                     "histograms", histograms_to_json(file, histogram_to_json), "cores", cores_to_json(file), "rails",
-                     rails_to_json(&file->wires), "channels", channels_to_json(&file->wires));
+                     "histograms", histograms_to_json(file, histogram_to_json), "cores",
+                     cores_to_json(file), "rails", rails_to_json(&file->wires), "channels",
+                     channels_to_json(&file->wires));
 }
 
 json_t *stats_to_full_json(const struct stats_file *file)

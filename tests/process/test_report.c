@@ -13,7 +13,8 @@ static json_t *result_of(struct process *weir)
 
 static void a_warm_up_is_sent_but_not_measured(void **state)
 {
-    json_t *result = result_of(run(0, SMALL "sender.rate=8MiB/s --warmup 500ms --duration 2s --json - --series series"));
+    json_t *result = result_of(
+        run(0, SMALL "sender.rate=8MiB/s --warmup 500ms --duration 2s --json - --series series"));
     uint64_t sum = 0;
     assert_in_range(number_at(result, "bytes"), MIB, 20 * MIB + 256 * KIB);
     assert_true(json_find_number(result, "warmup_seconds") >= 0.5);
@@ -23,9 +24,11 @@ static void a_warm_up_is_sent_but_not_measured(void **state)
     JSON_EACH(step, json_at(result, "series"))
         sum += number_at(step, "bytes_delivered");
     assert_int_equal(sum, number_at(result, "bytes"));
-    assert_int_equal(shell("test $(awk 'NR > 1 { sum += $5 } END { print sum }' series) = %" PRIu64, sum), 0);
+    assert_int_equal(
+        shell("test $(awk 'NR > 1 { sum += $5 } END { print sum }' series) = %" PRIu64, sum), 0);
     json_decref(result);
-    check_contains(errors_of(run(1, SMALL "pipeline.total_data_bytes=1 --warmup 1h")), "shorten --warmup");
+    check_contains(errors_of(run(1, SMALL "pipeline.total_data_bytes=1 --warmup 1h")),
+                   "shorten --warmup");
 }
 
 static void sizes_follow_their_distribution(void **state)
@@ -41,9 +44,13 @@ static void sizes_follow_their_distribution(void **state)
     };
     make_generated("expected", 64 * MIB);
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        json_t *result = result_of(run(0, SMALL "pipeline.total_data_bytes=64MiB receiver.output=output "
-                                                "receiver.overwrite=true --json - %s", cases[i].settings));
-        assert_in_range(64 * MIB / number_at(result, "messages"), cases[i].mean * 95 / 100, cases[i].mean * 105 / 100);
+        json_t *result =
+            result_of(run(0,
+                          SMALL "pipeline.total_data_bytes=64MiB receiver.output=output "
+                                "receiver.overwrite=true --json - %s",
+                          cases[i].settings));
+        assert_in_range(64 * MIB / number_at(result, "messages"), cases[i].mean * 95 / 100,
+                        cases[i].mean * 105 / 100);
         assert_same_files("output", "expected");
         json_decref(result);
     }
@@ -51,8 +58,10 @@ static void sizes_follow_their_distribution(void **state)
 
 static void requirements_set_the_exit_status(void **state)
 {
-    run(0, SMALL "pipeline.total_data_bytes=1MiB --require=throughput>=1kB/s --require=p99.9<=1h --require=at_risk<=0");
-    struct process *weir = run(1, SMALL "pipeline.total_data_bytes=1MiB --require=p99<=1h --require=throughput>=1PiB/s");
+    run(0, SMALL "pipeline.total_data_bytes=1MiB --require=throughput>=1kB/s --require=p99.9<=1h "
+                 "--require=at_risk<=0");
+    struct process *weir = run(
+        1, SMALL "pipeline.total_data_bytes=1MiB --require=p99<=1h --require=throughput>=1PiB/s");
     check_contains(errors_of(weir), "does not meet throughput>=1PiB/s");
     check_contains(output_of(weir), "meets             p99<=1h");
     run(1, SMALL "pipeline.total_data_bytes=0 --require=p99<=1h");
@@ -62,7 +71,8 @@ static void requirements_set_the_exit_status(void **state)
 
 static void what_was_not_measured_is_null(void **state)
 {
-    json_t *result = result_of(run(0, SMALL "pipeline.total_data_bytes=0 --json - --html page --tsv table --series series"));
+    json_t *result = result_of(run(
+        0, SMALL "pipeline.total_data_bytes=0 --json - --html page --tsv table --series series"));
     assert_true(json_is_null(json_at(result, "latency_ns.p999")));
     assert_true(json_is_null(json_at(result, "cpu_seconds_per_gib.total")));
     assert_true(json_is_null(json_at(result, "stages_ns.pull")));
@@ -83,9 +93,12 @@ static void a_log_in_memory_is_warned_of(void **state)
 static void a_path_that_the_strategy_does_not_name_is_warned_of(void **state)
 {
     assert_int_equal(mkfifo("output", 0600), 0);
-    struct process *weir = spawn(SMALL "pipeline.total_data_bytes=32MiB receiver.lag=catch_up receiver.output=output");
-    assert_int_equal(shell("{ until " WEIR_BIN_DIR "/weir log list weir-log/run-* 2>&1 | grep -q ended; do :; done; "
-                           "cat >/dev/null; } <output"), 0);
+    struct process *weir =
+        spawn(SMALL "pipeline.total_data_bytes=32MiB receiver.lag=catch_up receiver.output=output");
+    assert_int_equal(shell("{ until " WEIR_BIN_DIR
+                           "/weir log list weir-log/run-* 2>&1 | grep -q ended; do :; done; "
+                           "cat >/dev/null; } <output"),
+                     0);
     check_contains(output_of(finished(weir, 0)), "A receiver fell behind");
 }
 
@@ -106,15 +119,19 @@ static void names_stay_text(void **state)
 
 static void a_mochi_file_runs_and_converts(void **state)
 {
-    file_write_text("job.yaml", "pipeline: { total_data_bytes: 3000000, network_protocol: na+sm, thallium: { rpc_thread_count: 2 } }\n"
+    file_write_text("job.yaml", "pipeline: { total_data_bytes: 3000000, network_protocol: na+sm, "
+                                "thallium: { rpc_thread_count: 2 } }\n"
                                 "broker: { output_file: scratch/run.dat }\n");
     struct process *weir = run(0, "weir run job.yaml");
-    check_contains(errors_of(weir), "page cache; these keys have no meaning here: pipeline.thallium.rpc_thread_count");
+    check_contains(
+        errors_of(weir),
+        "page cache; these keys have no meaning here: pipeline.thallium.rpc_thread_count");
     check_contains(output_of(weir), "2.86 MiB in");
     assert_int_equal(count_matches("scratch") + count_matches("scratch/*"), 1);
     struct process *conf = run(0, "weir conf " WEIR_FIXTURE_DIR "/mochi.yaml");
     check_contains(output_of(conf), "total_data_bytes = \"8GiB\";");
-    assert_same_files(run(0, "weir conf --all %s", conf->out)->out, run(0, "weir conf --all " WEIR_FIXTURE_DIR "/mochi.yaml")->out);
+    assert_same_files(run(0, "weir conf --all %s", conf->out)->out,
+                      run(0, "weir conf --all " WEIR_FIXTURE_DIR "/mochi.yaml")->out);
 }
 
 int main(void)

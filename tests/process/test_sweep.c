@@ -5,7 +5,7 @@
 #include "base/units.h"
 #include "support/process.h"
 
-#define SWEEP                                                                        \
+#define SWEEP                                                                         \
     "weir sweep --output out pipeline.network_protocol=shm broker.segment_size=1MiB " \
     "sender_to_broker.message_size=16KiB "
 #define TINY SWEEP "pipeline.total_data_bytes=1MiB "
@@ -32,18 +32,21 @@ static void strategies_are_ranked_and_the_winner_runs(void **state)
     check_contains(errors_of(weir), "[16/16]");
     assert_int_equal(number_at(point_at(0), "figures.at_risk_peak_bytes.max"), 0);
     assert_int_equal(number_at(point_at(7), "runs"), 2);
-    assert_int_equal(shell("test $(wc -l <out/results.tsv) = 9 && grep -q '<svg' out/report.html"), 0);
+    assert_int_equal(shell("test $(wc -l <out/results.tsv) = 9 && grep -q '<svg' out/report.html"),
+                     0);
     assert_int_equal(count_matches("weir-log/*"), 0);
-    check_contains(output_of(run(0, "weir run out/best.conf")),
-                   json_string_value(json_object_get(json_at(result, "best"), "broker.forward_strategy")));
+    check_contains(
+        output_of(run(0, "weir run out/best.conf")),
+        json_string_value(json_object_get(json_at(result, "best"), "broker.forward_strategy")));
 }
 
 static void points_that_cannot_run_are_explained(void **state)
 {
     make_input("good<b>", 100000);
-    struct process *weir = run(0, SWEEP "--repeats 1 broker.forward_strategy=passthrough sender.framing=bytes "
-                                        "--vary=sender_to_broker.transfer_mode=rpc_inline,rdma_direct "
-                                        "--vary=receiver.output=/dev/full,discard sender.input=good<b>");
+    struct process *weir =
+        run(0, SWEEP "--repeats 1 broker.forward_strategy=passthrough sender.framing=bytes "
+                     "--vary=sender_to_broker.transfer_mode=rpc_inline,rdma_direct "
+                     "--vary=receiver.output=/dev/full,discard sender.input=good<b>");
     check_contains(output_of(weir), "The best is sender_to_broker.transfer_mode=rdma_direct");
     assert_string_equal(json_find_text(point_at(1), "status"), "failed");
     check_contains(json_find_text(point_at(1), "reason"), "No space left");
@@ -56,13 +59,15 @@ static void names_stay_text(void **state)
 {
     make_input("<i>", 1000);
     run(0, SWEEP "--repeats 1 --vary=sender.input=<i>,@<u>");
-    assert_int_equal(shell("! grep -qE '<(i|u)>' out/report.html && grep -q '@&#60;u' out/report.html"), 0);
+    assert_int_equal(
+        shell("! grep -qE '<(i|u)>' out/report.html && grep -q '@&#60;u' out/report.html"), 0);
     assert_int_equal(shell("grep -q \"\t'@<u>\t\" out/results.tsv"), 0);
 }
 
 static void an_interrupted_sweep_resumes(void **state)
 {
-    const char *command = SWEEP "--duration 300ms sender.rate=4MiB/s --repeats 2 --vary=broker.concurrent_writes=1,2,3";
+    const char *command = SWEEP
+        "--duration 300ms sender.rate=4MiB/s --repeats 2 --vary=broker.concurrent_writes=1,2,3";
     struct process *weir = spawn("%s", command);
     await_message(weir, "[1/6]");
     kill(weir->pid, SIGSTOP);
@@ -75,15 +80,20 @@ static void an_interrupted_sweep_resumes(void **state)
     check_contains(errors_of(run(0, "%s", command)), "resuming after");
     assert_run_count(6);
     check_contains(errors_of(run(0, "%s", command)), "resuming after 6 runs");
-    check_contains(errors_of(run(2, "%s broker.io_engine=threads", command)), "holds another sweep");
+    check_contains(errors_of(run(2, "%s broker.io_engine=threads", command)),
+                   "holds another sweep");
     assert_run_count(6);
 }
 
 static void a_missed_requirement_cannot_win(void **state)
 {
-    run(0, SWEEP "--repeats 1 --rank time --vary=pipeline.total_data_bytes=0,1MiB --require=p99<1h");
+    run(0,
+        SWEEP "--repeats 1 --rank time --vary=pipeline.total_data_bytes=0,1MiB --require=p99<1h");
     assert_string_equal(json_find_text(point_at(0), "name"), "pipeline.total_data_bytes=1MiB");
-    check_contains(output_of(run(1, SWEEP "--repeats 1 --vary=pipeline.total_data_bytes=0,1MiB --require=p99<1ns")), "Nothing meets");
+    check_contains(
+        output_of(
+            run(1, SWEEP "--repeats 1 --vary=pipeline.total_data_bytes=0,1MiB --require=p99<1ns")),
+        "Nothing meets");
     assert_int_equal(count_matches("out/best.conf"), 0);
 }
 
@@ -96,16 +106,19 @@ static void max_rate_bisects(void **state)
     for (uint64_t kib = 0; kib <= 100 * KIB; kib += 25) {
         char id[128] = "1 {\"sender.rate\":\"unlimited\",\"sender.burst\":\"0\"}";
         if (kib > 0)
-            text_format(id, sizeof(id), "1 {\"sender.rate\":\"%s\"}", format_exact_rate(kib * KIB).text);
-        json_t *line = json_pack("{ss ss ss ss s{sI sI}}", "id", id, "status", "ok", "transport", "shm", "bottleneck",
-                                 kib > 0 ? "rate" : "disk", "figures", "bytes_per_second",
-                                 (json_int_t)(kib > 0 ? kib * KIB : 100 * MIB), "p99_ns", (json_int_t)kib);
+            text_format(id, sizeof(id), "1 {\"sender.rate\":\"%s\"}",
+                        format_exact_rate(kib * KIB).text);
+        json_t *line =
+            json_pack("{ss ss ss ss s{sI sI}}", "id", id, "status", "ok", "transport", "shm",
+                      "bottleneck", kib > 0 ? "rate" : "disk", "figures", "bytes_per_second",
+                      (json_int_t)(kib > 0 ? kib * KIB : 100 * MIB), "p99_ns", (json_int_t)kib);
         json_dumpf(line, journal, 0);
         fputc('\n', journal);
         json_decref(line);
     }
     fclose(journal);
-    check_contains(output_of(run(0, "%s --require=p99<=40960ns", command)), "The highest rate that holds is 39.8 MiB/s");
+    check_contains(output_of(run(0, "%s --require=p99<=40960ns", command)),
+                   "The highest rate that holds is 39.8 MiB/s");
     assert_int_equal(shell("grep -q 'rate = \"40800KiB/s\"' out/best.conf"), 0);
     run(1, "%s --require=p99<=40960ns --require=throughput>=50MiB/s", command);
 }

@@ -198,7 +198,8 @@ static void sim_submit(struct disk *disk, struct disk_io *io)
     struct sim_disk *device = &mount->sim->disk;
     event->due_ns += io->verb == DISK_READ ? device->read_delay_ns : 0;
     if (io->verb == DISK_WRITE && device->write_delay_ns > 0)
-        device->free_at_ns = event->due_ns = max_u64(event->due_ns, device->free_at_ns) + device->write_delay_ns;
+        device->free_at_ns = event->due_ns =
+            max_u64(event->due_ns, device->free_at_ns) + device->write_delay_ns;
     memcpy(event->data, contents->data, saved);
 }
 

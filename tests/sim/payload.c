@@ -18,7 +18,8 @@ static void schedule_in_order(struct sim_node *node, enum sim_hold kind,
                               void (*run)(struct sim_event *event), void *request)
 {
     struct sim_event *event = sim_schedule(node, kind, DELAY_NS, run, request, 0);
-    node->last_payload_ns = event->due_ns = max_u64(event->due_ns, node->last_payload_ns + 1) + node->payload_delay_ns;
+    node->last_payload_ns = event->due_ns =
+        max_u64(event->due_ns, node->last_payload_ns + 1) + node->payload_delay_ns;
 }
 
 /* A message's length depends only on where it starts, as a line's does. */

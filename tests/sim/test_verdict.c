@@ -3,41 +3,42 @@
 #include "stats/json.h"
 #include "weir/run/verdict.h"
 
-#define SHAPE                                                                      \
-    "pipeline.total_data_bytes=16MiB sender_to_broker.message_size=64KiB "         \
+#define SHAPE                                                              \
+    "pipeline.total_data_bytes=16MiB sender_to_broker.message_size=64KiB " \
     "sender_to_broker.messages_per_batch=1 "
 #define SLOW_NS (5 * MILLISECOND) /* for one batch */
 
-static struct span finish(struct sim *sim)
+static struct period finish(struct sim *sim)
 {
     const struct sim_node *nodes[] = { sim->sender, sim->broker, sim->receiver };
     struct sample *samples = allocate(2, sizeof(*samples));
-    struct span span;
+    struct period period;
     sim_finish_pipeline(sim);
     for (enum role role = 0; role < ROLE_COUNT; role++) {
-        json_t *daemon = json_pack("{so}", "stats", stats_to_full_json(stats_file(nodes[role]->host.stats)));
+        json_t *daemon =
+            json_pack("{so}", "stats", stats_to_full_json(stats_file(nodes[role]->host.stats)));
         sample_add_daemon(&samples[1], role, daemon);
         json_decref(daemon);
     }
-    span_init(&span, &sim->sender->conf, &samples[0], &samples[1]);
+    period_init(&period, &sim->sender->conf, &samples[0], &samples[1]);
     free(samples);
-    return span;
+    return period;
 }
 
-/* `stage` is the one that holds most of a batch's time, or NULL if that is not checked. */
+/* `stage` may be NULL. A batch spends its own delay there, and that of up to two windows ahead. */
 static void expect_verdict(struct sim *sim, const char *bottleneck, const char *stage)
 {
-    struct span span = finish(sim);
-    json_t *verdict = verdict_of(&span);
-    json_t *stages = span_stages(&span);
+    struct period period = finish(sim);
+    json_t *verdict = verdict_of(&period);
+    json_t *stages = period_stages(&period);
     if (strcmp(json_find_text(verdict, "bottleneck"), bottleneck) != 0)
         sim_fail(sim, "expected %s, but: %s", bottleneck, json_find_text(verdict, "text"));
     check_contains(json_find_text(verdict, "text"), json_find_text(verdict, "setting"));
     if (stage != NULL)
-        assert_in_range(json_find_count(stages, stage), SLOW_NS * 9 / 10, 10 * SLOW_NS);
+        assert_in_range(json_find_count(stages, stage), SLOW_NS * 9 / 10, 17 * SLOW_NS);
     json_decref(verdict);
     json_decref(stages);
-    span_destroy(&span);
+    period_destroy(&period);
     sim_destroy(sim);
 }
 
@@ -50,8 +51,10 @@ static struct sim *start(const char *strategy, const char *more)
 
 static void each_slow_part_is_named(void **state)
 {
-    static const char *const variations[] = { "receiver.lag=block", "receiver.lag=catch_up",
-                                              "receiver.lag=block broker.ack_timing=ack_on_receive" };
+    static const char *const variations[] = {
+        "receiver.lag=block", "receiver.lag=catch_up",
+        "receiver.lag=block broker.ack_timing=ack_on_receive"
+    };
     for (const char *const *strategy = forward_strategy_names; *strategy != NULL; strategy++) {
         for (size_t i = 0; i < COUNT_OF(variations); i++) {
             struct sim *sim = start(*strategy, variations[i]);
@@ -99,13 +102,16 @@ static void a_pause_of_the_broker_shows_in_the_tail(void **state)
         sim->broker->holds = HOLD_ALL;
         sim_run_for(sim, pause_ns);
         sim->broker->holds = HOLD_NOTHING;
-        struct span span = finish(sim);
-        const struct histogram *latency = sample_histogram(span.counts, ROLE_RECEIVER, HISTOGRAM_end_to_end_ns);
+        struct period period = finish(sim);
+        const struct histogram *latency =
+            sample_histogram(period.counts, ROLE_RECEIVER, HISTOGRAM_end_to_end_ns);
         assert_int_equal(latency->count, 256);
         assert_in_range(histogram_percentile(latency, 0.5), 1, 20 * MILLISECOND);
-        assert_in_range(histogram_percentile(latency, 0.9), pause_ns * 55 / 100, pause_ns * 65 / 100 + 20 * MILLISECOND);
-        assert_in_range(histogram_percentile(latency, 0.999), pause_ns * 95 / 100, pause_ns + 20 * MILLISECOND);
-        span_destroy(&span);
+        assert_in_range(histogram_percentile(latency, 0.9), pause_ns * 55 / 100,
+                        pause_ns * 65 / 100 + 20 * MILLISECOND);
+        assert_in_range(histogram_percentile(latency, 0.999), pause_ns * 95 / 100,
+                        pause_ns + 20 * MILLISECOND);
+        period_destroy(&period);
         sim_destroy(sim);
     }
 }
@@ -114,12 +120,15 @@ static void a_burst_waits_behind_itself(void **state)
 {
     uint64_t worst_ns[2];
     for (unsigned bursts = 0; bursts < 2; bursts++) {
-        struct sim *sim = start("reuse_after_persist", bursts ? "sender.rate=4MiB/s sender.burst=2MiB" : "sender.rate=4MiB/s");
+        struct sim *sim =
+            start("reuse_after_persist",
+                  bursts ? "sender.rate=4MiB/s sender.burst=2MiB" : "sender.rate=4MiB/s");
         sim->rails[0].ns_per_kib = MILLISECOND / 64;
-        struct span span = finish(sim);
-        assert_in_range(span.ns, 3400 * MILLISECOND, 4100 * MILLISECOND);
-        worst_ns[bursts] = sample_histogram(span.counts, ROLE_RECEIVER, HISTOGRAM_end_to_end_ns)->max;
-        span_destroy(&span);
+        struct period period = finish(sim);
+        assert_in_range(period.ns, 3400 * MILLISECOND, 4100 * MILLISECOND);
+        worst_ns[bursts] =
+            sample_histogram(period.counts, ROLE_RECEIVER, HISTOGRAM_end_to_end_ns)->max;
+        period_destroy(&period);
         sim_destroy(sim);
     }
     assert_in_range(worst_ns[0], 2 * MILLISECOND, 8 * MILLISECOND);
@@ -129,11 +138,13 @@ static void a_burst_waits_behind_itself(void **state)
 static void only_an_early_ack_puts_bytes_at_risk(void **state)
 {
     for (unsigned is_early = 0; is_early < 2; is_early++) {
-        struct sim *sim = start("reuse_after_persist", is_early ? "broker.ack_timing=ack_on_receive" : "");
+        struct sim *sim =
+            start("reuse_after_persist", is_early ? "broker.ack_timing=ack_on_receive" : "");
         sim->disk.write_delay_ns = SLOW_NS;
-        struct span span = finish(sim);
-        assert_in_range(sample_value(span.counts, ROLE_BROKER, COUNTER_at_risk_peak_bytes), is_early * 256 * KIB, is_early * 2 * MIB);
-        span_destroy(&span);
+        struct period period = finish(sim);
+        assert_in_range(sample_value(period.counts, ROLE_BROKER, COUNTER_at_risk_peak_bytes),
+                        is_early * 256 * KIB, is_early * 2 * MIB);
+        period_destroy(&period);
         sim_destroy(sim);
     }
 }

@@ -107,7 +107,7 @@ static _Noreturn void become(const struct process *process, char *line)
             redirect(STDIN_FILENO, word + 1, O_RDONLY);
             continue;
         }
-        if (strchr(word, '=') != NULL)
+        if (word[0] != '-' && strchr(word, '=') != NULL)
             argv[count++] = "-s";
         argv[count++] = word;
     }

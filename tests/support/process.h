@@ -33,7 +33,7 @@ const char *test_host(void);
 int processes_leave(void **state);
 #define process_test(name) cmocka_unit_test_setup_teardown(name, scratch_enter, processes_leave)
 
-/* Words are split at spaces. One that holds "=" gets -s in front, and "<FILE" is standard input. */
+/* Words are split at spaces. A KEY=VALUE gets -s in front, and "<FILE" is standard input. */
 struct process *spawn(const char *format, ...) PRINTF_LIKE(1, 2);
 int await_exit(struct process *process);
 void expect_exit(struct process *process, int status);

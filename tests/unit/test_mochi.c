@@ -36,12 +36,15 @@ static void a_whole_file_is_translated(void **state)
 
 static void protocols_and_engines_get_our_names(void **state)
 {
-    static const char *const names[][2] = { { "verbs", "verbs" },   { "ofi+tcp", "tcp" }, { "na+sm", "shm" },
-                                            { "ofi+cxi", "ofi+cxi" }, { "efa", "ofi+efa" },
-                                            { "'ofi+verbs;ofi_rxm'", "verbs" } };
+    static const char *const names[][2] = {
+        { "verbs", "verbs" },     { "ofi+tcp", "tcp" }, { "na+sm", "shm" },
+        { "ofi+cxi", "ofi+cxi" }, { "efa", "ofi+efa" }, { "'ofi+verbs;ofi_rxm'", "verbs" }
+    };
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         char text[128];
-        check_ok(load(text_format(text, sizeof(text), "pipeline: { network_protocol: %s }", names[i][0])), &err);
+        check_ok(load(text_format(text, sizeof(text), "pipeline: { network_protocol: %s }",
+                                  names[i][0])),
+                 &err);
         assert_string_equal(conf.pipeline.network_protocol, names[i][1]);
         assert_int_equal(conf.pipeline.total_data_bytes, 100 * GIB);
     }
@@ -54,9 +57,12 @@ static void protocols_and_engines_get_our_names(void **state)
 static void files_as_people_save_them_read_alike(void **state)
 {
     static const char *const forms[] = {
-        "\xef\xbb\xbf" "sender_to_broker:\r\n  message_size: 4096\r\n  messages_per_batch: 3\r\n",
-        "---\n# a comment\nsender_to_broker:\n    message_size: \"4096\"  \n\n    messages_per_batch: 3\n...\n",
-        "{\"sender_to_broker\": {\"message_size\": 4096, \"messages_per_batch\": 3}, \"broker\": null}",
+        "\xef\xbb\xbf"
+        "sender_to_broker:\r\n  message_size: 4096\r\n  messages_per_batch: 3\r\n",
+        "---\n# a comment\nsender_to_broker:\n    message_size: \"4096\"  \n\n    "
+        "messages_per_batch: 3\n...\n",
+        "{\"sender_to_broker\": {\"message_size\": 4096, \"messages_per_batch\": 3}, \"broker\": "
+        "null}",
         "broker_to_receiver: &hop { message_size: 4KiB, messages_per_batch: 9 }\n"
         "sender_to_broker: { messages_per_batch: 3, <<: *hop }",
     };
@@ -72,7 +78,8 @@ static void a_mistake_is_given_its_line_and_cause(void **state)
     static const char *const cases[][3] = {
         { "broker:\n\tack_timing: ack_on_persist\n", "test.yaml:2", "indent with spaces" },
         { "broker:\n  ack_timing: soon\n", "test.yaml:2", "ack_on_receive" },
-        { "broker:\n  ack_timng: ack_on_persist\n", "test.yaml:2", "did you mean broker.ack_timing" },
+        { "broker:\n  ack_timng: ack_on_persist\n", "test.yaml:2",
+          "did you mean broker.ack_timing" },
         { "broker:\nack_timing: ack_on_persist\n", "test.yaml:2", "indentation" },
         { "broker:\n  ack_timing:ack_on_persist\n", "test.yaml:1", "space after the colon" },
         { "broker: {}\n\nbroker: {}\n", "test.yaml:3", "also on line 1" },

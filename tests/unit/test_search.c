@@ -14,19 +14,23 @@ static int climb(struct sweep *sweep, struct entrant *entrant)
     for (size_t i = 0; i < json_array_size(sweep->space); i++)
         height -= (entrant->point.choices[i] - top[i]) * (entrant->point.choices[i] - top[i]);
     text_append(order, sizeof(order), "%x", entrant->point.choices[0]);
-    return json_array_append_new(entrant->trials,
-                                 entrant->point.choices[0] == 0
-                                     ? json_pack("{ss ss}", "status", "skipped", "reason", "too low")
-                                     : json_pack("{ss ss s{sf}}", "status", "ok", "transport", "shm", "figures",
-                                                 "bytes_per_second", height));
+    return json_array_append_new(
+        entrant->trials, entrant->point.choices[0] == 0
+                             ? json_pack("{ss ss}", "status", "skipped", "reason", "too low")
+                             : json_pack("{ss ss s{sf}}", "status", "ok", "transport", "shm",
+                                         "figures", "bytes_per_second", height));
 }
 
 static json_t *sweep_over(size_t axis_count, uint64_t budget, uint64_t repeats, uint64_t seed)
 {
-    static const char *const axes[] = { "broker.concurrent_writes" TWELVE, "broker.concurrent_rdma_pulls" TWELVE,
+    static const char *const axes[] = { "broker.concurrent_writes" TWELVE,
+                                        "broker.concurrent_rdma_pulls" TWELVE,
                                         "sender_to_broker.messages_per_batch" TWELVE };
-    struct sweep sweep = { .space = json_array(), .rank = metric_named("throughput"), .repeats = repeats,
-                           .budget = budget, .seed = seed };
+    struct sweep sweep = { .space = json_array(),
+                           .rank = metric_named("throughput"),
+                           .repeats = repeats,
+                           .budget = budget,
+                           .seed = seed };
     order[0] = '\0';
     for (size_t i = 0; i < axis_count; i++)
         check_ok(space_add_axis(sweep.space, axes[i], &sweep.error), &sweep.error);
@@ -45,7 +49,9 @@ static void a_grid_is_repeated_in_shuffled_order(void **state)
     assert_int_equal(strlen(order), 12 + 11 + 11);
     assert_memory_not_equal(order, "0123456789ab", 12);
     assert_memory_not_equal(order + 12, order + 23, 11);
-    assert_string_equal(json_string_value(json_object_get(json_find(result, "best"), "broker.concurrent_writes")), "8");
+    assert_string_equal(
+        json_string_value(json_object_get(json_find(result, "best"), "broker.concurrent_writes")),
+        "8");
     assert_int_equal(json_find_number(figure, "min"), 1000);
     assert_int_equal(json_find_number(figure, "median"), 1010);
     assert_int_equal(json_find_number(figure, "max"), 1020);
@@ -54,7 +60,8 @@ static void a_grid_is_repeated_in_shuffled_order(void **state)
     json_decref(result);
 }
 
-/* Of the 1728 points, 33 are within 4 of the top, so 60 blind draws would miss them one time in three. */
+/* Of the 1728 points, 33 are within 4 of the top, so 60 blind draws would miss them one time in
+ * three. */
 static void a_budget_climbs_near_the_top(void **state)
 {
     for (uint64_t seed = 0; seed < 20; seed++) {
@@ -63,7 +70,9 @@ static void a_budget_climbs_near_the_top(void **state)
         JSON_EACH(point, json_find(result, "points"))
             measured += json_find_count(point, "runs");
         assert_int_equal(measured, 60);
-        assert_in_range(json_find_number(json_array_get(json_find(result, "points"), 0), "figures.bytes_per_second.median"), 996, 1000);
+        assert_in_range(json_find_number(json_array_get(json_find(result, "points"), 0),
+                                         "figures.bytes_per_second.median"),
+                        996, 1000);
         json_decref(result);
     }
 }
@@ -76,7 +85,8 @@ static void values_may_hold_commas_and_spaces(void **state)
     assert_int_equal(space_axis_size(space, 0), 3);
     for (uint8_t i = 0; i < 3; i++) {
         json_t *point = space_describe(space, (struct point){ { i } });
-        assert_string_equal(json_find_text(point, "name") + strlen("broker.cores="), ((const char *[]){ "0,1", "2", "3" })[i]);
+        assert_string_equal(json_find_text(point, "name") + strlen("broker.cores="),
+                            ((const char *[]){ "0,1", "2", "3" })[i]);
         json_decref(point);
     }
     assert_int_equal(space_add_axis(space, "sender.cores=\"0,1", &err), -EINVAL);

@@ -25,8 +25,9 @@ static const struct {
     const char *name;
     int (*run)(int argc, char *argv[]);
 } commands[] = {
-    { "run", run_command }, { "sweep", sweep_command }, { "conf", conf_command }, { "doctor", doctor_command }, { "stream", stream_command },
-    { "log", log_command }, { "keygen", keygen_command },
+    { "run", run_command },       { "sweep", sweep_command },   { "conf", conf_command },
+    { "doctor", doctor_command }, { "stream", stream_command }, { "log", log_command },
+    { "keygen", keygen_command },
 };
 
 int main(int argc, char *argv[])
@@ -42,6 +43,5 @@ int main(int argc, char *argv[])
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (strcmp(argv[first], commands[i].name) == 0)
             return commands[i].run(argc - first, argv + first);
-    return flags_mistake("unknown command \"%s\"",
-                         argv[first]);
+    return flags_mistake("unknown command \"%s\"", argv[first]);
 }

@@ -112,8 +112,11 @@ json_t *child_to_json(struct child *child, bool is_full)
                      "signal", WIFSIGNALED(status) ? WTERMSIG(status) : 0, "silence_ns",
                      (json_int_t)(file != NULL && is_running ? stats_silence_ns(file) : 0),
                      "peak_resident_bytes", (json_int_t)child->usage.ru_maxrss * (json_int_t)KIB,
-                     "cpu_ns", json_count(cpu_ns_of(child)), "messages", last_messages(child), "stats",
-   file == NULL ? NULL : is_full ? stats_to_full_json(file) : stats_to_json(file));
+                     "cpu_ns", json_count(cpu_ns_of(child)), "messages", last_messages(child),
+                     "stats",
+                     file == NULL ? NULL
+                     : is_full    ? stats_to_full_json(file)
+                                  : stats_to_json(file));
 }
 
 void child_await_any(uint64_t timeout_ns)

@@ -65,8 +65,8 @@ static json_t *survey(struct agent_host *host, const json_t *request, struct err
     if (status < 0)
         return NULL;
     host_rdma_addresses(&rdma);
-    return json_pack("{so sI ss?}", "host", identity_of_host(), "input_bytes", input_bytes, "rdma_host",
-                     rdma.count > 0 ? rdma.items[0].host : NULL);
+    return json_pack("{so sI ss?}", "host", identity_of_host(), "input_bytes", input_bytes,
+                     "rdma_host", rdma.count > 0 ? rdma.items[0].host : NULL);
 }
 
 static int check_space(const char *folder, uint64_t need_bytes, struct error *err)
@@ -133,7 +133,8 @@ static json_t *poll_children(struct agent_host *host, const json_t *request, str
     for (struct child *child = host->children; child < host->children + COUNT_OF(host->children);
          child++)
         if (child->pid != 0)
-            json_object_set_new(reply, child->program, child_to_json(child, json_is_true(json_find(request, "full"))));
+            json_object_set_new(reply, child->program,
+                                child_to_json(child, json_is_true(json_find(request, "full"))));
     json_object_set_new(reply, "now_ns", json_count(clock_now_ns()));
     return reply;
 }

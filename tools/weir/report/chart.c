@@ -94,7 +94,8 @@ static double pixel_of(const struct axis *axis, double place)
 static void print_label(double x, double y, const char *anchor, const char *text, FILE *out)
 {
     char tag[96];
-    html_element(text_format(tag, sizeof(tag), "text x=\"%.0f\" y=\"%.0f\" text-anchor=\"%s\"", x, y, anchor),
+    html_element(text_format(tag, sizeof(tag), "text x=\"%.0f\" y=\"%.0f\" text-anchor=\"%s\"", x,
+                             y, anchor),
                  text, out);
 }
 
@@ -115,9 +116,11 @@ static void print_line(const json_t *line, size_t index, const struct axis *x, c
 {
     const char *colour = colours[index % COUNT_OF(colours)];
     double legend = LEFT + 140 + 130 * (double)index;
-    fprintf(out, "<path stroke=\"%s\" stroke-width=\"2\" fill=\"none\" d=\"M%.0f 12h20", colour, legend);
+    fprintf(out, "<path stroke=\"%s\" stroke-width=\"2\" fill=\"none\" d=\"M%.0f 12h20", colour,
+            legend);
     JSON_EACH(point, json_find(line, "points"))
-        fprintf(out, "%c%.1f %.1f", point_index == 0 ? 'M' : 'L', pixel_of(x, place_of(x->scale, point, 0)),
+        fprintf(out, "%c%.1f %.1f", point_index == 0 ? 'M' : 'L',
+                pixel_of(x, place_of(x->scale, point, 0)),
                 pixel_of(y, place_of(y->scale, point, 1)));
     fputs("\"/>\n", out);
     print_label(legend + 26, 16, "start", json_find_text(line, "name"), out);
@@ -130,11 +133,12 @@ static void print_dot(const json_t *line, size_t index, const struct axis *x, co
     JSON_EACH(point, json_find(line, "points")) {
         double across = pixel_of(x, place_of(x->scale, point, 0));
         double down = pixel_of(y, place_of(y->scale, point, 1));
-        fprintf(out, "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"5\" fill=\"%s\" opacity=\".8\">", across, down,
-                colours[index == 0]);
+        fprintf(out, "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"5\" fill=\"%s\" opacity=\".8\">", across,
+                down, colours[index == 0]);
         html_element("title", json_find_text(line, "name"), out);
         fputs("</circle>", out);
-        print_label(across, down - 9, "middle", text_format(number, sizeof(number), "%zu", index + 1), out);
+        print_label(across, down - 9, "middle",
+                    text_format(number, sizeof(number), "%zu", index + 1), out);
     }
 }
 

@@ -52,8 +52,8 @@ void report_print_tsv(const json_t *result, FILE *out)
 
 void report_print_series(const json_t *result, FILE *out)
 {
-    json_t *sheet = json_pack("[[sssss]]", "start_seconds", "seconds", "bytes_sent", "bytes_durable",
-                              "bytes_delivered");
+    json_t *sheet = json_pack("[[sssss]]", "start_seconds", "seconds", "bytes_sent",
+                              "bytes_durable", "bytes_delivered");
     JSON_EACH(step, json_find(result, "series")) {
         json_t *row = sheet_add_row(sheet);
         JSON_EACH(title, json_array_get(sheet, 0))

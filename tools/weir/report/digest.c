@@ -32,7 +32,8 @@ static void add_hop(json_t *sheet, const char *label, const json_t *hop, const c
 {
     char channels[32] = "";
     if (json_find_count(hop, "channels") > 1)
-        text_format(channels, sizeof(channels), ", %" PRIu64 " channels", json_find_count(hop, "channels"));
+        text_format(channels, sizeof(channels), ", %" PRIu64 " channels",
+                    json_find_count(hop, "channels"));
     sheet_add_fact(sheet, label, "%s x %" PRIu64 " per batch, window %" PRIu64 ", %s%s",
                    size_at(hop, "message_size").text, json_find_count(hop, "messages_per_batch"),
                    json_find_count(hop, "max_concurrent_batches"), mode, channels);
@@ -67,7 +68,8 @@ json_t *digest_parameters(const json_t *result)
     add_load(sheet, json_find(config, "sender"));
     add_hop(sheet, "sender > broker", json_find(config, "sender_to_broker"), first_mode);
     add_hop(sheet, "broker > receiver", json_find(config, "broker_to_receiver"),
-            passes_through ? first_mode : json_find_text(config, "broker_to_receiver.transfer_mode"));
+            passes_through ? first_mode
+                           : json_find_text(config, "broker_to_receiver.transfer_mode"));
     sheet_add_fact(sheet, "strategy", "%s, %s, lag %s", strategy,
                    !passes_through   ? json_find_text(config, "broker.ack_timing")
                    : has_log(result) ? "persist"
@@ -77,7 +79,8 @@ json_t *digest_parameters(const json_t *result)
         sheet_add_fact(sheet, "log", "%s, %s, %s, up to %" PRIu64 " pulls and %" PRIu64 " writes",
                        json_find_text(result, "broker.file_system"),
                        json_find_text(result, "broker.io_engine"),
-                       json_is_true(json_find(result, "broker.direct_io")) ? "O_DIRECT" : "page cache",
+                       json_is_true(json_find(result, "broker.direct_io")) ? "O_DIRECT"
+                                                                           : "page cache",
                        json_find_count(result, "broker.pulls_max"),
                        json_find_count(config, "broker.concurrent_writes"));
     sheet_add_fact(sheet, "checksums", "%sverified",
@@ -92,7 +95,8 @@ static void add_broker(json_t *sheet, const json_t *result)
         sheet_add_fact(sheet, "at risk", "at most %s acknowledged and not yet durable",
                        size_at(result, "at_risk_peak_bytes").text);
     if (json_find_count(result, "broker.bytes_reloaded") > 0)
-        sheet_add_fact(sheet, "read from the log", "%s", size_at(result, "broker.bytes_reloaded").text);
+        sheet_add_fact(sheet, "read from the log", "%s",
+                       size_at(result, "broker.bytes_reloaded").text);
     JSON_EACH(rail, json_array_size(rails) > 1 ? rails : NULL)
         sheet_add_fact(sheet, "broker's rail", "%s: %s in, %s out, %" PRIu64 " errors",
                        json_find_text(rail, "address"), size_at(rail, "bytes_in").text,
@@ -105,21 +109,27 @@ json_t *digest_totals(const json_t *result)
 {
     json_t *sheet = json_array();
     const json_t *cpu = json_find(result, "cpu_seconds_per_gib");
-    sheet_add_fact(sheet, "throughput", "%s",
-                   unit_format_json(UNIT_BYTES_PER_SECOND, json_find(result, "bytes_per_second")).text);
+    sheet_add_fact(
+        sheet, "throughput", "%s",
+        unit_format_json(UNIT_BYTES_PER_SECOND, json_find(result, "bytes_per_second")).text);
     sheet_add_fact(sheet, "data", "%s in %" PRIu64 " messages; sent%s and received agree",
                    size_at(result, "bytes").text, json_find_count(result, "messages"),
                    has_log(result) ? ", logged" : "");
     if (json_find_number(result, "warmup_seconds") > 0)
         sheet_add_fact(sheet, "measured", "the %s after a warm-up of %s",
-                       size_at(result, "measured_bytes").text, time_at(result, "warmup_seconds").text);
-    sheet_add_fact(sheet, "time", "total %s, sender %s, receiver %s", time_at(result, "seconds").text,
-                   time_at(result, "sender.seconds").text, time_at(result, "receiver.seconds").text);
-    sheet_add_fact(sheet, "CPU per GiB", "%s: sender %s, broker %s, receiver %s", time_at(cpu, "total").text,
-                   time_at(cpu, "sender").text, time_at(cpu, "broker").text, time_at(cpu, "receiver").text);
+                       size_at(result, "measured_bytes").text,
+                       time_at(result, "warmup_seconds").text);
+    sheet_add_fact(sheet, "time", "total %s, sender %s, receiver %s",
+                   time_at(result, "seconds").text, time_at(result, "sender.seconds").text,
+                   time_at(result, "receiver.seconds").text);
+    sheet_add_fact(sheet, "CPU per GiB", "%s: sender %s, broker %s, receiver %s",
+                   time_at(cpu, "total").text, time_at(cpu, "sender").text,
+                   time_at(cpu, "broker").text, time_at(cpu, "receiver").text);
     sheet_add_fact(sheet, "batches", "%" PRIu64 " sent, %" PRIu64 " received",
-                   json_find_count(result, "sender.batches"), json_find_count(result, "receiver.batches"));
-    sheet_add_fact(sheet, "checksum errors", "%" PRIu64, json_find_count(result, "checksum_errors"));
+                   json_find_count(result, "sender.batches"),
+                   json_find_count(result, "receiver.batches"));
+    sheet_add_fact(sheet, "checksum errors", "%" PRIu64,
+                   json_find_count(result, "checksum_errors"));
     add_broker(sheet, result);
     JSON_EACH(requirement, json_find(result, "requirements"))
         sheet_add_fact(sheet, json_is_true(json_find(requirement, "is_met")) ? "meets" : "MISSES",
@@ -139,13 +149,15 @@ json_t *digest_latencies(const json_t *result)
         { "sync", "broker.sync_latency_ns" },
         { "hop 2", "receiver.transfer_latency_ns" },
     };
-    json_t *sheet = json_pack("[[ssssssss]]", "Latency", "min", "mean", "p50", "p95", "p99", "p99.9", "max");
+    json_t *sheet =
+        json_pack("[[ssssssss]]", "Latency", "min", "mean", "p50", "p95", "p99", "p99.9", "max");
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         const json_t *histogram = json_find(result, rows[i][1]);
         json_t *row = sheet_add_row(sheet);
         row_add(row, "%s", rows[i][0]);
         for (size_t k = 0; k < COUNT_OF(columns); k++)
-            row_add(row, "%s", unit_format_json(UNIT_NANOSECONDS, json_find(histogram, columns[k])).text);
+            row_add(row, "%s",
+                    unit_format_json(UNIT_NANOSECONDS, json_find(histogram, columns[k])).text);
     }
     return sheet;
 }

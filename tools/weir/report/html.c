@@ -3,17 +3,17 @@
 #include <string.h>
 
 static const char style[] =
-    "body{font:15px/1.45 system-ui,sans-serif;color:#1c2330;background:#fff;max-width:64em;"
+    "body{font:15px/1.45 system-ui,sans-serif;color:#1c2330;background:#fff;max-width:80em;"
     "margin:2em auto;padding:0 1em}\n"
     "h1{font-size:1.6em}h2{font-size:1.15em;margin:1.8em 0 .5em}\n"
     "p,td{overflow-wrap:anywhere}\n"
     ".verdict,.warning{padding:.6em .9em;border-left:4px solid #0072b2;background:#eef5fa}\n"
     ".warning{border-color:#d55e00;background:#fdf3ea}\n"
-    ".scroll{overflow-x:auto}table{border-collapse:collapse}\n"
+    ".scroll{overflow-x:auto;white-space:nowrap}table{border-collapse:collapse}\n"
     "th,td{padding:.25em .7em;text-align:left;border-bottom:1px solid #e2e6ec}\n"
     "th{color:#555f70;font-weight:600;white-space:nowrap}\n"
     ".number{text-align:right;white-space:nowrap;font-variant-numeric:tabular-nums}\n"
-    ".bar{position:relative;width:13em;height:1em}\n"
+    ".bar{position:relative;width:10em;height:1em}\n"
     ".bar *{position:absolute;height:100%;background:#56a5d8}\n"
     ".bar i{top:40%;height:20%;background:#1c2330}\n"
     "svg{width:100%;max-width:900px;font-size:13px}svg text{fill:#555f70}\n";
@@ -92,7 +92,8 @@ void html_columns(json_t *sheet, size_t left_count, json_t *bars, FILE *out)
                 fputs("<th></th>", out);
             else if (bars != NULL && cell_index == left_count)
                 print_bar(json_array_get(bars, row_index - 1), out);
-            html_element(tags[row_index > 0][cell_index >= left_count], json_string_value(cell), out);
+            html_element(tags[row_index > 0][cell_index >= left_count], json_string_value(cell),
+                         out);
         }
         fputs("</tr>\n", out);
     }

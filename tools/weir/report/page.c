@@ -8,9 +8,12 @@
 
 static void plot_throughput(const json_t *result, FILE *out)
 {
-    static const char *const tracks[][2] = {
-        { "sent", "bytes_sent" }, { "durable", "bytes_durable" }, { "delivered", "bytes_delivered" } };
-    struct chart chart = { "time since the first offer", SCALE_SECONDS, "throughput", SCALE_RATE, NULL, false };
+    static const char *const tracks[][2] = { { "sent", "bytes_sent" },
+                                             { "durable", "bytes_durable" },
+                                             { "delivered", "bytes_delivered" } };
+    struct chart chart = {
+        "time since the first offer", SCALE_SECONDS, "throughput", SCALE_RATE, NULL, false
+    };
     for (size_t i = 0; i < COUNT_OF(tracks); i++) {
         json_t *points = chart_add_line(&chart, tracks[i][0]);
         const json_t *steps = json_find(result, "timeline");
@@ -21,7 +24,8 @@ static void plot_throughput(const json_t *result, FILE *out)
             if (seconds < json_find_number(json_array_get(steps, 0), "seconds") / 2)
                 break;
             chart_add_point(points, start, json_find_number(step, tracks[i][1]) / seconds);
-            chart_add_point(points, start + seconds, json_find_number(step, tracks[i][1]) / seconds);
+            chart_add_point(points, start + seconds,
+                            json_find_number(step, tracks[i][1]) / seconds);
         }
     }
     chart_print(&chart, out);
@@ -29,7 +33,9 @@ static void plot_throughput(const json_t *result, FILE *out)
 
 static void plot_latency(const json_t *histogram, FILE *out)
 {
-    struct chart chart = { "percentile of messages", SCALE_PERCENTILE, "latency", SCALE_LATENCY, NULL, false };
+    struct chart chart = {
+        "percentile of messages", SCALE_PERCENTILE, "latency", SCALE_LATENCY, NULL, false
+    };
     json_t *points = chart_add_line(&chart, "end to end");
     double count = json_find_number(histogram, "count");
     double above = count;

@@ -41,7 +41,8 @@ static bool is_shown_beside(const struct metric *metric, const struct metric *ra
 static void add_figures(json_t *row, const json_t *point, const struct metric *rank, double best)
 {
     double median = median_of(point, rank);
-    double range = json_number_value(figure_of(point, rank, "max")) - json_number_value(figure_of(point, rank, "min"));
+    double range = json_number_value(figure_of(point, rank, "max")) -
+                   json_number_value(figure_of(point, rank, "min"));
     row_add(row, "%s", unit_format_json(rank->unit, figure_of(point, rank, "median")).text);
     if (json_find_count(point, "runs") > 1 && median > 0)
         row_add(row, "%.0f%%", 100 * range / median);
@@ -54,9 +55,29 @@ static void add_figures(json_t *row, const json_t *point, const struct metric *r
     for (size_t i = 0; i < COUNT_OF(beside_the_rank); i++) {
         const struct metric *metric = metric_named(beside_the_rank[i]);
         if (is_shown_beside(metric, rank))
-            row_add(row, "%s", unit_format_json(metric->unit, figure_of(point, metric, "median")).text);
+            row_add(row, "%s",
+                    unit_format_json(metric->unit, figure_of(point, metric, "median")).text);
     }
-    row_add(row, "%s", json_is_string(json_find(point, "bottleneck")) ? json_find_text(point, "bottleneck") : "-");
+    row_add(row, "%s",
+            json_is_string(json_find(point, "bottleneck")) ? json_find_text(point, "bottleneck")
+                                                           : "-");
+}
+
+static const char *last_word(const json_t *key)
+{
+    const char *dot = strrchr(json_string_value(key), '.');
+    return dot != NULL ? dot + 1 : json_string_value(key);
+}
+
+/* Keys are long, so a column has only the last word where that is enough. */
+static void add_axis_titles(json_t *heading, const json_t *axes)
+{
+    JSON_EACH(axis, axes) {
+        bool is_ambiguous = false;
+        JSON_EACH(other, axes)
+            is_ambiguous |= other != axis && strcmp(last_word(other), last_word(axis)) == 0;
+        row_add(heading, "%s", is_ambiguous ? json_string_value(axis) : last_word(axis));
+    }
 }
 
 static json_t *ranked_sheet(const json_t *result)
@@ -65,7 +86,7 @@ static json_t *ranked_sheet(const json_t *result)
     const json_t *points = json_find(result, "points");
     json_t *sheet = json_pack("[[s]]", "#");
     json_t *heading = json_array_get(sheet, 0);
-    json_array_extend(heading, json_find(result, "axes"));
+    add_axis_titles(heading, json_find(result, "axes"));
     row_add(heading, "%s", rank->name);
     row_add(heading, "spread");
     row_add(heading, "ratio");
@@ -79,21 +100,36 @@ static json_t *ranked_sheet(const json_t *result)
         if (!is_ranked(point))
             continue;
         json_t *row = sheet_add_row(sheet);
-        row_add(row, "%zu%s", point_index + 1, strcmp(json_find_text(point, "status"), "ok") == 0 ? "" : "*");
+        row_add(row, "%zu%s", point_index + 1,
+                strcmp(json_find_text(point, "status"), "ok") == 0 ? "" : "*");
         json_array_extend(row, json_find(point, "choices"));
         add_figures(row, point, rank, median_of(json_array_get(points, 0), rank));
     }
     return sheet;
 }
 
-/* Why each point that cannot win cannot. */
+/* Why points cannot win, with a line for each reason. */
 static json_t *reasons_sheet(const json_t *result)
 {
     json_t *sheet = json_array();
-    JSON_EACH(point, json_find(result, "points"))
-        if (json_is_string(json_find(point, "reason")))
-            sheet_add_fact(sheet, is_ranked(point) ? "* missed" : json_find_text(point, "status"), "%s: %s",
-                           json_find_text(point, "name"), json_find_text(point, "reason"));
+    json_t *groups = json_object();
+    const char *reason = NULL;
+    const json_t *group = NULL;
+    JSON_EACH(point, json_find(result, "points")) {
+        reason = json_string_value(json_find(point, "reason"));
+        if (reason != NULL && json_object_get(groups, reason) == NULL)
+            json_object_set_new(groups, reason, json_array());
+        json_array_append(json_object_get(groups, reason), point);
+    }
+    json_object_foreach(groups, reason, group) {
+        const json_t *first = json_array_get(group, 0);
+        char more[32] = "";
+        if (json_array_size(group) > 1)
+            text_format(more, sizeof(more), " and %zu more", json_array_size(group) - 1);
+        sheet_add_fact(sheet, is_ranked(first) ? "* missed" : json_find_text(first, "status"),
+                       "%s%s: %s", json_find_text(first, "name"), more, reason);
+    }
+    json_decref(groups);
     return sheet;
 }
 
@@ -106,7 +142,8 @@ static json_t *method_sheet(const json_t *result)
     sheet_add_fact(sheet, "points", "%zu of %.0f", json_array_size(json_find(result, "points")),
                    json_find_number(result, "grid_points"));
     sheet_add_fact(sheet, "figures",
-                   "medians of %" PRIu64 ", in shuffled order. The spread is the range over the median, "
+                   "medians of %" PRIu64
+                   ", in shuffled order. The spread is the range over the median, "
                    "and the ratio is to the first row.",
                    json_find_count(result, "repeats"));
     return sheet;
@@ -118,7 +155,8 @@ void sweep_print_text(const json_t *result, FILE *out)
     sheet_print_facts(method_sheet(result), "Parameters", out);
     if (is_ranked(json_array_get(json_find(result, "points"), 0))) {
         fputc('\n', out);
-        sheet_print_columns(ranked_sheet(result), 1 + json_array_size(json_find(result, "axes")), out);
+        sheet_print_columns(ranked_sheet(result), 1 + json_array_size(json_find(result, "axes")),
+                            out);
     }
     if (json_array_size(reasons) > 0)
         sheet_print_facts(json_incref(reasons), "\nOut of the running", out);
@@ -186,7 +224,8 @@ static void plot_axis(const json_t *result, size_t axis, FILE *out)
     const struct metric *rank = rank_of(result);
     const json_t *points = json_find(result, "points");
     double longest = longest_bar(points, rank);
-    json_t *sheet = json_pack("[[Oss]]", json_array_get(json_find(result, "axes"), axis), rank->name, "#");
+    json_t *sheet =
+        json_pack("[[Oss]]", json_array_get(json_find(result, "axes"), axis), rank->name, "#");
     json_t *bars = json_array();
     json_t *seen = json_object();
     JSON_EACH(point, points) {
@@ -215,7 +254,8 @@ static void print_plots(const json_t *result, FILE *out)
             continue;
         json_t *dot = chart_add_line(&chart, json_find_text(point, "name"));
         if (json_is_number(figure_of(point, metric_named("p99"), "median")))
-            chart_add_point(dot, median_of(point, metric_named("throughput")), median_of(point, metric_named("p99")));
+            chart_add_point(dot, median_of(point, metric_named("throughput")),
+                            median_of(point, metric_named("p99")));
         json_array_append_new(bars, bar_of(point, rank, longest));
     }
     html_columns(ranked_sheet(result), 1 + json_array_size(axes), bars, out);

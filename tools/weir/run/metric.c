@@ -89,7 +89,8 @@ int requirement_parse(struct requirement *requirement, const char *text, struct 
     text_format(name, sizeof(name), "%.*s", (int)(sign - first), first);
     for (size_t length = strlen(name); length > 0 && name[length - 1] == ' '; length--)
         name[length - 1] = '\0';
-    *requirement = (struct requirement){ text, .is_floor = *sign == '>', .is_strict = sign[1] != '=' };
+    *requirement =
+        (struct requirement){ text, .is_floor = *sign == '>', .is_strict = sign[1] != '=' };
     const char *limit = sign + (requirement->is_strict ? 1 : 2);
     if (metric_find(&requirement->metric, name, err) < 0)
         return error_code(err);

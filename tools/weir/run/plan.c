@@ -73,8 +73,8 @@ int plan_check_free(const struct run_plan *plan, const char *path, struct error 
     bool is_read = path_is_same_file(path, conf->pipeline.key_file);
     JSON_EACH(file, plan->files)
         is_read |= path_is_same_file(path, json_string_value(file));
-    return is_read ? error_set(err, -EINVAL, "%s is also a file that the run reads; give another file",
-                               path)
+    return is_read ? error_set(err, -EINVAL,
+                               "%s is also a file that the run reads; give another file", path)
                    : 0;
 }
 
@@ -107,9 +107,10 @@ json_t *plan_judge(const struct run_plan *plan, const json_t *result)
          requirement < plan->requirements + plan->requirement_count; requirement++) {
         const struct metric *metric = requirement->metric;
         json_array_append_new(
-            judgements, json_pack("{ss ss sb}", "text", requirement->text, "measured",
-                                  unit_format_json(metric->unit, json_find(figures, metric->column)).text,
-                                  "is_met", requirement_is_met(requirement, figures)));
+            judgements,
+            json_pack("{ss ss sb}", "text", requirement->text, "measured",
+                      unit_format_json(metric->unit, json_find(figures, metric->column)).text,
+                      "is_met", requirement_is_met(requirement, figures)));
     }
     json_decref(figures);
     return judgements;

@@ -8,8 +8,8 @@
 #define REQUIREMENTS_MAX 32
 
 struct run_plan {
-    struct conf conf; /* not finished, since a sweep goes on to vary it */
-    json_t *files;    /* that it was read from */
+    struct conf conf;     /* not finished, since a sweep goes on to vary it */
+    json_t *files;        /* that it was read from */
     uint64_t duration_ns; /* after the warm-up; 0 leaves it to the configuration */
     uint64_t warmup_ns;
     struct requirement requirements[REQUIREMENTS_MAX];
@@ -28,16 +28,16 @@ enum {
 };
 
 #define PLAN_SHORT_FLAGS "-:hc:s:"
-#define PLAN_FLAGS                                                                  \
+#define PLAN_FLAGS                                                                     \
     { "conf", required_argument, NULL, 'c' }, { "set", required_argument, NULL, 's' }, \
-        { "duration", required_argument, NULL, FLAG_DURATION },                     \
-        { "warmup", required_argument, NULL, FLAG_WARMUP },                         \
+        { "duration", required_argument, NULL, FLAG_DURATION },                        \
+        { "warmup", required_argument, NULL, FLAG_WARMUP },                            \
         { "require", required_argument, NULL, FLAG_REQUIRE }, COMMON_FLAGS
 
-#define PLAN_USAGE                                                                     \
-    "  -s, --set KEY=VALUE     set one key; a later file or -s wins\n"                 \
-    "      --duration TIME     generate data for this long, after the warm-up\n"       \
-    "      --warmup TIME       leave this much of the start out of the figures\n"      \
+#define PLAN_USAGE                                                                \
+    "  -s, --set KEY=VALUE     set one key; a later file or -s wins\n"            \
+    "      --duration TIME     generate data for this long, after the warm-up\n"  \
+    "      --warmup TIME       leave this much of the start out of the figures\n" \
     "      --require TEST      such as 'throughput>=2GiB/s' or 'p99<=20ms'\n"
 
 void plan_init(struct run_plan *plan);

@@ -96,8 +96,9 @@ static uint64_t bytes_to_send(const struct sender_conf *sender, uint64_t input_b
     if (sender->duration_ns == FOREVER)
         return input_bytes;
     double paced = (double)sender->rate * clock_seconds(sender->duration_ns);
-    return sender->rate == UNLIMITED ? UINT64_MAX
-           : paced < (double)input_bytes ? max_u64((uint64_t)paced, 1) : input_bytes;
+    return sender->rate == UNLIMITED     ? UINT64_MAX
+           : paced < (double)input_bytes ? max_u64((uint64_t)paced, 1)
+                                         : input_bytes;
 }
 
 /* Records and segments are padded, and the segment after the last is reserved ahead. */
@@ -125,9 +126,9 @@ static int make_log(struct run *run)
     json_t *reply = NULL;
     int status =
         run_ask(run,
-            json_pack("{ss ss sI sb}", "op", "make_log", "parent", run->conf->broker.log_dir,
-                      "bytes", (json_int_t)log_bytes_needed(run), "keep", run->plan->keeps_log),
-            &reply);
+                json_pack("{ss ss sI sb}", "op", "make_log", "parent", run->conf->broker.log_dir,
+                          "bytes", (json_int_t)log_bytes_needed(run), "keep", run->plan->keeps_log),
+                &reply);
     if (status == 0)
         status =
             run_choose(run, "broker.log_dir", json_string_value(json_object_get(reply, "log_dir")));

@@ -135,31 +135,33 @@ static const struct result_field receiver_fields[] = {
     { 0 },
 };
 
-/* Counts are those of the whole run, and times those of the span. */
+/* Counts are those of the whole run, and times those of the period. */
 static json_t *role_to_json(const struct record *record, const struct sample *whole,
-                            const struct span *span, enum role role)
+                            const struct period *period, enum role role)
 {
-    static const struct result_field *const fields[] = { sender_fields, broker_fields, receiver_fields };
+    static const struct result_field *const fields[] = { sender_fields, broker_fields,
+                                                         receiver_fields };
     const json_t *daemon = json_find(record->daemons, role_defs[role].program);
     json_t *part = json_pack(
-        "{sf so sO sO sO sO}", "seconds", clock_seconds(span->role_ns[role]), "pool_bytes",
+        "{sf so sO sO sO sO}", "seconds", clock_seconds(period->role_ns[role]), "pool_bytes",
         json_count(sample_value(whole, role, COUNTER_pool_peak_bytes)), "peak_resident_bytes",
-        json_find(daemon, "peak_resident_bytes"), "cores", json_find(daemon, "stats.cores"), "rails",
-        json_find(daemon, "stats.rails"), "channels", json_find(daemon, "stats.channels"));
+        json_find(daemon, "peak_resident_bytes"), "cores", json_find(daemon, "stats.cores"),
+        "rails", json_find(daemon, "stats.rails"), "channels", json_find(daemon, "stats.channels"));
     for (const struct result_field *field = fields[role]; field->name != NULL; field++)
         json_object_set_new(
             part, field->name,
             field->kind == FIELD_COUNTER ? json_count(sample_value(whole, role, field->source))
             : field->kind == FIELD_SECONDS
-                ? json_real(clock_seconds(sample_value(span->counts, role, field->source)))
-                : histogram_to_json(sample_histogram(span->counts, role, field->source)));
+                ? json_real(clock_seconds(sample_value(period->counts, role, field->source)))
+                : histogram_to_json(sample_histogram(period->counts, role, field->source)));
     return part;
 }
 
 static json_t *result_head(const struct conf *conf, bool ok)
 {
-    return json_pack("{si sb ss ss? so}", "schema", RESULT_SCHEMA, "ok", ok, "version", WEIR_VERSION,
-                     "transport", conf->pipeline.network_protocol, "config", conf_to_json(conf));
+    return json_pack("{si sb ss ss? so}", "schema", RESULT_SCHEMA, "ok", ok, "version",
+                     WEIR_VERSION, "transport", conf->pipeline.network_protocol, "config",
+                     conf_to_json(conf));
 }
 
 static void add_means(json_t *result, const struct run_plan *plan, const struct conf *conf,
@@ -171,42 +173,48 @@ static void add_means(json_t *result, const struct run_plan *plan, const struct 
                                  daemon_fact(record->daemons, "srcd", "device"), "log_dir",
                                  persists ? conf->broker.log_dir : "", "log_kept",
                                  persists && plan->keeps_log));
-    json_merge(json_find(result, "broker"),
-               json_pack("{ss? so sO?}", "io_engine", daemon_fact(record->daemons, "brokerd", "io_engine"),
-                         "direct_io",
-                         direct_io == NULL ? json_null() : json_boolean(strcmp(direct_io, "true") == 0),
-                         "file_system", record->file_system));
+    json_merge(
+        json_find(result, "broker"),
+        json_pack("{ss? so sO?}", "io_engine", daemon_fact(record->daemons, "brokerd", "io_engine"),
+                  "direct_io",
+                  direct_io == NULL ? json_null() : json_boolean(strcmp(direct_io, "true") == 0),
+                  "file_system", record->file_system));
 }
 
-static void add_figures(json_t *result, const struct sample *whole, const struct span *span)
+static void add_figures(json_t *result, const struct sample *whole, const struct period *period)
 {
-    json_merge(result,
-               json_pack("{so so sf so sf so}", "bytes",
-                         json_count(sample_value(whole, ROLE_SENDER, COUNTER_bytes_sent)), "messages",
-                         json_count(sample_value(whole, ROLE_SENDER, COUNTER_messages_sent)), "seconds",
-                         clock_seconds(span->ns), "measured_bytes", json_count(span->bytes),
-                         "bytes_per_second", span_throughput(span), "checksum_errors",
-                         json_count(sample_value(whole, ROLE_BROKER, COUNTER_checksum_errors) +
-                                    sample_value(whole, ROLE_RECEIVER, COUNTER_checksum_errors))));
-    json_merge(result,
-               json_pack("{so so so so so}", "at_risk_peak_bytes",
-                         conf_persists(&span->conf->broker)
-                             ? json_count(sample_value(whole, ROLE_BROKER, COUNTER_at_risk_peak_bytes))
-                             : json_null(),
-                         "cpu_seconds_per_gib", span_cpu(span), "stages_ns", span_stages(span),
-                         "verdict", verdict_of(span), "latency_ns",
-                         histogram_to_full_json(sample_histogram(span->counts, ROLE_RECEIVER,
-                                                                 HISTOGRAM_end_to_end_ns))));
+    json_merge(
+        result,
+        json_pack("{so so sf so sf so}", "bytes",
+                  json_count(sample_value(whole, ROLE_SENDER, COUNTER_bytes_sent)), "messages",
+                  json_count(sample_value(whole, ROLE_SENDER, COUNTER_messages_sent)), "seconds",
+                  clock_seconds(period->ns), "measured_bytes", json_count(period->bytes),
+                  "bytes_per_second", period_throughput(period), "checksum_errors",
+                  json_count(sample_value(whole, ROLE_BROKER, COUNTER_checksum_errors) +
+                             sample_value(whole, ROLE_RECEIVER, COUNTER_checksum_errors))));
+    json_merge(
+        result,
+        json_pack("{so so so so so}", "at_risk_peak_bytes",
+                  conf_persists(&period->conf->broker)
+                      ? json_count(sample_value(whole, ROLE_BROKER, COUNTER_at_risk_peak_bytes))
+                      : json_null(),
+                  "cpu_seconds_per_gib", period_cpu(period), "stages_ns", period_stages(period),
+                  "verdict", verdict_of(period), "latency_ns",
+                  histogram_to_full_json(
+                      sample_histogram(period->counts, ROLE_RECEIVER, HISTOGRAM_end_to_end_ns))));
 }
 
-static void add_timelines(json_t *result, const struct timeline *timeline, const struct span *span)
+static void add_timelines(json_t *result, const struct timeline *timeline,
+                          const struct period *period)
 {
-    uint64_t start_ns = sample_value(span->counts, ROLE_SENDER, COUNTER_started_at_ns);
-    uint64_t end_ns = span->start_ns + span->ns;
-    uint64_t step_ns = align_up(max_u64((end_ns - start_ns) / TIMELINE_STEPS_MAX, 1), TIMELINE_STEP_NS);
-    json_merge(result, json_pack("{sf so so}", "warmup_seconds", clock_seconds(span->start_ns - start_ns),
-                                 "series", timeline_to_json(timeline, start_ns, end_ns, SECOND),
-                                 "timeline", timeline_to_json(timeline, start_ns, end_ns, step_ns)));
+    uint64_t start_ns = sample_value(period->counts, ROLE_SENDER, COUNTER_started_at_ns);
+    uint64_t end_ns = period->start_ns + period->ns;
+    uint64_t step_ns =
+        align_up(max_u64((end_ns - start_ns) / TIMELINE_STEPS_MAX, 1), TIMELINE_STEP_NS);
+    json_merge(result,
+               json_pack("{sf so so}", "warmup_seconds", clock_seconds(period->start_ns - start_ns),
+                         "series", timeline_to_json(timeline, start_ns, end_ns, SECOND), "timeline",
+                         timeline_to_json(timeline, start_ns, end_ns, step_ns)));
 }
 
 static struct sample *sample_of(const json_t *daemons)
@@ -223,17 +231,18 @@ json_t *result_of_run(const struct run_plan *plan, const struct conf *conf,
 {
     struct sample *warm = sample_of(record->warm);
     struct sample *whole = sample_of(record->daemons);
-    struct span span;
-    span_init(&span, conf, warm, whole);
+    struct period period;
+    period_init(&period, conf, warm, whole);
     json_t *result = result_head(conf, true);
-    add_figures(result, whole, &span);
+    add_figures(result, whole, &period);
     for (enum role role = 0; role < ROLE_COUNT; role++)
-        json_object_set_new(result, role_defs[role].name, role_to_json(record, whole, &span, role));
+        json_object_set_new(result, role_defs[role].name,
+                            role_to_json(record, whole, &period, role));
     add_means(result, plan, conf, record);
-    json_object_set_new(result, "warnings", warnings_about(result, &span));
+    json_object_set_new(result, "warnings", warnings_about(result, &period));
     json_object_set_new(result, "requirements", plan_judge(plan, result));
-    add_timelines(result, &record->timeline, &span);
-    span_destroy(&span);
+    add_timelines(result, &record->timeline, &period);
+    period_destroy(&period);
     free(warm);
     free(whole);
     return result;

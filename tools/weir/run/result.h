@@ -24,6 +24,7 @@ const char *daemon_fact(const json_t *daemons, const char *program, const char *
 /* Checks that what was sent, logged and received agrees. */
 int result_check_totals(const struct conf *conf, const json_t *daemons, struct error *err);
 
-json_t *result_of_run(const struct run_plan *plan, const struct conf *conf, const struct record *record);
+json_t *result_of_run(const struct run_plan *plan, const struct conf *conf,
+                      const struct record *record);
 /* A run that failed has no figures, so that none is taken for a measurement. */
 json_t *result_of_failure(const struct conf *conf, struct error *why);

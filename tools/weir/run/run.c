@@ -107,14 +107,16 @@ static int check_daemons(struct run *run)
             return explain_exit(run, programs[i]);
     if (strcmp(stall_of(run, "brokerd"), stall_defs[STALL_DISK_FULL].name) == 0)
         return error_set(&run->error, -ENOSPC,
-                         "the log's disk is full; send less, set broker.retention.bytes, or " "choose another broker.log_dir");
+                         "the log's disk is full; send less, set broker.retention.bytes, or "
+                         "choose another broker.log_dir");
     return 0;
 }
 
 static int poll_daemons(struct run *run, uint64_t wait_ms, bool is_full)
 {
-    return run_ask(run, json_pack("{ss so sb}", "op", "poll", "wait_ms", json_count(wait_ms), "full", is_full),
-               &run->record.daemons);
+    return run_ask(
+        run, json_pack("{ss so sb}", "op", "poll", "wait_ms", json_count(wait_ms), "full", is_full),
+        &run->record.daemons);
 }
 
 static int await(struct run *run, bool (*is_reached)(const struct run *run))
@@ -189,10 +191,11 @@ static int watch(struct run *run)
 static int drive(struct run *run)
 {
     if (start(run, "brokerd") < 0 || await(run, broker_is_ready) < 0 ||
-        run_choose(run, "broker.address", daemon_fact(run->record.daemons, "brokerd", "address")) < 0 ||
-        start(run, "sinkd") < 0 || await(run, receiver_is_attached) < 0 ||
-        start(run, "srcd") < 0 || watch(run) < 0 ||
-        run_ask(run, json_pack("{ss}", "op", "stop"), NULL) < 0 || poll_daemons(run, 0, true) < 0)
+        run_choose(run, "broker.address", daemon_fact(run->record.daemons, "brokerd", "address")) <
+            0 ||
+        start(run, "sinkd") < 0 || await(run, receiver_is_attached) < 0 || start(run, "srcd") < 0 ||
+        watch(run) < 0 || run_ask(run, json_pack("{ss}", "op", "stop"), NULL) < 0 ||
+        poll_daemons(run, 0, true) < 0)
         return error_code(&run->error);
     if (json_integer_value(field(run, "brokerd", "exit_status")) != 0)
         return explain_exit(run, "brokerd");
@@ -217,8 +220,8 @@ int run_pipeline(const struct run_plan *plan, struct conf *conf, json_t **result
         if (status < 0 && !run.is_usage_error && !is_interrupted)
             show_messages(&run, programs[i], ": error: ");
     }
-    *result = status == 0 ? result_of_run(plan, conf, &run.record)
-                          : result_of_failure(conf, &run.error);
+    *result =
+        status == 0 ? result_of_run(plan, conf, &run.record) : result_of_failure(conf, &run.error);
     record_destroy(&run.record);
     return status == 0 ? EXIT_SUCCESS : run.is_usage_error ? EXIT_USAGE : EXIT_FAILURE;
 }

@@ -43,58 +43,58 @@ static const struct suspect_def {
 static json_t *make_verdict(const char *bottleneck, const char *evidence, const char *remedy,
                             const char *setting)
 {
-    return json_pack("{ss ss so}", "bottleneck", bottleneck, "setting", setting, "text",
-                     json_sprintf("The %s is the limit: %s. Try %s %s.", bottleneck, evidence,
-                                  remedy, setting));
+    return json_pack(
+        "{ss ss so}", "bottleneck", bottleneck, "setting", setting, "text",
+        json_sprintf("The %s is the limit: %s. Try %s %s.", bottleneck, evidence, remedy, setting));
 }
 
 /* Of the time of all a hop's buffers. */
-static double share_of(const struct span *span, enum role role, enum counter stage)
+static double share_of(const struct period *period, enum role role, enum counter stage)
 {
     const struct hop_conf *hop =
-        role == ROLE_RECEIVER ? &span->conf->broker_to_receiver : &span->conf->sender_to_broker;
-    return fmin(1, (double)sample_value(span->counts, role, stage) / (double)span->ns /
-                       (double)(hop->max_concurrent_batches * span->streams));
+        role == ROLE_RECEIVER ? &period->conf->broker_to_receiver : &period->conf->sender_to_broker;
+    return fmin(1, (double)sample_value(period->counts, role, stage) / (double)period->ns /
+                       (double)(hop->max_concurrent_batches * period->streams));
 }
 
-static void weigh_hop_2(const struct span *span, double weight, double shares[SUSPECT_COUNT])
+static void weigh_hop_2(const struct period *period, double weight, double shares[SUSPECT_COUNT])
 {
-    double pull = share_of(span, ROLE_RECEIVER, COUNTER_stage_pull_ns);
-    double output = share_of(span, ROLE_RECEIVER, COUNTER_stage_output_ns);
+    double pull = share_of(period, ROLE_RECEIVER, COUNTER_stage_pull_ns);
+    double output = share_of(period, ROLE_RECEIVER, COUNTER_stage_output_ns);
     /* Reads run ahead of the receiver, so they hold it up only while it has nothing else to do. */
-    double reload = sample_value(span->counts, ROLE_BROKER, COUNTER_reads) > 0
-                        ? fmin(fmax(0, 1 - pull - output),
-                               (double)sample_value(span->counts, ROLE_BROKER,
-                                                    COUNTER_stage_reload_ns) /
-                                   (double)span->ns)
-                        : 0;
+    double reload =
+        sample_value(period->counts, ROLE_BROKER, COUNTER_reads) > 0
+            ? fmin(fmax(0, 1 - pull - output),
+                   (double)sample_value(period->counts, ROLE_BROKER, COUNTER_stage_reload_ns) /
+                       (double)period->ns)
+            : 0;
     double all = fmax(pull + output + reload, 1e-9);
     shares[SLOW_RELOAD] = weight * reload / all;
     shares[SLOW_FORWARD] = weight * pull / all;
     shares[SLOW_OUTPUT] = weight * output / all;
 }
 
-static void weigh(const struct span *span, double shares[SUSPECT_COUNT])
+static void weigh(const struct period *period, double shares[SUSPECT_COUNT])
 {
     /* A receiver that does not hold the sender back shows its slowness by finishing late. */
-    uint64_t hop_1_ns = span->role_ns[ROLE_BROKER];
-    if (conf_persists(&span->conf->broker) && (double)span->ns > LATE * (double)hop_1_ns) {
-        weigh_hop_2(span, 1, shares);
+    uint64_t hop_1_ns = period->role_ns[ROLE_BROKER];
+    if (conf_persists(&period->conf->broker) && (double)period->ns > LATE * (double)hop_1_ns) {
+        weigh_hop_2(period, 1, shares);
         return;
     }
-    double held = share_of(span, ROLE_BROKER, COUNTER_stage_held_ns);
-    shares[SLOW_PULL] = share_of(span, ROLE_BROKER, COUNTER_stage_pull_ns);
-    shares[SLOW_LOG] = share_of(span, ROLE_BROKER, COUNTER_stage_write_ns) +
-                       share_of(span, ROLE_BROKER, COUNTER_stage_sync_ns);
+    double held = share_of(period, ROLE_BROKER, COUNTER_stage_held_ns);
+    shares[SLOW_PULL] = share_of(period, ROLE_BROKER, COUNTER_stage_pull_ns);
+    shares[SLOW_LOG] = share_of(period, ROLE_BROKER, COUNTER_stage_write_ns) +
+                       share_of(period, ROLE_BROKER, COUNTER_stage_sync_ns);
     /* A sender reads ahead, so its input counts only while the broker's buffers stand empty. */
     shares[SLOW_INPUT] = fmin(fmax(0, 1 - shares[SLOW_PULL] - shares[SLOW_LOG] - held),
-                              share_of(span, ROLE_SENDER, COUNTER_stage_input_ns));
-    weigh_hop_2(span, held, shares);
+                              share_of(period, ROLE_SENDER, COUNTER_stage_input_ns));
+    weigh_hop_2(period, held, shares);
 }
 
-static json_t *blame_core(const struct span *span, enum role role, double busy)
+static json_t *blame_core(const struct period *period, enum role role, double busy)
 {
-    const struct conf *conf = span->conf;
+    const struct conf *conf = period->conf;
     char evidence[128];
     text_format(evidence, sizeof(evidence), "%s's core was busy %.0f%% of the time",
                 role_defs[role].program, 100 * fmin(1, busy));
@@ -106,51 +106,53 @@ static json_t *blame_core(const struct span *span, enum role role, double busy)
     return make_verdict("cpu", evidence, "several streams, and more", "broker.cores");
 }
 
-static json_t *blame(const struct span *span, enum suspect suspect, double share)
+static json_t *blame(const struct period *period, enum suspect suspect, double share)
 {
     const struct suspect_def *def = &suspects[suspect];
     char evidence[128];
     double busy = def->worker == ROLE_COUNT
                       ? 0
-                      : (double)span->counts->roles[def->worker].busy_ns / (double)span->ns;
+                      : (double)period->counts->roles[def->worker].busy_ns / (double)period->ns;
     if (busy >= BUSY_CORE)
-        return blame_core(span, def->worker, busy);
+        return blame_core(period, def->worker, busy);
     if (share < MAJORITY) {
-        text_format(evidence, sizeof(evidence), "batches queue nowhere, and spend at most %.0f%% of their time %s",
-                    100 * share, def->activity);
-        return make_verdict("window", evidence, "a higher", "sender_to_broker.max_concurrent_batches");
+        text_format(evidence, sizeof(evidence),
+                    "batches queue nowhere, and spend at most %.0f%% of their time %s", 100 * share,
+                    def->activity);
+        return make_verdict("window", evidence, "a higher",
+                            "sender_to_broker.max_concurrent_batches");
     }
     text_format(evidence, sizeof(evidence), "batches spend %.0f%% of their time %s",
                 100 * fmin(1, share), def->activity);
-    if (suspect == SLOW_INPUT && strcmp(span->conf->sender.input, "generate") == 0)
+    if (suspect == SLOW_INPUT && strcmp(period->conf->sender.input, "generate") == 0)
         return make_verdict(def->bottleneck, evidence, "several senders, or more", "sender.cores");
-    if (suspect == SLOW_LOG && conf_shape(&span->conf->sender_to_broker).batch_bytes *
-                                       span->conf->sender_to_broker.max_concurrent_batches <
+    if (suspect == SLOW_LOG && conf_shape(&period->conf->sender_to_broker).batch_bytes *
+                                       period->conf->sender_to_broker.max_concurrent_batches <
                                    16 * MIB)
         return make_verdict(def->bottleneck, evidence, "a higher",
                             "sender_to_broker.max_concurrent_batches");
     return make_verdict(def->bottleneck, evidence, def->remedy, def->setting);
 }
 
-json_t *verdict_of(const struct span *span)
+json_t *verdict_of(const struct period *period)
 {
-    const struct conf *conf = span->conf;
-    double rate = (double)conf->sender.rate * (double)span->streams;
-    uint64_t batches = sample_value(span->counts, ROLE_SENDER, COUNTER_batches_sent);
-    if (conf->sender.rate != UNLIMITED && span_throughput(span) >= KEPT_UP * rate) {
+    const struct conf *conf = period->conf;
+    double rate = (double)conf->sender.rate * (double)period->streams;
+    uint64_t batches = sample_value(period->counts, ROLE_SENDER, COUNTER_batches_sent);
+    if (conf->sender.rate != UNLIMITED && period_throughput(period) >= KEPT_UP * rate) {
         char evidence[128];
         text_format(evidence, sizeof(evidence), "the pipeline kept up with %s",
                     format_rate((uint64_t)rate).text);
         return make_verdict("rate", evidence, "a higher", "sender.rate");
     }
-    if (span->ns == 0 ||
-        batches < WINDOWS_NEEDED * span->streams * conf->sender_to_broker.max_concurrent_batches)
+    if (period->ns == 0 ||
+        batches < WINDOWS_NEEDED * period->streams * conf->sender_to_broker.max_concurrent_batches)
         return json_pack("{sn sn ss}", "bottleneck", "setting", "text",
                          "The run was too short to show a limit. Send more.");
     double shares[SUSPECT_COUNT] = { 0 };
     enum suspect slowest = 0;
-    weigh(span, shares);
+    weigh(period, shares);
     for (enum suspect i = 0; i < SUSPECT_COUNT; i++)
         slowest = shares[i] > shares[slowest] ? i : slowest;
-    return blame(span, slowest, shares[slowest]);
+    return blame(period, slowest, shares[slowest]);
 }

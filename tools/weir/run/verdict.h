@@ -4,10 +4,10 @@
  */
 #pragma once
 
-#include "weir/run/span.h"
+#include "weir/run/period.h"
 
 /*
  * { "bottleneck", "setting", "text" }. The first is input, network, disk, output, cpu, window or
  * rate. Both it and the second are null for a run that is too short to tell.
  */
-json_t *verdict_of(const struct span *span);
+json_t *verdict_of(const struct period *period);

@@ -22,9 +22,12 @@ static void check_log(json_t *warnings, const json_t *broker, const struct broke
              "Choose a broker.log_dir on a disk.",
              file_system);
     else if (json_is_false(json_find(broker, "direct_io")))
-        warn(warnings, "The log's file system refuses O_DIRECT, so it went through the page cache.");
-    if (conf->io_engine == ENGINE_AUTO && strcmp(json_find_text(broker, "io_engine"), "threads") == 0)
-        warn(warnings, "The log was written by threads, since io_uring was refused; see weir doctor.");
+        warn(warnings,
+             "The log's file system refuses O_DIRECT, so it went through the page cache.");
+    if (conf->io_engine == ENGINE_AUTO &&
+        strcmp(json_find_text(broker, "io_engine"), "threads") == 0)
+        warn(warnings,
+             "The log was written by threads, since io_uring was refused; see weir doctor.");
 }
 
 static void check_paths(json_t *warnings, const json_t *result, const struct conf *conf)
@@ -41,14 +44,14 @@ static void check_paths(json_t *warnings, const json_t *result, const struct con
              format_size(dropped).text);
 }
 
-json_t *warnings_about(const json_t *result, const struct span *span)
+json_t *warnings_about(const json_t *result, const struct period *period)
 {
     json_t *warnings = json_array();
-    uint64_t messages = sample_value(span->counts, ROLE_RECEIVER, COUNTER_messages_received);
+    uint64_t messages = sample_value(period->counts, ROLE_RECEIVER, COUNTER_messages_received);
     uint64_t timed = json_find_count(result, "latency_ns.count");
-    if (conf_persists(&span->conf->broker))
-        check_log(warnings, json_find(result, "broker"), &span->conf->broker);
-    check_paths(warnings, result, span->conf);
+    if (conf_persists(&period->conf->broker))
+        check_log(warnings, json_find(result, "broker"), &period->conf->broker);
+    check_paths(warnings, result, period->conf);
     if (timed < messages)
         warn(warnings,
              "End-to-end latency leaves out the slowest %" PRIu64 " messages, whose receiver was "

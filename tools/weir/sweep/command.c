@@ -48,8 +48,8 @@ struct request {
     bool finds_rate;
 };
 
-static int take_count(const char *flag, const char *text, uint64_t min, uint64_t max, uint64_t *count,
-                      struct error *err)
+static int take_count(const char *flag, const char *text, uint64_t min, uint64_t max,
+                      uint64_t *count, struct error *err)
 {
     if (parse_count(text, count, err) < 0)
         return error_prefix(err, "%s", flag);
@@ -96,25 +96,30 @@ static bool varies(const struct sweep *sweep, const char *key)
 
 static bool has_length(const struct sweep *sweep)
 {
-    static const char *const keys[] = { "pipeline.total_data_bytes", "sender.duration", "sender.input" };
+    static const char *const keys[] = { "pipeline.total_data_bytes", "sender.duration",
+                                        "sender.input" };
     const struct conf *conf = &sweep->plan.conf;
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         if (varies(sweep, keys[i]))
             return true;
-    return sweep->plan.duration_ns != 0 || conf_is_set(conf, keys[0]) || conf->sender.duration_ns != FOREVER ||
-           strcmp(conf->sender.input, "generate") != 0;
+    return sweep->plan.duration_ns != 0 || conf_is_set(conf, keys[0]) ||
+           conf->sender.duration_ns != FOREVER || strcmp(conf->sender.input, "generate") != 0;
 }
 
 static int finish_request(struct request *request, struct error *err)
 {
     struct sweep *sweep = &request->sweep;
     if (json_array_size(sweep->space) == 0 && !request->finds_rate)
-        return error_set(err, -EINVAL, "there is nothing to try; give --vary, --strategies or --max-rate");
+        return error_set(err, -EINVAL,
+                         "there is nothing to try; give --vary, --strategies or --max-rate");
     if (space_size(sweep->space) > POINTS_MAX && sweep->budget == 0)
-        return error_set(err, -E2BIG, "the grid has %.0f points, above the limit of %d; vary less, or give --budget",
-                         space_size(sweep->space), POINTS_MAX);
+        return error_set(
+            err, -E2BIG,
+            "the grid has %.0f points, above the limit of %d; vary less, or give --budget",
+            space_size(sweep->space), POINTS_MAX);
     if (request->finds_rate && (sweep->rank != NULL || varies(sweep, "sender.rate")))
-        return error_set(err, -EINVAL, "--max-rate chooses sender.rate and ranks by it; leave out %s",
+        return error_set(err, -EINVAL,
+                         "--max-rate chooses sender.rate and ranks by it; leave out %s",
                          sweep->rank != NULL ? "--rank" : "--vary sender.rate");
     if (sweep->rank == NULL)
         sweep->rank = request->finds_rate ? &metric_rate : metric_named("throughput");
@@ -130,9 +135,11 @@ static json_t *identify(const struct sweep *sweep)
     json_t *settings = json_object();
     for (size_t i = 0; i < option_count; i++)
         if (plan->conf.settings[i].origin != NULL)
-            json_object_set_new(settings, options[i].name, json_string(plan->conf.settings[i].text));
-    return json_pack("{ss so so so sO}", "version", WEIR_VERSION, "settings", settings, "duration_ns",
-                     json_count(plan->duration_ns), "warmup_ns", json_count(plan->warmup_ns), "axes", sweep->space);
+            json_object_set_new(settings, options[i].name,
+                                json_string(plan->conf.settings[i].text));
+    return json_pack("{ss so so so sO}", "version", WEIR_VERSION, "settings", settings,
+                     "duration_ns", json_count(plan->duration_ns), "warmup_ns",
+                     json_count(plan->warmup_ns), "axes", sweep->space);
 }
 
 static void print_string(const json_t *text, FILE *out)
@@ -196,12 +203,14 @@ static int sweep_and_report(struct sweep *sweep)
     bool is_complete = search_run(sweep, trial_make) == 0;
     json_t *result = standings_to_json(sweep, is_complete);
     const char *first = json_find_text(json_array_get(json_find(result, "points"), 0), "status");
-    int status = json_is_true(json_find(result, "ok")) ? EXIT_SUCCESS
-                 : is_complete && strcmp(first, "skipped") == 0 ? EXIT_USAGE : EXIT_FAILURE;
+    int status = json_is_true(json_find(result, "ok"))          ? EXIT_SUCCESS
+                 : is_complete && strcmp(first, "skipped") == 0 ? EXIT_USAGE
+                                                                : EXIT_FAILURE;
     if (publish(sweep, result, &err) < 0)
         status = error_report(&err, EXIT_FAILURE);
     if (!is_complete)
-        diag_error("%s; to go on, repeat the command with --output %s", sweep->error.text, sweep->journal.folder);
+        diag_error("%s; to go on, repeat the command with --output %s", sweep->error.text,
+                   sweep->journal.folder);
     json_decref(result);
     return status;
 }
@@ -213,11 +222,13 @@ static int open_and_sweep(struct request *request)
     struct tm local;
     struct error err;
     time_t now = time(NULL);
-    size_t length = strftime(name, sizeof(name), "weir-sweep-%Y%m%d-%H%M%S", localtime_r(&now, &local));
+    size_t length =
+        strftime(name, sizeof(name), "weir-sweep-%Y%m%d-%H%M%S", localtime_r(&now, &local));
     for (unsigned i = 2; access(name, F_OK) == 0; i++)
         text_format(name + length, sizeof(name) - length, "-%u", i);
     json_t *identity = identify(sweep);
-    int status = journal_open(&sweep->journal, request->folder != NULL ? request->folder : name, identity, &err) < 0
+    int status = journal_open(&sweep->journal, request->folder != NULL ? request->folder : name,
+                              identity, &err) < 0
                      ? error_report(&err, EXIT_USAGE)
                      : sweep_and_report(sweep);
     json_decref(identity);
@@ -245,7 +256,8 @@ static int parse_and_sweep(struct request *request, int argc, char *argv[])
         if (take_flag(request, flag, optarg, &err) < 0)
             return error_report(&err, EXIT_USAGE);
     }
-    if (plan_take_rest(&request->sweep.plan, argc, argv, &err) < 0 || finish_request(request, &err) < 0)
+    if (plan_take_rest(&request->sweep.plan, argc, argv, &err) < 0 ||
+        finish_request(request, &err) < 0)
         return error_report(&err, EXIT_USAGE);
     return open_and_sweep(request);
 }

@@ -11,8 +11,9 @@
 #define PLAN "plan.json"
 #define RUNS "runs.jsonl"
 
-int journal_save(const struct journal *journal, const char *name, void (*print)(const json_t *value, FILE *out),
-                 const json_t *value, struct error *err)
+int journal_save(const struct journal *journal, const char *name,
+                 void (*print)(const json_t *value, FILE *out), const json_t *value,
+                 struct error *err)
 {
     char path[PATH_MAX];
     char draft[PATH_MAX];
@@ -20,7 +21,9 @@ int journal_save(const struct journal *journal, const char *name, void (*print)(
         path_format(draft, err, "%s/.%s.part", journal->folder, name) < 0)
         return error_code(err);
     if (value == NULL)
-        return unlink(path) == 0 || errno == ENOENT ? 0 : error_system(err, -errno, "cannot remove %s", path);
+        return unlink(path) == 0 || errno == ENOENT
+                   ? 0
+                   : error_system(err, -errno, "cannot remove %s", path);
     FILE *file = fopen(draft, "we");
     if (file == NULL)
         return error_system(err, -errno, "cannot write %s", path);
@@ -41,7 +44,8 @@ static bool holds(const struct journal *journal, const char *name)
 
 static int claim(const struct journal *journal, const json_t *plan, struct error *err)
 {
-    static const char *const ours[] = { RUNS, JOURNAL_BEST, JOURNAL_JSON, JOURNAL_TSV, JOURNAL_PAGE };
+    static const char *const ours[] = { RUNS, JOURNAL_BEST, JOURNAL_JSON, JOURNAL_TSV,
+                                        JOURNAL_PAGE };
     for (size_t i = 0; i < COUNT_OF(ours); i++)
         if (holds(journal, ours[i]))
             return error_set(err, -EEXIST, "%s holds a %s but no " PLAN "; give another --output",
@@ -52,16 +56,18 @@ static int claim(const struct journal *journal, const json_t *plan, struct error
 static int check_plan(const struct journal *journal, const json_t *plan, struct error *err)
 {
     char path[PATH_MAX];
-    json_t *stored = json_load_file(text_format(path, sizeof(path), "%s/" PLAN, journal->folder), 0, NULL);
+    json_t *stored =
+        json_load_file(text_format(path, sizeof(path), "%s/" PLAN, journal->folder), 0, NULL);
     const char *part = NULL;
     const json_t *value = NULL;
     int status = 0;
     json_object_foreach((json_t *)plan, part, value)
         if (status == 0 && !json_equal(value, json_object_get(stored, part)))
-            status = error_set(err, -EEXIST,
-                               "%s holds another sweep: its " PLAN " differs in \"%s\"; repeat that "
-                               "sweep's command to resume it, or give another --output",
-                               journal->folder, part);
+            status =
+                error_set(err, -EEXIST,
+                          "%s holds another sweep: its " PLAN " differs in \"%s\"; repeat that "
+                          "sweep's command to resume it, or give another --output",
+                          journal->folder, part);
     json_decref(stored);
     return status;
 }
@@ -98,7 +104,9 @@ int journal_open(struct journal *journal, const char *folder, const json_t *plan
     if (journal->file == NULL)
         return error_system(err, -errno, "cannot write %s", path);
     if (flock(fileno(journal->file), LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
-        return error_set(err, -EBUSY, "another sweep is using %s; wait for it, or give another --output", folder);
+        return error_set(err, -EBUSY,
+                         "another sweep is using %s; wait for it, or give another --output",
+                         folder);
     load(journal);
     return 0;
 }

@@ -21,7 +21,8 @@ struct journal {
 };
 
 /* Refuses a folder that holds another sweep, or that one is using. It needs closing either way. */
-int journal_open(struct journal *journal, const char *folder, const json_t *plan, struct error *err);
+int journal_open(struct journal *journal, const char *folder, const json_t *plan,
+                 struct error *err);
 void journal_close(struct journal *journal);
 
 /* NULL if there was no such run. */
@@ -30,5 +31,6 @@ json_t *journal_find(const struct journal *journal, const char *id);
 int journal_add(struct journal *journal, json_t *run, struct error *err);
 
 /* Replaces a file in the folder at one stroke. With no `value`, removes it. */
-int journal_save(const struct journal *journal, const char *name, void (*print)(const json_t *value, FILE *out),
-                 const json_t *value, struct error *err);
+int journal_save(const struct journal *journal, const char *name,
+                 void (*print)(const json_t *value, FILE *out), const json_t *value,
+                 struct error *err);

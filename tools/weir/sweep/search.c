@@ -41,7 +41,8 @@ static struct point draw_neighbour(struct search *search, struct point point)
     size_t axis = draw(search, json_array_size(search->sweep->space));
     size_t size = space_axis_size(search->sweep->space, axis);
     size_t next = point.choices[axis] + 2 * draw(search, 2) - 1;
-    point.choices[axis] = (uint8_t)(draw(search, 2) == 0 && next < size ? next : draw(search, size));
+    point.choices[axis] =
+        (uint8_t)(draw(search, 2) == 0 && next < size ? next : draw(search, size));
     return point;
 }
 
@@ -93,7 +94,8 @@ static int make_round(struct search *search, uint64_t round)
     int status = 0;
     for (size_t i = 0; i < sweep->entrant_count; i++) {
         const struct entrant *entrant = &sweep->entrants[i];
-        if (json_array_size(entrant->trials) != round || standing_of(sweep, entrant).status >= STANDING_FAILED)
+        if (json_array_size(entrant->trials) != round ||
+            standing_of(sweep, entrant).status >= STANDING_FAILED)
             continue;
         size_t other = draw(search, count + 1);
         order[count++] = order[other];
@@ -108,8 +110,10 @@ static int make_round(struct search *search, uint64_t round)
 
 int search_run(struct sweep *sweep, trial_fn *make_trial)
 {
-    struct search search = { sweep, make_trial,
-                             { 0x330e, (unsigned short)sweep->seed, (unsigned short)(sweep->seed >> 16) } };
+    struct search search = { sweep,
+                             make_trial,
+                             { 0x330e, (unsigned short)sweep->seed,
+                               (unsigned short)(sweep->seed >> 16) } };
     struct point point = { 0 };
     int status = 0;
     sweep->entrants = allocate(POINTS_MAX, sizeof(*sweep->entrants));

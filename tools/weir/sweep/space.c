@@ -69,10 +69,14 @@ static int add_choice(json_t *choices, const char *key, const char *value, struc
         return status;
     JSON_EACH(choice, choices)
         if (strcmp(json_find_text(choice, "label"), value) == 0)
-            return error_set(err, -EINVAL, "--vary: %s has %.200s twice; for more runs, use --repeats", key, value);
+            return error_set(err, -EINVAL,
+                             "--vary: %s has %.200s twice; for more runs, use --repeats", key,
+                             value);
     if (json_array_size(choices) == CHOICES_MAX)
-        return error_set(err, -E2BIG, "--vary: %s has more than %d values; give fewer", key, CHOICES_MAX);
-    if (json_array_append_new(choices, json_pack("{ss s{ss}}", "label", value, "settings", key, value)) < 0)
+        return error_set(err, -E2BIG, "--vary: %s has more than %d values; give fewer", key,
+                         CHOICES_MAX);
+    if (json_array_append_new(choices,
+                              json_pack("{ss s{ss}}", "label", value, "settings", key, value)) < 0)
         return error_set(err, -EILSEQ, "--vary: a value of %s is not UTF-8; rename the file", key);
     return 0;
 }
@@ -84,7 +88,9 @@ static int add_choices(json_t *choices, const char *key, char *rest, struct erro
     while (rest != NULL) {
         const char *value = cut_value(&rest);
         if (value == NULL)
-            return error_set(err, -EINVAL, "--vary: %.200s has a stray quote; quote whole values, as in \"a,b\",c", key);
+            return error_set(
+                err, -EINVAL,
+                "--vary: %.200s has a stray quote; quote whole values, as in \"a,b\",c", key);
         if (add_choice(choices, key, value, err) < 0)
             return error_code(err);
     }
@@ -105,7 +111,8 @@ int space_add_axis(json_t *space, const char *text, struct error *err)
     return status;
 }
 
-static json_t *strategy_choice(const char *strategy, const char *label, const char *key, const char *value)
+static json_t *strategy_choice(const char *strategy, const char *label, const char *key,
+                               const char *value)
 {
     return json_pack("{so s{ss ss}}", "label", json_sprintf("%s, %s", strategy, label), "settings",
                      "broker.forward_strategy", strategy, key, value);
@@ -116,10 +123,14 @@ int space_add_strategies(json_t *space, struct error *err)
     const char *passthrough = forward_strategy_names[FORWARD_PASSTHROUGH];
     json_t *choices = json_array();
     for (const char *const *strategy = forward_strategy_names; *strategy != NULL; strategy++)
-        for (const char *const *ack = ack_timing_names; *strategy != passthrough && *ack != NULL; ack++)
-            json_array_append_new(choices, strategy_choice(*strategy, *ack, "broker.ack_timing", *ack));
-    json_array_append_new(choices, strategy_choice(passthrough, "persist", "broker.passthrough_persist", "true"));
-    json_array_append_new(choices, strategy_choice(passthrough, "no persist", "broker.passthrough_persist", "false"));
+        for (const char *const *ack = ack_timing_names; *strategy != passthrough && *ack != NULL;
+             ack++)
+            json_array_append_new(choices,
+                                  strategy_choice(*strategy, *ack, "broker.ack_timing", *ack));
+    json_array_append_new(
+        choices, strategy_choice(passthrough, "persist", "broker.passthrough_persist", "true"));
+    json_array_append_new(
+        choices, strategy_choice(passthrough, "no persist", "broker.passthrough_persist", "false"));
     int status = add(space, "strategy", choices, err);
     json_decref(choices);
     return status;
@@ -141,7 +152,8 @@ double space_size(const json_t *space)
 bool space_step(const json_t *space, struct point *point)
 {
     for (size_t axis = json_array_size(space); axis-- > 0;) {
-        point->choices[axis] = (uint8_t)((point->choices[axis] + 1U) % space_axis_size(space, axis));
+        point->choices[axis] =
+            (uint8_t)((point->choices[axis] + 1U) % space_axis_size(space, axis));
         if (point->choices[axis] != 0)
             return true;
     }
@@ -154,11 +166,13 @@ json_t *space_describe(const json_t *space, struct point point)
     json_t *labels = json_array();
     json_t *settings = json_object();
     JSON_EACH(axis, space) {
-        const json_t *choice = json_array_get(json_find(axis, "choices"), point.choices[axis_index]);
+        const json_t *choice =
+            json_array_get(json_find(axis, "choices"), point.choices[axis_index]);
         const char *title = json_find_text(axis, "title");
         bool is_key = strchr(title, '.') != NULL;
-        json_t *longer = json_sprintf("%s%s%s%s%s", json_string_value(name), axis_index > 0 ? ", " : "",
-                                      is_key ? title : "", is_key ? "=" : "", json_find_text(choice, "label"));
+        json_t *longer =
+            json_sprintf("%s%s%s%s%s", json_string_value(name), axis_index > 0 ? ", " : "",
+                         is_key ? title : "", is_key ? "=" : "", json_find_text(choice, "label"));
         json_decref(name);
         name = longer;
         json_array_append(labels, json_find(choice, "label"));

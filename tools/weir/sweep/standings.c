@@ -15,7 +15,8 @@ static json_t *figure_of(const json_t *trial, const struct metric *metric)
 
 static int compare_figures(const void *one, const void *other)
 {
-    double difference = json_number_value(*(json_t *const *)one) - json_number_value(*(json_t *const *)other);
+    double difference =
+        json_number_value(*(json_t *const *)one) - json_number_value(*(json_t *const *)other);
     return (difference > 0) - (difference < 0);
 }
 
@@ -30,8 +31,8 @@ static json_t *spread_of(const json_t *trials, const struct metric *metric)
     if (count == 0)
         return json_null();
     qsort(figures, count, sizeof(json_t *), compare_figures);
-    return json_pack("{sO sO sO}", "median", figures[(count - metric_is_better_high(metric)) / 2], "min",
-                     figures[0], "max", figures[count - 1]);
+    return json_pack("{sO sO sO}", "median", figures[(count - metric_is_better_high(metric)) / 2],
+                     "min", figures[0], "max", figures[count - 1]);
 }
 
 static enum standing_status status_of(const struct sweep *sweep, const json_t *trial)
@@ -39,8 +40,9 @@ static enum standing_status status_of(const struct sweep *sweep, const json_t *t
     for (enum standing_status status = STANDING_FAILED; status <= STANDING_SKIPPED; status++)
         if (strcmp(json_find_text(trial, "status"), status_names[status]) == 0)
             return status;
-    return trial_miss(sweep, trial) == NULL && json_is_number(figure_of(trial, sweep->rank)) ? STANDING_OK
-                                                                                             : STANDING_MISSED;
+    return trial_miss(sweep, trial) == NULL && json_is_number(figure_of(trial, sweep->rank))
+               ? STANDING_OK
+               : STANDING_MISSED;
 }
 
 struct standing standing_of(const struct sweep *sweep, const struct entrant *entrant)
@@ -51,7 +53,8 @@ struct standing standing_of(const struct sweep *sweep, const struct entrant *ent
             standing = (struct standing){ status_of(sweep, trial), INFINITY, trial };
     json_t *spread = spread_of(entrant->trials, sweep->rank);
     if (standing.status <= STANDING_MISSED && !json_is_null(spread))
-        standing.cost = (metric_is_better_high(sweep->rank) ? -1 : 1) * json_find_number(spread, "median");
+        standing.cost =
+            (metric_is_better_high(sweep->rank) ? -1 : 1) * json_find_number(spread, "median");
     json_decref(spread);
     return standing;
 }
@@ -69,8 +72,9 @@ static json_t *reason_for(const struct sweep *sweep, struct standing standing)
     const struct requirement *miss = trial_miss(sweep, standing.trial);
     if (miss == NULL)
         return json_sprintf("it gave no %s to rank by", sweep->rank->name);
-    return json_sprintf("%s, with %s", miss->text,
-                        unit_format_json(miss->metric->unit, figure_of(standing.trial, miss->metric)).text);
+    return json_sprintf(
+        "%s, with %s", miss->text,
+        unit_format_json(miss->metric->unit, figure_of(standing.trial, miss->metric)).text);
 }
 
 static json_t *commonest_bottleneck(const json_t *trials)
@@ -80,7 +84,8 @@ static json_t *commonest_bottleneck(const json_t *trials)
     JSON_EACH(trial, trials) {
         size_t count = 0;
         JSON_EACH(other, trials)
-            count += (size_t)json_equal(json_find(trial, "bottleneck"), json_find(other, "bottleneck"));
+            count +=
+                (size_t)json_equal(json_find(trial, "bottleneck"), json_find(other, "bottleneck"));
         commonest = count > most ? json_find(trial, "bottleneck") : commonest;
         most = max_u64(most, count);
     }
@@ -110,10 +115,12 @@ static json_t *place_to_json(const struct sweep *sweep, struct place place, size
         json_object_set_new(figures, metric_rate.column, spread_of(trials, &metric_rate));
     for (size_t i = 0; i < metric_count; i++)
         json_object_set_new(figures, metrics[i].column, spread_of(trials, &metrics[i]));
-    json_merge(point, json_pack("{ss so? so so sO? so}", "status", status_names[place.standing.status], "reason",
-                                reason_for(sweep, place.standing), "rank", is_ranked ? json_count(index + 1) : json_null(),
-                                "runs", json_count(json_array_size(trials)), "bottleneck", commonest_bottleneck(trials),
-                                "figures", figures));
+    json_merge(point,
+               json_pack("{ss so? so so sO? so}", "status", status_names[place.standing.status],
+                         "reason", reason_for(sweep, place.standing), "rank",
+                         is_ranked ? json_count(index + 1) : json_null(), "runs",
+                         json_count(json_array_size(trials)), "bottleneck",
+                         commonest_bottleneck(trials), "figures", figures));
     return point;
 }
 
@@ -121,10 +128,13 @@ static json_t *place_to_json(const struct sweep *sweep, struct place place, size
 static json_t *best_settings(const json_t *point, const json_t *trial)
 {
     json_t *settings = json_copy(json_find(point, "settings"));
-    const json_t *rate = json_find(json_find(json_find(point, "figures"), metric_rate.column), "median");
+    const json_t *rate =
+        json_find(json_find(json_find(point, "figures"), metric_rate.column), "median");
     json_object_set(settings, "pipeline.network_protocol", json_find(trial, "transport"));
     if (rate != NULL)
-        json_object_set_new(settings, "sender.rate", json_string(format_exact_rate((uint64_t)json_integer_value(rate)).text));
+        json_object_set_new(
+            settings, "sender.rate",
+            json_string(format_exact_rate((uint64_t)json_integer_value(rate)).text));
     return settings;
 }
 
@@ -133,14 +143,22 @@ static json_t *praise(const struct sweep *sweep, const json_t *points)
     const struct metric *rank = sweep->rank;
     const json_t *first = figure_of(json_array_get(points, 0), rank);
     const json_t *second = json_array_get(points, 1);
-    bool is_close = strcmp(json_find_text(second, "status"), "ok") == 0 &&
-                    json_find_number(first, "min") <= json_find_number(figure_of(second, rank), "max") &&
-                    json_find_number(first, "max") >= json_find_number(figure_of(second, rank), "min");
+    bool is_close =
+        strcmp(json_find_text(second, "status"), "ok") == 0 &&
+        json_find_number(first, "min") <= json_find_number(figure_of(second, rank), "max") &&
+        json_find_number(first, "max") >= json_find_number(figure_of(second, rank), "min");
     struct quantity median = unit_format_json(rank->unit, json_find(first, "median"));
     if (json_array_size(sweep->space) == 0 && rank == &metric_rate)
         return json_sprintf("The highest rate that holds is %s.", median.text);
-    return json_sprintf("The best is %s, with %s %s.%s", json_find_text(json_array_get(points, 0), "name"), rank->name,
-                        median.text, is_close ? " The second's runs overlap with it, so the two may be equal." : "");
+    const json_t *risk = figure_of(json_array_get(points, 0), metric_named("at_risk"));
+    bool is_durable = !json_is_null(risk) && json_find_count(risk, "max") == 0;
+    return json_sprintf(
+        "The best is %s, with %s %s.%s%s", json_find_text(json_array_get(points, 0), "name"),
+        rank->name, median.text,
+        is_close ? " The second's runs overlap with it, so the two may be equal." : "",
+        is_durable
+            ? ""
+            : " It acknowledges what is not durable; --require 'at_risk<=0' rules that out.");
 }
 
 static json_t *warnings_of(const struct sweep *sweep)
@@ -150,8 +168,9 @@ static json_t *warnings_of(const struct sweep *sweep)
     for (size_t i = 0; i < sweep->entrant_count; i++)
         JSON_EACH(warning, json_find(json_array_get(sweep->entrants[i].trials, 0), "warnings")) {
             if (json_object_get(seen, json_string_value(warning)) == NULL)
-                json_array_append_new(warnings, json_sprintf("%s (First with %s.)", json_string_value(warning),
-                                                             json_find_text(sweep->entrants[i].description, "name")));
+                json_array_append_new(
+                    warnings, json_sprintf("%s (First with %s.)", json_string_value(warning),
+                                           json_find_text(sweep->entrants[i].description, "name")));
             json_object_set_new(seen, json_string_value(warning), json_true());
         }
     json_decref(seen);
@@ -176,21 +195,25 @@ json_t *standings_to_json(const struct sweep *sweep, bool is_complete)
     json_t *transport = json_find(places[0].standing.trial, "transport");
     for (size_t i = 0; i < sweep->entrant_count; i++) {
         json_array_append_new(points, place_to_json(sweep, places[i], i));
-        if (places[i].standing.status <= STANDING_MISSED && !json_equal(transport, json_find(places[i].standing.trial, "transport")))
+        if (places[i].standing.status <= STANDING_MISSED &&
+            !json_equal(transport, json_find(places[i].standing.trial, "transport")))
             transport = NULL;
     }
     struct standing first = places[0].standing;
     bool has_winner = is_complete && first.status == STANDING_OK;
     free(places);
-    return json_pack("{si sb ss ss so sf so so sO? sO? so so so so}", "schema", RESULT_SCHEMA, "ok", has_winner, "version",
-                     WEIR_VERSION, "ranked_by", sweep->rank->name, "repeats", json_count(sweep->repeats),
-                     "grid_points", space_size(sweep->space), "axes", titles_of(sweep->space), "keys",
-                     space_keys(sweep->space), "hosts", json_find(first.trial, "hosts"), "transport", transport,
-                     "warnings", warnings_of(sweep), "best",
-                     has_winner ? best_settings(json_array_get(points, 0), first.trial) : json_null(), "verdict",
-                     has_winner ? praise(sweep, points)
-                                : json_string(!is_complete ? "The sweep is not finished."
-                                              : first.status == STANDING_MISSED ? "Nothing meets the requirements."
-                                                                                : "Nothing could be measured."),
-                     "points", points);
+    return json_pack(
+        "{si sb ss ss so sf so so sO? sO? so so so so}", "schema", RESULT_SCHEMA, "ok", has_winner,
+        "version", WEIR_VERSION, "ranked_by", sweep->rank->name, "repeats",
+        json_count(sweep->repeats), "grid_points", space_size(sweep->space), "axes",
+        titles_of(sweep->space), "keys", space_keys(sweep->space), "hosts",
+        json_find(first.trial, "hosts"), "transport", transport, "warnings", warnings_of(sweep),
+        "best", has_winner ? best_settings(json_array_get(points, 0), first.trial) : json_null(),
+        "verdict",
+        has_winner
+            ? praise(sweep, points)
+            : json_string(!is_complete                      ? "The sweep is not finished."
+                          : first.status == STANDING_MISSED ? "Nothing meets the requirements."
+                                                            : "Nothing could be measured."),
+        "points", points);
 }

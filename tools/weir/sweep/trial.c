@@ -17,14 +17,18 @@ static int check_repeatable(const struct conf *conf, struct error *err)
 {
     struct stat file;
     const char *output = output_path(conf);
-    if (strcmp(conf->sender.input, "-") == 0 || (stat(input_path(conf), &file) == 0 && S_ISFIFO(file.st_mode))) {
+    if (strcmp(conf->sender.input, "-") == 0 ||
+        (stat(input_path(conf), &file) == 0 && S_ISFIFO(file.st_mode))) {
         error_format(err, -EINVAL, "a sweep reads it many times; give a file, or generate");
         return conf_blame(conf, "sender.input", err);
     }
     bool is_device = stat(output, &file) == 0 && S_ISCHR(file.st_mode);
-    if (output[0] == '\0' || (!is_standard_output(output) && (is_device || conf->receiver.overwrite)))
+    if (output[0] == '\0' ||
+        (!is_standard_output(output) && (is_device || conf->receiver.overwrite)))
         return 0;
-    error_format(err, -EINVAL, "a sweep writes it many times; give a file and set receiver.overwrite, or discard");
+    error_format(
+        err, -EINVAL,
+        "a sweep writes it many times; give a file and set receiver.overwrite, or discard");
     return conf_blame(conf, "receiver.output", err);
 }
 
@@ -39,12 +43,14 @@ static json_t *run_once(const struct run_plan *plan, const json_t *settings)
     else
         status = run_pipeline(plan, &conf, &result);
     conf_destroy(&conf);
-    json_t *run = status != EXIT_SUCCESS
-                      ? json_pack("{ss sO}", "status", status == EXIT_USAGE ? "skipped" : "failed", "reason",
-                                  json_find(result, "error"))
-                      : json_pack("{ss so sO sO sO sO}", "status", "ok", "figures", metrics_of(result), "bottleneck",
-                                  json_find(result, "verdict.bottleneck"), "warnings", json_find(result, "warnings"),
-                                  "transport", json_find(result, "transport"), "hosts", json_find(result, "hosts"));
+    json_t *run =
+        status != EXIT_SUCCESS
+            ? json_pack("{ss sO}", "status", status == EXIT_USAGE ? "skipped" : "failed", "reason",
+                        json_find(result, "error"))
+            : json_pack("{ss so sO sO sO sO}", "status", "ok", "figures", metrics_of(result),
+                        "bottleneck", json_find(result, "verdict.bottleneck"), "warnings",
+                        json_find(result, "warnings"), "transport", json_find(result, "transport"),
+                        "hosts", json_find(result, "hosts"));
     json_decref(result);
     return run;
 }
@@ -54,17 +60,21 @@ static bool is_ok(const json_t *run)
     return strcmp(json_find_text(run, "status"), "ok") == 0;
 }
 
-static void announce(const struct sweep *sweep, const struct entrant *entrant, uint64_t rate, const json_t *run)
+static void announce(const struct sweep *sweep, const struct entrant *entrant, uint64_t rate,
+                     const json_t *run)
 {
     char news[ERROR_TEXT_BYTES] = "";
     if (rate != UNLIMITED)
         text_format(news, sizeof(news), " at %s", format_rate(rate).text);
     if (is_ok(run))
-        text_append(news, sizeof(news), ": %s, p99 %s",
-                    unit_format_json(UNIT_BYTES_PER_SECOND, json_find(run, "figures.bytes_per_second")).text,
-                    unit_format_json(UNIT_NANOSECONDS, json_find(run, "figures.p99_ns")).text);
+        text_append(
+            news, sizeof(news), ": %s, p99 %s",
+            unit_format_json(UNIT_BYTES_PER_SECOND, json_find(run, "figures.bytes_per_second"))
+                .text,
+            unit_format_json(UNIT_NANOSECONDS, json_find(run, "figures.p99_ns")).text);
     else
-        text_append(news, sizeof(news), ": %s: %s", json_find_text(run, "status"), json_find_text(run, "reason"));
+        text_append(news, sizeof(news), ": %s: %s", json_find_text(run, "status"),
+                    json_find_text(run, "reason"));
     diag_info("[%" PRIu64 "/%" PRIu64 "] %s%s", sweep->trials_made, sweep->trials_planned,
               json_find_text(entrant->description, "name"), news);
 }
@@ -74,7 +84,9 @@ static json_t *recall_or_run(struct sweep *sweep, const struct entrant *entrant,
 {
     json_t *settings = json_copy(json_find(entrant->description, "settings"));
     if (sweep->rank == &metric_rate)
-        json_object_set_new(settings, "sender.rate", json_string(rate == UNLIMITED ? "unlimited" : format_exact_rate(rate).text));
+        json_object_set_new(
+            settings, "sender.rate",
+            json_string(rate == UNLIMITED ? "unlimited" : format_exact_rate(rate).text));
     if (sweep->rank == &metric_rate && rate == UNLIMITED)
         json_object_set_new(settings, "sender.burst", json_string("0"));
     char *text = json_dumps(settings, JSON_COMPACT);
@@ -96,9 +108,11 @@ static json_t *recall_or_run(struct sweep *sweep, const struct entrant *entrant,
     return status == 0 ? run : NULL;
 }
 
-static const struct requirement *first_miss(const struct run_plan *plan, const json_t *run, bool heeds_throughput)
+static const struct requirement *first_miss(const struct run_plan *plan, const json_t *run,
+                                            bool heeds_throughput)
 {
-    for (const struct requirement *one = plan->requirements; one < plan->requirements + plan->requirement_count; one++)
+    for (const struct requirement *one = plan->requirements;
+         one < plan->requirements + plan->requirement_count; one++)
         if ((heeds_throughput || !one->is_floor || !metric_is_better_high(one->metric)) &&
             !requirement_is_met(one, json_find(run, "figures")))
             return one;
@@ -113,7 +127,8 @@ const struct requirement *trial_miss(const struct sweep *sweep, const json_t *tr
 /* A lower rate cannot mend a floor on the throughput, so that is judged only at the end. */
 static bool holds(const struct sweep *sweep, const json_t *run)
 {
-    return strcmp(json_find_text(run, "bottleneck"), "rate") == 0 && first_miss(&sweep->plan, run, false) == NULL;
+    return strcmp(json_find_text(run, "bottleneck"), "rate") == 0 &&
+           first_miss(&sweep->plan, run, false) == NULL;
 }
 
 /* With three digits or so, in binary units, to read well in a file. */
@@ -132,8 +147,9 @@ static json_t *find_max_rate(struct sweep *sweep, const struct entrant *entrant)
     double ceiling = json_find_number(run, "figures.bytes_per_second");
     uint64_t low = 0;
     uint64_t high = round_rate(ceiling);
-    for (uint64_t rate = high; is_ok(run) && rate > low && (double)(high - low) > RATE_PRECISION * (double)high &&
-                               (double)high > ceiling / RATE_RANGE;
+    for (uint64_t rate = high;
+         is_ok(run) && rate > low && (double)(high - low) > RATE_PRECISION * (double)high &&
+         (double)high > ceiling / RATE_RANGE;
          rate = round_rate((double)(low + high) / 2)) {
         run = recall_or_run(sweep, entrant, rate);
         best = holds(sweep, run) ? run : best;
@@ -144,14 +160,16 @@ static json_t *find_max_rate(struct sweep *sweep, const struct entrant *entrant)
     if (!is_ok(run))
         return json_incref(run);
     json_t *trial = json_deep_copy(best != NULL ? best : run);
-    json_object_set_new(json_find(trial, "figures"), metric_rate.column, best != NULL ? json_count(low) : json_null());
+    json_object_set_new(json_find(trial, "figures"), metric_rate.column,
+                        best != NULL ? json_count(low) : json_null());
     json_object_set(trial, "bottleneck", json_find(unpaced, "bottleneck"));
     return trial;
 }
 
 int trial_make(struct sweep *sweep, struct entrant *entrant)
 {
-    json_t *trial = sweep->rank == &metric_rate ? find_max_rate(sweep, entrant)
-                                                : json_incref(recall_or_run(sweep, entrant, UNLIMITED));
+    json_t *trial = sweep->rank == &metric_rate
+                        ? find_max_rate(sweep, entrant)
+                        : json_incref(recall_or_run(sweep, entrant, UNLIMITED));
     return json_array_append_new(entrant->trials, trial) < 0 ? error_code(&sweep->error) : 0;
 }

@@ -1,4 +1,4 @@
-#include "weir/run/span.h"
+#include "weir/run/period.h"
 
 #include <stdlib.h>
 
@@ -13,29 +13,30 @@ static uint64_t bytes_done(const struct conf *conf, const struct sample *sample)
                : delivered;
 }
 
-void span_init(struct span *span, const struct conf *conf, const struct sample *warm,
-               const struct sample *last)
+void period_init(struct period *period, const struct conf *conf, const struct sample *warm,
+                 const struct sample *last)
 {
-    *span = (struct span){ conf, sample_between(warm, last),
-                           .bytes = bytes_done(conf, last) - bytes_done(conf, warm), .streams = 1 };
+    *period =
+        (struct period){ conf, sample_between(warm, last),
+                         .bytes = bytes_done(conf, last) - bytes_done(conf, warm), .streams = 1 };
     /* An empty stream has no first offer. */
     uint64_t start_ns =
         max_u64(warm->at_ns, sample_value(last, ROLE_SENDER, COUNTER_started_at_ns));
-    span->start_ns = start_ns;
+    period->start_ns = start_ns;
     for (enum role role = 0; start_ns != 0 && role < ROLE_COUNT; role++)
-        span->role_ns[role] =
+        period->role_ns[role] =
             max_u64(start_ns, sample_value(last, role, COUNTER_finished_at_ns)) - start_ns;
-    span->ns = max_u64(span->role_ns[ROLE_BROKER], span->role_ns[ROLE_RECEIVER]);
+    period->ns = max_u64(period->role_ns[ROLE_BROKER], period->role_ns[ROLE_RECEIVER]);
 }
 
-void span_destroy(struct span *span)
+void period_destroy(struct period *period)
 {
-    free(span->counts);
+    free(period->counts);
 }
 
-double span_throughput(const struct span *span)
+double period_throughput(const struct period *period)
 {
-    return span->ns > 0 ? (double)span->bytes / clock_seconds(span->ns) : 0;
+    return period->ns > 0 ? (double)period->bytes / clock_seconds(period->ns) : 0;
 }
 
 static json_t *mean(uint64_t sum, uint64_t count)
@@ -43,15 +44,16 @@ static json_t *mean(uint64_t sum, uint64_t count)
     return count > 0 ? json_count(sum / count) : json_null();
 }
 
-json_t *span_stages(const struct span *span)
+json_t *period_stages(const struct period *period)
 {
-    const uint64_t *sender = span->counts->roles[ROLE_SENDER].values;
-    const uint64_t *broker = span->counts->roles[ROLE_BROKER].values;
-    const uint64_t *receiver = span->counts->roles[ROLE_RECEIVER].values;
+    const uint64_t *sender = period->counts->roles[ROLE_SENDER].values;
+    const uint64_t *broker = period->counts->roles[ROLE_BROKER].values;
+    const uint64_t *receiver = period->counts->roles[ROLE_RECEIVER].values;
     uint64_t sent = sender[COUNTER_batches_sent];
-    uint64_t logged = conf_persists(&span->conf->broker) ? broker[COUNTER_batches_received] : 0;
+    uint64_t logged = conf_persists(&period->conf->broker) ? broker[COUNTER_batches_received] : 0;
     uint64_t received = receiver[COUNTER_batches_received];
-    /* The wait to be forwarded includes the wait for a read, so a batch's share of them is taken out. */
+    /* The wait to be forwarded includes the wait for a read, so a batch's share of them is taken
+     * out. */
     uint64_t reload_ns = min_u64(broker[COUNTER_stage_reload_ns], broker[COUNTER_stage_forward_ns]);
     return json_pack(
         "{so so so so so so so so}", "input", mean(sender[COUNTER_stage_input_ns], sent),
@@ -65,21 +67,22 @@ json_t *span_stages(const struct span *span)
         "output", mean(receiver[COUNTER_stage_output_ns], received));
 }
 
-static json_t *seconds_per_gib(const struct span *span, uint64_t cpu_ns)
+static json_t *seconds_per_gib(const struct period *period, uint64_t cpu_ns)
 {
-    return span->bytes > 0 ? json_real(clock_seconds(cpu_ns) * (double)GIB / (double)span->bytes)
-                           : json_null();
+    return period->bytes > 0
+               ? json_real(clock_seconds(cpu_ns) * (double)GIB / (double)period->bytes)
+               : json_null();
 }
 
-json_t *span_cpu(const struct span *span)
+json_t *period_cpu(const struct period *period)
 {
     json_t *cpu = json_object();
     uint64_t total_ns = 0;
     for (enum role role = 0; role < ROLE_COUNT; role++) {
-        total_ns += span->counts->roles[role].cpu_ns;
+        total_ns += period->counts->roles[role].cpu_ns;
         json_object_set_new(cpu, role_defs[role].name,
-                            seconds_per_gib(span, span->counts->roles[role].cpu_ns));
+                            seconds_per_gib(period, period->counts->roles[role].cpu_ns));
     }
-    json_object_set_new(cpu, "total", seconds_per_gib(span, total_ns));
+    json_object_set_new(cpu, "total", seconds_per_gib(period, total_ns));
     return cpu;
 }

@@ -1,10 +1,11 @@
-/* The part of a run that is measured: from its first offer, or the end of its warm-up, to its end. */
+/* The part of a run that is measured: from its first offer, or the end of its warm-up, to its end.
+ */
 #pragma once
 
 #include "conf/conf.h"
 #include "weir/run/sample.h"
 
-struct span {
+struct period {
     const struct conf *conf;
     struct sample *counts;
     uint64_t start_ns;
@@ -15,12 +16,12 @@ struct span {
 };
 
 /* Without a warm-up, `warm` is all zeros. */
-void span_init(struct span *span, const struct conf *conf, const struct sample *warm,
-               const struct sample *last);
-void span_destroy(struct span *span);
+void period_init(struct period *period, const struct conf *conf, const struct sample *warm,
+                 const struct sample *last);
+void period_destroy(struct period *period);
 
 /* In bytes a second. */
-double span_throughput(const struct span *span);
+double period_throughput(const struct period *period);
 /* Each stage's mean time for one batch, in nanoseconds. One that no batch went through is null. */
-json_t *span_stages(const struct span *span);
-json_t *span_cpu(const struct span *span);
+json_t *period_stages(const struct period *period);
+json_t *period_cpu(const struct period *period);

@@ -32,7 +32,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET
                   libibverbs librdmacm liburing libconfig libisal hwloc jansson libcrypto>=3.0
-                  libsystemd yaml-0.1)
+                  libssl libsystemd yaml-0.1 libarchive)
 find_library(LIBEV ev REQUIRED)
 
 # A folder's sources, at any depth, without its main.c.

@@ -48,8 +48,12 @@ static bool take_result(struct delivery *delivery, const struct output_request *
 
 static void on_opened(struct output_request *request)
 {
-    struct delivery *delivery = OWNER_OF(request, struct delivery, opening);
-    take_result(delivery, request);
+    take_result(OWNER_OF(request, struct delivery, opening), request);
+}
+
+static void on_ended(struct output_request *request)
+{
+    take_result(OWNER_OF(request, struct delivery, ending), request);
 }
 
 static void on_begun(struct output_request *request)
@@ -161,6 +165,7 @@ static void on_flushed(struct output_request *request)
     if (!take_result(delivery, request))
         return;
     delivery->delivered = delivery->flush_target;
+    counter_add(delivery->counters, COUNTER_files_delivered, request->files);
     counter_set(delivery->counters, COUNTER_delivered_offset, delivery->delivered.mark.offset);
     counter_set(delivery->counters, COUNTER_bytes_delivered, delivery->delivered.bytes);
     counter_set(delivery->counters, COUNTER_finished_at_ns, core_now(delivery->core));
@@ -176,6 +181,16 @@ void delivery_pump(struct delivery *delivery)
     delivery->flush = (struct output_request){ .done = on_flushed };
     delivery->busy_count++;
     delivery->output->ops->flush(delivery->output, &delivery->flush);
+}
+
+void delivery_end(struct delivery *delivery)
+{
+    if (delivery->is_closed)
+        return;
+    delivery->is_closed = true;
+    delivery->ending = (struct output_request){ .is_last = true, .done = on_ended };
+    delivery->busy_count++;
+    delivery->output->ops->write(delivery->output, &delivery->ending);
 }
 
 void delivery_cancel(struct delivery *delivery)

@@ -34,6 +34,7 @@ struct delivery {
     struct output_request flush;
     bool is_flushing;
     struct progress flush_target;
+    struct output_request ending;
 };
 
 /* The caller has set the first five fields. */
@@ -50,6 +51,8 @@ struct intake *delivery_take(struct delivery *delivery);
 void delivery_write(struct delivery *delivery, struct intake *intake);
 /* Starts a flush if one is due. */
 void delivery_pump(struct delivery *delivery);
+/* Tells a settled output that the stream has ended. Only the first call counts. */
+void delivery_end(struct delivery *delivery);
 void delivery_cancel(struct delivery *delivery);
 
 /* Whether all that it was given has been written and flushed. */

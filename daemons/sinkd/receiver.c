@@ -77,7 +77,10 @@ static void leave(struct receiver *receiver, const struct error *why)
         link_part(receiver->link, why);
     if (receiver->tap != NULL)
         link_part(receiver->tap, why);
-    timer_set(receiver->core, &receiver->deadline, core_now(receiver->core) + OUTPUT_TIMEOUT_NS);
+    if (why != NULL)
+        timer_set(receiver->core, &receiver->deadline, core_now(receiver->core) + OUTPUT_TIMEOUT_NS);
+    else
+        timer_cancel(receiver->core, &receiver->deadline);
     wake(receiver);
 }
 
@@ -366,12 +369,22 @@ static void while_draining(struct receiver *receiver)
     move(receiver, PHASE_RESTING);
 }
 
+/* The output keeps what it needs to resume until the broker has been told of the end. */
 static void finish(struct receiver *receiver)
 {
+    struct delivery *delivery = &receiver->delivery;
+    if (receiver->exit_status == 0)
+        delivery_end(delivery);
+    if (delivery->busy_count > 0)
+        return;
     move(receiver, PHASE_DONE);
-    if (receiver->exit_status != 0 && receiver->delivery.has_begun)
+    if (receiver->exit_status != 0 && delivery->has_begun) {
         diag_error("stream %s: the output is incomplete; it is whole only before %s",
-                   receiver->stream, format_mark(receiver->delivery.written.mark).text);
+                   receiver->stream, format_mark(delivery->written.mark).text);
+    } else if (receiver->exit_status == 0 && delivery->error.code != 0) {
+        diag_error("stream %s: %s", receiver->stream, delivery->error.text);
+        receiver->exit_status = EXIT_FAILURE;
+    }
     receiver->setup.host->on_done(receiver->setup.host, receiver->exit_status);
 }
 
@@ -391,7 +404,7 @@ static void pump(struct task *task)
         return;
     if (!receiver->is_leaving && redial_take_turn(&receiver->redial))
         dial(receiver);
-    else if (receiver->is_leaving && receiver->delivery.busy_count == 0)
+    else if (receiver->is_leaving)
         finish(receiver);
 }
 

@@ -82,6 +82,11 @@ static void stop(struct daemon_core *core)
     sender_stop(core->role);
 }
 
+static void release(struct daemon_core *core)
+{
+    sender_release(core->role);
+}
+
 static void destroy(struct daemon_core *core)
 {
     setup.input->ops->destroy(setup.input);
@@ -98,6 +103,7 @@ int main(int argc, char *argv[])
         .find_nics = find_nics,
         .start = start,
         .stop = stop,
+        .release = release,
         .destroy = destroy,
     };
     return daemon_main(&def, argc, argv);

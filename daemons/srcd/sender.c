@@ -258,6 +258,12 @@ static void send_on(struct sender *sender)
         succeed(sender);
         return;
     }
+    if (sender->setup.host->is_held && !sender->is_stopping) {
+        supply_read(supply);
+        counter_set(sender->counters, COUNTER_held,
+                    outlet_has_credit(outlet) && supply_is_primed(supply));
+        return;
+    }
     /* What can be read again need not be sent before a stop. */
     bool holds_back = sender->is_stopping && sender->setup.input->is_repeatable;
     if (!holds_back) {
@@ -543,6 +549,13 @@ int sender_start(struct sender **out, const struct sender_setup *setup, struct e
     wake(sender);
     *out = sender;
     return 0;
+}
+
+void sender_release(struct sender *sender)
+{
+    sender->setup.host->is_held = false;
+    counter_set(sender->counters, COUNTER_held, 0);
+    wake(sender);
 }
 
 void sender_stop(struct sender *sender)

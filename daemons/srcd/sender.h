@@ -18,6 +18,7 @@ struct sender_setup {
 };
 
 int sender_start(struct sender **out, const struct sender_setup *setup, struct error *err);
+void sender_release(struct sender *sender);
 /* Finishes the batches in flight, and leaves the stream open. */
 void sender_stop(struct sender *sender);
 void sender_destroy(struct sender *sender);

@@ -19,6 +19,12 @@ int path_format(char out[PATH_MAX], struct error *err, const char *format, ...)
     return 0;
 }
 
+bool path_is_folder(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
 bool path_is_same_file(const char *path, const char *other)
 {
     struct stat one;

@@ -13,6 +13,7 @@ int path_format(char out[PATH_MAX], struct error *err, const char *format, ...) 
 /* The path itself, or the nearest folder above it that exists. It may be cut short for that. */
 const char *path_nearest_existing(char *path);
 
+bool path_is_folder(const char *path);
 /* Whether both exist and are one file. Devices such as /dev/null and a terminal never count. */
 bool path_is_same_file(const char *path, const char *other);
 /* Whether it is the folder or lies in it. Both are as realpath() gives them. */

@@ -54,6 +54,12 @@ const char *const poll_mode_names[POLL_MODE_COUNT + 1] = {
     [POLL_SLEEP] = "sleep",
 };
 
+const char *const distribution_names[DISTRIBUTION_COUNT + 1] = {
+    [DISTRIBUTION_PARTITIONED] = "partitioned",
+    [DISTRIBUTION_SHARED] = "shared",
+    [DISTRIBUTION_PER_SENDER] = "per_sender",
+};
+
 const char *const size_distribution_names[SIZES_COUNT + 1] = {
     [SIZES_FIXED] = "fixed",
     [SIZES_UNIFORM] = "uniform",

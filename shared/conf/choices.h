@@ -46,6 +46,13 @@ enum on_eof {
     ON_EOF_COUNT,
 };
 
+enum distribution {
+    DISTRIBUTION_PARTITIONED,
+    DISTRIBUTION_SHARED,
+    DISTRIBUTION_PER_SENDER,
+    DISTRIBUTION_COUNT,
+};
+
 enum size_distribution {
     SIZES_FIXED,
     SIZES_UNIFORM,
@@ -82,6 +89,7 @@ extern const char *const forward_strategy_names[FORWARD_STRATEGY_COUNT + 1];
 extern const char *const lag_policy_names[LAG_POLICY_COUNT + 1];
 extern const char *const framing_names[FRAMING_COUNT + 1];
 extern const char *const on_eof_names[ON_EOF_COUNT + 1];
+extern const char *const distribution_names[DISTRIBUTION_COUNT + 1];
 extern const char *const size_distribution_names[SIZES_COUNT + 1];
 extern const char *const starting_point_names[FROM_COUNT];
 extern const char *const io_engine_names[ENGINE_COUNT + 1];

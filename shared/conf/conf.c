@@ -140,6 +140,20 @@ struct shape conf_sender_shape(const struct conf *conf)
     return shape;
 }
 
+bool conf_generates(const struct sender_conf *sender)
+{
+    return strcmp(sender->input, "generate") == 0 && sender->manifest[0] == '\0';
+}
+
+struct share conf_share(const struct sender_conf *sender)
+{
+    struct share share;
+    struct error err;
+    int status = option_parse_share(sender->share, &share, &err);
+    ASSERT(status == 0);
+    return sender->distribution == DISTRIBUTION_PARTITIONED ? share : (struct share){ 0 };
+}
+
 struct from_conf conf_from(const struct receiver_conf *receiver)
 {
     struct from_conf from;
@@ -221,13 +235,12 @@ static int check_load(const struct conf *conf, struct error *err)
     const struct sender_conf *sender = &conf->sender;
     uint64_t max = conf->sender_to_broker.message_size;
     bool varies = sender->size_distribution != SIZES_FIXED;
-    bool is_generated = strcmp(sender->input, "generate") == 0;
     const char *key = varies ? "sender.size_distribution" : "sender.duration";
-    if (!is_generated && (varies || sender->duration_ns != FOREVER)) {
+    if (!conf_generates(sender) && (varies || sender->duration_ns != FOREVER)) {
         error_format(
             err, -EINVAL,
             "it shapes only generated data, and sender.input is %.200s; leave out one of the two",
-            sender->input);
+            sender->manifest[0] != '\0' ? "a manifest" : sender->input);
     } else if (varies && sender->framing != FRAMING_BYTES) {
         error_format(err, -EINVAL, "it cuts the messages itself; leave sender.framing at bytes");
     } else if (varies && (sender->size_min > max ||

@@ -20,6 +20,7 @@
 #define WRITES_MAX 128
 #define RECEIVERS_MAX 64
 #define SENDER_BATCHES_MAX (1U << 20)
+#define SENDERS_MAX 4096
 #define UNLIMITED UINT64_MAX
 
 struct hop_conf {
@@ -44,8 +45,17 @@ struct pipeline_conf {
     struct key key; /* set by conf_load_key() */
 };
 
+/* Which part of a dataset a sender takes. */
+struct share {
+    uint32_t index; /* from 0 */
+    uint32_t count; /* 0 if it takes all */
+};
+
 struct sender_conf {
     const char *input;
+    const char *manifest;
+    enum distribution distribution;
+    const char *share;
     enum framing framing;
     enum on_eof on_eof;
     uint64_t buffer;
@@ -98,6 +108,7 @@ struct rotation_conf {
 struct receiver_conf {
     const char *name;
     const char *output;
+    bool unpack;
     bool overwrite;
     const char *from;
     enum framing framing;
@@ -151,6 +162,8 @@ int conf_load_key(struct conf *conf, struct error *err);
 struct shape conf_shape(const struct hop_conf *hop);
 /* Hop 1's, with room for many short messages where their lengths vary. */
 struct shape conf_sender_shape(const struct conf *conf);
+bool conf_generates(const struct sender_conf *sender);
+struct share conf_share(const struct sender_conf *sender);
 struct from_conf conf_from(const struct receiver_conf *receiver);
 struct rotation_conf conf_rotation(const struct receiver_conf *receiver);
 bool conf_keeps_cursor(const struct receiver_conf *receiver);

@@ -21,6 +21,12 @@ static int check_addresses_or_none(const char *text, struct error *err)
     return text[0] == '\0' ? 0 : check_addresses(text, err);
 }
 
+static int check_share(const char *text, struct error *err)
+{
+    struct share share;
+    return option_parse_share(text, &share, err);
+}
+
 static int check_from(const char *text, struct error *err)
 {
     struct from_conf from;
@@ -70,7 +76,14 @@ const struct option_def options[] = {
       .help = "Whether a daemon may listen beyond loopback without a key." },
 
     { KEY(sender.input, OPTION_TEXT), .preset = "generate", .check = check_path,
-      .help = "\"generate\", a file, a FIFO, or \"-\" for standard input." },
+      .help = "\"generate\", a file, a folder, a FIFO, or \"-\" for standard input." },
+    { KEY(sender.manifest, OPTION_TEXT), .preset = "",
+      .help = "A file that lists the files to send, a path on each line; empty for none." },
+    { KEY(sender.distribution, OPTION_CHOICE), .preset = "partitioned",
+      .choices = distribution_names,
+      .help = "Whether several senders divide one input, each send all of it, or each have one." },
+    { KEY(sender.share, OPTION_TEXT), .preset = "", .check = check_share,
+      .help = "This sender's part of a partitioned input, such as \"2/4\"; weir run sets it." },
     { KEY(sender.framing, OPTION_CHOICE), .preset = "bytes", .choices = framing_names,
       .help = "Where the input is cut into messages." },
     { KEY(sender.on_eof, OPTION_CHOICE), .preset = "end", .choices = on_eof_names,
@@ -172,7 +185,9 @@ const struct option_def options[] = {
     { KEY(receiver.name, OPTION_TEXT), .preset = "default", .check = name_check,
       .help = "The name that the broker knows this receiver by." },
     { KEY(receiver.output, OPTION_TEXT), .preset = "discard", .check = check_path,
-      .help = "\"discard\", a file, a FIFO, or \"-\" for standard output." },
+      .help = "\"discard\", a file, a folder, a FIFO, or \"-\" for standard output." },
+    { KEY(receiver.unpack, OPTION_SWITCH), .preset = "false",
+      .help = "Whether an output that is no folder is the one file that several senders share." },
     { KEY(receiver.overwrite, OPTION_SWITCH), .preset = "false",
       .help = "Whether a file that this receiver did not begin may be replaced." },
     { KEY(receiver.from, OPTION_TEXT), .preset = "resume", .check = check_from,

@@ -60,6 +60,7 @@ const char *option_format(const struct option_def *option, const struct conf *co
                           struct quantity *room);
 struct quantity option_format_number(const struct option_def *option, uint64_t value);
 
+int option_parse_share(const char *text, struct share *share, struct error *err);
 int option_parse_from(const char *text, struct from_conf *from, struct error *err);
 int option_parse_rotation(const char *text, struct rotation_conf *rotation, struct error *err);
 

@@ -61,6 +61,28 @@ static int parse_choice(const char *const *choices, const char *text, uint64_t *
     return error_code(err);
 }
 
+int option_parse_share(const char *text, struct share *share, struct error *err)
+{
+    char first[32];
+    uint64_t number = 0;
+    uint64_t count = 0;
+    const char *slash = strchr(text, '/');
+    *share = (struct share){ 0 };
+    if (text[0] == '\0')
+        return 0;
+    if (slash == NULL ||
+        parse_count(text_format(first, sizeof(first), "%.*s", (int)(slash - text), text), &number,
+                    err) < 0 ||
+        parse_count(slash + 1, &count, err) < 0 || number < 1 || number > count ||
+        count > SENDERS_MAX)
+        return error_set(err, -EINVAL,
+                         "\"%.200s\" is no share; write \"2/4\" for the second of four, from 1 and "
+                         "of at most %d",
+                         text, SENDERS_MAX);
+    *share = (struct share){ (uint32_t)number - 1, (uint32_t)count };
+    return 0;
+}
+
 int option_parse_from(const char *text, struct from_conf *from, struct error *err)
 {
     uint64_t point = 0;

@@ -33,6 +33,7 @@ static struct {
     struct daemon_core cores[CORES_MAX];
     struct runner runners[CORES_MAX];
     ev_signal signal_watchers[COUNT_OF(stop_signals)];
+    ev_signal release_watcher;
     bool is_stopping;
 } process;
 
@@ -78,6 +79,11 @@ static void on_signal(struct ev_loop *ev, ev_signal *watcher, int events)
         process.runners[i].stop.done = on_stop;
         loop_post(process.cores[i].host.core, &process.runners[i].stop);
     }
+}
+
+static void on_release(struct ev_loop *ev, ev_signal *watcher, int events)
+{
+    process.def->release(process.cores);
 }
 
 /* On the core's own thread. */
@@ -157,6 +163,9 @@ static int run_all(unsigned count)
         ev_signal_init(&process.signal_watchers[i], on_signal, stop_signals[i]);
         ev_signal_start(loop_ev(first), &process.signal_watchers[i]);
     }
+    ev_signal_init(&process.release_watcher, on_release, SIGUSR1);
+    if (process.cores[0].host.is_held && process.def->release != NULL)
+        ev_signal_start(loop_ev(first), &process.release_watcher);
     pthread_barrier_init(&process.seated, NULL, count);
     for (unsigned i = 1; i < count; i++)
         process.runners[i].thread = thread_start(run_core, &process.cores[i]);
@@ -170,6 +179,7 @@ static int run_all(unsigned count)
     /* From here a signal ends the process the usual way, even if another core is stuck. */
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
         ev_signal_stop(loop_ev(first), &process.signal_watchers[i]);
+    ev_signal_stop(loop_ev(first), &process.release_watcher);
     int status = process.runners[0].exit_status;
     for (unsigned i = 1; i < count; i++) {
         pthread_join(process.runners[i].thread, NULL);
@@ -200,23 +210,20 @@ static int plan_seats(const struct conf *conf, const cpu_set_t *listed, struct e
     return 0;
 }
 
-int cores_run(const struct daemon_def *def, const struct conf *conf, struct stats *stats,
-              const cpu_set_t *listed)
+int cores_run(const struct daemon_def *def, struct role_host host, const cpu_set_t *listed)
 {
     struct error err;
     process.def = def;
-    if (plan_seats(conf, listed, &err) < 0)
+    host.find_transport = transport_find;
+    host.on_done = on_done;
+    if (plan_seats(host.conf, listed, &err) < 0)
         return error_report(&err, EXIT_USAGE);
     unsigned count = process.seating.count;
     int started = 0;
     for (unsigned i = count; i-- > 0 && started == 0;) {
         process.cores[i] = (struct daemon_core){
-            .host = { .conf = conf,
-                      .stats = stats,
-                      .find_transport = transport_find,
-                      .on_done = on_done,
-                      .unix_offset_ns = clock_unix_offset_ns() },
-            .index = i,
+            .host = host,
+.index = i,
             .count = count,
             .seating = &process.seating,
         };

@@ -5,5 +5,4 @@
 #include "host/cpus.h"
 
 /* Returns the exit status. */
-int cores_run(const struct daemon_def *def, const struct conf *conf, struct stats *stats,
-              const cpu_set_t *listed);
+int cores_run(const struct daemon_def *def, struct role_host host, const cpu_set_t *listed);

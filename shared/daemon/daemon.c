@@ -5,15 +5,16 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/diag.h"
 #include "conf/options.h"
 #include "daemon/cores.h"
 #include "daemon/flags.h"
 #include "daemon/service.h"
+#include "host/kernel.h"
 #include "host/runtime.h"
 #include "stats/view.h"
 
@@ -24,12 +25,15 @@ enum {
     FLAG_COUNTERS,
     FLAG_OPTIONAL_CONF,
     FLAG_MUST_SET,
+    FLAG_HOLD,
+    FLAG_CLOCK_OFFSET,
 };
 
 struct arguments {
     bool check_only;
     const char *counters;
     bool must_set[OPTIONS_MAX];
+    struct role_host host;
 };
 
 static const char *usage_of(const struct daemon_def *def)
@@ -45,6 +49,8 @@ static const char *usage_of(const struct daemon_def *def)
         "      --must-set KEY        refuse to start with KEY left at its default\n"
         "      --check               check the configuration and exit\n"
         "      --counters FILE       keep the counters in a new FILE, and leave it there\n"
+        "      --hold                have a sender get ready, and wait for SIGUSR1\n"
+        "      --clock-offset NS     what the monotonic clock lacks of the other hosts' time\n"
         "      --help-keys           list every key with its default\n"
         "  -h, --help                show this help\n"
         "      --version             show the version\n\n"
@@ -57,6 +63,10 @@ static int apply_flag(int flag, struct conf *conf, struct arguments *arguments, 
 {
     if (flag == 's')
         return conf_assign(conf, optarg, err);
+    if (flag == FLAG_CLOCK_OFFSET)
+        return parse_count(optarg, &arguments->host.unix_offset_ns, err) < 0
+                   ? error_prefix(err, "--clock-offset")
+                   : 0;
     if (flag == FLAG_MUST_SET) {
         if (option_find(optarg) == NULL)
             return option_unknown(optarg, err);
@@ -92,6 +102,8 @@ static int parse_arguments(const struct daemon_def *def, int argc, char *argv[],
         { "set", required_argument, NULL, 's' },
         { "check", no_argument, NULL, FLAG_CHECK },
         { "counters", required_argument, NULL, FLAG_COUNTERS },
+        { "hold", no_argument, NULL, FLAG_HOLD },
+        { "clock-offset", required_argument, NULL, FLAG_CLOCK_OFFSET },
         COMMON_FLAGS,
     };
     struct error err;
@@ -100,7 +112,9 @@ static int parse_arguments(const struct daemon_def *def, int argc, char *argv[],
             arguments->check_only = true;
         else if (flag == FLAG_COUNTERS)
             arguments->counters = optarg;
-        else if (flag != 'c' && flag != 's' && flag != FLAG_OPTIONAL_CONF && flag != FLAG_MUST_SET)
+        else if (flag == FLAG_HOLD)
+            arguments->host.is_held = true;
+        else if (flag != 'c' && flag != 's' && flag < FLAG_OWN)
             return flags_finish(flag, argv, usage_of(def));
         else if (apply_flag(flag, conf, arguments, &err) < 0)
             return error_report(&err, EXIT_USAGE);
@@ -136,18 +150,20 @@ static int name_counter_file(char path[PATH_MAX], struct error *err)
 }
 
 static int run(const struct daemon_def *def, const struct conf *conf, const cpu_set_t *cpus,
-               const char *chosen_path)
+               const struct arguments *arguments)
 {
+    const char *chosen_path = arguments->counters;
+    struct role_host host = arguments->host;
     char own_path[PATH_MAX];
-    struct stats *stats = NULL;
     struct error err;
     if ((chosen_path == NULL && name_counter_file(own_path, &err) < 0) ||
-        stats_create(&stats, chosen_path != NULL ? chosen_path : own_path, def->role, &err) < 0)
+        stats_create(&host.stats, chosen_path != NULL ? chosen_path : own_path, def->role, &err) < 0)
         return error_report(&err, EXIT_USAGE);
-    int status = cores_run(def, conf, stats, cpus);
+    host.conf = conf;
+    int status = cores_run(def, host, cpus);
     if (chosen_path == NULL)
         unlink(own_path);
-    stats_destroy(stats);
+    stats_destroy(host.stats);
     return status;
 }
 
@@ -167,7 +183,7 @@ static int check_and_run(const struct daemon_def *def, struct conf *conf,
     if (def->check(conf, !arguments->check_only, &err) < 0)
         return error_report(&err, EXIT_USAGE);
     if (!arguments->check_only)
-        return run(def, conf, &cpus, arguments->counters);
+        return run(def, conf, &cpus, arguments);
     diag_info("the configuration is good");
     return EXIT_SUCCESS;
 }
@@ -182,24 +198,16 @@ static bool standard_files_are_open(void)
     return true;
 }
 
-/* Every link takes descriptors, and the usual soft limit is only there for select(). */
-static void raise_file_limit(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){ limit.rlim_max, limit.rlim_max });
-}
-
 int daemon_main(const struct daemon_def *def, int argc, char *argv[])
 {
     struct conf conf;
-    struct arguments arguments = { 0 };
+    struct arguments arguments = { .host.unix_offset_ns = clock_unix_offset_ns() };
     if (!standard_files_are_open())
         return EXIT_USAGE;
     /* Both then come back as errors from the call that caused them. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    raise_file_limit();
+    kernel_raise_file_limit();
     service_start();
     conf_init(&conf);
     int status = parse_arguments(def, argc, argv, &conf, &arguments);

@@ -25,6 +25,8 @@ struct daemon_def {
     int (*start)(struct daemon_core *core, struct error *err);
     /* Called on each core, the first first, at a signal. The role answers with on_done. */
     void (*stop)(struct daemon_core *core);
+    /* May be NULL. Called on the first core at SIGUSR1, for a role that is held. */
+    void (*release)(struct daemon_core *core);
     void (*destroy)(struct daemon_core *core);
 };
 

@@ -17,6 +17,16 @@ int flags_mistake(const char *format, ...)
     return EXIT_USAGE;
 }
 
+int flags_count(const char *flag, const char *text, uint64_t min, uint64_t max, uint64_t *count,
+                struct error *err)
+{
+    if (parse_count(text, count, err) < 0)
+        return error_prefix(err, "%s", flag);
+    if (*count < min || *count > max)
+        return error_set(err, -ERANGE, "%s: give %" PRIu64 " to %" PRIu64, flag, min, max);
+    return 0;
+}
+
 int flags_finish(int flag, char *const argv[], const char *usage)
 {
     switch (flag) {

@@ -13,6 +13,7 @@ struct role_host {
     /* The role has nothing in flight any more, and may be destroyed once this has returned. */
     void (*on_done)(struct role_host *host, int exit_status);
     uint64_t unix_offset_ns; /* added to the core's time, it gives one that other hosts share */
+    bool is_held;            /* a sender offers nothing until it is released */
 };
 
 /* How long a role that has been told to stop may go on finishing what is in flight. */

@@ -1,6 +1,7 @@
 #include "host/kernel.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -29,4 +30,11 @@ bool kernel_read_number(uint64_t *value, const char *folder, const char *name)
         return false;
     *value = strtoull(line, NULL, 10);
     return true;
+}
+
+void kernel_raise_file_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){ limit.rlim_max, limit.rlim_max });
 }

@@ -8,3 +8,6 @@
 /* Each returns false where there is no such file, or it holds something else. */
 bool kernel_read_line(char line[KERNEL_LINE_BYTES], const char *folder, const char *name);
 bool kernel_read_number(uint64_t *value, const char *folder, const char *name);
+
+/* Every link takes descriptors, and the usual soft limit is only there for select(). */
+void kernel_raise_file_limit(void);

@@ -15,6 +15,7 @@
 
 #include "base/clock.h"
 #include "base/diag.h"
+#include "payload/dataset/packer.h"
 #include "payload/framer.h"
 #include "payload/generator.h"
 #include "reactor/workers.h"
@@ -223,11 +224,6 @@ static void file_destroy(struct input *input)
     free(file);
 }
 
-static bool is_generated(const struct conf *conf)
-{
-    return strcmp(conf->sender.input, "generate") == 0;
-}
-
 static bool is_standard_input(const struct conf *conf)
 {
     return strcmp(conf->sender.input, "-") == 0;
@@ -235,12 +231,12 @@ static bool is_standard_input(const struct conf *conf)
 
 const char *input_path(const struct conf *conf)
 {
-    return is_generated(conf) ? "" : is_standard_input(conf) ? "/dev/stdin" : conf->sender.input;
+    return strcmp(conf->sender.input, "generate") == 0 ? "" : is_standard_input(conf) ? "/dev/stdin" : conf->sender.input;
 }
 
 static int unreadable(const struct conf *conf, int code, struct error *err)
 {
-    error_format(err, code, "cannot read %s: %s; give a file, a FIFO, \"-\" or \"generate\"",
+    error_format(err, code, "cannot read %s: %s; give a file, a folder, a FIFO, \"-\" or \"generate\"",
                  conf->sender.input, strerror(-code));
     return conf_blame(conf, "sender.input", err);
 }
@@ -265,8 +261,10 @@ int input_check(const struct conf *conf, struct error *err)
 {
     const char *path = conf->sender.input;
     struct stat status;
-    if (is_generated(conf))
+    if (conf_generates(&conf->sender))
         return check_generated(conf, err);
+    if (packer_is_needed(&conf->sender))
+        return packer_check(conf, err);
     if (is_standard_input(conf) ? fstat(STDIN_FILENO, &status) < 0
                                 : stat(path, &status) < 0 || access(path, R_OK) < 0)
         return unreadable(conf, -errno, err);
@@ -300,8 +298,8 @@ int input_open(struct input **out, struct core *core, const struct conf *conf, s
 {
     static const struct input_ops ops = { file_read, file_seek, file_drain, file_cancel,
                                           file_destroy };
-    if (is_generated(conf)) {
-        *out = generator_create(core, conf);
+    if (conf_generates(&conf->sender) || packer_is_needed(&conf->sender)) {
+        *out = (conf_generates(&conf->sender) ? generator_create : packer_create)(core, conf);
         return 0;
     }
     int fd = is_standard_input(conf) ? STDIN_FILENO

@@ -1,4 +1,4 @@
-/* Where a sender's bytes come from: the generator, a file, a FIFO or standard input. */
+/* Where a sender's bytes come from: the generator, a file, a dataset, a FIFO or standard input. */
 #pragma once
 
 #include <stdatomic.h>
@@ -23,6 +23,7 @@ struct input_request {
     uint64_t bytes; /* short at the end, or when a pipe trickles */
     uint32_t count;
     uint64_t dropped_bytes; /* that a FIFO's writer left in the middle of a message */
+    uint64_t files;         /* of a dataset, so far */
     bool is_last;           /* so is every later one, and those are empty */
     bool has_failed;        /* after these bytes; the input's `error` says how */
     struct input *input;

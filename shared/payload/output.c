@@ -10,6 +10,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "payload/dataset/unpacker.h"
 #include "payload/outfile.h"
 #include "reactor/workers.h"
 
@@ -233,7 +234,7 @@ const char *output_path(const struct conf *conf)
 static int unwritable(const struct conf *conf, int code, struct error *err)
 {
     error_format(err, code, "cannot write %s: %s; %s", conf->receiver.output, strerror(-code),
-                 code == -EROFS ? READ_ONLY_REMEDY : "give a file, a FIFO, \"-\" or \"discard\"");
+                 code == -EROFS ? READ_ONLY_REMEDY : "give a file, a folder, a FIFO, \"-\" or \"discard\"");
     return conf_blame(conf, "receiver.output", err);
 }
 
@@ -248,11 +249,12 @@ int output_check(const struct conf *conf, struct error *err)
     char copy[PATH_MAX];
     struct stat status;
     bool is_path = !is_named(conf, "discard") && !is_named(conf, "-");
+    if (unpacker_is_needed(receiver))
+        return unpacker_check(conf, err);
     bool exists = is_path && stat(receiver->output, &status) == 0;
     if (is_path && !exists && errno != ENOENT)
         return unwritable(conf, -errno, err);
-    if (exists && S_ISDIR(status.st_mode))
-        return unwritable(conf, -EISDIR, err);
+    
     if (outfile_rotates(receiver) && (!is_path || (exists && !S_ISREG(status.st_mode)))) {
         error_format(err, -EINVAL, "only files can be rotated; give receiver.output a file's path");
         return conf_blame(conf, "receiver.rotate", err);
@@ -296,6 +298,8 @@ int output_open(struct output **out, struct core *core, const struct conf *conf,
         **out = (struct output){ &discard_ops, "nothing (discard)" };
         return 0;
     }
+    if (unpacker_is_needed(&conf->receiver))
+        return unpacker_open(out, core, conf, err);
     struct writer *writer = allocate(1, sizeof(*writer));
     if (open_writer(writer, conf, err) < 0) {
         writer_destroy(&writer->output);

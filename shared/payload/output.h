@@ -1,4 +1,4 @@
-/* Where a receiver's bytes go: nowhere, a file or a series of them, a FIFO or standard output. */
+/* Where a receiver's bytes go: nowhere, a file or a series, a tree, a FIFO or standard output. */
 #pragma once
 
 #include "base/path.h"
@@ -19,9 +19,11 @@ struct output_request {
     const struct output_start *start; /* first makes the output ready to go on from there */
     const struct batch *batch;        /* of one extent; with neither, it only opens a FIFO */
     uint32_t message_bytes;           /* what fixed framing expects */
+    bool is_last;                     /* it follows the flush of the stream's end */
     void (*done)(struct output_request *request);
     struct error *error;      /* NULL if it went well */
     struct bookmark bookmark; /* after a write */
+    uint64_t files;           /* that a flush has put in place */
     struct output *output;
     struct job job;
 };

@@ -23,6 +23,8 @@
     X(bytes_dropped, TOTAL, "SBR", "Payload that was skipped, or was part of no whole message.")   \
     X(messages_dropped, TOTAL, "BR", "Messages that a receiver with lag = skip never got.")        \
     X(bytes_expired, TOTAL, "B", "Payload that retention has deleted.")                            \
+    X(files_sent, TOTAL, "S", "Files and links of a dataset that have been read.")                 \
+    X(files_delivered, TOTAL, "R", "Files and links of a dataset that have been put in place.")    \
     X(checksum_errors, TOTAL, "BR", "Messages whose checksum was wrong.")                          \
     X(pulls, TOTAL, "BR", "Reads of a peer's memory.")                                             \
     X(registrations, TOTAL, "SB", "Times that memory was exposed to a peer.")                      \
@@ -44,6 +46,7 @@
     X(stage_forward_ns, TOTAL, "B", "The sum over batches sent of the wait for a receiver's turn.")\
     X(stage_output_ns, TOTAL, "R", "The sum over batches of the time until the output took one.")  \
     X(links, GAUGE, "SBR", "Peers that are attached.")                                             \
+    X(held, GAUGE, "S", "1 while a sender started with --hold is ready, and waits for its signal.")\
     X(pulls_max, GAUGE, "BR", "How many pulls may be in flight.")                                  \
     X(pool_bytes, GAUGE, "SBR", "Memory set aside for batches.")                                   \
     X(pool_peak_bytes, GAUGE, "SBR", "The most that pool_bytes has been.")                         \

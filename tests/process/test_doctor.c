@@ -106,8 +106,8 @@ static void each_fault_has_its_fix(void **state)
         { "--role sender", "broker", "failed", "shm://", "WEIR_RUNTIME_DIR" },
         { "--role sender sender.address=0.0.0.0:0", "key", "failed", "anyone", "weir keygen" },
         { "pipeline.key_file=missing", "key", "failed", "cannot read", "weir keygen" },
-        { "sender_to_broker.message_size=1GiB sender_to_broker.messages_per_batch=64 "
-          "sender_to_broker.max_concurrent_batches=256",
+        { ("sender_to_broker.message_size=1GiB sender_to_broker.messages_per_batch=64 "
+          "sender_to_broker.max_concurrent_batches=256"),
           "memory", "failed", "16 TiB", "lower" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

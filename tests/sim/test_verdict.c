@@ -137,7 +137,7 @@ static void a_burst_waits_behind_itself(void **state)
 
 static void only_an_early_ack_puts_bytes_at_risk(void **state)
 {
-    for (unsigned is_early = 0; is_early < 2; is_early++) {
+    for (uint64_t is_early = 0; is_early < 2; is_early++) {
         struct sim *sim =
             start("reuse_after_persist", is_early ? "broker.ack_timing=ack_on_receive" : "");
         sim->disk.write_delay_ns = SLOW_NS;

@@ -11,7 +11,7 @@ static int climb(struct sweep *sweep, struct entrant *entrant)
 {
     static const int top[] = { 7, 3, 9 };
     double height = 1000 + 10 * (double)json_array_size(entrant->trials);
-    for (size_t i = 0; i < json_array_size(sweep->space); i++)
+    for (size_t i = 0; i < min_u64(json_array_size(sweep->space), COUNT_OF(top)); i++)
         height -= (entrant->point.choices[i] - top[i]) * (entrant->point.choices[i] - top[i]);
     text_append(order, sizeof(order), "%x", entrant->point.choices[0]);
     return json_array_append_new(

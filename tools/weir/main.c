@@ -2,6 +2,7 @@
 
 #include "daemon/flags.h"
 #include "weir/conf/command.h"
+#include "weir/dataset/command.h"
 #include "weir/doctor/command.h"
 #include "weir/keygen/command.h"
 #include "weir/log/command.h"
@@ -12,13 +13,15 @@
 static const char usage[] =
     "Usage: weir COMMAND [ARGUMENT]...\n"
     "Runs and inspects Weir pipelines. Each command takes --help.\n\n"
-    "  run     start a sender, a broker and a receiver on this host, and report\n"
-    "  sweep   run with many settings, and rank them\n"
-    "  conf    print any configuration, the Mochi benchmark's too, as Weir's own\n"
-    "  doctor  check this host against a configuration, and name each fix\n"
-    "  stream  list, inspect, end or delete the streams of a live broker\n"
-    "  log     list, verify or print the streams in a broker's log folder\n"
-    "  keygen  make the secret that peers prove to one another\n\n"
+    "  run      start senders, brokers and receivers, here or on a cluster, and report\n"
+    "  sweep    run with many settings, and rank them\n"
+    "  agent    let runs from other hosts start daemons on this one\n"
+    "  dataset  build a tree of files to send\n"
+    "  conf     print any configuration, the Mochi benchmark's too, as Weir's own\n"
+    "  doctor   check this host against a configuration, and name each fix\n"
+    "  stream   list, inspect, end or delete the streams of a live broker\n"
+    "  log      list, verify or print the streams in a broker's log folder\n"
+    "  keygen   make the secret that peers prove to one another\n\n"
     "Example:\n  weir run -s pipeline.total_data_bytes=4GiB\n";
 
 static const struct {
@@ -27,7 +30,7 @@ static const struct {
 } commands[] = {
     { "run", run_command },       { "sweep", sweep_command },   { "conf", conf_command },
     { "doctor", doctor_command }, { "stream", stream_command }, { "log", log_command },
-    { "keygen", keygen_command },
+    { "keygen", keygen_command }, { "dataset", dataset_command },
 };
 
 int main(int argc, char *argv[])

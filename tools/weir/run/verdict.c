@@ -124,7 +124,7 @@ static json_t *blame(const struct period *period, enum suspect suspect, double s
     }
     text_format(evidence, sizeof(evidence), "batches spend %.0f%% of their time %s",
                 100 * fmin(1, share), def->activity);
-    if (suspect == SLOW_INPUT && strcmp(period->conf->sender.input, "generate") == 0)
+    if (suspect == SLOW_INPUT && conf_generates(&period->conf->sender))
         return make_verdict(def->bottleneck, evidence, "several senders, or more", "sender.cores");
     if (suspect == SLOW_LOG && conf_shape(&period->conf->sender_to_broker).batch_bytes *
                                        period->conf->sender_to_broker.max_concurrent_batches <

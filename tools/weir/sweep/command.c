@@ -48,16 +48,6 @@ struct request {
     bool finds_rate;
 };
 
-static int take_count(const char *flag, const char *text, uint64_t min, uint64_t max,
-                      uint64_t *count, struct error *err)
-{
-    if (parse_count(text, count, err) < 0)
-        return error_prefix(err, "%s", flag);
-    if (*count < min || *count > max)
-        return error_set(err, -ERANGE, "%s: give %" PRIu64 " to %" PRIu64, flag, min, max);
-    return 0;
-}
-
 static int take_flag(struct request *request, int flag, const char *value, struct error *err)
 {
     struct sweep *sweep = &request->sweep;
@@ -71,11 +61,11 @@ static int take_flag(struct request *request, int flag, const char *value, struc
         request->is_quick = request->finds_rate = true;
         return 0;
     case FLAG_BUDGET:
-        return take_count("--budget", value, 1, POINTS_MAX, &sweep->budget, err);
+        return flags_count("--budget", value, 1, POINTS_MAX, &sweep->budget, err);
     case FLAG_REPEATS:
-        return take_count("--repeats", value, 1, REPEATS_MAX, &sweep->repeats, err);
+        return flags_count("--repeats", value, 1, REPEATS_MAX, &sweep->repeats, err);
     case FLAG_SEED:
-        return take_count("--seed", value, 0, UINT32_MAX, &sweep->seed, err);
+        return flags_count("--seed", value, 0, UINT32_MAX, &sweep->seed, err);
     case FLAG_RANK:
         return metric_find(&sweep->rank, value, err) < 0 ? error_prefix(err, "--rank") : 0;
     case FLAG_OUTPUT:
@@ -103,7 +93,7 @@ static bool has_length(const struct sweep *sweep)
         if (varies(sweep, keys[i]))
             return true;
     return sweep->plan.duration_ns != 0 || conf_is_set(conf, keys[0]) ||
-           conf->sender.duration_ns != FOREVER || strcmp(conf->sender.input, "generate") != 0;
+           conf->sender.duration_ns != FOREVER || !conf_generates(&conf->sender);
 }
 
 static int finish_request(struct request *request, struct error *err)

@@ -1,0 +1,46 @@
+/*
+ * A receiver's partial folder in its tree. It holds the files that are on their way, each named by
+ * its item's number, and "state": a checkpoint, its header's bytes, and a CRC32C of both.
+ */
+#pragma once
+
+#include "base/name.h"
+#include "payload/dataset/header.h"
+#include "payload/dataset/tree.h"
+
+#define CHECKPOINT_MAGIC 0x3145455254525757 /* "WWRTREE1" */
+
+/* All that came before `mark` is in place, but for the item that it lies in. */
+struct checkpoint {
+    uint64_t magic;
+    struct mark mark;
+    uint64_t header_bytes; /* of that item's, which may not be whole yet */
+    uint64_t data_bytes;   /* that have followed it */
+    uint64_t is_after_end; /* of an archive */
+    uint8_t header[];
+};
+
+struct dock {
+    const struct tree *tree;
+    char name[sizeof(PARTIAL_PREFIX) + 2 * (size_t)NAME_BYTES];
+    int fd;
+    bool was_there;
+};
+
+struct dock_name {
+    char text[24];
+};
+
+struct dock_name dock_name_of(const struct item *item);
+
+/* Keeps a second receiver of the same names out. */
+int dock_open(struct dock *dock, const struct tree *tree, const struct conf *conf, struct error *err);
+/* Removes it too, if it is empty. */
+void dock_close(struct dock *dock);
+/* Removes all but the state and one item's file. With no `keeps_state`, that too. */
+int dock_clear(const struct dock *dock, const struct item *kept, bool keeps_state, struct error *err);
+
+/* Gives NULL where there is no good one. The caller frees it. */
+struct checkpoint *dock_load(const struct dock *dock);
+/* First makes every change to the file system last. */
+int dock_save(const struct dock *dock, const struct checkpoint *checkpoint, struct error *err);

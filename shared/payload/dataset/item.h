@@ -1,0 +1,39 @@
+/*
+ * A dataset travels as a pax archive. A folder comes both before and after what is in it, so that
+ * it has its mode from the start and its time at the end. A range of a file is an entry under the
+ * file's name, with the attribute RANGE_ATTRIBUTE: "INDEX COUNT FILE_BYTES".
+ */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "base/list.h"
+#include "conf/conf.h"
+
+#define RANGE_ATTRIBUTE "user.weir.range"
+/* What a receiver keeps in its folder while files are on their way. */
+#define PARTIAL_PREFIX ".weir-partial-"
+
+/* One entry of the archive. */
+struct item {
+    struct list node;
+    uint64_t number; /* where its data starts in the stream */
+    mode_t mode;
+    struct timespec time;
+    uint64_t bytes;
+    struct share range;
+    uint64_t file_bytes;
+    char path[];
+};
+
+/* Where a range starts. With `index` equal to `count`, that is the end of the file. */
+static inline uint64_t range_offset(uint32_t index, uint32_t count, uint64_t file_bytes)
+{
+    return min_u64(file_bytes, index * align_up(divide_up(file_bytes, count), MIB));
+}
+
+static inline uint64_t range_bytes(struct share range, uint64_t file_bytes)
+{
+    return range_offset(range.index + 1, range.count, file_bytes) -
+           range_offset(range.index, range.count, file_bytes);
+}

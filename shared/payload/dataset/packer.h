@@ -1,0 +1,8 @@
+/* The input that makes an archive of a dataset. An unchanged dataset gives the same bytes again. */
+#pragma once
+
+#include "payload/input.h"
+
+bool packer_is_needed(const struct sender_conf *conf);
+int packer_check(const struct conf *conf, struct error *err);
+struct input *packer_create(struct core *core, const struct conf *conf);

@@ -1,0 +1,38 @@
+/*
+ * One sender's way through a dataset: its share of the listing, and the folders around each name.
+ * It never follows a link below the root. All of this blocks.
+ */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "payload/dataset/listing.h"
+
+struct tour_folder {
+    int fd;
+    size_t length; /* of its path */
+};
+
+struct tour {
+    struct listing listing;
+    struct share share;
+    bool has_name; /* the listing's, which has yet to be visited */
+    bool is_split;
+    bool is_over;
+    struct tour_folder folders[PATH_MAX / 2]; /* from the root to where it is */
+    size_t depth;
+    /* The stop that it is at. */
+    char path[PATH_MAX];
+    struct stat status;
+    char link[PATH_MAX];
+    int fd;             /* of a file, or -1 */
+    struct share range; /* of that file */
+};
+
+/* It needs closing either way. */
+int tour_open(struct tour *tour, const struct sender_conf *conf, struct error *err);
+void tour_close(struct tour *tour);
+/* Returns 1 at the next stop, or 0 at the end. */
+int tour_next(struct tour *tour, struct error *err);
+/* The error for a stop that cannot be read, or with -ESTALE for one that has changed. */
+int tour_fail(const struct tour *tour, int code, struct error *err);

@@ -1,0 +1,29 @@
+/*
+ * The folder that a dataset is rebuilt in. Files arrive by renaming, and no link in it is ever
+ * followed. Several receivers may share one. All of this blocks.
+ */
+#pragma once
+
+#include "base/path.h"
+#include "payload/dataset/item.h"
+
+struct tree {
+    char path[PATH_MAX];
+    int fd;
+    bool overwrites;
+    char parent_path[PATH_MAX]; /* of the last item, which the next is likely to share */
+    int parent_fd;
+};
+
+int tree_open(struct tree *tree, const char *path, bool overwrites, struct error *err);
+void tree_close(struct tree *tree);
+
+int tree_put_folder(struct tree *tree, const struct item *item, struct error *err);
+/* Moves `name` in the folder `from` to the item's path. Gives -ENOENT if it is not there. */
+int tree_put_file(struct tree *tree, const struct item *item, int from, const char *name,
+                  struct error *err);
+/* Whether a file of the item's size and time is at its path. It may be called from any thread. */
+bool tree_has_file(const struct tree *tree, const struct item *item);
+
+/* Gives an open file or folder the item's mode and time. Returns 0 or -errno. */
+int item_stamp(const struct item *item, int fd);

@@ -1,0 +1,13 @@
+/*
+ * The output that rebuilds a dataset. A write goes to the dock. A flush syncs the file system, puts
+ * the finished items in place, and saves a checkpoint. So no file is seen before it is whole and
+ * durable, and the checkpoint is never behind the cursor.
+ */
+#pragma once
+
+#include "payload/output.h"
+
+bool unpacker_is_needed(const struct receiver_conf *conf);
+int unpacker_check(const struct conf *conf, struct error *err);
+int unpacker_open(struct output **out, struct core *core, const struct conf *conf,
+                  struct error *err);

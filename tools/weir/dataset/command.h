@@ -1,0 +1,3 @@
+#pragma once
+
+int dataset_command(int argc, char *argv[]);

@@ -78,7 +78,8 @@ static void leave(struct receiver *receiver, const struct error *why)
     if (receiver->tap != NULL)
         link_part(receiver->tap, why);
     if (why != NULL)
-        timer_set(receiver->core, &receiver->deadline, core_now(receiver->core) + OUTPUT_TIMEOUT_NS);
+        timer_set(receiver->core, &receiver->deadline,
+                  core_now(receiver->core) + OUTPUT_TIMEOUT_NS);
     else
         timer_cancel(receiver->core, &receiver->deadline);
     wake(receiver);

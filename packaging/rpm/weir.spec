@@ -13,13 +13,16 @@ BuildRequires:  cmake >= 3.20
 BuildRequires:  gcc
 BuildRequires:  make
 BuildRequires:  libev-devel
+BuildRequires:  pkgconfig(hiredis)
 BuildRequires:  pkgconfig(hwloc)
 BuildRequires:  pkgconfig(jansson)
+BuildRequires:  pkgconfig(libarchive)
 BuildRequires:  pkgconfig(libconfig)
 BuildRequires:  pkgconfig(libcrypto) >= 3.0
 BuildRequires:  pkgconfig(libibverbs)
 BuildRequires:  pkgconfig(libisal)
 BuildRequires:  pkgconfig(librdmacm)
+BuildRequires:  pkgconfig(libssl)
 BuildRequires:  pkgconfig(libsystemd)
 BuildRequires:  pkgconfig(liburing)
 BuildRequires:  pkgconfig(yaml-0.1)
@@ -52,18 +55,18 @@ export WEIR_RUNTIME_DIR="$PWD/check"
 %sysusers_create_compat %{SOURCE1}
 
 %post
-%systemd_post brokerd.service
+%systemd_post brokerd.service weir-agent.service
 
 %preun
 if [ "$1" -eq 0 ]; then
     systemctl stop 'srcd@*.service' 'sinkd@*.service' 2>/dev/null || :
     systemctl --no-reload disable srcd@.service sinkd@.service 2>/dev/null || :
 fi
-%systemd_preun brokerd.service
+%systemd_preun brokerd.service weir-agent.service
 
 %postun
-# Only the broker is restarted on an upgrade: a sender's pipe could not be read again.
-%systemd_postun_with_restart brokerd.service
+# No sender is restarted on an upgrade, since its pipe could not be read again.
+%systemd_postun_with_restart brokerd.service weir-agent.service
 
 %files
 %license LICENSE
@@ -86,6 +89,7 @@ fi
 %{_unitdir}/brokerd.service
 %{_unitdir}/sinkd@.service
 %{_unitdir}/srcd@.service
+%{_unitdir}/weir-agent.service
 %{_sysusersdir}/%{name}.conf
 %{_tmpfilesdir}/%{name}.conf
 %dir %{_sysconfdir}/%{name}

@@ -9,17 +9,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define KEY_DIGITS (2 * KEY_BYTES)
 #define BLANKS " \t\r\n"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
-int key_generate(const char *path, struct error *err)
+int key_invent(char digits[KEY_DIGITS + 1], struct error *err)
 {
     uint8_t secret[KEY_BYTES];
-    char digits[KEY_DIGITS + 1];
     if (RAND_priv_bytes(secret, sizeof(secret)) != 1 ||
-        OPENSSL_buf2hexstr_ex(digits, sizeof(digits), NULL, secret, sizeof(secret), '\0') != 1)
+        OPENSSL_buf2hexstr_ex(digits, KEY_DIGITS + 1, NULL, secret, sizeof(secret), '\0') != 1)
         return error_set(err, -EIO, "OpenSSL cannot make random numbers; check its configuration");
+    return 0;
+}
+
+int key_write(const char *path, const char *digits, struct error *err)
+{
     int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0 && errno == EEXIST)
         return error_set(err, -EEXIST, "%s exists; give a new name, or remove it first", path);
@@ -33,10 +35,15 @@ int key_generate(const char *path, struct error *err)
     return error_system(err, status, "cannot write %s", path);
 }
 
+int key_generate(const char *path, struct error *err)
+{
+    char digits[KEY_DIGITS + 1];
+    return key_invent(digits, err) < 0 ? error_code(err) : key_write(path, digits, err);
+}
+
 static bool parse(struct key *key, char *text)
 {
-    if (strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
-        text += strlen(BYTE_ORDER_MARK);
+    text += text_mark_bytes(text);
     text += strspn(text, BLANKS);
     size_t length = strcspn(text, BLANKS);
     if (length != (size_t)KEY_DIGITS || text[length + strspn(text + length, BLANKS)] != '\0')

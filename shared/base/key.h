@@ -4,6 +4,7 @@
 #include "base/error.h"
 
 #define KEY_BYTES 32
+#define KEY_DIGITS (2 * KEY_BYTES)
 
 struct key {
     bool is_set;
@@ -15,7 +16,10 @@ struct proof {
     uint8_t bytes[32];
 };
 
-/* Writes a new key that only its owner can read. It never replaces a file. */
+int key_invent(char digits[KEY_DIGITS + 1], struct error *err);
+/* To a new file that only its owner can read. It never replaces one. */
+int key_write(const char *path, const char *digits, struct error *err);
+/* Both of those. */
 int key_generate(const char *path, struct error *err);
 int key_load(struct key *key, const char *path, struct error *err);
 

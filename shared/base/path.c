@@ -3,6 +3,7 @@
 #include <libgen.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -17,6 +18,30 @@ int path_format(char out[PATH_MAX], struct error *err, const char *format, ...)
         return error_set(err, -ENAMETOOLONG, "the path \"%.60s...\" is too long; use a shorter one",
                          out);
     return 0;
+}
+
+bool path_resolve(char out[PATH_MAX], const char *path)
+{
+    char head[PATH_MAX];
+    struct stat status;
+    size_t length = strlen(path);
+    if (length >= PATH_MAX)
+        return false;
+    memcpy(head, path, length + 1);
+    while (length > 0 && lstat(head, &status) < 0) {
+        while (length > 0 && head[length - 1] != '/')
+            length--;
+        if (strcmp(head + length, "..") == 0)
+            return false;
+        length -= length > 1;
+        head[length] = '\0';
+    }
+    if (realpath(length > 0 ? head : ".", out) == NULL)
+        return false;
+    const char *rest = path + length + strspn(path + length, "/");
+    if (rest[0] != '\0')
+        text_append(out, PATH_MAX, "%s%s", strcmp(out, "/") == 0 ? "" : "/", rest);
+    return true;
 }
 
 bool path_is_folder(const char *path)

@@ -13,6 +13,12 @@ int path_format(char out[PATH_MAX], struct error *err, const char *format, ...) 
 /* The path itself, or the nearest folder above it that exists. It may be cut short for that. */
 const char *path_nearest_existing(char *path);
 
+/*
+ * Like realpath(), for a path whose end may not exist yet. Returns false if nobody can tell where
+ * it would lead.
+ */
+bool path_resolve(char out[PATH_MAX], const char *path);
+
 bool path_is_folder(const char *path);
 /* Whether both exist and are one file. Devices such as /dev/null and a terminal never count. */
 bool path_is_same_file(const char *path, const char *other);

@@ -50,3 +50,9 @@ void text_append(char *out, size_t size, const char *format, ...)
     vsnprintf(out + used, size - used, format, arguments);
     va_end(arguments);
 }
+
+size_t text_mark_bytes(const char *text)
+{
+    static const char mark[] = "\xef\xbb\xbf";
+    return strncmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
+}

@@ -9,7 +9,6 @@
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define WORD LETTERS DIGITS "_-+*."
 #define SPACE " \t\r\n"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NESTING_MAX 8
 /* libconfig searches a group for each key that it adds, so a huge one would take minutes. */
 #define SETTINGS_MAX 2000
@@ -136,8 +135,7 @@ int source_rewrite(const char *path, const char *raw, char **text, struct error 
     /* A token gains at most two characters, and the end gains a newline. */
     char *out = allocate(3 * strlen(raw) + 2, 1);
     struct rewrite rewrite = { .in = raw, .out = out, .line = 1 };
-    if (strncmp(raw, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
-        rewrite.in += strlen(BYTE_ORDER_MARK);
+    rewrite.in += text_mark_bytes(raw);
     while (*rewrite.in != '\0') {
         if (copy_token(&rewrite, err) < 0) {
             free(out);

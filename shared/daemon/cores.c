@@ -223,7 +223,7 @@ int cores_run(const struct daemon_def *def, struct role_host host, const cpu_set
     for (unsigned i = count; i-- > 0 && started == 0;) {
         process.cores[i] = (struct daemon_core){
             .host = host,
-.index = i,
+            .index = i,
             .count = count,
             .seating = &process.seating,
         };

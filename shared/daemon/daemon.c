@@ -157,7 +157,8 @@ static int run(const struct daemon_def *def, const struct conf *conf, const cpu_
     char own_path[PATH_MAX];
     struct error err;
     if ((chosen_path == NULL && name_counter_file(own_path, &err) < 0) ||
-        stats_create(&host.stats, chosen_path != NULL ? chosen_path : own_path, def->role, &err) < 0)
+        stats_create(&host.stats, chosen_path != NULL ? chosen_path : own_path, def->role, &err) <
+            0)
         return error_report(&err, EXIT_USAGE);
     host.conf = conf;
     int status = cores_run(def, host, cpus);

@@ -22,6 +22,6 @@ enum {
 /* Answers a common flag or reports a bad one. Returns the exit status. */
 int flags_finish(int flag, char *const argv[], const char *usage);
 int flags_count(const char *flag, const char *text, uint64_t min, uint64_t max, uint64_t *count,
- struct error *err);
+                struct error *err);
 /* Reports a mistake on the command line. Returns EXIT_USAGE. */
 int flags_mistake(const char *format, ...) PRINTF_LIKE(1, 2);

@@ -72,6 +72,27 @@ int interface_address(struct address *local, const char *text, const struct addr
                      text, remote->host, known[0] != '\0' ? known : "none");
 }
 
+int interface_addresses(struct address_list *list, const char *names, struct error *err)
+{
+    static const struct address any[] = { { .socket.ss_family = AF_INET },
+                                          { .socket.ss_family = AF_INET6 } };
+    list->count = 0;
+    for (size_t length = 0; *(names += strspn(names, ", ")) != '\0'; names += length) {
+        char name[INTERFACE_NAME_BYTES];
+        char known[ERROR_TEXT_BYTES / 2] = "";
+        length = strcspn(names, ", ");
+        text_format(name, sizeof(name), "%.*s", (int)length, names);
+        if (list->count == ADDRESSES_MAX)
+            return error_set(err, -E2BIG, "give at most %d", ADDRESSES_MAX);
+        struct address *address = &list->items[list->count++];
+        if (!find_by_name(address, name, &any[0], known, sizeof(known)) &&
+            !find_by_name(address, name, &any[1], known, sizeof(known)))
+            return error_set(err, -ENODEV, "no interface \"%s\" has an address here; there are: %s",
+                             name, known[0] != '\0' ? known : "none");
+    }
+    return 0;
+}
+
 int interface_facing(struct address *local, const struct address *remote, struct error *err)
 {
     int status = try_socket(local, remote);

@@ -27,5 +27,8 @@ bool interface_name_of(char name[INTERFACE_NAME_BYTES], const char *host);
 int interface_address(struct address *local, const char *text, const struct address *remote,
                       struct error *err);
 
+/* An address, IPv4 if it has one, for each of the interfaces in a list such as "ib0,ib1". */
+int interface_addresses(struct address_list *list, const char *names, struct error *err);
+
 /* The local address that the routing table gives for reaching `remote`. Its port is 0. */
 int interface_facing(struct address *local, const struct address *remote, struct error *err);

@@ -1,9 +1,9 @@
 #include "host/kernel.h"
 
 #include <fcntl.h>
-#include <sys/resource.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/path.h"

@@ -231,12 +231,15 @@ static bool is_standard_input(const struct conf *conf)
 
 const char *input_path(const struct conf *conf)
 {
-    return strcmp(conf->sender.input, "generate") == 0 ? "" : is_standard_input(conf) ? "/dev/stdin" : conf->sender.input;
+    return strcmp(conf->sender.input, "generate") == 0 ? ""
+           : is_standard_input(conf)                   ? "/dev/stdin"
+                                                       : conf->sender.input;
 }
 
 static int unreadable(const struct conf *conf, int code, struct error *err)
 {
-    error_format(err, code, "cannot read %s: %s; give a file, a folder, a FIFO, \"-\" or \"generate\"",
+    error_format(err, code,
+                 "cannot read %s: %s; give a file, a folder, a FIFO, \"-\" or \"generate\"",
                  conf->sender.input, strerror(-code));
     return conf_blame(conf, "sender.input", err);
 }

@@ -234,7 +234,8 @@ const char *output_path(const struct conf *conf)
 static int unwritable(const struct conf *conf, int code, struct error *err)
 {
     error_format(err, code, "cannot write %s: %s; %s", conf->receiver.output, strerror(-code),
-                 code == -EROFS ? READ_ONLY_REMEDY : "give a file, a folder, a FIFO, \"-\" or \"discard\"");
+                 code == -EROFS ? READ_ONLY_REMEDY
+                                : "give a file, a folder, a FIFO, \"-\" or \"discard\"");
     return conf_blame(conf, "receiver.output", err);
 }
 
@@ -254,7 +255,7 @@ int output_check(const struct conf *conf, struct error *err)
     bool exists = is_path && stat(receiver->output, &status) == 0;
     if (is_path && !exists && errno != ENOENT)
         return unwritable(conf, -errno, err);
-    
+
     if (outfile_rotates(receiver) && (!is_path || (exists && !S_ISREG(status.st_mode)))) {
         error_format(err, -EINVAL, "only files can be rotated; give receiver.output a file's path");
         return conf_blame(conf, "receiver.rotate", err);

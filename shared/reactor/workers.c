@@ -136,5 +136,5 @@ void workers_destroy(struct workers *workers, enum workers_ending ending)
 
 bool workers_interrupted(void)
 {
-    return atomic_load(&own_workers->interrupted);
+    return own_workers != NULL && atomic_load(&own_workers->interrupted);
 }

@@ -96,7 +96,8 @@ static void each_fault_has_its_fix(void **state)
         { "broker.retention.bytes=1000PiB", "free space", "failed", "may grow to",
           "lower broker.retention" },
         { "--role sender sender.input=missing", "input", "failed", "cannot read missing", "" },
-        { "--role sinkd receiver.output=.", "output", "failed", "Is a directory", "give a file" },
+        { "--role sinkd receiver.output=no/file", "output", "failed", "No such file",
+          "give a file" },
         { "--role broker broker.cores=1000", "cores", "failed", "CPU 1000", "" },
         { "--role broker broker.address=192.0.2.1:0", "address", "failed", "not this host's",
           "correct" },
@@ -107,7 +108,7 @@ static void each_fault_has_its_fix(void **state)
         { "--role sender sender.address=0.0.0.0:0", "key", "failed", "anyone", "weir keygen" },
         { "pipeline.key_file=missing", "key", "failed", "cannot read", "weir keygen" },
         { ("sender_to_broker.message_size=1GiB sender_to_broker.messages_per_batch=64 "
-          "sender_to_broker.max_concurrent_batches=256"),
+           "sender_to_broker.max_concurrent_batches=256"),
           "memory", "failed", "16 TiB", "lower" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

@@ -93,6 +93,31 @@ static void pull_from_the_other_guest(void **state)
     assert_same_files("output", "input");
 }
 
+#define AGENT "weir agent --listen 0.0.0.0 --allow . pipeline.key_file=key"
+
+static void coordinate_both_guests(void **state)
+{
+    make_input("input", MIB);
+    await_message(spawn(AGENT), "listening");
+    assert_int_equal(shell("timeout 170 bash -c 'until (: </dev/tcp/198.51.100.2/7471); do sleep "
+                           "0.2; done' 2>/dev/null"),
+                     0);
+    run(0, "weir run --hosts 127.0.0.1,198.51.100.2 --json result sender.input=input "
+           "receiver.output=output" COMMON);
+    assert_same_files("output", "input");
+    json_t *result = json_load_file("result", 0, NULL);
+    assert_string_equal(json_find_text(result, "transport"), "verbs");
+    check_contains(json_find_text(result, "config.broker.address"), "verbs://198.51.100.2:");
+    assert_int_equal(number_at(json_array_get(json_at(result, "hosts"), 1), "broker.bytes_durable"),
+                     MIB);
+    json_decref(result);
+}
+
+static void serve_as_an_agent(void **state)
+{
+    await_message(spawn(AGENT), "done with 198.51.100.1");
+}
+
 static uint64_t packets_sent(unsigned rail)
 {
     char path[128];
@@ -264,10 +289,12 @@ int main(int argc, char *argv[])
 {
     const struct CMUnitTest first[] = { pair_test(there_and_back),
                                         pair_test(lend_on_the_second_rail),
+                                        pair_test(coordinate_both_guests),
                                         pair_test(send_over_two_rails_and_lose_each) };
     const struct CMUnitTest second[] = {
         pair_test(store_and_forward),
         pair_test(pull_from_the_other_guest),
+        pair_test(serve_as_an_agent),
         pair_test(receive_over_two_rails),
         pair_test(pools_take_huge_pages_while_there_are_any),
         pair_test(a_daemon_on_another_interface_lists_those_that_would_work),

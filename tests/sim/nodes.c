@@ -145,7 +145,8 @@ struct sim_node *sim_start(struct sim *sim, enum sim_role role, const char *sett
     struct error err;
     node->sim = sim;
     node->role = role;
-    node->host = (struct role_host){ &node->core, &node->conf, NULL, find_transport, on_done, 0, false };
+    node->host =
+        (struct role_host){ &node->core, &node->conf, NULL, find_transport, on_done, 0, false };
     sim_init_core(node);
     configure(node, settings);
     sim_init_payload(node);

@@ -20,7 +20,7 @@ static struct period finish(struct sim *sim)
         sample_add_daemon(&samples[1], role, daemon);
         json_decref(daemon);
     }
-    period_init(&period, &sim->sender->conf, &samples[0], &samples[1]);
+    period_init(&period, &sim->sender->conf, (struct breadth){ 1, 1 }, &samples[0], &samples[1]);
     free(samples);
     return period;
 }

@@ -89,8 +89,8 @@ static _Noreturn void become(const struct process *process, char *line)
     const char *argv[WORDS_MAX] = { strtok(line, " ") };
     size_t count = 1;
     char path[PATH_MAX];
-    int program =
-        open(text_format(path, sizeof(path), "%s/%s", WEIR_BIN_DIR, argv[0]), O_PATH | O_CLOEXEC);
+    text_format(path, sizeof(path), "%s%s", argv[0][0] == '/' ? "" : WEIR_BIN_DIR "/", argv[0]);
+    int program = open(path, O_PATH | O_CLOEXEC);
     redirect(STDIN_FILENO, "/dev/null", O_RDONLY);
     redirect(STDOUT_FILENO, process->out, O_WRONLY);
     redirect(STDERR_FILENO, process->err, O_WRONLY | O_APPEND);
@@ -311,6 +311,14 @@ uint64_t number_at(json_t *value, const char *path)
 {
     assert_true(json_is_integer(json_at(value, path)));
     return (uint64_t)json_integer_value(json_at(value, path));
+}
+
+void await_matches(const char *pattern, size_t count)
+{
+    for (uint64_t deadline_ns = clock_now_ns() + PATIENCE_NS; count_matches(pattern) != count;
+         usleep(1000))
+        if (clock_now_ns() > deadline_ns)
+            give_up(NULL, pattern);
 }
 
 size_t count_matches(const char *pattern)

@@ -68,6 +68,7 @@ void make_input(const char *path, size_t bytes);
 void make_generated(const char *path, uint64_t bytes);
 
 size_t count_matches(const char *pattern);
+void await_matches(const char *pattern, size_t count);
 
 /* For glue, such as mounting. Returns 0 if the command succeeded. */
 int shell(const char *format, ...) PRINTF_LIKE(1, 2);

@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "daemon/flags.h"
+#include "weir/agent/command.h"
 #include "weir/conf/command.h"
 #include "weir/dataset/command.h"
 #include "weir/doctor/command.h"
@@ -28,9 +29,9 @@ static const struct {
     const char *name;
     int (*run)(int argc, char *argv[]);
 } commands[] = {
-    { "run", run_command },       { "sweep", sweep_command },   { "conf", conf_command },
-    { "doctor", doctor_command }, { "stream", stream_command }, { "log", log_command },
-    { "keygen", keygen_command }, { "dataset", dataset_command },
+    { "run", run_command },       { "sweep", sweep_command },     { "conf", conf_command },
+    { "doctor", doctor_command }, { "stream", stream_command },   { "log", log_command },
+    { "keygen", keygen_command }, { "dataset", dataset_command }, { "agent", agent_command },
 };
 
 int main(int argc, char *argv[])

@@ -27,7 +27,8 @@ static int fail(const struct dock *dock, int code, struct error *err)
     return error_system(err, code, "cannot write %s/%s", dock->tree->path, dock->name);
 }
 
-int dock_open(struct dock *dock, const struct tree *tree, const struct conf *conf, struct error *err)
+int dock_open(struct dock *dock, const struct tree *tree, const struct conf *conf,
+              struct error *err)
 {
     dock->tree = tree;
     text_format(dock->name, sizeof(dock->name), PARTIAL_PREFIX "%s+%s", conf->pipeline.stream,
@@ -56,7 +57,8 @@ void dock_close(struct dock *dock)
     close(dock->fd);
 }
 
-int dock_clear(const struct dock *dock, const struct item *kept, bool keeps_state, struct error *err)
+int dock_clear(const struct dock *dock, const struct item *kept, bool keeps_state,
+               struct error *err)
 {
     struct dirent **entries = NULL;
     int count = scandirat(dock->fd, ".", &entries, NULL, NULL);
@@ -97,7 +99,8 @@ int dock_save(const struct dock *dock, const struct checkpoint *checkpoint, stru
     size_t bytes = sizeof(*checkpoint) + checkpoint->header_bytes;
     uint32_t checksum = checksum_extend(0, checkpoint, bytes);
     const struct iovec parts[] = { { (void *)checkpoint, bytes }, { &checksum, sizeof(checksum) } };
-    int fd = openat(dock->fd, NEXT_STATE, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+    int fd =
+        openat(dock->fd, NEXT_STATE, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (fd < 0)
         return fail(dock, -errno, err);
     errno = ENOSPC; /* for a short write */

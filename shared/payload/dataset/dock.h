@@ -34,11 +34,13 @@ struct dock_name {
 struct dock_name dock_name_of(const struct item *item);
 
 /* Keeps a second receiver of the same names out. */
-int dock_open(struct dock *dock, const struct tree *tree, const struct conf *conf, struct error *err);
+int dock_open(struct dock *dock, const struct tree *tree, const struct conf *conf,
+              struct error *err);
 /* Removes it too, if it is empty. */
 void dock_close(struct dock *dock);
 /* Removes all but the state and one item's file. With no `keeps_state`, that too. */
-int dock_clear(const struct dock *dock, const struct item *kept, bool keeps_state, struct error *err);
+int dock_clear(const struct dock *dock, const struct item *kept, bool keeps_state,
+               struct error *err);
 
 /* Gives NULL where there is no good one. The caller frees it. */
 struct checkpoint *dock_load(const struct dock *dock);

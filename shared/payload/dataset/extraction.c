@@ -98,7 +98,8 @@ static int begin_item(struct extraction *extraction, bool is_new, struct error *
 static int finish_item(struct extraction *extraction, struct error *err)
 {
     struct item *item = extraction->item;
-    int status = extraction->fd >= 0 && item->range.count == 0 ? item_stamp(item, extraction->fd) : 0;
+    int status =
+        extraction->fd >= 0 && item->range.count == 0 ? item_stamp(item, extraction->fd) : 0;
     if (extraction->fd >= 0 && close(extraction->fd) < 0)
         status = -errno;
     extraction->fd = -1;
@@ -162,9 +163,10 @@ int extraction_add(struct extraction *extraction, const uint8_t *data, uint64_t 
     for (const uint8_t *end = data + bytes; data < end;) {
         int64_t taken = (extraction->item == NULL ? add_to_header : add_to_data)(
             extraction, data, (uint64_t)(end - data), err);
-        if (taken < 0 || (extraction->item != NULL &&
-                          extraction->data_bytes == align_up(extraction->item->bytes, TAR_BLOCK_BYTES) &&
-                          finish_item(extraction, err) < 0))
+        if (taken < 0 ||
+            (extraction->item != NULL &&
+             extraction->data_bytes == align_up(extraction->item->bytes, TAR_BLOCK_BYTES) &&
+             finish_item(extraction, err) < 0))
             return error_code(err);
         data += taken;
     }
@@ -180,8 +182,8 @@ struct checkpoint *extraction_save(const struct extraction *extraction, struct m
 {
     const struct header *header = &extraction->header;
     struct checkpoint *checkpoint = allocate(1, sizeof(*checkpoint) + header->bytes);
-    *checkpoint = (struct checkpoint){ CHECKPOINT_MAGIC, mark, header->bytes, extraction->data_bytes,
-                                       extraction->is_after_end };
+    *checkpoint = (struct checkpoint){ CHECKPOINT_MAGIC, mark, header->bytes,
+                                       extraction->data_bytes, extraction->is_after_end };
     memcpy(checkpoint->header, header->data, header->bytes);
     return checkpoint;
 }

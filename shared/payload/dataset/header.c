@@ -118,11 +118,12 @@ int header_parse(struct header *header, struct item **out, struct error *err)
     item->mode = archive_entry_mode(entry);
     item->time = (struct timespec){ archive_entry_mtime(entry), archive_entry_mtime_nsec(entry) };
     item->bytes = item->file_bytes = (uint64_t)archive_entry_size(entry);
-    const char *fault = !copy_path(item->path, path) || (item->path[0] == '\0' && !S_ISDIR(item->mode))
-                            ? "would lie outside the output"
-                        : !is_plain(item, entry, link) || !read_range(item, entry)
-                            ? "is no plain file, folder or symbolic link"
-                            : NULL;
+    const char *fault =
+        !copy_path(item->path, path) || (item->path[0] == '\0' && !S_ISDIR(item->mode))
+            ? "would lie outside the output"
+        : !is_plain(item, entry, link) || !read_range(item, entry)
+            ? "is no plain file, folder or symbolic link"
+            : NULL;
     if (fault != NULL) {
         free(item);
         return error_set(err, -EBADMSG,

@@ -7,8 +7,6 @@
 #include "payload/dataset/item.h"
 #include "reactor/workers.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-
 int listing_blame(const struct listing *listing, struct error *err)
 {
     if (listing->manifest == NULL)
@@ -46,7 +44,8 @@ static int read_line(struct listing *listing, char line[PATH_MAX], struct error 
     listing->line++;
     while ((byte = getc_unlocked(listing->manifest)) != EOF && byte != '\n' && byte != '\r') {
         if (byte == '\0')
-            return error_set(err, -EILSEQ, "this is not plain text; save a path on each line, as UTF-8");
+            return error_set(err, -EILSEQ,
+                             "this is not plain text; save a path on each line, as UTF-8");
         if (length == PATH_MAX - 1 && line[0] != '#')
             return error_set(err, -ENAMETOOLONG, "the line is too long; put one path on each");
         if (length < PATH_MAX - 1)
@@ -66,9 +65,7 @@ static int read_path(struct listing *listing, char path[PATH_MAX], struct error 
     char line[PATH_MAX];
     int status = 0;
     while ((status = read_line(listing, line, err)) > 0) {
-        const char *text = line;
-        if (listing->line == 1 && strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
-            text += strlen(BYTE_ORDER_MARK);
+        const char *text = line + (listing->line == 1 ? text_mark_bytes(line) : 0);
         char first = text[strspn(text, " \t")];
         if (first != '\0' && first != '#')
             return join(path, listing->base, text, err) < 0 ? listing_blame(listing, err) : 1;
@@ -116,7 +113,8 @@ static int next_in_manifest(struct listing *listing, struct error *err)
     while ((status = read_path(listing, path, err)) > 0) {
         const char *root = path_is_under(path, listing->root) ? listing->root : listing->alias;
         if (!path_is_under(path, root)) {
-            error_format(err, -EINVAL, "%s is outside %s; list only what is in that folder", path, listing->root);
+            error_format(err, -EINVAL, "%s is outside %s; list only what is in that folder", path,
+                         listing->root);
             return listing_blame(listing, err);
         }
         if (path[strlen(root)] != '\0') {

@@ -69,7 +69,6 @@ static int restart(struct packer *packer, struct error *err)
     packer->archive = archive_write_new();
     ASSERT(packer->archive != NULL);
     archive_write_set_format_pax(packer->archive);
-    archive_write_set_options(packer->archive, "hdrcharset=BINARY"); /* names are only bytes */
     archive_write_set_bytes_per_block(packer->archive, 0);
     archive_write_open(packer->archive, packer, NULL, on_write, NULL);
     return tour_open(&packer->tour, packer->conf, err);
@@ -105,6 +104,7 @@ static int begin_entry(struct packer *packer, struct error *err)
     if (S_ISREG(status->st_mode))
         describe_file(packer);
     packer->files += !S_ISDIR(status->st_mode) && tour->range.index == 0;
+    /* A name that is not ASCII gives a warning, and is stored as its own bytes. */
     if (archive_write_header(packer->archive, entry) >= ARCHIVE_WARN)
         return 0;
     return error_set(err, -EINVAL, "cannot archive %s: %s", tour->path,
@@ -115,9 +115,8 @@ static int next_entry(struct packer *packer, struct error *err)
 {
     struct tour *tour = &packer->tour;
     struct stat now;
-    if (tour->fd >= 0 &&
-        (fstat(tour->fd, &now) < 0 || now.st_size != tour->status.st_size ||
-         memcmp(&now.st_mtim, &tour->status.st_mtim, sizeof(now.st_mtim)) != 0))
+    if (tour->fd >= 0 && (fstat(tour->fd, &now) < 0 || now.st_size != tour->status.st_size ||
+                          memcmp(&now.st_mtim, &tour->status.st_mtim, sizeof(now.st_mtim)) != 0))
         return tour_fail(tour, -ESTALE, err);
     int status = tour_next(tour, err);
     if (status != 0)
@@ -129,8 +128,8 @@ static int next_entry(struct packer *packer, struct error *err)
 
 static uint64_t read_file(struct packer *packer, uint8_t *data, uint64_t room, struct error *err)
 {
-    ssize_t got = pread(packer->tour.fd, data, min_u64(room, packer->file_left),
-                        (off_t)packer->file_offset);
+    ssize_t got =
+        pread(packer->tour.fd, data, min_u64(room, packer->file_left), (off_t)packer->file_offset);
     if (got == 0 || (got < 0 && errno != EINTR))
         tour_fail(&packer->tour, got == 0 ? -ESTALE : -errno, err);
     if (got <= 0)

@@ -32,7 +32,8 @@ static struct part_name mark_name(uint32_t index)
 
 static int open_folder(const struct tree *tree, const struct item *item)
 {
-    return openat(tree->fd, folder_name(item).text, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    return openat(tree->fd, folder_name(item).text,
+                  O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
 int range_open(const struct tree *tree, const struct item *item, bool creates)
@@ -44,7 +45,8 @@ int range_open(const struct tree *tree, const struct item *item, bool creates)
         return -errno;
     /* One from an earlier attempt would let the file be shown while this range is rewritten. */
     unlinkat(folder, mark_name(item->range.index).text, 0);
-    int fd = openat(folder, DATA, O_WRONLY | O_NOFOLLOW | O_CLOEXEC | (creates ? O_CREAT : 0), 0600);
+    int fd =
+        openat(folder, DATA, O_WRONLY | O_NOFOLLOW | O_CLOEXEC | (creates ? O_CREAT : 0), 0600);
     fd = fd < 0 ? -errno : fd;
     close(folder);
     return fd;

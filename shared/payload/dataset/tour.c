@@ -43,9 +43,9 @@ static int find_name(struct tour *tour, struct error *err)
             return status < 0 ? status : error_set(err, -ECANCELED, "the sender was stopped");
         tour->is_over = status == 0;
         tour->is_split = status > 0 && should_split(tour);
-        tour->has_name = status > 0 && (tour->is_split || tour->share.count <= 1 ||
-                                        name_hash(tour->listing.name) % tour->share.count ==
-                                            tour->share.index);
+        tour->has_name =
+            status > 0 && (tour->is_split || tour->share.count <= 1 ||
+                           name_hash(tour->listing.name) % tour->share.count == tour->share.index);
     }
     return 0;
 }
@@ -132,10 +132,10 @@ int tour_open(struct tour *tour, const struct sender_conf *conf, struct error *e
     const char *root = tour->listing.root[0] != '\0' ? tour->listing.root : "/";
     tour->folders[0].fd = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
     tour->depth = tour->folders[0].fd >= 0;
-    return tour->depth > 0 ? 0
-                           : error_set(err, -errno, "cannot read %s: %s; correct %s", root,
-                                       strerror(errno),
-                                       conf->manifest[0] != '\0' ? conf->manifest : "sender.input");
+    return tour->depth > 0
+               ? 0
+               : error_set(err, -errno, "cannot read %s: %s; correct %s", root, strerror(errno),
+                           conf->manifest[0] != '\0' ? conf->manifest : "sender.input");
 }
 
 void tour_close(struct tour *tour)

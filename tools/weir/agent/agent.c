@@ -1,84 +1,61 @@
-/* The link between a coordinator and its agent. */
 #include "weir/agent/agent.h"
 
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "host/kernel.h"
 #include "weir/agent/host.h"
 
-static bool send_json(FILE *stream, json_t *value)
-{
-    char *text = json_dumps(value, JSON_COMPACT);
-    bool sent = text != NULL && dprintf(fileno(stream), "%s", text) >= 0;
-    free(text);
-    json_decref(value);
-    return sent;
-}
-
-static json_t *receive_json(FILE *stream)
-{
-    return json_loadf(stream, JSON_DISABLE_EOF_CHECK, NULL);
-}
-
 /* Ctrl-C reaches the whole process group. The agent outlives it, since it has cleaning up to do. */
-static void serve(FILE *requests)
+static void serve(int fd, const struct charter *charter)
 {
-    struct agent_host host;
+    struct agent_host host = { .charter = charter };
+    struct control control;
     sigset_t blocked;
     sigfillset(&blocked);
     sigdelset(&blocked, SIGTSTP);
     sigprocmask(SIG_BLOCK, &blocked, NULL);
     signal(SIGCHLD, SIG_DFL);
-    agent_host_init(&host);
-    for (json_t *request = NULL; (request = receive_json(requests)) != NULL; json_decref(request))
-        if (!send_json(requests, agent_host_answer(&host, request)))
-            shutdown(fileno(requests), SHUT_RDWR);
+    kernel_raise_file_limit();
+    control_init(&control, fd, NULL);
+    for (json_t *request = NULL; (request = control_await(&control)) != NULL; json_decref(request))
+        if (!control_is_broken(&control))
+            control_send(&control, agent_host_answer(&host, request));
     agent_host_clean_up(&host);
 }
 
-int agent_start_local(struct agent *agent, struct error *err)
+int agent_start(struct agent *agent, const struct charter *charter, int foreign_fd,
+                struct error *err)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return error_system(err, -errno, "cannot start an agent");
     fflush(NULL);
-    agent->pid = fork();
+    pid_t pid = fork();
     int code = -errno;
-    bool is_agent = agent->pid == 0;
-    close(ends[!is_agent]);
-    agent->replies = fdopen(ends[is_agent], "r");
-    ASSERT(agent->replies != NULL);
-    if (is_agent) {
-        serve(agent->replies);
+    close(ends[pid != 0]);
+    if (pid == 0) {
+        if (foreign_fd >= 0)
+            close(foreign_fd);
+        serve(ends[1], charter);
         _exit(EXIT_SUCCESS);
     }
-    if (agent->pid > 0)
-        return 0;
-    fclose(agent->replies);
-    return error_system(err, code, "cannot start an agent");
-}
-
-json_t *agent_ask(struct agent *agent, json_t *request, struct error *err)
-{
-    json_t *reply = send_json(agent->replies, request) ? receive_json(agent->replies) : NULL;
-    const char *refusal = json_string_value(json_object_get(reply, "error"));
-    if (reply != NULL && refusal == NULL)
-        return reply;
-    if (reply == NULL)
-        error_format(err, -EPIPE, "lost the agent");
-    else
-        error_format(err, -EINVAL, "%s", refusal);
-    json_decref(reply);
-    return NULL;
+    if (pid < 0) {
+        close(ends[0]);
+        return error_system(err, code, "cannot start an agent");
+    }
+    agent->pid = pid;
+    control_init(&agent->control, ends[0], NULL);
+    return 0;
 }
 
 void agent_dismiss(struct agent *agent)
 {
-    fclose(agent->replies);
-    while (waitpid(agent->pid, NULL, 0) < 0 && errno == EINTR)
+    control_close(&agent->control);
+    while (agent->pid > 0 && waitpid(agent->pid, NULL, 0) < 0 && errno == EINTR)
         continue;
+    agent->pid = 0;
 }

@@ -1,33 +1,47 @@
 /*
- * An agent does a run's work on one host. It answers one JSON request at a time, and when its
+ * An agent does a run's work on one host. It answers one request at a time, and when its
  * coordinator goes away it stops its daemons and cleans up.
  *
- *   {"op": "survey", "settings": [...]}           -> {"host", "input_bytes", "rdma_host"}
- *   {"op": "make_log", "parent", "bytes", "keep"} -> {"log_dir", "file_system"}
- *   {"op": "make_key"}                            -> {"path"}
- *   {"op": "start", "program", "settings": [...]} -> {}
- *   {"op": "poll", "wait_ms", "full"}             -> {"now_ns", PROGRAM: see child_to_json(), ...}
- *   {"op": "stop"}                                -> {}
+ *   "op"          with                          is answered by
+ *   hello         protocol, interfaces          protocol, rank, host, rdma_hosts, interface_hosts
+ *   clock                                       monotonic_ns, unix_ns
+ *   begin         clock_offset_ns, key
+ *   look          path                          kind: missing, file, folder, device or pipe
+ *   make_folder   path
+ *   check         daemons                       input_bytes: [BYTES, or -1 if nobody knows]
+ *   examine       daemons
+ *   make_logs     parent, bytes: [N], keep      log_dirs, file_system
+ *   start         daemons
+ *   go            at_ns
+ *   poll          wait_ms, full                 now_ns, daemons: [see child_to_json()]
+ *   stop
+ *   reset
  *
- * A setting is {"key", "value", "origin"}. A request that fails is answered with {"error"}.
+ * A run lasts from `begin` to `reset`, and its times are the coordinator's. A daemon is { "number",
+ * "role", "settings": [{ "key", "value", "origin" }] }. A failure is answered with { "error" }.
  */
 #pragma once
 
-#include <jansson.h>
-#include <stdio.h>
 #include <sys/types.h>
 
-#include "base/error.h"
+#include "weir/agent/fence.h"
+#include "weir/control/control.h"
 
-/* The coordinator's end. */
+/* What an agent is told on its own host, and no coordinator can change. */
+struct charter {
+    struct fence fence;
+    uint64_t rank;
+};
+
+/* The asking end of an agent's process. */
 struct agent {
-    FILE *replies;
+    struct control control;
     pid_t pid;
 };
 
-/* Starts an agent for this host, behind a socket pair. */
-int agent_start_local(struct agent *agent, struct error *err);
-/* Takes over the request. Returns the reply, or NULL. */
-json_t *agent_ask(struct agent *agent, json_t *request, struct error *err);
+/* Starts one for this host, behind a socket pair. It does not keep `foreign_fd`, which may be -1.
+ */
+int agent_start(struct agent *agent, const struct charter *charter, int foreign_fd,
+                struct error *err);
 /* Returns once the agent has cleaned up. */
 void agent_dismiss(struct agent *agent);

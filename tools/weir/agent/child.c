@@ -13,31 +13,35 @@
 
 #include "base/clock.h"
 #include "base/diag.h"
+#include "conf/options.h"
 #include "host/runtime.h"
 #include "stats/json.h"
 
 #define MESSAGE_TAIL_BYTES 8192
-#define STOP_TIMEOUT_NS (5 * SECOND)
 
-static _Noreturn void become(const struct child *child, const char *path, const json_t *settings)
+static _Noreturn void become(const struct child *child, const char *path, const struct conf *conf)
 {
-    const char **argv = allocate(2 * json_array_size(settings) + 4, sizeof(*argv));
-    size_t count = 0;
-    argv[count++] = child->program;
-    argv[count++] = "--counters";
-    argv[count++] = child->counter_path;
-    for (size_t i = 0; i < json_array_size(settings); i++) {
-        const char *key = "";
-        const char *value = "";
-        json_unpack(json_array_get(settings, i), "{ss ss}", "key", &key, "value", &value);
-        size_t size = strlen(key) + strlen(value) + sizeof("=\"\"");
+    const char *argv[2 * OPTIONS_MAX + 8] = { role_defs[child->role].program, "--counters",
+                                              child->counter_path, "--clock-offset" };
+    char offset[24];
+    size_t count = 4;
+    argv[count++] = text_format(offset, sizeof(offset), "%" PRIu64, child->clock_offset_ns);
+    if (child->role == ROLE_SENDER)
+        argv[count++] = "--hold";
+    for (size_t i = 0; i < option_count; i++) {
+        const char *value = conf->settings[i].text;
+        size_t size = strlen(options[i].name) + strlen(value) + sizeof("=\"\"");
+        if (conf->settings[i].origin == NULL)
+            continue;
         argv[count++] = "-s";
-        argv[count++] = text_format(allocate(size, 1), size, "%s=\"%s\"", key, value);
+        argv[count++] = text_format(allocate(size, 1), size, "%s=\"%s\"", options[i].name, value);
     }
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    /* An agent's unit is not theirs to speak for. */
+    unsetenv("NOTIFY_SOCKET");
     dup2(child->messages, STDERR_FILENO);
     execv(path, (char *const *)argv);
     diag_error("cannot run %s: %s; keep the daemons in one folder with weir", path,
@@ -45,25 +49,26 @@ static _Noreturn void become(const struct child *child, const char *path, const 
     _exit(EXIT_FAILURE);
 }
 
-int child_start(struct child *child, const json_t *settings, struct error *err)
+int child_start(struct child *child, const struct conf *conf, struct error *err)
 {
+    const char *program = role_defs[child->role].program;
     char self[PATH_MAX];
     char path[PATH_MAX];
     char runtime[PATH_MAX];
     if (realpath("/proc/self/exe", self) == NULL)
         return error_system(err, -errno, "cannot find the folder of this program");
-    if (path_format(path, err, "%s/%s", dirname(self), child->program) < 0 ||
+    if (path_format(path, err, "%s/%s", dirname(self), program) < 0 ||
         runtime_dir_prepare(runtime, err) < 0 ||
-        path_format(child->counter_path, err, "%s/run-%d-%s" STATS_SUFFIX, runtime, getpid(),
-                    child->program) < 0)
+        path_format(child->counter_path, err, "%s/run-%d-%" PRIu64 "-%s" STATS_SUFFIX, runtime,
+                    getpid(), child->number, program) < 0)
         return error_code(err);
     unlink(child->counter_path);
-    child->messages = memfd_create(child->program, MFD_CLOEXEC);
+    child->messages = memfd_create(program, MFD_CLOEXEC);
     pid_t pid = child->messages < 0 || fcntl(child->messages, F_SETFL, O_APPEND) < 0 ? -1 : fork();
     if (pid == 0)
-        become(child, path, settings);
+        become(child, path, conf);
     if (pid < 0)
-        return error_system(err, -errno, "cannot start %s", child->program);
+        return error_system(err, -errno, "cannot start %s", program);
     child->pid = pid;
     return 0;
 }
@@ -74,6 +79,12 @@ bool child_check(struct child *child)
         child->has_exited =
             wait4(child->pid, &child->wait_status, WNOHANG, &child->usage) == child->pid;
     return child->pid != 0 && !child->has_exited;
+}
+
+void child_release(struct child *child)
+{
+    if (child->role == ROLE_SENDER && !child->has_exited)
+        kill(child->pid, SIGUSR1);
 }
 
 static json_t *last_messages(const struct child *child)
@@ -97,6 +108,35 @@ static uint64_t cpu_ns_of(const struct child *child)
            (uint64_t)(usage->ru_utime.tv_usec + usage->ru_stime.tv_usec) * MICROSECOND;
 }
 
+static json_t *brief_stats(const struct stats_file *file)
+{
+    static const enum counter wanted[] = { COUNTER_links, COUNTER_held, COUNTER_bytes_sent,
+                                           COUNTER_bytes_durable, COUNTER_bytes_delivered };
+    json_t *counters = json_object();
+    for (size_t i = 0; i < COUNT_OF(wanted); i++)
+        if (counter_applies(&counter_defs[wanted[i]], (enum role)file->role))
+            json_object_set_new(counters, counter_defs[wanted[i]].name,
+                                json_count(stats_total(file, wanted[i])));
+    return json_pack("{ss so}", "stall", stall_defs[stats_stall(file)].name, "counters", counters);
+}
+
+/* The first start and the last finish of its streams. */
+static void add_times(json_t *counters, const struct stats_file *file, uint64_t offset_ns)
+{
+    uint64_t started_ns = FOREVER;
+    uint64_t finished_ns = 0;
+    for (uint64_t i = 0; i < stats_stream_count(file); i++) {
+        const struct counters *stream = &file->streams[i].counters;
+        if (counter_get(stream, COUNTER_started_at_ns) != 0)
+            started_ns = min_u64(started_ns, counter_get(stream, COUNTER_started_at_ns));
+        finished_ns = max_u64(finished_ns, counter_get(stream, COUNTER_finished_at_ns));
+    }
+    json_merge(counters, json_pack("{so so}", counter_defs[COUNTER_started_at_ns].name,
+                                   json_count(started_ns != FOREVER ? started_ns + offset_ns : 0),
+                                   counter_defs[COUNTER_finished_at_ns].name,
+                                   json_count(finished_ns != 0 ? finished_ns + offset_ns : 0)));
+}
+
 json_t *child_to_json(struct child *child, bool is_full)
 {
     struct error err;
@@ -106,17 +146,22 @@ json_t *child_to_json(struct child *child, bool is_full)
     const struct stats_file *file = child->counters.file;
     /* Read before the facts, which it vouches for. */
     bool is_ready = file != NULL && atomic_load(&file->is_ready);
+    json_t *stats = file == NULL ? NULL : is_full ? stats_to_full_json(file) : brief_stats(file);
+    if (file != NULL)
+        add_times(json_find(stats, "counters"), file, child->clock_offset_ns);
+    json_t *entry = json_pack("{so sb sb so so*}", "number", json_count(child->number), "running",
+                              is_running, "ready", is_ready, "silence_ns",
+                              json_count(file != NULL && is_running ? stats_silence_ns(file) : 0),
+                              "stats", stats);
     int status = child->wait_status;
-    return json_pack("{sb sb si si sI sI so so? so?}", "running", is_running, "ready", is_ready,
-                     "exit_status", WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE,
-                     "signal", WIFSIGNALED(status) ? WTERMSIG(status) : 0, "silence_ns",
-                     (json_int_t)(file != NULL && is_running ? stats_silence_ns(file) : 0),
-                     "peak_resident_bytes", (json_int_t)child->usage.ru_maxrss * (json_int_t)KIB,
-                     "cpu_ns", json_count(cpu_ns_of(child)), "messages", last_messages(child),
-                     "stats",
-                     file == NULL ? NULL
-                     : is_full    ? stats_to_full_json(file)
-                                  : stats_to_json(file));
+    if (is_full || (!is_running && status != 0) || child->role == ROLE_BROKER)
+        json_merge(entry,
+                   json_pack("{si si so so so?}", "exit_status",
+                             WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE, "signal",
+                             WIFSIGNALED(status) ? WTERMSIG(status) : 0, "peak_resident_bytes",
+                             json_count((uint64_t)child->usage.ru_maxrss * KIB), "cpu_ns",
+                             json_count(cpu_ns_of(child)), "messages", last_messages(child)));
+    return entry;
 }
 
 void child_await_any(uint64_t timeout_ns)
@@ -128,24 +173,26 @@ void child_await_any(uint64_t timeout_ns)
     sigtimedwait(&exits, NULL, &timeout);
 }
 
-void child_stop(struct child *child)
+/* Returns how many still run. */
+static size_t signal_all(struct child *children, size_t count, int signal)
 {
-    uint64_t deadline_ns = clock_now_ns() + STOP_TIMEOUT_NS;
-    if (!child_check(child))
-        return;
-    kill(child->pid, SIGCONT);
-    kill(child->pid, SIGTERM);
-    while (child_check(child)) {
-        if (clock_now_ns() > deadline_ns)
-            kill(child->pid, SIGKILL);
-        child_await_any(100 * MILLISECOND);
-    }
+    size_t running = 0;
+    for (size_t i = count; i-- > 0;)
+        running += child_check(&children[i]) && kill(children[i].pid, signal) == 0;
+    return running;
+}
+
+void children_stop(struct child *children, size_t count, uint64_t timeout_ns)
+{
+    uint64_t deadline_ns = clock_now_ns() + timeout_ns;
+    signal_all(children, count, SIGCONT);
+    signal_all(children, count, SIGTERM);
+    while (signal_all(children, count, clock_now_ns() > deadline_ns ? SIGKILL : 0) > 0)
+        child_await_any(20 * MILLISECOND);
 }
 
 void child_clean_up(struct child *child)
 {
-    if (child->pid == 0)
-        return;
     stats_view_close(&child->counters);
     unlink(child->counter_path);
     close(child->messages);

@@ -5,11 +5,14 @@
 #include <sys/types.h>
 
 #include "base/json.h"
+#include "conf/conf.h"
 #include "stats/view.h"
 
 struct child {
-    const char *program;
-    pid_t pid; /* 0 until it is started */
+    enum role role;
+    uint64_t number;          /* the coordinator's for it */
+    uint64_t clock_offset_ns; /* from this host's monotonic time to the coordinator's */
+    pid_t pid;
     bool has_exited;
     int wait_status;
     struct rusage usage;
@@ -18,16 +21,18 @@ struct child {
     struct stats_view counters;
 };
 
-/* Runs the program that lies beside this one, with -s for each of the settings. */
-int child_start(struct child *child, const json_t *settings, struct error *err);
+/* The caller has set the first three fields. Runs the program that lies beside this one. A sender
+ * waits for child_release(). */
+int child_start(struct child *child, const struct conf *conf, struct error *err);
 /* Returns whether it still runs. */
 bool child_check(struct child *child);
-/* { "running", "ready", "exit_status", "signal", "silence_ns", "peak_resident_bytes", "cpu_ns",
- * "messages", "stats" } */
+void child_release(struct child *child);
+/* { "number", "running", "ready", "exit_status", "signal", "silence_ns", "peak_resident_bytes",
+ * "cpu_ns", "messages", "stats" }. Short of `is_full`, there is only enough to follow a run. */
 json_t *child_to_json(struct child *child, bool is_full);
-/* Asks it to stop, and kills it if it does not. */
-void child_stop(struct child *child);
 void child_clean_up(struct child *child);
 
+/* Asks them to stop, and kills those that have not within the time. */
+void children_stop(struct child *children, size_t count, uint64_t timeout_ns);
 /* Sleeps until a child exits, or for at most this long. */
 void child_await_any(uint64_t timeout_ns);

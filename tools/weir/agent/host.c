@@ -3,75 +3,71 @@
 #include <ftw.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/diag.h"
 #include "base/units.h"
-#include "host/devices.h"
 #include "host/identity.h"
 #include "host/runtime.h"
-#include "payload/input.h"
-#include "payload/output.h"
 #include "reactor/files.h"
+#include "weir/agent/survey.h"
 
-void agent_host_init(struct agent_host *host)
-{
-    *host = (struct agent_host){
-        .children = { { .program = "srcd" }, { .program = "sinkd" }, { .program = "brokerd" } },
-    };
-}
+#define STOP_TIMEOUT_NS (5 * SECOND)
+#define ABORT_TIMEOUT_NS (500 * MILLISECOND)
+#define WAIT_MAX_NS SECOND
 
-static const char *text_of(const json_t *request, const char *key)
+int agent_host_configure(const struct agent_host *host, const json_t *daemon, enum role *role,
+                         struct conf *conf, struct error *err)
 {
-    const char *text = json_string_value(json_object_get(request, key));
-    return text != NULL ? text : "";
-}
-
-/* Gives -1 for an input whose size nobody knows. */
-static int check_paths(const struct conf *conf, json_int_t *input_bytes, struct error *err)
-{
-    struct stat input = { 0 };
-    if (input_check(conf, err) < 0 || output_check(conf, err) < 0)
+    conf_init(conf);
+    for (*role = 0; strcmp(role_defs[*role].name, json_find_text(daemon, "role")) != 0;)
+        if (++*role == ROLE_COUNT)
+            return error_set(err, -EINVAL, "an agent starts Weir's daemons, and nothing else");
+    JSON_EACH(setting, json_find(daemon, "settings"))
+        if (conf_set(conf, json_find_text(setting, "key"), json_find_text(setting, "value"),
+                     json_find_text(setting, "origin"), err) < 0)
+            return error_code(err);
+    if (fence_check_role(&host->charter->fence, conf, *role, err) < 0 ||
+        (host->scratch_key[0] != '\0' &&
+         conf_set(conf, "pipeline.key_file", host->scratch_key, "weir run", err) < 0))
         return error_code(err);
-    stat(input_path(conf), &input);
-    if (input_path(conf)[0] == '\0')
-        *input_bytes = (json_int_t)conf->pipeline.total_data_bytes;
-    else
-        *input_bytes = S_ISREG(input.st_mode) ? input.st_size : -1;
-    if (!S_ISSOCK(input.st_mode) && path_is_same_file(input_path(conf), output_path(conf)))
-        return error_set(err, -EINVAL,
-                         "receiver.output is the same file as sender.input; give another");
-    return 0;
+    return conf_finish(conf, err);
 }
 
-static json_t *survey(struct agent_host *host, const json_t *request, struct error *err)
+static json_t *begin(struct agent_host *host, const json_t *request, struct error *err)
 {
-    const json_t *settings = json_object_get(request, "settings");
-    struct address_list rdma;
-    struct conf conf;
-    json_int_t input_bytes = 0;
-    int status = 0;
-    conf_init(&conf);
-    for (size_t i = 0; status == 0 && i < json_array_size(settings); i++) {
-        const json_t *setting = json_array_get(settings, i);
-        status = conf_set(&conf, text_of(setting, "key"), text_of(setting, "value"),
-                          text_of(setting, "origin"), err);
-    }
-    if (status == 0)
-        status = check_paths(&conf, &input_bytes, err);
-    conf_destroy(&conf);
-    if (status < 0)
+    const char *key = json_find_text(request, "key");
+    char runtime[PATH_MAX];
+    host->clock_offset_ns = json_find_count(request, "clock_offset_ns");
+    if (key[0] == '\0')
+        return json_object();
+    if (runtime_dir_prepare(runtime, err) < 0 ||
+        path_format(host->scratch_key, err, "%s/run-%d.key", runtime, getpid()) < 0)
         return NULL;
-    host_rdma_addresses(&rdma);
-    return json_pack("{so sI ss?}", "host", identity_of_host(), "input_bytes", input_bytes,
-                     "rdma_host", rdma.count > 0 ? rdma.items[0].host : NULL);
+    unlink(host->scratch_key);
+    return key_write(host->scratch_key, key, err) < 0 ? NULL : json_object();
 }
 
-static int check_space(const char *folder, uint64_t need_bytes, struct error *err)
+static json_t *make_folder(struct agent_host *host, const json_t *request, struct error *err)
+{
+    const char *path = json_find_text(request, "path");
+    if (fence_check(&host->charter->fence, path, err) < 0)
+        return NULL;
+    if (mkdir(path, ACCESSPERMS) == 0 || errno == EEXIST)
+        return json_object();
+    error_format_system(err, -errno, "cannot make the folder %s", path);
+    return NULL;
+}
+
+static int check_space(const char *folder, const json_t *sizes, struct error *err)
 {
     struct statvfs space;
+    uint64_t need_bytes = 0;
+    JSON_EACH(size, sizes)
+        need_bytes = min_u64(need_bytes + (uint64_t)json_integer_value(size), INT64_MAX);
     if (statvfs(folder, &space) < 0)
         return error_system(err, -errno, "cannot tell the free space in %s", folder);
     uint64_t free_bytes = (uint64_t)space.f_bavail * space.f_frsize;
@@ -83,71 +79,85 @@ static int check_space(const char *folder, uint64_t need_bytes, struct error *er
                      format_size(need_bytes).text, folder, format_size(free_bytes).text);
 }
 
-static json_t *make_log(struct agent_host *host, const json_t *request, struct error *err)
+static json_t *make_logs(struct agent_host *host, const json_t *request, struct error *err)
 {
-    const char *parent = text_of(request, "parent");
-    char path[PATH_MAX];
+    const char *parent = json_find_text(request, "parent");
+    const json_t *sizes = json_find(request, "bytes");
     bool direct = false;
-    if (files_probe(parent, true, &direct, err) < 0 ||
-        check_space(parent, (uint64_t)json_integer_value(json_object_get(request, "bytes")), err) <
-            0 ||
-        path_format(path, err, "%s/run-XXXXXX", parent) < 0)
+    if (fence_check(&host->charter->fence, parent, err) < 0 ||
+        files_probe(parent, true, &direct, err) < 0 || check_space(parent, sizes, err) < 0)
         return NULL;
-    if (mkdtemp(path) == NULL) {
-        error_format_system(err, -errno, "cannot make a folder in %s", parent);
-        return NULL;
+    json_t *folders = json_array();
+    while (json_array_size(folders) < json_array_size(sizes)) {
+        char path[PATH_MAX];
+        if (path_format(path, err, "%s/run-XXXXXX", parent) < 0 || mkdtemp(path) == NULL) {
+            error_format_system(err, -errno, "cannot make a folder in %s", parent);
+            break;
+        }
+        json_array_append_new(folders, json_string(path));
     }
-    if (!json_is_true(json_object_get(request, "keep")))
-        memcpy(host->scratch_log, path, sizeof(path));
-    return json_pack("{ss so?}", "log_dir", path, "file_system", identity_of_file_system(path));
-}
-
-static json_t *make_key(struct agent_host *host, const json_t *request, struct error *err)
-{
-    char runtime[PATH_MAX];
-    if (runtime_dir_prepare(runtime, err) < 0 ||
-        path_format(host->scratch_key, err, "%s/run-%d.key", runtime, getpid()) < 0)
-        return NULL;
-    unlink(host->scratch_key);
-    return key_generate(host->scratch_key, err) < 0 ? NULL
-                                                    : json_pack("{ss}", "path", host->scratch_key);
+    bool is_made = json_array_size(folders) == json_array_size(sizes);
+    if (host->scratch_logs == NULL)
+        host->scratch_logs = json_array();
+    if (!is_made || !json_is_true(json_find(request, "keep")))
+        json_array_extend(host->scratch_logs, folders);
+    if (is_made)
+        return json_pack("{so so?}", "log_dirs", folders, "file_system",
+                         identity_of_file_system(parent));
+    json_decref(folders);
+    return NULL;
 }
 
 static json_t *start(struct agent_host *host, const json_t *request, struct error *err)
 {
-    for (struct child *child = host->children; child < host->children + COUNT_OF(host->children);
-         child++)
-        if (child->pid == 0 && strcmp(child->program, text_of(request, "program")) == 0)
-            return child_start(child, json_object_get(request, "settings"), err) < 0
-                       ? NULL
-                       : json_object();
-    error_format(err, -EINVAL, "an agent starts each of Weir's daemons once, and nothing else");
-    return NULL;
+    const json_t *daemons = json_find(request, "daemons");
+    int status = 0;
+    host->children = reallocate(host->children, host->child_count + json_array_size(daemons),
+                                sizeof(*host->children));
+    JSON_EACH(daemon, status == 0 ? daemons : NULL) {
+        struct child *child = &host->children[host->child_count];
+        struct conf conf;
+        *child = (struct child){ .number = json_find_count(daemon, "number"),
+                                 .clock_offset_ns = host->clock_offset_ns };
+        status = agent_host_configure(host, daemon, &child->role, &conf, err) < 0
+                     ? error_code(err)
+                     : child_start(child, &conf, err);
+        host->child_count += status == 0;
+        conf_destroy(&conf);
+    }
+    return status == 0 ? json_object() : NULL;
+}
+
+static json_t *go(struct agent_host *host, const json_t *request, struct error *err)
+{
+    const struct timespec at = clock_timespec(min_u64(
+        json_find_count(request, "at_ns") - host->clock_offset_ns, clock_now_ns() + WAIT_MAX_NS));
+    clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &at, NULL);
+    for (size_t i = 0; i < host->child_count; i++)
+        child_release(&host->children[i]);
+    return json_object();
 }
 
 static json_t *poll_children(struct agent_host *host, const json_t *request, struct error *err)
 {
-    json_t *reply = json_object();
-    child_await_any((uint64_t)json_integer_value(json_object_get(request, "wait_ms")) *
-                    MILLISECOND);
-    for (struct child *child = host->children; child < host->children + COUNT_OF(host->children);
-         child++)
-        if (child->pid != 0)
-            json_object_set_new(reply, child->program,
-                                child_to_json(child, json_is_true(json_find(request, "full"))));
-    json_object_set_new(reply, "now_ns", json_count(clock_now_ns()));
-    return reply;
-}
-
-static void stop_children(struct agent_host *host)
-{
-    for (size_t i = 0; i < COUNT_OF(host->children); i++)
-        child_stop(&host->children[i]);
+    json_t *daemons = json_array();
+    child_await_any(min_u64(json_find_count(request, "wait_ms") * MILLISECOND, WAIT_MAX_NS));
+    for (size_t i = 0; i < host->child_count; i++)
+        json_array_append_new(
+            daemons, child_to_json(&host->children[i], json_is_true(json_find(request, "full"))));
+    return json_pack("{so so}", "now_ns", json_count(clock_now_ns() + host->clock_offset_ns),
+                     "daemons", daemons);
 }
 
 static json_t *stop(struct agent_host *host, const json_t *request, struct error *err)
 {
-    stop_children(host);
+    children_stop(host->children, host->child_count, STOP_TIMEOUT_NS);
+    return json_object();
+}
+
+static json_t *reset(struct agent_host *host, const json_t *request, struct error *err)
+{
+    agent_host_clean_up(host);
     return json_object();
 }
 
@@ -157,13 +167,24 @@ json_t *agent_host_answer(struct agent_host *host, const json_t *request)
         const char *name;
         json_t *(*handle)(struct agent_host *host, const json_t *request, struct error *err);
     } operations[] = {
-        { "survey", survey }, { "make_log", make_log },  { "make_key", make_key },
-        { "start", start },   { "poll", poll_children }, { "stop", stop },
+        { "hello", survey_hello },
+        { "clock", survey_clock },
+        { "begin", begin },
+        { "look", survey_look },
+        { "make_folder", make_folder },
+        { "check", survey_check },
+        { "examine", survey_examine },
+        { "make_logs", make_logs },
+        { "start", start },
+        { "go", go },
+        { "poll", poll_children },
+        { "stop", stop },
+        { "reset", reset },
     };
     struct error err = { -EINVAL, "the agent does not know that request" };
     json_t *reply = NULL;
     for (size_t i = 0; i < COUNT_OF(operations); i++)
-        if (strcmp(operations[i].name, text_of(request, "op")) == 0)
+        if (strcmp(operations[i].name, json_find_text(request, "op")) == 0)
             reply = operations[i].handle(host, request, &err);
     return reply != NULL ? reply : json_pack("{so}", "error", json_readable(err.text));
 }
@@ -175,12 +196,15 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
 
 void agent_host_clean_up(struct agent_host *host)
 {
-    stop_children(host);
-    for (size_t i = 0; i < COUNT_OF(host->children); i++)
+    children_stop(host->children, host->child_count, ABORT_TIMEOUT_NS);
+    for (size_t i = 0; i < host->child_count; i++)
         child_clean_up(&host->children[i]);
+    free(host->children);
     if (host->scratch_key[0] != '\0')
         unlink(host->scratch_key);
-    if (host->scratch_log[0] != '\0' &&
-        nftw(host->scratch_log, remove_entry, 8, FTW_DEPTH | FTW_PHYS) < 0)
-        diag_warning("cannot remove %s: %s", host->scratch_log, strerror(errno));
+    JSON_EACH(log, host->scratch_logs)
+        if (nftw(json_string_value(log), remove_entry, 8, FTW_DEPTH | FTW_PHYS) < 0)
+            diag_warning("cannot remove %s: %s", json_string_value(log), strerror(errno));
+    json_decref(host->scratch_logs);
+    *host = (struct agent_host){ .charter = host->charter };
 }

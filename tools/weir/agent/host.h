@@ -1,14 +1,21 @@
 /* What an agent does on its host for each request. */
 #pragma once
 
+#include "weir/agent/agent.h"
 #include "weir/agent/child.h"
 
 struct agent_host {
-    struct child children[3]; /* in the order that they are stopped */
+    const struct charter *charter;
+    uint64_t clock_offset_ns;
+    struct child *children;
+    size_t child_count;
     char scratch_key[PATH_MAX];
-    char scratch_log[PATH_MAX]; /* to be removed; empty if there is none */
+    json_t *scratch_logs; /* to be removed */
 };
 
-void agent_host_init(struct agent_host *host);
 json_t *agent_host_answer(struct agent_host *host, const json_t *request);
 void agent_host_clean_up(struct agent_host *host);
+
+/* The finished configuration of one of a request's daemons. It needs destroying either way. */
+int agent_host_configure(const struct agent_host *host, const json_t *daemon, enum role *role,
+                         struct conf *conf, struct error *err);

@@ -70,7 +70,8 @@ static int each_by_shape(struct dataset *dataset, visit_fn *visit, struct error 
             below /= dataset->width;
             text_append(name, sizeof(name), "dir-%" PRIu64 "/", leaf / below % dataset->width);
         }
-        if (path_format(path, err, "%s/%sfile-%07" PRIu64, dataset->root, name, dataset->count) < 0 ||
+        if (path_format(path, err, "%s/%sfile-%07" PRIu64, dataset->root, name, dataset->count) <
+                0 ||
             visit(dataset, path, err) < 0)
             return error_code(err);
     }
@@ -135,8 +136,10 @@ static int sum_name(struct dataset *dataset, char *path, struct error *err)
 static int export_name(struct dataset *dataset, char *path, struct error *err)
 {
     if (strpbrk(path, "\r\n") != NULL)
-        return error_set(err, -EINVAL, "a manifest cannot name %s; use a folder with no line end "
-                         "in its path", path);
+        return error_set(err, -EINVAL,
+                         "a manifest cannot name %s; use a folder with no line end "
+                         "in its path",
+                         path);
     fprintf(dataset->export, "%s\n", path);
     return 0;
 }
@@ -154,7 +157,8 @@ static int export(struct dataset *dataset, struct error *err)
     return status;
 }
 
-static int write_marker(const char *path, const char *prefix, const char *request, struct error *err)
+static int write_marker(const char *path, const char *prefix, const char *request,
+                        struct error *err)
 {
     int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, DEFFILEMODE);
     int length = fd < 0 || (prefix[0] == '\0' && syncfs(fd) < 0)
@@ -271,7 +275,8 @@ int dataset_command(int argc, char *argv[])
     if (argc - optind != 2 || strcmp(argv[optind], "create") != 0 || argv[optind + 1][0] == '\0')
         return flags_mistake("write \"weir dataset create DIR\"");
     if (dataset.manifest == NULL && pow((double)dataset.width, (double)dataset.depth) > COUNT_MAX)
-        return flags_mistake("that is over %d folders; lower --dir-depth or --dir-width", COUNT_MAX);
+        return flags_mistake("that is over %d folders; lower --dir-depth or --dir-width",
+                             COUNT_MAX);
     if (dataset.manifest != NULL && dataset.export_path != NULL &&
         path_is_same_file(dataset.manifest, dataset.export_path))
         return flags_mistake("--export-manifest would replace --manifest; give another file");

@@ -23,6 +23,11 @@ void report_print_tsv(const json_t *result, FILE *out)
         { "bottleneck", "verdict.bottleneck" },
         { "bytes", "bytes" },
         { "messages", "messages" },
+        { "files", "files" },
+        { "senders", "sender.daemons" },
+        { "brokers", "broker.daemons" },
+        { "receivers", "receiver.daemons" },
+        { "start_skew_ns", "start_skew_ns" },
         { "input_ns", "stages_ns.input" },
         { "credit_wait_ns", "stages_ns.credit_wait" },
         { "pull_ns", "stages_ns.pull" },
@@ -44,7 +49,7 @@ void report_print_tsv(const json_t *result, FILE *out)
         add_column(sheet, metrics[i].column, json_find(result, metrics[i].path));
     for (size_t i = 0; i < COUNT_OF(columns); i++)
         add_column(sheet, columns[i][0], json_find(result, columns[i][1]));
-    add_column(sheet, "host", json_find(json_array_get(json_find(result, "hosts"), 0), "name"));
+    add_column(sheet, "host", json_find(json_array_get(json_find(result, "hosts"), 0), "label"));
     for (size_t i = 0; i < option_count; i++)
         add_column(sheet, options[i].name, json_find(json_find(result, "config"), options[i].name));
     sheet_print_tsv(sheet, out);

@@ -1,7 +1,9 @@
 #include "weir/report/digest.h"
 
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/roles.h"
 #include "weir/run/metric.h"
 
 static struct quantity time_at(const json_t *value, const char *path)
@@ -19,13 +21,33 @@ static bool has_log(const json_t *result)
     return json_find_text(result, "log_dir")[0] != '\0';
 }
 
+static bool are_alike(const json_t *one, const json_t *other)
+{
+    static const char *const keys[] = { "kernel", "libc", "cpus", "cpu" };
+    bool is_alike = true;
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        is_alike &= json_equal(json_find(one, keys[i]), json_find(other, keys[i]));
+    return is_alike;
+}
+
 void digest_add_hosts(json_t *sheet, const json_t *hosts)
 {
-    JSON_EACH(host, hosts)
-        sheet_add_fact(sheet, "host", "%s: Weir %s, Linux %s, glibc %s, %" PRIu64 " x %s",
-                       json_find_text(host, "name"), json_find_text(host, "weir"),
+    for (size_t i = 0, alike = 1; i < json_array_size(hosts); i += alike) {
+        const json_t *host = json_array_get(hosts, i);
+        char more[48] = "";
+        for (alike = 1; are_alike(host, json_array_get(hosts, i + alike));)
+            text_format(more, sizeof(more), " and %zu more", alike++);
+        sheet_add_fact(sheet, alike > 1 ? "hosts" : "host",
+                       "%s%s: Weir %s, Linux %s, glibc %s, %" PRIu64 " x %s",
+                       json_find_text(host, "name"), more, json_find_text(host, "weir"),
                        json_find_text(host, "kernel"), json_find_text(host, "libc"),
                        json_find_count(host, "cpus"), json_find_text(host, "cpu"));
+    }
+}
+
+static size_t stream_count(const json_t *result)
+{
+    return json_array_size(json_find(result, "streams"));
 }
 
 static void add_hop(json_t *sheet, const char *label, const json_t *hop, const char *mode)
@@ -57,14 +79,21 @@ json_t *digest_parameters(const json_t *result)
     json_t *sheet = json_array();
     const json_t *config = json_find(result, "config");
     const char *device = json_find_text(result, "device");
+    const char *manifest = json_find_text(config, "sender.manifest");
     const char *first_mode = json_find_text(config, "sender_to_broker.transfer_mode");
     const char *strategy = json_find_text(config, "broker.forward_strategy");
     bool passes_through = strcmp(strategy, "passthrough") == 0;
     digest_add_hosts(sheet, json_find(result, "hosts"));
     sheet_add_fact(sheet, "transport", "%s%s%s", json_find_text(result, "transport"),
                    device[0] != '\0' ? " on " : "", device);
-    sheet_add_fact(sheet, "input > output", "%s > %s", json_find_text(config, "sender.input"),
+    sheet_add_fact(sheet, "input > output", "%s > %s",
+                   manifest[0] != '\0' ? manifest : json_find_text(config, "sender.input"),
                    json_find_text(config, "receiver.output"));
+    if (stream_count(result) > 1 || json_find_count(result, "receiver.daemons") > 1)
+        sheet_add_fact(
+            sheet, "daemons", "%" PRIu64 " sending, %" PRIu64 " brokering, %" PRIu64 " receiving",
+            json_find_count(result, "sender.daemons"), json_find_count(result, "broker.daemons"),
+            json_find_count(result, "receiver.daemons"));
     add_load(sheet, json_find(config, "sender"));
     add_hop(sheet, "sender > broker", json_find(config, "sender_to_broker"), first_mode);
     add_hop(sheet, "broker > receiver", json_find(config, "broker_to_receiver"),
@@ -76,13 +105,13 @@ json_t *digest_parameters(const json_t *result)
                                      : "no persist",
                    json_find_text(config, "receiver.lag"));
     if (has_log(result))
-        sheet_add_fact(sheet, "log", "%s, %s, %s, up to %" PRIu64 " pulls and %" PRIu64 " writes",
-                       json_find_text(result, "broker.file_system"),
-                       json_find_text(result, "broker.io_engine"),
-                       json_is_true(json_find(result, "broker.direct_io")) ? "O_DIRECT"
-                                                                           : "page cache",
-                       json_find_count(result, "broker.pulls_max"),
-                       json_find_count(config, "broker.concurrent_writes"));
+        sheet_add_fact(
+            sheet, "log", "%s, %s, %s, up to %" PRIu64 " pulls and %" PRIu64 " writes",
+            json_find_text(result, "broker.file_system"),
+            json_find_text(result, "broker.io_engine"),
+            json_is_true(json_find(result, "broker.direct_io")) ? "O_DIRECT" : "page cache",
+            json_find_count(result, "broker.pulls_max") / max_u64(stream_count(result), 1),
+            json_find_count(config, "broker.concurrent_writes"));
     sheet_add_fact(sheet, "checksums", "%sverified",
                    json_is_true(json_find(config, "pipeline.verify_checksums")) ? "" : "not ");
     return sheet;
@@ -91,18 +120,37 @@ json_t *digest_parameters(const json_t *result)
 static void add_broker(json_t *sheet, const json_t *result)
 {
     const json_t *rails = json_find(result, "broker.rails");
+    bool has_hosts = json_array_size(json_find(result, "hosts")) > 1;
     if (has_log(result))
         sheet_add_fact(sheet, "at risk", "at most %s acknowledged and not yet durable",
                        size_at(result, "at_risk_peak_bytes").text);
     if (json_find_count(result, "broker.bytes_reloaded") > 0)
         sheet_add_fact(sheet, "read from the log", "%s",
                        size_at(result, "broker.bytes_reloaded").text);
-    JSON_EACH(rail, json_array_size(rails) > 1 ? rails : NULL)
+    JSON_EACH(rail,
+              json_array_size(rails) > json_find_count(result, "broker.daemons") ? rails : NULL)
         sheet_add_fact(sheet, "broker's rail", "%s: %s in, %s out, %" PRIu64 " errors",
                        json_find_text(rail, "address"), size_at(rail, "bytes_in").text,
                        size_at(rail, "bytes_out").text, json_find_count(rail, "errors"));
     if (json_is_true(json_find(result, "log_kept")))
-        sheet_add_fact(sheet, "log kept in", "%s", json_find_text(result, "log_dir"));
+        JSON_EACH(stream, json_find(result, "streams"))
+            if (stream_index < json_find_count(result, "broker.daemons"))
+                sheet_add_fact(sheet, "log kept in", "%s%s%s", json_find_text(stream, "log_dir"),
+                               has_hosts ? " on " : "",
+                               has_hosts ? json_find_text(stream, "broker") : "");
+}
+
+static void add_laggards(json_t *sheet, const json_t *result)
+{
+    const json_t *slowest = json_find(result, "slowest");
+    if (stream_count(result) > 1)
+        sheet_add_fact(sheet, "start skew", "%s",
+                       format_duration(json_find_count(result, "start_skew_ns")).text);
+    if (json_is_object(slowest))
+        sheet_add_fact(sheet, "slowest host", "%s, as a %s: %s a stream, %.0f%% below the others",
+                       json_find_text(slowest, "host"), json_find_text(slowest, "role"),
+                       format_rate((uint64_t)json_find_number(slowest, "bytes_per_second")).text,
+                       100 * json_find_number(slowest, "shortfall"));
 }
 
 json_t *digest_totals(const json_t *result)
@@ -115,6 +163,8 @@ json_t *digest_totals(const json_t *result)
     sheet_add_fact(sheet, "data", "%s in %" PRIu64 " messages; sent%s and received agree",
                    size_at(result, "bytes").text, json_find_count(result, "messages"),
                    has_log(result) ? ", logged" : "");
+    if (json_find_count(result, "files") > 0)
+        sheet_add_fact(sheet, "files", "%" PRIu64, json_find_count(result, "files"));
     if (json_find_number(result, "warmup_seconds") > 0)
         sheet_add_fact(sheet, "measured", "the %s after a warm-up of %s",
                        size_at(result, "measured_bytes").text,
@@ -131,10 +181,41 @@ json_t *digest_totals(const json_t *result)
     sheet_add_fact(sheet, "checksum errors", "%" PRIu64,
                    json_find_count(result, "checksum_errors"));
     add_broker(sheet, result);
+    add_laggards(sheet, result);
     JSON_EACH(requirement, json_find(result, "requirements"))
         sheet_add_fact(sheet, json_is_true(json_find(requirement, "is_met")) ? "meets" : "MISSES",
                        "%s, with %s", json_find_text(requirement, "text"),
                        json_find_text(requirement, "measured"));
+    return sheet;
+}
+
+json_t *digest_hosts(const json_t *result)
+{
+    json_t *sheet =
+        json_pack("[[sssssss]]", "Host", "roles", "data", "throughput", "p99", "clock", "within");
+    JSON_EACH(host, json_find(result, "hosts")) {
+        json_t *row = sheet_add_row(sheet);
+        json_int_t offset_ns = json_integer_value(json_find(host, "clock_offset_ns"));
+        char roles[64] = "";
+        for (enum role role = 0; role < ROLE_COUNT; role++) {
+            uint64_t count = json_find_count(json_find(host, role_defs[role].name), "daemons");
+            if (count > 0)
+                text_append(roles, sizeof(roles), "%s%s", roles[0] != '\0' ? ", " : "",
+                            role_defs[role].name);
+            if (count > 1)
+                text_append(roles, sizeof(roles), " x %" PRIu64, count);
+        }
+        row_add(row, "%s", json_find_text(host, "label"));
+        row_add(row, "%s", roles[0] != '\0' ? roles : "none");
+        row_add(row, "%s", size_at(host, "bytes").text);
+        row_add(row, "%s",
+                unit_format_json(UNIT_BYTES_PER_SECOND, json_find(host, "bytes_per_second")).text);
+        row_add(row, "%s",
+                unit_format_json(UNIT_NANOSECONDS, json_find(host, "latency_ns.p99")).text);
+        row_add(row, "%c%s", offset_ns < 0 ? '-' : '+',
+                format_duration((uint64_t)llabs(offset_ns)).text);
+        row_add(row, "%s", format_duration(json_find_count(host, "clock_error_ns")).text);
+    }
     return sheet;
 }
 

@@ -8,6 +8,8 @@ void digest_add_hosts(json_t *sheet, const json_t *hosts);
 json_t *digest_parameters(const json_t *result);
 json_t *digest_totals(const json_t *result);
 
+/* Columns, of which two are text. */
+json_t *digest_hosts(const json_t *result);
 /* Columns, of which one is text. */
 json_t *digest_latencies(const json_t *result);
 /* Adds the share of each stage that is listed to `shares`, which may be NULL. */

@@ -57,6 +57,10 @@ static void print_measurements(const json_t *result, FILE *out)
     html_facts(digest_totals(result), out);
     html_element("h2", "Throughput over time", out);
     plot_throughput(result, out);
+    if (json_array_size(json_find(result, "hosts")) > 1) {
+        html_element("h2", "Hosts", out);
+        html_columns(digest_hosts(result), 2, NULL, out);
+    }
     html_element("h2", "Latency distribution", out);
     if (json_find_count(result, "latency_ns.count") > 0)
         plot_latency(json_find(result, "latency_ns"), out);

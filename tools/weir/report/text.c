@@ -8,6 +8,10 @@ void report_print_text(const json_t *result, FILE *out)
     sheet_print_facts(digest_parameters(result), "Parameters", out);
     sheet_print_facts(digest_totals(result), "\nResult", out);
     fputc('\n', out);
+    if (json_array_size(json_find(result, "hosts")) > 1) {
+        sheet_print_columns(digest_hosts(result), 2, out);
+        fputc('\n', out);
+    }
     sheet_print_columns(digest_latencies(result), 1, out);
     fputc('\n', out);
     sheet_print_columns(digest_stages(result, NULL), 1, out);

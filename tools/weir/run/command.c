@@ -1,6 +1,7 @@
 #include "weir/run/command.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/diag.h"
@@ -8,16 +9,19 @@
 #include "weir/report/progress.h"
 #include "weir/report/report.h"
 #include "weir/run/destination.h"
+#include "weir/run/result.h"
 #include "weir/run/run.h"
 
 static const char usage[] =
     "Usage: weir run [FILE]... [OPTION]...\n"
-    "Starts a broker, a receiver and a sender on this host, moves one stream, and reports.\n"
+    "Starts brokers, receivers and senders, here or on a cluster, moves data, and reports.\n"
     "A FILE is Weir's own, or the Mochi benchmark's YAML.\n\n" PLAN_USAGE
     "      --json OUT          also write the result as JSON; \"-\" is standard output\n"
     "      --tsv OUT           the same as one row of a table\n"
     "      --series OUT        a table of the bytes in each second\n"
     "      --html OUT          a page with plots\n"
+    "      --export-mode MODE  those files for the whole run (merged), each host (separate), or "
+    "both\n"
     "      --keep              keep the run's log, a new folder in broker.log_dir\n"
     "      --help-keys         list every key with its default\n\n"
     "Example:\n  weir run -s sender.rate=200MiB/s --duration 5s --require 'p99<=50ms'\n\n"
@@ -29,9 +33,18 @@ enum {
     FLAG_SERIES,
     FLAG_HTML,
     FLAG_KEEP,
+    FLAG_EXPORT_MODE,
 };
 
 #define FORMAT_COUNT (FLAG_HTML - FLAG_JSON + 1)
+
+struct request {
+    struct run_plan plan;
+    struct conf conf;
+    struct destination formats[FORMAT_COUNT];
+    bool exports_merged;
+    bool exports_separate;
+};
 
 static int check_requirements(const json_t *result)
 {
@@ -46,35 +59,88 @@ static int check_requirements(const json_t *result)
     return status;
 }
 
-static int run_and_report(struct run_plan *plan, struct conf *conf,
-                          struct destination destinations[FORMAT_COUNT])
+static int write_all(struct destination *destinations, size_t count, const json_t *result)
+{
+    int status = EXIT_SUCCESS;
+    struct error err;
+    for (struct destination *one = destinations; one < destinations + count; one++) {
+        const json_t *host = json_array_get(json_find(result, "hosts"), one->host);
+        json_t *own = host != NULL ? result_of_host(result, host) : NULL;
+        if (destination_write(one, own != NULL ? own : result, &err) < 0)
+            status = error_report(&err, EXIT_FAILURE);
+        json_decref(own);
+    }
+    return status;
+}
+
+static int run_and_report(struct request *request, struct destination *destinations, size_t count)
 {
     struct destination text = { .path = "the report", .print = report_print_text, .file = stdout };
+    struct run_plan *plan = &request->plan;
     json_t *result = NULL;
     struct error err;
-    if (destinations_open(destinations, FORMAT_COUNT, plan, &err) < 0)
+    if (destinations_open(destinations, count, plan, &err) < 0)
         return error_report(&err, EXIT_USAGE);
-    for (size_t i = 0; i < FORMAT_COUNT; i++)
-        if (destinations[i].file == stdout || is_standard_output(output_path(conf)))
+    for (size_t i = 0; i < count; i++)
+        if (destinations[i].file == stdout)
             text.file = stderr;
+    if (is_standard_output(output_path(&request->conf)))
+        text.file = stderr;
 
-    run_catch_signals();
-    plan->on_progress = isatty(STDERR_FILENO) ? progress_show : NULL;
-    int status = run_pipeline(plan, conf, &result);
+    plan->on_progress = isatty(STDERR_FILENO)    ? progress_show
+                        : plan->crew->is_cluster ? progress_log
+                                                 : NULL;
+    int status = run_pipeline(plan, &request->conf, &result);
     if (status != EXIT_SUCCESS)
         diag_error("%s", json_find_text(result, "error"));
     else if (destination_write(&text, result, &err) < 0)
         status = error_report(&err, EXIT_FAILURE);
     else
         status = check_requirements(result);
-    for (size_t i = 0; i < FORMAT_COUNT; i++)
-        if (destinations[i].file != NULL && destination_write(&destinations[i], result, &err) < 0)
-            status = error_report(&err, EXIT_FAILURE);
+    if (write_all(destinations, count, result) != EXIT_SUCCESS)
+        status = EXIT_FAILURE;
     json_decref(result);
     return status;
 }
 
-static int parse_and_run(struct run_plan *plan, int argc, char *argv[])
+static int lead(struct crew *crew, void *context)
+{
+    struct request *request = context;
+    struct destination *destinations =
+        allocate(FORMAT_COUNT * (crew->count + 1), sizeof(*destinations));
+    size_t count = 0;
+    request->plan.crew = crew;
+    for (const struct destination *format = request->formats;
+         format < request->formats + FORMAT_COUNT; format++) {
+        if (format->path[0] != '\0' && request->exports_merged)
+            destinations[count++] = *format;
+        for (size_t i = 0; format->path[0] != '\0' && request->exports_separate && i < crew->count;
+             i++)
+            destinations[count++] = destination_for_host(format, crew, i);
+    }
+    int status = run_and_report(request, destinations, count);
+    free(destinations);
+    return status;
+}
+
+static int take_flag(struct request *request, int flag, struct error *err)
+{
+    if (flag >= FLAG_JSON && flag <= FLAG_HTML)
+        return optarg[0] == '\0'
+                   ? error_set(err, -EINVAL, "an output has an empty name; give a file")
+                   : path_format(request->formats[flag - FLAG_JSON].path, err, "%s",
+                                 strcmp(optarg, "-") == 0 ? "/dev/stdout" : optarg);
+    request->plan.keeps_log |= flag == FLAG_KEEP;
+    if (flag != FLAG_EXPORT_MODE)
+        return flag == FLAG_KEEP ? 0 : plan_take_flag(&request->plan, flag, optarg, err);
+    request->exports_merged = strcmp(optarg, "merged") == 0 || strcmp(optarg, "both") == 0;
+    request->exports_separate = strcmp(optarg, "separate") == 0 || strcmp(optarg, "both") == 0;
+    return request->exports_merged || request->exports_separate
+               ? 0
+               : error_set(err, -EINVAL, "--export-mode: give merged, separate or both");
+}
+
+static int parse_and_run(struct request *request, int argc, char *argv[])
 {
     static const struct option flags[] = {
         { "json", required_argument, NULL, FLAG_JSON },
@@ -82,40 +148,39 @@ static int parse_and_run(struct run_plan *plan, int argc, char *argv[])
         { "series", required_argument, NULL, FLAG_SERIES },
         { "html", required_argument, NULL, FLAG_HTML },
         { "keep", no_argument, NULL, FLAG_KEEP },
+        { "export-mode", required_argument, NULL, FLAG_EXPORT_MODE },
         PLAN_FLAGS,
     };
-    struct destination destinations[FORMAT_COUNT] = {
-        { .print = report_print_json },
-        { .print = report_print_tsv },
-        { .print = report_print_series },
-        { .print = report_print_page },
-    };
+    struct run_plan *plan = &request->plan;
     struct error err;
     for (int flag = 0; (flag = getopt_long(argc, argv, PLAN_SHORT_FLAGS, flags, NULL)) != -1;) {
-        if (flag >= FLAG_JSON && flag <= FLAG_HTML)
-            destinations[flag - FLAG_JSON].path = optarg;
-        else if (flag == FLAG_KEEP)
-            plan->keeps_log = true;
-        else if (!plan_has_flag(flag))
+        if (flag < FLAG_JSON && !plan_has_flag(flag))
             return flags_finish(flag, argv, usage);
-        else if (plan_take_flag(plan, flag, optarg, &err) < 0)
+        if (take_flag(request, flag, &err) < 0)
             return error_report(&err, EXIT_USAGE);
     }
+    for (size_t i = 0; request->exports_separate && i < FORMAT_COUNT; i++)
+        if (is_standard_output(request->formats[i].path))
+            return flags_mistake(
+                "each host's result needs a file of its own, and not standard output");
     if (plan_take_rest(plan, argc, argv, &err) < 0)
         return error_report(&err, EXIT_USAGE);
-    struct conf conf;
-    int status = plan_make_conf(plan, NULL, &conf, &err) < 0
+    int status = plan_make_conf(plan, NULL, &request->conf, &err) < 0
                      ? error_report(&err, EXIT_USAGE)
-                     : run_and_report(plan, &conf, destinations);
-    conf_destroy(&conf);
+                     : muster_run(&plan->muster, &request->conf, lead, request);
+    conf_destroy(&request->conf);
     return status;
 }
 
 int run_command(int argc, char *argv[])
 {
-    struct run_plan plan;
-    plan_init(&plan);
-    int status = parse_and_run(&plan, argc, argv);
-    plan_destroy(&plan);
+    struct request request = { .formats = { { .print = report_print_json, .host = NO_HOST },
+                                            { .print = report_print_tsv, .host = NO_HOST },
+                                            { .print = report_print_series, .host = NO_HOST },
+                                            { .print = report_print_page, .host = NO_HOST } },
+                               .exports_merged = true };
+    plan_init(&request.plan);
+    int status = parse_and_run(&request, argc, argv);
+    plan_destroy(&request.plan);
     return status;
 }

@@ -11,10 +11,21 @@ bool is_standard_output(const char *path)
     return strcmp(path, "/dev/stdout") == 0 || path_is_same_file(path, "/dev/stdout");
 }
 
+struct destination destination_for_host(const struct destination *whole, const struct crew *crew,
+                                        size_t host)
+{
+    struct destination one = { .print = whole->print, .host = host };
+    const char *name = basename(whole->path);
+    const char *dot = strrchr(name, '.');
+    const char *end = dot != NULL && dot > name ? dot : name + strlen(name);
+    text_format(one.path, sizeof(one.path), "%.*s.%s%s", (int)(end - whole->path), whole->path,
+                crew->members[host].name, end);
+    return one;
+}
+
 static int open_one(struct destination *all, struct destination *one, const struct run_plan *plan,
                     struct error *err)
 {
-    one->path = strcmp(one->path, "-") == 0 ? "/dev/stdout" : one->path;
     one->file = is_standard_output(one->path) ? stdout : fopen(one->path, "ae");
     if (one->file == NULL)
         return error_system(err, -errno, "cannot write %s", one->path);
@@ -38,7 +49,7 @@ int destinations_open(struct destination *destinations, size_t count, const stru
     const struct destination *end = destinations + count;
     int status = 0;
     for (struct destination *one = destinations; status == 0 && one < end; one++)
-        status = one->path != NULL ? open_one(destinations, one, plan, err) : 0;
+        status = open_one(destinations, one, plan, err);
     for (struct destination *one = destinations; status == 0 && one < end; one++)
         if (one->file != NULL && one->file != stdout && ftruncate(fileno(one->file), 0) < 0 &&
             errno != EINVAL)

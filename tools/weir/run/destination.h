@@ -3,11 +3,18 @@
 
 #include "weir/run/plan.h"
 
+#define NO_HOST SIZE_MAX
+
 struct destination {
-    const char *path; /* NULL if it is not wanted; "-" is standard output */
+    char path[PATH_MAX];
     void (*print)(const json_t *result, FILE *out);
     FILE *file;
+    size_t host; /* whose part of the result it gets */
 };
+
+/* "run.json" becomes "run.HOST.json". */
+struct destination destination_for_host(const struct destination *whole, const struct crew *crew,
+                                        size_t host);
 
 bool is_standard_output(const char *path);
 

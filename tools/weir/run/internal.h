@@ -1,22 +1,34 @@
 /* What the parts of a run share. A function that fails has set `error`. */
 #pragma once
 
-#include "weir/agent/agent.h"
 #include "weir/run/result.h"
+
+#define RUN_ORIGIN "weir run"
 
 struct run {
     const struct run_plan *plan;
     struct conf *conf;
-    struct agent agent;
+    struct crew *crew;
     struct record record;
-    uint64_t total_bytes; /* UINT64_MAX if nobody knows */
+    uint64_t *stream_bytes; /* that each is to send; UINT64_MAX if nobody knows */
+    bool is_over;           /* so the brokers may exit */
     bool is_usage_error;
     struct error error;
 };
 
-/* Takes over the request. `reply` may be NULL, and what it held is dropped. */
-int run_ask(struct run *run, json_t *request, json_t **reply);
+/* Sets a key for all daemons, or for one. */
 int run_choose(struct run *run, const char *key, const char *value);
-/* The keys that are set, as an agent takes them. */
-json_t *run_settings(struct run *run);
+void run_choose_own(struct run *run, size_t part, const char *key, const char *value);
+
+/* Sends each host its daemons of these roles, each a ROLE_BIT: all of them, or only its first. */
+int run_ask_about(struct run *run, const char *op, unsigned roles, bool only_first);
+
+/* Gives each daemon its stream, its input or output, and its name. */
+int run_assign_paths(struct run *run);
 int run_prepare(struct run *run);
+/* Fails if a daemon has, or has hung. */
+int run_check_daemons(struct run *run);
+/* Repeats the daemons' lines that have `label`. */
+void run_show_messages(const struct run *run, const char *label);
+/* NULL if it has none. */
+const char *run_stall_of(const struct run *run, size_t part);

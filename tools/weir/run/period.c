@@ -4,21 +4,19 @@
 
 #include "base/clock.h"
 
-static uint64_t bytes_done(const struct conf *conf, const struct sample *sample)
+static uint64_t bytes_done(const struct period *period, const struct sample *sample)
 {
-    uint64_t delivered = sample_value(sample, ROLE_RECEIVER, COUNTER_bytes_delivered) +
-                         sample_value(sample, ROLE_RECEIVER, COUNTER_bytes_dropped);
-    return conf_persists(&conf->broker)
-               ? min_u64(delivered, sample_value(sample, ROLE_BROKER, COUNTER_bytes_durable))
+    uint64_t delivered = sample_moved(sample, ROLE_RECEIVER) / period->breadth.copies;
+    return conf_persists(&period->conf->broker)
+               ? min_u64(delivered, sample_moved(sample, ROLE_BROKER))
                : delivered;
 }
 
-void period_init(struct period *period, const struct conf *conf, const struct sample *warm,
-                 const struct sample *last)
+void period_init(struct period *period, const struct conf *conf, struct breadth breadth,
+                 const struct sample *warm, const struct sample *last)
 {
-    *period =
-        (struct period){ conf, sample_between(warm, last),
-                         .bytes = bytes_done(conf, last) - bytes_done(conf, warm), .streams = 1 };
+    *period = (struct period){ conf, sample_between(warm, last), .breadth = breadth };
+    period->bytes = bytes_done(period, last) - bytes_done(period, warm);
     /* An empty stream has no first offer. */
     uint64_t start_ns =
         max_u64(warm->at_ns, sample_value(last, ROLE_SENDER, COUNTER_started_at_ns));

@@ -5,6 +5,11 @@
 #include "conf/conf.h"
 #include "weir/run/sample.h"
 
+struct breadth {
+    uint64_t streams;
+    uint64_t copies; /* the receivers of each */
+};
+
 struct period {
     const struct conf *conf;
     struct sample *counts;
@@ -12,12 +17,12 @@ struct period {
     uint64_t ns;
     uint64_t role_ns[ROLE_COUNT]; /* until each had done its part */
     uint64_t bytes;               /* that became both durable and delivered */
-    uint64_t streams;
+    struct breadth breadth;
 };
 
 /* Without a warm-up, `warm` is all zeros. */
-void period_init(struct period *period, const struct conf *conf, const struct sample *warm,
-                 const struct sample *last);
+void period_init(struct period *period, const struct conf *conf, struct breadth breadth,
+                 const struct sample *warm, const struct sample *last);
 void period_destroy(struct period *period);
 
 /* In bytes a second. */

@@ -10,7 +10,7 @@
 
 void plan_init(struct run_plan *plan)
 {
-    *plan = (struct run_plan){ .files = json_array() };
+    *plan = (struct run_plan){ .files = json_array(), .start_delay_ns = START_DELAY_DEFAULT };
     conf_init(&plan->conf);
 }
 
@@ -35,9 +35,39 @@ static int take_requirement(struct run_plan *plan, const char *text, struct erro
     return 0;
 }
 
+static int take_start_delay(struct run_plan *plan, const char *text, struct error *err)
+{
+    plan->start_delay_ns = START_DELAY_AUTO;
+    if (strcmp(text, "auto") == 0)
+        return 0;
+    if (parse_duration(text, &plan->start_delay_ns, err) < 0)
+        return error_prefix(err, "--start-delay");
+    return plan->start_delay_ns <= 3600 * SECOND
+               ? 0
+               : error_set(err, -ERANGE, "--start-delay: give at most an hour");
+}
+
 int plan_take_flag(struct run_plan *plan, int flag, const char *value, struct error *err)
 {
+    static const char *const counts[] = { "--senders", "--brokers", "--receivers" };
+    if (flag >= FLAG_OWN && flag < FLAG_AFTER_MUSTER) {
+        muster_take_flag(&plan->muster, flag, value);
+        return 0;
+    }
     switch (flag) {
+    case FLAG_SENDERS:
+    case FLAG_BROKERS:
+    case FLAG_RECEIVERS:
+        return flags_count(counts[flag - FLAG_SENDERS], value, 1, SENDERS_MAX,
+                           &plan->wish.counts[flag - FLAG_SENDERS], err);
+    case FLAG_PATH_TEMPLATE:
+        plan->wish.path_template = value;
+        return 0;
+    case FLAG_SENDER_IDS:
+        plan->wish.sender_ids = value;
+        return 0;
+    case FLAG_START_DELAY:
+        return take_start_delay(plan, value, err);
     case 's':
         return conf_assign(&plan->conf, value, err);
     case FLAG_DURATION:
@@ -70,7 +100,10 @@ int plan_check_free(const struct run_plan *plan, const char *path, struct error 
     if (path_is_same_file(path, input_path(conf)) || path_is_same_file(path, output_path(conf)))
         return error_set(err, -EINVAL, "%s is also the run's input or output; give another file",
                          path);
-    bool is_read = path_is_same_file(path, conf->pipeline.key_file);
+    bool is_read =
+        path_is_same_file(path, conf->pipeline.key_file) ||
+        path_is_same_file(path, conf->sender.manifest) ||
+        (plan->muster.hosts_file != NULL && path_is_same_file(path, plan->muster.hosts_file));
     JSON_EACH(file, plan->files)
         is_read |= path_is_same_file(path, json_string_value(file));
     return is_read ? error_set(err, -EINVAL,

@@ -2,16 +2,23 @@
 #pragma once
 
 #include "conf/conf.h"
-#include "daemon/flags.h"
+#include "weir/crew/muster.h"
+#include "weir/run/layout.h"
 #include "weir/run/metric.h"
 
 #define REQUIREMENTS_MAX 32
+#define START_DELAY_AUTO FOREVER
+#define START_DELAY_DEFAULT (FOREVER - 1)
 
 struct run_plan {
     struct conf conf;     /* not finished, since a sweep goes on to vary it */
     json_t *files;        /* that it was read from */
     uint64_t duration_ns; /* after the warm-up; 0 leaves it to the configuration */
     uint64_t warmup_ns;
+    struct muster muster;
+    struct crew *crew;
+    struct layout_wish wish;
+    uint64_t start_delay_ns;
     struct requirement requirements[REQUIREMENTS_MAX];
     size_t requirement_count;
     bool keeps_log;
@@ -21,7 +28,13 @@ struct run_plan {
 };
 
 enum {
-    FLAG_DURATION = FLAG_OWN,
+    FLAG_SENDERS = FLAG_AFTER_MUSTER,
+    FLAG_BROKERS,
+    FLAG_RECEIVERS,
+    FLAG_PATH_TEMPLATE,
+    FLAG_SENDER_IDS,
+    FLAG_START_DELAY,
+    FLAG_DURATION,
     FLAG_WARMUP,
     FLAG_REQUIRE,
     FLAG_AFTER_PLAN,
@@ -32,13 +45,25 @@ enum {
     { "conf", required_argument, NULL, 'c' }, { "set", required_argument, NULL, 's' }, \
         { "duration", required_argument, NULL, FLAG_DURATION },                        \
         { "warmup", required_argument, NULL, FLAG_WARMUP },                            \
-        { "require", required_argument, NULL, FLAG_REQUIRE }, COMMON_FLAGS
+        { "require", required_argument, NULL, FLAG_REQUIRE },                          \
+        { "senders", required_argument, NULL, FLAG_SENDERS },                          \
+        { "brokers", required_argument, NULL, FLAG_BROKERS },                          \
+        { "receivers", required_argument, NULL, FLAG_RECEIVERS },                      \
+        { "path-template", required_argument, NULL, FLAG_PATH_TEMPLATE },              \
+        { "sender-ids", required_argument, NULL, FLAG_SENDER_IDS },                    \
+        { "start-delay", required_argument, NULL, FLAG_START_DELAY }, MUSTER_FLAGS, COMMON_FLAGS
 
-#define PLAN_USAGE                                                                \
-    "  -s, --set KEY=VALUE     set one key; a later file or -s wins\n"            \
-    "      --duration TIME     generate data for this long, after the warm-up\n"  \
-    "      --warmup TIME       leave this much of the start out of the figures\n" \
-    "      --require TEST      such as 'throughput>=2GiB/s' or 'p99<=20ms'\n"
+#define PLAN_USAGE                                                                           \
+    "  -s, --set KEY=VALUE     set one key; a later file or -s wins\n"                       \
+    "      --duration TIME     generate data for this long, after the warm-up\n"             \
+    "      --warmup TIME       leave this much of the start out of the figures\n"            \
+    "      --require TEST      such as 'throughput>=2GiB/s' or 'p99<=20ms'\n" MUSTER_USAGE   \
+    "      --senders N         streams (1, or one on each host that is left over)\n"         \
+    "      --brokers N         that the streams are spread over (1)\n"                       \
+    "      --receivers N       places that they go to; with more than streams, copies (1)\n" \
+    "      --path-template T   names each sender's stream and paths (sender-{id})\n"         \
+    "      --sender-ids A,B    in place of 0, 1 and so on\n"                                 \
+    "      --start-delay TIME  from all being ready to the start, or \"auto\" (100ms)\n"
 
 void plan_init(struct run_plan *plan);
 void plan_destroy(struct run_plan *plan);

@@ -1,93 +1,138 @@
-/* What a run chooses and makes before its daemons start: addresses, a key and a log folder. */
+/* What a run chooses and makes before its daemons start: addresses, a key and log folders. */
 #include <math.h>
 #include <string.h>
 
-#include "base/address.h"
-#include "base/clock.h"
 #include "base/diag.h"
 #include "conf/options.h"
 #include "payload/sizes.h"
+#include "weir/crew/clocks.h"
 #include "weir/run/internal.h"
 
-#define ORIGIN "weir run"
-
-int run_ask(struct run *run, json_t *request, json_t **reply)
+int run_choose(struct run *run, const char *key, const char *value)
 {
-    json_t *answer = agent_ask(&run->agent, request, &run->error);
-    if (answer == NULL)
-        return error_code(&run->error);
-    if (reply != NULL) {
-        json_decref(*reply);
-        *reply = answer;
-    } else {
-        json_decref(answer);
+    return conf_set(run->conf, key, value, RUN_ORIGIN, &run->error);
+}
+
+void run_choose_own(struct run *run, size_t part, const char *key, const char *value)
+{
+    json_object_set_new(json_array_get(run->record.own_settings, part), key, json_string(value));
+}
+
+static json_t *describe(const struct run *run, size_t part)
+{
+    const json_t *own = json_array_get(run->record.own_settings, part);
+    json_t *settings = json_array();
+    for (size_t i = 0; i < option_count; i++) {
+        const struct setting *setting = &run->conf->settings[i];
+        const char *value = json_string_value(json_object_get(own, options[i].name));
+        /* Other hosts get the run's own key. */
+        if ((setting->origin != NULL || value != NULL) &&
+            !(run->crew->is_cluster && strcmp(options[i].name, "pipeline.key_file") == 0))
+            json_array_append_new(
+                settings, json_pack("{ss ss ss}", "key", options[i].name, "value",
+                                    value != NULL ? value : setting->text, "origin",
+                                    setting->origin != NULL ? setting->origin : RUN_ORIGIN));
+    }
+    return json_pack("{so ss so}", "number", json_count(part), "role",
+                     role_defs[run->record.layout.parts[part].role].name, "settings", settings);
+}
+
+int run_ask_about(struct run *run, const char *op, unsigned roles, bool only_first)
+{
+    for (size_t i = 0; i < run->record.layout.count; i++) {
+        const struct part *part = &run->record.layout.parts[i];
+        struct member *member = &run->crew->members[part->host];
+        if ((roles & ROLE_BIT(part->role)) == 0 || (only_first && member->request != NULL))
+            continue;
+        if (member->request == NULL)
+            member->request = json_pack("{ss s[]}", "op", op, "daemons");
+        json_array_append_new(json_find(member->request, "daemons"), describe(run, i));
+    }
+    return crew_ask(run->crew, &run->error);
+}
+
+static int check_text(struct run *run)
+{
+    for (size_t i = 0; i < option_count; i++) {
+        const struct setting *setting = &run->conf->settings[i];
+        json_t *both = json_pack("[s s?]", setting->text, setting->origin);
+        if (both == NULL) {
+            error_format(&run->error, -EILSEQ, "weir run takes only UTF-8; rename the file");
+            return conf_blame(run->conf, options[i].name, &run->error);
+        }
+        json_decref(both);
     }
     return 0;
 }
 
-int run_choose(struct run *run, const char *key, const char *value)
+/* The first member that has no RDMA interface, or NULL. */
+static const struct member *without_rdma(const struct crew *crew)
 {
-    return conf_set(run->conf, key, value, ORIGIN, &run->error);
+    for (const struct member *member = crew->members; member < crew->members + crew->count;
+         member++)
+        if (json_array_size(json_find(member->hello, "rdma_hosts")) == 0)
+            return member;
+    return NULL;
 }
 
-json_t *run_settings(struct run *run)
-{
-    json_t *settings = json_array();
-    for (size_t i = 0; i < option_count; i++) {
-        const struct setting *setting = &run->conf->settings[i];
-        if (setting->origin != NULL &&
-            json_array_append_new(settings, json_pack("{ss ss ss}", "key", options[i].name, "value",
-                                                      setting->text, "origin", setting->origin)) <
-                0) {
-            json_decref(settings);
-            error_format(&run->error, -EILSEQ, "weir run takes only UTF-8; rename the file");
-            conf_blame(run->conf, options[i].name, &run->error);
-            return NULL;
-        }
-    }
-    return settings;
-}
-
-static void make_rail(struct address *address, const char *scheme, const char *rdma_host)
-{
-    bool is_loopback =
-        strcmp(address->host, "127.0.0.1") == 0 || strcmp(address->host, "localhost") == 0;
-    if (strcmp(scheme, "verbs") == 0 && rdma_host != NULL && is_loopback)
-        text_format(address->host, sizeof(address->host), "%s", rdma_host);
-    text_format(address->scheme, sizeof(address->scheme), "%s", scheme);
-    address->port = 0;
-}
-
-/* The broker gets a free port on each rail, of the transport that was named or else the best. */
-static int choose_address(struct run *run, const char *rdma_host)
+/* Leaves the addresses of the transport that was named, or else of the best. */
+static int choose_transport(struct run *run, struct address_list *list)
 {
     const struct conf *conf = run->conf;
+    const struct member *lacking = without_rdma(run->crew);
     bool is_named = conf_is_set(conf, "pipeline.network_protocol");
-    struct address_list list;
-    if (address_parse_list(&list, conf->broker.address,
+    if (address_parse_list(list, conf->broker.address,
                            is_named ? conf->pipeline.network_protocol : "", &run->error) < 0)
         return error_code(&run->error);
-    const struct address first = list.items[0];
+    const struct address first = list->items[0];
+    bool is_networked = run->crew->count > 1 || run->crew->interfaces[0] != '\0';
     const char *scheme = first.scheme[0] != '\0' ? first.scheme
-                         : rdma_host != NULL     ? "verbs"
+                         : lacking == NULL       ? "verbs"
+                         : is_networked          ? "tcp"
                                                  : "shm";
     if (first.scheme[0] == '\0' && !run->plan->is_quiet)
-        diag_info(
-            "no protocol is named and this host has %s usable RDMA device, so the run uses %s",
-            rdma_host != NULL ? "a" : "no", scheme);
+        diag_info("no protocol is named and %s has %s usable RDMA device, so the run uses %s",
+                  run->crew->count == 1 ? "this host"
+                  : lacking != NULL     ? lacking->name
+                                        : "each host",
+                  lacking == NULL ? "a" : "no", scheme);
     unsigned count = 0;
-    for (unsigned i = 0; i < list.count; i++) {
-        if (strcmp(list.items[i].scheme, first.scheme) != 0)
-            continue;
-        list.items[count] = list.items[i];
-        make_rail(&list.items[count++], scheme, rdma_host);
-    }
-    list.count = count;
-    char text[ADDRESSES_MAX * ADDRESS_TEXT_BYTES];
-    if (run_choose(run, "pipeline.network_protocol", scheme) < 0 ||
-        run_choose(run, "sender.connect", "") < 0 || run_choose(run, "receiver.connect", "") < 0)
+    for (unsigned i = 0; i < list->count; i++)
+        if (strcmp(list->items[i].scheme, first.scheme) == 0)
+            list->items[count++] = list->items[i];
+    list->count = count;
+    if (run_choose(run, "sender.connect", "") < 0 || run_choose(run, "receiver.connect", "") < 0)
         return error_code(&run->error);
-    return run_choose(run, "broker.address", address_format_list(text, sizeof(text), &list));
+    return run_choose(run, "pipeline.network_protocol", scheme);
+}
+
+/* A broker gets a free port on each rail. Only on one host do the file's addresses count. */
+static void choose_rails(struct run *run, size_t part, struct address_list list)
+{
+    const struct member *member = &run->crew->members[run->record.layout.parts[part].host];
+    const char *scheme = run->conf->pipeline.network_protocol;
+    const json_t *named = json_find(member->hello, "interface_hosts");
+    const char *rdma_host =
+        json_string_value(json_array_get(json_find(member->hello, "rdma_hosts"), 0));
+    bool prefers_rdma =
+        strcmp(scheme, "verbs") == 0 || (run->crew->count > 1 && without_rdma(run->crew) == NULL);
+    if (run->crew->is_cluster || json_array_size(named) > 0)
+        list.count = (unsigned)min_u64(max_u64(json_array_size(named), 1), ADDRESSES_MAX);
+    for (unsigned i = 0; i < list.count; i++) {
+        struct address *address = &list.items[i];
+        bool is_free = run->crew->is_cluster || strcmp(address->host, "127.0.0.1") == 0 ||
+                       strcmp(address->host, "localhost") == 0;
+        const char *host = json_array_size(named) > 0 ? json_string_value(json_array_get(named, i))
+                           : is_free && prefers_rdma && rdma_host != NULL ? rdma_host
+                           : run->crew->is_cluster                        ? member->host
+                                                                          : NULL;
+        if (host != NULL)
+            text_format(address->host, sizeof(address->host), "%s", host);
+        text_format(address->scheme, sizeof(address->scheme), "%s", scheme);
+        address->port = 0;
+    }
+    char text[ADDRESSES_MAX * ADDRESS_TEXT_BYTES];
+    run_choose_own(run, part, "broker.address", address_format_list(text, sizeof(text), &list));
 }
 
 /* Gives UINT64_MAX where that depends on the speed. */
@@ -102,100 +147,137 @@ static uint64_t bytes_to_send(const struct sender_conf *sender, uint64_t input_b
 }
 
 /* Records and segments are padded, and the segment after the last is reserved ahead. */
-static uint64_t log_bytes_needed(const struct run *run)
+static uint64_t log_bytes_needed(const struct run *run, uint64_t total_bytes)
 {
     const struct shape shape = conf_shape(&run->conf->sender_to_broker);
-    if (run->total_bytes == UINT64_MAX)
+    if (total_bytes == UINT64_MAX)
         return 0;
-    double messages = (double)divide_up(run->total_bytes, sizes_of(run->conf).median);
+    double messages = (double)divide_up(total_bytes, sizes_of(run->conf).median);
     double batches = ceil(messages / shape.batch_messages);
     uint64_t padding =
         shape.batch_bytes > 32 * KIB ? 2 * BLOCK_BYTES : BLOCK_BYTES / shape.window + 64;
     double records =
-        (double)run->total_bytes + messages * sizeof(struct message) + batches * (double)padding;
+        (double)total_bytes + messages * sizeof(struct message) + batches * (double)padding;
     if (records > (double)run->conf->broker.retention.bytes)
         records = (double)run->conf->broker.retention.bytes;
-    double spare =
-        (double)min_u64(run->conf->broker.segment_size, max_u64(run->total_bytes, 16 * MIB));
+    double spare = (double)min_u64(run->conf->broker.segment_size, max_u64(total_bytes, 16 * MIB));
     double bytes = 1.02 * records + 2 * spare;
     return bytes < (double)INT64_MAX ? (uint64_t)bytes : INT64_MAX;
 }
 
-static int make_log(struct run *run)
+static int make_logs(struct run *run)
 {
-    json_t *reply = NULL;
-    int status =
-        run_ask(run,
-                json_pack("{ss ss sI sb}", "op", "make_log", "parent", run->conf->broker.log_dir,
-                          "bytes", (json_int_t)log_bytes_needed(run), "keep", run->plan->keeps_log),
-                &reply);
-    if (status == 0)
-        status =
-            run_choose(run, "broker.log_dir", json_string_value(json_object_get(reply, "log_dir")));
-    else
-        conf_blame(run->conf, "broker.log_dir", &run->error);
-    run->record.file_system = json_incref(json_find(reply, "file_system"));
-    json_decref(reply);
-    return status;
+    const struct layout *layout = &run->record.layout;
+    for (size_t i = 0; i < layout->brokers; i++) {
+        struct member *member = &run->crew->members[layout->parts[i].host];
+        uint64_t bytes = 0;
+        for (size_t stream = i; stream < layout->streams; stream += layout->brokers)
+            bytes = min_u64(bytes + log_bytes_needed(run, run->stream_bytes[stream]), INT64_MAX);
+        if (member->request == NULL)
+            member->request =
+                json_pack("{ss ss s[] sb}", "op", "make_logs", "parent", run->conf->broker.log_dir,
+                          "bytes", "keep", run->plan->keeps_log);
+        json_array_append_new(json_find(member->request, "bytes"), json_count(bytes));
+    }
+    if (crew_ask(run->crew, &run->error) < 0)
+        return conf_blame(run->conf, "broker.log_dir", &run->error);
+    for (size_t i = layout->brokers; i-- > 0;) {
+        const json_t *reply = run->crew->members[layout->parts[i].host].reply;
+        json_t *folders = json_find(reply, "log_dirs");
+        const char *folder = json_find_text(json_array_get(folders, 0), "");
+        run_choose_own(run, i, "broker.log_dir", folder);
+        if (i == 0) {
+            run->record.file_system = json_incref(json_find(reply, "file_system"));
+            return run_choose(run, "broker.log_dir", folder);
+        }
+        json_array_remove(folders, 0);
+    }
+    return 0;
 }
 
 /* The run's ports may face a network, and nobody else has any business with them. */
-static int make_key(struct run *run)
+static int begin(struct run *run)
 {
     const struct pipeline_conf *pipeline = &run->conf->pipeline;
-    json_t *reply = NULL;
-    if (pipeline->key_file[0] != '\0' || pipeline->trust_network)
-        return 0;
-    int status = run_ask(run, json_pack("{ss}", "op", "make_key"), &reply);
-    if (status == 0)
-        status =
-            run_choose(run, "pipeline.key_file", json_string_value(json_object_get(reply, "path")));
-    json_decref(reply);
-    return status;
+    struct crew *crew = run->crew;
+    char key[KEY_DIGITS + 1] = "";
+    if ((crew->is_cluster || (pipeline->key_file[0] == '\0' && !pipeline->trust_network &&
+                              strcmp(pipeline->network_protocol, "shm") != 0)) &&
+        key_invent(key, &run->error) < 0)
+        return error_code(&run->error);
+    for (struct member *member = crew->members; member < crew->members + crew->count; member++)
+        member->request = json_pack("{ss so ss}", "op", "begin", "clock_offset_ns",
+                                    json_count(member->clock_offset_ns), "key", key);
+    return crew_ask(crew, &run->error);
 }
 
 static int choose_defaults(struct run *run)
 {
-    static const char *const defaults[][2] = {
+    const struct conf *conf = run->conf;
+    char copies[24];
+    const char *const defaults[][2] = {
         /* A receiver that fell behind would read the log, whatever strategy was named. */
         { "receiver.lag", "block" },
         /* The log is new, so no cursor can account for what an output already holds. */
         { "receiver.from", "start" },
         /* Nothing restarts a daemon that has failed. */
         { "pipeline.reconnect_timeout", "0" },
+        { "broker.passthrough_receivers",
+          text_format(copies, sizeof(copies), "%zu", run->record.layout.copies) },
+        { "sender.bind", run->crew->interfaces },
+        { "receiver.bind", run->crew->interfaces },
     };
-    if (run->conf->sender.on_eof == ON_EOF_KEEP_OPEN) {
+    if (conf->sender.on_eof == ON_EOF_KEEP_OPEN) {
         error_format(&run->error, -EINVAL, "a run lasts until its stream ends; use end");
-        return conf_blame(run->conf, "sender.on_eof", &run->error);
+        return conf_blame(conf, "sender.on_eof", &run->error);
+    }
+    if (conf->broker.forward_strategy == FORWARD_PASSTHROUGH &&
+        conf->broker.passthrough_receivers > run->record.layout.copies) {
+        error_format(&run->error, -EINVAL,
+                     "the run has fewer for each stream, so it would never start; use %s, or more "
+                     "--receivers",
+                     copies);
+        return conf_blame(conf, "broker.passthrough_receivers", &run->error);
     }
     for (size_t i = 0; i < COUNT_OF(defaults); i++)
-        if (!conf_is_set(run->conf, defaults[i][0]) &&
+        if (!conf_is_set(conf, defaults[i][0]) &&
             run_choose(run, defaults[i][0], defaults[i][1]) < 0)
             return error_code(&run->error);
     return 0;
 }
 
+static int check_paths(struct run *run)
+{
+    const struct layout *layout = &run->record.layout;
+    if (run_ask_about(run, "check", ROLE_BIT(ROLE_SENDER), false) < 0)
+        return error_code(&run->error);
+    run->stream_bytes = allocate(layout->streams, sizeof(*run->stream_bytes));
+    for (size_t i = 0; i < layout->streams; i++) {
+        size_t host = layout->parts[layout_sender(layout, i)].host;
+        json_t *sizes = json_find(run->crew->members[host].reply, "input_bytes");
+        run->stream_bytes[i] = bytes_to_send(
+            &run->conf->sender, (uint64_t)json_integer_value(json_array_get(sizes, 0)));
+        json_array_remove(sizes, 0);
+    }
+    return run_ask_about(run, "check", ROLE_BIT(ROLE_BROKER) | ROLE_BIT(ROLE_RECEIVER), false);
+}
+
 int run_prepare(struct run *run)
 {
-    const struct conf *conf = run->conf;
-    json_t *survey = NULL;
-    if (conf->broker.forward_strategy == FORWARD_PASSTHROUGH &&
-        conf->broker.passthrough_receivers > 1) {
-        error_format(&run->error, -EINVAL,
-                     "a run has one receiver, so it would never start; use 1");
-        return conf_blame(conf, "broker.passthrough_receivers", &run->error);
-    }
-    if (choose_defaults(run) < 0)
+    struct layout *layout = &run->record.layout;
+    struct address_list list;
+    if (layout_make(layout, &run->plan->wish, run->crew, &run->error) < 0)
         return error_code(&run->error);
-    json_t *settings = run_settings(run);
-    if (settings == NULL ||
-        run_ask(run, json_pack("{ss so}", "op", "survey", "settings", settings), &survey) < 0)
+    run->record.own_settings = json_array();
+    while (json_array_size(run->record.own_settings) < layout->count)
+        json_array_append_new(run->record.own_settings, json_object());
+    if (choose_defaults(run) < 0 || check_text(run) < 0 || run_assign_paths(run) < 0 ||
+        check_paths(run) < 0 || choose_transport(run, &list) < 0)
         return error_code(&run->error);
-    run->total_bytes = bytes_to_send(&conf->sender, json_find_count(survey, "input_bytes"));
-    run->record.host = json_incref(json_find(survey, "host"));
-    int status = choose_address(run, json_string_value(json_object_get(survey, "rdma_host")));
-    json_decref(survey);
-    if (status == 0 && strcmp(conf->pipeline.network_protocol, "shm") != 0)
-        status = make_key(run);
-    return status == 0 && conf_persists(&conf->broker) ? make_log(run) : status;
+    for (size_t i = 0; i < layout->brokers; i++)
+        choose_rails(run, i, list);
+    if (clocks_measure(run->crew, &run->error) < 0 || begin(run) < 0 ||
+        (run->crew->is_cluster && run_ask_about(run, "examine", ROLE_BIT(ROLE_BROKER), true) < 0))
+        return error_code(&run->error);
+    return conf_persists(&run->conf->broker) ? make_logs(run) : 0;
 }

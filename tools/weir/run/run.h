@@ -3,12 +3,8 @@
 
 #include "weir/run/plan.h"
 
-/* From now on SIGINT and SIGTERM end runs in good order, rather than the process. */
-void run_catch_signals(void);
-bool run_is_interrupted(void);
-
 /*
- * `conf` is from plan_make_conf(), and gets what the run chooses, such as ports. There is always a
- * result, whose "ok" agrees with the exit status that is returned.
+ * The plan has its crew. `conf` is from plan_make_conf(), and gets what the run chooses, such as
+ * ports. There is always a result, whose "ok" agrees with the exit status that is returned.
  */
 int run_pipeline(const struct run_plan *plan, struct conf *conf, json_t **result);

@@ -4,6 +4,8 @@
 
 #include "base/clock.h"
 
+static const char *const names[] = { "bytes_sent", "bytes_durable", "bytes_delivered" };
+
 void timeline_add(struct timeline *timeline, struct moment moment)
 {
     if (timeline->count == timeline->capacity) {
@@ -30,7 +32,6 @@ static struct moment interpolate(struct moment before, struct moment after, uint
 json_t *timeline_to_json(const struct timeline *timeline, uint64_t start_ns, uint64_t end_ns,
                          uint64_t step_ns)
 {
-    static const char *const names[] = { "bytes_sent", "bytes_durable", "bytes_delivered" };
     json_t *steps = json_array();
     struct moment last = timeline->moments[timeline->count - 1];
     struct moment known = { .at_ns = start_ns };
@@ -50,4 +51,17 @@ json_t *timeline_to_json(const struct timeline *timeline, uint64_t start_ns, uin
         json_array_append_new(steps, step);
     }
     return steps;
+}
+
+json_t *timeline_sum(json_t *total, json_t *more)
+{
+    JSON_EACH(step, total) {
+        json_t *other = json_array_get(more, step_index);
+        for (enum track i = 0; i < TRACK_COUNT; i++)
+            json_object_set_new(
+                other, names[i],
+                json_count(json_find_count(step, names[i]) + json_find_count(other, names[i])));
+    }
+    json_decref(total);
+    return more;
 }

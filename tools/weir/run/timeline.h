@@ -30,3 +30,5 @@ void timeline_destroy(struct timeline *timeline);
  */
 json_t *timeline_to_json(const struct timeline *timeline, uint64_t start_ns, uint64_t end_ns,
                          uint64_t step_ns);
+/* Adds up two of those with the same steps, and takes over both. The first may be NULL. */
+json_t *timeline_sum(json_t *total, json_t *more);

@@ -54,7 +54,8 @@ static double share_of(const struct period *period, enum role role, enum counter
     const struct hop_conf *hop =
         role == ROLE_RECEIVER ? &period->conf->broker_to_receiver : &period->conf->sender_to_broker;
     return fmin(1, (double)sample_value(period->counts, role, stage) / (double)period->ns /
-                       (double)(hop->max_concurrent_batches * period->streams));
+                       (double)(hop->max_concurrent_batches * period->breadth.streams *
+                                (role == ROLE_RECEIVER ? period->breadth.copies : 1)));
 }
 
 static void weigh_hop_2(const struct period *period, double weight, double shares[SUSPECT_COUNT])
@@ -66,7 +67,7 @@ static void weigh_hop_2(const struct period *period, double weight, double share
         sample_value(period->counts, ROLE_BROKER, COUNTER_reads) > 0
             ? fmin(fmax(0, 1 - pull - output),
                    (double)sample_value(period->counts, ROLE_BROKER, COUNTER_stage_reload_ns) /
-                       (double)period->ns)
+                       (double)(period->ns * period->breadth.streams * period->breadth.copies))
             : 0;
     double all = fmax(pull + output + reload, 1e-9);
     shares[SLOW_RELOAD] = weight * reload / all;
@@ -137,7 +138,7 @@ static json_t *blame(const struct period *period, enum suspect suspect, double s
 json_t *verdict_of(const struct period *period)
 {
     const struct conf *conf = period->conf;
-    double rate = (double)conf->sender.rate * (double)period->streams;
+    double rate = (double)conf->sender.rate * (double)period->breadth.streams;
     uint64_t batches = sample_value(period->counts, ROLE_SENDER, COUNTER_batches_sent);
     if (conf->sender.rate != UNLIMITED && period_throughput(period) >= KEPT_UP * rate) {
         char evidence[128];
@@ -145,8 +146,8 @@ json_t *verdict_of(const struct period *period)
                     format_rate((uint64_t)rate).text);
         return make_verdict("rate", evidence, "a higher", "sender.rate");
     }
-    if (period->ns == 0 ||
-        batches < WINDOWS_NEEDED * period->streams * conf->sender_to_broker.max_concurrent_batches)
+    if (period->ns == 0 || batches < WINDOWS_NEEDED * period->breadth.streams *
+                                         conf->sender_to_broker.max_concurrent_batches)
         return json_pack("{sn sn ss}", "bottleneck", "setting", "text",
                          "The run was too short to show a limit. Send more.");
     double shares[SUSPECT_COUNT] = { 0 };

@@ -118,6 +118,20 @@ static int finish_request(struct request *request, struct error *err)
     return 0;
 }
 
+/* Not the hosts' names, since a scheduler may give others to the job that resumes. */
+static json_t *identify_layout(const struct run_plan *plan)
+{
+    struct layout layout;
+    struct error at_each_run;
+    json_t *parts = json_array();
+    layout_make(&layout, &plan->wish, plan->crew, &at_each_run);
+    for (size_t i = 0; i < layout.count; i++)
+        json_array_append_new(parts, json_sprintf("%s %zu", role_defs[layout.parts[i].role].name,
+                                                  layout.parts[i].host));
+    layout_destroy(&layout);
+    return json_pack("{so ss}", "daemons", parts, "interfaces", plan->crew->interfaces);
+}
+
 /* All that would make a run in the journal a different measurement. */
 static json_t *identify(const struct sweep *sweep)
 {
@@ -127,9 +141,10 @@ static json_t *identify(const struct sweep *sweep)
         if (plan->conf.settings[i].origin != NULL)
             json_object_set_new(settings, options[i].name,
                                 json_string(plan->conf.settings[i].text));
-    return json_pack("{ss so so so sO}", "version", WEIR_VERSION, "settings", settings,
+    return json_pack("{ss so so so sO so}", "version", WEIR_VERSION, "settings", settings,
                      "duration_ns", json_count(plan->duration_ns), "warmup_ns",
-                     json_count(plan->warmup_ns), "axes", sweep->space);
+                     json_count(plan->warmup_ns), "axes", sweep->space, "layout",
+                     identify_layout(plan));
 }
 
 static void print_string(const json_t *text, FILE *out)
@@ -166,7 +181,7 @@ static json_t *best_file(const struct run_plan *plan, const json_t *result)
 
 static int publish(const struct sweep *sweep, const json_t *result, struct error *err)
 {
-    struct destination text = { "the report", sweep_print_text, stdout };
+    struct destination text = { "the report", sweep_print_text, stdout, NO_HOST };
     const struct journal *journal = &sweep->journal;
     json_t *best = best_file(&sweep->plan, result);
     bool has_failed = journal_save(journal, JOURNAL_JSON, report_print_json, result, err) < 0 ||
@@ -185,7 +200,6 @@ static int publish(const struct sweep *sweep, const json_t *result, struct error
 static int sweep_and_report(struct sweep *sweep)
 {
     struct error err;
-    run_catch_signals();
     sweep->plan.is_quiet = true;
     sweep->plan.on_progress = isatty(STDERR_FILENO) ? progress_show : NULL;
     if (json_object_size(sweep->journal.runs) > 0)
@@ -205,9 +219,11 @@ static int sweep_and_report(struct sweep *sweep)
     return status;
 }
 
-static int open_and_sweep(struct request *request)
+static int open_and_sweep(struct crew *crew, void *context)
 {
+    struct request *request = context;
     struct sweep *sweep = &request->sweep;
+    sweep->plan.crew = crew;
     char name[64];
     struct tm local;
     struct error err;
@@ -249,7 +265,8 @@ static int parse_and_sweep(struct request *request, int argc, char *argv[])
     if (plan_take_rest(&request->sweep.plan, argc, argv, &err) < 0 ||
         finish_request(request, &err) < 0)
         return error_report(&err, EXIT_USAGE);
-    return open_and_sweep(request);
+    return muster_run(&request->sweep.plan.muster, &request->sweep.plan.conf, open_and_sweep,
+                      request);
 }
 
 int sweep_command(int argc, char *argv[])

@@ -6,6 +6,7 @@
 #include "base/diag.h"
 #include "payload/input.h"
 #include "payload/output.h"
+#include "weir/control/interrupt.h"
 #include "weir/run/destination.h"
 #include "weir/run/run.h"
 #include "weir/sweep/sweep.h"
@@ -32,6 +33,14 @@ static int check_repeatable(const struct conf *conf, struct error *err)
     return conf_blame(conf, "receiver.output", err);
 }
 
+static json_t *identities_of(const struct crew *crew)
+{
+    json_t *hosts = json_array();
+    for (size_t i = 0; i < crew->count; i++)
+        json_array_append(hosts, json_find(crew->members[i].hello, "host"));
+    return hosts;
+}
+
 static json_t *run_once(const struct run_plan *plan, const json_t *settings)
 {
     struct conf conf;
@@ -47,10 +56,10 @@ static json_t *run_once(const struct run_plan *plan, const json_t *settings)
         status != EXIT_SUCCESS
             ? json_pack("{ss sO}", "status", status == EXIT_USAGE ? "skipped" : "failed", "reason",
                         json_find(result, "error"))
-            : json_pack("{ss so sO sO sO sO}", "status", "ok", "figures", metrics_of(result),
+            : json_pack("{ss so sO sO sO so}", "status", "ok", "figures", metrics_of(result),
                         "bottleneck", json_find(result, "verdict.bottleneck"), "warnings",
                         json_find(result, "warnings"), "transport", json_find(result, "transport"),
-                        "hosts", json_find(result, "hosts"));
+                        "hosts", identities_of(plan->crew));
     json_decref(result);
     return run;
 }
@@ -97,11 +106,13 @@ static json_t *recall_or_run(struct sweep *sweep, const struct entrant *entrant,
         run = run_once(&sweep->plan, settings);
         json_object_set(run, "id", id);
         status = journal_add(&sweep->journal, run, &sweep->error);
-        if (!run_is_interrupted())
+        if (interrupt_count() == 0)
             announce(sweep, entrant, rate, run);
     }
-    if (run_is_interrupted())
+    if (interrupt_count() > 0)
         status = error_set(&sweep->error, -EINTR, "interrupted");
+    else if (sweep->plan.crew->loss.code != 0)
+        status = error_set(&sweep->error, -EPIPE, "%s", sweep->plan.crew->loss.text);
     free(text);
     json_decref(id);
     json_decref(settings);

@@ -1,0 +1,295 @@
+/* Runs that drive agents on other hosts, each a network namespace. */
+#include <signal.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "support/cluster.h"
+#include "weir/control/secure.h"
+
+#define THREE "--hosts 10.7.0.1,10.7.0.2,10.7.0.3 pipeline.key_file=key "
+#define SMALL "sender_to_broker.message_size=16KiB pipeline.total_data_bytes=1MiB "
+#define ENDLESS \
+    "--json result --duration 1000s sender.rate=1MiB/s sender_to_broker.message_size=16KiB "
+
+static struct process *agents[10];
+
+static void start_agents(unsigned count)
+{
+    for (unsigned i = 0; i < count; i++)
+        agents[i] = start_agent(i + 1, 0);
+}
+
+static uint64_t sum_over(json_t *array, const char *path)
+{
+    uint64_t sum = 0;
+    JSON_EACH(item, array)
+        sum += number_at(item, path);
+    return sum;
+}
+
+static void assert_same_keys(json_t *one, json_t *other)
+{
+    const char *key = NULL;
+    json_t *value = NULL;
+    assert_int_equal(json_object_size(one), json_object_size(other));
+    json_object_foreach(one, key, value)
+        if (json_object_get(other, key) == NULL)
+            fail_with("one result lacks %s", key);
+}
+
+static void ten_hosts_add_up(void **state)
+{
+    static const char *const counts[] = { "sender.bytes",   "broker.bytes_durable",
+                                          "receiver.bytes", "latency_ns.count",
+                                          "latency_ns.sum", "sender.ack_latency_ns.count" };
+    start_agents(10);
+    assert_int_equal(shell("seq -f '10.7.0.%%g sender=2 receiver' 10 >hosts && echo '10.7.0.4 "
+                           "broker=2\n10.7.0.9 broker' >>hosts"),
+                     0);
+    struct process *weir =
+        run(0, "weir run --hosts-file hosts --json all.json --export-mode both --start-delay auto "
+               "pipeline.key_file=key receiver.output=out/ " SMALL);
+    check_contains(output_of(weir), "slowest host");
+    json_t *all = load_json("all.json");
+    json_t *hosts = json_at(all, "hosts");
+    assert_int_equal(number_at(all, "bytes"), 20 * MIB);
+    assert_int_equal(sum_over(json_at(all, "streams"), "bytes"), 20 * MIB);
+    assert_int_equal(number_at(json_array_get(hosts, 8), "broker.bytes_durable"), 6 * MIB);
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        assert_int_equal(sum_over(hosts, counts[i]), number_at(all, counts[i]));
+    assert_int_equal(sum_over(json_at(all, "series"), "bytes_delivered"), 20 * MIB);
+    JSON_EACH(host, hosts)
+        assert_int_equal(json_array_size(json_at(host, "timeline")),
+                         json_array_size(json_at(all, "timeline")));
+    make_generated("expected", MIB);
+    assert_int_equal(count_matches("out/sender-*"), 20);
+    assert_same_files("out/sender-19", "expected");
+
+    run(0, "weir run --json local.json " SMALL);
+    json_t *local = load_json("local.json");
+    json_t *one = load_json("all.10.7.0.7.json");
+    assert_int_equal(count_matches("all.*.json"), 10);
+    assert_int_equal(number_at(one, "bytes"), 2 * MIB);
+    assert_same_keys(all, local);
+    assert_same_keys(all, one);
+    assert_same_keys(json_array_get(hosts, 0), json_array_get(json_at(local, "hosts"), 0));
+    json_decref(all);
+    json_decref(local);
+    json_decref(one);
+    assert_int_equal(count_matches("weir-log/*") + count_matches("run-*"), 0);
+}
+
+static void the_slowest_host_is_named(void **state)
+{
+    start_agents(5);
+    on_host(agents[1], "tc qdisc add dev eth0 root tbf rate 3mbit burst 16k latency 1s");
+    run(0, "weir run --json result --hosts 10.7.0.1,10.7.0.2,10.7.0.3,10.7.0.4,10.7.0.5 "
+           "--interface eth0 "
+           "pipeline.key_file=key " SMALL);
+    json_t *result = load_json("result");
+    assert_string_equal(json_find_text(result, "slowest.host"), "10.7.0.2");
+    assert_string_equal(json_find_text(result, "slowest.role"), "sender");
+    assert_true(json_find_number(result, "slowest.shortfall") > 0);
+    json_decref(result);
+}
+
+/* An error of 500 s would stand out from any slowness of the test's host. */
+static void a_clock_that_is_off_changes_neither_start_nor_latency(void **state)
+{
+    static const int ahead_s[] = { 0, 500, 1000, 1500 };
+    for (unsigned i = 0; i < COUNT_OF(ahead_s); i++)
+        start_agent(i + 1, ahead_s[i]);
+    run(0, "weir run --json result --hosts 10.7.0.1,10.7.0.2,10.7.0.3,10.7.0.4 "
+           "pipeline.key_file=key " SMALL);
+    json_t *result = load_json("result");
+    assert_true(number_at(result, "start_skew_ns") < 100 * SECOND);
+    assert_true(json_find_number(result, "seconds") > 0 &&
+                json_find_number(result, "seconds") < 100);
+    assert_true(number_at(result, "latency_ns.min") > 0);
+    assert_true(number_at(result, "latency_ns.max") < 100 * SECOND);
+    json_decref(result);
+}
+
+static struct process *start_endless_run(void)
+{
+    start_agents(3);
+    struct process *weir = spawn("weir run " THREE ENDLESS);
+    await_message(weir, "delivered");
+    return weir;
+}
+
+static void expect_abort(struct process *weir, const char *why, size_t agents_left)
+{
+    check_contains(errors_of(finished(weir, 1)), why);
+    assert_string_equal(output_of(weir), "");
+    json_t *result = load_json("result");
+    assert_true(json_is_false(json_at(result, "ok")));
+    assert_null(json_find(result, "bytes"));
+    json_decref(result);
+    await_process_count(agents_left);
+    assert_int_equal(count_matches("weir-log/*") + count_matches("run-*"), 0);
+}
+
+static void a_killed_agent_ends_the_run(void **state)
+{
+    struct process *weir = start_endless_run();
+    end_process(agents[1], SIGKILL);
+    expect_abort(weir, "lost 10.7.0.2", 2);
+}
+
+static void a_host_that_is_cut_off_ends_the_run(void **state)
+{
+    struct process *weir = start_endless_run();
+    on_host(agents[2],
+            "nft add table inet cut; "
+            "nft add chain inet cut in \"{ type filter hook input priority 0; policy drop; }\"; "
+            "nft add chain inet cut out \"{ type filter hook output priority 0; policy drop; }\"");
+    expect_abort(weir, "lost 10.7.0.3: it has missed 3 heartbeats", 3);
+    check_contains(errors_of(agents[2]), "lost the coordinator");
+}
+
+static void an_interrupt_ends_the_run(void **state)
+{
+    struct process *weir = start_endless_run();
+    kill(weir->pid, SIGINT);
+    expect_abort(weir, "interrupted", 3);
+}
+
+static void agents_outlive_a_killed_coordinator_and_serve_a_sweep(void **state)
+{
+    end_process(start_endless_run(), SIGKILL);
+    await_process_count(3);
+    assert_int_equal(count_matches("weir-log/*") + count_matches("run-*"), 0);
+    run(0, "weir sweep --output sweep --repeats 1 "
+           "--vary=broker.forward_strategy=passthrough,reload_from_file " THREE SMALL);
+    json_t *result = load_json("sweep/results.json");
+    assert_int_equal(json_array_size(json_at(result, "hosts")), 3);
+    JSON_EACH(point, json_at(result, "points"))
+        assert_string_equal(json_find_text(point, "status"), "ok");
+    json_decref(result);
+    for (unsigned i = 0; i < 3; i++) {
+        kill(agents[i]->pid, SIGTERM);
+        expect_exit(agents[i], 0);
+    }
+}
+
+static void a_wrong_key_and_a_path_outside_are_refused(void **state)
+{
+    static const char *const outside[] = {
+        "sender.input=/etc/passwd",
+        "sender.input=link/passwd",
+        "sender.input=-",
+        "receiver.output=../escaped",
+        "receiver.output=new/../../escaped",
+        "receiver.output=dangling",
+        "receiver.output=link/escaped/ --senders 2",
+        "broker.log_dir=link/log",
+        "sender.manifest=key",
+    };
+    start_agents(3);
+    assert_int_equal(symlink("/etc", "link") | symlink("../escaped", "dangling"), 0);
+    for (size_t i = 0; i < COUNT_OF(outside); i++)
+        check_contains(errors_of(run(2, "weir run " THREE SMALL "%s", outside[i])),
+                       "outside the agent's folders");
+    run(0, "weir keygen other");
+    check_contains(errors_of(run(2, "weir run " THREE "pipeline.key_file=other")),
+                   "has refused the key");
+    check_contains(errors_of(run(2, "weir run --hosts 10.7.0.1")), "set pipeline.key_file");
+    check_contains(errors_of(run(1, "weir run --hosts 10.7.0.1:1 pipeline.key_file=key")),
+                   "cannot reach an agent at 10.7.0.1:1");
+    check_contains(errors_of(run(2, "weir run " THREE "--interface ib7")),
+                   "10.7.0.1: --interface: no interface \"ib7\"");
+    check_contains(errors_of(run(2, "weir run " THREE "broker.memory_limit=2MiB")),
+                   "10.7.0.2: the pre-flight failed on memory");
+    check_contains(errors_of(run(2, "weir agent --listen 127.0.0.1:0 --allow .")), "needs a key");
+}
+
+static SSL_CTX *create_context(void)
+{
+    struct key key;
+    struct error err;
+    check_ok(key_load(&key, "key", &err), &err);
+    return secure_create(&key, "");
+}
+
+static void expect_reply(struct control *control, json_t *request, const char *error)
+{
+    control_send(control, request);
+    json_t *reply = control_await(control);
+    assert_non_null(reply);
+    check_contains(json_find_text(reply, "error"), error);
+    json_decref(reply);
+}
+
+static void an_agent_refuses_another_protocol_and_other_programs(void **state)
+{
+    SSL_CTX *context = create_context();
+    struct control control;
+    struct address address;
+    struct error err;
+    start_agents(1);
+    check_ok(secure_address(&address, "10.7.0.1", &err), &err);
+    secure_dial(&control, context, &address);
+    expect_reply(&control, json_pack("{ss si}", "op", "hello", "protocol", 99),
+                 "and the coordinator 99");
+    assert_string_equal(SSL_get_version(control.tls), "TLSv1.3");
+    control_close(&control);
+    secure_dial(&control, context, &address);
+    expect_reply(&control, json_pack("{ss si}", "op", "hello", "protocol", CONTROL_PROTOCOL), "");
+    expect_reply(&control, json_pack("{ss s[{ss}]}", "op", "start", "daemons", "role", "sh"),
+                 "nothing else");
+    control_close(&control);
+    secure_destroy(context);
+}
+
+/* Stands in for an agent that is of another release, or far away. */
+static const char *run_against_stand_in(const char *version, useconds_t delay_us, int status)
+{
+    SSL_CTX *context = create_context();
+    struct control control;
+    struct address address;
+    struct error err;
+    check_ok(secure_address(&address, "127.0.0.1:0", &err), &err);
+    int listener = secure_listen(&address, &err);
+    struct process *weir =
+        spawn("weir run --hosts 127.0.0.1:%u pipeline.key_file=key", address.port);
+    while (!secure_accept(&control, context, listener))
+        control_wait(NULL, 0, &listener, 1, FOREVER);
+    for (json_t *request = NULL; (request = control_await(&control)) != NULL;
+         json_decref(request)) {
+        usleep(delay_us);
+        control_send(&control, json_pack("{si s{ss}}", "protocol", CONTROL_PROTOCOL, "host", "weir",
+                                         version));
+    }
+    control_close(&control);
+    close(listener);
+    secure_destroy(context);
+    return errors_of(finished(weir, status));
+}
+
+static void a_coordinator_refuses_another_release_and_an_unknown_clock(void **state)
+{
+    signal(SIGPIPE, SIG_IGN);
+    check_contains(run_against_stand_in("0.0.1", 0, 2), "has Weir 0.0.1");
+    check_contains(run_against_stand_in(WEIR_VERSION, 101000, 1), "above the limit of 50");
+}
+
+int main(int argc, char *argv[])
+{
+    const struct CMUnitTest tests[] = {
+        cluster_test(ten_hosts_add_up),
+        cluster_test(the_slowest_host_is_named),
+        cluster_test(a_clock_that_is_off_changes_neither_start_nor_latency),
+        cluster_test(a_killed_agent_ends_the_run),
+        cluster_test(a_host_that_is_cut_off_ends_the_run),
+        cluster_test(an_interrupt_ends_the_run),
+        cluster_test(agents_outlive_a_killed_coordinator_and_serve_a_sweep),
+        cluster_test(a_wrong_key_and_a_path_outside_are_refused),
+        cluster_test(an_agent_refuses_another_protocol_and_other_programs),
+        cluster_test(a_coordinator_refuses_another_release_and_an_unknown_clock),
+    };
+    choose_transport(argc, argv);
+    int status = cluster_create();
+    return status != 0 ? status : cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,108 @@
+/* Runs under a launcher, whose ranks meet in a folder or in Redis. */
+#include <signal.h>
+#include <sys/stat.h>
+
+#include "support/cluster.h"
+
+#define MPIRUN "/usr/bin/env mpirun --allow-run-as-root --oversubscribe --bind-to none "
+#define RUN      \
+    WEIR_BIN_DIR \
+    "/weir run --ranks sender_to_broker.message_size=16KiB pipeline.total_data_bytes=1MiB "
+#define REDIS "--rendezvous redis://127.0.0.1:6400 "
+
+static void expect_streams(const char *path, size_t hosts, size_t streams)
+{
+    json_t *result = load_json(path);
+    assert_int_equal(json_array_size(json_at(result, "hosts")), hosts);
+    assert_int_equal(json_array_size(json_at(result, "streams")), streams);
+    assert_int_equal(number_at(result, "broker.bytes_durable"), streams * MIB);
+    json_decref(result);
+}
+
+static void three_ranks_are_sender_broker_and_receiver(void **state)
+{
+    make_input("input", MIB);
+    const char *report = output_of(
+        run(0, MPIRUN "-np 3 " RUN "--json result sender.input=input receiver.output=output"));
+    check_contains(report, "rank-1  broker");
+    assert_null(strstr(strstr(report, "Parameters") + 1, "Parameters"));
+    expect_streams("result", 3, 1);
+    assert_same_files("input", "output");
+    assert_int_equal(count_matches(".weir-ranks-*") + count_matches("weir-log/*"), 0);
+    await_process_count(0);
+    check_contains(errors_of(run(2, MPIRUN "-np 3 " RUN "sender.input=missing")),
+                   "cannot read missing");
+    await_process_count(0);
+}
+
+static void two_jobs_at_once_do_not_mix(void **state)
+{
+    struct process *one = spawn(MPIRUN "-np 4 " RUN "--json one --senders 2");
+    struct process *other = spawn(MPIRUN "-np 4 " RUN "--json other --senders 6 --brokers 2");
+    expect_exit(one, 0);
+    expect_exit(other, 0);
+    expect_streams("one", 4, 2);
+    expect_streams("other", 4, 6);
+}
+
+static void ranks_meet_in_redis(void **state)
+{
+    check_contains(errors_of(run(1, MPIRUN "-np 1 " RUN REDIS)), "Redis: Connection refused");
+    struct process *redis =
+        spawn("/usr/bin/env redis-server --bind 127.0.0.1 --port 6400 --logfile /dev/stderr");
+    await_message(redis, "Ready to accept");
+    run(0, MPIRUN "-np 3 " RUN REDIS "--json result");
+    expect_streams("result", 3, 1);
+    /* With a key of the user's, they need no folder in common. */
+    assert_int_equal(mkdir("elsewhere", 0777) | shell("cp -p key elsewhere"), 0);
+    run(0, MPIRUN "-np 1 " RUN REDIS
+                  "--json result pipeline.key_file=key : -np 3 -wdir elsewhere " RUN REDIS
+                  "pipeline.key_file=key");
+    expect_streams("result", 4, 2);
+    assert_int_equal(shell("redis-cli -p 6400 info commandstats | grep -q cmdstat_del:calls=2, && "
+                           "test $(redis-cli -p 6400 dbsize) = 0"),
+                     0);
+    assert_int_equal(count_matches(".weir-ranks-*"), 0);
+}
+
+static struct process *spawn_task(const char *rank, const char *more)
+{
+    setenv("SLURM_PROCID", rank, true);
+    struct process *task = spawn(RUN "--json result %s", more);
+    unsetenv("SLURM_PROCID");
+    return task;
+}
+
+static void what_a_killed_attempt_left_is_replaced(void **state)
+{
+    struct stat status;
+    check_contains(errors_of(run(2, RUN)), "start this with srun or mpirun");
+    setenv("SLURM_STEP_NUM_TASKS", "2", true);
+    setenv("SLURM_JOB_ID", "77", true);
+    setenv("SLURM_STEP_ID", "0", true);
+    check_contains(errors_of(finished(spawn_task("0", "pipeline.reconnect_timeout=1s"), 1)),
+                   "have not come within 1 s: 1");
+    struct process *first = spawn_task("0", "");
+    await_matches(".weir-ranks-2-77-0/entry", 1);
+    assert_int_equal(stat(".weir-ranks-2-77-0/key", &status), 0);
+    assert_int_equal(status.st_mode & ACCESSPERMS, 0600);
+    end_process(first, SIGKILL);
+    struct process *second = spawn_task("1", "");
+    expect_exit(spawn_task("0", ""), 0);
+    expect_exit(second, 0);
+    expect_streams("result", 2, 1);
+    assert_int_equal(count_matches(".weir-ranks-*"), 0);
+}
+
+int main(int argc, char *argv[])
+{
+    const struct CMUnitTest tests[] = {
+        cluster_test(three_ranks_are_sender_broker_and_receiver),
+        cluster_test(two_jobs_at_once_do_not_mix),
+        cluster_test(ranks_meet_in_redis),
+        cluster_test(what_a_killed_attempt_left_is_replaced),
+    };
+    choose_transport(argc, argv);
+    int status = cluster_create();
+    return status != 0 ? status : cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,3 @@
+#pragma once
+
+int agent_command(int argc, char *argv[]);

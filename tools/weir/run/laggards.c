@@ -1,0 +1,100 @@
+#include "weir/run/laggards.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+
+struct pace {
+    size_t host;
+    double bytes_per_second; /* of each of its streams */
+};
+
+static const char *host_of(const struct record *record, size_t part)
+{
+    return record->crew->members[record->layout.parts[part].host].name;
+}
+
+static json_t *stream_to_json(const struct record *record, const struct conf *conf, size_t stream,
+                              uint64_t first_ns)
+{
+    const struct layout *layout = &record->layout;
+    size_t sender = layout_sender(layout, stream);
+    size_t broker = layout_broker(layout, stream);
+    uint64_t start_ns = record_counter(record, sender, COUNTER_started_at_ns);
+    uint64_t end_ns = record_counter(record, sender, COUNTER_finished_at_ns);
+    json_t *receivers = json_array();
+    for (size_t copy = 0; copy < layout->copies; copy++) {
+        size_t receiver = layout_receiver(layout, stream, copy);
+        end_ns = max_u64(end_ns, record_counter(record, receiver, COUNTER_finished_at_ns));
+        json_array_append_new(receivers, json_string(host_of(record, receiver)));
+    }
+    return json_pack(
+        "{ss ss ss so sO? so so so so sf}", "name", record_stream_name(record, conf, stream),
+        "sender", host_of(record, sender), "broker", host_of(record, broker), "receivers",
+        receivers, "log_dir",
+        json_object_get(json_array_get(record->own_settings, broker), "broker.log_dir"), "bytes",
+        json_count(record_counter(record, sender, COUNTER_bytes_sent)), "messages",
+        json_count(record_counter(record, sender, COUNTER_messages_sent)), "files",
+        json_count(record_counter(record, sender, COUNTER_files_sent)), "start_ns",
+        start_ns != 0 ? json_count(start_ns - first_ns) : json_null(), "seconds",
+        start_ns != 0 ? clock_seconds(max_u64(end_ns, start_ns) - start_ns) : 0.0);
+}
+
+static int by_pace(const void *one, const void *other)
+{
+    double a = ((const struct pace *)one)->bytes_per_second;
+    double b = ((const struct pace *)other)->bytes_per_second;
+    return (a > b) - (a < b);
+}
+
+static json_t *slowest_in_role(const struct record *record, const json_t *hosts, enum role role)
+{
+    const struct layout *layout = &record->layout;
+    struct pace *paces = allocate(record->crew->count, sizeof(*paces));
+    size_t count = 0;
+    JSON_EACH(host, hosts) {
+        const json_t *part = json_find(host, role_defs[role].name);
+        double stream_seconds = 0;
+        for (size_t i = 0; i < layout->count; i++)
+            if (layout->parts[i].host == host_index && layout->parts[i].role == role)
+                stream_seconds += (double)layout_streams_of(layout, &layout->parts[i]) *
+                                  json_find_number(part, "seconds");
+        if (stream_seconds > 0 && json_find_count(part, "measured_bytes") > 0)
+            paces[count++] = (struct pace){ host_index, json_find_number(part, "measured_bytes") /
+                                                            stream_seconds };
+    }
+    qsort(paces, count, sizeof(*paces), by_pace);
+    json_t *slowest = NULL;
+    if (count > 1) {
+        double median =
+            (paces[count / 2].bytes_per_second + paces[(count + 1) / 2].bytes_per_second) / 2;
+        slowest = json_pack("{ss ss sf sf sf}", "host", record->crew->members[paces[0].host].name,
+                            "role", role_defs[role].name, "bytes_per_second",
+                            paces[0].bytes_per_second, "others_bytes_per_second", median,
+                            "shortfall", 1 - paces[0].bytes_per_second / median);
+    }
+    free(paces);
+    return slowest;
+}
+
+json_t *laggards_of(const struct record *record, const struct conf *conf, const json_t *hosts)
+{
+    json_t *streams = json_array();
+    json_t *slowest = NULL;
+    uint64_t first_ns = record_start_ns(record);
+    uint64_t skew_ns = 0;
+    for (size_t i = 0; i < record->layout.streams; i++) {
+        json_t *stream = stream_to_json(record, conf, i, first_ns);
+        skew_ns = max_u64(skew_ns, json_find_count(stream, "start_ns"));
+        json_array_append_new(streams, stream);
+    }
+    for (enum role role = 0; role < ROLE_COUNT; role++) {
+        json_t *other = slowest_in_role(record, hosts, role);
+        bool is_slower = slowest == NULL || json_find_number(other, "shortfall") >
+                                                json_find_number(slowest, "shortfall");
+        json_decref(is_slower ? slowest : other);
+        slowest = is_slower ? other : slowest;
+    }
+    return json_pack("{so so? so}", "start_skew_ns", json_count(skew_ns), "slowest", slowest,
+                     "streams", streams);
+}

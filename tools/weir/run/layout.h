@@ -1,0 +1,67 @@
+/* Which daemon runs on which host, and for which stream. */
+#pragma once
+
+#include "base/name.h"
+#include "weir/crew/crew.h"
+
+#define ID_MARK "{id}"
+
+/* 0 and NULL leave a choice to the layout. */
+struct layout_wish {
+    uint64_t counts[ROLE_COUNT];
+    const char *path_template;
+    const char *sender_ids;
+};
+
+/* One daemon. */
+struct part {
+    enum role role;
+    size_t host;
+    size_t stream; /* a broker's first */
+    size_t copy;   /* which of its stream's receivers */
+};
+
+struct sender_names {
+    char id[NAME_BYTES];
+    char label[NAME_BYTES]; /* for its stream and its paths; empty for a run's only, unnamed one */
+};
+
+struct layout {
+    struct part *parts; /* the brokers, the receivers and then the senders */
+    size_t count;
+    size_t brokers;
+    size_t streams;
+    size_t copies;
+    struct sender_names *names;
+};
+
+/* It needs destroying either way. */
+int layout_make(struct layout *layout, const struct layout_wish *wish, const struct crew *crew,
+                struct error *err);
+void layout_destroy(struct layout *layout);
+
+/* These give the number of a stream's part. */
+static inline size_t layout_broker(const struct layout *layout, size_t stream)
+{
+    return stream % layout->brokers;
+}
+
+static inline size_t layout_receiver(const struct layout *layout, size_t stream, size_t copy)
+{
+    return layout->brokers + copy * layout->streams + stream;
+}
+
+static inline size_t layout_sender(const struct layout *layout, size_t stream)
+{
+    return layout->count - layout->streams + stream;
+}
+
+/* How many streams a part carries. */
+static inline size_t layout_streams_of(const struct layout *layout, const struct part *part)
+{
+    return part->role == ROLE_BROKER ? divide_up(layout->streams - part->stream, layout->brokers)
+                                     : 1;
+}
+
+/* Replaces each ID_MARK. Returns whether there was one. */
+bool layout_put_id(char *out, size_t size, const char *text, const char *id);

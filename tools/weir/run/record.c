@@ -1,0 +1,133 @@
+#include "weir/run/record.h"
+
+#include <stdlib.h>
+
+void record_destroy(struct record *record)
+{
+    layout_destroy(&record->layout);
+    json_decref(record->own_settings);
+    json_decref(record->file_system);
+    json_decref(record->warm.daemons);
+    json_decref(record->latest.daemons);
+    for (size_t i = 0; record->timelines != NULL && i < record->crew->count; i++)
+        timeline_destroy(&record->timelines[i]);
+    free(record->timelines);
+}
+
+void record_poll(struct record *record)
+{
+    const struct crew *crew = record->crew;
+    json_decref(record->latest.daemons);
+    record->latest = (struct poll){ json_array(), FOREVER };
+    while (json_array_size(record->latest.daemons) < record->layout.count)
+        json_array_append_new(record->latest.daemons, json_null());
+    for (const struct member *member = crew->members; member < crew->members + crew->count;
+         member++) {
+        record->latest.now_ns =
+            min_u64(record->latest.now_ns, json_find_count(member->reply, "now_ns"));
+        JSON_EACH(daemon, json_find(member->reply, "daemons"))
+            json_array_set(record->latest.daemons, json_find_count(daemon, "number"), daemon);
+    }
+}
+
+void record_progress(struct record *record)
+{
+    static const struct {
+        enum track track;
+        enum counter counter;
+    } tracks[ROLE_COUNT] = { [ROLE_SENDER] = { TRACK_SENT, COUNTER_bytes_sent },
+                             [ROLE_BROKER] = { TRACK_DURABLE, COUNTER_bytes_durable },
+                             [ROLE_RECEIVER] = { TRACK_DELIVERED, COUNTER_bytes_delivered } };
+    const struct crew *crew = record->crew;
+    struct moment *moments = allocate(crew->count, sizeof(*moments));
+    if (record->timelines == NULL)
+        record->timelines = allocate(crew->count, sizeof(*record->timelines));
+    for (size_t i = 0; i < record->layout.count; i++) {
+        const struct part *part = &record->layout.parts[i];
+        moments[part->host].bytes[tracks[part->role].track] +=
+            record_counter(record, i, tracks[part->role].counter);
+    }
+    for (size_t i = 0; i < crew->count; i++) {
+        moments[i].at_ns = json_find_count(crew->members[i].reply, "now_ns");
+        timeline_add(&record->timelines[i], moments[i]);
+    }
+    free(moments);
+}
+
+uint64_t record_counter(const struct record *record, size_t part, enum counter counter)
+{
+    return json_find_count(json_find(record_daemon(record, part), "stats.counters"),
+                           counter_defs[counter].name);
+}
+
+uint64_t record_total(const struct record *record, enum role role, enum counter counter)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < record->layout.count; i++)
+        total += record->layout.parts[i].role == role ? record_counter(record, i, counter) : 0;
+    return total;
+}
+
+const char *record_fact(const struct record *record, size_t part, enum fact fact)
+{
+    return json_string_value(
+        json_find(json_find(record_daemon(record, part), "stats.facts"), fact_names[fact]));
+}
+
+uint64_t record_start_ns(const struct record *record)
+{
+    uint64_t first_ns = 0;
+    for (size_t i = 0; i < record->layout.streams; i++) {
+        uint64_t ns =
+            record_counter(record, layout_sender(&record->layout, i), COUNTER_started_at_ns);
+        first_ns = first_ns == 0 || (ns != 0 && ns < first_ns) ? ns : first_ns;
+    }
+    return first_ns;
+}
+
+const char *record_stream_name(const struct record *record, const struct conf *conf, size_t stream)
+{
+    const json_t *own =
+        json_array_get(record->own_settings, layout_sender(&record->layout, stream));
+    const char *name = json_string_value(json_object_get(own, "pipeline.stream"));
+    return name != NULL ? name : conf->pipeline.stream;
+}
+
+static int check_receiver(const struct record *record, const struct conf *conf, size_t part,
+                          struct error *err)
+{
+    size_t stream = record->layout.parts[part].stream;
+    size_t sender = layout_sender(&record->layout, stream);
+    uint64_t sent = record_counter(record, sender, COUNTER_bytes_sent);
+    uint64_t received = record_counter(record, part, COUNTER_bytes_delivered) +
+                        record_counter(record, part, COUNTER_bytes_dropped);
+    if (sent == received && record_counter(record, sender, COUNTER_messages_sent) ==
+                                record_counter(record, part, COUNTER_messages_received) +
+                                    record_counter(record, part, COUNTER_messages_dropped))
+        return 0;
+    return error_set(
+        err, -EIO, "the totals of stream %s disagree: %" PRIu64 " bytes sent, %" PRIu64 " received",
+        record_stream_name(record, conf, stream), sent, received);
+}
+
+int record_check_totals(const struct record *record, const struct conf *conf, struct error *err)
+{
+    uint64_t sent = record_total(record, ROLE_SENDER, COUNTER_bytes_sent);
+    uint64_t logged = record_total(record, ROLE_BROKER, COUNTER_bytes_durable);
+    uint64_t files = record_total(record, ROLE_SENDER, COUNTER_files_sent) * record->layout.copies;
+    uint64_t placed = record_total(record, ROLE_RECEIVER, COUNTER_files_delivered);
+    for (size_t i = 0; i < record->layout.count; i++)
+        if (record->layout.parts[i].role == ROLE_RECEIVER &&
+            check_receiver(record, conf, i, err) < 0)
+            return error_code(err);
+    if (logged != (conf_persists(&conf->broker) ? sent : 0))
+        return error_set(err, -EIO,
+                         "the totals disagree: %" PRIu64 " bytes sent, %" PRIu64 " logged", sent,
+                         logged);
+    if (record->unpacks && placed < files)
+        return error_set(err, -EIO,
+                         "%" PRIu64 " files were sent, but only %" PRIu64 " are whole; a file that "
+                         "is split needs a receiver.output that all receivers share",
+                         files, placed);
+    return 0;
+}

@@ -11,6 +11,8 @@ endif()
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 add_compile_definitions(_GNU_SOURCE WEIR_VERSION="${PROJECT_VERSION}")
@@ -35,10 +37,10 @@ pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET
                   libssl libsystemd yaml-0.1 libarchive)
 find_library(LIBEV ev REQUIRED)
 
-# A folder's sources, at any depth, without its main.c.
+# A folder's sources, at any depth, without its main.c and what is loaded on demand.
 function(weir_library name folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.c)
-  list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+  list(FILTER sources EXCLUDE REGEX "/main\\.c$|/transport/ofi/")
   add_library(${name} STATIC ${sources})
   get_filename_component(parent ${folder} DIRECTORY)
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/${parent})
@@ -53,10 +55,23 @@ function(weir_program name folder)
   install(TARGETS ${name})
 endfunction()
 
-weir_library(weir_shared shared PkgConfig::LIBS ${LIBEV} Threads::Threads m)
+weir_library(weir_shared shared PkgConfig::LIBS ${LIBEV} Threads::Threads m ${CMAKE_DL_LIBS})
 target_include_directories(weir_shared PUBLIC shared)
 
 include(GNUInstallDirs)
+file(RELATIVE_PATH module_dir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/weir)
+set_property(SOURCE shared/transport/registry.c
+             PROPERTY COMPILE_DEFINITIONS WEIR_OFI_MODULE="${module_dir}/ofi.so")
+pkg_check_modules(FABRIC IMPORTED_TARGET libfabric>=1.11)
+if(FABRIC_FOUND)
+  file(GLOB sources CONFIGURE_DEPENDS shared/transport/ofi/*.c)
+  add_library(ofi MODULE ${sources})
+  target_link_libraries(ofi PRIVATE weir_shared PkgConfig::FABRIC)
+  set_target_properties(ofi PROPERTIES PREFIX ""
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/${module_dir})
+  install(TARGETS ofi DESTINATION ${CMAKE_INSTALL_LIBDIR}/weir)
+endif()
+
 weir_program(srcd daemons/srcd)
 weir_program(brokerd daemons/brokerd)
 weir_program(sinkd daemons/sinkd)

@@ -58,7 +58,7 @@ foreach(name usage run report sweep log stat doctor service framing files stream
              datasets agents ranks)
   weir_test(process ${name} test_${name})
 endforeach()
-foreach(scheme tcp shm)
+foreach(scheme tcp shm ofi+tcp ofi+shm)
   foreach(name conformance pipeline failures kills)
     weir_test(process ${name}_${scheme} test_${name} ${scheme})
   endforeach()

@@ -1,0 +1,238 @@
+/*
+ * The transport on libfabric. A channel starts as a tcp one, which carries the greeting and each
+ * end's `struct introduction`, and afterwards only tells of a peer's death. A rail's channels share
+ * a *port*: a domain with one reliable-datagram endpoint, which closes with the first of them.
+ *
+ * Providers differ in what they promise, so little is asked of them. Messages are numbered and
+ * credited here. Some providers read memory after its key is closed, or check no key at all, so a
+ * pull counts only once its owner has confirmed that the memory was still exposed afterwards.
+ */
+#pragma once
+
+#include <rdma/fabric.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+
+#include "reactor/loop.h"
+#include "transport/channel.h"
+
+#define WINDOW 32                /* numbered messages that the peer has not taken */
+#define SEND_SLOTS (WINDOW + 4)  /* of each channel */
+#define RECEIVE_SLOTS SEND_SLOTS /* the provider holds any more until there is room */
+#define ENDPOINT_NAME_BYTES 256
+#define TAG_COUNT 65536
+
+struct provider {
+    struct transport transport;
+    char scheme[SCHEME_BYTES];
+    struct fi_info *offers; /* one for each NIC and address */
+    struct provider *next;
+};
+
+struct introduction {
+    uint64_t magic;
+    uint64_t token; /* that messages to this end must carry */
+    char provider[64];
+    uint64_t name_bytes;
+    uint8_t name[ENDPOINT_NAME_BYTES];
+};
+
+enum note_kind {
+    NOTE_MESSAGE = 1,
+    NOTE_RECEIPTS, /* of pulls that have landed */
+    NOTE_COUNTS,   /* only the envelope, and without a number */
+};
+
+/* Counts only grow, and wrap. */
+struct envelope {
+    uint64_t token;
+    uint32_t kind;
+    uint32_t number;
+    uint32_t taken;     /* of the other end's numbered notes */
+    uint32_t confirmed; /* of its receipts */
+};
+
+struct receipt {
+    struct descriptor source;
+    uint64_t offset;
+    uint64_t bytes;
+};
+
+enum operation_kind {
+    OPERATION_SEND,
+    OPERATION_RECEIVE,
+    OPERATION_READ,
+};
+
+struct operation {
+    struct fi_context2 context; /* the provider's, until it completes */
+    struct list node;
+    enum operation_kind kind;
+    struct ofi_channel *owner; /* of its memory; a receive may bring a sibling's note */
+    struct note *note;
+    size_t bytes;
+    struct pull *pull;
+};
+
+struct note {
+    struct envelope envelope;
+    uint8_t body[CHANNEL_MESSAGE_BYTES];
+};
+
+#define NOTE_MEMORY_BYTES ((SEND_SLOTS + RECEIVE_SLOTS) * sizeof(struct note))
+
+enum port_state {
+    PORT_NEW,
+    PORT_OPENING, /* on a helper thread, as is closing */
+    PORT_OPEN,
+    PORT_CLOSING,
+    PORT_CLOSED,
+};
+
+struct port {
+    enum port_state state;
+    struct core *core;
+    const struct provider *provider;
+    unsigned references;
+    struct list channels;
+    bool must_close;
+    unsigned busy_count; /* helpers that are registering */
+    struct job job;
+    struct error error;
+
+    struct address local;
+    const struct fi_info *offer;
+    struct fid_fabric *fabric;
+    struct fid_domain *domain;
+    struct fid_av *peers;
+    struct fid_cq *queue;
+    struct fid_ep *endpoint;
+    int wait_fd; /* or -1 */
+    uint8_t name[ENDPOINT_NAME_BYTES + 1];
+    size_t name_bytes;
+    bool has_peer;
+    fi_addr_t peer;
+    bool has_heard;
+
+    struct ofi_exposure **exposures; /* by tag */
+    uint32_t last_tag;
+    struct list registered;
+    struct fid_mr **doomed; /* what closing is to release */
+    size_t doomed_count;
+
+    struct list unposted[OPERATION_READ + 1];
+    struct task post;
+    struct poller poller;
+    ev_io watcher;
+    struct timer timer;
+    uint64_t active_ns;
+    bool is_armed;
+    bool stays_awake;
+};
+
+struct ofi_exposure {
+    struct exposure exposure;
+    struct port *port;
+    struct list node;
+    uint8_t *start;
+    uint64_t bytes;
+    uint64_t access;
+    uint32_t tag;
+    uint64_t wanted_key;
+    struct fid_mr *mr; /* NULL where the provider needs none */
+    int status;
+    struct task *wake;
+    bool is_registering;
+    bool is_revoked;
+    struct job job;
+};
+
+struct ofi_channel {
+    struct channel channel;
+    struct channel *socket; /* NULL once it has closed */
+    struct port *port;
+    struct list port_node;
+    struct task step;
+    bool is_dialer;
+    bool is_introduced;
+    bool knows_peer;
+    bool is_open;
+    uint64_t token;
+    struct introduction peer;
+
+    struct region notes;
+    struct exposure *notes_exposure;
+    struct operation operations[SEND_SLOTS + RECEIVE_SLOTS + CHANNEL_PULLS_MAX];
+    struct list spare_sends;
+    struct list spare_reads;
+    struct operation *early[WINDOW]; /* by number */
+    bool wants_room;
+    struct envelope own; /* as the next note will have it */
+    struct envelope told;
+    uint32_t peer_taken;
+    uint32_t peer_confirmed;
+    struct list landed; /* pulls */
+    struct list unconfirmed;
+};
+
+static inline struct ofi_channel *ofi_of(struct channel *channel)
+{
+    return OWNER_OF(channel, struct ofi_channel, channel);
+}
+
+static inline bool port_has_mode(const struct port *port, int mr_mode)
+{
+    return (port->offer->domain_attr->mr_mode & mr_mode) != 0;
+}
+
+/* provider.c */
+/* It blocks only the first time for each scheme. */
+transport_finder_fn provider_find;
+/* The offer for the NIC that has a local address. */
+int provider_choose(const struct provider *provider, const struct address *local,
+                    const struct fi_info **offer, struct error *err);
+int fabric_error(struct error *err, long status, const char *what);
+
+/* connection.c */
+extern const struct transport ofi_template;
+void connection_fail_all(struct port *port, const struct error *err);
+/* Has each channel look at how far it has got. */
+void connection_wake_all(struct port *port);
+
+/* port.c */
+struct port *port_create(struct core *core, const struct provider *provider);
+void port_open(struct port *port, const struct address *local);
+/* Once no helper is busy with it. Call it again then. */
+void port_close(struct port *port);
+void port_drop(struct port *port);
+int port_add_peer(struct port *port, const struct introduction *peer, struct error *err);
+void port_note_contact(struct port *port);
+
+/* progress.c */
+void progress_start(struct port *port);
+void progress_stop(struct port *port);
+void progress_post(struct port *port, struct operation *operation);
+/* Handles what has completed. Returns whether there was anything. */
+bool progress_poll(struct port *port);
+
+/* notes.c */
+void notes_start(struct ofi_channel *ofi);
+uint8_t *ofi_claim(struct channel *channel);
+void ofi_send(struct channel *channel, size_t bytes);
+void ofi_pull(struct channel *channel, struct pull *pull);
+void notes_on_completion(struct operation *operation, size_t bytes);
+/* Raises the messages that are next in order. */
+void notes_deliver(struct ofi_channel *ofi);
+/* Sends the receipts and counts that are due, and tells of room. */
+void notes_flush(struct ofi_channel *ofi);
+
+/* memory.c */
+struct exposure *memory_expose(struct port *port, const struct exposure_request *request,
+                               uint64_t access);
+struct exposure *ofi_expose(struct channel *channel, const struct exposure_request *request);
+void ofi_revoke(struct exposure *common);
+void *memory_descriptor(const struct exposure *exposure);
+uint64_t memory_remote_address(struct descriptor source, uint64_t offset);
+bool memory_confirms(const struct port *port, const struct receipt *receipt);
+/* Moves every registration to the port's `doomed`. */
+void memory_give_up(struct port *port);

@@ -1,0 +1,177 @@
+/* A port's life. Opening and closing may take a provider long, so helpers do both. */
+#include <rdma/fi_cm.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/state.h"
+#include "conf/conf.h"
+#include "transport/ofi/internal.h"
+
+#define SHM_PREFIX "fi_shm://"
+#define QUEUE_ENTRIES ((size_t)RAIL_CHANNELS_MAX * (SEND_SLOTS + RECEIVE_SLOTS + CHANNEL_PULLS_MAX))
+
+static const struct state_def states[] = {
+    [PORT_NEW] = { "new", TO(PORT_OPENING) | TO(PORT_CLOSING) },
+    [PORT_OPENING] = { "opening", TO(PORT_OPEN) | TO(PORT_NEW) },
+    [PORT_OPEN] = { "open", TO(PORT_CLOSING) },
+    [PORT_CLOSING] = { "closing", TO(PORT_CLOSED) },
+    [PORT_CLOSED] = { "closed", 0 },
+};
+
+static void move(struct port *port, enum port_state next)
+{
+    state_check_move(states, port->state, next);
+    port->state = next;
+}
+
+struct port *port_create(struct core *core, const struct provider *provider)
+{
+    struct port *port = allocate(1, sizeof(*port));
+    *port = (struct port){ .core = core, .provider = provider, .wait_fd = -1 };
+    port->exposures = allocate(TAG_COUNT, sizeof(struct ofi_exposure *));
+    list_init(&port->channels);
+    list_init(&port->registered);
+    return port;
+}
+
+void port_drop(struct port *port)
+{
+    if (--port->references > 0)
+        return;
+    free((void *)port->exposures);
+    free(port);
+}
+
+static int open_queue(struct port *port)
+{
+    struct fi_cq_attr attributes = { .size = QUEUE_ENTRIES,
+                                     .format = FI_CQ_FORMAT_MSG,
+                                     .wait_obj = FI_WAIT_FD };
+    if (fi_cq_open(port->domain, &attributes, &port->queue, NULL) == 0) {
+        if (fi_control(&port->queue->fid, FI_GETWAIT, &port->wait_fd) != 0)
+            port->wait_fd = -1;
+        return 0;
+    }
+    attributes.wait_obj = FI_WAIT_NONE;
+    port->queue = NULL;
+    return fi_cq_open(port->domain, &attributes, &port->queue, NULL);
+}
+
+static int open_endpoint(struct port *port, struct fi_info *offer, struct error *err)
+{
+    struct fi_av_attr peers = { .type = offer->domain_attr->av_type, .count = 1 };
+    int status = 0;
+    port->name_bytes = ENDPOINT_NAME_BYTES;
+    if ((status = fi_fabric(offer->fabric_attr, &port->fabric, NULL)) != 0 ||
+        (status = fi_domain(port->fabric, offer, &port->domain, NULL)) != 0)
+        return fabric_error(err, status, "open a domain");
+    if ((status = fi_av_open(port->domain, &peers, &port->peers, NULL)) != 0 ||
+        (status = open_queue(port)) != 0 ||
+        (status = fi_endpoint(port->domain, offer, &port->endpoint, NULL)) != 0 ||
+        (status = fi_ep_bind(port->endpoint, &port->peers->fid, 0)) != 0 ||
+        (status = fi_ep_bind(port->endpoint, &port->queue->fid, FI_TRANSMIT | FI_RECV)) != 0 ||
+        (status = fi_enable(port->endpoint)) != 0 ||
+        (status = fi_getname(&port->endpoint->fid, port->name, &port->name_bytes)) != 0)
+        return fabric_error(err, status, "open an endpoint");
+    return 0;
+}
+
+static void do_open(struct job *job)
+{
+    struct port *port = OWNER_OF(job, struct port, job);
+    if (provider_choose(port->provider, &port->local, &port->offer, &port->error) < 0)
+        return;
+    struct fi_info *offer = fi_dupinfo(port->offer);
+    ASSERT(offer != NULL);
+    open_endpoint(port, offer, &port->error);
+    fi_freeinfo(offer);
+}
+
+static void on_opened(struct job *job)
+{
+    struct port *port = OWNER_OF(job, struct port, job);
+    move(port, port->error.code == 0 ? PORT_OPEN : PORT_NEW);
+    if (port->error.code == 0)
+        progress_start(port);
+    else
+        connection_fail_all(port, &port->error);
+    if (port->must_close)
+        port_close(port);
+    connection_wake_all(port);
+}
+
+void port_open(struct port *port, const struct address *local)
+{
+    move(port, PORT_OPENING);
+    port->local = *local;
+    port->job = (struct job){ .work = do_open, .done = on_opened };
+    core_offload(port->core, &port->job);
+}
+
+#define CLOSE(object) ((object) != NULL ? (void)fi_close(&(object)->fid) : (void)0)
+
+/* Memory that is bound to the endpoint goes before it. Other memory may be in use until it has. */
+static void do_close(struct job *job)
+{
+    struct port *port = OWNER_OF(job, struct port, job);
+    bool is_bound = port->doomed_count > 0 && port_has_mode(port, FI_MR_ENDPOINT);
+    if (!is_bound)
+        CLOSE(port->endpoint);
+    for (size_t i = 0; i < port->doomed_count; i++)
+        CLOSE(port->doomed[i]);
+    if (is_bound)
+        CLOSE(port->endpoint);
+    CLOSE(port->queue);
+    CLOSE(port->peers);
+    CLOSE(port->domain);
+    CLOSE(port->fabric);
+    free((void *)port->doomed);
+}
+
+static void on_closed(struct job *job)
+{
+    struct port *port = OWNER_OF(job, struct port, job);
+    move(port, PORT_CLOSED);
+    connection_wake_all(port);
+}
+
+void port_close(struct port *port)
+{
+    port->must_close = true;
+    if (port->busy_count > 0 || (port->state != PORT_NEW && port->state != PORT_OPEN))
+        return;
+    if (port->state == PORT_OPEN)
+        progress_stop(port);
+    move(port, PORT_CLOSING);
+    memory_give_up(port);
+    port->job = (struct job){ .work = do_close, .done = on_closed };
+    core_offload(port->core, &port->job);
+}
+
+int port_add_peer(struct port *port, const struct introduction *peer, struct error *err)
+{
+    const char *own = port->offer->fabric_attr->prov_name;
+    uint8_t name[ENDPOINT_NAME_BYTES + 1] = { 0 };
+    if (strncmp(peer->provider, own, sizeof(peer->provider) - 1) != 0)
+        return error_set(err, -EPROTO,
+                         "the peer's libfabric uses %.63s, and this one %s; name one provider "
+                         "for both, as in ofi+NAME",
+                         peer->provider, own);
+    if (port->has_peer)
+        return 0;
+    memcpy(name, peer->name, min_u64(peer->name_bytes, ENDPOINT_NAME_BYTES));
+    int count = fi_av_insert(port->peers, name, 1, &port->peer, 0, NULL);
+    port->has_peer = count == 1;
+    return port->has_peer ? 0
+                          : fabric_error(err, count < 0 ? count : -EINVAL, "take the peer's name");
+}
+
+/* The shm provider's file would outlast a killed process, and nobody else has to find it now. */
+void port_note_contact(struct port *port)
+{
+    const char *name = (const char *)port->name;
+    if (!port->has_heard && strncmp(name, SHM_PREFIX, strlen(SHM_PREFIX)) == 0)
+        shm_unlink(name + strlen(SHM_PREFIX));
+    port->has_heard = true;
+}

@@ -1,0 +1,196 @@
+/* Which of libfabric's providers a scheme names, and which of its NICs an address. */
+#include <ctype.h>
+#include <pthread.h>
+#include <rdma/fi_errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "host/interfaces.h"
+#include "transport/ofi/internal.h"
+#include "transport/ofi/module.h"
+
+#define API_VERSION FI_VERSION(1, 11)
+/* About what a provider pins for itself, beside a channel's notes. */
+#define PROVIDER_LOCKED_BYTES (40 * MIB)
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct provider *providers;
+
+int fabric_error(struct error *err, long status, const char *what)
+{
+    return error_set(err, -EIO, "libfabric cannot %s: %s", what, fi_strerror((int)-status));
+}
+
+/* The user's own values win. */
+static void tune(void)
+{
+    static const char *const settings[][2] = {
+        /* Pools are registered once, and a cache would keep their keys valid afterwards. */
+        { "FI_MR_CACHE_MAX_COUNT", "0" },
+        /* An endpoint has one peer, and each note fits one buffer. */
+        { "FI_OFI_RXM_BUFFER_SIZE", "16640" },
+        { "FI_OFI_RXM_MSG_RX_SIZE", "64" },
+        { "FI_OFI_RXM_RX_SIZE", "256" },
+        { "FI_OFI_RXM_TX_SIZE", "256" },
+        { "FI_OFI_RXM_CM_PROGRESS_INTERVAL", "1000" },
+    };
+    for (size_t i = 0; i < COUNT_OF(settings); i++)
+        setenv(settings[i][0], settings[i][1], false);
+}
+
+/* Every mode is offered, and whatever comes back is obeyed. */
+static struct fi_info *ask(const char *name)
+{
+    struct fi_info *offers = NULL;
+    tune();
+    struct fi_info *hints = fi_allocinfo();
+    ASSERT(hints != NULL);
+    hints->caps = FI_MSG | FI_SEND | FI_RECV | FI_RMA | FI_READ | FI_REMOTE_READ;
+    hints->mode = FI_CONTEXT | FI_CONTEXT2;
+    hints->ep_attr->type = FI_EP_RDM;
+    hints->ep_attr->max_msg_size = sizeof(struct note);
+    hints->domain_attr->mr_mode =
+        FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+    hints->domain_attr->threading = FI_THREAD_SAFE;
+    hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
+    hints->fabric_attr->prov_name = name[0] != '\0' ? strdup(name) : NULL;
+    if (fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &offers) != 0)
+        offers = NULL;
+    fi_freeinfo(hints);
+    return offers;
+}
+
+/* "verbs" of "verbs;ofi_rxm" */
+static int core_name_length(const struct fi_info *offer)
+{
+    return (int)strcspn(offer->fabric_attr->prov_name, ";");
+}
+
+static void describe(char *out, size_t size)
+{
+    char names[ERROR_TEXT_BYTES] = "";
+    char name[80];
+    struct fi_info *offers = ask("");
+    for (const struct fi_info *offer = offers; offer != NULL; offer = offer->next) {
+        text_format(name, sizeof(name), " %.*s,", core_name_length(offer),
+                    offer->fabric_attr->prov_name);
+        if (strstr(names, name) == NULL)
+            text_append(names, sizeof(names), "%s", name);
+    }
+    fi_freeinfo(offers);
+    text_format(out, size, "libfabric %u.%u offers%.*s%s", FI_MAJOR(fi_version()),
+                FI_MINOR(fi_version()), names[0] != '\0' ? (int)strlen(names) - 1 : 5,
+                names[0] != '\0' ? names : " none",
+                getenv("FI_PROVIDER") != NULL ? " under this FI_PROVIDER" : "");
+}
+
+static struct provider *look_up(const char *scheme)
+{
+    struct provider *provider = providers;
+    while (provider != NULL && strcasecmp(provider->scheme, scheme) != 0)
+        provider = provider->next;
+    return provider;
+}
+
+static struct provider *add(const char *scheme, struct fi_info *offers)
+{
+    struct provider *provider = allocate(1, sizeof(*provider));
+    *provider = (struct provider){ ofi_template, .offers = offers, .next = providers };
+    for (size_t i = 0; scheme[i] != '\0' && i + 1 < sizeof(provider->scheme); i++)
+        provider->scheme[i] = (char)tolower((unsigned char)scheme[i]);
+    provider->transport.scheme = provider->scheme;
+    provider->transport.needs_device = strncmp(offers->fabric_attr->prov_name, "verbs", 5) == 0;
+    if ((offers->domain_attr->mr_mode & FI_MR_LOCAL) != 0)
+        provider->transport.locked_bytes = NOTE_MEMORY_BYTES + PROVIDER_LOCKED_BYTES;
+    return providers = provider;
+}
+
+static int find_named(const char *scheme, const struct transport **out, struct error *err)
+{
+    const char *name = scheme + strlen(OFI_SCHEME) + (scheme[strlen(OFI_SCHEME)] == '+');
+    const struct provider *provider = look_up(scheme);
+    struct fi_info *offers = provider == NULL && strlen(scheme) < SCHEME_BYTES ? ask(name) : NULL;
+    char text[ERROR_TEXT_BYTES];
+    if (provider == NULL && offers == NULL) {
+        describe(text, sizeof(text));
+        return error_set(err, -EPROTONOSUPPORT,
+                         "no provider%s%.40s can be used on this host; choose another: %s",
+                         name[0] != '\0' ? " named " : "", name, text);
+    }
+    if (provider == NULL)
+        provider = add(scheme, offers);
+    *out = &provider->transport;
+    return 0;
+}
+
+/* A bare "ofi" gives the transport of the provider that it has got, by that one's name. */
+int provider_find(const char *scheme, const struct transport **out, struct error *err)
+{
+    char best[SCHEME_BYTES];
+    pthread_mutex_lock(&lock);
+    int status = find_named(scheme, out, err);
+    if (status == 0 && strlen(scheme) <= strlen(OFI_SCHEME "+")) {
+        const struct fi_info *offer = OWNER_OF(*out, struct provider, transport)->offers;
+        status = find_named(text_format(best, sizeof(best), OFI_SCHEME "+%.*s",
+                                        core_name_length(offer), offer->fabric_attr->prov_name),
+                            out, err);
+    }
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+static bool has_ip_address(const struct fi_info *offer)
+{
+    return offer->src_addr != NULL &&
+           (offer->addr_format == FI_SOCKADDR || offer->addr_format == FI_SOCKADDR_IN ||
+            offer->addr_format == FI_SOCKADDR_IN6);
+}
+
+/* A provider with addresses of its own kind is matched to an interface by its slot on the bus. */
+static bool is_on_interface(const struct fi_info *offer, const struct address *local)
+{
+    char text[PATH_MAX];
+    char device[PATH_MAX];
+    char interface[INTERFACE_NAME_BYTES];
+    struct address address;
+    if (has_ip_address(offer)) {
+        address_from_socket(&address, "", offer->src_addr);
+        return address_is_same_host(&address, local);
+    }
+    if (offer->nic == NULL || offer->nic->bus_attr == NULL ||
+        offer->nic->bus_attr->bus_type != FI_BUS_PCI ||
+        !interface_name_of(interface, local->host) ||
+        realpath(text_format(text, sizeof(text), "/sys/class/net/%s/device", interface), device) ==
+            NULL)
+        return false;
+    const struct fi_pci_attr *slot = &offer->nic->bus_attr->attr.pci;
+    return strstr(device, text_format(text, sizeof(text), "/%04x:%02x:%02x.%x", slot->domain_id,
+                                      slot->bus_id, slot->device_id, slot->function_id)) != NULL;
+}
+
+int provider_choose(const struct provider *provider, const struct address *local,
+                    const struct fi_info **offer, struct error *err)
+{
+    const struct fi_info *first = provider->offers;
+    char known[ERROR_TEXT_BYTES / 2] = "";
+    for (*offer = first; *offer != NULL; *offer = (*offer)->next) {
+        struct address address;
+        if (strcmp((*offer)->fabric_attr->prov_name, first->fabric_attr->prov_name) != 0)
+            continue;
+        if (is_on_interface(*offer, local))
+            return 0;
+        if (!has_ip_address(*offer))
+            continue;
+        address_from_socket(&address, "", (*offer)->src_addr);
+        if (strstr(known, address.host) == NULL)
+            text_append(known, sizeof(known), "%s%s", known[0] != '\0' ? " or " : "", address.host);
+    }
+    *offer = first;
+    return known[0] == '\0' ? 0
+                            : error_set(err, -ENODEV, "%s has no NIC with the address %s; use %s",
+                                        provider->scheme, local->host, known);
+}
+
+__attribute__((visibility("default")))
+const struct ofi_module weir_ofi_module = { WEIR_VERSION, provider_find, describe };

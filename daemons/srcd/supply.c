@@ -68,6 +68,7 @@ static void on_filled(struct input_request *request)
     supply->has_ended |= request->is_last;
     supply->has_failed |= request->has_failed;
     counter_add(supply->counters, COUNTER_bytes_dropped, request->dropped_bytes);
+    counter_set(supply->counters, COUNTER_listing_digest, request->listing_digest);
     if (request->files > counter_get(supply->counters, COUNTER_files_sent))
         counter_set(supply->counters, COUNTER_files_sent, request->files);
     task_defer(supply->core, supply->wake);

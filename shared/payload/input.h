@@ -24,8 +24,9 @@ struct input_request {
     uint32_t count;
     uint64_t dropped_bytes; /* that a FIFO's writer left in the middle of a message */
     uint64_t files;         /* of a dataset, so far */
-    bool is_last;           /* so is every later one, and those are empty */
-    bool has_failed;        /* after these bytes; the input's `error` says how */
+    uint32_t listing_digest;
+    bool is_last;    /* so is every later one, and those are empty */
+    bool has_failed; /* after these bytes; the input's `error` says how */
     struct input *input;
     struct job job;
 };

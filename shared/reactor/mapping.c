@@ -31,13 +31,20 @@ static uint8_t *reserve_aligned(uint64_t bytes)
     return wide + head;
 }
 
-/* Once sealed, whoever is given the descriptor can neither resize the memory nor write to it. */
+/*
+ * Over the region's reservation, if it has one. Once sealed, whoever is given the descriptor can
+ * neither resize the memory nor write to it.
+ */
 static int back_with_memfd(struct region *region, unsigned flags)
 {
     region->fd = memfd_create("weir-pool", MFD_CLOEXEC | MFD_ALLOW_SEALING | flags);
-    if (region->fd < 0 || ftruncate(region->fd, (off_t)region->bytes) < 0 ||
-        mmap(region->base, region->bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
-             region->fd, 0) == MAP_FAILED)
+    if (region->fd < 0 || ftruncate(region->fd, (off_t)region->bytes) < 0)
+        return -1;
+    void *base = mmap(region->base, region->bytes, PROT_READ | PROT_WRITE,
+                      MAP_SHARED | (region->base != NULL ? MAP_FIXED : 0), region->fd, 0);
+    /* A failure may have unmapped the reservation, and another thread may own that range by now. */
+    region->base = base != MAP_FAILED ? base : NULL;
+    if (base == MAP_FAILED)
         return -1;
     return fcntl(region->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_FUTURE_WRITE);
 }
@@ -57,16 +64,16 @@ static void prefer_node(const struct region *region, int numa_node)
 static bool map_huge(struct region *region, uint64_t bytes, bool shared, int numa_node)
 {
     bytes = align_up(bytes, HUGE_PAGE_BYTES);
-    void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | (int)MFD_HUGE_2MB |
-                          (shared ? MAP_NORESERVE : 0),
-                      -1, 0);
+    void *base = shared
+                     ? NULL
+                     : mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | (int)MFD_HUGE_2MB, -1, 0);
     if (base == MAP_FAILED)
         return false;
     *region = (struct region){ base, bytes, -1, true };
     if (!shared || back_with_memfd(region, MFD_HUGETLB | MFD_HUGE_2MB) == 0) {
         prefer_node(region, numa_node);
-        if (madvise(base, bytes, MADV_POPULATE_WRITE) == 0 || errno == EINVAL)
+        if (madvise(region->base, bytes, MADV_POPULATE_WRITE) == 0 || errno == EINVAL)
             return true;
     }
     mapping_destroy(region);

@@ -47,6 +47,7 @@
     X(stage_output_ns, TOTAL, "R", "The sum over batches of the time until the output took one.")  \
     X(links, GAUGE, "SBR", "Peers that are attached.")                                             \
     X(held, GAUGE, "S", "1 while a sender started with --hold is ready, and waits for its signal.")\
+    X(listing_digest, GAUGE, "S", "Of a dataset's names. Senders that divide one end up with the same.") \
     X(pulls_max, GAUGE, "BR", "How many pulls may be in flight.")                                  \
     X(pool_bytes, GAUGE, "SBR", "Memory set aside for batches.")                                   \
     X(pool_peak_bytes, GAUGE, "SBR", "The most that pool_bytes has been.")                         \

@@ -205,6 +205,19 @@ static void a_wrong_key_and_a_path_outside_are_refused(void **state)
     check_contains(errors_of(run(2, "weir agent --listen 127.0.0.1:0 --allow .")), "needs a key");
 }
 
+static void senders_that_see_different_files_cannot_divide_them(void **state)
+{
+    assert_int_equal(shell("mkdir -p a/in b/in && touch a/in/one b/in/other"), 0);
+    await_message(spawn("weir agent --listen 127.0.0.1:7501 --allow a pipeline.key_file=key"),
+                  "listening");
+    await_message(spawn("weir agent --listen 127.0.0.1:7502 --allow b pipeline.key_file=key"),
+                  "listening");
+    file_write_text("hosts", "127.0.0.1:7501 sender broker\n127.0.0.1:7502 sender receiver");
+    check_contains(
+        errors_of(run(1, "weir run --hosts-file hosts pipeline.key_file=key sender.input=in")),
+        "saw different files");
+}
+
 static SSL_CTX *create_context(void)
 {
     struct key key;
@@ -286,6 +299,7 @@ int main(int argc, char *argv[])
         cluster_test(an_interrupt_ends_the_run),
         cluster_test(agents_outlive_a_killed_coordinator_and_serve_a_sweep),
         cluster_test(a_wrong_key_and_a_path_outside_are_refused),
+        cluster_test(senders_that_see_different_files_cannot_divide_them),
         cluster_test(an_agent_refuses_another_protocol_and_other_programs),
         cluster_test(a_coordinator_refuses_another_release_and_an_unknown_clock),
     };

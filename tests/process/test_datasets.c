@@ -113,11 +113,34 @@ static void a_large_file_is_split_into_ranges(void **state)
     assert_int_equal(count_matches(".weir-*"), 0);
 }
 
+static void an_old_file_of_the_same_size_and_time_is_not_taken_for_a_range(void **state)
+{
+    make_input("split", 2 * MIB);
+    assert_int_equal(shell("mkdir -p out/.weir-partial-s1+default out/.weir-partial-s2+default && "
+                           "truncate -s 2M out/split && touch -r split out/split"),
+                     0);
+    struct process *broker = start_broker("");
+    /* An attempt in three ranges is given up after the first. */
+    for (unsigned i = 0; i < 3; i++) {
+        run(0, "srcd %s sender.input=split sender.share=%s pipeline.stream=s%u", address_of(broker),
+            (const char *[]){ "1/3", "1/2", "2/2" }[i], i);
+        run(0, "sinkd %s receiver.output=out receiver.overwrite=true pipeline.stream=s%u",
+            address_of(broker), i);
+    }
+    assert_same_files("out/split", "split");
+    assert_int_equal(count_matches("out/.weir-*"), 0);
+    check_contains(
+        errors_of(run(2, "weir run --senders 2 sender.input=split receiver.output=o{id}")),
+        "go to one file");
+}
+
 static void a_manifest_chooses_the_files(void **state)
 {
     run(0, "weir dataset create in --dir-depth 2 --dir-width 3 --total-files 18 --file-size 5000 "
            "--export-manifest all");
     assert_int_equal(count_matches("in/dir-[0-2]/dir-[0-2]/file-*"), 18);
+    run(0, "weir dataset create again --manifest all --file-size 5000");
+    assert_int_equal(shell("diff -r -x .weir-dataset in again"), 0);
     run(0, "weir run --senders 2 sender.manifest=all receiver.output=out");
     assert_int_equal(shell("diff -r -x .weir-dataset in out"), 0);
     file_write_text(
@@ -149,7 +172,7 @@ static void the_same_request_for_a_dataset_makes_nothing(void **state)
                    "already");
     check_contains(errors_of(run(2, "weir dataset create in --total-files 3")), "new or empty");
     assert_file_holds("in/file-0000001", "kept");
-    file_write_text("list", "x/y\nz\n");
+    file_write_text("list", ".\n./x\n./x/y\n./.weir-dataset\nz\n");
     check_contains(errors_of(run(0, "weir dataset create other --manifest list --total-files 9")),
                    "overrides");
     assert_int_equal(shell("test $(find other -type f -size 64k | wc -l) = 2 && test -f other/x/y"),
@@ -261,6 +284,7 @@ int main(void)
         process_test(an_ordinary_user_fills_a_read_only_folder),
         process_test(senders_share_an_input_or_have_their_own),
         process_test(a_large_file_is_split_into_ranges),
+        process_test(an_old_file_of_the_same_size_and_time_is_not_taken_for_a_range),
         process_test(a_manifest_chooses_the_files),
         process_test(the_same_request_for_a_dataset_makes_nothing),
         process_test(a_tree_survives_kills_and_shows_only_whole_files),

@@ -35,6 +35,15 @@ static void three_ranks_are_sender_broker_and_receiver(void **state)
     await_process_count(0);
 }
 
+static void an_interrupted_job_leaves_nothing(void **state)
+{
+    struct process *job = spawn(MPIRUN "-np 3 " RUN "sender.rate=1KiB/s");
+    await_message(job, "delivered");
+    end_process(job, SIGINT);
+    await_process_count(0);
+    assert_int_equal(count_matches("weir-log/*") + count_matches("run-*"), 0);
+}
+
 static void two_jobs_at_once_do_not_mix(void **state)
 {
     struct process *one = spawn(MPIRUN "-np 4 " RUN "--json one --senders 2");
@@ -98,6 +107,7 @@ int main(int argc, char *argv[])
 {
     const struct CMUnitTest tests[] = {
         cluster_test(three_ranks_are_sender_broker_and_receiver),
+        cluster_test(an_interrupted_job_leaves_nothing),
         cluster_test(two_jobs_at_once_do_not_mix),
         cluster_test(ranks_meet_in_redis),
         cluster_test(what_a_killed_attempt_left_is_replaced),

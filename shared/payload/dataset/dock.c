@@ -9,7 +9,9 @@
 #include <unistd.h>
 
 #include "base/checksum.h"
+#include "payload/dataset/ranges.h"
 
+#define DIGITS "0123456789"
 #define STATE "state"
 #define NEXT_STATE "state.new"
 
@@ -33,8 +35,7 @@ int dock_open(struct dock *dock, const struct tree *tree, const struct conf *con
     dock->tree = tree;
     text_format(dock->name, sizeof(dock->name), PARTIAL_PREFIX "%s+%s", conf->pipeline.stream,
                 conf->receiver.name);
-    dock->was_there = mkdirat(tree->fd, dock->name, S_IRWXU) < 0;
-    if (dock->was_there && errno != EEXIST)
+    if (mkdirat(tree->fd, dock->name, S_IRWXU) < 0 && errno != EEXIST)
         return fail(dock, -errno, err);
     int fd = openat(tree->fd, dock->name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0)
@@ -57,22 +58,35 @@ void dock_close(struct dock *dock)
     close(dock->fd);
 }
 
-int dock_clear(const struct dock *dock, const struct item *kept, bool keeps_state,
-               struct error *err)
+/* Whose names start with one of `initials`. */
+static int remove_files(const struct dock *dock, const char *initials, const char *kept,
+                        struct error *err)
 {
     struct dirent **entries = NULL;
     int count = scandirat(dock->fd, ".", &entries, NULL, NULL);
     int status = count < 0 ? -errno : 0;
     for (int i = 0; i < count; i++) {
         const char *name = entries[i]->d_name;
-        if (name[0] != '.' && !(keeps_state && strcmp(name, STATE) == 0) &&
-            !(kept != NULL && strcmp(name, dock_name_of(kept).text) == 0) &&
+        if (strchr(initials, name[0]) != NULL && strcmp(name, kept) != 0 &&
             unlinkat(dock->fd, name, 0) < 0)
             status = -errno;
         free(entries[i]);
     }
     free(entries);
     return status == 0 ? 0 : fail(dock, status, err);
+}
+
+int dock_clear(const struct dock *dock, const struct item *kept, bool keeps_state,
+               struct error *err)
+{
+    if (!keeps_state && unlinkat(dock->fd, STATE, 0) < 0 && errno != ENOENT)
+        return fail(dock, -errno, err);
+    return remove_files(dock, DIGITS, kept != NULL ? dock_name_of(kept).text : "", err);
+}
+
+int dock_empty(const struct dock *dock, struct error *err)
+{
+    return remove_files(dock, DIGITS STATE RANGE_PREFIX, "", err);
 }
 
 struct checkpoint *dock_load(const struct dock *dock)

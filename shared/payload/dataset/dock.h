@@ -1,6 +1,7 @@
 /*
  * A receiver's partial folder in its tree. It holds the files that are on their way, each named by
- * its item's number, and "state": a checkpoint, its header's bytes, and a CRC32C of both.
+ * its item's number; an empty one for each range that it has written; and "state": a checkpoint,
+ * its header's bytes, and a CRC32C of both.
  */
 #pragma once
 
@@ -24,7 +25,6 @@ struct dock {
     const struct tree *tree;
     char name[sizeof(PARTIAL_PREFIX) + 2 * (size_t)NAME_BYTES];
     int fd;
-    bool was_there;
 };
 
 struct dock_name {
@@ -38,9 +38,10 @@ int dock_open(struct dock *dock, const struct tree *tree, const struct conf *con
               struct error *err);
 /* Removes it too, if it is empty. */
 void dock_close(struct dock *dock);
-/* Removes all but the state and one item's file. With no `keeps_state`, that too. */
+/* Removes the files on their way, but for one item's. `kept` may be NULL. */
 int dock_clear(const struct dock *dock, const struct item *kept, bool keeps_state,
                struct error *err);
+int dock_empty(const struct dock *dock, struct error *err);
 
 /* Gives NULL where there is no good one. The caller frees it. */
 struct checkpoint *dock_load(const struct dock *dock);

@@ -58,7 +58,9 @@ static int open_file(const struct extraction *extraction, bool creates)
 static int begin_file(struct extraction *extraction, bool is_new)
 {
     const struct item *item = extraction->item;
-    bool may_be_gone = !is_new || (item->range.count > 0 && extraction->dock->was_there);
+    bool may_be_gone =
+        !is_new || (item->range.count > 0 &&
+                    faccessat(extraction->dock->fd, range_file_name(item).text, F_OK, 0) == 0);
     int fd = open_file(extraction, !may_be_gone);
     extraction->is_in_place = may_be_gone && fd == -ENOENT && tree_has_file(extraction->tree, item);
     if (extraction->is_in_place)
@@ -100,6 +102,10 @@ static int finish_item(struct extraction *extraction, struct error *err)
     struct item *item = extraction->item;
     int status =
         extraction->fd >= 0 && item->range.count == 0 ? item_stamp(item, extraction->fd) : 0;
+    if (extraction->fd >= 0 && item->range.count > 0 &&
+        mknodat(extraction->dock->fd, range_file_name(item).text, S_IFREG | 0600, 0) < 0 &&
+        errno != EEXIST)
+        status = -errno;
     if (extraction->fd >= 0 && close(extraction->fd) < 0)
         status = -errno;
     extraction->fd = -1;

@@ -11,6 +11,7 @@
 #include "conf/conf.h"
 
 #define RANGE_ATTRIBUTE "user.weir.range"
+#define SPLIT_BYTES_MIN (64 * MIB)
 /* What a receiver keeps in its folder while files are on their way. */
 #define PARTIAL_PREFIX ".weir-partial-"
 

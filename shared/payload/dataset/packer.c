@@ -184,6 +184,7 @@ static void fill_request(struct job *job)
             produce(packer, request->data, min_u64(request->capacity, packer->skip_bytes));
     request->bytes = produce(packer, request->data, request->capacity);
     request->files = packer->files;
+    request->listing_digest = packer->tour.digest;
     request->is_last = is_over(packer);
     request->has_failed = packer->input.error.code != 0;
     /* A short batch would be cut unlike the next sender's, which could then not go on from it. */

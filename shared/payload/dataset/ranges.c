@@ -1,5 +1,6 @@
 #include "payload/dataset/ranges.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <isa-l/crc64.h>
 #include <string.h>
@@ -7,26 +8,31 @@
 
 #include "base/clock.h"
 
-#define DATA "data"
-
-struct part_name {
-    char text[64];
-};
-
-static struct part_name folder_name(const struct item *item)
+static uint64_t hash_of_path(const struct item *item)
 {
-    const uint64_t words[] = { item->file_bytes, clock_ns(item->time), item->range.count };
-    uint64_t hash = crc64_ecma_refl(0, (const uint8_t *)words, sizeof(words));
-    struct part_name name;
-    text_format(name.text, sizeof(name.text), PARTIAL_PREFIX "%016" PRIx64,
-                crc64_ecma_refl(hash, (const uint8_t *)item->path, strlen(item->path)));
+    return crc64_ecma_refl(0, (const uint8_t *)item->path, strlen(item->path));
+}
+
+static struct range_name folder_name(const struct item *item)
+{
+    struct range_name name;
+    text_format(name.text, sizeof(name.text), PARTIAL_PREFIX "%016" PRIx64, hash_of_path(item));
     return name;
 }
 
-static struct part_name mark_name(uint32_t index)
+struct range_name range_file_name(const struct item *item)
 {
-    struct part_name name;
-    text_format(name.text, sizeof(name.text), "%" PRIu32, index);
+    const uint64_t words[] = { item->file_bytes, clock_ns(item->time), item->range.count };
+    struct range_name name;
+    text_format(name.text, sizeof(name.text), RANGE_PREFIX "%016" PRIx64,
+                crc64_ecma_refl(hash_of_path(item), (const uint8_t *)words, sizeof(words)));
+    return name;
+}
+
+static struct range_name mark_name(const struct item *item, uint32_t index)
+{
+    struct range_name name = range_file_name(item);
+    text_append(name.text, sizeof(name.text), ".%" PRIu32, index);
     return name;
 }
 
@@ -44,42 +50,54 @@ int range_open(const struct tree *tree, const struct item *item, bool creates)
     if (folder < 0)
         return -errno;
     /* One from an earlier attempt would let the file be shown while this range is rewritten. */
-    unlinkat(folder, mark_name(item->range.index).text, 0);
-    int fd =
-        openat(folder, DATA, O_WRONLY | O_NOFOLLOW | O_CLOEXEC | (creates ? O_CREAT : 0), 0600);
+    unlinkat(folder, mark_name(item, item->range.index).text, 0);
+    int fd = openat(folder, range_file_name(item).text,
+                    O_WRONLY | O_NOFOLLOW | O_CLOEXEC | (creates ? O_CREAT : 0), 0600);
     fd = fd < 0 ? -errno : fd;
     close(folder);
     return fd;
 }
 
+void range_clean_up(const struct tree *tree, const struct item *item)
+{
+    int fd = open_folder(tree, item);
+    DIR *folder = fd >= 0 ? fdopendir(fd) : NULL;
+    if (folder == NULL)
+        return;
+    for (const struct dirent *entry = NULL; (entry = readdir(folder)) != NULL;)
+        unlinkat(fd, entry->d_name, 0);
+    closedir(folder);
+    unlinkat(tree->fd, folder_name(item).text, AT_REMOVEDIR);
+}
+
 static int put_in_place(struct tree *tree, const struct item *item, int folder, struct error *err)
 {
-    int fd = openat(folder, DATA, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    int fd = openat(folder, range_file_name(item).text, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
     int status = fd < 0 ? -errno : item_stamp(item, fd);
     if (fd >= 0)
         close(fd);
     status = status < 0 ? error_system(err, status, "cannot write %s/%s", tree->path, item->path)
-                        : tree_put_file(tree, item, folder, DATA, err);
+                        : tree_put_file(tree, item, folder, range_file_name(item).text, err);
     if (status < 0 && status != -ENOENT)
         return status;
-    for (uint32_t i = 0; i < item->range.count; i++)
-        unlinkat(folder, mark_name(i).text, 0);
-    unlinkat(tree->fd, folder_name(item).text, AT_REMOVEDIR);
+    range_clean_up(tree, item);
     return status == 0;
 }
 
 int range_finish(struct tree *tree, const struct item *item, struct error *err)
 {
     int folder = open_folder(tree, item);
-    if (folder < 0 || (mknodat(folder, mark_name(item->range.index).text, S_IFREG | 0600, 0) < 0 &&
-                       errno != EEXIST)) {
+    if (folder < 0 ||
+        (mknodat(folder, mark_name(item, item->range.index).text, S_IFREG | 0600, 0) < 0 &&
+         errno != EEXIST)) {
         error_format_system(err, -errno, "cannot write %s/%s", tree->path, item->path);
         if (folder >= 0)
             close(folder);
         return err->code == -ENOENT && tree_has_file(tree, item) ? 0 : error_code(err);
     }
     uint32_t count = 0;
-    while (count < item->range.count && faccessat(folder, mark_name(count).text, F_OK, 0) == 0)
+    while (count < item->range.count &&
+           faccessat(folder, mark_name(item, count).text, F_OK, 0) == 0)
         count++;
     int status = count == item->range.count ? put_in_place(tree, item, folder, err) : 0;
     close(folder);

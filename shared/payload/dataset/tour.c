@@ -4,13 +4,15 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/checksum.h"
+#include "base/clock.h"
 #include "base/diag.h"
 #include "base/name.h"
+#include "payload/dataset/item.h"
 #include "reactor/workers.h"
 
 /* Every sender must ask for a file's size to split it. Many files balance without that. */
 #define SPLIT_CANDIDATES 1024
-#define SPLIT_BYTES_MIN (64 * MIB)
 
 int tour_fail(const struct tour *tour, int code, struct error *err)
 {
@@ -25,14 +27,20 @@ int tour_fail(const struct tour *tour, int code, struct error *err)
     return listing_blame(&tour->listing, err);
 }
 
-static bool should_split(const struct tour *tour)
+static void take_note(struct tour *tour)
 {
     const struct listing *listing = &tour->listing;
     struct stat status;
-    return tour->share.count > 1 && listing->count <= SPLIT_CANDIDATES &&
-           fstatat(tour->folders[0].fd, listing->name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-           S_ISREG(status.st_mode) &&
-           (listing->is_single || (uint64_t)status.st_size >= SPLIT_BYTES_MIN);
+    tour->is_split =
+        tour->share.count > 1 && listing->count <= SPLIT_CANDIDATES &&
+        fstatat(tour->folders[0].fd, listing->name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+        S_ISREG(status.st_mode) &&
+        (listing->is_single || (uint64_t)status.st_size >= SPLIT_BYTES_MIN);
+    tour->digest = checksum_extend(tour->digest, listing->name, strlen(listing->name) + 1);
+    if (!tour->is_split)
+        return;
+    const uint64_t version[] = { (uint64_t)status.st_size, clock_ns(status.st_mtim) };
+    tour->digest = checksum_extend(tour->digest, version, sizeof(version));
 }
 
 static int find_name(struct tour *tour, struct error *err)
@@ -42,7 +50,8 @@ static int find_name(struct tour *tour, struct error *err)
         if (status < 0 || workers_interrupted())
             return status < 0 ? status : error_set(err, -ECANCELED, "the sender was stopped");
         tour->is_over = status == 0;
-        tour->is_split = status > 0 && should_split(tour);
+        if (status > 0)
+            take_note(tour);
         tour->has_name =
             status > 0 && (tour->is_split || tour->share.count <= 1 ||
                            name_hash(tour->listing.name) % tour->share.count == tour->share.index);

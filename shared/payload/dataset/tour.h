@@ -19,6 +19,7 @@ struct tour {
     bool has_name; /* the listing's, which has yet to be visited */
     bool is_split;
     bool is_over;
+    uint32_t digest; /* of what the senders must agree on: all names, and which files are split */
     struct tour_folder folders[PATH_MAX / 2]; /* from the root to where it is */
     size_t depth;
     /* The stop that it is at. */

@@ -90,7 +90,7 @@ static int end(struct unpacker *unpacker, struct error *err)
                          "the stream has ended, but no archive with it, so %s is incomplete; send "
                          "a folder, or make receiver.output a file",
                          unpacker->output.name);
-    return dock_clear(&unpacker->dock, NULL, false, err);
+    return dock_empty(&unpacker->dock, err);
 }
 
 static void write_request(struct job *job)
@@ -133,9 +133,11 @@ static int put(struct unpacker *unpacker, const struct item *item, struct error 
         return tree_put_folder(&unpacker->tree, item, err);
     if (item->range.count > 0)
         return range_finish(&unpacker->tree, item, err);
-    return tree_put_file(&unpacker->tree, item, unpacker->dock.fd, dock_name_of(item).text, err) < 0
-               ? error_code(err)
-               : 1;
+    if (tree_put_file(&unpacker->tree, item, unpacker->dock.fd, dock_name_of(item).text, err) < 0)
+        return error_code(err);
+    if (item->bytes >= SPLIT_BYTES_MIN)
+        range_clean_up(&unpacker->tree, item);
+    return 1;
 }
 
 static void commit(struct job *job)

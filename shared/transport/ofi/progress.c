@@ -130,6 +130,8 @@ static void on_arm(struct poller *poller)
     bool needs_timer = post_all(port) || port->wait_fd < 0 || !port->has_heard;
     port->stays_awake =
         port->wait_fd >= 0 ? fi_trywait(port->fabric, &queue, 1) != FI_SUCCESS : idle_ns < SPIN_NS;
+    if (port->wait_fd >= 0 && !port->stays_awake)
+        ev_io_start(loop_ev(port->core), &port->watcher);
     if (needs_timer && !port->stays_awake && !list_is_linked(&port->timer.node))
         timer_set(port->core, &port->timer,
                   now_ns + min_u64(max_u64(idle_ns / 64, PAUSE_MIN_NS), PAUSE_MAX_NS));
@@ -141,9 +143,11 @@ static void on_timer(struct timer *timer)
     loop_poll(port->core, &port->poller);
 }
 
+/* It may stay readable until the next fi_trywait(), and would make an idle loop look busy. */
 static void on_readable(struct ev_loop *ev, ev_io *watcher, int events)
 {
     struct port *port = OWNER_OF(watcher, struct port, watcher);
+    ev_io_stop(ev, watcher);
     loop_poll(port->core, &port->poller);
 }
 
@@ -157,8 +161,7 @@ void progress_start(struct port *port)
     list_init(&port->poller.node);
     port->active_ns = core_now(port->core);
     ev_io_init(&port->watcher, on_readable, port->wait_fd, EV_READ);
-    if (port->wait_fd >= 0)
-        ev_io_start(loop_ev(port->core), &port->watcher);
+
     loop_poll(port->core, &port->poller);
 }
 

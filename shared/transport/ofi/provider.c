@@ -12,7 +12,7 @@
 
 #define API_VERSION FI_VERSION(1, 11)
 /* About what a provider pins for itself, beside a channel's notes. */
-#define PROVIDER_LOCKED_BYTES (40 * MIB)
+#define PROVIDER_LOCKED_BYTES (6 * MIB)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct provider *providers;
@@ -28,12 +28,15 @@ static void tune(void)
     static const char *const settings[][2] = {
         /* Pools are registered once, and a cache would keep their keys valid afterwards. */
         { "FI_MR_CACHE_MAX_COUNT", "0" },
-        /* An endpoint has one peer, and each note fits one buffer. */
-        { "FI_OFI_RXM_BUFFER_SIZE", "16640" },
+        /* Each endpoint has one peer, but takes 2048 of these buffers. */
+        { "FI_OFI_RXM_BUFFER_SIZE", "2048" },
+        { "FI_TCP_MAX_RX_SIZE", "2048" },
         { "FI_OFI_RXM_MSG_RX_SIZE", "64" },
         { "FI_OFI_RXM_RX_SIZE", "256" },
         { "FI_OFI_RXM_TX_SIZE", "256" },
         { "FI_OFI_RXM_CM_PROGRESS_INTERVAL", "1000" },
+        /* On tcp, 1.17's rxm otherwise crashes when a connection ends in the middle of a read. */
+        { "FI_OFI_RXM_ENABLE_PASSTHRU", "1" },
     };
     for (size_t i = 0; i < COUNT_OF(settings); i++)
         setenv(settings[i][0], settings[i][1], false);

@@ -19,6 +19,8 @@ static void serve(int fd, const struct charter *charter)
     sigdelset(&blocked, SIGTSTP);
     sigprocmask(SIG_BLOCK, &blocked, NULL);
     signal(SIGCHLD, SIG_DFL);
+    if (charter->leaves_group)
+        setsid();
     kernel_raise_file_limit();
     control_init(&control, fd, NULL);
     for (json_t *request = NULL; (request = control_await(&control)) != NULL; json_decref(request))

@@ -31,6 +31,7 @@
 struct charter {
     struct fence fence;
     uint64_t rank;
+    bool leaves_group; /* which a launcher may kill at one stroke, before it has cleaned up */
 };
 
 /* The asking end of an agent's process. */

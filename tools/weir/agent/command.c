@@ -155,7 +155,7 @@ static int parse_and_serve(struct post *post, int argc, char *argv[])
 
 int agent_command(int argc, char *argv[])
 {
-    struct post post = { .listener = -1 };
+    struct post post = { .charter.leaves_group = true, .listener = -1 };
     service_start();
     conf_init(&post.conf);
     int status = parse_and_serve(&post, argc, argv);

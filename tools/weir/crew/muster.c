@@ -29,8 +29,8 @@ static int greet(struct crew *crew, struct error *err)
 
 static int start_here(struct crew *crew, struct error *err)
 {
-    static const struct charter charter;
-    struct member *member = crew_add(crew, "");
+    const struct charter charter = { .leaves_group = crew->is_cluster };
+    struct member *member = crew_add(crew, "rank 0");
     if (agent_start(&member->agent, &charter, -1, err) < 0 || greet(crew, err) < 0)
         return error_code(err);
     text_format(member->name, sizeof(member->name), "%s",

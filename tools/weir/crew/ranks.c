@@ -219,7 +219,7 @@ static json_t *call(struct control *control, SSL_CTX *context, const json_t *ent
 int ranks_serve(struct meeting *meeting, struct error *err)
 {
     const struct launch *launch = &meeting->launch;
-    const struct charter charter = { .rank = launch->rank };
+    const struct charter charter = { .rank = launch->rank, .leaves_group = true };
     uint64_t deadline_ns = clock_after(clock_now_ns(), timeout_of(meeting));
     struct rendezvous rendezvous;
     struct control control;

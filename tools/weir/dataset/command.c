@@ -78,16 +78,33 @@ static int each_by_shape(struct dataset *dataset, visit_fn *visit, struct error 
     return 0;
 }
 
+/* Paths that lie elsewhere, as those of an exported manifest do, count from their common folder. */
+static int open_listing(struct listing *listing, struct sender_conf *conf, struct error *err)
+{
+    bool lies_elsewhere =
+        listing_open(listing, conf, err) == 0 && listing_next(listing, err) == -EINVAL;
+    listing_close(listing);
+    conf->input = lies_elsewhere ? "generate" : conf->input;
+    return listing_open(listing, conf, err);
+}
+
+/* A line that the next one lies under is a folder, as in the output of find. */
 static int each_in_manifest(struct dataset *dataset, visit_fn *visit, struct error *err)
 {
-    const struct sender_conf conf = { .input = dataset->root, .manifest = dataset->manifest };
+    struct sender_conf conf = { .input = dataset->root, .manifest = dataset->manifest };
     struct listing *listing = allocate(1, sizeof(*listing));
+    char name[PATH_MAX] = MARKER;
     char path[PATH_MAX];
-    int status = listing_open(listing, &conf, err);
-    for (; status == 0 && (status = listing_next(listing, err)) > 0; dataset->count++)
-        status = path_format(path, err, "%s/%s", dataset->root, listing->name) < 0
-                     ? error_code(err)
-                     : visit(dataset, path, err);
+    int status = open_listing(listing, &conf, err);
+    for (int more = 1; status == 0 && more > 0; memcpy(name, listing->name, sizeof(name))) {
+        more = listing_next(listing, err);
+        status = more < 0 ? more : path_format(path, err, "%s/%s", dataset->root, name);
+        if (status < 0 || strcmp(name, MARKER) == 0 ||
+            (more > 0 && path_is_under(listing->name, name)))
+            continue;
+        status = visit(dataset, path, err);
+        dataset->count++;
+    }
     listing_close(listing);
     free(listing);
     return status;

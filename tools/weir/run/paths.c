@@ -76,7 +76,7 @@ static int arrange_input(struct run *run, struct arrangement *all)
         return refuse(run, "sender.input",
                       "several senders cannot read one pipe; put " ID_MARK
                       " in the path of a FIFO");
-    if (layout->streams > 1 && sender->share[0] != '\0')
+    if (sender->share[0] != '\0')
         return refuse(run, "sender.share", "a run gives each of its senders one; leave this out");
     return 0;
 }
@@ -95,6 +95,12 @@ static int arrange_output(struct run *run, struct arrangement *all)
         all->output = KIND_FOLDER;
     all->is_packed = all->is_tree || (all->is_divided && all->input != KIND_PIPE &&
                                       (layout->streams > 1 || all->output == KIND_FOLDER));
+    run->record.is_divided = all->is_divided;
+    if (all->is_divided && !all->is_tree && layout->streams > 1 &&
+        (strstr(output, ID_MARK) != NULL || all->output == KIND_PIPE))
+        return refuse(run, "receiver.output",
+                      "the ranges of one file go to one file; give a file without " ID_MARK ", or "
+                      "set sender.distribution = shared");
     return 0;
 }
 
@@ -115,7 +121,7 @@ static void assign_sender(struct run *run, size_t part, const struct arrangement
         run_choose_own(run, part, "sender.input", input);
     if (strcmp(manifest, sender->manifest) != 0)
         run_choose_own(run, part, "sender.manifest", manifest);
-    if (all->is_divided && all->is_packed && sender->share[0] == '\0')
+    if (all->is_divided && all->is_packed)
         run_choose_own(run, part, "sender.share",
                        text_format(input, sizeof(input), "%zu/%zu", stream + 1, layout->streams));
 }
@@ -153,9 +159,9 @@ static bool assign_receiver(struct run *run, size_t part, const struct arrangeme
                     is_folder && all->is_packed ? "/" : "");
     if (strcmp(path, run->conf->receiver.output) != 0)
         run_choose_own(run, part, "receiver.output", path);
-    if (is_one_file && !has_id)
+    if (is_one_file)
         run_choose_own(run, part, "receiver.unpack", "true");
-    run->record.unpacks = all->is_packed && (is_folder || (is_one_file && !has_id));
+    run->record.unpacks = all->is_packed && (is_folder || is_one_file);
     return is_folder && suffix[0] != '\0';
 }
 

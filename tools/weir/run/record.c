@@ -120,6 +120,16 @@ int record_check_totals(const struct record *record, const struct conf *conf, st
         if (record->layout.parts[i].role == ROLE_RECEIVER &&
             check_receiver(record, conf, i, err) < 0)
             return error_code(err);
+    for (size_t first = layout_sender(&record->layout, 0), i = first;
+         record->is_divided && i < record->layout.count; i++)
+        if (record_counter(record, i, COUNTER_listing_digest) !=
+            record_counter(record, first, COUNTER_listing_digest))
+            return error_set(err, -EIO,
+                             "the senders on %s and %s saw different files, so the output is not "
+                             "whole; give them one input on a shared file system, or set "
+                             "sender.distribution = per_sender",
+                             record->crew->members[record->layout.parts[first].host].name,
+                             record->crew->members[record->layout.parts[i].host].name);
     if (logged != (conf_persists(&conf->broker) ? sent : 0))
         return error_set(err, -EIO,
                          "the totals disagree: %" PRIu64 " bytes sent, %" PRIu64 " logged", sent,

@@ -16,6 +16,7 @@ struct record {
     struct layout layout;
     json_t *own_settings; /* { KEY: TEXT } for each part, on top of the run's */
     json_t *file_system;  /* the first log's */
+    bool is_divided;      /* the senders have one input between them */
     bool unpacks;         /* the receivers rebuild files */
     struct poll warm;     /* that ended the warm-up */
     struct poll latest;

@@ -94,6 +94,32 @@ static void the_slowest_host_is_named(void **state)
     json_decref(result);
 }
 
+#define FOUR "--hosts 10.7.0.1,10.7.0.2,10.7.0.3,10.7.0.4 pipeline.key_file=key "
+#define FABRIC "weir fabric --json result --html page --duration 20ms --size 16KiB " FOUR
+
+/* Other links may look slow too on a busy host, so only the slowed one is asserted. */
+static void the_fabric_check_finds_a_slow_link_and_a_slow_host(void **state)
+{
+    start_agents(4);
+    on_host(agents[0], "tc qdisc add dev eth0 root handle 1: htb; "
+                       "tc class add dev eth0 parent 1: classid 1:1 htb rate 2mbit; "
+                       "tc filter add dev eth0 parent 1: u32 match ip dst 10.7.0.3 flowid 1:1");
+    check_contains(output_of(run(1, FABRIC)), "Slow from");
+    json_t *result = load_json("result");
+    json_t *link = json_array_get(json_at(result, "links"), 1);
+    assert_string_equal(json_find_text(link, "from"), "10.7.0.1");
+    assert_string_equal(json_find_text(link, "to"), "10.7.0.3");
+    assert_true(json_is_true(json_at(link, "is_slow")));
+    assert_true(json_find_number(link, "bytes_per_second") < 1e6);
+    assert_int_equal(json_array_size(json_at(result, "collectives")), 17);
+    json_decref(result);
+    assert_int_equal(shell("grep -q '1.00)\" title=\"10.7.0.1 to 10.7.0.3: ' page"), 0);
+
+    on_host(agents[0], "tc qdisc replace dev eth0 root tbf rate 2mbit burst 4k latency 1s");
+    check_contains(output_of(run(1, FABRIC)), "10.7.0.1 is slow with most");
+    check_contains(errors_of(run(2, FABRIC "pipeline.network_protocol=ofi+none")), "offers");
+}
+
 /* An error of 500 s would stand out from any slowness of the test's host. */
 static void a_clock_that_is_off_changes_neither_start_nor_latency(void **state)
 {
@@ -293,6 +319,7 @@ int main(int argc, char *argv[])
     const struct CMUnitTest tests[] = {
         cluster_test(ten_hosts_add_up),
         cluster_test(the_slowest_host_is_named),
+        cluster_test(the_fabric_check_finds_a_slow_link_and_a_slow_host),
         cluster_test(a_clock_that_is_off_changes_neither_start_nor_latency),
         cluster_test(a_killed_agent_ends_the_run),
         cluster_test(a_host_that_is_cut_off_ends_the_run),

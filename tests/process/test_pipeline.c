@@ -231,7 +231,7 @@ static void every_link_proves_the_key(void **state)
 static void weir_run_takes_the_transport(void **state)
 {
     make_input("input", ODD);
-    const char *named = test_is_on_verbs() ? "" : " pipeline.network_protocol=";
+    const char *named = strcmp(test_scheme, "verbs") == 0 ? "" : " pipeline.network_protocol=";
     struct process *weir =
         run(0, "weir run --json - sender.input=input receiver.output=output%s%s" SMALL, named,
             named[0] != '\0' ? test_scheme : "");

@@ -8,6 +8,7 @@
 #define RUN      \
     WEIR_BIN_DIR \
     "/weir run --ranks sender_to_broker.message_size=16KiB pipeline.total_data_bytes=1MiB "
+#define REDIS_SERVER "/usr/bin/env redis-server --bind 127.0.0.1 --port 6400 --logfile /dev/stderr"
 #define REDIS "--rendezvous redis://127.0.0.1:6400 "
 
 static void expect_streams(const char *path, size_t hosts, size_t streams)
@@ -54,12 +55,32 @@ static void two_jobs_at_once_do_not_mix(void **state)
     expect_streams("other", 4, 6);
 }
 
+/* On a busy host it may find something slow, but nothing may fail. */
+static void check_fabric(const char *rendezvous)
+{
+    await_exit(spawn(MPIRUN "-np 3 " WEIR_BIN_DIR
+                            "/weir fabric --ranks --duration 5ms --json fabric "
+                            "pipeline.network_protocol=ofi+tcp %s",
+                     rendezvous));
+    json_t *result = load_json("fabric");
+    assert_string_equal(json_find_text(result, "error"), "");
+    assert_string_equal(json_find_text(result, "transport"), "ofi+tcp");
+    assert_int_equal(json_array_size(json_at(result, "links")), 6);
+    json_decref(result);
+    assert_int_equal(remove("fabric"), 0);
+}
+
+static void the_fabric_is_checked_through_either_rendezvous(void **state)
+{
+    await_message(spawn(REDIS_SERVER), "Ready to accept");
+    check_fabric("");
+    check_fabric(REDIS);
+}
+
 static void ranks_meet_in_redis(void **state)
 {
     check_contains(errors_of(run(1, MPIRUN "-np 1 " RUN REDIS)), "Redis: Connection refused");
-    struct process *redis =
-        spawn("/usr/bin/env redis-server --bind 127.0.0.1 --port 6400 --logfile /dev/stderr");
-    await_message(redis, "Ready to accept");
+    await_message(spawn(REDIS_SERVER), "Ready to accept");
     run(0, MPIRUN "-np 3 " RUN REDIS "--json result");
     expect_streams("result", 3, 1);
     /* With a key of the user's, they need no folder in common. */
@@ -110,6 +131,7 @@ int main(int argc, char *argv[])
         cluster_test(an_interrupted_job_leaves_nothing),
         cluster_test(two_jobs_at_once_do_not_mix),
         cluster_test(ranks_meet_in_redis),
+        cluster_test(the_fabric_is_checked_through_either_rendezvous),
         cluster_test(what_a_killed_attempt_left_is_replaced),
     };
     choose_transport(argc, argv);

@@ -30,7 +30,7 @@ void choose_transport(int argc, char *argv[])
 
 bool test_is_on_verbs(void)
 {
-    return strcmp(test_scheme, "verbs") == 0;
+    return strstr(test_scheme, "verbs") != NULL;
 }
 
 const char *test_host(void)

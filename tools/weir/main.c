@@ -5,6 +5,7 @@
 #include "weir/conf/command.h"
 #include "weir/dataset/command.h"
 #include "weir/doctor/command.h"
+#include "weir/fabric/command.h"
 #include "weir/keygen/command.h"
 #include "weir/log/command.h"
 #include "weir/run/command.h"
@@ -16,6 +17,7 @@ static const char usage[] =
     "Runs and inspects Weir pipelines. Each command takes --help.\n\n"
     "  run      start senders, brokers and receivers, here or on a cluster, and report\n"
     "  sweep    run with many settings, and rank them\n"
+    "  fabric   check a cluster's network, and name a slow host or link\n"
     "  agent    let runs from other hosts start daemons on this one\n"
     "  dataset  build a tree of files to send\n"
     "  conf     print any configuration, the Mochi benchmark's too, as Weir's own\n"
@@ -32,6 +34,7 @@ static const struct {
     { "run", run_command },       { "sweep", sweep_command },     { "conf", conf_command },
     { "doctor", doctor_command }, { "stream", stream_command },   { "log", log_command },
     { "keygen", keygen_command }, { "dataset", dataset_command }, { "agent", agent_command },
+    { "fabric", fabric_command },
 };
 
 int main(int argc, char *argv[])

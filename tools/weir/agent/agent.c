@@ -9,10 +9,19 @@
 #include "host/kernel.h"
 #include "weir/agent/host.h"
 
+/* Between requests, the other ranks of a communicator may still need this one. */
+static json_t *next_request(struct control *control, struct comm *comm)
+{
+    json_t *request = control_receive(control);
+    if (request == NULL && comm != NULL && !control->wants_to_write)
+        comm_idle(comm);
+    return request != NULL ? request : control_await(control);
+}
+
 /* Ctrl-C reaches the whole process group. The agent outlives it, since it has cleaning up to do. */
 static void serve(int fd, const struct charter *charter)
 {
-    struct agent_host host = { .charter = charter };
+    struct agent_host host = { .charter = charter, .control_fd = fd };
     struct control control;
     sigset_t blocked;
     sigfillset(&blocked);
@@ -23,7 +32,8 @@ static void serve(int fd, const struct charter *charter)
         setsid();
     kernel_raise_file_limit();
     control_init(&control, fd, NULL);
-    for (json_t *request = NULL; (request = control_await(&control)) != NULL; json_decref(request))
+    for (json_t *request = NULL; (request = next_request(&control, host.comm)) != NULL;
+         json_decref(request))
         if (!control_is_broken(&control))
             control_send(&control, agent_host_answer(&host, request));
     agent_host_clean_up(&host);

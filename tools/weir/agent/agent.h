@@ -16,6 +16,9 @@
  *   poll          wait_ms, full                 now_ns, daemons: [see child_to_json()]
  *   stop
  *   reset
+ *   listen        rank, size, address, ...      address, transport; it is now part of a
+ * communicator connect       addresses drill         bytes, duration_ns            collectives: see
+ * drill_run() probe         peer, duration_ns             latency_ns, bytes_per_second part
  *
  * A run lasts from `begin` to `reset`, and its times are the coordinator's. A daemon is { "number",
  * "role", "settings": [{ "key", "value", "origin" }] }. A failure is answered with { "error" }.

@@ -13,6 +13,7 @@
 #include "host/identity.h"
 #include "host/runtime.h"
 #include "reactor/files.h"
+#include "weir/agent/rank.h"
 #include "weir/agent/survey.h"
 
 #define STOP_TIMEOUT_NS (5 * SECOND)
@@ -180,6 +181,11 @@ json_t *agent_host_answer(struct agent_host *host, const json_t *request)
         { "poll", poll_children },
         { "stop", stop },
         { "reset", reset },
+        { "listen", rank_listen },
+        { "connect", rank_connect },
+        { "drill", rank_drill },
+        { "probe", rank_probe },
+        { "part", rank_part },
     };
     struct error err = { -EINVAL, "the agent does not know that request" };
     json_t *reply = NULL;
@@ -200,11 +206,13 @@ void agent_host_clean_up(struct agent_host *host)
     for (size_t i = 0; i < host->child_count; i++)
         child_clean_up(&host->children[i]);
     free(host->children);
+    if (host->comm != NULL)
+        comm_destroy(host->comm);
     if (host->scratch_key[0] != '\0')
         unlink(host->scratch_key);
     JSON_EACH(log, host->scratch_logs)
         if (nftw(json_string_value(log), remove_entry, 8, FTW_DEPTH | FTW_PHYS) < 0)
             diag_warning("cannot remove %s: %s", json_string_value(log), strerror(errno));
     json_decref(host->scratch_logs);
-    *host = (struct agent_host){ .charter = host->charter };
+    *host = (struct agent_host){ .charter = host->charter, .control_fd = host->control_fd };
 }

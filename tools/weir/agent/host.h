@@ -3,9 +3,12 @@
 
 #include "weir/agent/agent.h"
 #include "weir/agent/child.h"
+#include "weir/comm/comm.h"
 
 struct agent_host {
     const struct charter *charter;
+    int control_fd;
+    struct comm *comm;
     uint64_t clock_offset_ns;
     struct child *children;
     size_t child_count;

@@ -94,6 +94,7 @@ static int parse_and_examine(struct conf *conf, int argc, char *argv[])
         return error_report(&err, EXIT_USAGE);
 
     json_t *report = exam_run(conf, roles);
+    exam_list_providers(report);
     if (as_json) {
         json_dumpf(report, stdout, JSON_INDENT(2));
         putchar('\n');

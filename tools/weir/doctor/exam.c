@@ -199,3 +199,16 @@ json_t *exam_run(struct conf *conf, unsigned roles)
     free(exam);
     return report;
 }
+
+void exam_list_providers(json_t *report)
+{
+    struct exam *exam = allocate(1, sizeof(*exam));
+    struct error err;
+    char text[ERROR_TEXT_BYTES];
+    exam->findings = json_find(report, "findings");
+    exam_note(exam, VERDICT_OK, "ofi providers", "%s",
+              transport_describe_providers(text, sizeof(text), &err) == 0
+                  ? text
+                  : "none, since the ofi transport (the package weir-ofi) is not here");
+    free(exam);
+}

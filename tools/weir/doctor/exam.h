@@ -22,6 +22,9 @@ extern const char *const verdict_names[VERDICT_COUNT];
  */
 json_t *exam_run(struct conf *conf, unsigned roles);
 
+/* Adds libfabric's providers to a report. It is apart, since loading that takes its time. */
+void exam_list_providers(json_t *report);
+
 /* What one role would use on this host. */
 struct site {
     bool is_played;

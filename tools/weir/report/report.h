@@ -15,3 +15,6 @@ void report_print_page(const json_t *result, FILE *out);
 void sweep_print_text(const json_t *result, FILE *out);
 void sweep_print_tsv(const json_t *result, FILE *out);
 void sweep_print_page(const json_t *result, FILE *out);
+
+void fabric_print_text(const json_t *result, FILE *out);
+void fabric_print_page(const json_t *result, FILE *out);

@@ -126,10 +126,7 @@ static int lead(struct crew *crew, void *context)
 static int take_flag(struct request *request, int flag, struct error *err)
 {
     if (flag >= FLAG_JSON && flag <= FLAG_HTML)
-        return optarg[0] == '\0'
-                   ? error_set(err, -EINVAL, "an output has an empty name; give a file")
-                   : path_format(request->formats[flag - FLAG_JSON].path, err, "%s",
-                                 strcmp(optarg, "-") == 0 ? "/dev/stdout" : optarg);
+        return destination_name(&request->formats[flag - FLAG_JSON], optarg, err);
     request->plan.keeps_log |= flag == FLAG_KEEP;
     if (flag != FLAG_EXPORT_MODE)
         return flag == FLAG_KEEP ? 0 : plan_take_flag(&request->plan, flag, optarg, err);

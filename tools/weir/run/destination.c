@@ -11,6 +11,13 @@ bool is_standard_output(const char *path)
     return strcmp(path, "/dev/stdout") == 0 || path_is_same_file(path, "/dev/stdout");
 }
 
+int destination_name(struct destination *destination, const char *path, struct error *err)
+{
+    if (path[0] == '\0')
+        return error_set(err, -EINVAL, "an output has an empty name; give a file");
+    return path_format(destination->path, err, "%s", strcmp(path, "-") == 0 ? "/dev/stdout" : path);
+}
+
 struct destination destination_for_host(const struct destination *whole, const struct crew *crew,
                                         size_t host)
 {

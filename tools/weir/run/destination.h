@@ -12,6 +12,8 @@ struct destination {
     size_t host; /* whose part of the result it gets */
 };
 
+/* "-" is standard output. */
+int destination_name(struct destination *destination, const char *path, struct error *err);
 /* "run.json" becomes "run.HOST.json". */
 struct destination destination_for_host(const struct destination *whole, const struct crew *crew,
                                         size_t host);

@@ -2,10 +2,10 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/diag.h"
 #include "conf/options.h"
 #include "payload/sizes.h"
 #include "weir/crew/clocks.h"
+#include "weir/crew/network.h"
 #include "weir/run/internal.h"
 
 int run_choose(struct run *run, const char *key, const char *value)
@@ -65,74 +65,19 @@ static int check_text(struct run *run)
     return 0;
 }
 
-/* The first member that has no RDMA interface, or NULL. */
-static const struct member *without_rdma(const struct crew *crew)
+static int choose_addresses(struct run *run)
 {
-    for (const struct member *member = crew->members; member < crew->members + crew->count;
-         member++)
-        if (json_array_size(json_find(member->hello, "rdma_hosts")) == 0)
-            return member;
-    return NULL;
-}
-
-/* Leaves the addresses of the transport that was named, or else of the best. */
-static int choose_transport(struct run *run, struct address_list *list)
-{
-    const struct conf *conf = run->conf;
-    const struct member *lacking = without_rdma(run->crew);
-    bool is_named = conf_is_set(conf, "pipeline.network_protocol");
-    if (address_parse_list(list, conf->broker.address,
-                           is_named ? conf->pipeline.network_protocol : "", &run->error) < 0)
-        return error_code(&run->error);
-    const struct address first = list->items[0];
-    bool is_networked = run->crew->count > 1 || run->crew->interfaces[0] != '\0';
-    const char *scheme = first.scheme[0] != '\0' ? first.scheme
-                         : lacking == NULL       ? "verbs"
-                         : is_networked          ? "tcp"
-                                                 : "shm";
-    if (first.scheme[0] == '\0' && !run->plan->is_quiet)
-        diag_info("no protocol is named and %s has %s usable RDMA device, so the run uses %s",
-                  run->crew->count == 1 ? "this host"
-                  : lacking != NULL     ? lacking->name
-                                        : "each host",
-                  lacking == NULL ? "a" : "no", scheme);
-    unsigned count = 0;
-    for (unsigned i = 0; i < list->count; i++)
-        if (strcmp(list->items[i].scheme, first.scheme) == 0)
-            list->items[count++] = list->items[i];
-    list->count = count;
-    if (run_choose(run, "sender.connect", "") < 0 || run_choose(run, "receiver.connect", "") < 0)
-        return error_code(&run->error);
-    return run_choose(run, "pipeline.network_protocol", scheme);
-}
-
-/* A broker gets a free port on each rail. Only on one host do the file's addresses count. */
-static void choose_rails(struct run *run, size_t part, struct address_list list)
-{
-    const struct member *member = &run->crew->members[run->record.layout.parts[part].host];
-    const char *scheme = run->conf->pipeline.network_protocol;
-    const json_t *named = json_find(member->hello, "interface_hosts");
-    const char *rdma_host =
-        json_string_value(json_array_get(json_find(member->hello, "rdma_hosts"), 0));
-    bool prefers_rdma =
-        strcmp(scheme, "verbs") == 0 || (run->crew->count > 1 && without_rdma(run->crew) == NULL);
-    if (run->crew->is_cluster || json_array_size(named) > 0)
-        list.count = (unsigned)min_u64(max_u64(json_array_size(named), 1), ADDRESSES_MAX);
-    for (unsigned i = 0; i < list.count; i++) {
-        struct address *address = &list.items[i];
-        bool is_free = run->crew->is_cluster || strcmp(address->host, "127.0.0.1") == 0 ||
-                       strcmp(address->host, "localhost") == 0;
-        const char *host = json_array_size(named) > 0 ? json_string_value(json_array_get(named, i))
-                           : is_free && prefers_rdma && rdma_host != NULL ? rdma_host
-                           : run->crew->is_cluster                        ? member->host
-                                                                          : NULL;
-        if (host != NULL)
-            text_format(address->host, sizeof(address->host), "%s", host);
-        text_format(address->scheme, sizeof(address->scheme), "%s", scheme);
-        address->port = 0;
-    }
+    struct address_list list;
     char text[ADDRESSES_MAX * ADDRESS_TEXT_BYTES];
-    run_choose_own(run, part, "broker.address", address_format_list(text, sizeof(text), &list));
+    if (network_choose(run->crew, run->conf, run->plan->is_quiet, &list, &run->error) < 0 ||
+        run_choose(run, "sender.connect", "") < 0 || run_choose(run, "receiver.connect", "") < 0)
+        return error_code(&run->error);
+    for (size_t i = 0; i < run->record.layout.brokers; i++) {
+        struct address_list own = list;
+        network_place(run->crew, &run->crew->members[run->record.layout.parts[i].host], &own);
+        run_choose_own(run, i, "broker.address", address_format_list(text, sizeof(text), &own));
+    }
+    return run_choose(run, "pipeline.network_protocol", list.items[0].scheme);
 }
 
 /* Gives UINT64_MAX where that depends on the speed. */
@@ -265,17 +210,14 @@ static int check_paths(struct run *run)
 int run_prepare(struct run *run)
 {
     struct layout *layout = &run->record.layout;
-    struct address_list list;
     if (layout_make(layout, &run->plan->wish, run->crew, &run->error) < 0)
         return error_code(&run->error);
     run->record.own_settings = json_array();
     while (json_array_size(run->record.own_settings) < layout->count)
         json_array_append_new(run->record.own_settings, json_object());
     if (choose_defaults(run) < 0 || check_text(run) < 0 || run_assign_paths(run) < 0 ||
-        check_paths(run) < 0 || choose_transport(run, &list) < 0)
+        check_paths(run) < 0 || choose_addresses(run) < 0)
         return error_code(&run->error);
-    for (size_t i = 0; i < layout->brokers; i++)
-        choose_rails(run, i, list);
     if (clocks_measure(run->crew, &run->error) < 0 || begin(run) < 0 ||
         (run->crew->is_cluster && run_ask_about(run, "examine", ROLE_BIT(ROLE_BROKER), true) < 0))
         return error_code(&run->error);

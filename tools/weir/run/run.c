@@ -56,18 +56,22 @@ static int start_and_await(struct run *run, enum role role)
     return 0;
 }
 
+/* They have the real ports, and for a bare "ofi" the provider. */
 static int point_at_brokers(struct run *run)
 {
     const struct layout *layout = &run->record.layout;
+    const char *address = "";
+    char scheme[SCHEME_BYTES];
     for (size_t i = layout->count; i-- > 0;) {
-        const char *address =
+        address =
             record_fact(&run->record, layout_broker(layout, layout->parts[i].stream), FACT_address);
         address = address != NULL ? address : "";
         run_choose_own(run, i, "broker.address", address);
-        if (i == 0)
-            return run_choose(run, "broker.address", address);
     }
-    return 0;
+    text_format(scheme, sizeof(scheme), "%.*s", (int)strcspn(address, ":"), address);
+    return run_choose(run, "broker.address", address) < 0
+               ? error_code(&run->error)
+               : run_choose(run, "pipeline.network_protocol", scheme);
 }
 
 static uint64_t start_delay_ns(const struct run *run)

@@ -1,0 +1,10 @@
+/* The requests that make an agent a rank of a communicator. Each gives its reply, or NULL. */
+#pragma once
+
+#include "weir/agent/host.h"
+
+json_t *rank_listen(struct agent_host *host, const json_t *request, struct error *err);
+json_t *rank_connect(struct agent_host *host, const json_t *request, struct error *err);
+json_t *rank_drill(struct agent_host *host, const json_t *request, struct error *err);
+json_t *rank_probe(struct agent_host *host, const json_t *request, struct error *err);
+json_t *rank_part(struct agent_host *host, const json_t *request, struct error *err);

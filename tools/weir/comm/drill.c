@@ -1,0 +1,150 @@
+#include "weir/comm/drill.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "weir/comm/collectives.h"
+
+#define REPEATS_MAX 1000
+
+enum drill {
+    DRILL_BARRIER,
+    DRILL_BROADCAST,
+    DRILL_REDUCE,
+    DRILL_ALLREDUCE,
+    DRILL_GATHER,
+    DRILL_ALLGATHER,
+    DRILL_SCATTER,
+    DRILL_ALLTOALL,
+    DRILL_REDUCE_SCATTER,
+    DRILL_COUNT,
+};
+
+static const struct {
+    const char *name;
+    bool has_blocks; /* one for each rank, on the way in or out */
+} drills[DRILL_COUNT] = {
+    { "barrier", false },   { "broadcast", false }, { "reduce", false },
+    { "allreduce", false }, { "gather", true },     { "allgather", true },
+    { "scatter", true },    { "alltoall", true },   { "reduce_scatter", true },
+};
+
+struct exercise {
+    struct comm *comm;
+    enum drill drill;
+    uint64_t count; /* of words in a block */
+    uint32_t root;
+    uint64_t *in;
+    uint64_t *out;
+};
+
+static const struct reduction sum = { ELEMENT_UINT64, COMBINE_SUM };
+
+static int perform(const struct exercise *exercise)
+{
+    struct comm *comm = exercise->comm;
+    uint64_t bytes = exercise->count * sizeof(uint64_t);
+    switch (exercise->drill) {
+    case DRILL_BARRIER:
+        return comm_barrier(comm);
+    case DRILL_BROADCAST:
+        return comm_broadcast(comm,
+                              comm_rank(comm) == exercise->root ? exercise->in : exercise->out,
+                              bytes, exercise->root);
+    case DRILL_REDUCE:
+        return comm_reduce(comm, exercise->in, exercise->out, exercise->count, sum, exercise->root);
+    case DRILL_ALLREDUCE:
+        return comm_allreduce(comm, exercise->in, exercise->out, exercise->count, sum);
+    case DRILL_GATHER:
+        return comm_gather(comm, exercise->in, exercise->out, bytes, exercise->root);
+    case DRILL_ALLGATHER:
+        return comm_allgather(comm, exercise->in, exercise->out, bytes);
+    case DRILL_SCATTER:
+        return comm_scatter(comm, exercise->in, exercise->out, bytes, exercise->root);
+    case DRILL_ALLTOALL:
+        return comm_alltoall(comm, exercise->in, exercise->out, bytes);
+    default:
+        return comm_reduce_scatter(comm, exercise->in, exercise->out, exercise->count, sum);
+    }
+}
+
+/* It is linear in the rank, so the sum over ranks needs no loop. */
+static uint64_t word_of(uint64_t rank, uint64_t index)
+{
+    return (rank + 1) * (index + 1) * 0x9e3779b97f4a7c15;
+}
+
+/* Gives 0 for a word that the collective leaves alone. */
+static uint64_t expected_at(const struct exercise *exercise, uint64_t index)
+{
+    uint64_t rank = comm_rank(exercise->comm);
+    uint64_t size = comm_size(exercise->comm);
+    uint64_t all = size * (size + 1) / 2 - 1;
+    uint64_t block = index / exercise->count;
+    uint64_t within = index % exercise->count;
+    uint64_t own = rank * exercise->count + within;
+    bool is_root = rank == exercise->root;
+    const uint64_t words[DRILL_COUNT] = {
+        [DRILL_BROADCAST] = is_root ? 0 : word_of(exercise->root, index),
+        [DRILL_REDUCE] = is_root ? word_of(all, index) : 0,
+        [DRILL_ALLREDUCE] = word_of(all, index),
+        [DRILL_GATHER] = is_root ? word_of(block, within) : 0,
+        [DRILL_ALLGATHER] = word_of(block, within),
+        [DRILL_SCATTER] = block == 0 ? word_of(exercise->root, own) : 0,
+        [DRILL_ALLTOALL] = word_of(block, own),
+        [DRILL_REDUCE_SCATTER] = block == 0 ? word_of(all, own) : 0,
+    };
+    return words[exercise->drill];
+}
+
+static uint64_t time_of(const struct exercise *exercise, uint64_t repeats)
+{
+    comm_barrier(exercise->comm);
+    uint64_t start_ns = clock_now_ns();
+    for (uint64_t i = 0; i < repeats; i++)
+        perform(exercise);
+    return (clock_now_ns() - start_ns) / repeats;
+}
+
+static json_t *check_and_time(struct comm *comm, enum drill drill, uint64_t bytes,
+                              uint64_t duration_ns)
+{
+    uint64_t blocks = drills[drill].has_blocks ? comm_size(comm) : 1;
+    uint64_t count = max_u64(bytes / sizeof(uint64_t) / blocks, 1);
+    const struct exercise exercise = { comm,
+                                       drill,
+                                       count,
+                                       comm_size(comm) - 1,
+                                       allocate(count * blocks, sizeof(uint64_t)),
+                                       allocate(count * blocks, sizeof(uint64_t)) };
+    uint64_t slowest_ns = 0;
+    for (uint64_t i = 0; i < count * blocks; i++)
+        exercise.in[i] = word_of(comm_rank(comm), i);
+    uint64_t ns = time_of(&exercise, 1);
+    for (uint64_t i = 0; i < count * blocks; i++)
+        if (exercise.out[i] != expected_at(&exercise, i))
+            comm_fail(comm, -EBADMSG, "%s gave a wrong result; suspect the network or the memory",
+                      drills[drill].name);
+    comm_allreduce(comm, &ns, &slowest_ns, 1, (struct reduction){ ELEMENT_UINT64, COMBINE_MAX });
+    uint64_t repeats = min_u64(duration_ns / max_u64(slowest_ns, 1), REPEATS_MAX);
+    ns = repeats > 1 ? time_of(&exercise, repeats) : ns;
+    free(exercise.in);
+    free(exercise.out);
+    return json_pack("{ss so so}", "name", drills[drill].name, "bytes",
+                     json_count(drill == DRILL_BARRIER ? 0 : count * blocks * sizeof(uint64_t)),
+                     "ns", json_count(ns));
+}
+
+json_t *drill_run(struct comm *comm, uint64_t large_bytes, uint64_t duration_ns)
+{
+    json_t *times = json_array();
+    for (enum drill drill = 0; drill < DRILL_COUNT; drill++) {
+        json_array_append_new(times, check_and_time(comm, drill, 0, duration_ns));
+        if (drill != DRILL_BARRIER)
+            json_array_append_new(times, check_and_time(comm, drill, large_bytes, duration_ns));
+    }
+    if (comm_error(comm)->code == 0)
+        return times;
+    json_decref(times);
+    return NULL;
+}

@@ -1,0 +1,12 @@
+/* The network that a crew's data takes. */
+#pragma once
+
+#include "conf/conf.h"
+#include "weir/crew/crew.h"
+
+/* The addresses in broker.address of the transport that is named, or else of the best. */
+int network_choose(const struct crew *crew, const struct conf *conf, bool is_quiet,
+                   struct address_list *list, struct error *err);
+/* Turns them into a free port on each of a member's rails. Only on one host do their own hosts
+ * count. */
+void network_place(const struct crew *crew, const struct member *member, struct address_list *list);

@@ -1,0 +1,3 @@
+#pragma once
+
+int fabric_command(int argc, char *argv[]);

@@ -1,0 +1,174 @@
+#include "weir/fabric/inspection.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "weir/control/interrupt.h"
+#include "weir/crew/network.h"
+#include "weir/fabric/links.h"
+
+#define FABRIC_SCHEMA 1
+#define RETRIES 2
+
+struct inspection {
+    struct crew *crew;
+    const struct conf *conf;
+    uint64_t duration_ns;
+    struct links links;
+    json_t *result;
+    bool has_listened;
+    struct error error;
+};
+
+/* The ranks know one another only by number. */
+static int ask(struct inspection *inspection)
+{
+    struct error *err = &inspection->error;
+    if (crew_ask(inspection->crew, err) == 0)
+        return 0;
+    const char *word = strstr(err->text, " rank ");
+    size_t rank = word != NULL ? strtoul(word + strlen(" rank "), NULL, 10) : SIZE_MAX;
+    if (rank < inspection->crew->count)
+        text_append(err->text, sizeof(err->text), " (rank %zu is %s)", rank,
+                    inspection->crew->members[rank].name);
+    return error_code(err);
+}
+
+static int ask_all(struct inspection *inspection, json_t *request)
+{
+    for (size_t i = 0; i < inspection->crew->count; i++)
+        inspection->crew->members[i].request = json_incref(request);
+    json_decref(request);
+    return ask(inspection);
+}
+
+static int connect_all(struct inspection *inspection)
+{
+    struct crew *crew = inspection->crew;
+    const struct pipeline_conf *pipeline = &inspection->conf->pipeline;
+    struct address_list chosen;
+    char key[KEY_DIGITS + 1];
+    if (network_choose(crew, inspection->conf, false, &chosen, &inspection->error) < 0 ||
+        key_invent(key, &inspection->error) < 0 ||
+        ask_all(inspection, json_pack("{ss ss}", "op", "begin", "key", key)) < 0)
+        return error_code(&inspection->error);
+    for (size_t i = 0; i < crew->count; i++) {
+        struct address_list own = chosen;
+        network_place(crew, &crew->members[i], &own);
+        crew->members[i].request =
+            json_pack("{ss so so ss so so}", "op", "listen", "rank", json_count(i), "size",
+                      json_count(crew->count), "address", address_format(&own.items[0]).text,
+                      "timeout_ns", json_count(pipeline->peer_timeout_ns), "traffic_class",
+                      json_count(pipeline->rdma_traffic_class));
+    }
+    if (ask(inspection) < 0)
+        return error_code(&inspection->error);
+    inspection->has_listened = true;
+    json_t *addresses = json_array();
+    json_t *hosts = json_array();
+    for (const struct member *member = crew->members; member < crew->members + crew->count;
+         member++) {
+        json_t *host = json_deep_copy(json_find(member->hello, "host"));
+        const char *address = json_find_text(member->reply, "address");
+        json_merge(host, json_pack("{ss ss}", "label", member->name, "address", address));
+        json_array_append_new(hosts, host);
+        json_array_append_new(addresses, json_string(address));
+    }
+    json_merge(inspection->result,
+               json_pack("{ss so}", "transport",
+                         json_find_text(crew->members[0].reply, "transport"), "hosts", hosts));
+    return ask_all(inspection, json_pack("{ss so}", "op", "connect", "addresses", addresses));
+}
+
+/* A collective takes as long as its slowest rank. */
+static int drill(struct inspection *inspection, uint64_t large_bytes)
+{
+    const struct crew *crew = inspection->crew;
+    if (ask_all(inspection, json_pack("{ss so so}", "op", "drill", "bytes", json_count(large_bytes),
+                                      "duration_ns", json_count(inspection->duration_ns))) < 0)
+        return error_code(&inspection->error);
+    json_t *slowest = json_find(crew->members[0].reply, "collectives");
+    for (size_t i = 1; i < crew->count; i++)
+        JSON_EACH(time, json_find(crew->members[i].reply, "collectives"))
+            if (json_find_count(time, "ns") >
+                json_find_count(json_array_get(slowest, time_index), "ns"))
+                json_array_set(slowest, time_index, time);
+    return json_object_set(inspection->result, "collectives", slowest) < 0
+               ? error_set(&inspection->error, -EPROTO, "an agent gave no times")
+               : 0;
+}
+
+/* Each host has a peer, or itself for none. A link keeps the best that it has shown. */
+static int probe(struct inspection *inspection, const size_t peers[])
+{
+    struct crew *crew = inspection->crew;
+    for (size_t i = 0; i < crew->count; i++)
+        if (peers[i] != i)
+            crew->members[i].request =
+                json_pack("{ss so so}", "op", "probe", "peer", json_count(peers[i]), "duration_ns",
+                          json_count(inspection->duration_ns));
+    if (ask(inspection) < 0)
+        return error_code(&inspection->error);
+    for (size_t i = 0; i < crew->count; i++) {
+        struct link_figures *link = links_at(&inspection->links, peers[i], i);
+        double latency_ns = json_find_number(crew->members[i].reply, "latency_ns");
+        link->bytes_per_second = fmax(link->bytes_per_second,
+                                      json_find_number(crew->members[i].reply, "bytes_per_second"));
+        link->latency_ns = link->latency_ns > 0 ? fmin(link->latency_ns, latency_ns) : latency_ns;
+    }
+    return 0;
+}
+
+/* In round r, two hosts meet if their numbers add up to r. What then looks slow is tried alone. */
+static int probe_all(struct inspection *inspection)
+{
+    size_t count = inspection->crew->count;
+    size_t peers[FABRIC_HOSTS_MAX] = { 0 };
+    for (size_t round = 0; round < count; round++) {
+        for (size_t i = 0; i < count; i++)
+            peers[i] = (round + count - i) % count;
+        if (probe(inspection, peers) < 0)
+            return error_code(&inspection->error);
+    }
+    links_find_normal(&inspection->links);
+    for (size_t pair = 0; pair < RETRIES * count * count; pair++) {
+        size_t one = pair / count % count;
+        size_t other = pair % count;
+        if (one >= other || !links_is_slow(&inspection->links, one, other))
+            continue;
+        for (size_t i = 0; i < count; i++)
+            peers[i] = i == one ? other : i == other ? one : i;
+        if (probe(inspection, peers) < 0)
+            return error_code(&inspection->error);
+    }
+    return 0;
+}
+
+static json_t *head_of(bool ok)
+{
+    return json_pack("{si sb ss}", "schema", FABRIC_SCHEMA, "ok", ok, "version", WEIR_VERSION);
+}
+
+int inspect_fabric(struct crew *crew, const struct conf *conf, uint64_t large_bytes,
+                   uint64_t duration_ns, json_t **result)
+{
+    struct inspection inspection = { crew, conf, duration_ns, .result = head_of(false) };
+    inspection.links = (struct links){ crew->count, .all = allocate(crew->count * crew->count,
+                                                                    sizeof(struct link_figures)) };
+    bool has_failed = connect_all(&inspection) < 0 || probe_all(&inspection) < 0 ||
+                      drill(&inspection, large_bytes) < 0 ||
+                      ask_all(&inspection, json_pack("{ss}", "op", "part")) < 0;
+    crew_reset(crew);
+    *result = has_failed ? head_of(false) : json_incref(inspection.result);
+    json_merge(*result, has_failed
+                            ? json_pack("{so}", "error", json_readable(inspection.error.text))
+                            : links_to_json(&inspection.links, crew));
+    bool is_well = !has_failed && json_array_size(json_find(*result, "slow_hosts")) == 0 &&
+                   json_array_size(json_find(*result, "slow_links")) == 0;
+    json_object_set_new(*result, "ok", json_boolean(is_well));
+    json_decref(inspection.result);
+    free(inspection.links.all);
+    bool is_mistake = !inspection.has_listened && crew->loss.code == 0 && interrupt_count() == 0;
+    return is_well ? EXIT_SUCCESS : is_mistake ? EXIT_USAGE : EXIT_FAILURE;
+}

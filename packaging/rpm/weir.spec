@@ -19,6 +19,7 @@ BuildRequires:  pkgconfig(jansson)
 BuildRequires:  pkgconfig(libarchive)
 BuildRequires:  pkgconfig(libconfig)
 BuildRequires:  pkgconfig(libcrypto) >= 3.0
+BuildRequires:  pkgconfig(libfabric) >= 1.11
 BuildRequires:  pkgconfig(libibverbs)
 BuildRequires:  pkgconfig(libisal)
 BuildRequires:  pkgconfig(librdmacm)
@@ -35,11 +36,19 @@ Weir streams data over RDMA from a sender, through a broker that makes it
 durable, to any number of receivers. This package has the three daemons and
 their systemd units, and the tools that check, measure and watch them.
 
+%package ofi
+Summary:        The libfabric transport for Weir
+Requires:       %{name}%{?_isa} = %{version}-%{release}
+
+%description ofi
+This module lets Weir run on the networks that libfabric reaches.
+
 %prep
 %autosetup
 
 %build
-%cmake -DCMAKE_INSTALL_SYSCONFDIR=%{_sysconfdir} -DWEIR_UNIT_DIR=%{_unitdir}
+%cmake -DCMAKE_INSTALL_SYSCONFDIR=%{_sysconfdir} -DCMAKE_INSTALL_LIBDIR=%{_lib} \
+    -DWEIR_UNIT_DIR=%{_unitdir}
 %cmake_build
 
 %install
@@ -97,6 +106,10 @@ fi
 # The logs in it are not the package's, so removal leaves them.
 %dir %attr(0750,weir,weir) %{_sharedstatedir}/%{name}
 %ghost %dir %attr(0750,weir,weir) /run/%{name}
+
+%files ofi
+%doc docs/libfabric.md
+%{_libdir}/%{name}
 
 %changelog
 * Fri Dec 25 2026 The Weir maintainers <maintainers@weir.example> - 0.1.0-1

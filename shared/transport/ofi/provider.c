@@ -28,16 +28,20 @@ static void tune(void)
     static const char *const settings[][2] = {
         /* Pools are registered once, and a cache would keep their keys valid afterwards. */
         { "FI_MR_CACHE_MAX_COUNT", "0" },
-        /* Each endpoint has one peer, but takes 2048 of these buffers. */
+        /* An endpoint has one peer. By default, queues for a thousand overflow some devices. */
+        { "FI_UNIVERSE_SIZE", "16" },
+        /* Each endpoint takes 2048 of these buffers. */
         { "FI_OFI_RXM_BUFFER_SIZE", "2048" },
         { "FI_TCP_MAX_RX_SIZE", "2048" },
-        { "FI_OFI_RXM_MSG_RX_SIZE", "64" },
+        { "FI_OFI_RXM_MSG_RX_SIZE", "512" },
         { "FI_OFI_RXM_RX_SIZE", "256" },
         { "FI_OFI_RXM_TX_SIZE", "256" },
         { "FI_OFI_RXM_CM_PROGRESS_INTERVAL", "1000" },
-        /* On tcp, 1.17's rxm otherwise crashes when a connection ends in the middle of a read. */
+        /* Without these, 1.17's rxm crashes at a close: on tcp in the middle of a read, and on
+         * verbs just after a message has come. */
         { "FI_OFI_RXM_ENABLE_PASSTHRU", "1" },
-    };
+        { "FI_OFI_RXM_USE_SRX", "1" },
+};
     for (size_t i = 0; i < COUNT_OF(settings); i++)
         setenv(settings[i][0], settings[i][1], false);
 }

@@ -173,6 +173,7 @@ static void play_every_collective(struct comm *comm)
 {
     static const uint64_t counts[] = { 0, 1, 7, LARGE };
     uint32_t size = comm_size(comm);
+    CHECK(size > 0);
     for (uint32_t root = 0; root < size; root++) {
         atomic_fetch_add(&board->arrived, 1);
         CHECK(comm_barrier(comm) == 0 && atomic_load(&board->arrived) >= (root + 1) * size);

@@ -24,5 +24,5 @@ uint64_t header_missing(const struct header *header);
 bool header_is_blank(const struct header *header);
 /* Of a whole one. The item's path is plain, and cannot lead out of a folder. The caller frees it.
  */
-int header_parse(struct header *header, struct item **item, struct error *err);
+int header_parse(struct header *header, struct item **out, struct error *err);
 void header_destroy(struct header *header);

@@ -30,7 +30,7 @@ int tour_fail(const struct tour *tour, int code, struct error *err)
 static void take_note(struct tour *tour)
 {
     const struct listing *listing = &tour->listing;
-    struct stat status;
+    struct stat status = { 0 };
     tour->is_split =
         tour->share.count > 1 && listing->count <= SPLIT_CANDIDATES &&
         fstatat(tour->folders[0].fd, listing->name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&

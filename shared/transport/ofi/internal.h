@@ -90,15 +90,17 @@ enum port_state {
 };
 
 struct port {
-    enum port_state state;
     struct core *core;
     const struct provider *provider;
-    unsigned references;
     struct list channels;
-    bool must_close;
-    unsigned busy_count; /* helpers that are registering */
     struct job job;
     struct error error;
+    enum port_state state;
+    unsigned references;
+    unsigned busy_count; /* helpers that are registering */
+    bool must_close;
+    bool has_peer;
+    bool has_heard;
 
     struct address local;
     const struct fi_info *offer;
@@ -107,15 +109,12 @@ struct port {
     struct fid_av *peers;
     struct fid_cq *queue;
     struct fid_ep *endpoint;
-    int wait_fd; /* or -1 */
-    uint8_t name[ENDPOINT_NAME_BYTES + 1];
-    size_t name_bytes;
-    bool has_peer;
     fi_addr_t peer;
-    bool has_heard;
+    size_t name_bytes;
+    uint8_t name[ENDPOINT_NAME_BYTES + 1];
 
-    struct ofi_exposure **exposures; /* by tag */
     uint32_t last_tag;
+    struct ofi_exposure **exposures; /* by tag */
     struct list registered;
     struct fid_mr **doomed; /* what closing is to release */
     size_t doomed_count;
@@ -126,6 +125,7 @@ struct port {
     ev_io watcher;
     struct timer timer;
     uint64_t active_ns;
+    int wait_fd; /* or -1 */
     bool is_armed;
     bool stays_awake;
 };

@@ -41,7 +41,7 @@ static void tune(void)
          * verbs just after a message has come. */
         { "FI_OFI_RXM_ENABLE_PASSTHRU", "1" },
         { "FI_OFI_RXM_USE_SRX", "1" },
-};
+    };
     for (size_t i = 0; i < COUNT_OF(settings); i++)
         setenv(settings[i][0], settings[i][1], false);
 }

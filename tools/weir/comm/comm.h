@@ -52,10 +52,10 @@ const struct error *comm_error(const struct comm *comm);
 /* Breaks it, if it is not broken yet. Returns the code. */
 int comm_fail(struct comm *comm, int code, const char *format, ...) PRINTF_LIKE(3, 4);
 
-/* Neither blocks. The peer is another rank, and both ends give the same size. */
-void comm_send(struct comm *comm, struct comm_request *request, uint32_t peer, uint64_t tag,
+/* Neither blocks. The rank is another than this one, and both ends give the same size. */
+void comm_send(struct comm *comm, struct comm_request *request, uint32_t rank, uint64_t tag,
                const void *data, uint64_t bytes);
-void comm_receive(struct comm *comm, struct comm_request *request, uint32_t peer, uint64_t tag,
+void comm_receive(struct comm *comm, struct comm_request *request, uint32_t rank, uint64_t tag,
                   void *data, uint64_t bytes);
 /* Does what can be done without waiting. */
 int comm_progress(struct comm *comm);

@@ -74,7 +74,7 @@ json_t *redis_get(struct redisContext *redis, const char *job)
 
 #else
 
-int redis_open(struct redisContext **redis, const char *where, struct error *err)
+int redis_open(struct redisContext **out, const char *where, struct error *err)
 {
     return error_set(err, -ECONFLICT,
                      "this Weir was built without hiredis; give --rendezvous a shared folder");

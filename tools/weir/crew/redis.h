@@ -7,7 +7,7 @@
 struct redisContext;
 
 /* `where` is HOST or HOST:PORT. A build without hiredis refuses. */
-int redis_open(struct redisContext **redis, const char *where, struct error *err);
+int redis_open(struct redisContext **out, const char *where, struct error *err);
 /* Deletes the entry of `job`, unless that is NULL. */
 void redis_close(struct redisContext *redis, const char *job);
 

@@ -98,7 +98,7 @@ bool progress_poll(struct port *port)
         port->active_ns = core_now(port->core);
         connection_wake_all(port);
     }
-    return count > 0;
+    return count != 0 && count != -FI_EAGAIN;
 }
 
 static bool on_poll(struct poller *poller)

@@ -209,6 +209,7 @@ void exam_list_providers(json_t *report)
     exam_note(exam, VERDICT_OK, "ofi providers", "%s",
               transport_describe_providers(text, sizeof(text), &err) == 0
                   ? text
-                  : "none, since the ofi transport (the package weir-ofi) is not here");
+                  : text_format(text, sizeof(text), "none, which only an ofi address minds: %.900s",
+                                err.text));
     free(exam);
 }

@@ -5,11 +5,13 @@
  */
 #include <rdma/fi_errno.h>
 #include <rdma/fi_rma.h>
+#include <sched.h>
 
 #include "transport/ofi/internal.h"
 
 #define COMPLETIONS_MAX 32
-#define SPIN_NS (100 * MICROSECOND)
+/* Longer than the shortest pause, or two ends would each sleep through the other's answer. */
+#define SPIN_NS (2 * MILLISECOND)
 #define PAUSE_MIN_NS MILLISECOND
 #define PAUSE_MAX_NS (16 * MILLISECOND)
 
@@ -73,9 +75,13 @@ void progress_post(struct port *port, struct operation *operation)
 static void take_error(struct port *port)
 {
     struct fi_cq_err_entry entry = { 0 };
-    const struct operation *operation = NULL;
+    struct operation *operation = NULL;
     if (fi_cq_readerr(port->queue, &entry, 0) > 0)
         operation = entry.op_context;
+    if (entry.err == FI_ETRUNC && operation != NULL && operation->kind == OPERATION_RECEIVE) {
+        progress_post(port, operation); /* no note is that long, so it was a stranger's */
+        return;
+    }
     fail(port, entry.err != 0 ? -entry.err : -EIO,
          operation != NULL && operation->kind == OPERATION_READ ? "pull from the peer"
                                                                 : "reach the peer");
@@ -130,6 +136,8 @@ static void on_arm(struct poller *poller)
     bool needs_timer = post_all(port) || port->wait_fd < 0 || !port->has_heard;
     port->stays_awake =
         port->wait_fd >= 0 ? fi_trywait(port->fabric, &queue, 1) != FI_SUCCESS : idle_ns < SPIN_NS;
+    if (port->wait_fd < 0 && port->stays_awake)
+        sched_yield(); /* the peer may be waiting for this CPU */
     if (port->wait_fd >= 0 && !port->stays_awake)
         ev_io_start(loop_ev(port->core), &port->watcher);
     if (needs_timer && !port->stays_awake && !list_is_linked(&port->timer.node))

@@ -4,13 +4,15 @@
 #include <rdma/fi_errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/path.h"
 #include "host/interfaces.h"
 #include "transport/ofi/internal.h"
 #include "transport/ofi/module.h"
 
-#define API_VERSION FI_VERSION(1, 11)
+/* Below this, older EFA devices only emulate their reads. */
+#define API_VERSION FI_VERSION(1, 18)
 /* About what a provider pins for itself, beside a channel's notes. */
 #define PROVIDER_LOCKED_BYTES (6 * MIB)
 
@@ -26,8 +28,6 @@ int fabric_error(struct error *err, long status, const char *what)
 static void tune(void)
 {
     static const char *const settings[][2] = {
-        /* Pools are registered once, and a cache would keep their keys valid afterwards. */
-        { "FI_MR_CACHE_MAX_COUNT", "0" },
         /* An endpoint has one peer. By default, queues for a thousand overflow some devices. */
         { "FI_UNIVERSE_SIZE", "16" },
         /* Each endpoint takes 2048 of these buffers. */
@@ -44,6 +44,26 @@ static void tune(void)
     };
     for (size_t i = 0; i < COUNT_OF(settings); i++)
         setenv(settings[i][0], settings[i][1], false);
+    /* A cache would keep a pool's key valid. But cxi registers destinations itself, and needs one.
+     */
+    if (access("/dev/cxi0", F_OK) < 0)
+        setenv("FI_MR_CACHE_MAX_COUNT", "0", false);
+}
+
+/* This fabric of efa gives the size of its reads as that of its messages, which no note fits. */
+static struct fi_info *without_short_messages(struct fi_info *offers)
+{
+    for (struct fi_info **link = &offers, *offer = NULL; (offer = *link) != NULL;) {
+        if (offer->fabric_attr->name == NULL ||
+            strcmp(offer->fabric_attr->name, "efa-direct") != 0) {
+            link = &offer->next;
+            continue;
+        }
+        *link = offer->next;
+        offer->next = NULL;
+        fi_freeinfo(offer);
+    }
+    return offers;
 }
 
 /* Every mode is offered, and whatever comes back is obeyed. */
@@ -62,10 +82,12 @@ static struct fi_info *ask(const char *name)
     hints->domain_attr->threading = FI_THREAD_SAFE;
     hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
     hints->fabric_attr->prov_name = name[0] != '\0' ? strdup(name) : NULL;
-    if (fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &offers) != 0)
+    uint64_t version =
+        min_u64(min_u64(API_VERSION, fi_version()), FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
+    if (fi_getinfo((uint32_t)version, NULL, NULL, 0, hints, &offers) != 0)
         offers = NULL;
     fi_freeinfo(hints);
-    return offers;
+    return without_short_messages(offers);
 }
 
 /* "verbs" of "verbs;ofi_rxm" */
@@ -108,7 +130,7 @@ static struct provider *add(const char *scheme, struct fi_info *offers)
         provider->scheme[i] = (char)tolower((unsigned char)scheme[i]);
     provider->transport.scheme = provider->scheme;
     provider->transport.needs_device = strncmp(offers->fabric_attr->prov_name, "verbs", 5) == 0;
-    if ((offers->domain_attr->mr_mode & FI_MR_LOCAL) != 0)
+    if ((offers->domain_attr->mr_mode & (FI_MR_LOCAL | FI_MR_ENDPOINT)) != 0)
         provider->transport.locked_bytes = NOTE_MEMORY_BYTES + PROVIDER_LOCKED_BYTES;
     return providers = provider;
 }

@@ -35,6 +35,8 @@ json_t *rank_listen(struct agent_host *host, const json_t *request, struct error
                                 .size = (uint32_t)json_find_count(request, "size"),
                                 .timeout_ns = json_find_count(request, "timeout_ns"),
                                 .traffic_class = (uint8_t)json_find_count(request, "traffic_class"),
+                                .poll = (enum poll_mode)(json_find_count(request, "poll") %
+                                                         POLL_MODE_COUNT),
                                 .stop_fd = host->control_fd };
     if (host->comm != NULL || setup.rank >= setup.size || setup.size > COMM_RANKS_MAX)
         return refuse(err);

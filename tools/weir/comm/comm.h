@@ -8,6 +8,7 @@
 #pragma once
 
 #include "base/key.h"
+#include "conf/choices.h"
 #include "transport/transport.h"
 
 #define COMM_RANKS_MAX 1024
@@ -21,6 +22,7 @@ struct comm_setup {
     struct address address; /* to listen on */
     struct key key;
     uint64_t timeout_ns;
+    enum poll_mode poll;
     uint8_t traffic_class;
     int stop_fd; /* a wait ends once this is readable; may be -1 */
 };

@@ -114,6 +114,7 @@ static double pull_for(struct lane *lane, struct descriptor source, uint32_t byt
 {
     struct comm *comm = lane->comm;
     uint64_t start_ns = clock_now_ns();
+    uint64_t moved_ns = start_ns;
     uint64_t pulled = 0;
     for (size_t i = 0; i < DEPTH && comm->error.code == 0; i++) {
         lane->pulls[i] = (struct pull){ source, i * bytes, lane->exposure,
@@ -124,11 +125,16 @@ static double pull_for(struct lane *lane, struct descriptor source, uint32_t byt
         LIST_EACH(pull, &lane->peer->pulled, struct pull, node) {
             list_remove(&pull->node);
             pulled += bytes;
-            if (clock_now_ns() - start_ns < duration_ns)
+            moved_ns = clock_now_ns();
+            if (moved_ns - start_ns < duration_ns)
                 comm->transport->pull(lane->peer->channel, pull);
             else
                 flying--;
         }
+        if (clock_now_ns() - moved_ns > comm->setup.timeout_ns)
+            comm_fail(comm, -ETIMEDOUT,
+                      "pulls from rank %" PRIu32 " do not end; check the MTU on the way",
+                      peer_rank(lane->peer));
     }
     return (double)pulled / clock_seconds(clock_now_ns() - start_ns);
 }

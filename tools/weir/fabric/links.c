@@ -53,7 +53,7 @@ static bool is_slow_host(const struct links *links, size_t host)
     return count >= 2 && 2 * count > links->host_count - 1;
 }
 
-static json_t *verdict_of(const json_t *hosts, const json_t *pairs)
+static json_t *verdict_of(size_t host_count, const json_t *hosts, const json_t *pairs)
 {
     char text[4 * ERROR_TEXT_BYTES] = "";
     JSON_EACH(host, hosts)
@@ -69,10 +69,10 @@ static json_t *verdict_of(const json_t *hosts, const json_t *pairs)
                         json_string_value(json_array_get(pair, 1)));
     if (json_array_size(hosts) > NAMED_MAX || json_array_size(pairs) > NAMED_MAX)
         text_append(text, sizeof(text), "There are more. ");
-    return json_sprintf(
-        "%s%s", text,
-        text[0] != '\0' ? "Every collective gave the right result."
-                        : "No host or link is slow, and every collective gave the right result.");
+    const char *none =
+        host_count > 2 ? "No host or link is slower than the rest. "
+                       : "One link has no other to be compared with; judge its figures yourself. ";
+    return json_sprintf("%sEvery collective gave the right result.", text[0] != '\0' ? text : none);
 }
 
 json_t *links_to_json(const struct links *links, const struct crew *crew)
@@ -100,5 +100,5 @@ json_t *links_to_json(const struct links *links, const struct crew *crew)
     return json_pack("{so s{sf so} so so so}", "links", all, "normal", "bytes_per_second",
                      links->normal.bytes_per_second, "latency_ns",
                      json_count((uint64_t)links->normal.latency_ns), "slow_hosts", hosts,
-                     "slow_links", pairs, "verdict", verdict_of(hosts, pairs));
+                     "slow_links", pairs, "verdict", verdict_of(links->host_count, hosts, pairs));
 }

@@ -20,8 +20,8 @@
 #define ABORT_TIMEOUT_NS (500 * MILLISECOND)
 #define WAIT_MAX_NS SECOND
 
-int agent_host_configure(const struct agent_host *host, const json_t *daemon, enum role *role,
-                         struct conf *conf, struct error *err)
+static int configure(const struct agent_host *host, const json_t *daemon, enum role *role,
+                     struct conf *conf, struct error *err)
 {
     conf_init(conf);
     for (*role = 0; strcmp(role_defs[*role].name, json_find_text(daemon, "role")) != 0;)
@@ -36,6 +36,21 @@ int agent_host_configure(const struct agent_host *host, const json_t *daemon, en
          conf_set(conf, "pipeline.key_file", host->scratch_key, "weir run", err) < 0))
         return error_code(err);
     return conf_finish(conf, err);
+}
+
+int agent_host_each_daemon(struct agent_host *host, const json_t *request, visit_fn *act,
+                           void *context, struct error *err)
+{
+    JSON_EACH(daemon, json_find(request, "daemons")) {
+        struct visit visit = { .number = json_find_count(daemon, "number"), .context = context };
+        int status = configure(host, daemon, &visit.role, &visit.conf, err) < 0
+                         ? error_code(err)
+                         : act(host, &visit, err);
+        conf_destroy(&visit.conf);
+        if (status < 0)
+            return status;
+    }
+    return 0;
 }
 
 static json_t *begin(struct agent_host *host, const json_t *request, struct error *err)
@@ -109,24 +124,22 @@ static json_t *make_logs(struct agent_host *host, const json_t *request, struct 
     return NULL;
 }
 
+static int start_one(struct agent_host *host, struct visit *visit, struct error *err)
+{
+    host->children = reallocate(host->children, host->child_count + 1, sizeof(*host->children));
+    struct child *child = &host->children[host->child_count];
+    *child = (struct child){ .role = visit->role,
+                             .number = visit->number,
+                             .clock_offset_ns = host->clock_offset_ns };
+    if (child_start(child, &visit->conf, err) < 0)
+        return error_code(err);
+    host->child_count++;
+    return 0;
+}
+
 static json_t *start(struct agent_host *host, const json_t *request, struct error *err)
 {
-    const json_t *daemons = json_find(request, "daemons");
-    int status = 0;
-    host->children = reallocate(host->children, host->child_count + json_array_size(daemons),
-                                sizeof(*host->children));
-    JSON_EACH(daemon, status == 0 ? daemons : NULL) {
-        struct child *child = &host->children[host->child_count];
-        struct conf conf;
-        *child = (struct child){ .number = json_find_count(daemon, "number"),
-                                 .clock_offset_ns = host->clock_offset_ns };
-        status = agent_host_configure(host, daemon, &child->role, &conf, err) < 0
-                     ? error_code(err)
-                     : child_start(child, &conf, err);
-        host->child_count += status == 0;
-        conf_destroy(&conf);
-    }
-    return status == 0 ? json_object() : NULL;
+    return agent_host_each_daemon(host, request, start_one, NULL, err) == 0 ? json_object() : NULL;
 }
 
 static json_t *go(struct agent_host *host, const json_t *request, struct error *err)

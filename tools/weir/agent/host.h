@@ -19,6 +19,16 @@ struct agent_host {
 json_t *agent_host_answer(struct agent_host *host, const json_t *request);
 void agent_host_clean_up(struct agent_host *host);
 
-/* The finished configuration of one of a request's daemons. It needs destroying either way. */
-int agent_host_configure(const struct agent_host *host, const json_t *daemon, enum role *role,
-                         struct conf *conf, struct error *err);
+/* One of a request's daemons, with its finished configuration. */
+struct visit {
+    uint64_t number;
+    enum role role;
+    struct conf conf;
+    void *context;
+};
+
+typedef int visit_fn(struct agent_host *host, struct visit *visit, struct error *err);
+
+/* Stops at the first that fails, or that has a path beyond the fence. */
+int agent_host_each_daemon(struct agent_host *host, const json_t *request, visit_fn *act,
+                           void *context, struct error *err);

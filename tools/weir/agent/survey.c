@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "host/devices.h"
 #include "host/identity.h"
-#include "payload/dataset/packer.h"
+#include "payload/input.h"
 #include "payload/output.h"
 #include "weir/doctor/exam.h"
 
@@ -97,29 +97,28 @@ static int check_paths(const struct agent_host *host, const struct conf *conf, e
     return sees_input ? check_apart(conf, "receiver.output", output_path(conf), err) : 0;
 }
 
+static int check(struct agent_host *host, struct visit *visit, struct error *err)
+{
+    if (check_paths(host, &visit->conf, visit->role, err) < 0)
+        return error_code(err);
+    json_array_append_new(visit->context,
+                          json_integer(visit->role == ROLE_SENDER ? input_bytes(&visit->conf) : 0));
+    return 0;
+}
+
 json_t *survey_check(struct agent_host *host, const json_t *request, struct error *err)
 {
     json_t *sizes = json_array();
-    int status = 0;
-    JSON_EACH(daemon, status == 0 ? json_find(request, "daemons") : NULL) {
-        struct conf conf;
-        enum role role = ROLE_COUNT;
-        status = agent_host_configure(host, daemon, &role, &conf, err) < 0
-                     ? error_code(err)
-                     : check_paths(host, &conf, role, err);
-        json_array_append_new(
-            sizes, json_integer(status == 0 && role == ROLE_SENDER ? input_bytes(&conf) : 0));
-        conf_destroy(&conf);
-    }
+    int status = agent_host_each_daemon(host, request, check, sizes, err);
     if (status == 0)
         return json_pack("{so}", "input_bytes", sizes);
     json_decref(sizes);
     return NULL;
 }
 
-static int examine(struct conf *conf, enum role role, struct error *err)
+static int examine(struct agent_host *host, struct visit *visit, struct error *err)
 {
-    json_t *report = exam_run(conf, ROLE_BIT(role));
+    json_t *report = exam_run(&visit->conf, ROLE_BIT(visit->role));
     int status = 0;
     JSON_EACH(finding, json_find(report, "findings"))
         if (status == 0 &&
@@ -133,14 +132,5 @@ static int examine(struct conf *conf, enum role role, struct error *err)
 
 json_t *survey_examine(struct agent_host *host, const json_t *request, struct error *err)
 {
-    int status = 0;
-    JSON_EACH(daemon, status == 0 ? json_find(request, "daemons") : NULL) {
-        struct conf conf;
-        enum role role = ROLE_COUNT;
-        status = agent_host_configure(host, daemon, &role, &conf, err) < 0
-                     ? error_code(err)
-                     : examine(&conf, role, err);
-        conf_destroy(&conf);
-    }
-    return status == 0 ? json_object() : NULL;
+    return agent_host_each_daemon(host, request, examine, NULL, err) == 0 ? json_object() : NULL;
 }

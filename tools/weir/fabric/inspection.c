@@ -22,11 +22,9 @@ struct inspection {
 };
 
 /* The ranks know one another only by number. */
-static int ask(struct inspection *inspection)
+static int name_rank(struct inspection *inspection)
 {
     struct error *err = &inspection->error;
-    if (crew_ask(inspection->crew, err) == 0)
-        return 0;
     const char *word = strstr(err->text, " rank ");
     size_t rank = word != NULL ? strtoul(word + strlen(" rank "), NULL, 10) : SIZE_MAX;
     if (rank < inspection->crew->count)
@@ -35,12 +33,15 @@ static int ask(struct inspection *inspection)
     return error_code(err);
 }
 
+static int ask(struct inspection *inspection)
+{
+    return crew_ask(inspection->crew, &inspection->error) < 0 ? name_rank(inspection) : 0;
+}
+
 static int ask_all(struct inspection *inspection, json_t *request)
 {
-    for (size_t i = 0; i < inspection->crew->count; i++)
-        inspection->crew->members[i].request = json_incref(request);
-    json_decref(request);
-    return ask(inspection);
+    return crew_ask_all(inspection->crew, request, &inspection->error) < 0 ? name_rank(inspection)
+                                                                           : 0;
 }
 
 static int connect_all(struct inspection *inspection)

@@ -25,6 +25,11 @@ foreach(source ${programs})
   target_link_libraries(${name} PRIVATE simulator)
 endforeach()
 
+target_sources(test_conformance PRIVATE transport/ends.c)
+target_sources(test_hardware PRIVATE transport/ends.c)
+target_link_options(test_hardware PRIVATE
+                    LINKER:--wrap=ibv_query_device,--wrap=rdma_create_qp,--wrap=ibv_reg_mr_iova2)
+
 add_executable(bench_memcpy bench/memcpy.c)
 target_link_libraries(bench_memcpy PRIVATE weir_shared)
 

@@ -31,6 +31,13 @@ struct hop_conf {
     uint32_t channels; /* 0 for "auto" */
 };
 
+/* What a verbs channel is tuned by. With all zeros, it is left as the fabric has it. */
+struct rdma_conf {
+    uint32_t traffic_class;
+    uint64_t ack_timeout_ns;
+    bool relaxed_ordering;
+};
+
 struct pipeline_conf {
     const char *stream;
     const char *network_protocol;
@@ -39,7 +46,7 @@ struct pipeline_conf {
     uint64_t peer_timeout_ns;
     uint64_t reconnect_timeout_ns;
     enum poll_mode poll;
-    uint32_t rdma_traffic_class;
+    struct rdma_conf rdma;
     const char *key_file;
     bool trust_network;
     struct key key; /* set by conf_load_key() */

@@ -43,7 +43,7 @@ static struct channel_setup begin_lane(struct rail *rail, unsigned index)
         .events = &lane_events,
         .owner = &rail->lanes[index],
         .sibling = index > 0 ? rail_channel(rail) : NULL,
-        .traffic_class = (uint8_t)link->conf->rdma_traffic_class,
+        .rdma = link->conf->rdma,
     };
 }
 

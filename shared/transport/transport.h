@@ -13,6 +13,7 @@
 #pragma once
 
 #include "base/address.h"
+#include "conf/conf.h"
 #include "reactor/core.h"
 
 #define GREETING_BYTES 48 /* rdma_cm carries 56 */
@@ -77,7 +78,7 @@ struct channel_setup {
     void *owner;
     struct channel *sibling;     /* an open channel to share a domain with, or NULL */
     const struct address *local; /* where to connect from, or NULL */
-    uint8_t traffic_class;
+    struct rdma_conf rdma;
 };
 
 struct channel {

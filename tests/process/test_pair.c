@@ -285,12 +285,30 @@ static void a_daemon_on_another_interface_lists_those_that_would_work(void **sta
     check_contains(errors_of(run(1, "sinkd %s", settings)), advice);
 }
 
+static void a_broker_listens_again_after_its_bond_fails_over(void **state)
+{
+    static const char bonded[] = "broker.address=verbs://203.0.113.129:7470" COMMON;
+    assert_int_equal(
+        shell("set -e; ip link add pair type bond mode active-backup fail_over_mac active; "
+              "for port in left right; do ip link add $port type dummy; "
+              "ip link set $port master pair; done; "
+              "ip address add 203.0.113.129/25 dev pair; ip link set pair up; "
+              "rdma link add rxe2 type rxe netdev pair"),
+        0);
+    struct process *broker = spawn("brokerd %s", bonded);
+    await_ready(broker);
+    assert_int_equal(shell("ip link set pair type bond active_slave right"), 0);
+    await_message(broker, "listening on verbs://203.0.113.129:7470 again");
+    run(0, "srcd pipeline.total_data_bytes=1MB %s", bonded);
+}
+
 int main(int argc, char *argv[])
 {
-    const struct CMUnitTest first[] = { pair_test(there_and_back),
-                                        pair_test(lend_on_the_second_rail),
-                                        pair_test(coordinate_both_guests),
-                                        pair_test(send_over_two_rails_and_lose_each) };
+    const struct CMUnitTest first[] = {
+        pair_test(there_and_back), pair_test(lend_on_the_second_rail),
+        pair_test(coordinate_both_guests), pair_test(send_over_two_rails_and_lose_each),
+        pair_test(a_broker_listens_again_after_its_bond_fails_over)
+    };
     const struct CMUnitTest second[] = {
         pair_test(store_and_forward),
         pair_test(pull_from_the_other_guest),
@@ -300,7 +318,9 @@ int main(int argc, char *argv[])
         pair_test(a_daemon_on_another_interface_lists_those_that_would_work),
         pair_test(the_doctor_finds_a_small_mtu_and_a_port_that_is_down)
     };
-    if (argc == 2 && strcmp(argv[1], "1") == 0)
+    if (argc > 2)
+        cmocka_set_test_filter(argv[2]);
+    if (argc > 1 && strcmp(argv[1], "1") == 0)
         return cmocka_run_group_tests(first, NULL, NULL);
     return cmocka_run_group_tests(second, NULL, NULL);
 }

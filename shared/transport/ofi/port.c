@@ -5,7 +5,6 @@
 #include <sys/mman.h>
 
 #include "base/state.h"
-#include "conf/conf.h"
 #include "transport/ofi/internal.h"
 
 #define SHM_PREFIX "fi_shm://"

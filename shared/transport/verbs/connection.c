@@ -11,6 +11,7 @@
 
 #define RESOLVE_TIMEOUT_MS 2000
 #define RETRY_COUNT 7
+#define ACK_TIMEOUT_UNIT_NS ((uint64_t)4096)
 #define DRAIN_TIMEOUT_NS SECOND
 
 static const struct state_def states[] = {
@@ -33,6 +34,22 @@ int verbs_create_events(struct rdma_event_channel **out, struct error *err)
     if (*out == NULL)
         return error_system(err, -errno, "cannot open rdma_cm (is the rdma_ucm module loaded?)");
     fcntl((*out)->fd, F_SETFL, O_NONBLOCK);
+    return 0;
+}
+
+static int set_option(struct verbs_channel *verbs, int name, uint8_t value)
+{
+    return rdma_set_option(verbs->id, RDMA_OPTION_ID, name, &value, sizeof(value));
+}
+
+/* A NIC counts it in powers of two, so it is rounded up to one. */
+static int set_ack_timeout(struct verbs_channel *verbs, struct error *err)
+{
+    uint8_t exponent = 0;
+    while (ACK_TIMEOUT_UNIT_NS << exponent < verbs->conf.ack_timeout_ns)
+        exponent++;
+    if (exponent > 0 && set_option(verbs, RDMA_OPTION_ID_ACK_TIMEOUT, exponent) < 0)
+        return error_system(err, -errno, "cannot set pipeline.rdma_ack_timeout");
     return 0;
 }
 
@@ -64,14 +81,14 @@ static int prepare(struct verbs_channel *verbs, struct rdma_conn_param *paramete
     if (parameters->initiator_depth == 0 || parameters->responder_resources == 0)
         return error_set(err, -EOPNOTSUPP, "%s or its peer allows no RDMA READ", channel->device);
     device_watch(id->verbs);
-    return queue_create(verbs, err);
+    return set_ack_timeout(verbs, err) < 0 ? error_code(err) : queue_create(verbs, err);
 }
 
 static int on_address_resolved(struct verbs_channel *verbs, struct error *err)
 {
-    if (verbs->traffic_class != 0 && rdma_set_option(verbs->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS,
-                                                     &verbs->traffic_class, 1) < 0)
-        return error_system(err, -errno, "cannot set the traffic class");
+    if (verbs->conf.traffic_class != 0 &&
+        set_option(verbs, RDMA_OPTION_ID_TOS, (uint8_t)verbs->conf.traffic_class) < 0)
+        return error_system(err, -errno, "cannot set pipeline.rdma_traffic_class");
     if (rdma_resolve_route(verbs->id, RESOLVE_TIMEOUT_MS) < 0)
         return error_system(err, -errno, "cannot resolve an RDMA route");
     return 0;
@@ -191,7 +208,7 @@ static struct verbs_channel *create(const struct channel_setup *setup, enum verb
     struct verbs_channel *verbs = allocate(1, sizeof(*verbs));
     channel_init(&verbs->channel, &verbs_transport, setup);
     verbs->state = state;
-    verbs->traffic_class = setup->traffic_class;
+    verbs->conf = setup->rdma;
     list_init(&verbs->registering);
     queue_init(verbs);
     task_init(&verbs->destroy, destroy);

@@ -55,6 +55,9 @@ void device_watch(struct ibv_context *context)
     for (size_t i = 0; i < DEVICES_MAX && watched[i] != context; i++) {
         if (watched[i] == NULL) {
             watched[i] = context;
+            /* The list is kept for good. Or rdma_cm would free a removed device's context along
+             * with its last id, under this thread and the memory regions that are left. */
+            (void)rdma_get_devices(NULL);
             pthread_detach(thread_start(watch, context));
             break;
         }

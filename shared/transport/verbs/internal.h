@@ -45,7 +45,7 @@ struct verbs_channel {
     struct channel channel;
     enum verbs_state state;
     bool is_connected; /* rdma_cm has joined the queue pair to a peer */
-    uint8_t traffic_class;
+    struct rdma_conf conf;
     uint8_t greeting[GREETING_BYTES];
     struct rdma_event_channel *events;
     struct rdma_cm_id *id;

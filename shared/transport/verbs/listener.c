@@ -7,13 +7,15 @@
 #include "transport/verbs/internal.h"
 
 #define BACKLOG 256
+#define RELISTEN_PAUSE_NS SECOND
 
 struct verbs_listener {
     struct listener listener;
     struct core *core;
     struct rdma_event_channel *events;
-    struct rdma_cm_id *id;
+    struct rdma_cm_id *id; /* NULL while its device is away */
     ev_io watcher;
+    struct timer relisten;
 };
 
 void verbs_reject(struct arrival *common)
@@ -50,6 +52,40 @@ static void on_request(struct verbs_listener *listener, struct rdma_cm_event *ev
         verbs_reject(&arrival->arrival);
 }
 
+static void drop_id(struct verbs_listener *listener)
+{
+    if (listener->id != NULL)
+        rdma_destroy_id(listener->id);
+    listener->id = NULL;
+}
+
+static int bind_and_listen(struct verbs_listener *listener)
+{
+    struct address *address = &listener->listener.address;
+    int on = 1;
+    if (rdma_create_id(listener->events, &listener->id, NULL, RDMA_PS_TCP) < 0 ||
+        rdma_set_option(listener->id, RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &on, sizeof(on)) <
+            0 ||
+        rdma_set_option(listener->id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &on, sizeof(on)) < 0 ||
+        rdma_bind_addr(listener->id, (struct sockaddr *)&address->socket) < 0 ||
+        rdma_listen(listener->id, BACKLOG) < 0) {
+        int code = -errno;
+        drop_id(listener);
+        return code;
+    }
+    address_set_port(address, be16toh(rdma_get_src_port(listener->id)));
+    return 0;
+}
+
+static void on_relisten(struct timer *timer)
+{
+    struct verbs_listener *listener = OWNER_OF(timer, struct verbs_listener, relisten);
+    if (bind_and_listen(listener) < 0)
+        timer_set(listener->core, timer, core_now(listener->core) + RELISTEN_PAUSE_NS);
+    else
+        diag_info("listening on %s again", address_format(&listener->listener.address).text);
+}
+
 static void on_events(struct ev_loop *ev, ev_io *watcher, int events)
 {
     struct verbs_listener *listener = OWNER_OF(watcher, struct verbs_listener, watcher);
@@ -62,34 +98,28 @@ static void on_events(struct ev_loop *ev, ev_io *watcher, int events)
     }
     enum rdma_cm_event_type type = event->event;
     rdma_ack_cm_event(event);
-    diag_warning("listener on %s: %s", address_format(&listener->listener.address).text,
-                 rdma_event_str(type));
-    /* The driver cannot unload until the id is gone. */
-    if (type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
-        rdma_destroy_id(listener->id);
-        listener->id = NULL;
+    /* An id stays on its device. A bond may have moved the address, or a driver waits to unload. */
+    if (type == RDMA_CM_EVENT_DEVICE_REMOVAL || type == RDMA_CM_EVENT_ADDR_CHANGE) {
+        diag_warning("%s has left its RDMA device (%s); trying to listen on it again",
+                     address_format(&listener->listener.address).text, rdma_event_str(type));
+        drop_id(listener);
+        timer_set(listener->core, &listener->relisten,
+                  core_now(listener->core) + RELISTEN_PAUSE_NS);
     }
 }
 
-static int bind_and_listen(struct verbs_listener *listener, struct error *err)
+static int start_listening(struct verbs_listener *listener, struct error *err)
 {
-    struct address *address = &listener->listener.address;
-    int on = 1;
     if (verbs_create_events(&listener->events, err) < 0)
         return error_code(err);
-    if (rdma_create_id(listener->events, &listener->id, NULL, RDMA_PS_TCP) < 0 ||
-        rdma_set_option(listener->id, RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &on, sizeof(on)) <
-            0 ||
-        rdma_set_option(listener->id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &on, sizeof(on)) < 0 ||
-        rdma_bind_addr(listener->id, (struct sockaddr *)&address->socket) < 0 ||
-        rdma_listen(listener->id, BACKLOG) < 0) {
-        error_format_system(err, -errno, "cannot listen on %s", address_format(address).text);
-        if (err->code == -ENODEV || err->code == -EADDRNOTAVAIL)
-            host_suggest_rdma_addresses(err);
-        return error_code(err);
-    }
-    address_set_port(address, be16toh(rdma_get_src_port(listener->id)));
-    return 0;
+    int code = bind_and_listen(listener);
+    if (code == 0)
+        return 0;
+    error_format_system(err, code, "cannot listen on %s",
+                        address_format(&listener->listener.address).text);
+    if (code == -ENODEV || code == -EADDRNOTAVAIL)
+        host_suggest_rdma_addresses(err);
+    return code;
 }
 
 int verbs_listen(struct listener **out, struct core *core, const struct address *address,
@@ -98,7 +128,8 @@ int verbs_listen(struct listener **out, struct core *core, const struct address 
     struct verbs_listener *listener = allocate(1, sizeof(*listener));
     listener->listener = (struct listener){ .transport = &verbs_transport, .address = *address };
     listener->core = core;
-    if (bind_and_listen(listener, err) < 0) {
+    timer_init(&listener->relisten, on_relisten);
+    if (start_listening(listener, err) < 0) {
         verbs_unlisten(&listener->listener);
         return error_code(err);
     }
@@ -112,8 +143,8 @@ void verbs_unlisten(struct listener *common)
 {
     struct verbs_listener *listener = OWNER_OF(common, struct verbs_listener, listener);
     ev_io_stop(loop_ev(listener->core), &listener->watcher);
-    if (listener->id != NULL)
-        rdma_destroy_id(listener->id);
+    timer_cancel(listener->core, &listener->relisten);
+    drop_id(listener);
     if (listener->events != NULL)
         rdma_destroy_event_channel(listener->events);
     free(listener);

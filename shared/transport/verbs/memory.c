@@ -147,12 +147,15 @@ static void on_registered(struct job *job)
 static unsigned access_for(const struct verbs_channel *verbs, enum exposure_use use)
 {
     /* Without LOCAL_WRITE, some kernels pin a page that is not yet written as the zero page. */
+    unsigned access = IBV_ACCESS_LOCAL_WRITE;
+    /* Safe, since only completions are trusted. A kernel or device without it ignores it. */
+    if (verbs->conf.relaxed_ordering)
+        access |= IBV_ACCESS_RELAXED_ORDERING;
     if (use == EXPOSE_SOURCE)
-        return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ;
-    /* iWARP answers a READ by writing to its destination. */
-    if (verbs->id->verbs->device->transport_type == IBV_TRANSPORT_IWARP)
-        return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
-    return IBV_ACCESS_LOCAL_WRITE;
+        access |= IBV_ACCESS_REMOTE_READ;
+    else if (verbs->id->verbs->device->transport_type == IBV_TRANSPORT_IWARP)
+        access |= IBV_ACCESS_REMOTE_WRITE; /* it answers a READ by writing to the destination */
+    return access;
 }
 
 struct exposure *verbs_expose(struct channel *channel, const struct exposure_request *request)

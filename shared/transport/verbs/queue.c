@@ -1,5 +1,7 @@
 /* A channel's queue pair and completion queue: sends, receives, reads and their credits. */
 #include <fcntl.h>
+#include <sched.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "transport/verbs/internal.h"
@@ -283,7 +285,10 @@ static int create_cq(struct verbs_channel *verbs, struct error *err)
     verbs->completions = ibv_create_comp_channel(context);
     if (verbs->completions == NULL || fcntl(verbs->completions->fd, F_SETFL, O_NONBLOCK) < 0)
         return error_system(err, -errno, "cannot create a completion channel");
-    verbs->cq = ibv_create_cq(context, SEND_QUEUE_DEPTH + SLOTS, NULL, verbs->completions, 0);
+    /* Or one CPU would take the interrupts of every core. */
+    int vector =
+        context->num_comp_vectors > 1 ? abs(sched_getcpu()) % context->num_comp_vectors : 0;
+    verbs->cq = ibv_create_cq(context, SEND_QUEUE_DEPTH + SLOTS, NULL, verbs->completions, vector);
     if (verbs->cq == NULL)
         return error_system(err, -errno, "cannot create a completion queue");
     ev_io_init(&verbs->completion_watcher, on_notified, verbs->completions->fd, EV_READ);

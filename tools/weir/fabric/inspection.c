@@ -61,7 +61,7 @@ static int connect_all(struct inspection *inspection)
             json_pack("{ss so so ss so so so}", "op", "listen", "rank", json_count(i), "size",
                       json_count(crew->count), "address", address_format(&own.items[0]).text,
                       "timeout_ns", json_count(pipeline->peer_timeout_ns), "traffic_class",
-                      json_count(pipeline->rdma_traffic_class), "poll", json_count(pipeline->poll));
+                      json_count(pipeline->rdma.traffic_class), "poll", json_count(pipeline->poll));
     }
     if (ask(inspection) < 0)
         return error_code(&inspection->error);

@@ -6,11 +6,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/diag.h"
 #include "base/path.h"
 #include "reactor/transfer.h"
 #include "reactor/uring.h"
@@ -34,12 +34,21 @@ static int checked(int status)
     return status < 0 ? -errno : status;
 }
 
-/* Without O_DIRECT, a read reaches the disk only if the cached copy is dropped first. */
+/* For a call that is safe to repeat. Network file systems and tmpfs let signals break into them. */
+#define RETRIED(call) checked((int)TEMP_FAILURE_RETRY(call))
+
+/*
+ * Without O_DIRECT, a read reaches the disk only if the cached copy is dropped first. Only whole
+ * pages are dropped, and a page may be larger than a block.
+ */
 static void bypass_cache(struct files *files, const struct disk_io *io)
 {
-    if (io->verb == DISK_READ && !files->direct)
-        posix_fadvise(io->file, (off_t)io->offset, (off_t)io->parts[0].iov_len,
-                      POSIX_FADV_DONTNEED);
+    if (io->verb != DISK_READ || files->direct)
+        return;
+    uint64_t page_bytes = (uint64_t)getpagesize();
+    uint64_t start = io->offset - io->offset % page_bytes;
+    uint64_t end = align_up(io->offset + io->parts[0].iov_len, page_bytes);
+    posix_fadvise(io->file, (off_t)start, (off_t)(end - start), POSIX_FADV_DONTNEED);
 }
 
 static int files_perform(struct disk *disk, struct disk_io *io)
@@ -90,7 +99,7 @@ static int files_open(struct disk *disk, const char *path, enum disk_access acce
         [DISK_CREATE] = O_RDWR | O_CREAT | O_EXCL,
     };
     int direct = files_of(disk)->direct ? O_DIRECT : 0;
-    return checked(open(path, flags[access] | direct | O_CLOEXEC, 0640));
+    return RETRIED(open(path, flags[access] | direct | O_CLOEXEC, 0640));
 }
 
 static void files_close(struct disk *disk, int file)
@@ -113,14 +122,14 @@ static int files_stat(struct disk *disk, int file, struct disk_stat *stat)
 
 static int files_truncate(struct disk *disk, int file, uint64_t bytes)
 {
-    return checked(ftruncate(file, (off_t)bytes));
+    return RETRIED(ftruncate(file, (off_t)bytes));
 }
 
 static int files_allocate(struct disk *disk, int file, uint64_t bytes)
 {
-    int status = checked(fallocate(file, 0, 0, (off_t)bytes));
+    int status = RETRIED(fallocate(file, 0, 0, (off_t)bytes));
     /* Where blocks cannot be reserved (ZFS, NFS 3), a fixed size still keeps writes parallel. */
-    return status == -EOPNOTSUPP ? files_truncate(disk, file, bytes) : status;
+    return status == -EOPNOTSUPP || status == -ENOSYS ? files_truncate(disk, file, bytes) : status;
 }
 
 static int files_rename(struct disk *disk, const char *from, const char *to)
@@ -140,7 +149,7 @@ static int files_make_folder(struct disk *disk, const char *path)
 
 static int files_sync_folder(struct disk *disk, const char *path)
 {
-    int fd = checked(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    int fd = RETRIED(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     if (fd < 0)
         return fd;
     int status = checked(fsync(fd));
@@ -223,31 +232,53 @@ static int make_folders(const char *path)
     return status == 0 || status == -EEXIST ? files_sync_folder(NULL, parent) : status;
 }
 
+/* Some file systems accept O_DIRECT, and then buffer whatever is not aligned as they ask. */
+static bool set_direct(int fd)
+{
+#ifdef STATX_DIOALIGN
+    struct statx status;
+    if (statx(fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &status) == 0 &&
+        (status.stx_mask & STATX_DIOALIGN) != 0) {
+        uint64_t alignment = max_u64(status.stx_dio_mem_align, status.stx_dio_offset_align);
+        if (alignment == 0 || alignment > BLOCK_BYTES)
+            return false;
+    }
+#endif
+    return fcntl(fd, F_SETFL, O_DIRECT) == 0;
+}
+
+/* Address, offset and length are each aligned to a block and to nothing larger, as the log's are.
+ */
+static bool takes_a_block(int fd)
+{
+    static _Alignas(BLOCK_BYTES) uint8_t blocks[2 * BLOCK_BYTES];
+    const uint8_t *block = (uintptr_t)blocks % sizeof(blocks) == 0 ? blocks + BLOCK_BYTES : blocks;
+    /* A full disk still takes O_DIRECT; only EINVAL says that this file system does not. */
+    return RETRIED(pwrite(fd, block, BLOCK_BYTES, BLOCK_BYTES)) != -EINVAL;
+}
+
 /* A disk with no room for a new file must not keep its log from being read. */
-static int probe_lock(const char *folder, bool *direct)
+static bool probe_lock(const char *folder, bool *direct)
 {
     char path[PATH_MAX];
     int fd = open(text_format(path, sizeof(path), "%s/" LOCK_NAME, folder), O_RDWR | O_CLOEXEC);
     if (fd < 0)
-        return -ENOSPC;
-    *direct = fcntl(fd, F_SETFL, O_DIRECT) == 0;
+        return false;
+    *direct = set_direct(fd);
     close(fd);
-    return 0;
+    return true;
 }
 
 static int write_probe(const char *folder, bool *direct, struct error *err)
 {
-    static _Alignas(BLOCK_BYTES) const uint8_t block[BLOCK_BYTES];
     char path[PATH_MAX];
     if (path_format(path, err, "%s/.probe-XXXXXX", folder) < 0)
         return error_code(err);
     int fd = checked(mkostemp(path, O_CLOEXEC));
     if (fd < 0)
-        return fd == -ENOSPC || fd == -EDQUOT ? probe_lock(folder, direct) : fd;
+        return disk_is_short(fd) && probe_lock(folder, direct) ? 0 : fd;
     unlink(path);
-    /* A full disk still takes O_DIRECT; only EINVAL says that this file system does not. */
-    *direct = fcntl(fd, F_SETFL, O_DIRECT) == 0 &&
-              (pwrite(fd, block, sizeof(block), BLOCK_BYTES) >= 0 || errno != EINVAL);
+    *direct = set_direct(fd) && takes_a_block(fd);
     close(fd);
     return 0;
 }
@@ -267,18 +298,24 @@ int files_probe(const char *folder, bool create, bool *direct, struct error *err
         status == -EROFS ? READ_ONLY_REMEDY : "choose a folder that this user can write");
 }
 
-/* A file system without locks cannot say that the folder is taken, and is not refused for that. */
+/* A record lock, since on GPFS flock() keeps out only the brokers of the same host. */
 int files_lock(const char *folder, struct error *err)
 {
+    const struct flock lock = { .l_type = F_WRLCK };
     char path[PATH_MAX];
     if (path_format(path, err, "%s/" LOCK_NAME, folder) < 0)
         return error_code(err);
     int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0640);
     if (fd < 0)
         return error_system(err, -errno, "cannot open %s", path);
-    if (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+    int status = RETRIED(fcntl(fd, F_OFD_SETLK, &lock));
+    if (status == 0)
         return 0;
     close(fd);
-    return error_set(err, -EBUSY, "another broker is using %s; stop it, or choose another folder",
-                     folder);
+    if (status == -EAGAIN || status == -EACCES)
+        return error_set(err, -EBUSY,
+                         "another broker is using %s; stop it, or choose another folder", folder);
+    diag_warning("cannot lock %s: %s; make sure that no other broker uses that folder", path,
+                 strerror(-status));
+    return 0;
 }

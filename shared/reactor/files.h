@@ -10,11 +10,10 @@
  */
 int files_probe(const char *folder, bool create, bool *direct, struct error *err);
 
-/* Keeps every other broker out of a log folder, until this process ends. */
+/* Keeps other brokers out of a log folder until this process ends. Without locks, it warns. */
 int files_lock(const char *folder, struct error *err);
 
-/* Turns ENGINE_AUTO into the engine that works here. `why_not` has a code if that is not io_uring.
- */
+/* Turns ENGINE_AUTO into the engine that works. `why_not` has a code if io_uring does not. */
 int files_choose_engine(enum io_engine *engine, struct error *why_not);
 
 /* `core` is NULL for a tool that only makes blocking calls. */

@@ -13,8 +13,7 @@
 /* They start only when all others are busy, which takes the `threads` I/O engine. */
 #define HELPERS_MAX 256
 #define SLOW_TO_UNMAP_BYTES (256 * MIB)
-/* Sleeping and waking cost some microseconds, which matters only for a wait that is about as short.
- */
+/* Sleeping and waking cost some microseconds, which matters only for a wait about as short. */
 #define SHORTEST_SPIN_NS (4 * MICROSECOND)
 #define LONGEST_SPIN_NS (64 * MICROSECOND)
 
@@ -384,8 +383,7 @@ void loop_stop(struct core *core)
 
 void loop_turn(struct core *core)
 {
-    /* A task may bring about the caller's condition, so a turn that starts with one never sleeps.
-     */
+    /* A task may bring about the caller's condition, so a turn that has one never sleeps. */
     bool has_tasks = !list_is_empty(&core->deferred) || !list_is_empty(&core->yielded);
     ev_run(loop_ev(core), has_tasks ? EVRUN_NOWAIT : EVRUN_ONCE);
 }

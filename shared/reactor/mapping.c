@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <linux/memfd.h>
 #include <linux/mempolicy.h>
+#include <linux/mman.h> /* glibc before 2.35 lacks MADV_POPULATE_* */
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -59,15 +60,14 @@ static void prefer_node(const struct region *region, int numa_node)
     syscall(SYS_mbind, region->base, region->bytes, MPOL_PREFERRED, nodes, NUMA_NODES_MAX + 1, 0);
 }
 
-/* A container may see huge pages that it may not use. Touching one would be SIGBUS; asking is not.
- */
+/* A container may see huge pages that it may not use. Touching one is SIGBUS; asking is not. */
 static bool map_huge(struct region *region, uint64_t bytes, bool shared, int numa_node)
 {
     bytes = align_up(bytes, HUGE_PAGE_BYTES);
     void *base = shared
                      ? NULL
                      : mmap(NULL, bytes, PROT_READ | PROT_WRITE,
-                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | (int)MFD_HUGE_2MB, -1, 0);
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | (int)MAP_HUGE_2MB, -1, 0);
     if (base == MAP_FAILED)
         return false;
     *region = (struct region){ base, bytes, -1, true };

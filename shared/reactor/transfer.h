@@ -7,11 +7,15 @@
 static inline bool transfer_advance(struct disk_io *io, int64_t moved)
 {
     /* A sync that failed is never tried again: it may succeed although the data is gone. */
-    if (moved == -EINTR && io->verb != DISK_SYNC)
+    if (io->verb == DISK_SYNC) {
+        io->result = (int)moved;
+        return true;
+    }
+    /* Some kernels let EAGAIN out of io_uring when the device's queue is full. */
+    if (moved == -EINTR || moved == -EAGAIN)
         return false;
-    if (moved <= 0 || io->verb == DISK_SYNC) {
-        bool stuck = moved == 0 && io->verb != DISK_SYNC;
-        io->result = !stuck ? (int)moved : io->verb == DISK_READ ? -ENODATA : -ENOSPC;
+    if (moved <= 0) {
+        io->result = moved < 0 ? (int)moved : io->verb == DISK_READ ? -ENODATA : -ENOSPC;
         return true;
     }
     io->offset += (uint64_t)moved;
@@ -20,9 +24,8 @@ static inline bool transfer_advance(struct disk_io *io, int64_t moved)
         for (unsigned i = 1; i < io->part_count; i++)
             io->parts[i - 1] = io->parts[i];
     }
-    /* Only the end of a file stops a read within a block, and O_DIRECT could not go on from there.
-     */
-    bool ragged = io->verb == DISK_READ && io->offset % 512 != 0;
+    /* Only a file's end stops a read within a block, and O_DIRECT could not go on from there. */
+    bool ragged = io->verb == DISK_READ && io->offset % BLOCK_BYTES != 0;
     io->result = ragged ? -ENODATA : 0;
     if (io->part_count == 0 || ragged)
         return true;

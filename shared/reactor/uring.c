@@ -76,8 +76,7 @@ static void flush(struct task *task)
     int status = io_uring_submit(&uring->ring);
     ASSERT(status >= 0 || status == -EAGAIN || status == -EBUSY || status == -EINTR ||
            status == -ENOMEM);
-    /* The kernel's workers, which do the syncs, belong to the submitting thread and exist from now.
-     */
+    /* The kernel's workers, which do the syncs, exist once this thread has submitted. */
     if (!uring->has_workers)
         io_uring_register_iowq_aff(&uring->ring, sizeof(cpu_set_t), loop_helper_cpus(uring->core));
     uring->has_workers = true;

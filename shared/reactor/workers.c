@@ -37,6 +37,7 @@ pthread_t thread_start(void *(*run)(void *argument), void *argument)
     sigemptyset(&blocked);
     sigaddset(&blocked, SIGINT);
     sigaddset(&blocked, SIGTERM);
+    sigaddset(&blocked, SIGUSR1);
     pthread_t thread;
     pthread_sigmask(SIG_BLOCK, &blocked, &before);
     int status = pthread_create(&thread, NULL, run, argument);

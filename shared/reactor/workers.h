@@ -19,5 +19,5 @@ void workers_destroy(struct workers *workers, enum workers_ending ending);
 /* For a job that got EINTR: whether it should give up, not try again. */
 bool workers_interrupted(void);
 
-/* Starts a thread that takes none of the process's signals, so that the main thread gets them. */
+/* Starts a thread that blocks the signals which the main thread's loop watches. */
 pthread_t thread_start(void *(*run)(void *argument), void *argument);

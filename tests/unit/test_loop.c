@@ -1,6 +1,12 @@
-/* What a loop does when it runs out of work, under each setting of pipeline.poll; and its pools. */
+/* What a loop does when it runs out of work, under each pipeline.poll; its pools; and its disk. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "reactor/files.h"
 #include "reactor/loop.h"
 #include "reactor/mapping.h"
+#include "reactor/transfer.h"
 #include "reactor/workers.h"
 #include "support/test.h"
 
@@ -84,11 +90,59 @@ static void pools_that_cores_map_at_once_stay_their_own(void **state)
     }
 }
 
+static void a_transfer_goes_on_where_it_stopped_and_a_sync_never_does(void **state)
+{
+    static uint8_t data[3 * BLOCK_BYTES];
+    struct disk_io io = {
+        .verb = DISK_WRITE,
+        .parts = { { data, BLOCK_BYTES }, { data + BLOCK_BYTES, 2 * BLOCK_BYTES } },
+        .part_count = 2,
+    };
+    assert_false(transfer_advance(&io, -EINTR));
+    assert_false(transfer_advance(&io, -EAGAIN));
+    assert_false(transfer_advance(&io, 2 * BLOCK_BYTES));
+    assert_true(io.offset == 2 * BLOCK_BYTES && io.part_count == 1);
+    assert_ptr_equal(io.parts[0].iov_base, data + 2 * BLOCK_BYTES);
+    assert_true(transfer_advance(&io, BLOCK_BYTES) && io.result == 0);
+
+    io = (struct disk_io){ .verb = DISK_SYNC };
+    assert_true(transfer_advance(&io, -EINTR) && io.result == -EINTR);
+}
+
+/* A disk with 4 KiB sectors would refuse a read from there, and hide that the file is short. */
+static void a_read_that_stops_within_a_block_has_met_the_end(void **state)
+{
+    static uint8_t data[BLOCK_BYTES];
+    struct disk_io io = { .verb = DISK_READ, .parts = { { data, BLOCK_BYTES } }, .part_count = 1 };
+    assert_true(transfer_advance(&io, 512) && io.result == -ENODATA);
+}
+
+/* That is the kind which a cluster's file system shows to its other hosts. */
+static void a_log_folder_is_held_by_a_record_lock(void **state)
+{
+    char folder[] = "lock-XXXXXX";
+    char path[64];
+    struct flock found = { .l_type = F_RDLCK };
+    struct error err;
+    assert_non_null(mkdtemp(folder));
+    check_ok(files_lock(folder, &err), &err);
+    assert_int_equal(files_lock(folder, &err), -EBUSY);
+    int fd = open(text_format(path, sizeof(path), "%s/.lock", folder), O_RDONLY | O_CLOEXEC);
+    assert_int_equal(fcntl(fd, F_GETLK, &found), 0);
+    close(fd);
+    remove(path);
+    remove(folder);
+    assert_int_equal(found.l_type, F_WRLCK);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sleep_always_arms_busy_never_does_and_adaptive_learns_not_to),
         cmocka_unit_test(pools_that_cores_map_at_once_stay_their_own),
+        cmocka_unit_test(a_transfer_goes_on_where_it_stopped_and_a_sync_never_does),
+        cmocka_unit_test(a_read_that_stops_within_a_block_has_met_the_end),
+        cmocka_unit_test(a_log_folder_is_held_by_a_record_lock),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,11 +4,11 @@
  */
 #include "brokerd/feed.h"
 
-static uint64_t put(struct feed *feed, const struct ack *ack)
+static void put(struct feed *feed, const struct ack *ack)
 {
     struct cursor cursor = { .mark = ack->confirmed, .bookmark = ack->bookmark };
     memcpy(cursor.name, feed->name, sizeof(cursor.name));
-    return log_put_cursor(feed->stream->log, &cursor);
+    log_put_cursor(feed->stream->log, &cursor);
 }
 
 static bool is_durable(const struct feed *feed, const struct ack *ack)

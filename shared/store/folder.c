@@ -42,7 +42,7 @@ struct file_path folder_segment_path(const struct folder *folder, uint64_t seque
 }
 
 static int write_copies(const struct folder *folder, const char *name, enum disk_access access,
-                        const struct manifest *manifest, unsigned last_copy)
+                        const struct manifest *manifest, unsigned *whole_copy)
 {
     struct disk *disk = folder->disk;
     struct manifest_copy copy = { 0 };
@@ -52,11 +52,13 @@ static int write_copies(const struct folder *folder, const char *name, enum disk
         access == DISK_CREATE ? MANIFEST_BYTES : align_up(manifest_bytes(manifest), BLOCK_BYTES);
     int file = disk->ops->open(disk, path_of(folder, name).text, access);
     int status = file < 0 ? file : 0;
-    for (unsigned turn = 1; turn <= 2 && status == 0; turn++) {
-        uint64_t offset = (last_copy + turn) % 2 * MANIFEST_BYTES;
-        status = disk_perform(disk, DISK_WRITE, file, offset, &copy, bytes);
+    for (unsigned turn = 0; turn < 2 && status == 0; turn++) {
+        unsigned other = 1 - *whole_copy;
+        status = disk_perform(disk, DISK_WRITE, file, other * MANIFEST_BYTES, &copy, bytes);
         if (status == 0)
             status = disk_perform(disk, DISK_SYNC, file, 0, NULL, 0);
+        if (status == 0)
+            *whole_copy = other;
     }
     if (file >= 0)
         disk->ops->close(disk, file);
@@ -64,7 +66,7 @@ static int write_copies(const struct folder *folder, const char *name, enum disk
 }
 
 int folder_write_manifest(const struct folder *folder, const struct manifest *manifest,
-                          unsigned whole_copy, struct error *err)
+                          unsigned *whole_copy, struct error *err)
 {
     int status = write_copies(folder, MANIFEST_NAME, DISK_OPEN_WRITE, manifest, whole_copy);
     if (status == 0)
@@ -101,7 +103,7 @@ int folder_create(const struct folder *folder, const struct manifest *manifest, 
                          folder->path);
     disk->ops->unlink(disk, draft.text);
     if (status == 0)
-        status = write_copies(folder, DRAFT_NAME, DISK_CREATE, manifest, 1);
+        status = write_copies(folder, DRAFT_NAME, DISK_CREATE, manifest, &(unsigned){ 1 });
     if (status == 0)
         status = disk->ops->rename(disk, draft.text, path_of(folder, MANIFEST_NAME).text);
     if (status == 0)

@@ -33,9 +33,9 @@ void folder_finish_deleting(const struct folder *folder);
 
 /* Returns which copy it took, 0 or 1. Gives -ENOENT if no stream is stored there. */
 int folder_read_manifest(const struct folder *folder, struct manifest *manifest, struct error *err);
-/* The copy that is known to be whole is replaced last. */
+/* `*whole_copy` is replaced last. Even after a failure, it names a copy that is whole. */
 int folder_write_manifest(const struct folder *folder, const struct manifest *manifest,
-                          unsigned whole_copy, struct error *err);
+                          unsigned *whole_copy, struct error *err);
 
 struct file_path folder_segment_path(const struct folder *folder, uint64_t sequence);
 /* Returns an open, preallocated file whose name is durable. */

@@ -168,13 +168,13 @@ void log_stop_waiting(struct log *log);
 
 const struct log_segment *log_find_segment(const struct log *log, uint64_t sequence);
 
-/* log_keeper.c: changes to the manifest. Each returns a number for log_has_saved(). */
+/* log_keeper.c: changes to the manifest. The numbers are for log_has_saved(). */
 
 /* Everything appended must be durable before the input counts as finished, or the stream ends. */
 uint64_t log_finish_input(struct log *log, enum input_state state);
 uint64_t log_end(struct log *log);
 /* There must be room for it. It is saved within a second. */
-uint64_t log_put_cursor(struct log *log, const struct cursor *cursor);
+void log_put_cursor(struct log *log, const struct cursor *cursor);
 uint64_t log_drop_cursor(struct log *log, const char *name);
 uint64_t log_save_now(struct log *log);
 
@@ -198,8 +198,7 @@ static inline bool log_is_idle(const struct log *log)
 
 /* How long until the oldest segment is due to go: 0, a while or FOREVER. */
 uint64_t log_time_to_expiry(const struct log *log);
-/* Deletes the segments that are due, unless they are pinned or hold `spared` or a later position.
- */
+/* Deletes the segments that are due, unless pinned or holding `spared` or a later position. */
 void log_prune(struct log *log, uint64_t spared);
 void log_pin(struct log *log, struct log_pin *pin, uint64_t sequence);
 

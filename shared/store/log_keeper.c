@@ -4,8 +4,7 @@
 #include "base/diag.h"
 #include "store/log_internal.h"
 
-/* What a broker's crash can cost a cursor, and how long a synced tail has nothing to vouch for it.
- */
+/* What a crash can cost a cursor, and how long a synced tail has nothing to vouch for it. */
 #define SAVE_DELAY_NS SECOND
 
 static struct log *log_of(struct job *job)
@@ -19,12 +18,8 @@ static void save(struct job *job)
     struct log_keeper *keeper = &log_of(job)->keeper;
     struct error err;
     keeper->error.code = 0;
-    if (folder_write_manifest(folder, &keeper->draft, keeper->whole_copy, &keeper->error) < 0) {
-        /* Either copy may be the one that this has torn. */
-        struct manifest found;
-        keeper->whole_copy = folder_read_manifest(folder, &found, &err) == 1;
+    if (folder_write_manifest(folder, &keeper->draft, &keeper->whole_copy, &keeper->error) < 0)
         return;
-    }
     for (; keeper->removed_sequence < keeper->draft.first_sequence; keeper->removed_sequence++)
         if (keeper->removed_sequence + keeper->stocked_count < keeper->draft.first_sequence &&
             folder_remove_segment(folder, keeper->removed_sequence, &err) < 0)
@@ -121,11 +116,10 @@ struct span log_damage(const struct log *log)
     return manifest->damage.end > manifest->first.position ? manifest->damage : (struct span){ 0 };
 }
 
-uint64_t log_put_cursor(struct log *log, const struct cursor *cursor)
+void log_put_cursor(struct log *log, const struct cursor *cursor)
 {
-    bool has_room = manifest_put_cursor(&log->manifest, cursor);
-    ASSERT(has_room);
-    return log_note_change(log, false);
+    manifest_put_cursor(&log->manifest, cursor);
+    log_note_change(log, false);
 }
 
 uint64_t log_drop_cursor(struct log *log, const char *name)

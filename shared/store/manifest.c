@@ -54,21 +54,17 @@ const struct cursor *manifest_find_cursor(const struct manifest *manifest, const
     return index < manifest->cursor_count ? &manifest->cursors[index] : NULL;
 }
 
-bool manifest_put_cursor(struct manifest *manifest, const struct cursor *cursor)
+void manifest_put_cursor(struct manifest *manifest, const struct cursor *cursor)
 {
     uint32_t index = index_of(manifest, cursor->name);
-    if (index == CURSORS_MAX)
-        return false;
+    ASSERT(index < CURSORS_MAX);
     manifest->cursor_count += index == manifest->cursor_count;
     manifest->cursors[index] = *cursor;
-    return true;
 }
 
-bool manifest_drop_cursor(struct manifest *manifest, const char *name)
+void manifest_drop_cursor(struct manifest *manifest, const char *name)
 {
     uint32_t index = index_of(manifest, name);
-    if (index == manifest->cursor_count)
-        return false;
-    manifest->cursors[index] = manifest->cursors[--manifest->cursor_count];
-    return true;
+    if (index < manifest->cursor_count)
+        manifest->cursors[index] = manifest->cursors[--manifest->cursor_count];
 }

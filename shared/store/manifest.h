@@ -54,7 +54,6 @@ void manifest_seal(struct manifest *manifest);
 int manifest_check(const struct manifest *manifest);
 
 const struct cursor *manifest_find_cursor(const struct manifest *manifest, const char *name);
-/* Adds or replaces one. Returns false if there is no room. */
-bool manifest_put_cursor(struct manifest *manifest, const struct cursor *cursor);
-/* Returns whether there was one. */
-bool manifest_drop_cursor(struct manifest *manifest, const char *name);
+/* Adds or replaces one. There must be room. */
+void manifest_put_cursor(struct manifest *manifest, const struct cursor *cursor);
+void manifest_drop_cursor(struct manifest *manifest, const char *name);

@@ -83,8 +83,7 @@ static void close_file(struct log_reader *reader)
     reader->file = -1;
 }
 
-/* The kernel may still be reading into the chunks, so a change of course waits until it is quiet.
- */
+/* The kernel may still be reading into the chunks, so a change of course waits for quiet. */
 static void restart(struct log_reader *reader)
 {
     drop_chunks_before(reader, UINT64_MAX);

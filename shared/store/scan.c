@@ -257,8 +257,7 @@ static enum scan_item next_item(struct scan *scan)
     return SCAN_OVER;
 }
 
-/* A live broker may write anew to a segment that it has let go, while a tool is still reading it.
- */
+/* A live broker may write anew to a segment that it has let go, while a tool still reads it. */
 static void check_not_overtaken(struct scan *scan)
 {
     struct manifest now;

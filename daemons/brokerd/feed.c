@@ -21,6 +21,14 @@ void feed_move(struct feed *feed, enum feed_phase next)
     feed->phase = next;
 }
 
+const struct feed *feed_find(const struct stream *stream, const char *name)
+{
+    LIST_EACH(feed, &stream->feeds, struct feed, node)
+        if (feed->link != NULL && strcmp(feed->name, name) == 0)
+            return feed;
+    return NULL;
+}
+
 void feed_ask_to_rejoin(struct feed *feed, const char *why)
 {
     struct error err;

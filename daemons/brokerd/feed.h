@@ -60,6 +60,8 @@ struct feed {
 
 /* feed.c */
 int feed_create(struct stream *stream, struct link *link, struct error *err);
+/* The one of that name which still has its link, or NULL. */
+const struct feed *feed_find(const struct stream *stream, const char *name);
 /* May free the feed. */
 void feed_pump(struct feed *feed);
 /* Has the receiver connect again, if its plan has been made. */

@@ -113,16 +113,15 @@ static enum batch_source choose_source(const struct feed *feed)
 static int plan_loans(struct feed *feed, enum batch_source source, struct error *err)
 {
     struct stream *stream = feed->stream;
-    struct feed_plan plan = feed->plan;
-    feed_plan_loans(&plan, stream->route.shape, source, stream_total_bytes(stream));
-    const struct feed_plan before = feed->plan;
-    feed->plan = plan;
-    if (pinning_update(stream, plan.buffers, err) < 0 ||
-        (plan.buffers > 0 && route_want_buffers(&stream->route, plan.buffers, err) < 0)) {
-        feed->plan = before;
+    struct feed_plan *plan = &feed->plan;
+    const struct feed_plan before = *plan;
+    feed_plan_loans(plan, stream->route.shape, source, stream_total_bytes(stream));
+    if (pinning_update(stream, plan->buffers, err) < 0 ||
+        (plan->buffers > 0 && route_want_buffers(&stream->route, plan->buffers, err) < 0)) {
+        *plan = before;
         return error_code(err);
     }
-    feed->loans = reallocate(feed->loans, plan.loans_max, sizeof(struct broker_batch *));
+    feed->loans = reallocate(feed->loans, plan->loans_max, sizeof(struct broker_batch *));
     return 0;
 }
 

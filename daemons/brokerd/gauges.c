@@ -13,25 +13,20 @@ struct roll_call {
     uint64_t least_offset; /* of those that are owed every byte */
 };
 
+static uint64_t lag_of(const struct roll_call *roll, uint64_t offset)
+{
+    return offset == COUNTER_ABSENT ? offset : roll->end_offset - min_u64(roll->end_offset, offset);
+}
+
 static void call(struct roll_call *roll, const char *name, const struct feed *feed, uint64_t offset)
 {
     struct roster_entry *entry = &roll->roster->entries[roll->count++];
     memcpy(entry->name, name, sizeof(entry->name));
     cell_set(&entry->is_attached, feed != NULL);
     cell_set(&entry->delivered_offset, offset);
-    cell_set(&entry->lag_bytes, offset == COUNTER_ABSENT
-                                    ? COUNTER_ABSENT
-                                    : roll->end_offset - min_u64(roll->end_offset, offset));
+    cell_set(&entry->lag_bytes, lag_of(roll, offset));
     if (feed == NULL || feed->lag != LAG_SKIP)
         roll->least_offset = min_u64(roll->least_offset, offset);
-}
-
-static const struct feed *find_serving(const struct stream *stream, const char *name)
-{
-    LIST_EACH(feed, &stream->feeds, struct feed, node)
-        if (feed->link != NULL && strcmp(feed->name, name) == 0)
-            return feed;
-    return NULL;
 }
 
 static uint64_t offset_of(const struct feed *feed, uint64_t otherwise)
@@ -48,7 +43,7 @@ static void write_roster(struct stream *stream)
     struct roll_call roll = { &stream->counters->roster, standing.end.offset, 0, COUNTER_ABSENT };
     for (uint32_t i = 0; manifest != NULL && i < manifest->cursor_count; i++) {
         const struct cursor *cursor = &manifest->cursors[i];
-        const struct feed *feed = find_serving(stream, cursor->name);
+        const struct feed *feed = feed_find(stream, cursor->name);
         call(&roll, cursor->name, feed, offset_of(feed, cursor->mark.offset));
     }
     LIST_EACH(feed, &stream->feeds, struct feed, node)
@@ -57,10 +52,7 @@ static void write_roster(struct stream *stream)
             call(&roll, feed->name, feed, offset_of(feed, COUNTER_ABSENT));
     atomic_store(&roll.roster->count, roll.count);
     counter_set(stream->counters, COUNTER_delivered_offset, roll.least_offset);
-    counter_set(stream->counters, COUNTER_lag_bytes,
-                roll.least_offset == COUNTER_ABSENT
-                    ? COUNTER_ABSENT
-                    : roll.end_offset - min_u64(roll.end_offset, roll.least_offset));
+    counter_set(stream->counters, COUNTER_lag_bytes, lag_of(&roll, roll.least_offset));
 }
 
 static void on_roster_due(struct timer *timer)

@@ -287,8 +287,7 @@ static void tell_sender(struct stream *stream)
     stream_tell_stall(stream, inflow->link, &inflow->told_stall);
 }
 
-/* A sender that a stop finds in the middle of its batches first gets their acks, and may say
- * goodbye. */
+/* A sender that a stop finds amid its batches first gets their acks, and may say goodbye. */
 static bool has_batches_in_flight(const struct stream *stream)
 {
     const struct inlet *inlet = &stream->route.inlet;

@@ -52,10 +52,8 @@ static struct link *rival_of(const struct stream *stream, const struct hello *he
 {
     if (hello->role == PEER_SENDER)
         return stream->inflow.link;
-    LIST_EACH(feed, &stream->feeds, struct feed, node)
-        if (feed->link != NULL && strcmp(feed->name, hello->name) == 0)
-            return feed->link;
-    return NULL;
+    const struct feed *feed = feed_find(stream, hello->name);
+    return feed != NULL ? feed->link : NULL;
 }
 
 static int contend(struct applicant *applicant, struct link *rival, struct error *err)

@@ -103,14 +103,6 @@ static int list_step(struct operator_request *request, struct error *err)
                         request->broker->conf->broker.log_dir);
 }
 
-static const struct feed *find_feed(const struct stream *stream, const char *name)
-{
-    LIST_EACH(feed, &stream->feeds, struct feed, node)
-        if (feed->link != NULL && strcmp(feed->name, name) == 0)
-            return feed;
-    return NULL;
-}
-
 static const struct cursor *find_cursor(const struct stream *stream, const char *name)
 {
     return stream->log == NULL ? NULL : manifest_find_cursor(&stream->log->manifest, name);
@@ -119,7 +111,7 @@ static const struct cursor *find_cursor(const struct stream *stream, const char 
 static void answer_receiver(struct operator_request *request, const char *name)
 {
     const struct cursor *cursor = find_cursor(request->stream, name);
-    const struct feed *feed = find_feed(request->stream, name);
+    const struct feed *feed = feed_find(request->stream, name);
     struct receiver_status status = { .is_attached = feed != NULL, .has_cursor = cursor != NULL };
     text_format(status.name, sizeof(status.name), "%s", name);
     if (cursor != NULL)
@@ -264,7 +256,7 @@ static int forget_step(struct operator_request *request, struct error *err)
 {
     struct stream *stream = request->stream;
     const char *name = request->link->hello.name;
-    const struct feed *feed = find_feed(stream, name);
+    const struct feed *feed = feed_find(stream, name);
     if (check_exists(stream, err) < 0 || check_writable(stream, err) < 0)
         return error_code(err);
     if (request->has_begun)

@@ -95,17 +95,18 @@ void rounds_pump(struct broker *broker)
     LIST_EACH(visit, &rounds->visits, struct visit, node) {
         struct stream *stream = NULL;
         struct error ignored;
-        if (visit->due_ns <= now_ns && count_loading(broker) >= LOADS_MAX)
+        if (visit->due_ns > now_ns) {
+            timer_set(broker->core, &rounds->timer, visit->due_ns);
             return;
-        if (visit->due_ns <= now_ns &&
-            !homes_claim(broker->setup.homes, name_hash(visit->name), broker->setup.core_index)) {
+        }
+        if (count_loading(broker) >= LOADS_MAX)
+            return;
+        if (!homes_claim(broker->setup.homes, name_hash(visit->name), broker->setup.core_index)) {
             put_off(broker, visit);
             return;
         }
-        if (visit->due_ns > now_ns ||
-            broker_get_stream(broker, visit->name, &stream, &ignored) < 0) {
-            timer_set(broker->core, &rounds->timer,
-                      visit->due_ns > now_ns ? visit->due_ns : now_ns + CROWDED_REST_NS);
+        if (broker_get_stream(broker, visit->name, &stream, &ignored) < 0) {
+            timer_set(broker->core, &rounds->timer, now_ns + CROWDED_REST_NS);
             return;
         }
         stream->must_announce |= visit->is_first && !stream_is_loaded(stream);

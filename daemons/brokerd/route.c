@@ -89,8 +89,7 @@ static void on_received(struct inlet *inlet, struct intake *intake)
     log_append(route->stream->log, &batch->entry);
 }
 
-/* Moves the batches from `*first` on, up to a watermark. It stops at those that the log has not
- * got. */
+/* Moves the batches from `*first` on, up to a watermark or to one that the log has not got. */
 static void advance(struct route *route, struct broker_batch **first, struct mark watermark,
                     enum batch_state next)
 {

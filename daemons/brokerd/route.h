@@ -45,8 +45,7 @@ int route_open(struct route *route, struct stream *stream, struct shape shape, s
 void route_close(struct route *route);
 void route_attach(struct route *route, struct link *link);
 
-/* Makes sure that the pool has `count` more buffers than the others need, until they are unwanted.
- */
+/* Has the pool keep `count` more buffers than the others need, until they are unwanted. */
 int route_want_buffers(struct route *route, uint32_t count, struct error *err);
 void route_unwant_buffers(struct route *route, uint32_t count);
 

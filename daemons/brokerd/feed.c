@@ -55,6 +55,8 @@ static int serve(struct feed *feed, struct error *err)
     feed_borrow(feed);
     if (feed_cut(feed, err) < 0)
         return error_code(err);
+    if (feed->lag == LAG_SKIP)
+        feed_skip_damage(feed);
     /* The receiver still gets all that lies before the place that cannot be read. */
     if (feed->reader.error.code != 0 && feed->reader.is_active &&
         outlet->ack.confirmed.position == outlet->pushed.position) {

@@ -95,6 +95,8 @@ void feed_borrow(struct feed *feed);
 void feed_return_loans(struct feed *feed, uint64_t position);
 /* For lag = skip: goes on from the newest batch, if it is more than a window behind that. */
 void feed_skip_ahead(struct feed *feed);
+/* For lag = skip: goes on after the damage that has stopped the reader, if any has. */
+void feed_skip_damage(struct feed *feed);
 /* Whether the sender must wait for this receiver before the batch retires. */
 bool feed_holds_back(const struct feed *feed, const struct broker_batch *batch);
 void feed_on_retiring(struct feed *feed, const struct broker_batch *batch);

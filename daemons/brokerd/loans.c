@@ -74,19 +74,9 @@ static void drop_uncut_loans(struct feed *feed)
         give_back(feed->loans[--feed->loans_taken % feed->plan.loans_max]);
 }
 
-/* Between two skips it makes one offer, or a viewer that reads the log might never get any. */
-void feed_skip_ahead(struct feed *feed)
+static void skip_to(struct feed *feed, struct mark target)
 {
-    const struct log *log = feed->stream->log;
     struct outlet *outlet = &feed->outlet;
-    bool has_newest = log->newest.mark.position >= log->manifest.first.position;
-    const struct mark target = has_newest ? log->newest.mark : log->manifest.first;
-    bool is_gone = outlet->pushed.position < log->manifest.first.position;
-    bool is_behind = target.offset > outlet->pushed.offset + feed->plan.window_bytes &&
-                     target.position > outlet->pushed.position &&
-                     feed->skipped_at <= outlet->push_count;
-    if (!outlet_has_credit(outlet) || !(is_gone || is_behind))
-        return;
     counter_add(feed->stream->counters, COUNTER_messages_dropped,
                 target.position - outlet->pushed.position);
     counter_add(feed->stream->counters, COUNTER_bytes_dropped,
@@ -99,8 +89,40 @@ void feed_skip_ahead(struct feed *feed)
     outlet_skip(outlet, target);
     feed->claimed = target.position;
     feed->has_missed = true;
+    feed->knows_where = false;
+}
+
+/* Between two skips it makes one offer, or a viewer that reads the log might never get any. */
+void feed_skip_ahead(struct feed *feed)
+{
+    const struct log *log = feed->stream->log;
+    const struct outlet *outlet = &feed->outlet;
+    bool has_newest = log->newest.mark.position >= log->manifest.first.position;
+    const struct mark target = has_newest ? log->newest.mark : log->manifest.first;
+    bool is_gone = outlet->pushed.position < log->manifest.first.position;
+    bool is_behind = target.offset > outlet->pushed.offset + feed->plan.window_bytes &&
+                     target.position > outlet->pushed.position &&
+                     feed->skipped_at <= outlet->push_count;
+    if (!outlet_has_credit(outlet) || !(is_gone || is_behind))
+        return;
+    skip_to(feed, target);
     feed->knows_where = has_newest && log->newest.mark.position > 0;
     feed->missed_at = log->newest.address;
+}
+
+void feed_skip_damage(struct feed *feed)
+{
+    const struct log_reader *reader = &feed->reader;
+    const struct mark from = feed->outlet.pushed;
+    char news[ERROR_TEXT_BYTES];
+    if (!reader->is_active || reader->error.code != -EBADMSG ||
+        reader->seek.damage.end <= from.position)
+        return;
+    stream_tell(feed->stream, feed->link,
+                text_format(news, sizeof(news), "its log is damaged, so %s are dropped",
+                            format_span(from, reader->seek.mark).text));
+    skip_to(feed, reader->seek.mark);
+    stream_wake(feed->stream);
 }
 
 bool feed_holds_back(const struct feed *feed, const struct broker_batch *batch)

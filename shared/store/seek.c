@@ -33,6 +33,7 @@ static void walk(struct log_seek *seek, struct scan *scan)
         return;
     if (sound > seek->position) {
         seek->damage = (struct span){ seek->position, sound };
+        seek->mark = sound < seek->durable.position ? scan->batch.mark : seek->durable;
         error_format(&seek->error, -EBADMSG,
                      "%s is damaged, and positions %" PRIu64 " to %" PRIu64 " are lost; " GO_ON,
                      scan->folder.path, seek->position, sound - 1, sound);

@@ -13,7 +13,7 @@ struct log_seek {
     struct error error;
     struct span damage;
     struct log_address address; /* of the record */
-    struct mark mark;           /* at the position */
+    struct mark mark;           /* at the position, or after the damage */
 
     /* The helper works from these, since the log moves on meanwhile. */
     struct job job;

@@ -65,6 +65,28 @@ static void damage_stops_a_receiver_just_before_it_and_names_the_way_on(void **s
     }
 }
 
+static void a_viewer_passes_over_damage_and_counts_it(void **state)
+{
+    static const char *const paths[] = {
+        "weir-log/default/0000000000000000.segment", "weir-log/default/0000000000000001.segment",
+        "weir-log/default/0000000000000002.segment", /* which holds only the last batch */
+    };
+    for (uint64_t seed = 0; seed < 4 * COUNT_OF(paths); seed++) {
+        struct sim *sim = started(seed, "pipeline.total_data_bytes=200000");
+        sim_finish_pipeline(sim);
+        sim_disk_flip_bit(sim, paths[seed % COUNT_OF(paths)], 4096 + 5);
+        struct sim_node *viewer =
+            sim_start(sim, SIM_RECEIVER, "receiver.name=viewer receiver.lag=skip");
+        sim_run_until_done(sim, viewer);
+        assert_int_equal(viewer->exit_status, 0);
+        check_contains(sim_messages(), "its log is damaged, so positions");
+        assert_int_equal(sim_counter(viewer, COUNTER_bytes_dropped), 40000);
+        assert_int_equal(sim_counter(viewer, COUNTER_bytes_delivered), 160000);
+        assert_int_equal(sim_counter(sim->broker, COUNTER_messages_dropped), 4);
+        sim_destroy(sim);
+    }
+}
+
 static void damage_that_takes_no_message_stops_nobody(void **state)
 {
     struct sim *sim = started(1, "");
@@ -308,6 +330,7 @@ int main(void)
         cmocka_unit_test(a_flipped_bit_is_caught_on_either_hop),
         cmocka_unit_test(without_verifying_only_the_log_shows_a_flipped_bit),
         cmocka_unit_test(damage_stops_a_receiver_just_before_it_and_names_the_way_on),
+        cmocka_unit_test(a_viewer_passes_over_damage_and_counts_it),
         cmocka_unit_test(damage_that_takes_no_message_stops_nobody),
         cmocka_unit_test(a_stream_that_cannot_be_made_costs_only_that_sender),
         cmocka_unit_test(a_full_disk_makes_the_sender_wait_and_nothing_else),

@@ -176,20 +176,23 @@ int folder_read_manifest(const struct folder *folder, struct manifest *manifest,
         return error_set(err, -EBADMSG, "%s is missing; restore it from a copy", path.text);
     if (file < 0)
         return error_system(err, file == -ENOTDIR ? -ENOENT : file, "cannot open %s", path.text);
-    unsigned index = 0;
-    int status = read_copy(disk, file, index, manifest);
-    if (status < 0 && status != -EPROTO)
-        status = read_copy(disk, file, ++index, manifest);
+    int first = read_copy(disk, file, 0, manifest);
+    uint32_t first_version = manifest->version;
+    /* No checksum covers the version, so only the other copy can show that it is damaged. */
+    int status = first == 0 ? 0 : read_copy(disk, file, 1, manifest);
     disk->ops->close(disk, file);
 
-    if (status == -EPROTO)
-        return error_set(err, status,
+    if (status == 0)
+        return first == 0 ? 0 : 1;
+    if (first == -EPROTO || status == -EPROTO)
+        return error_set(err, -EPROTO,
                          "%s has log format %" PRIu32 ", and this release knows only "
                          "format %d; use the release that wrote it",
-                         folder->path, manifest->version, LOG_FORMAT_VERSION);
+                         folder->path, first == -EPROTO ? first_version : manifest->version,
+                         LOG_FORMAT_VERSION);
     if (status == -EBADMSG)
         return error_set(err, status, "%s is damaged; restore it from a copy", path.text);
-    return status == 0 ? (int)index : error_system(err, status, "cannot read %s", path.text);
+    return error_system(err, status, "cannot read %s", path.text);
 }
 
 int folder_remove_segment(const struct folder *folder, uint64_t sequence, struct error *err)

@@ -146,6 +146,7 @@ static void recovery_keeps_the_records_after_damage(void **state)
 static void another_format_is_refused_untouched(void **state)
 {
     file_flip_bit("log/default/manifest", 8);
+    file_flip_bit("log/default/manifest", 32 * KIB + 8);
     assert_int_equal(shell("cp -r log/default before"), 0);
     check_contains(errors_of(run(1, "weir log verify log")), "has log format 5");
     struct process *broker = start_broker("broker.retention.age=1ms");

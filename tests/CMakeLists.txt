@@ -60,7 +60,7 @@ foreach(name ${fuzz_targets})
   weir_test(simulator fuzz_${name} fuzz_${name} ${CMAKE_CURRENT_SOURCE_DIR}/fuzz/${name}.cases)
 endforeach()
 foreach(name usage run report sweep log stat doctor service framing files streams strangers placement scale disk
-             datasets agents ranks)
+             datasets agents ranks readme)
   weir_test(process ${name} test_${name})
 endforeach()
 foreach(scheme tcp shm)

@@ -112,6 +112,40 @@ static void the_report_and_the_data_keep_out_of_each_others_way(void **state)
     check_contains(errors_of(run(1, "weir run sender.input=input")), "cannot write the report");
 }
 
+static void an_output_that_fails_is_reported(void **state)
+{
+    static const char *const commands[] = { "doctor", "doctor --json", "conf --all" };
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        before_next_exec = fill_standard_output;
+        check_contains(errors_of(run(1, "weir %s", commands[i])), "cannot write standard output");
+    }
+}
+
+static void every_help_has_the_same_parts(void **state)
+{
+    static const char *const commands[] = { "weir",        "weir run",    "weir sweep",
+                                            "weir fabric", "weir agent",  "weir dataset",
+                                            "weir conf",   "weir doctor", "weir stream",
+                                            "weir log",    "weir keygen", "rdma-stat" };
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        char start[32];
+        const char *help = output_of(run(0, "%s --help", commands[i]));
+        const char *example = strstr(help, "\n\nExample:\n  ");
+        assert_ptr_equal(strstr(help, text_format(start, sizeof(start), "Usage: %s ", commands[i])),
+                         help);
+        assert_non_null(example);
+        check_contains(example, commands[i]);
+        check_contains(example, "\n\nExit status: 0 ");
+    }
+}
+
+static void files_and_settings_count_in_their_order(void **state)
+{
+    file_write_text("-file", "pipeline = { stream = \"filed\"; };");
+    check_contains(output_of(run(0, "weir conf ./-file pipeline.stream=typed")), "typed");
+    check_contains(output_of(run(0, "weir conf pipeline.stream=typed -- -file")), "filed");
+}
+
 static void each_profile_runs(void **state)
 {
     static const char *const profiles[] = { "default", "high_throughput", "strong_consistency",
@@ -211,6 +245,9 @@ int main(void)
         process_test(the_generator_makes_the_same_bytes_when_nothing_sums_them),
         process_test(keep_keeps_only_its_own_log),
         process_test(the_report_and_the_data_keep_out_of_each_others_way),
+        process_test(an_output_that_fails_is_reported),
+        process_test(every_help_has_the_same_parts),
+        process_test(files_and_settings_count_in_their_order),
         process_test(each_profile_runs),
         process_test(a_log_that_cannot_fit_is_refused),
         process_test(a_failure_is_shown_and_leaves_nothing_behind),

@@ -25,7 +25,8 @@ static const char usage[] =
     "  stream   list, inspect, end or delete the streams of a live broker\n"
     "  log      list, verify or print the streams in a broker's log folder\n"
     "  keygen   make the secret that peers prove to one another\n\n"
-    "Example:\n  weir run -s pipeline.total_data_bytes=4GiB\n";
+    "Example:\n  weir run -s pipeline.total_data_bytes=4GiB\n\n"
+    "Exit status: 0 done, 1 failed, 2 bad usage or configuration.\n";
 
 static const struct {
     const char *name;

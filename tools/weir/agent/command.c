@@ -9,9 +9,9 @@
 
 #include "base/clock.h"
 #include "base/diag.h"
-#include "daemon/flags.h"
 #include "daemon/service.h"
 #include "weir/agent/relay.h"
+#include "weir/common/command.h"
 #include "weir/control/interrupt.h"
 #include "weir/control/secure.h"
 
@@ -28,7 +28,6 @@ static const char usage[] =
     "Exit status: 0 stopped by a signal, 2 bad usage or configuration.\n";
 
 enum {
-    FLAG_OPERAND = 1,
     FLAG_LISTEN = FLAG_OWN,
     FLAG_ALLOW,
 };
@@ -36,6 +35,7 @@ enum {
 struct post {
     struct conf conf;
     struct charter charter;
+    const char *where; /* to listen */
     SSL_CTX *context;
     int listener;
     pid_t callers[CALLERS_MAX];
@@ -94,7 +94,7 @@ static void serve(struct post *post)
         continue;
 }
 
-static int open_post(struct post *post, const char *where, struct error *err)
+static int open_post(struct post *post, struct error *err)
 {
     struct address address;
     const struct fence *fence = &post->charter.fence;
@@ -104,7 +104,7 @@ static int open_post(struct post *post, const char *where, struct error *err)
         return error_set(err, -EINVAL,
                          "an agent needs a key; make one with \"weir keygen\", and set "
                          "pipeline.key_file");
-    if (secure_address(&address, where, err) < 0 ||
+    if (secure_address(&address, post->where, err) < 0 ||
         (post->listener = secure_listen(&address, err)) < 0)
         return error_prefix(err, "--listen");
     if (chdir(fence->folders[0]) < 0)
@@ -117,37 +117,28 @@ static int open_post(struct post *post, const char *where, struct error *err)
     return 0;
 }
 
-static int parse_and_serve(struct post *post, int argc, char *argv[])
+static int take_flag(void *context, int flag, const char *value, struct error *err)
 {
-    static const struct option flags[] = {
-        { "conf", required_argument, NULL, 'c' },
-        { "set", required_argument, NULL, 's' },
-        { "listen", required_argument, NULL, FLAG_LISTEN },
-        { "allow", required_argument, NULL, FLAG_ALLOW },
-        COMMON_FLAGS,
-    };
-    const char *where = NULL;
-    struct error err;
-    int status = 0;
-    for (int flag = 0;
-         status == 0 && (flag = getopt_long(argc, argv, "-:hc:s:", flags, NULL)) != -1;) {
-        if (flag == FLAG_LISTEN)
-            where = optarg;
-        else if (flag == FLAG_ALLOW)
-            status = fence_add(&post->charter.fence, optarg, &err) < 0
-                         ? error_prefix(&err, "--allow")
-                         : 0;
-        else if (flag == FLAG_OPERAND || flag == 'c' || flag == 's')
-            status = (flag == 's' ? conf_assign : conf_load_file)(&post->conf, optarg, &err);
-        else
-            return flags_finish(flag, argv, usage);
+    struct post *post = context;
+    switch (flag) {
+    case FLAG_LISTEN:
+        post->where = value;
+        return 0;
+    case FLAG_ALLOW:
+        return fence_add(&post->charter.fence, value, err) < 0 ? error_prefix(err, "--allow") : 0;
+    default:
+        return command_take_conf(&post->conf, flag, value, err);
     }
-    for (; status == 0 && optind < argc; optind++)
-        status = conf_load_file(&post->conf, argv[optind], &err);
-    if (status == 0 && (where == NULL || post->charter.fence.count == 0))
-        return flags_mistake("an agent needs %s",
-                             where == NULL ? "--listen ADDRESS" : "--allow DIR");
-    if (status < 0 || open_post(post, where, &err) < 0)
+}
+
+static int open_and_serve(struct post *post)
+{
+    struct error err;
+    if (post->where == NULL)
+        return flags_mistake("an agent needs --listen ADDRESS");
+    if (post->charter.fence.count == 0)
+        return flags_mistake("an agent needs --allow DIR");
+    if (open_post(post, &err) < 0)
         return error_report(&err, service_start_status(err.code));
     serve(post);
     return EXIT_SUCCESS;
@@ -155,10 +146,18 @@ static int parse_and_serve(struct post *post, int argc, char *argv[])
 
 int agent_command(int argc, char *argv[])
 {
+    static const struct option flags[] = {
+        { "listen", required_argument, NULL, FLAG_LISTEN },
+        { "allow", required_argument, NULL, FLAG_ALLOW },
+        CONF_FLAGS,
+        COMMON_FLAGS,
+    };
     struct post post = { .charter.leaves_group = true, .listener = -1 };
     service_start();
     conf_init(&post.conf);
-    int status = parse_and_serve(&post, argc, argv);
+    int status = command_parse(&(struct syntax){ usage, flags, take_flag }, &post, argc, argv);
+    if (status == COMMAND_GOES_ON)
+        status = open_and_serve(&post);
     secure_destroy(post.context);
     fence_destroy(&post.charter.fence);
     conf_destroy(&post.conf);

@@ -2,8 +2,7 @@
 
 #include <stdlib.h>
 
-#include "conf/conf.h"
-#include "daemon/flags.h"
+#include "weir/common/command.h"
 
 static const char usage[] =
     "Usage: weir conf [FILE]... [OPTION]...\n"
@@ -12,49 +11,50 @@ static const char usage[] =
     "  -s, --set KEY=VALUE     set one key; a later file or -s wins\n"
     "      --all               print the keys that are at their defaults too\n"
     "      --help-keys         list every key with its default\n\n"
-    "Example:\n  weir conf benchmark.yaml >benchmark.conf\n";
+    "Example:\n  weir conf benchmark.yaml >benchmark.conf\n\n"
+    "Exit status: 0 done, 1 the output failed, 2 bad usage or configuration.\n";
 
 enum {
-    FLAG_OPERAND = 1,
     FLAG_ALL = FLAG_OWN,
 };
 
-static int parse_and_print(struct conf *conf, int argc, char *argv[])
+struct request {
+    struct conf conf;
+    bool with_defaults;
+};
+
+static int take_flag(void *context, int flag, const char *value, struct error *err)
 {
-    static const struct option flags[] = {
-        { "set", required_argument, NULL, 's' },
-        { "all", no_argument, NULL, FLAG_ALL },
-        COMMON_FLAGS,
-    };
-    bool with_defaults = false;
+    struct request *request = context;
+    if (flag != FLAG_ALL)
+        return command_take_conf(&request->conf, flag, value, err);
+    request->with_defaults = true;
+    return 0;
+}
+
+static int print(struct request *request)
+{
     struct error err;
-    if (argc == 1)
-        return flags_mistake("give a file, or --all for the defaults");
-    for (int flag = 0; (flag = getopt_long(argc, argv, "-:hs:", flags, NULL)) != -1;) {
-        if (flag == FLAG_ALL)
-            with_defaults = true;
-        else if (flag != 's' && flag != FLAG_OPERAND)
-            return flags_finish(flag, argv, usage);
-        else if ((flag == 's' ? conf_assign : conf_load_file)(conf, optarg, &err) < 0)
-            return error_report(&err, EXIT_USAGE);
-    }
-    for (; optind < argc; optind++)
-        if (conf_load_file(conf, argv[optind], &err) < 0)
-            return error_report(&err, EXIT_USAGE);
-    if (conf_finish(conf, &err) < 0)
+    if (conf_finish(&request->conf, &err) < 0)
         return error_report(&err, EXIT_USAGE);
-    conf_print(conf, with_defaults, stdout);
-    if (fflush(stdout) == 0 && ferror(stdout) == 0)
-        return EXIT_SUCCESS;
-    error_format_system(&err, -errno, "cannot write the configuration");
-    return error_report(&err, EXIT_FAILURE);
+    conf_print(&request->conf, request->with_defaults, stdout);
+    return command_flush(EXIT_SUCCESS);
 }
 
 int conf_command(int argc, char *argv[])
 {
-    struct conf conf;
-    conf_init(&conf);
-    int status = parse_and_print(&conf, argc, argv);
-    conf_destroy(&conf);
+    static const struct option flags[] = {
+        { "all", no_argument, NULL, FLAG_ALL },
+        { "set", required_argument, NULL, 's' },
+        COMMON_FLAGS,
+    };
+    struct request request = { 0 };
+    if (argc == 1)
+        return flags_mistake("give a file, or --all for the defaults");
+    conf_init(&request.conf);
+    int status = command_parse(&(struct syntax){ usage, flags, take_flag }, &request, argc, argv);
+    if (status == COMMAND_GOES_ON)
+        status = print(&request);
+    conf_destroy(&request.conf);
     return status;
 }

@@ -4,9 +4,10 @@
 #include <string.h>
 #include <strings.h>
 
-#include "daemon/flags.h"
+#include "weir/common/command.h"
 #include "weir/doctor/exam.h"
 #include "weir/report/paragraph.h"
+#include "weir/report/report.h"
 
 #define INDENT 25
 
@@ -22,9 +23,15 @@ static const char usage[] =
     "Exit status: 0 nothing failed, 1 a check failed, 2 bad usage or configuration.\n";
 
 enum {
-    FLAG_OPERAND = 1,
     FLAG_ROLE = FLAG_OWN,
     FLAG_JSON,
+};
+
+struct request {
+    struct conf conf;
+    unsigned roles;
+    bool has_file;
+    bool as_json;
 };
 
 static void print_report(const json_t *report, bool has_file)
@@ -61,57 +68,50 @@ static int add_role(unsigned *roles, const char *name, struct error *err)
     return error_set(err, -EINVAL, "\"%.80s\" is no role; use sender, broker or receiver", name);
 }
 
-static int parse_and_examine(struct conf *conf, int argc, char *argv[])
+static int take_flag(void *context, int flag, const char *value, struct error *err)
 {
-    static const struct option flags[] = {
-        { "conf", required_argument, NULL, 'c' },
-        { "set", required_argument, NULL, 's' },
-        { "role", required_argument, NULL, FLAG_ROLE },
-        { "json", no_argument, NULL, FLAG_JSON },
-        COMMON_FLAGS,
-    };
-    unsigned roles = 0;
-    bool as_json = false;
-    bool has_file = false;
-    struct error err;
-    int status = 0;
-    for (int flag = 0;
-         status == 0 && (flag = getopt_long(argc, argv, "-:hc:s:", flags, NULL)) != -1;) {
-        has_file |= flag == FLAG_OPERAND || flag == 'c';
-        if (flag == FLAG_JSON)
-            as_json = true;
-        else if (flag == FLAG_ROLE)
-            status = add_role(&roles, optarg, &err);
-        else if (flag == FLAG_OPERAND || flag == 'c' || flag == 's')
-            status = (flag == 's' ? conf_assign : conf_load_file)(conf, optarg, &err);
-        else
-            return flags_finish(flag, argv, usage);
+    struct request *request = context;
+    switch (flag) {
+    case FLAG_JSON:
+        request->as_json = true;
+        return 0;
+    case FLAG_ROLE:
+        return add_role(&request->roles, value, err);
+    default:
+        request->has_file |= flag != 's';
+        return command_take_conf(&request->conf, flag, value, err);
     }
-    has_file |= optind < argc;
-    for (; status == 0 && optind < argc; optind++)
-        status = conf_load_file(conf, argv[optind], &err);
-    if (status < 0 || conf_finish(conf, &err) < 0)
-        return error_report(&err, EXIT_USAGE);
+}
 
-    json_t *report = exam_run(conf, roles);
+static int examine(struct request *request)
+{
+    struct error err;
+    if (conf_finish(&request->conf, &err) < 0)
+        return error_report(&err, EXIT_USAGE);
+    json_t *report = exam_run(&request->conf, request->roles);
     exam_list_providers(report);
-    if (as_json) {
-        json_dumpf(report, stdout, JSON_INDENT(2));
-        putchar('\n');
-    } else {
-        print_report(report, has_file);
-    }
-    status =
-        json_is_true(json_find(report, "ok")) && fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+    if (request->as_json)
+        report_print_json(report, stdout);
+    else
+        print_report(report, request->has_file);
+    int status = json_is_true(json_find(report, "ok")) ? EXIT_SUCCESS : EXIT_FAILURE;
     json_decref(report);
-    return status;
+    return command_flush(status);
 }
 
 int doctor_command(int argc, char *argv[])
 {
-    struct conf conf;
-    conf_init(&conf);
-    int status = parse_and_examine(&conf, argc, argv);
-    conf_destroy(&conf);
+    static const struct option flags[] = {
+        { "role", required_argument, NULL, FLAG_ROLE },
+        { "json", no_argument, NULL, FLAG_JSON },
+        CONF_FLAGS,
+        COMMON_FLAGS,
+    };
+    struct request request = { 0 };
+    conf_init(&request.conf);
+    int status = command_parse(&(struct syntax){ usage, flags, take_flag }, &request, argc, argv);
+    if (status == COMMAND_GOES_ON)
+        status = examine(&request);
+    conf_destroy(&request.conf);
     return status;
 }

@@ -38,7 +38,6 @@ struct request {
 static int lead(struct crew *crew, void *context)
 {
     struct request *request = context;
-    struct destination text = { "the report", fabric_print_text, stdout, NO_HOST };
     struct error err;
     if (crew->count < 2 || crew->count > FABRIC_HOSTS_MAX)
         return flags_mistake("a fabric has 2 to %d hosts; give --hosts, --hosts-file or --ranks",
@@ -46,8 +45,8 @@ static int lead(struct crew *crew, void *context)
     if (destinations_open(request->destinations, request->destination_count, &request->plan, &err) <
         0)
         return error_report(&err, EXIT_USAGE);
-    for (size_t i = 0; i < request->destination_count; i++)
-        text.file = request->destinations[i].file == stdout ? stderr : text.file;
+    struct destination text =
+        destination_for_text(fabric_print_text, request->destinations, request->destination_count);
     json_t *result = NULL;
     int status = inspect_fabric(crew, &request->plan.conf, request->large_bytes,
                                 request->plan.duration_ns, &result);
@@ -62,52 +61,51 @@ static int lead(struct crew *crew, void *context)
     return status;
 }
 
-static int take_flag(struct request *request, int flag, struct error *err)
+static int add_destination(struct request *request, void (*print)(const json_t *result, FILE *out),
+                           const char *path, struct error *err)
 {
-    if (flag == FLAG_SIZE && parse_size(optarg, &request->large_bytes, err) < 0)
-        return error_prefix(err, "--size");
-    if (flag == FLAG_SIZE)
-        return request->large_bytes <= GIB ? 0
-                                           : error_set(err, -ERANGE, "--size: give at most 1GiB");
-    if (flag != FLAG_JSON && flag != FLAG_HTML)
-        return plan_take_flag(&request->plan, flag, optarg, err);
     if (request->destination_count == COUNT_OF(request->destinations))
         return error_set(err, -E2BIG, "give --json and --html once each");
     struct destination *destination = &request->destinations[request->destination_count++];
-    destination->print = flag == FLAG_JSON ? report_print_json : fabric_print_page;
-    return destination_name(destination, optarg, err);
+    destination->print = print;
+    return destination_name(destination, path, err);
 }
 
-static int parse_and_inspect(struct request *request, int argc, char *argv[])
+static int take_flag(void *context, int flag, const char *value, struct error *err)
 {
-    static const struct option flags[] = {
-        { "conf", required_argument, NULL, 'c' },
-        { "set", required_argument, NULL, 's' },
-        { "duration", required_argument, NULL, FLAG_DURATION },
-        { "size", required_argument, NULL, FLAG_SIZE },
-        { "json", required_argument, NULL, FLAG_JSON },
-        { "html", required_argument, NULL, FLAG_HTML },
-        MUSTER_FLAGS,
-        COMMON_FLAGS,
-    };
-    struct error err;
-    for (int flag = 0; (flag = getopt_long(argc, argv, PLAN_SHORT_FLAGS, flags, NULL)) != -1;) {
-        if (flag < FLAG_JSON && !plan_has_flag(flag))
-            return flags_finish(flag, argv, usage);
-        if (take_flag(request, flag, &err) < 0)
-            return error_report(&err, EXIT_USAGE);
+    struct request *request = context;
+    switch (flag) {
+    case FLAG_JSON:
+        return add_destination(request, report_print_json, value, err);
+    case FLAG_HTML:
+        return add_destination(request, fabric_print_page, value, err);
+    case FLAG_SIZE:
+        if (parse_size(value, &request->large_bytes, err) < 0)
+            return error_prefix(err, "--size");
+        return request->large_bytes <= GIB ? 0
+                                           : error_set(err, -ERANGE, "--size: give at most 1GiB");
+    default:
+        return plan_take_flag(&request->plan, flag, value, err);
     }
-    if (plan_take_rest(&request->plan, argc, argv, &err) < 0)
-        return error_report(&err, EXIT_USAGE);
-    return muster_run(&request->plan.muster, &request->plan.conf, lead, request);
 }
 
 int fabric_command(int argc, char *argv[])
 {
+    static const struct option flags[] = {
+        { "duration", required_argument, NULL, FLAG_DURATION },
+        { "size", required_argument, NULL, FLAG_SIZE },
+        { "json", required_argument, NULL, FLAG_JSON },
+        { "html", required_argument, NULL, FLAG_HTML },
+        CONF_FLAGS,
+        MUSTER_FLAGS,
+        COMMON_FLAGS,
+    };
     struct request request = { .large_bytes = MIB };
     plan_init(&request.plan);
     request.plan.duration_ns = 100 * MILLISECOND;
-    int status = parse_and_inspect(&request, argc, argv);
+    int status = command_parse(&(struct syntax){ usage, flags, take_flag }, &request, argc, argv);
+    if (status == COMMAND_GOES_ON)
+        status = muster_run(&request.plan.muster, &request.plan.conf, lead, &request);
     plan_destroy(&request.plan);
     return status;
 }

@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "base/diag.h"
-#include "daemon/flags.h"
 #include "reactor/files.h"
 #include "store/scan.h"
+#include "weir/common/command.h"
 
 static const char usage[] =
     "Usage: weir log list DIR\n"
@@ -148,10 +148,7 @@ static int run_survey(struct survey *survey, const char *stream)
         /* Having checked nothing must not pass for a clean bill of health. */
         return survey->inspect == verify_stream ? EXIT_USAGE : EXIT_SUCCESS;
     }
-    if (fflush(stdout) == 0)
-        return survey->exit_status;
-    error_format_system(&err, -errno, "cannot write standard output");
-    return error_report(&err, EXIT_FAILURE);
+    return survey->exit_status != EXIT_SUCCESS ? survey->exit_status : command_flush(EXIT_SUCCESS);
 }
 
 int log_command(int argc, char *argv[])

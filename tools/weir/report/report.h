@@ -4,7 +4,7 @@
 #include <jansson.h>
 #include <stdio.h>
 
-/* Of a run or a sweep. */
+/* Of any command. */
 void report_print_json(const json_t *result, FILE *out);
 
 void report_print_text(const json_t *result, FILE *out);

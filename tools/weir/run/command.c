@@ -75,15 +75,12 @@ static int write_all(struct destination *destinations, size_t count, const json_
 
 static int run_and_report(struct request *request, struct destination *destinations, size_t count)
 {
-    struct destination text = { .path = "the report", .print = report_print_text, .file = stdout };
     struct run_plan *plan = &request->plan;
     json_t *result = NULL;
     struct error err;
     if (destinations_open(destinations, count, plan, &err) < 0)
         return error_report(&err, EXIT_USAGE);
-    for (size_t i = 0; i < count; i++)
-        if (destinations[i].file == stdout)
-            text.file = stderr;
+    struct destination text = destination_for_text(report_print_text, destinations, count);
     if (is_standard_output(output_path(&request->conf)))
         text.file = stderr;
 
@@ -112,10 +109,11 @@ static int lead(struct crew *crew, void *context)
     request->plan.crew = crew;
     for (const struct destination *format = request->formats;
          format < request->formats + FORMAT_COUNT; format++) {
-        if (format->path[0] != '\0' && request->exports_merged)
+        if (format->path[0] == '\0')
+            continue;
+        if (request->exports_merged)
             destinations[count++] = *format;
-        for (size_t i = 0; format->path[0] != '\0' && request->exports_separate && i < crew->count;
-             i++)
+        for (size_t i = 0; request->exports_separate && i < crew->count; i++)
             destinations[count++] = destination_for_host(format, crew, i);
     }
     int status = run_and_report(request, destinations, count);
@@ -123,21 +121,49 @@ static int lead(struct crew *crew, void *context)
     return status;
 }
 
-static int take_flag(struct request *request, int flag, struct error *err)
+static int take_export_mode(struct request *request, const char *mode, struct error *err)
 {
-    if (flag >= FLAG_JSON && flag <= FLAG_HTML)
-        return destination_name(&request->formats[flag - FLAG_JSON], optarg, err);
-    request->plan.keeps_log |= flag == FLAG_KEEP;
-    if (flag != FLAG_EXPORT_MODE)
-        return flag == FLAG_KEEP ? 0 : plan_take_flag(&request->plan, flag, optarg, err);
-    request->exports_merged = strcmp(optarg, "merged") == 0 || strcmp(optarg, "both") == 0;
-    request->exports_separate = strcmp(optarg, "separate") == 0 || strcmp(optarg, "both") == 0;
+    request->exports_merged = strcmp(mode, "merged") == 0 || strcmp(mode, "both") == 0;
+    request->exports_separate = strcmp(mode, "separate") == 0 || strcmp(mode, "both") == 0;
     return request->exports_merged || request->exports_separate
                ? 0
                : error_set(err, -EINVAL, "--export-mode: give merged, separate or both");
 }
 
-static int parse_and_run(struct request *request, int argc, char *argv[])
+static int take_flag(void *context, int flag, const char *value, struct error *err)
+{
+    struct request *request = context;
+    switch (flag) {
+    case FLAG_JSON:
+    case FLAG_TSV:
+    case FLAG_SERIES:
+    case FLAG_HTML:
+        return destination_name(&request->formats[flag - FLAG_JSON], value, err);
+    case FLAG_KEEP:
+        request->plan.keeps_log = true;
+        return 0;
+    case FLAG_EXPORT_MODE:
+        return take_export_mode(request, value, err);
+    default:
+        return plan_take_flag(&request->plan, flag, value, err);
+    }
+}
+
+static int check_and_muster(struct request *request)
+{
+    struct error err;
+    for (size_t i = 0; request->exports_separate && i < FORMAT_COUNT; i++)
+        if (is_standard_output(request->formats[i].path))
+            return flags_mistake(
+                "each host's result needs a file of its own, and not standard output");
+    int status = plan_make_conf(&request->plan, NULL, &request->conf, &err) < 0
+                     ? error_report(&err, EXIT_USAGE)
+                     : muster_run(&request->plan.muster, &request->conf, lead, request);
+    conf_destroy(&request->conf);
+    return status;
+}
+
+int run_command(int argc, char *argv[])
 {
     static const struct option flags[] = {
         { "json", required_argument, NULL, FLAG_JSON },
@@ -148,36 +174,15 @@ static int parse_and_run(struct request *request, int argc, char *argv[])
         { "export-mode", required_argument, NULL, FLAG_EXPORT_MODE },
         PLAN_FLAGS,
     };
-    struct run_plan *plan = &request->plan;
-    struct error err;
-    for (int flag = 0; (flag = getopt_long(argc, argv, PLAN_SHORT_FLAGS, flags, NULL)) != -1;) {
-        if (flag < FLAG_JSON && !plan_has_flag(flag))
-            return flags_finish(flag, argv, usage);
-        if (take_flag(request, flag, &err) < 0)
-            return error_report(&err, EXIT_USAGE);
-    }
-    for (size_t i = 0; request->exports_separate && i < FORMAT_COUNT; i++)
-        if (is_standard_output(request->formats[i].path))
-            return flags_mistake(
-                "each host's result needs a file of its own, and not standard output");
-    if (plan_take_rest(plan, argc, argv, &err) < 0)
-        return error_report(&err, EXIT_USAGE);
-    int status = plan_make_conf(plan, NULL, &request->conf, &err) < 0
-                     ? error_report(&err, EXIT_USAGE)
-                     : muster_run(&plan->muster, &request->conf, lead, request);
-    conf_destroy(&request->conf);
-    return status;
-}
-
-int run_command(int argc, char *argv[])
-{
     struct request request = { .formats = { { .print = report_print_json, .host = NO_HOST },
                                             { .print = report_print_tsv, .host = NO_HOST },
                                             { .print = report_print_series, .host = NO_HOST },
                                             { .print = report_print_page, .host = NO_HOST } },
                                .exports_merged = true };
     plan_init(&request.plan);
-    int status = parse_and_run(&request, argc, argv);
+    int status = command_parse(&(struct syntax){ usage, flags, take_flag }, &request, argc, argv);
+    if (status == COMMAND_GOES_ON)
+        status = check_and_muster(&request);
     plan_destroy(&request.plan);
     return status;
 }

@@ -30,6 +30,16 @@ struct destination destination_for_host(const struct destination *whole, const s
     return one;
 }
 
+struct destination destination_for_text(void (*print)(const json_t *result, FILE *out),
+                                        const struct destination *others, size_t count)
+{
+    struct destination text = { "the report", print, stdout, NO_HOST };
+    for (size_t i = 0; i < count; i++)
+        if (others[i].file == stdout)
+            text.file = stderr;
+    return text;
+}
+
 static int open_one(struct destination *all, struct destination *one, const struct run_plan *plan,
                     struct error *err)
 {

@@ -17,6 +17,9 @@ int destination_name(struct destination *destination, const char *path, struct e
 /* "run.json" becomes "run.HOST.json". */
 struct destination destination_for_host(const struct destination *whole, const struct crew *crew,
                                         size_t host);
+/* The report for people: on standard output, unless one of the open `others` has taken that. */
+struct destination destination_for_text(void (*print)(const json_t *result, FILE *out),
+                                        const struct destination *others, size_t count);
 
 bool is_standard_output(const char *path);
 

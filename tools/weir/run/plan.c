@@ -6,8 +6,6 @@
 #include "payload/input.h"
 #include "payload/output.h"
 
-#define FLAG_OPERAND 1
-
 void plan_init(struct run_plan *plan)
 {
     *plan = (struct run_plan){ .files = json_array(), .start_delay_ns = START_DELAY_DEFAULT };
@@ -18,12 +16,6 @@ void plan_destroy(struct run_plan *plan)
 {
     conf_destroy(&plan->conf);
     json_decref(plan->files);
-}
-
-bool plan_has_flag(int flag)
-{
-    return flag == FLAG_OPERAND || flag == 'c' || flag == 's' ||
-           (flag >= FLAG_OWN && flag < FLAG_AFTER_PLAN);
 }
 
 static int take_requirement(struct run_plan *plan, const char *text, struct error *err)
@@ -84,14 +76,6 @@ int plan_take_flag(struct run_plan *plan, int flag, const char *value, struct er
         json_array_append_new(plan->files, json_string_nocheck(value));
         return conf_load_file(&plan->conf, value, err);
     }
-}
-
-int plan_take_rest(struct run_plan *plan, int argc, char *argv[], struct error *err)
-{
-    for (; optind < argc; optind++)
-        if (plan_take_flag(plan, FLAG_OPERAND, argv[optind], err) < 0)
-            return error_code(err);
-    return 0;
 }
 
 int plan_check_free(const struct run_plan *plan, const char *path, struct error *err)

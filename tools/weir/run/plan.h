@@ -1,7 +1,7 @@
 /* What a run is to do, and the flags that say so. Both `weir run` and `weir sweep` take them. */
 #pragma once
 
-#include "conf/conf.h"
+#include "weir/common/command.h"
 #include "weir/crew/muster.h"
 #include "weir/run/layout.h"
 #include "weir/run/metric.h"
@@ -40,17 +40,15 @@ enum {
     FLAG_AFTER_PLAN,
 };
 
-#define PLAN_SHORT_FLAGS "-:hc:s:"
-#define PLAN_FLAGS                                                                     \
-    { "conf", required_argument, NULL, 'c' }, { "set", required_argument, NULL, 's' }, \
-        { "duration", required_argument, NULL, FLAG_DURATION },                        \
-        { "warmup", required_argument, NULL, FLAG_WARMUP },                            \
-        { "require", required_argument, NULL, FLAG_REQUIRE },                          \
-        { "senders", required_argument, NULL, FLAG_SENDERS },                          \
-        { "brokers", required_argument, NULL, FLAG_BROKERS },                          \
-        { "receivers", required_argument, NULL, FLAG_RECEIVERS },                      \
-        { "path-template", required_argument, NULL, FLAG_PATH_TEMPLATE },              \
-        { "sender-ids", required_argument, NULL, FLAG_SENDER_IDS },                    \
+#define PLAN_FLAGS                                                        \
+    CONF_FLAGS, { "duration", required_argument, NULL, FLAG_DURATION },   \
+        { "warmup", required_argument, NULL, FLAG_WARMUP },               \
+        { "require", required_argument, NULL, FLAG_REQUIRE },             \
+        { "senders", required_argument, NULL, FLAG_SENDERS },             \
+        { "brokers", required_argument, NULL, FLAG_BROKERS },             \
+        { "receivers", required_argument, NULL, FLAG_RECEIVERS },         \
+        { "path-template", required_argument, NULL, FLAG_PATH_TEMPLATE }, \
+        { "sender-ids", required_argument, NULL, FLAG_SENDER_IDS },       \
         { "start-delay", required_argument, NULL, FLAG_START_DELAY }, MUSTER_FLAGS, COMMON_FLAGS
 
 #define PLAN_USAGE                                                                           \
@@ -68,10 +66,7 @@ enum {
 void plan_init(struct run_plan *plan);
 void plan_destroy(struct run_plan *plan);
 
-bool plan_has_flag(int flag);
 int plan_take_flag(struct run_plan *plan, int flag, const char *value, struct error *err);
-/* Takes the files that follow "--". */
-int plan_take_rest(struct run_plan *plan, int argc, char *argv[], struct error *err);
 /* Refuses a path that the run reads or writes. */
 int plan_check_free(const struct run_plan *plan, const char *path, struct error *err);
 

@@ -25,15 +25,14 @@ static void take_status(struct call *call, const struct stream_status *status)
     text_format(id, sizeof(id), "%016" PRIx64 "%016" PRIx64, status->id.words[0],
                 status->id.words[1]);
     call->end = status->end;
-    json_object_update_new(
-        call->answer,
-        json_pack("{ss ss sb sb so so sI sI ss s[]}", "state", state, "id", id, "persists",
-                  status->persists, "has_sender", status->has_sender, "first",
-                  mark_to_json(status->first), "end", mark_to_json(status->end), "segments",
-                  (json_int_t)status->segment_count, "stored_bytes",
-                  (json_int_t)status->stored_bytes, "stall",
-                  stall_defs[status->stall < STALL_COUNT ? status->stall : STALL_NONE].name,
-                  "receivers"));
+    json_merge(call->answer,
+               json_pack("{ss ss sb sb so so sI sI ss s[]}", "state", state, "id", id, "persists",
+                         status->persists, "has_sender", status->has_sender, "first",
+                         mark_to_json(status->first), "end", mark_to_json(status->end), "segments",
+                         (json_int_t)status->segment_count, "stored_bytes",
+                         (json_int_t)status->stored_bytes, "stall",
+                         stall_defs[status->stall < STALL_COUNT ? status->stall : STALL_NONE].name,
+                         "receivers"));
     if (status->damage.end > status->damage.first)
         json_object_set_new(call->answer, "damage",
                             json_pack("{sI sI}", "first_position", (json_int_t)status->damage.first,

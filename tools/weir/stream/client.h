@@ -1,8 +1,7 @@
 /* An operator's link to a broker: one request at a time, with its answer as JSON. */
 #pragma once
 
-#include <jansson.h>
-
+#include "base/json.h"
 #include "hop/rail.h"
 #include "hop/requests.h"
 

@@ -4,7 +4,8 @@
 
 #include "base/diag.h"
 #include "base/units.h"
-#include "daemon/flags.h"
+#include "weir/common/command.h"
+#include "weir/report/report.h"
 #include "weir/stream/client.h"
 
 static const char usage[] =
@@ -36,33 +37,23 @@ struct order {
     bool as_json;
 };
 
-static const char *text_at(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text != NULL ? text : "";
-}
-
-static uint64_t number_at(const json_t *object, const char *key)
-{
-    return (uint64_t)json_integer_value(json_object_get(object, key));
-}
-
 static bool is_true_at(const json_t *object, const char *key)
 {
-    return json_is_true(json_object_get(object, key));
+    return json_is_true(json_find(object, key));
 }
 
 static struct mark mark_at(const json_t *object, const char *key)
 {
-    const json_t *mark = json_object_get(object, key);
-    return (struct mark){ number_at(mark, "position"), number_at(mark, "offset"), 0 };
+    const json_t *mark = json_find(object, key);
+    return (struct mark){ json_find_count(mark, "position"), json_find_count(mark, "offset"), 0 };
 }
 
 /* A name that the broker has neither stored nor been asked for. */
 static bool is_nothing(const json_t *status)
 {
-    return strcmp(text_at(status, "state"), "absent") == 0 && !is_true_at(status, "has_sender") &&
-           json_array_size(json_object_get(status, "receivers")) == 0;
+    return strcmp(json_find_text(status, "state"), "absent") == 0 &&
+           !is_true_at(status, "has_sender") &&
+           json_array_size(json_find(status, "receivers")) == 0;
 }
 
 static json_t *ask_about(struct order *order, enum request request, const char *stream,
@@ -74,28 +65,21 @@ static json_t *ask_about(struct order *order, enum request request, const char *
         return NULL;
     }
     json_t *named = json_pack("{ss}", "name", stream);
-    json_object_update_new(named, status);
+    json_merge(named, status);
     return named;
-}
-
-static void print_json(const json_t *value)
-{
-    json_dumpf(value, stdout, JSON_INDENT(2));
-    putchar('\n');
 }
 
 static void print_list(const json_t *streams)
 {
-    size_t index = 0;
-    const json_t *stream = NULL;
     printf("%-20s %-6s %12s %15s %10s %6s %9s\n", "STREAM", "STATE", "MESSAGES", "BYTES", "STORED",
            "SENDER", "RECEIVERS");
-    json_array_foreach(streams, index, stream)
-        printf("%-20s %-6s %12" PRIu64 " %15" PRIu64 " %10s %6s %9zu\n", text_at(stream, "name"),
-               text_at(stream, "state"), mark_at(stream, "end").position,
-               mark_at(stream, "end").offset, format_size(number_at(stream, "stored_bytes")).text,
+    JSON_EACH(stream, streams)
+        printf("%-20s %-6s %12" PRIu64 " %15" PRIu64 " %10s %6s %9zu\n",
+               json_find_text(stream, "name"), json_find_text(stream, "state"),
+               mark_at(stream, "end").position, mark_at(stream, "end").offset,
+               format_size(json_find_count(stream, "stored_bytes")).text,
                is_true_at(stream, "has_sender") ? "yes" : "no",
-               json_array_size(json_object_get(stream, "receivers")));
+               json_array_size(json_find(stream, "receivers")));
 }
 
 static int compare_names(const void *a, const void *b)
@@ -126,7 +110,10 @@ static int list_streams(struct order *order)
             json_array_append(streams, status);
         json_decref(status);
     }
-    (order->as_json ? print_json : print_list)(streams);
+    if (order->as_json)
+        report_print_json(streams, stdout);
+    else
+        print_list(streams);
     json_decref(streams);
     free(sorted);
     json_decref(names);
@@ -135,29 +122,27 @@ static int list_streams(struct order *order)
 
 static void print_status(const json_t *status)
 {
-    const json_t *receivers = json_object_get(status, "receivers");
-    const json_t *receiver = NULL;
-    size_t index = 0;
-    printf("stream  %s\nstate   %s, with %s sender\n", text_at(status, "name"),
-           text_at(status, "state"), is_true_at(status, "has_sender") ? "a" : "no");
+    const json_t *receivers = json_find(status, "receivers");
+    printf("stream  %s\nstate   %s, with %s sender\n", json_find_text(status, "name"),
+           json_find_text(status, "state"), is_true_at(status, "has_sender") ? "a" : "no");
     printf("first   %s\nend     %s\n", format_mark(mark_at(status, "first")).text,
            format_mark(mark_at(status, "end")).text);
     printf("stored  %s in %" PRIu64 " segments\nstall   %s\n",
-           format_size(number_at(status, "stored_bytes")).text, number_at(status, "segments"),
-           text_at(status, "stall"));
-    const json_t *damage = json_object_get(status, "damage");
+           format_size(json_find_count(status, "stored_bytes")).text,
+           json_find_count(status, "segments"), json_find_text(status, "stall"));
+    const json_t *damage = json_find(status, "damage");
     if (damage != NULL)
         printf("damage  positions %" PRIu64 " to %" PRIu64 "; \"weir log verify\" finds any more\n",
-               number_at(damage, "first_position"), number_at(damage, "last_position"));
+               json_find_count(damage, "first_position"), json_find_count(damage, "last_position"));
     if (json_array_size(receivers) > 0)
         printf("\n%-20s %-8s %-6s %12s %15s %10s\n", "RECEIVER", "ATTACHED", "CURSOR", "POSITION",
                "BYTE", "BEHIND");
-    json_array_foreach(receivers, index, receiver)
-        printf("%-20s %-8s %-6s %12" PRIu64 " %15" PRIu64 " %10s\n", text_at(receiver, "name"),
-               is_true_at(receiver, "is_attached") ? "yes" : "no",
+    JSON_EACH(receiver, receivers)
+        printf("%-20s %-8s %-6s %12" PRIu64 " %15" PRIu64 " %10s\n",
+               json_find_text(receiver, "name"), is_true_at(receiver, "is_attached") ? "yes" : "no",
                is_true_at(receiver, "has_cursor") ? "yes" : "no",
                mark_at(receiver, "confirmed").position, mark_at(receiver, "confirmed").offset,
-               format_size(number_at(receiver, "lag_bytes")).text);
+               format_size(json_find_count(receiver, "lag_bytes")).text);
 }
 
 static int act_on_stream(struct order *order)
@@ -177,8 +162,10 @@ static int act_on_stream(struct order *order)
     } else if (is_nothing(status)) {
         diag_error("there is no stream %s; \"weir stream list\" shows them", order->stream);
         exit_status = EXIT_FAILURE;
+    } else if (order->as_json) {
+        report_print_json(status, stdout);
     } else {
-        (order->as_json ? print_json : print_status)(status);
+        print_status(status);
     }
     json_decref(status);
     return exit_status;
@@ -209,9 +196,8 @@ static bool parse_operands(struct order *order, int count, char *words[])
 static int run_order(struct conf *conf, int argc, char *argv[])
 {
     static const struct option flags[] = {
-        { "conf", required_argument, NULL, 'c' },
-        { "set", required_argument, NULL, 's' },
         { "json", no_argument, NULL, FLAG_JSON },
+        CONF_FLAGS,
         COMMON_FLAGS,
     };
     struct order order = { 0 };
@@ -221,7 +207,7 @@ static int run_order(struct conf *conf, int argc, char *argv[])
             order.as_json = true;
         else if (flag != 'c' && flag != 's')
             return flags_finish(flag, argv, usage);
-        else if ((flag == 'c' ? conf_load_file : conf_assign)(conf, optarg, &err) < 0)
+        else if (command_take_conf(conf, flag, optarg, &err) < 0)
             return error_report(&err, EXIT_USAGE);
     }
     if (conf_finish(conf, &err) < 0 || conf_load_key(conf, &err) < 0)
@@ -237,10 +223,7 @@ static int run_order(struct conf *conf, int argc, char *argv[])
         return error_report(&err, EXIT_USAGE);
     int status = order.request == REQUEST_LIST ? list_streams(&order) : act_on_stream(&order);
     client_close(&order.client);
-    if (fflush(stdout) == 0)
-        return status;
-    error_format_system(&err, -errno, "cannot write standard output");
-    return error_report(&err, EXIT_FAILURE);
+    return command_flush(status);
 }
 
 int stream_command(int argc, char *argv[])

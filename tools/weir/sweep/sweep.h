@@ -29,6 +29,9 @@ struct sweep {
     struct error error;
 };
 
+/* The plan has its crew. With no `folder`, it makes a new one. Returns the exit status. */
+int sweep_run(struct sweep *sweep, const char *folder);
+
 /*
  * Adds a trial to the entrant: a run, or the search for its highest rate. That is { "status",
  * "reason", "figures", "bottleneck", "warnings", "transport", "hosts" }, where the status is ok,

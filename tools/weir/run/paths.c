@@ -13,13 +13,17 @@ enum kind {
     KIND_PIPE,
 };
 
+/* What holds for all streams. */
 struct arrangement {
     enum kind input;
-    enum kind output;
     bool is_tree;    /* a folder or a manifest */
-    bool is_divided; /* the senders have one input between them */
     bool is_own;     /* each sender has an input of its own */
-    bool is_packed;  /* the streams are archives */
+    bool is_divided; /* the senders have one input between them */
+    enum kind output;
+    bool is_packed;   /* the streams are archives */
+    bool has_shares;  /* each of which holds a part of the divided input */
+    bool is_one_file; /* the shares are unpacked into one file */
+    bool is_joined;   /* the shares are unpacked into that, or into one folder */
 };
 
 static int look(struct run *run, size_t part, const char *path, enum kind *kind)
@@ -93,9 +97,6 @@ static int arrange_output(struct run *run, struct arrangement *all)
     if (all->output == KIND_MISSING &&
         (ends_with(output, "/") || (all->is_tree && !ends_with(output, ".tar"))))
         all->output = KIND_FOLDER;
-    all->is_packed = all->is_tree || (all->is_divided && all->input != KIND_PIPE &&
-                                      (layout->streams > 1 || all->output == KIND_FOLDER));
-    run->record.is_divided = all->is_divided;
     if (all->is_divided && !all->is_tree && layout->streams > 1 &&
         (strstr(output, ID_MARK) != NULL || all->output == KIND_PIPE))
         return refuse(run, "receiver.output",
@@ -104,78 +105,127 @@ static int arrange_output(struct run *run, struct arrangement *all)
     return 0;
 }
 
-static void assign_sender(struct run *run, size_t part, const struct arrangement *all)
+static void arrange_packing(struct record *record, struct arrangement *all)
+{
+    bool to_folder = all->output == KIND_FOLDER;
+    bool to_file = all->output == KIND_FILE || all->output == KIND_MISSING;
+    bool has_ranges = all->is_divided && !all->is_tree && all->input != KIND_PIPE &&
+                      (record->layout.streams > 1 || to_folder);
+    all->is_packed = all->is_tree || has_ranges;
+    all->has_shares = all->is_packed && all->is_divided;
+    all->is_one_file = has_ranges && to_file;
+    all->is_joined = all->is_one_file || (all->has_shares && to_folder);
+    record->is_divided = all->is_divided;
+    record->unpacks = all->is_one_file || (all->is_packed && to_folder);
+}
+
+static const struct sender_names *names_of(const struct run *run, size_t part)
+{
+    return &run->record.layout.names[run->record.layout.parts[part].stream];
+}
+
+static void assign_stream(struct run *run, size_t part)
+{
+    const char *label = names_of(run, part)->label;
+    char name[2 * NAME_BYTES];
+    if (label[0] == '\0')
+        return;
+    if (conf_is_set(run->conf, "pipeline.stream"))
+        label = text_format(name, sizeof(name), "%s-%s", run->conf->pipeline.stream, label);
+    run_choose_own(run, part, "pipeline.stream", label);
+}
+
+static void assign_input(struct run *run, size_t part, const struct arrangement *all)
 {
     const struct layout *layout = &run->record.layout;
     const struct sender_conf *sender = &run->conf->sender;
-    size_t stream = layout->parts[part].stream;
-    const struct sender_names *names = &layout->names[stream];
+    const struct sender_names *names = names_of(run, part);
     char input[2 * PATH_MAX];
     char manifest[2 * PATH_MAX];
+    char share[48];
     bool has_id = layout_put_id(input, sizeof(input), sender->input, names->id);
     has_id |= layout_put_id(manifest, sizeof(manifest), sender->manifest, names->id);
-    if (all->is_own && !has_id && names->label[0] != '\0' && !conf_generates(sender))
-        text_append(manifest[0] != '\0' ? manifest : input, sizeof(input), "%s%s",
-                    manifest[0] == '\0' && all->input == KIND_FOLDER ? "/" : ".", names->label);
+    bool needs_label = all->is_own && !has_id && names->label[0] != '\0' && !conf_generates(sender);
+    if (needs_label && manifest[0] != '\0')
+        text_append(manifest, sizeof(manifest), ".%s", names->label);
+    else if (needs_label)
+        text_append(input, sizeof(input), "%c%s", all->input == KIND_FOLDER ? '/' : '.',
+                    names->label);
     if (strcmp(input, sender->input) != 0)
         run_choose_own(run, part, "sender.input", input);
     if (strcmp(manifest, sender->manifest) != 0)
         run_choose_own(run, part, "sender.manifest", manifest);
-    if (all->is_divided && all->is_packed)
+    if (all->has_shares)
         run_choose_own(run, part, "sender.share",
-                       text_format(input, sizeof(input), "%zu/%zu", stream + 1, layout->streams));
+                       text_format(share, sizeof(share), "%zu/%zu", layout->parts[part].stream + 1,
+                                   layout->streams));
 }
 
-/* Returns whether its output lies in the folder that the user named, which must then be made. */
-static bool assign_receiver(struct run *run, size_t part, const struct arrangement *all)
+struct tag {
+    char text[4 * NAME_BYTES];
+};
+
+/* What tells a receiver's output from the others', as in "sender-2.receiver-0". It may be empty. */
+static struct tag tag_of(const struct run *run, size_t part, const struct arrangement *all)
 {
-    const struct layout *layout = &run->record.layout;
-    const struct part *own = &layout->parts[part];
-    const struct sender_names *names = &layout->names[own->stream];
-    bool is_folder = all->output == KIND_FOLDER;
-    bool is_one_file = all->is_divided && all->is_packed && !all->is_tree &&
-                       (all->output == KIND_FILE || all->output == KIND_MISSING);
-    char path[2 * PATH_MAX];
-    char suffix[4 * NAME_BYTES] = "";
-    if (layout->copies > 1)
-        run_choose_own(
-            run, part, "receiver.name",
-            text_format(path, sizeof(path), "%s-%zu", run->conf->receiver.name, own->copy));
-    if (all->output == KIND_NO_PATH || all->output == KIND_DEVICE)
-        return false;
-    bool has_id = layout_put_id(path, sizeof(path), run->conf->receiver.output, names->id);
-    bool is_shared = all->is_divided && all->is_packed && (is_folder || is_one_file);
-    if (!has_id && !is_shared && names->label[0] != '\0')
-        text_format(suffix, sizeof(suffix), ".%s", names->label);
-    if (layout->copies > 1)
-        text_append(suffix, sizeof(suffix), ".receiver-%zu", own->copy);
-    if (is_folder && !all->is_packed && suffix[0] == '\0')
-        text_format(suffix, sizeof(suffix), ".%s",
+    const struct part *own = &run->record.layout.parts[part];
+    struct tag tag = { "" };
+    if (!all->is_joined && strstr(run->conf->receiver.output, ID_MARK) == NULL)
+        text_append(tag.text, sizeof(tag.text), "%s", names_of(run, part)->label);
+    if (run->record.layout.copies > 1)
+        text_append(tag.text, sizeof(tag.text), "%sreceiver-%zu", tag.text[0] != '\0' ? "." : "",
+                    own->copy);
+    /* Plain bytes need a file's name in a folder. */
+    if (tag.text[0] == '\0' && all->output == KIND_FOLDER && !all->is_packed)
+        text_append(tag.text, sizeof(tag.text), "%s",
                     record_stream_name(&run->record, run->conf, own->stream));
-    if (is_folder && !ends_with(path, "/"))
-        text_append(path, sizeof(path), "/");
-    if (suffix[0] != '\0')
-        text_append(path, sizeof(path), "%s%s", suffix + is_folder,
-                    is_folder && all->is_packed ? "/" : "");
-    if (strcmp(path, run->conf->receiver.output) != 0)
-        run_choose_own(run, part, "receiver.output", path);
-    if (is_one_file)
-        run_choose_own(run, part, "receiver.unpack", "true");
-    run->record.unpacks = all->is_packed && (is_folder || is_one_file);
-    return is_folder && suffix[0] != '\0';
+    return tag;
 }
 
-static int make_folder(struct run *run, size_t part)
+/* Asks only once for each host and path. `made` is the set of those. */
+static int make_folder(struct run *run, size_t host, const char *path, json_t *made)
 {
-    const struct layout *layout = &run->record.layout;
-    char path[PATH_MAX];
-    layout_put_id(path, sizeof(path), run->conf->receiver.output,
-                  layout->names[layout->parts[part].stream].id);
-    run->crew->members[layout->parts[part].host].request =
-        json_pack("{ss ss}", "op", "make_folder", "path", path);
+    char key[2 * PATH_MAX + 24];
+    if (json_object_get(made, text_format(key, sizeof(key), "%zu %s", host, path)) != NULL)
+        return 0;
+    json_object_set_new(made, key, json_true());
+    run->crew->members[host].request = json_pack("{ss ss}", "op", "make_folder", "path", path);
     return crew_ask(run->crew, &run->error) < 0
                ? conf_blame(run->conf, "receiver.output", &run->error)
                : 0;
+}
+
+/* The tag goes behind a file's name, or inside a folder. A "/" at the end has sinkd unpack. */
+static int assign_output(struct run *run, size_t part, const struct arrangement *all, json_t *made)
+{
+    const struct tag tag = tag_of(run, part, all);
+    bool has_tag = tag.text[0] != '\0';
+    char path[2 * PATH_MAX];
+    if (all->output == KIND_NO_PATH || all->output == KIND_DEVICE)
+        return 0;
+    layout_put_id(path, sizeof(path), run->conf->receiver.output, names_of(run, part)->id);
+    if (all->output == KIND_FOLDER) {
+        if (has_tag && make_folder(run, run->record.layout.parts[part].host, path, made) < 0)
+            return error_code(&run->error);
+        text_append(path, sizeof(path), "%s%s%s", ends_with(path, "/") ? "" : "/", tag.text,
+                    has_tag && all->is_packed ? "/" : "");
+    } else if (has_tag) {
+        text_append(path, sizeof(path), ".%s", tag.text);
+    }
+    if (strcmp(path, run->conf->receiver.output) != 0)
+        run_choose_own(run, part, "receiver.output", path);
+    if (all->is_one_file)
+        run_choose_own(run, part, "receiver.unpack", "true");
+    return 0;
+}
+
+static void assign_receiver_name(struct run *run, size_t part)
+{
+    char name[2 * NAME_BYTES];
+    if (run->record.layout.copies > 1)
+        run_choose_own(run, part, "receiver.name",
+                       text_format(name, sizeof(name), "%s-%zu", run->conf->receiver.name,
+                                   run->record.layout.parts[part].copy));
 }
 
 int run_assign_paths(struct run *run)
@@ -184,19 +234,19 @@ int run_assign_paths(struct run *run)
     struct arrangement all = { 0 };
     if (arrange_input(run, &all) < 0 || arrange_output(run, &all) < 0)
         return error_code(&run->error);
-    for (size_t i = layout->count; i-- > 0;) {
-        const char *label = layout->names[layout->parts[i].stream].label;
-        char name[2 * NAME_BYTES] = "";
-        if (conf_is_set(run->conf, "pipeline.stream"))
-            text_format(name, sizeof(name), "%s-", run->conf->pipeline.stream);
-        text_append(name, sizeof(name), "%s", label);
-        if (label[0] != '\0')
-            run_choose_own(run, i, "pipeline.stream", name);
-        /* The others are told of the input too, to keep their files out of it. */
-        assign_sender(run, i, &all);
-        if (layout->parts[i].role == ROLE_RECEIVER && assign_receiver(run, i, &all) &&
-            make_folder(run, i) < 0)
-            return error_code(&run->error);
+    arrange_packing(&run->record, &all);
+    for (size_t i = 0; i < layout->count; i++) {
+        assign_stream(run, i);
+        /* Brokers and receivers are told of the input too, to keep their files out of it. */
+        assign_input(run, i, &all);
     }
-    return 0;
+    json_t *made = json_object();
+    int status = 0;
+    for (size_t i = layout_receiver(layout, 0, 0); status == 0 && i < layout_sender(layout, 0);
+         i++) {
+        assign_receiver_name(run, i);
+        status = assign_output(run, i, &all, made);
+    }
+    json_decref(made);
+    return status;
 }

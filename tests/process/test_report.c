@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "support/process.h"
+#include "weir/report/progress.h"
 
 #define SMALL "weir run pipeline.network_protocol=shm sender_to_broker.message_size=64KiB "
 
@@ -134,6 +135,18 @@ static void a_mochi_file_runs_and_converts(void **state)
                       run(0, "weir conf --all " WEIR_FIXTURE_DIR "/mochi.yaml")->out);
 }
 
+static void progress_forgets_the_run_before(void **state)
+{
+    struct progress progress = { 0 };
+    progress_describe(&progress, 0, 4 * GIB, NULL, SECOND);
+    check_contains(progress_describe(&progress, 2 * GIB, 4 * GIB, NULL, 2 * SECOND),
+                   "(50%), 2 GiB/s");
+    assert_string_equal(progress_describe(&progress, 0, 0, NULL, 3 * SECOND), "");
+    assert_null(strstr(progress_describe(&progress, MIB, 4 * GIB, NULL, 4 * SECOND), "/s"));
+    check_contains(progress_describe(&progress, 3 * MIB, 4 * GIB, "input", 5 * SECOND),
+                   "2 MiB/s, stalled: input");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -145,6 +158,7 @@ int main(void)
         process_test(a_path_that_the_strategy_does_not_name_is_warned_of),
         process_test(names_stay_text),
         process_test(a_mochi_file_runs_and_converts),
+        cmocka_unit_test(progress_forgets_the_run_before),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "payload/generator.h"
 #include "weir/comm/internal.h"
+#include "weir/common/sort.h"
 
 #define TAG UINT64_MAX
 #define TRIPS_MIN 5
@@ -39,16 +40,10 @@ static int hear(struct lane *lane, void *data, uint64_t bytes)
     return comm_wait(lane->comm, &request);
 }
 
-static int by_value(const void *one, const void *other)
-{
-    return (*(const uint64_t *)one > *(const uint64_t *)other) -
-           (*(const uint64_t *)one < *(const uint64_t *)other);
-}
-
 /* Every ping holds 0, but for the last, which holds the result. */
 static uint64_t ping(struct lane *lane)
 {
-    uint64_t trips_ns[TRIPS_MAX];
+    double trips_ns[TRIPS_MAX];
     uint64_t word = 0;
     size_t count = 0;
     for (uint64_t end_ns = clock_now_ns() + lane->duration_ns / 4, now_ns = 0;
@@ -56,10 +51,10 @@ static uint64_t ping(struct lane *lane)
         now_ns = clock_now_ns();
         tell(lane, &word, sizeof(word));
         hear(lane, &word, sizeof(word));
-        trips_ns[count] = clock_now_ns() - now_ns;
+        trips_ns[count] = (double)(clock_now_ns() - now_ns);
     }
-    qsort(trips_ns, count, sizeof(trips_ns[0]), by_value);
-    word = max_u64(trips_ns[count / 2] / 2, 1);
+    sort_numbers(trips_ns, count);
+    word = max_u64((uint64_t)trips_ns[count / 2] / 2, 1);
     tell(lane, &word, sizeof(word));
     return word;
 }
@@ -107,8 +102,7 @@ static void lend(struct lane *lane)
     withdraw(lane);
 }
 
-/* Keeps DEPTH pulls in flight for a time, after which it drains them. Returns the bytes a second.
- */
+/* Keeps DEPTH pulls in flight for a time, and then drains them. Returns the bytes a second. */
 static double pull_for(struct lane *lane, struct descriptor source, uint32_t bytes,
                        uint64_t duration_ns)
 {
@@ -162,7 +156,8 @@ static double borrow(struct lane *lane)
         for (unsigned i = 0; i < 5; i++) {
             double affordable =
                 pull_for(lane, source, bytes, 0) * clock_seconds(lane->duration_ns) / DEPTH;
-            bytes *= 4 * (uint64_t)bytes <= bytes_max && 4.0 * bytes <= affordable ? 4 : 1;
+            if (4 * (uint64_t)bytes <= bytes_max && 4.0 * bytes <= affordable)
+                bytes *= 4;
         }
         rate = pull_for(lane, source, bytes, lane->duration_ns);
     }

@@ -2,16 +2,12 @@
 
 #include <stdlib.h>
 
+#include "weir/common/sort.h"
+
 #define SLOW_RATE 0.5
 #define SLOW_LATENCY 3.0
 #define LATENCY_SLACK_NS 10e3 /* a few more switches on the way are no fault */
 #define NAMED_MAX 8
-
-static int by_value(const void *one, const void *other)
-{
-    return (*(const double *)one > *(const double *)other) -
-           (*(const double *)one < *(const double *)other);
-}
 
 void links_find_normal(struct links *links)
 {
@@ -24,8 +20,8 @@ void links_find_normal(struct links *links)
         latencies[count] = links->all[i].latency_ns;
         count += i / hosts != i % hosts;
     }
-    qsort(rates, count, sizeof(double), by_value);
-    qsort(latencies, count, sizeof(double), by_value);
+    sort_numbers(rates, count);
+    sort_numbers(latencies, count);
     links->normal = (struct link_figures){ rates[count - 1 - count / 4], latencies[count / 4] };
     free(rates);
     free(latencies);

@@ -1,13 +1,10 @@
 #include "weir/run/laggards.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
-
-struct pace {
-    size_t host;
-    double bytes_per_second; /* of each of its streams */
-};
+#include "weir/common/sort.h"
 
 static const char *host_of(const struct record *record, size_t part)
 {
@@ -40,38 +37,41 @@ static json_t *stream_to_json(const struct record *record, const struct conf *co
         start_ns != 0 ? clock_seconds(max_u64(end_ns, start_ns) - start_ns) : 0.0);
 }
 
-static int by_pace(const void *one, const void *other)
+/* The bytes a second of each of a host's streams in a role, or 0 if it has moved none. */
+static double pace_of(const struct layout *layout, const json_t *hosts, size_t host, enum role role)
 {
-    double a = ((const struct pace *)one)->bytes_per_second;
-    double b = ((const struct pace *)other)->bytes_per_second;
-    return (a > b) - (a < b);
+    const json_t *figures = json_find(json_array_get(hosts, host), role_defs[role].name);
+    double stream_seconds = 0;
+    for (const struct part *part = layout->parts; part < layout->parts + layout->count; part++)
+        if (part->host == host && part->role == role)
+            stream_seconds +=
+                (double)layout_streams_of(layout, part) * json_find_number(figures, "seconds");
+    return stream_seconds > 0 ? json_find_number(figures, "measured_bytes") / stream_seconds : 0;
 }
 
 static json_t *slowest_in_role(const struct record *record, const json_t *hosts, enum role role)
 {
-    const struct layout *layout = &record->layout;
-    struct pace *paces = allocate(record->crew->count, sizeof(*paces));
+    double *paces = allocate(record->crew->count, sizeof(*paces));
+    double least = INFINITY;
+    const char *name = NULL;
     size_t count = 0;
-    JSON_EACH(host, hosts) {
-        const json_t *part = json_find(host, role_defs[role].name);
-        double stream_seconds = 0;
-        for (size_t i = 0; i < layout->count; i++)
-            if (layout->parts[i].host == host_index && layout->parts[i].role == role)
-                stream_seconds += (double)layout_streams_of(layout, &layout->parts[i]) *
-                                  json_find_number(part, "seconds");
-        if (stream_seconds > 0 && json_find_count(part, "measured_bytes") > 0)
-            paces[count++] = (struct pace){ host_index, json_find_number(part, "measured_bytes") /
-                                                            stream_seconds };
+    for (size_t host = 0; host < record->crew->count; host++) {
+        double pace = pace_of(&record->layout, hosts, host, role);
+        if (pace == 0)
+            continue;
+        paces[count++] = pace;
+        if (pace < least) {
+            least = pace;
+            name = record->crew->members[host].name;
+        }
     }
-    qsort(paces, count, sizeof(*paces), by_pace);
+    sort_numbers(paces, count);
     json_t *slowest = NULL;
     if (count > 1) {
-        double median =
-            (paces[count / 2].bytes_per_second + paces[(count + 1) / 2].bytes_per_second) / 2;
-        slowest = json_pack("{ss ss sf sf sf}", "host", record->crew->members[paces[0].host].name,
-                            "role", role_defs[role].name, "bytes_per_second",
-                            paces[0].bytes_per_second, "others_bytes_per_second", median,
-                            "shortfall", 1 - paces[0].bytes_per_second / median);
+        double others = (paces[count / 2] + paces[(count + 1) / 2]) / 2; /* their median */
+        slowest = json_pack("{ss ss sf sf sf}", "host", name, "role", role_defs[role].name,
+                            "bytes_per_second", least, "others_bytes_per_second", others,
+                            "shortfall", 1 - least / others);
     }
     free(paces);
     return slowest;

@@ -1,0 +1,15 @@
+#include "weir/common/sort.h"
+
+#include <stdlib.h>
+
+static int by_value(const void *one, const void *other)
+{
+    double a = *(const double *)one;
+    double b = *(const double *)other;
+    return (a > b) - (a < b);
+}
+
+void sort_numbers(double *numbers, size_t count)
+{
+    qsort(numbers, count, sizeof(*numbers), by_value);
+}

@@ -1,5 +1,4 @@
-/* Those with a root follow a binomial tree. The others go round a ring, or by doubling distances.
- */
+/* Those with a root follow a binomial tree. The others take a ring, or doubling distances. */
 #include "weir/comm/collectives.h"
 
 #include <stdlib.h>
@@ -10,21 +9,34 @@
 /* Below this, the few steps of a tree beat the ring's smaller messages. */
 #define RING_BYTES_MIN (64 * KIB)
 
-/* One collective, with the ranks counted from its root. */
+/*
+ * One collective, with the ranks counted from its root. In the tree, a place's subtree is the
+ * `reach` places from it on, as far as there are any, and its parent is that far back.
+ */
 struct round {
     struct comm *comm;
     uint64_t tag;
     uint32_t size;
     uint32_t root;
     uint32_t place;
+    uint32_t reach; /* the place's lowest set bit; the root's covers all */
 };
+
+static uint32_t reach_of(uint32_t place, uint32_t size)
+{
+    uint32_t reach = 1;
+    while (reach < size && (place & reach) == 0)
+        reach *= 2;
+    return reach;
+}
 
 static struct round begin(struct comm *comm, uint32_t root)
 {
     uint32_t size = comm_size(comm);
     ASSERT(root < size);
-    return (struct round){ comm, COMM_USER_TAGS + comm->collective_count++, size, root,
-                           (comm_rank(comm) + size - root) % size };
+    uint32_t place = (comm_rank(comm) + size - root) % size;
+    uint64_t tag = COMM_USER_TAGS + comm->collective_count++;
+    return (struct round){ comm, tag, size, root, place, reach_of(place, size) };
 }
 
 static void copy(void *to, const void *from, uint64_t bytes)
@@ -36,6 +48,13 @@ static void copy(void *to, const void *from, uint64_t bytes)
 static uint8_t *at(const void *data, uint64_t offset)
 {
     return offset > 0 ? (uint8_t *)data + offset : (uint8_t *)data;
+}
+
+/* Between the order of ranks and that of places: the byte at `first` becomes the first. */
+static void copy_rotated(void *to, const void *from, uint64_t bytes, uint64_t first)
+{
+    copy(to, at(from, first), bytes - first);
+    copy(at(to, bytes - first), from, first);
 }
 
 /* A failure stays with the communicator, and makes every later step return at once. */
@@ -65,19 +84,15 @@ static void shift(const struct round *round, uint32_t distance, const void *out,
     comm_wait(round->comm, &request);
 }
 
-/* The subtree of a place is the places from it up to its lowest set bit, and its parent that far
- * back. */
-static uint32_t reach_of(const struct round *round)
+static uint64_t own_subtree(const struct round *round)
 {
-    uint32_t reach = 1;
-    while (reach < round->size && (round->place & reach) == 0)
-        reach *= 2;
-    return reach;
+    return min_u64(round->reach, round->size - round->place);
 }
 
-static uint64_t subtree_size(const struct round *round, uint32_t place, uint32_t reach)
+/* The places under the child that is `step` ahead, with itself. 0 if there is no such child. */
+static uint64_t child_subtree(const struct round *round, uint32_t step)
 {
-    return min_u64(reach, round->size - place);
+    return step < own_subtree(round) ? min_u64(step, own_subtree(round) - step) : 0;
 }
 
 int comm_barrier(struct comm *comm)
@@ -91,31 +106,27 @@ int comm_barrier(struct comm *comm)
 int comm_broadcast(struct comm *comm, void *data, uint64_t bytes, uint32_t root)
 {
     const struct round round = begin(comm, root);
-    uint32_t reach = reach_of(&round);
     if (round.place > 0)
-        receive_from(&round, round.place - reach, data, bytes);
-    while ((reach /= 2) > 0)
-        if (round.place + reach < round.size)
-            send_to(&round, round.place + reach, data, bytes);
+        receive_from(&round, round.place - round.reach, data, bytes);
+    for (uint32_t step = round.reach / 2; step > 0; step /= 2)
+        if (child_subtree(&round, step) > 0)
+            send_to(&round, round.place + step, data, bytes);
     return comm->error.code;
 }
 
 int comm_gather(struct comm *comm, const void *own, void *all, uint64_t bytes, uint32_t root)
 {
     const struct round round = begin(comm, root);
-    uint32_t reach = reach_of(&round);
-    uint64_t held_bytes = subtree_size(&round, round.place, reach) * bytes;
+    uint64_t held_bytes = own_subtree(&round) * bytes;
     uint8_t *held = allocate(held_bytes, 1);
     copy(held, own, bytes);
-    for (uint32_t step = 1; step < reach && round.place + step < round.size; step *= 2)
+    for (uint32_t step = 1; child_subtree(&round, step) > 0; step *= 2)
         receive_from(&round, round.place + step, held + step * bytes,
-                     subtree_size(&round, round.place + step, step) * bytes);
-    if (round.place > 0) {
-        send_to(&round, round.place - reach, held, held_bytes);
-    } else {
-        copy(at(all, root * bytes), held, held_bytes - root * bytes);
-        copy(all, held + held_bytes - root * bytes, root * bytes);
-    }
+                     child_subtree(&round, step) * bytes);
+    if (round.place > 0)
+        send_to(&round, round.place - round.reach, held, held_bytes);
+    else
+        copy_rotated(all, held, held_bytes, held_bytes - root * bytes);
     free(held);
     return comm->error.code;
 }
@@ -123,19 +134,16 @@ int comm_gather(struct comm *comm, const void *own, void *all, uint64_t bytes, u
 int comm_scatter(struct comm *comm, const void *all, void *own, uint64_t bytes, uint32_t root)
 {
     const struct round round = begin(comm, root);
-    uint32_t reach = reach_of(&round);
-    uint64_t held_bytes = subtree_size(&round, round.place, reach) * bytes;
+    uint64_t held_bytes = own_subtree(&round) * bytes;
     uint8_t *held = allocate(held_bytes, 1);
-    if (round.place > 0) {
-        receive_from(&round, round.place - reach, held, held_bytes);
-    } else {
-        copy(held, at(all, root * bytes), held_bytes - root * bytes);
-        copy(held + held_bytes - root * bytes, all, root * bytes);
-    }
-    while ((reach /= 2) > 0)
-        if (round.place + reach < round.size)
-            send_to(&round, round.place + reach, held + reach * bytes,
-                    subtree_size(&round, round.place + reach, reach) * bytes);
+    if (round.place > 0)
+        receive_from(&round, round.place - round.reach, held, held_bytes);
+    else
+        copy_rotated(held, all, held_bytes, root * bytes);
+    for (uint32_t step = round.reach / 2; step > 0; step /= 2)
+        if (child_subtree(&round, step) > 0)
+            send_to(&round, round.place + step, held + step * bytes,
+                    child_subtree(&round, step) * bytes);
     copy(own, held, bytes);
     free(held);
     return comm->error.code;
@@ -210,16 +218,15 @@ int comm_reduce(struct comm *comm, const void *own, void *total, uint64_t count,
 {
     ASSERT(reduction_is_valid(reduction));
     const struct round round = begin(comm, root);
-    uint32_t reach = reach_of(&round);
     uint64_t bytes = count * element_bytes(reduction.element);
     uint8_t *held = allocate(2 * bytes, 1);
     copy(held, own, bytes);
-    for (uint32_t step = 1; step < reach && round.place + step < round.size; step *= 2) {
+    for (uint32_t step = 1; child_subtree(&round, step) > 0; step *= 2) {
         receive_from(&round, round.place + step, held + bytes, bytes);
         reduction_apply(reduction, held, held + bytes, count);
     }
     if (round.place > 0)
-        send_to(&round, round.place - reach, held, bytes);
+        send_to(&round, round.place - round.reach, held, bytes);
     else
         copy(total, held, bytes);
     free(held);

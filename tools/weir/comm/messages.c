@@ -78,16 +78,15 @@ static struct comm_request *match(struct peer *peer, struct list *list, uint64_t
     LIST_EACH(request, list, struct comm_request, node) {
         if (request->tag != tag)
             continue;
-        if (request->bytes != bytes)
-            break;
-        list_remove(&request->node);
-        return request;
-    }
-    LIST_EACH(request, list, struct comm_request, node)
-        if (request->tag == tag)
+        if (request->bytes != bytes) {
             comm_fail(peer->comm, -EMSGSIZE,
                       "a message from rank %" PRIu32 " and its receive differ in size",
                       peer_rank(peer));
+            break;
+        }
+        list_remove(&request->node);
+        return request;
+    }
     return NULL;
 }
 
@@ -101,16 +100,19 @@ void comm_receive(struct comm *comm, struct comm_request *request, uint32_t rank
                   void *data, uint64_t bytes)
 {
     struct peer *peer = prepare(comm, request, rank, tag, data, bytes);
-    struct comm_request *kept = peer != NULL ? match(peer, &peer->unexpected, tag, bytes) : NULL;
-    if (kept == NULL && peer != NULL)
-        list_append(&peer->receives, &request->node);
-    if (kept == NULL)
+    if (peer == NULL)
         return;
+    struct comm_request *kept = match(peer, &peer->unexpected, tag, bytes);
+    if (kept == NULL) {
+        list_append(&peer->receives, &request->node);
+        return;
+    }
     if (kept->moved > 0)
         memcpy(data, kept->data, kept->moved);
     request->moved = kept->moved;
     request->is_done = kept->is_done;
-    peer->arriving = peer->arriving == kept ? request : peer->arriving;
+    if (peer->arriving == kept)
+        peer->arriving = request;
     drop(kept);
 }
 

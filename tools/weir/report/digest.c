@@ -127,11 +127,11 @@ static void add_broker(json_t *sheet, const json_t *result)
     if (json_find_count(result, "broker.bytes_reloaded") > 0)
         sheet_add_fact(sheet, "read from the log", "%s",
                        size_at(result, "broker.bytes_reloaded").text);
-    JSON_EACH(rail,
-              json_array_size(rails) > json_find_count(result, "broker.daemons") ? rails : NULL)
-        sheet_add_fact(sheet, "broker's rail", "%s: %s in, %s out, %" PRIu64 " errors",
-                       json_find_text(rail, "address"), size_at(rail, "bytes_in").text,
-                       size_at(rail, "bytes_out").text, json_find_count(rail, "errors"));
+    if (json_array_size(rails) > json_find_count(result, "broker.daemons"))
+        JSON_EACH(rail, rails)
+            sheet_add_fact(sheet, "broker's rail", "%s: %s in, %s out, %" PRIu64 " errors",
+                           json_find_text(rail, "address"), size_at(rail, "bytes_in").text,
+                           size_at(rail, "bytes_out").text, json_find_count(rail, "errors"));
     if (json_is_true(json_find(result, "log_kept")))
         JSON_EACH(stream, json_find(result, "streams"))
             if (stream_index < json_find_count(result, "broker.daemons"))
@@ -208,10 +208,8 @@ json_t *digest_hosts(const json_t *result)
         row_add(row, "%s", json_find_text(host, "label"));
         row_add(row, "%s", roles[0] != '\0' ? roles : "none");
         row_add(row, "%s", size_at(host, "bytes").text);
-        row_add(row, "%s",
-                unit_format_json(UNIT_BYTES_PER_SECOND, json_find(host, "bytes_per_second")).text);
-        row_add(row, "%s",
-                unit_format_json(UNIT_NANOSECONDS, json_find(host, "latency_ns.p99")).text);
+        row_add_figure(row, UNIT_BYTES_PER_SECOND, json_find(host, "bytes_per_second"));
+        row_add_figure(row, UNIT_NANOSECONDS, json_find(host, "latency_ns.p99"));
         row_add(row, "%c%s", offset_ns < 0 ? '-' : '+',
                 format_duration((uint64_t)llabs(offset_ns)).text);
         row_add(row, "%s", format_duration(json_find_count(host, "clock_error_ns")).text);
@@ -237,8 +235,7 @@ json_t *digest_latencies(const json_t *result)
         json_t *row = sheet_add_row(sheet);
         row_add(row, "%s", rows[i][0]);
         for (size_t k = 0; k < COUNT_OF(columns); k++)
-            row_add(row, "%s",
-                    unit_format_json(UNIT_NANOSECONDS, json_find(histogram, columns[k])).text);
+            row_add_figure(row, UNIT_NANOSECONDS, json_find(histogram, columns[k]));
     }
     return sheet;
 }
@@ -256,7 +253,7 @@ json_t *digest_stages(const json_t *result, json_t *shares)
         double share = json_number_value(ns) / total_ns;
         json_t *row = sheet_add_row(sheet);
         row_add(row, "%s", strcmp(name, "credit_wait") == 0 ? "credit wait" : name);
-        row_add(row, "%s", unit_format_json(UNIT_NANOSECONDS, ns).text);
+        row_add_figure(row, UNIT_NANOSECONDS, ns);
         if (json_is_null(ns))
             row_add(row, "-");
         else

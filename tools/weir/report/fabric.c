@@ -60,8 +60,8 @@ static json_t *collectives_of(const json_t *result)
     JSON_EACH(collective, json_find(result, "collectives")) {
         json_t *row = sheet_add_row(sheet);
         row_add(row, "%s", json_find_text(collective, "name"));
-        row_add(row, "%s", unit_format_json(UNIT_BYTES, json_find(collective, "bytes")).text);
-        row_add(row, "%s", unit_format_json(UNIT_NANOSECONDS, json_find(collective, "ns")).text);
+        row_add_figure(row, UNIT_BYTES, json_find(collective, "bytes"));
+        row_add_figure(row, UNIT_NANOSECONDS, json_find(collective, "ns"));
     }
     return sheet;
 }
@@ -83,9 +83,9 @@ static json_t *slow_links_of(const json_t *result)
 {
     json_t *sheet = json_pack("[[ssss]]", "Slow from", "to", "bandwidth", "latency");
     JSON_EACH(link, json_find(result, "links")) {
-        json_t *row = json_is_true(json_find(link, "is_slow")) ? sheet_add_row(sheet) : NULL;
-        if (row == NULL)
+        if (!json_is_true(json_find(link, "is_slow")))
             continue;
+        json_t *row = sheet_add_row(sheet);
         row_add(row, "%s", json_find_text(link, "from"));
         row_add(row, "%s", json_find_text(link, "to"));
         for (size_t i = 0; i < COUNT_OF(views); i++)

@@ -43,7 +43,7 @@ static void add_figures(json_t *row, const json_t *point, const struct metric *r
     double median = median_of(point, rank);
     double range = json_number_value(figure_of(point, rank, "max")) -
                    json_number_value(figure_of(point, rank, "min"));
-    row_add(row, "%s", unit_format_json(rank->unit, figure_of(point, rank, "median")).text);
+    row_add_figure(row, rank->unit, figure_of(point, rank, "median"));
     if (json_find_count(point, "runs") > 1 && median > 0)
         row_add(row, "%.0f%%", 100 * range / median);
     else
@@ -55,8 +55,7 @@ static void add_figures(json_t *row, const json_t *point, const struct metric *r
     for (size_t i = 0; i < COUNT_OF(beside_the_rank); i++) {
         const struct metric *metric = metric_named(beside_the_rank[i]);
         if (is_shown_beside(metric, rank))
-            row_add(row, "%s",
-                    unit_format_json(metric->unit, figure_of(point, metric, "median")).text);
+            row_add_figure(row, metric->unit, figure_of(point, metric, "median"));
     }
     row_add(row, "%s",
             json_is_string(json_find(point, "bottleneck")) ? json_find_text(point, "bottleneck")

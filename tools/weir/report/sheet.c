@@ -36,6 +36,11 @@ void row_add_value(json_t *row, const json_t *value)
         row_add(row, "%s", json_find_text(value, ""));
 }
 
+void row_add_figure(json_t *row, enum unit unit, const json_t *value)
+{
+    row_add(row, "%s", unit_format_json(unit, value).text);
+}
+
 void sheet_add_fact(json_t *sheet, const char *label, const char *format, ...)
 {
     va_list arguments;

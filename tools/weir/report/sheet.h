@@ -3,12 +3,14 @@
 
 #include <stdio.h>
 
-#include "base/json.h"
+#include "weir/run/metric.h"
 
 json_t *sheet_add_row(json_t *sheet);
 void row_add(json_t *row, const char *format, ...) PRINTF_LIKE(2, 3);
 /* A number in full, a string as it is, and null as nothing. */
 void row_add_value(json_t *row, const json_t *value);
+/* Rounded for reading, or "-" for what is no number. */
+void row_add_figure(json_t *row, enum unit unit, const json_t *value);
 void sheet_add_fact(json_t *sheet, const char *label, const char *format, ...) PRINTF_LIKE(3, 4);
 
 /* Each takes over the sheet. */

@@ -29,10 +29,11 @@ static void cell_state(char out[CELL_BYTES], const json_t *row)
 {
     const char *state = json_find_text(row, "daemon.state");
     const char *stall = json_find_text(row, "stream.stall");
-    if (strcmp(state, "running") == 0)
-        state = !json_is_true(json_find(row, "stream.is_open")) ? "idle"
-                : strcmp(stall, "none") != 0                    ? stall
-                                                                : state;
+    bool is_running = strcmp(state, "running") == 0;
+    if (is_running && !json_is_true(json_find(row, "stream.is_open")))
+        state = "idle";
+    else if (is_running && strcmp(stall, "none") != 0)
+        state = stall;
     text_format(out, CELL_BYTES, "%s", state);
 }
 
@@ -207,11 +208,8 @@ static json_t *latencies_of(const json_t *stream)
         if (json_find_count(summary, "count") == 0)
             continue;
         json_t *item = json_copy(summary);
-        json_object_set_new(
-            item, "name",
-            json_stringn(name,
-                         strlen(name) -
-                             strlen(strstr(name, "_latency") != NULL ? "_latency_ns" : "_ns")));
+        const char *suffix = strstr(name, "_latency") != NULL ? "_latency_ns" : "_ns";
+        json_object_set_new(item, "name", json_stringn(name, strlen(name) - strlen(suffix)));
         json_array_append_new(items, item);
     }
     return items;

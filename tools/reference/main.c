@@ -1,5 +1,4 @@
-/* Makes a manual page from its template, by filling in the tables that the programs themselves use.
- */
+/* Makes a manual page from its template and the tables that the programs themselves use. */
 #include <stdlib.h>
 #include <string.h>
 

@@ -16,12 +16,15 @@
  *   poll          wait_ms, full                 now_ns, daemons: [see child_to_json()]
  *   stop
  *   reset
- *   listen        rank, size, address, ...      address, transport; it is now part of a
- * communicator connect       addresses drill         bytes, duration_ns            collectives: see
- * drill_run() probe         peer, duration_ns             latency_ns, bytes_per_second part
+ *   listen        rank, size, address, ...      address, transport
+ *   connect       addresses
+ *   drill         bytes, duration_ns            collectives: see drill_run()
+ *   probe         peer, duration_ns             latency_ns, bytes_per_second
+ *   part
  *
- * A run lasts from `begin` to `reset`, and its times are the coordinator's. A daemon is { "number",
- * "role", "settings": [{ "key", "value", "origin" }] }. A failure is answered with { "error" }.
+ * A run lasts from `begin` to `reset`, and its times are the coordinator's. From `listen` to `part`
+ * the agent is a rank of a communicator. A failure is answered with { "error" }. A daemon is
+ * { "number", "role", "settings": [{ "key", "value", "origin" }] }.
  */
 #pragma once
 
@@ -43,8 +46,7 @@ struct agent {
     pid_t pid;
 };
 
-/* Starts one for this host, behind a socket pair. It does not keep `foreign_fd`, which may be -1.
- */
+/* Starts one on this host, behind a socket pair. It closes `foreign_fd`, which may be -1. */
 int agent_start(struct agent *agent, const struct charter *charter, int foreign_fd,
                 struct error *err);
 /* Returns once the agent has cleaned up. */

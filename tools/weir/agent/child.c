@@ -73,7 +73,8 @@ int child_start(struct child *child, const struct conf *conf, struct error *err)
     return 0;
 }
 
-bool child_check(struct child *child)
+/* Returns whether it still runs. */
+static bool child_check(struct child *child)
 {
     if (child->pid != 0 && !child->has_exited)
         child->has_exited =

@@ -24,8 +24,6 @@ struct child {
 /* The caller has set the first three fields. Runs the program that lies beside this one. A sender
  * waits for child_release(). */
 int child_start(struct child *child, const struct conf *conf, struct error *err);
-/* Returns whether it still runs. */
-bool child_check(struct child *child);
 void child_release(struct child *child);
 /* { "number", "running", "ready", "exit_status", "signal", "silence_ns", "peak_resident_bytes",
  * "cpu_ns", "messages", "stats" }. Short of `is_full`, there is only enough to follow a run. */

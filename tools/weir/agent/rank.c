@@ -55,8 +55,8 @@ json_t *rank_connect(struct agent_host *host, const json_t *request, struct erro
         return refuse(err);
     struct address *addresses = allocate(json_array_size(texts), sizeof(*addresses));
     int status = 0;
-    JSON_EACH(text, status == 0 ? texts : NULL)
-        status = resolve(&addresses[text_index], json_find_text(text, ""), err);
+    for (size_t i = 0; status == 0 && i < json_array_size(texts); i++)
+        status = resolve(&addresses[i], json_find_text(json_array_get(texts, i), ""), err);
     if (status == 0)
         comm_connect(host->comm, addresses);
     free(addresses);

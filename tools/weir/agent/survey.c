@@ -109,8 +109,7 @@ static int check(struct agent_host *host, struct visit *visit, struct error *err
 json_t *survey_check(struct agent_host *host, const json_t *request, struct error *err)
 {
     json_t *sizes = json_array();
-    int status = agent_host_each_daemon(host, request, check, sizes, err);
-    if (status == 0)
+    if (agent_host_each_daemon(host, request, check, sizes, err) == 0)
         return json_pack("{so}", "input_bytes", sizes);
     json_decref(sizes);
     return NULL;

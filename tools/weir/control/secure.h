@@ -1,5 +1,4 @@
-/* Control connections between hosts: TCP, and TLS 1.3 with a shared key in place of certificates.
- */
+/* Control connections between hosts: TLS 1.3, with a shared key in place of certificates. */
 #pragma once
 
 #include "base/address.h"

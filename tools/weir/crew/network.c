@@ -45,28 +45,42 @@ int network_choose(const struct crew *crew, const struct conf *conf, bool is_qui
     return 0;
 }
 
+/* The member's first RDMA interface, if it has one and the data should take that; else NULL. */
+static const char *rdma_host_for(const struct crew *crew, const struct member *member,
+                                 const char *scheme)
+{
+    bool prefers_rdma = strstr(scheme, "verbs") != NULL || strcmp(scheme, "ofi") == 0 ||
+                        (crew->count > 1 && without_rdma(crew) == NULL);
+    return prefers_rdma
+               ? json_string_value(json_array_get(json_find(member->hello, "rdma_hosts"), 0))
+               : NULL;
+}
+
+static struct address free_port_on(struct address address, const char *host)
+{
+    if (host != NULL)
+        text_format(address.host, sizeof(address.host), "%s", host);
+    address.port = 0;
+    return address;
+}
+
 void network_place(const struct crew *crew, const struct member *member, struct address_list *list)
 {
     const struct address first = list->items[0];
     const json_t *named = json_find(member->hello, "interface_hosts");
-    const char *rdma_host =
-        json_string_value(json_array_get(json_find(member->hello, "rdma_hosts"), 0));
-    bool prefers_rdma = strstr(first.scheme, "verbs") != NULL || strcmp(first.scheme, "ofi") == 0 ||
-                        (crew->count > 1 && without_rdma(crew) == NULL);
-    bool is_chosen = crew->is_cluster || json_array_size(named) > 0;
-    if (is_chosen)
-        list->count = (unsigned)min_u64(max_u64(json_array_size(named), 1), ADDRESSES_MAX);
-    for (unsigned i = 0; i < list->count; i++) {
-        struct address *address = &list->items[i];
-        *address = is_chosen ? first : *address;
-        bool is_free = is_chosen || strcmp(address->host, "127.0.0.1") == 0 ||
-                       strcmp(address->host, "localhost") == 0;
-        const char *host = json_array_size(named) > 0 ? json_string_value(json_array_get(named, i))
-                           : is_free && prefers_rdma && rdma_host != NULL ? rdma_host
-                           : crew->is_cluster                             ? member->host
-                                                                          : NULL;
-        if (host != NULL)
-            text_format(address->host, sizeof(address->host), "%s", host);
-        address->port = 0;
+    const char *rdma_host = rdma_host_for(crew, member, first.scheme);
+    if (json_array_size(named) > 0) {
+        list->count = (unsigned)min_u64(json_array_size(named), ADDRESSES_MAX);
+        for (unsigned i = 0; i < list->count; i++)
+            list->items[i] = free_port_on(first, json_string_value(json_array_get(named, i)));
+    } else if (crew->is_cluster) {
+        list->count = 1;
+        list->items[0] = free_port_on(first, rdma_host != NULL ? rdma_host : member->host);
+    } else {
+        for (struct address *own = list->items; own < list->items + list->count; own++) {
+            bool is_default =
+                strcmp(own->host, "127.0.0.1") == 0 || strcmp(own->host, "localhost") == 0;
+            *own = free_port_on(*own, is_default ? rdma_host : NULL);
+        }
     }
 }

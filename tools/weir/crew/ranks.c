@@ -138,12 +138,12 @@ static int await_all(struct gathering *gathering, const struct meeting *meeting,
         if (take_turn(gathering, err) < 0)
             return error_code(err);
     }
+    if (gathering->missing == 0)
+        return 0;
     char ranks[128] = "";
     for (size_t i = 0; i < gathering->crew->count; i++)
         if (gathering->crew->members[i].hello == NULL)
             text_append(ranks, sizeof(ranks), " %zu", i);
-    if (gathering->missing == 0)
-        return 0;
     return error_set(err, -ETIMEDOUT,
                      "these ranks have not come within %s:%s; see that all share the rendezvous "
                      "and can reach this host, or raise pipeline.reconnect_timeout",
@@ -237,12 +237,16 @@ int ranks_serve(struct meeting *meeting, struct error *err)
         json_decref(entry);
     }
     rendezvous_close(&rendezvous);
-    int status = hello != NULL           ? relay_serve(&control, hello, &charter, err)
-                 : interrupt_count() > 0 ? error_set(err, -EINTR, "interrupted")
-                                         : error_set(err, -ETIMEDOUT,
-                                                     "cannot find rank 0: %s; see that all ranks "
-                                                     "share the current folder, or --rendezvous",
-                                                     why.text);
+    int status = 0;
+    if (hello != NULL)
+        status = relay_serve(&control, hello, &charter, err);
+    else if (interrupt_count() > 0)
+        status = error_set(err, -EINTR, "interrupted");
+    else
+        status = error_set(err, -ETIMEDOUT,
+                           "cannot find rank 0: %s; see that all ranks share the current folder, "
+                           "or --rendezvous",
+                           why.text);
     secure_destroy(context);
     return status < 0 ? error_prefix(err, "rank %" PRIu64, launch->rank) : 0;
 }

@@ -36,10 +36,11 @@ int redis_open(struct redisContext **out, const char *where, struct error *err)
         return error_set(err, -ECONFLICT, "--rendezvous: write redis://HOST:PORT");
     struct redisContext *redis = redisConnectWithTimeout(address.host, address.port, timeout);
     ASSERT(redis != NULL);
-    int status = redis->err != 0 || redisSetTimeout(redis, timeout) != REDIS_OK
-                     ? check(redis, NULL, err)
-                 : password != NULL ? check(redis, redisCommand(redis, "AUTH %s", password), err)
-                                    : check(redis, redisCommand(redis, "PING"), err);
+    redisReply *reply = NULL;
+    if (redis->err == 0 && redisSetTimeout(redis, timeout) == REDIS_OK)
+        reply = password != NULL ? redisCommand(redis, "AUTH %s", password)
+                                 : redisCommand(redis, "PING");
+    int status = check(redis, reply, err);
     if (status < 0)
         redisFree(redis);
     *out = status < 0 ? NULL : redis;

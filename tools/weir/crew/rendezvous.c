@@ -1,7 +1,6 @@
 #include "weir/crew/rendezvous.h"
 
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -90,7 +89,7 @@ json_t *rendezvous_fetch(struct rendezvous *rendezvous, struct key *key)
     struct error not_yet;
     text_format(path, sizeof(path), "%s", rendezvous->folder);
     *strrchr(path, '/') = '\0';
-    is_own(path);
+    is_own(path); /* only so that NFS looks at the parent again */
     if ((rendezvous->needs_secret || rendezvous->redis == NULL) && !is_own(rendezvous->folder))
         return NULL;
     if (rendezvous->needs_secret && key_load(key, path_of(rendezvous, SECRET, path), &not_yet) < 0)

@@ -1,6 +1,5 @@
 /* How far each daemon's threads would be from its NICs. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "conf/options.h"
 #include "host/seating.h"

@@ -1,7 +1,6 @@
 #include "weir/fabric/command.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/diag.h"
 #include "weir/fabric/inspection.h"

@@ -146,30 +146,42 @@ static int probe_all(struct inspection *inspection)
     return 0;
 }
 
-static json_t *head_of(bool ok)
+static json_t *new_result(void)
 {
-    return json_pack("{si sb ss}", "schema", FABRIC_SCHEMA, "ok", ok, "version", WEIR_VERSION);
+    return json_pack("{si sb ss}", "schema", FABRIC_SCHEMA, "ok", false, "version", WEIR_VERSION);
+}
+
+/* Returns whether nothing is slow. */
+static bool judge(json_t *result, const struct links *links, const struct crew *crew)
+{
+    json_merge(result, links_to_json(links, crew));
+    bool is_well = json_array_size(json_find(result, "slow_hosts")) == 0 &&
+                   json_array_size(json_find(result, "slow_links")) == 0;
+    json_object_set_new(result, "ok", json_boolean(is_well));
+    return is_well;
 }
 
 int inspect_fabric(struct crew *crew, const struct conf *conf, uint64_t large_bytes,
                    uint64_t duration_ns, json_t **result)
 {
-    struct inspection inspection = { crew, conf, duration_ns, .result = head_of(false) };
-    inspection.links = (struct links){ crew->count, .all = allocate(crew->count * crew->count,
-                                                                    sizeof(struct link_figures)) };
+    struct inspection inspection = { crew, conf, duration_ns, .result = new_result(),
+                                     .links.host_count = crew->count };
+    inspection.links.all = allocate(crew->count * crew->count, sizeof(struct link_figures));
     bool has_failed = connect_all(&inspection) < 0 || probe_all(&inspection) < 0 ||
                       drill(&inspection, large_bytes) < 0 ||
                       ask_all(&inspection, json_pack("{ss}", "op", "part")) < 0;
     crew_reset(crew);
-    *result = has_failed ? head_of(false) : json_incref(inspection.result);
-    json_merge(*result, has_failed
-                            ? json_pack("{so}", "error", json_readable(inspection.error.text))
-                            : links_to_json(&inspection.links, crew));
-    bool is_well = !has_failed && json_array_size(json_find(*result, "slow_hosts")) == 0 &&
-                   json_array_size(json_find(*result, "slow_links")) == 0;
-    json_object_set_new(*result, "ok", json_boolean(is_well));
-    json_decref(inspection.result);
+    int status = EXIT_FAILURE;
+    if (has_failed) {
+        json_decref(inspection.result);
+        inspection.result = new_result();
+        json_object_set_new(inspection.result, "error", json_readable(inspection.error.text));
+        if (!inspection.has_listened && crew->loss.code == 0 && interrupt_count() == 0)
+            status = EXIT_USAGE;
+    } else if (judge(inspection.result, &inspection.links, crew)) {
+        status = EXIT_SUCCESS;
+    }
     free(inspection.links.all);
-    bool is_mistake = !inspection.has_listened && crew->loss.code == 0 && interrupt_count() == 0;
-    return is_well ? EXIT_SUCCESS : is_mistake ? EXIT_USAGE : EXIT_FAILURE;
+    *result = inspection.result;
+    return status;
 }

@@ -1,7 +1,6 @@
 #include "weir/run/figures.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "stats/json.h"

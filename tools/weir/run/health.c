@@ -1,5 +1,4 @@
 /* Whether a run's daemons are well, and if not, which one to blame. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/units.h"

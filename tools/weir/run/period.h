@@ -1,5 +1,4 @@
-/* The part of a run that is measured: from its first offer, or the end of its warm-up, to its end.
- */
+/* The part of a run that is measured: all from its first offer, or the end of its warm-up. */
 #pragma once
 
 #include "conf/conf.h"

@@ -126,17 +126,17 @@ static int make_logs(struct run *run)
     }
     if (crew_ask(run->crew, &run->error) < 0)
         return conf_blame(run->conf, "broker.log_dir", &run->error);
-    for (size_t i = layout->brokers; i-- > 0;) {
+    for (size_t i = 0; i < layout->brokers; i++) {
         const json_t *reply = run->crew->members[layout->parts[i].host].reply;
         json_t *folders = json_find(reply, "log_dirs");
         const char *folder = json_find_text(json_array_get(folders, 0), "");
         run_choose_own(run, i, "broker.log_dir", folder);
-        if (i == 0) {
-            run->record.file_system = json_incref(json_find(reply, "file_system"));
-            return run_choose(run, "broker.log_dir", folder);
-        }
+        if (i == 0 && run_choose(run, "broker.log_dir", folder) < 0)
+            return error_code(&run->error);
         json_array_remove(folders, 0);
     }
+    run->record.file_system =
+        json_incref(json_find(run->crew->members[layout->parts[0].host].reply, "file_system"));
     return 0;
 }
 

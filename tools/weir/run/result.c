@@ -46,8 +46,9 @@ static json_t *result_head(const struct conf *conf, bool ok)
                      conf_to_json(conf));
 }
 
-static void add_means(json_t *result, const struct run_plan *plan, const struct conf *conf,
-                      const struct record *record)
+/* What was really used: the device, and the log with its engine. */
+static void add_equipment(json_t *result, const struct run_plan *plan, const struct conf *conf,
+                          const struct record *record)
 {
     bool persists = conf_persists(&conf->broker);
     const char *direct_io = record_fact(record, 0, FACT_direct_io);
@@ -85,7 +86,7 @@ json_t *result_of_run(const struct run_plan *plan, const struct conf *conf,
     json_t *hosts = json_array();
     figures_init(&all, record, conf, ALL_HOSTS);
     json_merge(result, figures_to_json(&all, &all.period));
-    add_means(result, plan, conf, record);
+    add_equipment(result, plan, conf, record);
     json_object_set_new(result, "verdict", verdict_of(&all.period));
     json_object_set_new(result, "warnings", warnings_about(result, &all.period));
     json_object_set_new(result, "requirements", plan_judge(plan, result));

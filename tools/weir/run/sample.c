@@ -1,7 +1,5 @@
 #include "weir/run/sample.h"
 
-#include <stdlib.h>
-
 #include "stats/json.h"
 
 static uint64_t combine(enum counter counter, uint64_t one, uint64_t other)

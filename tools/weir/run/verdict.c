@@ -1,7 +1,6 @@
 #include "weir/run/verdict.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "base/units.h"
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "conf/options.h"
+#include "conf/conf.h"
 
 static json_t *choices_of(const json_t *space, size_t axis)
 {

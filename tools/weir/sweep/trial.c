@@ -158,13 +158,18 @@ static json_t *find_max_rate(struct sweep *sweep, const struct entrant *entrant)
     double ceiling = json_find_number(run, "figures.bytes_per_second");
     uint64_t low = 0;
     uint64_t high = round_rate(ceiling);
-    for (uint64_t rate = high;
-         is_ok(run) && rate > low && (double)(high - low) > RATE_PRECISION * (double)high &&
-         (double)high > ceiling / RATE_RANGE;
+    for (uint64_t rate = high; is_ok(run) && rate > low;
          rate = round_rate((double)(low + high) / 2)) {
+        if ((double)(high - low) <= RATE_PRECISION * (double)high ||
+            (double)high <= ceiling / RATE_RANGE)
+            break;
         run = recall_or_run(sweep, entrant, rate);
-        best = holds(sweep, run) ? run : best;
-        *(best == run ? &low : &high) = rate;
+        if (holds(sweep, run)) {
+            best = run;
+            low = rate;
+        } else {
+            high = rate;
+        }
         if (high == 1)
             break;
     }

@@ -115,7 +115,8 @@ static void count_delivered(struct feed *feed)
     uint64_t offset = feed->outlet.ack.confirmed.offset;
     /* What a viewer has skipped was counted ahead. */
     if (offset > feed->counted_offset) {
-        counter_add(feed->stream->counters, COUNTER_bytes_delivered, offset - feed->counted_offset);
+        counter_add_progress(feed->stream->counters, COUNTER_bytes_delivered,
+                             offset - feed->counted_offset);
         feed->counted_offset = offset;
     }
 }

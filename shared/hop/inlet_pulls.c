@@ -72,7 +72,7 @@ static void hand_on(struct inlet *inlet, struct intake *intake)
     struct counters *counters = inlet->setup.counters;
     intake->received_ns = core_now(inlet->setup.core);
     counter_add(counters, COUNTER_stage_pull_ns, intake->received_ns - intake->offered_ns);
-    counter_add(counters, COUNTER_bytes_received, intake->batch.bytes);
+    counter_add_progress(counters, COUNTER_bytes_received, intake->batch.bytes);
     counter_add(counters, COUNTER_messages_received, intake->batch.count);
     counter_add(counters, COUNTER_batches_received, 1);
     list_remove(&intake->node);

@@ -56,7 +56,7 @@ static void count_offer(struct outlet *outlet, const struct offer *offer)
     struct counters *counters = outlet->setup.counters;
     if (counter_get(counters, COUNTER_started_at_ns) == 0)
         counter_set(counters, COUNTER_started_at_ns, offer->offered_ns);
-    counter_add(counters, COUNTER_bytes_sent, offer->batch.bytes);
+    counter_add_progress(counters, COUNTER_bytes_sent, offer->batch.bytes);
     counter_add(counters, COUNTER_messages_sent, offer->batch.count);
     counter_add(counters, COUNTER_batches_sent, 1);
 }
@@ -161,7 +161,8 @@ static void release(struct outlet *outlet)
         if (outlet->is_paused || offer->batch.end.position > outlet->ack.released)
             break;
         counter_record(outlet->setup.counters, HISTOGRAM_ack_latency_ns, now_ns - offer->due_ns);
-        counter_add(outlet->setup.counters, COUNTER_bytes_acknowledged, offer->batch.bytes);
+        counter_add_progress(outlet->setup.counters, COUNTER_bytes_acknowledged,
+                             offer->batch.bytes);
         outlet->released_offset = offer->batch.end.offset;
         withdraw(outlet, offer);
         outlet->setup.events->on_released(outlet, offer);

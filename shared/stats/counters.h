@@ -183,6 +183,15 @@ static inline void counter_add(struct counters *counters, enum counter counter, 
     cell_add(&counters->values[counter], amount);
 }
 
+/* For the bytes that show a stream to be moving. Whoever sees them sees no stall from before. */
+static inline void counter_add_progress(struct counters *counters, enum counter counter,
+                                        uint64_t bytes)
+{
+    if (bytes > 0)
+        counter_set(counters, COUNTER_stall, STALL_NONE);
+    counter_add(counters, counter, bytes);
+}
+
 static inline void counter_subtract(struct counters *counters, enum counter counter,
                                     uint64_t amount)
 {

@@ -183,8 +183,8 @@ static void on_synced(struct disk_io *io)
         log_fail(log, &err);
     }
     if (log->error.code == 0) {
-        counter_add(counters, COUNTER_bytes_durable,
-                    log->sync_target.mark.offset - log->durable.offset);
+        counter_add_progress(counters, COUNTER_bytes_durable,
+                             log->sync_target.mark.offset - log->durable.offset);
         counter_set(counters, COUNTER_finished_at_ns, now_ns);
         log_first_open(log)->durable_bytes = log->sync_target.bytes;
         log->durable = log->sync_target.mark;

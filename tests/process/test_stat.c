@@ -102,7 +102,7 @@ static void the_totals_are_the_size_of_the_output(void **state)
     make_input("input", BYTES - 3);
     run(0, "srcd %s %s sender.input=input", address_of(broker), open_ended);
     await_counter(broker, COUNTER_bytes_delivered, BYTES + 3);
-    await_stall(receiver, STALL_NO_SENDER);
+    await_stall(broker, STALL_NO_SENDER);
 
     struct stat output;
     assert_int_equal(stat("output", &output), 0);

@@ -45,6 +45,18 @@ static void only_ack_on_receive_acknowledges_before_the_sync(void **state)
     release_and_finish(sim);
 }
 
+static void a_stall_is_over_as_soon_as_a_byte_moves(void **state)
+{
+    struct sim *sim = held(SIM_BROKER, HOLD_SYNCS, "");
+    assert_int_equal(sim_counter(sim->broker, COUNTER_stall), STALL_DISK);
+    sim->broker->holds = HOLD_NOTHING;
+    while (sim_counter(sim->sender, COUNTER_bytes_acknowledged) == 0)
+        sim_run_steps(sim, 1);
+    assert_int_equal(sim_counter(sim->broker, COUNTER_stall), STALL_NONE);
+    assert_int_equal(sim_counter(sim->sender, COUNTER_stall), STALL_NONE);
+    release_and_finish(sim);
+}
+
 static void the_sender_waits_for_the_sync_whatever_the_ack_timing(void **state)
 {
     struct sim *sim = held(SIM_BROKER, HOLD_SYNCS,
@@ -403,6 +415,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_ack_on_receive_acknowledges_before_the_sync),
+        cmocka_unit_test(a_stall_is_over_as_soon_as_a_byte_moves),
         cmocka_unit_test(the_sender_waits_for_the_sync_whatever_the_ack_timing),
         cmocka_unit_test(only_some_strategies_deliver_before_the_sync),
         cmocka_unit_test(only_passthrough_delivers_before_the_broker_has_pulled),

@@ -34,7 +34,7 @@ static void batch_advance(struct route *route, struct broker_batch *batch, enum 
     static const enum counter stage_before[] = {
         [BATCH_WRITTEN] = COUNTER_stage_write_ns,
         [BATCH_DURABLE] = COUNTER_stage_sync_ns,
-        [BATCH_RETIRED] = COUNTER_stage_held_ns,
+        [BATCH_RETIRED] = COUNTER_stage_blocked_ns,
     };
     const struct intake *intake = &batch->intake;
     if (next >= BATCH_WRITTEN)

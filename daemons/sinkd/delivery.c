@@ -125,7 +125,7 @@ static void count_times(const struct delivery *delivery, const struct intake *in
     uint64_t unix_ns = now_ns + delivery->unix_offset_ns;
     counter_add(delivery->counters, COUNTER_stage_output_ns, now_ns - intake->received_ns);
     if (intake->born_ns != 0)
-        histogram_record_many(&delivery->counters->histograms[HISTOGRAM_end_to_end_ns],
+        histogram_record_many(&delivery->counters->histograms[HISTOGRAM_end_to_end_latency_ns],
                               unix_ns - min_u64(unix_ns, intake->born_ns), intake->batch.count);
 }
 

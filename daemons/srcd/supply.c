@@ -167,7 +167,7 @@ static void on_offered(struct outlet *outlet, struct offer *offer)
         supply->unix_offset_ns + (due_ns != 0 ? due_ns : max_u64(batch->filled_ns, start_ns));
     counter_add(supply->counters, COUNTER_stage_input_ns,
                 ready_ns - max_u64(batch->requested_ns, start_ns));
-    counter_add(supply->counters, COUNTER_stage_credit_ns,
+    counter_add(supply->counters, COUNTER_stage_credit_wait_ns,
                 offer->offered_ns - max_u64(ready_ns, due_ns != 0 ? offer->due_ns : 0));
     batch_move(batch, BATCH_OFFERED, NULL);
 }

@@ -42,6 +42,12 @@ void *reallocate(void *memory, size_t count, size_t size) __attribute__((returns
 char *text_format(char *out, size_t size, const char *format, ...) PRINTF_LIKE(3, 4);
 void text_append(char *out, size_t size, const char *format, ...) PRINTF_LIKE(3, 4);
 
+/* The ending of a noun that follows this count. */
+static inline const char *plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
 /* Of the byte order mark that some editors put at the start of a file; 0 if there is none. */
 size_t text_mark_bytes(const char *text);
 

@@ -97,7 +97,7 @@ static int check_channels(const struct rail_plan *plan, uint64_t channels, struc
     return error_set(err, -ERANGE,
                      "%" PRIu64 " is too many for %u rail%s; use at most %d on each, or give the "
                      "broker more addresses",
-                     channels, rails, rails == 1 ? "" : "s", RAIL_CHANNELS_MAX);
+                     channels, rails, plural(rails), RAIL_CHANNELS_MAX);
 }
 
 /* Not an error, since a port that is down may come up. */

@@ -35,19 +35,19 @@
     X(transfer_ns, TOTAL, "BR", "Time during which payload was arriving.")                         \
     X(write_ns, TOTAL, "B", "Time during which a write to the log was in flight.")                 \
     X(sync_ns, TOTAL, "B", "Time during which a sync of the log was in flight.")                   \
-    X(reads, TOTAL, "B", "Reads of the log.")                                                      \
+    X(reloads, TOTAL, "B", "Reads of the log for receivers.")                                      \
     X(stage_input_ns, TOTAL, "S", "The sum over batches of the time to fill and checksum one.")    \
-    X(stage_credit_ns, TOTAL, "S", "The same of the wait, once ready and due, to be offered.")     \
+    X(stage_credit_wait_ns, TOTAL, "S", "The same, once ready and due, until it is offered.")      \
     X(stage_pull_ns, TOTAL, "BR", "The same from an offer until its payload is here and checked.") \
     X(stage_write_ns, TOTAL, "B", "The same from then until it is written to the log.")            \
     X(stage_sync_ns, TOTAL, "B", "The same from then until it is durable.")                        \
-    X(stage_held_ns, TOTAL, "B", "The same from then for as long as receivers hold it back.")      \
-    X(stage_reload_ns, TOTAL, "B", "The sum over reads of the time of one.")                       \
+    X(stage_blocked_ns, TOTAL, "B", "The same from then while receivers hold it back.")            \
+    X(stage_reload_ns, TOTAL, "B", "The sum over reloads of the time of one.")                     \
     X(stage_forward_ns, TOTAL, "B", "The sum over batches sent of the wait for a receiver's turn.")\
     X(stage_output_ns, TOTAL, "R", "The sum over batches of the time until the output took one.")  \
     X(links, GAUGE, "SBR", "Peers that are attached.")                                             \
     X(held, GAUGE, "S", "1 while a sender started with --hold is ready, and waits for its signal.")\
-    X(listing_digest, GAUGE, "S", "Of a dataset's names. Senders that divide one end up with the same.") \
+    X(listing_digest, GAUGE, "S", "Of a dataset's names, alike in senders that divide one.")       \
     X(pulls_max, GAUGE, "BR", "How many pulls may be in flight.")                                  \
     X(pool_bytes, GAUGE, "SBR", "Memory set aside for batches.")                                   \
     X(pool_peak_bytes, GAUGE, "SBR", "The most that pool_bytes has been.")                         \
@@ -66,8 +66,8 @@
 #define HISTOGRAMS(X)                                                                              \
     X(ack_latency_ns, "SB", "From a batch's offer, or its due time, until it is released.")        \
     X(transfer_latency_ns, "BR", "From an offer's arrival until its payload is in memory.")        \
-    X(end_to_end_ns, "R",                                                                          \
-      "Of each message, from the sender to the output. Between hosts it is as true as their clocks.")\
+    X(end_to_end_latency_ns, "R",                                                                  \
+      "Of each message, from the sender to the output, as true as the hosts' clocks.")             \
     X(write_latency_ns, "B", "One write to the log.")                                              \
     X(sync_latency_ns, "B", "One sync of the log.")
 /* clang-format on */

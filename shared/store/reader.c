@@ -185,7 +185,7 @@ static void on_read(struct disk_io *io)
     struct reader_io *finished = OWNER_OF(io, struct reader_io, io);
     struct log_reader *reader = finished->reader;
     const struct log_setup *setup = &reader->log->setup;
-    counter_add(setup->counters, COUNTER_reads, 1);
+    counter_add(setup->counters, COUNTER_reloads, 1);
     counter_add(setup->counters, COUNTER_stage_reload_ns,
                 core_now(setup->core) - finished->began_ns);
     finished->is_done = true;

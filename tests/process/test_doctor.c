@@ -8,23 +8,23 @@
 #include "support/topology.h"
 
 /* Looks for a finding whose text has a part, and whose fix has another. */
-static void expect(struct process *doctor, const char *check, const char *verdict, const char *part,
+static void expect(struct process *doctor, const char *check, const char *status, const char *part,
                    const char *fix)
 {
     json_t *report = json_loads(output_of(doctor), 0, NULL);
     bool is_found = false;
     JSON_EACH(finding, json_find(report, "findings")) {
         is_found |= strcmp(json_find_text(finding, "check"), check) == 0 &&
-                    strcmp(json_find_text(finding, "verdict"), verdict) == 0 &&
+                    strcmp(json_find_text(finding, "status"), status) == 0 &&
                     strstr(json_find_text(finding, "text"), part) != NULL &&
                     strstr(json_find_text(finding, "fix"), fix) != NULL;
         assert_int_equal(json_find(finding, "fix") == NULL,
-                         strcmp(json_find_text(finding, "verdict"), "ok") == 0);
+                         strcmp(json_find_text(finding, "status"), "ok") == 0);
     }
     assert_int_equal(json_is_true(json_find(report, "ok")), doctor->exit_status == 0);
     json_decref(report);
     if (!is_found)
-        fail_with("no %s finding on %s has \"%s\" and \"%s\":\n%s", verdict, check, part, fix,
+        fail_with("no %s finding on %s has \"%s\" and \"%s\":\n%s", status, check, part, fix,
                   output_of(doctor));
 }
 

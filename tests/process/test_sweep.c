@@ -26,7 +26,7 @@ static void assert_run_count(unsigned count)
 
 static void strategies_are_ranked_and_the_winner_runs(void **state)
 {
-    struct process *weir = run(0, TINY "--strategies --repeats 2 --rank at_risk");
+    struct process *weir = run(0, TINY "--strategies --repeats 2 --rank-by at_risk");
     check_contains(output_of(weir), "forward_immediate, ack_on_receive");
     check_contains(output_of(weir), "passthrough, no persist: it gave no at_risk");
     check_contains(errors_of(weir), "[16/16]");
@@ -87,8 +87,8 @@ static void an_interrupted_sweep_resumes(void **state)
 
 static void a_missed_requirement_cannot_win(void **state)
 {
-    run(0,
-        SWEEP "--repeats 1 --rank time --vary=pipeline.total_data_bytes=0,1MiB --require=p99<1h");
+    run(0, SWEEP
+        "--repeats 1 --rank-by time --vary=pipeline.total_data_bytes=0,1MiB --require=p99<1h");
     assert_string_equal(json_find_text(point_at(0), "name"), "pipeline.total_data_bytes=1MiB");
     check_contains(
         output_of(
@@ -132,7 +132,7 @@ static void mistakes_cost_no_run(void **state)
         { "--vary broker.concurrent_writes", "KEY=a,b,c" },
         { "--strategies --vary=broker.ack_timing=ack_on_receive", "varied twice" },
         { "--strategies --repeats 0", "1 to 100" },
-        { "--max-rate --rank p99", "leave out --rank" },
+        { "--max-rate --rank-by p99", "leave out --rank-by" },
         { "--strategies --output theirs", "give another --output" },
         { "--strategies --output pipe sender.input=-", "reads it many times" },
         { "--strategies --output file receiver.output=copy", "receiver.overwrite" },

@@ -104,7 +104,7 @@ static void a_pause_of_the_broker_shows_in_the_tail(void **state)
         sim->broker->holds = HOLD_NOTHING;
         struct period period = finish(sim);
         const struct histogram *latency =
-            sample_histogram(period.counts, ROLE_RECEIVER, HISTOGRAM_end_to_end_ns);
+            sample_histogram(period.counts, ROLE_RECEIVER, HISTOGRAM_end_to_end_latency_ns);
         assert_int_equal(latency->count, 256);
         assert_in_range(histogram_percentile(latency, 0.5), 1, 20 * MILLISECOND);
         assert_in_range(histogram_percentile(latency, 0.9), pause_ns * 55 / 100,
@@ -127,7 +127,7 @@ static void a_burst_waits_behind_itself(void **state)
         struct period period = finish(sim);
         assert_in_range(period.ns, 3400 * MILLISECOND, 4100 * MILLISECOND);
         worst_ns[bursts] =
-            sample_histogram(period.counts, ROLE_RECEIVER, HISTOGRAM_end_to_end_ns)->max;
+            sample_histogram(period.counts, ROLE_RECEIVER, HISTOGRAM_end_to_end_latency_ns)->max;
         period_destroy(&period);
         sim_destroy(sim);
     }

@@ -56,7 +56,7 @@ static void a_grid_is_repeated_in_shuffled_order(void **state)
     assert_int_equal(json_find_number(figure, "median"), 1010);
     assert_int_equal(json_find_number(figure, "max"), 1020);
     assert_string_equal(json_find_text(json_array_get(points, 11), "reason"), "too low");
-    check_contains(json_find_text(result, "verdict"), "may be equal");
+    check_contains(json_find_text(result, "verdict.text"), "may be equal");
     json_decref(result);
 }
 

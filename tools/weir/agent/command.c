@@ -23,6 +23,7 @@ static const char usage[] =
     "only pipeline.key_file, which a coordinator must have too.\n\n"
     "      --listen ADDRESS  HOST or HOST:PORT; the port is 7471 by default\n"
     "      --allow DIR       a folder that runs may read and write; the first is the current one\n"
+    "  -c, --conf FILE       the same as FILE\n"
     "  -s, --set KEY=VALUE   set one key; a later file or -s wins\n\n"
     "Example:\n  weir agent --listen 0.0.0.0 --allow /scratch -s pipeline.key_file=weir.key\n\n"
     "Exit status: 0 stopped by a signal, 2 bad usage or configuration.\n";

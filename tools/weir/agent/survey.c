@@ -121,7 +121,7 @@ static int examine(struct agent_host *host, struct visit *visit, struct error *e
     int status = 0;
     JSON_EACH(finding, json_find(report, "findings"))
         if (status == 0 &&
-            strcmp(json_find_text(finding, "verdict"), verdict_names[VERDICT_FAILED]) == 0)
+            strcmp(json_find_text(finding, "status"), finding_status_names[FINDING_FAILED]) == 0)
             status = error_set(err, -EINVAL, "the pre-flight failed on %s: %s; %s",
                                json_find_text(finding, "check"), json_find_text(finding, "text"),
                                json_find_text(finding, "fix"));

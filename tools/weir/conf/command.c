@@ -8,6 +8,7 @@ static const char usage[] =
     "Usage: weir conf [FILE]... [OPTION]...\n"
     "Prints the keys that the files set, as one file of Weir's own.\n"
     "A FILE is Weir's own, or the Mochi benchmark's YAML.\n\n"
+    "  -c, --conf FILE         the same as FILE\n"
     "  -s, --set KEY=VALUE     set one key; a later file or -s wins\n"
     "      --all               print the keys that are at their defaults too\n"
     "      --help-keys         list every key with its default\n\n"
@@ -45,7 +46,7 @@ int conf_command(int argc, char *argv[])
 {
     static const struct option flags[] = {
         { "all", no_argument, NULL, FLAG_ALL },
-        { "set", required_argument, NULL, 's' },
+        CONF_FLAGS,
         COMMON_FLAGS,
     };
     struct request request = { 0 };

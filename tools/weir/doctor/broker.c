@@ -13,7 +13,7 @@ static void note_absence(struct exam *exam, const struct rail_plan *plan, const 
     if (!plan->transport->is_local)
         text_format(way, sizeof(way), "and that the firewalls let port %u through%s", remote->port,
                     plan->transport->needs_device ? " (for RoCE, UDP 4791)" : "");
-    exam_note(exam, VERDICT_FAILED, "broker",
+    exam_note(exam, FINDING_FAILED, "broker",
               "%.*s; start brokerd on %s, or check there with rdma-stat that it runs, %s",
               (int)strcspn(why->text, ";"), why->text, remote->host, way);
 }
@@ -25,17 +25,16 @@ static void ask(struct exam *exam, struct client *client)
     struct error err;
     json_t *streams = client_ask(client, REQUEST_LIST, exam->conf->pipeline.stream, "", &err);
     if (streams != NULL)
-        exam_note(exam, VERDICT_OK, "broker", "it answers on %s, and has %zu stream%s",
-                  address.text, json_object_size(streams),
-                  json_object_size(streams) == 1 ? "" : "s");
+        exam_note(exam, FINDING_OK, "broker", "it answers on %s, and has %zu stream%s",
+                  address.text, json_object_size(streams), plural(json_object_size(streams)));
     else if (client->rail == 0) /* something was there */
         exam_note(
-            exam, VERDICT_FAILED, "broker", "%s%s", err.text,
+            exam, FINDING_FAILED, "broker", "%s%s", err.text,
             strstr(err.text, "; ") != NULL
                 ? ""
                 : "; check that it is a brokerd of this release, with the same pipeline.key_file");
     else if (exam->sites[ROLE_BROKER].is_played)
-        exam_note(exam, VERDICT_WARNING, "broker",
+        exam_note(exam, FINDING_WARNING, "broker",
                   "none runs on %s yet; start it, as with \"systemctl start brokerd\"",
                   address.text);
     else
@@ -72,7 +71,7 @@ void examine_broker(struct exam *exam)
     if (!exam->key_is_good)
         return;
     if (loop_create(&client.core, &err) < 0) {
-        exam_note(exam, VERDICT_FAILED, "broker", "%s; raise \"ulimit -n\"", err.text);
+        exam_note(exam, FINDING_FAILED, "broker", "%s; raise \"ulimit -n\"", err.text);
         return;
     }
     json_t *asked = json_object();

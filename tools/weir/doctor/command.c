@@ -15,6 +15,7 @@ static const char usage[] =
     "Usage: weir doctor [FILE]... [-s KEY=VALUE]... [--role ROLE]... [--json]\n"
     "Checks this host against a configuration, and names the fix for whatever is amiss.\n"
     "Run it as the user that will run the daemons.\n\n"
+    "  -c, --conf FILE      the same as FILE\n"
     "  -s, --set KEY=VALUE  set one key; a later file or -s wins\n"
     "      --role ROLE      check for sender, broker or receiver alone, with its input or output;\n"
     "                       by default for all, and for the broker only if its address is here\n"
@@ -36,24 +37,24 @@ struct request {
 
 static void print_report(const json_t *report, bool has_file)
 {
-    unsigned counts[VERDICT_COUNT] = { 0 };
+    unsigned counts[FINDING_COUNT] = { 0 };
     fputs("Checking this host as", stdout);
     JSON_EACH(role, json_find(report, "roles"))
         printf("%s %s", role_index > 0 ? "," : "", json_string_value(role));
     puts(has_file ? ".\n" : ".\nNo file was given, so the keys have their defaults.\n");
     JSON_EACH(finding, json_find(report, "findings")) {
-        const char *verdict = json_find_text(finding, "verdict");
-        for (enum verdict i = 0; i < VERDICT_COUNT; i++)
-            counts[i] += strcmp(verdict, verdict_names[i]) == 0;
-        printf("%-8s %-16s", verdict, json_find_text(finding, "check"));
+        const char *status = json_find_text(finding, "status");
+        for (enum finding_status i = 0; i < FINDING_COUNT; i++)
+            counts[i] += strcmp(status, finding_status_names[i]) == 0;
+        printf("%-8s %-16s", status, json_find_text(finding, "check"));
         paragraph_print(stdout, INDENT, json_find_text(finding, "text"));
         if (json_find(finding, "fix") != NULL) {
             printf("%*s", INDENT, "fix: ");
             paragraph_print(stdout, INDENT, json_find_text(finding, "fix"));
         }
     }
-    printf("\n%u ok, %u with a warning, %u failed.\n", counts[VERDICT_OK], counts[VERDICT_WARNING],
-           counts[VERDICT_FAILED]);
+    printf("\n%u ok, %u with a warning, %u failed.\n", counts[FINDING_OK], counts[FINDING_WARNING],
+           counts[FINDING_FAILED]);
 }
 
 static int add_role(unsigned *roles, const char *name, struct error *err)

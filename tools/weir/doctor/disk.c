@@ -56,11 +56,11 @@ static void examine_io_uring(struct exam *exam)
     int code = engine != ENGINE_THREADS ? try_io_uring() : 0;
     bool is_fatal = engine == ENGINE_IO_URING || code == EINTR;
     if (code == 0)
-        exam_note(exam, VERDICT_OK, "io_uring",
+        exam_note(exam, FINDING_OK, "io_uring",
                   engine == ENGINE_THREADS ? "not used, as broker.io_engine is threads"
                                            : "it works");
     else
-        exam_note(exam, is_fatal ? VERDICT_FAILED : VERDICT_WARNING, "io_uring", "%s. %s",
+        exam_note(exam, is_fatal ? FINDING_FAILED : FINDING_WARNING, "io_uring", "%s. %s",
                   explain_refusal(code),
                   is_fatal ? "Or set broker.io_engine to threads"
                            : "Until then the broker uses threads, which is just as durable");
@@ -86,20 +86,20 @@ static void examine_direct_io(struct exam *exam, const char *folder, bool is_dir
 {
     uint64_t alignment = direct_alignment(folder);
     if (alignment > BLOCK_BYTES)
-        exam_note(exam, VERDICT_WARNING, "O_DIRECT",
+        exam_note(exam, FINDING_WARNING, "O_DIRECT",
                   "%s needs an alignment of %" PRIu64
                   ", so the log would go through the page cache; "
                   "choose a broker.log_dir with blocks of at most %" PRIu64 " bytes",
                   folder, alignment, BLOCK_BYTES);
     else if (!is_direct)
-        exam_note(exam, VERDICT_WARNING, "O_DIRECT",
+        exam_note(exam, FINDING_WARNING, "O_DIRECT",
                   "%s refuses it, so the log would go through the page cache; choose a "
                   "broker.log_dir on XFS or ext4",
                   folder);
     else if (alignment == 0)
-        exam_note(exam, VERDICT_OK, "O_DIRECT", "%s takes blocks of %" PRIu64, folder, BLOCK_BYTES);
+        exam_note(exam, FINDING_OK, "O_DIRECT", "%s takes blocks of %" PRIu64, folder, BLOCK_BYTES);
     else
-        exam_note(exam, VERDICT_OK, "O_DIRECT",
+        exam_note(exam, FINDING_OK, "O_DIRECT",
                   "%s needs an alignment of %" PRIu64 ", and the log's is %" PRIu64, folder,
                   alignment, BLOCK_BYTES);
 }
@@ -113,23 +113,23 @@ static void examine_space(struct exam *exam, const char *folder)
     uint64_t total_bytes = (uint64_t)system.f_blocks * (uint64_t)system.f_frsize;
     const struct quantity room = format_size(free_bytes);
     if (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC)
-        exam_note(exam, VERDICT_WARNING, "durability",
+        exam_note(exam, FINDING_WARNING, "durability",
                   "%s is in memory, and is lost with the power; choose a broker.log_dir on a disk",
                   folder);
     if (free_bytes < conf->segment_size)
-        exam_note(exam, VERDICT_FAILED, "free space",
+        exam_note(exam, FINDING_FAILED, "free space",
                   "%s has %s, which is less than a segment of %s; free some, choose another "
                   "broker.log_dir, or lower broker.segment_size",
                   folder, room.text, format_size(conf->segment_size).text);
     else if (conf->retention.bytes != UNLIMITED && conf->retention.bytes > free_bytes)
         exam_note(
-            exam, conf->retention.bytes > total_bytes ? VERDICT_FAILED : VERDICT_WARNING,
+            exam, conf->retention.bytes > total_bytes ? FINDING_FAILED : FINDING_WARNING,
             "free space",
             "%s has %s, and a new stream may grow to %s; lower broker.retention.bytes, or choose "
             "another broker.log_dir",
             folder, room.text, format_size(conf->retention.bytes).text);
     else
-        exam_note(exam, VERDICT_OK, "free space", "%s in %s%s", room.text, folder,
+        exam_note(exam, FINDING_OK, "free space", "%s in %s%s", room.text, folder,
                   conf->retention.bytes == UNLIMITED && conf->retention.age_ns == FOREVER
                       ? ", and no broker.retention ever frees any"
                       : "");
@@ -143,7 +143,7 @@ void examine_disk(struct exam *exam)
     struct error err;
     examine_io_uring(exam);
     if (files_probe(log_dir, false, &is_direct, &err) < 0) {
-        exam_note(exam, VERDICT_FAILED, "log folder", "%s", err.text);
+        exam_note(exam, FINDING_FAILED, "log folder", "%s", err.text);
         return;
     }
     char existing[PATH_MAX];

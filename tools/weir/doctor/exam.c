@@ -8,20 +8,21 @@
 #include "payload/input.h"
 #include "payload/output.h"
 
-const char *const verdict_names[VERDICT_COUNT] = { "ok", "warning", "failed" };
+const char *const finding_status_names[FINDING_COUNT] = { "ok", "warning", "failed" };
 
-void exam_note(struct exam *exam, enum verdict verdict, const char *check, const char *format, ...)
+void exam_note(struct exam *exam, enum finding_status status, const char *check, const char *format,
+               ...)
 {
     char text[2 * ERROR_TEXT_BYTES];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
-    char *fix = verdict != VERDICT_OK ? strstr(text, "; ") : NULL;
+    char *fix = status != FINDING_OK ? strstr(text, "; ") : NULL;
     if (fix != NULL)
         *fix = '\0';
-    json_t *finding = json_pack("{ss ss so so*}", "check", check, "verdict", verdict_names[verdict],
-                                "text", json_readable(text), "fix",
+    json_t *finding = json_pack("{ss ss so so*}", "check", check, "status",
+                                finding_status_names[status], "text", json_readable(text), "fix",
                                 fix != NULL ? json_readable(fix + strlen("; ")) : NULL);
     bool is_new = true;
     JSON_EACH(earlier, exam->findings)
@@ -35,7 +36,7 @@ static void note_error(struct exam *exam, const char *check, const struct error 
                        const char *fix)
 {
     bool has_fix = strstr(err->text, "; ") != NULL;
-    exam_note(exam, VERDICT_FAILED, check, "%s%s%s", err->text, has_fix ? "" : "; ",
+    exam_note(exam, FINDING_FAILED, check, "%s%s%s", err->text, has_fix ? "" : "; ",
               has_fix ? "" : fix);
 }
 
@@ -67,7 +68,7 @@ static void examine_listener(struct exam *exam, const struct endpoint *endpoint,
 {
     struct error err;
     if (!is_here(endpoint))
-        exam_note(exam, VERDICT_FAILED, "address",
+        exam_note(exam, FINDING_FAILED, "address",
                   "%s is not this host's; correct %s, or give an interface that address",
                   endpoint->address.host, key);
     if (exam->key_is_good && endpoint_check_trust(endpoint, exam->conf, &err) < 0)
@@ -107,7 +108,7 @@ static void place_caller(struct exam *exam, struct site *site, struct rail_keys 
         if (endpoints_find_local(&site->broker, i, &local->address))
             site->locals.count++;
         else
-            exam_note(exam, VERDICT_FAILED, "address",
+            exam_note(exam, FINDING_FAILED, "address",
                       "no route leads to %s; bring up an interface in its subnet, or correct the "
                       "broker's address",
                       rail_plan_remote(&site->broker, i)->host);
@@ -121,7 +122,7 @@ static void examine_key(struct exam *exam, struct conf *conf)
     if (!exam->key_is_good)
         note_error(exam, "key", &err, "give a file made by \"weir keygen\"");
     else if (conf->pipeline.key.is_set)
-        exam_note(exam, VERDICT_OK, "key", "%s", conf->pipeline.key_file);
+        exam_note(exam, FINDING_OK, "key", "%s", conf->pipeline.key_file);
 }
 
 static void examine_path(struct exam *exam, const char *key,
@@ -133,9 +134,9 @@ static void examine_path(struct exam *exam, const char *key,
     if (check(exam->conf, &err) < 0)
         note_error(exam, name, &err, "correct it");
     else if (conf_is_set(exam->conf, key))
-        exam_note(exam, VERDICT_OK, name, "%s", value);
+        exam_note(exam, FINDING_OK, name, "%s", value);
     else
-        exam_note(exam, VERDICT_WARNING, name,
+        exam_note(exam, FINDING_WARNING, name,
                   "%s by default, which a systemd unit refuses; set %s", value, key);
 }
 
@@ -168,7 +169,7 @@ static json_t *make_report(const struct exam *exam)
         if (exam->sites[role].is_played)
             json_array_append_new(roles, json_string(role_defs[role].name));
     JSON_EACH(finding, exam->findings)
-        ok &= strcmp(json_find_text(finding, "verdict"), verdict_names[VERDICT_FAILED]) != 0;
+        ok &= strcmp(json_find_text(finding, "status"), finding_status_names[FINDING_FAILED]) != 0;
     return json_pack("{sb so so}", "ok", ok, "roles", roles, "findings", exam->findings);
 }
 
@@ -206,7 +207,7 @@ void exam_list_providers(json_t *report)
     struct error err;
     char text[ERROR_TEXT_BYTES];
     exam->findings = json_find(report, "findings");
-    exam_note(exam, VERDICT_OK, "ofi providers", "%s",
+    exam_note(exam, FINDING_OK, "ofi providers", "%s",
               transport_describe_providers(text, sizeof(text), &err) == 0
                   ? text
                   : text_format(text, sizeof(text), "none, which only an ofi address minds: %.900s",

@@ -7,18 +7,18 @@
 #include "base/json.h"
 #include "daemon/endpoints.h"
 
-enum verdict {
-    VERDICT_OK,
-    VERDICT_WARNING, /* it will run, but slower or less safely than it could */
-    VERDICT_FAILED,
-    VERDICT_COUNT,
+enum finding_status {
+    FINDING_OK,
+    FINDING_WARNING, /* it will run, but slower or less safely than it could */
+    FINDING_FAILED,
+    FINDING_COUNT,
 };
 
-extern const char *const verdict_names[VERDICT_COUNT];
+extern const char *const finding_status_names[FINDING_COUNT];
 
 /*
  * `roles` has a ROLE_BIT for each to check, or is 0 to let the addresses tell. Returns
- * { "ok", "roles": [], "findings": [{ "check", "verdict", "text", "fix" }] }.
+ * { "ok", "roles": [], "findings": [{ "check", "status", "text", "fix" }] }.
  */
 json_t *exam_run(struct conf *conf, unsigned roles);
 
@@ -40,9 +40,9 @@ struct exam {
     json_t *findings;
 };
 
-/* The text is "what was found; the fix", or for VERDICT_OK only the first. Repeats are dropped. */
-void exam_note(struct exam *exam, enum verdict verdict, const char *check, const char *format, ...)
-    PRINTF_LIKE(4, 5);
+/* The text is "what was found; the fix", or for FINDING_OK only the first. Repeats are dropped. */
+void exam_note(struct exam *exam, enum finding_status status, const char *check, const char *format,
+               ...) PRINTF_LIKE(4, 5);
 
 void examine_fabric(struct exam *exam);
 void examine_memory(struct exam *exam);

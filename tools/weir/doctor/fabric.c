@@ -43,7 +43,7 @@ static void add_ports(struct exam *exam, struct fabric *fabric, struct ibv_devic
     struct ibv_context *context = ibv_open_device(device);
     struct ibv_device_attr limits;
     if (context == NULL) {
-        exam_note(exam, fabric->is_needed ? VERDICT_FAILED : VERDICT_WARNING, "RDMA device",
+        exam_note(exam, fabric->is_needed ? FINDING_FAILED : FINDING_WARNING, "RDMA device",
                   "%s cannot be opened (%s); let this user read and write /dev/infiniband/uverbs*",
                   name, strerror(errno));
         return;
@@ -61,7 +61,7 @@ static void add_ports(struct exam *exam, struct fabric *fabric, struct ibv_devic
     if (fabric->count == before)
         ibv_close_device(context);
     else
-        exam_note(exam, VERDICT_OK, "RDMA device", "%s, firmware %s", name, limits.fw_ver);
+        exam_note(exam, FINDING_OK, "RDMA device", "%s, firmware %s", name, limits.fw_ver);
 }
 
 static void note_no_device(struct exam *exam, const struct fabric *fabric)
@@ -69,15 +69,15 @@ static void note_no_device(struct exam *exam, const struct fabric *fabric)
     glob_t found;
     bool kernel_has_any = glob("/sys/class/infiniband/*", 0, NULL, &found) == 0;
     if (!fabric->is_needed)
-        exam_note(exam, VERDICT_OK, "RDMA device", "none, and this configuration needs none");
+        exam_note(exam, FINDING_OK, "RDMA device", "none, and this configuration needs none");
     else if (kernel_has_any)
-        exam_note(exam, VERDICT_FAILED, "RDMA device",
+        exam_note(exam, FINDING_FAILED, "RDMA device",
                   "the kernel has %s, but libibverbs cannot use it; run \"modprobe ib_uverbs\", "
                   "install rdma-core's providers (ibverbs-providers on Debian), and in a container "
                   "pass /dev/infiniband in",
                   basename(found.gl_pathv[0]));
     else
-        exam_note(exam, VERDICT_FAILED, "RDMA device",
+        exam_note(exam, FINDING_FAILED, "RDMA device",
                   "verbs needs one, and this host has none; load the NIC's driver (such as "
                   "\"modprobe mlx5_ib\") and install rdma-core, or use tcp or shm");
     globfree(&found);
@@ -87,12 +87,12 @@ static void examine_state(struct exam *exam, const struct port *port)
 {
     enum ibv_port_state state = port->attributes.state;
     if (state == IBV_PORT_ACTIVE)
-        exam_note(exam, VERDICT_OK, "port", "%s/%u is active, on %s", port->device, port->number,
+        exam_note(exam, FINDING_OK, "port", "%s/%u is active, on %s", port->device, port->number,
                   is_roce(port)       ? "RoCE"
                   : is_ethernet(port) ? "iWARP"
                                       : "InfiniBand");
     else
-        exam_note(exam, VERDICT_WARNING, "port", "%s/%u is %s; if it is to be used, %s",
+        exam_note(exam, FINDING_WARNING, "port", "%s/%u is %s; if it is to be used, %s",
                   port->device, port->number, ibv_port_state_str(state),
                   state == IBV_PORT_INIT ? "start a subnet manager (opensm) on its fabric"
                   : is_ethernet(port)    ? "check its cable, and run \"ip link set INTERFACE up\""
@@ -118,11 +118,11 @@ static void examine_gid(struct exam *exam, const struct port *port, const struct
         is_routable = entry.gid_type == IBV_GID_TYPE_ROCE_V2;
     }
     if (!is_roce(port))
-        exam_note(exam, VERDICT_OK, "address", "%s", mapping);
+        exam_note(exam, FINDING_OK, "address", "%s", mapping);
     else if (is_routable)
-        exam_note(exam, VERDICT_OK, "address", "%s, RoCE v2 at index %d", mapping, index);
+        exam_note(exam, FINDING_OK, "address", "%s, RoCE v2 at index %d", mapping, index);
     else
-        exam_note(exam, VERDICT_WARNING, "address",
+        exam_note(exam, FINDING_WARNING, "address",
                   "%s, which has no RoCE v2 entry, and so cannot cross a router; enable RoCE v2 on "
                   "the NIC, or keep all hosts in one subnet",
                   mapping);
@@ -144,9 +144,9 @@ static void examine_mtu(struct exam *exam, const struct port *port, const struct
                     "run \"ip link set %s mtu %u\", and do the same on every host and switch",
                     interface, most + ROCE_HEADER_BYTES);
     if (active >= most)
-        exam_note(exam, VERDICT_OK, "MTU", "%u on %s/%u", active, port->device, port->number);
+        exam_note(exam, FINDING_OK, "MTU", "%u on %s/%u", active, port->device, port->number);
     else
-        exam_note(exam, VERDICT_WARNING, "MTU", "%u on %s/%u, which can do %u; %s", active,
+        exam_note(exam, FINDING_WARNING, "MTU", "%u on %s/%u, which can do %u; %s", active,
                   port->device, port->number, most, fix);
 }
 
@@ -164,13 +164,13 @@ static void examine_depth(struct exam *exam, const struct port *port, enum role 
                              shape.window * divide_up(shape.batch_bytes, PULL_BYTES_MAX));
     uint64_t depth = (uint64_t)port->read_depth;
     if (depth == 0)
-        exam_note(exam, VERDICT_FAILED, "read depth",
+        exam_note(exam, FINDING_FAILED, "read depth",
                   "%s allows no RDMA READ; use another device, or tcp", port->device);
     else if (depth * spread.channels >= pulls)
-        exam_note(exam, VERDICT_OK, "read depth", "%" PRIu64 " on each queue pair of %s", depth,
+        exam_note(exam, FINDING_OK, "read depth", "%" PRIu64 " on each queue pair of %s", depth,
                   port->device);
     else
-        exam_note(exam, VERDICT_WARNING, "read depth",
+        exam_note(exam, FINDING_WARNING, "read depth",
                   "%s takes %" PRIu64 " READs on a queue pair, so some of %" PRIu64
                   " pulls would queue; raise %s.channels to %" PRIu64,
                   port->device, depth, pulls,
@@ -202,7 +202,7 @@ static void examine_address(struct exam *exam, const struct fabric *fabric, enum
                              : "no active RDMA port here has the address %s",
                  local->host);
     host_suggest_rdma_addresses(&err);
-    exam_note(exam, VERDICT_FAILED, "address", "%s", err.text);
+    exam_note(exam, FINDING_FAILED, "address", "%s", err.text);
 }
 
 static void examine_site(struct exam *exam, const struct fabric *fabric, enum role role)
@@ -242,7 +242,7 @@ void examine_fabric(struct exam *exam)
     for (unsigned i = 0; fabric.is_needed && i < fabric.count; i++)
         examine_state(exam, &fabric.ports[i]);
     if (fabric.is_needed && fabric.count > 0 && access(CONNECTION_MANAGER, R_OK | W_OK) < 0)
-        exam_note(exam, VERDICT_FAILED, "RDMA device",
+        exam_note(exam, FINDING_FAILED, "RDMA device",
                   CONNECTION_MANAGER
                   " cannot be opened (%s); run \"modprobe rdma_ucm\", and let this "
                   "user read and write it",

@@ -41,15 +41,15 @@ static void examine_locked(struct exam *exam, enum role neediest, uint64_t need_
     const struct quantity shown =
         limit == UINT64_MAX ? (struct quantity){ "unlimited" } : format_size(limit);
     if (need_bytes > limit)
-        exam_note(exam, VERDICT_FAILED, "locked memory", "the limit is %s, and %s would pin %s; %s",
+        exam_note(exam, FINDING_FAILED, "locked memory", "the limit is %s, and %s would pin %s; %s",
                   shown.text, role_defs[neediest].program, format_size(need_bytes).text, remedy);
     else if (need_bytes > 0)
-        exam_note(exam, VERDICT_OK, "locked memory", "%s, and %s would pin %s for a stream",
+        exam_note(exam, FINDING_OK, "locked memory", "%s, and %s would pin %s for a stream",
                   shown.text, role_defs[neediest].program, format_size(need_bytes).text);
     else if (limit == UINT64_MAX)
-        exam_note(exam, VERDICT_OK, "locked memory", "unlimited");
+        exam_note(exam, FINDING_OK, "locked memory", "unlimited");
     else
-        exam_note(exam, VERDICT_OK, "locked memory", "%s, and only verbs pins any. For that, %s",
+        exam_note(exam, FINDING_OK, "locked memory", "%s, and only verbs pins any. For that, %s",
                   shown.text, remedy);
 }
 
@@ -62,16 +62,16 @@ static void examine_huge_pages(struct exam *exam, uint64_t wanted_count)
     kernel_read_number(&free_count, folder, "free_hugepages");
     kernel_read_number(&total_count, folder, "nr_hugepages");
     if (free_count >= wanted_count)
-        exam_note(exam, VERDICT_OK, "huge pages",
+        exam_note(exam, FINDING_OK, "huge pages",
                   "%" PRIu64 " are free, and the pools take %" PRIu64, free_count, wanted_count);
     else if (kernel_read_line(modes, "/sys/kernel/mm/transparent_hugepage", "enabled") &&
              strstr(modes, "[never]") == NULL)
-        exam_note(exam, VERDICT_OK, "huge pages",
+        exam_note(exam, FINDING_OK, "huge pages",
                   "transparent ones: %" PRIu64
                   " reserved ones are free, and the pools would take %" PRIu64,
                   free_count, wanted_count);
     else
-        exam_note(exam, VERDICT_WARNING, "huge pages",
+        exam_note(exam, FINDING_WARNING, "huge pages",
                   "transparent ones are off, and only %" PRIu64 " of the pools' %" PRIu64
                   " are reserved and free; run \"sysctl vm.nr_hugepages=%" PRIu64 "\"",
                   free_count, wanted_count, total_count + wanted_count - free_count);
@@ -89,11 +89,11 @@ void examine_memory(struct exam *exam)
         uint64_t limit = exam->conf->broker.memory_limit;
         if (role == ROLE_BROKER && limit != 0 && needs.pool_bytes > limit)
             exam_note(
-                exam, VERDICT_FAILED, "memory",
+                exam, FINDING_FAILED, "memory",
                 "a stream with one receiver would take %s, and broker.memory_limit is %s; raise it",
                 format_size(needs.pool_bytes).text, format_size(limit).text);
         if (needs.pool_bytes > host_memory_bytes())
-            exam_note(exam, VERDICT_FAILED, "memory",
+            exam_note(exam, FINDING_FAILED, "memory",
                       "%s's pools would take %s, and this host has %s; lower message_size, "
                       "messages_per_batch or max_concurrent_batches",
                       role_defs[role].program, format_size(needs.pool_bytes).text,

@@ -43,11 +43,11 @@ static void examine_nic(struct exam *exam, hwloc_topology_t topology, enum role 
     char far[256];
     char cpus[STATS_CPUS_BYTES];
     if (home.numa_node == NO_NUMA_NODE) {
-        exam_note(exam, VERDICT_OK, CHECK, "%s belongs to no one node", nic->interface);
+        exam_note(exam, FINDING_OK, CHECK, "%s belongs to no one node", nic->interface);
         return;
     }
     if (has_seat_in(seating, &home.cpus)) {
-        exam_note(exam, VERDICT_OK, CHECK, "%s would run on node %d, with %s", def->program,
+        exam_note(exam, FINDING_OK, CHECK, "%s would run on node %d, with %s", def->program,
                   home.numa_node, nic->interface);
         return;
     }
@@ -58,9 +58,9 @@ static void examine_nic(struct exam *exam, hwloc_topology_t topology, enum role 
     if (distance != 0)
         text_append(far, sizeof(far), " (distance %" PRIu64 ", where 10 is local)", distance);
     if (role != ROLE_BROKER && index > 0)
-        exam_note(exam, VERDICT_OK, CHECK, "%s", far);
+        exam_note(exam, FINDING_OK, CHECK, "%s", far);
     else
-        exam_note(exam, VERDICT_WARNING, CHECK,
+        exam_note(exam, FINDING_WARNING, CHECK,
                   "%s; give %s some of CPUs %s, and let the process use them", far, def->cores_key,
                   cpus_format(cpus, sizeof(cpus), &home.cpus));
 }
@@ -74,7 +74,7 @@ static void examine_role(struct exam *exam, hwloc_topology_t topology, enum role
     struct error err;
     if (cpus_parse(&listed, option_text(option_find(key), conf), &err) < 0) {
         conf_blame(conf, key, &err);
-        exam_note(exam, exam->roles_are_named ? VERDICT_FAILED : VERDICT_WARNING, "cores", "%s",
+        exam_note(exam, exam->roles_are_named ? FINDING_FAILED : FINDING_WARNING, "cores", "%s",
                   err.text);
         return;
     }
@@ -85,7 +85,7 @@ static void examine_role(struct exam *exam, hwloc_topology_t topology, enum role
                  &(struct seating_wish){ cpus_allowed(), &listed, role == ROLE_BROKER,
                                          conf->pipeline.poll == POLL_BUSY });
     if (hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE) == 1)
-        exam_note(exam, VERDICT_OK, CHECK, "this host has one node");
+        exam_note(exam, FINDING_OK, CHECK, "this host has one node");
     else
         for (unsigned i = 0; i < seating->nics.count; i++)
             examine_nic(exam, topology, role, seating, i);
@@ -97,7 +97,7 @@ void examine_numa(struct exam *exam)
     hwloc_topology_t topology = topology_load();
     if (topology == NULL) {
         exam_note(
-            exam, VERDICT_FAILED, CHECK,
+            exam, FINDING_FAILED, CHECK,
             "hwloc cannot read this host's topology; unset any HWLOC_ variable, and mount /sys");
         return;
     }

@@ -12,6 +12,7 @@ static const char usage[] =
     "Checks and times the collectives across a cluster, measures every pair of hosts, and names\n"
     "a slow host or link. Of the configuration it takes the transport, the key and the "
     "timeouts.\n\n"
+    "  -c, --conf FILE         the same as FILE\n"
     "  -s, --set KEY=VALUE     set one key; a later file or -s wins\n" MUSTER_USAGE
     "      --duration TIME     of each measurement (100ms)\n"
     "      --size SIZE         of the large collectives (1MiB)\n"

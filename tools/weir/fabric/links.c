@@ -93,8 +93,9 @@ json_t *links_to_json(const struct links *links, const struct crew *crew)
                 json_array_append_new(pairs, json_pack("[ss]", name, crew->members[to].name));
         }
     }
-    return json_pack("{so s{sf so} so so so}", "links", all, "normal", "bytes_per_second",
+    return json_pack("{so s{sf so} so so s{so}}", "links", all, "normal", "bytes_per_second",
                      links->normal.bytes_per_second, "latency_ns",
                      json_count((uint64_t)links->normal.latency_ns), "slow_hosts", hosts,
-                     "slow_links", pairs, "verdict", verdict_of(links->host_count, hosts, pairs));
+                     "slow_links", pairs, "verdict", "text",
+                     verdict_of(links->host_count, hosts, pairs));
 }

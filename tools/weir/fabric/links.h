@@ -24,5 +24,5 @@ void links_find_normal(struct links *links);
 /* In either direction. */
 bool links_is_slow(const struct links *links, size_t one, size_t other);
 
-/* { "links", "normal", "slow_hosts", "slow_links", "verdict" } */
+/* { "links", "normal", "slow_hosts", "slow_links", "verdict": { "text" } } */
 json_t *links_to_json(const struct links *links, const struct crew *crew);

@@ -69,7 +69,7 @@ static int verify_stream(struct scan *scan, const char *stream, struct error *er
         return error_set(
             err, -EBADMSG,
             "damaged in %u place%s; restore it from a copy, or delete the stream and send it anew",
-            damaged_count, damaged_count == 1 ? "" : "s");
+            damaged_count, plural(damaged_count));
     char kept[sizeof(struct place_text) + 32] = "";
     if (scan->manifest.first.position > 0)
         text_format(kept, sizeof(kept), ", kept from %s", format_mark(scan->manifest.first).text);

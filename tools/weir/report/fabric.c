@@ -108,7 +108,7 @@ void fabric_print_text(const json_t *result, FILE *out)
         sheet_print_columns(slow_links_of(result), 2, out);
     }
     fputc('\n', out);
-    paragraph_print(out, 0, json_find_text(result, "verdict"));
+    paragraph_print(out, 0, json_find_text(result, "verdict.text"));
 }
 
 /* From white at a good link's figure to full orange at a quarter of that, or four times it. */
@@ -152,7 +152,7 @@ void fabric_print_page(const json_t *result, FILE *out)
     html_begin(has_figures ? "Weir fabric" : "Weir fabric: failed", out);
     html_element(json_is_true(json_find(result, "ok")) ? "p class=\"verdict\""
                                                        : "p class=\"warning\"",
-                 json_find_text(result, has_figures ? "verdict" : "error"), out);
+                 json_find_text(result, has_figures ? "verdict.text" : "error"), out);
     if (has_figures) {
         html_facts(facts_of(result), out);
         for (size_t i = 0; i < COUNT_OF(views); i++)

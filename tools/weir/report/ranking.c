@@ -94,7 +94,7 @@ static json_t *ranked_sheet(const json_t *result)
         if (is_shown_beside(metric, rank))
             row_add(heading, "%s", metric->name);
     }
-    row_add(heading, "limit");
+    row_add(heading, "bottleneck");
     JSON_EACH(point, points) {
         if (!is_ranked(point))
             continue;
@@ -163,7 +163,7 @@ void sweep_print_text(const json_t *result, FILE *out)
     fputc('\n', out);
     JSON_EACH(warning, json_find(result, "warnings"))
         paragraph_print(out, fprintf(out, "Warning: "), json_string_value(warning));
-    paragraph_print(out, 0, json_find_text(result, "verdict"));
+    paragraph_print(out, 0, json_find_text(result, "verdict.text"));
 }
 
 /* Adds a cell, and with the first row its heading. */
@@ -270,7 +270,7 @@ void sweep_print_page(const json_t *result, FILE *out)
 {
     json_t *reasons = reasons_sheet(result);
     html_begin("Weir sweep", out);
-    html_element("p class=\"verdict\"", json_find_text(result, "verdict"), out);
+    html_element("p class=\"verdict\"", json_find_text(result, "verdict.text"), out);
     html_warnings(json_find(result, "warnings"), out);
     if (is_ranked(json_array_get(json_find(result, "points"), 0)))
         print_plots(result, out);

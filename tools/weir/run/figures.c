@@ -164,8 +164,8 @@ json_t *figures_to_json(const struct figures *figures, const struct period *run)
                       : json_null(),
                   "cpu_seconds_per_gib", period_cpu(period), "stages_ns", period_stages(period),
                   "latency_ns",
-                  histogram_to_full_json(
-                      sample_histogram(period->counts, ROLE_RECEIVER, HISTOGRAM_end_to_end_ns))));
+                  histogram_to_full_json(sample_histogram(period->counts, ROLE_RECEIVER,
+                                                          HISTOGRAM_end_to_end_latency_ns))));
     for (enum role role = 0; role < ROLE_COUNT; role++)
         json_object_set_new(result, role_defs[role].name, role_to_json(figures, role));
     add_series(result, figures, run);

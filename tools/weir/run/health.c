@@ -67,7 +67,7 @@ static int explain_exit(struct run *run, size_t part)
         show_lines(run, part, NULL);
     if (signal != 0)
         return error_set(&run->error, -EINTR, "%s was killed by SIG%s", title.text,
-                         sigabbrev_np(signal));
+                         sigabbrev_np(signal) != NULL ? sigabbrev_np(signal) : "RT");
     run->is_usage_error = status == EXIT_USAGE;
     if (cause == NULL)
         return error_set(&run->error, -EIO, "%s exited early, with status %d", title.text, status);

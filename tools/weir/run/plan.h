@@ -52,6 +52,7 @@ enum {
         { "start-delay", required_argument, NULL, FLAG_START_DELAY }, MUSTER_FLAGS, COMMON_FLAGS
 
 #define PLAN_USAGE                                                                           \
+    "  -c, --conf FILE         the same as FILE\n"                                           \
     "  -s, --set KEY=VALUE     set one key; a later file or -s wins\n"                       \
     "      --duration TIME     generate data for this long, after the warm-up\n"             \
     "      --warmup TIME       leave this much of the start out of the figures\n"            \

@@ -63,7 +63,7 @@ static void weigh_hop_2(const struct period *period, double weight, double share
     double output = share_of(period, ROLE_RECEIVER, COUNTER_stage_output_ns);
     /* Reads run ahead of the receiver, so they hold it up only while it has nothing else to do. */
     double reload =
-        sample_value(period->counts, ROLE_BROKER, COUNTER_reads) > 0
+        sample_value(period->counts, ROLE_BROKER, COUNTER_reloads) > 0
             ? fmin(fmax(0, 1 - pull - output),
                    (double)sample_value(period->counts, ROLE_BROKER, COUNTER_stage_reload_ns) /
                        (double)(period->ns * period->breadth.streams * period->breadth.copies))
@@ -82,7 +82,7 @@ static void weigh(const struct period *period, double shares[SUSPECT_COUNT])
         weigh_hop_2(period, 1, shares);
         return;
     }
-    double held = share_of(period, ROLE_BROKER, COUNTER_stage_held_ns);
+    double held = share_of(period, ROLE_BROKER, COUNTER_stage_blocked_ns);
     shares[SLOW_PULL] = share_of(period, ROLE_BROKER, COUNTER_stage_pull_ns);
     shares[SLOW_LOG] = share_of(period, ROLE_BROKER, COUNTER_stage_write_ns) +
                        share_of(period, ROLE_BROKER, COUNTER_stage_sync_ns);

@@ -45,7 +45,7 @@ static void take_receiver(struct call *call, const struct receiver_status *statu
     json_array_append_new(json_object_get(call->answer, "receivers"),
                           json_pack("{ss sb sb so sI}", "name", status->name, "is_attached",
                                     status->is_attached, "has_cursor", status->has_cursor,
-                                    "confirmed", mark_to_json(status->confirmed), "lag_bytes",
+                                    "delivered", mark_to_json(status->confirmed), "lag_bytes",
                                     (json_int_t)lag_bytes));
 }
 

@@ -127,21 +127,22 @@ static void print_status(const json_t *status)
            json_find_text(status, "state"), is_true_at(status, "has_sender") ? "a" : "no");
     printf("first   %s\nend     %s\n", format_mark(mark_at(status, "first")).text,
            format_mark(mark_at(status, "end")).text);
-    printf("stored  %s in %" PRIu64 " segments\nstall   %s\n",
+    printf("stored  %s in %" PRIu64 " segment%s\nstall   %s\n",
            format_size(json_find_count(status, "stored_bytes")).text,
-           json_find_count(status, "segments"), json_find_text(status, "stall"));
+           json_find_count(status, "segments"), plural(json_find_count(status, "segments")),
+           json_find_text(status, "stall"));
     const json_t *damage = json_find(status, "damage");
     if (damage != NULL)
         printf("damage  positions %" PRIu64 " to %" PRIu64 "; \"weir log verify\" finds any more\n",
                json_find_count(damage, "first_position"), json_find_count(damage, "last_position"));
     if (json_array_size(receivers) > 0)
         printf("\n%-20s %-8s %-6s %12s %15s %10s\n", "RECEIVER", "ATTACHED", "CURSOR", "POSITION",
-               "BYTE", "BEHIND");
+               "BYTE", "LAG");
     JSON_EACH(receiver, receivers)
         printf("%-20s %-8s %-6s %12" PRIu64 " %15" PRIu64 " %10s\n",
                json_find_text(receiver, "name"), is_true_at(receiver, "is_attached") ? "yes" : "no",
                is_true_at(receiver, "has_cursor") ? "yes" : "no",
-               mark_at(receiver, "confirmed").position, mark_at(receiver, "confirmed").offset,
+               mark_at(receiver, "delivered").position, mark_at(receiver, "delivered").offset,
                format_size(json_find_count(receiver, "lag_bytes")).text);
 }
 

@@ -15,7 +15,7 @@ static const char usage[] =
     "      --budget N          search with N points instead of trying them all\n"
     "      --repeats N         measure each point this often, in shuffled order (3)\n"
     "      --seed N            of the shuffle and the search (1)\n"
-    "      --rank FIGURE       what to rank by, such as p99 or cpu (throughput)\n"
+    "      --rank-by FIGURE    what to rank by, such as p99 or cpu (throughput)\n"
     "      --output DIR        the folder for results; the same command resumes in it\n" PLAN_USAGE
     "      --help-keys         list every key with its default\n\n"
     "Example:\n  weir sweep --vary sender_to_broker.message_size=64KiB,1MiB --output sizes\n\n"
@@ -59,7 +59,7 @@ static int take_flag(void *context, int flag, const char *value, struct error *e
     case FLAG_SEED:
         return flags_count("--seed", value, 0, UINT32_MAX, &sweep->seed, err);
     case FLAG_RANK:
-        return metric_find(&sweep->rank, value, err) < 0 ? error_prefix(err, "--rank") : 0;
+        return metric_find(&sweep->rank, value, err) < 0 ? error_prefix(err, "--rank-by") : 0;
     case FLAG_OUTPUT:
         request->folder = value;
         return 0;
@@ -102,7 +102,7 @@ static int finish_request(struct request *request, struct error *err)
     if (request->finds_rate && (sweep->rank != NULL || varies(sweep, "sender.rate")))
         return error_set(err, -EINVAL,
                          "--max-rate chooses sender.rate and ranks by it; leave out %s",
-                         sweep->rank != NULL ? "--rank" : "--vary sender.rate");
+                         sweep->rank != NULL ? "--rank-by" : "--vary sender.rate");
     if (sweep->rank == NULL)
         sweep->rank = request->finds_rate ? &metric_rate : metric_named("throughput");
     if (request->is_quick && !has_length(sweep))
@@ -135,7 +135,7 @@ int sweep_command(int argc, char *argv[])
         { "budget", required_argument, NULL, FLAG_BUDGET },
         { "repeats", required_argument, NULL, FLAG_REPEATS },
         { "seed", required_argument, NULL, FLAG_SEED },
-        { "rank", required_argument, NULL, FLAG_RANK },
+        { "rank-by", required_argument, NULL, FLAG_RANK },
         { "output", required_argument, NULL, FLAG_OUTPUT },
         PLAN_FLAGS,
     };

@@ -203,13 +203,13 @@ json_t *standings_to_json(const struct sweep *sweep, bool is_complete)
     bool has_winner = is_complete && first.status == STANDING_OK;
     free(places);
     return json_pack(
-        "{si sb ss ss so sf so so sO? sO? so so so so}", "schema", RESULT_SCHEMA, "ok", has_winner,
-        "version", WEIR_VERSION, "ranked_by", sweep->rank->name, "repeats",
+        "{si sb ss ss so sf so so sO? sO? so so s{so} so}", "schema", RESULT_SCHEMA, "ok",
+        has_winner, "version", WEIR_VERSION, "ranked_by", sweep->rank->name, "repeats",
         json_count(sweep->repeats), "grid_points", space_size(sweep->space), "axes",
         titles_of(sweep->space), "keys", space_keys(sweep->space), "hosts",
         json_find(first.trial, "hosts"), "transport", transport, "warnings", warnings_of(sweep),
         "best", has_winner ? best_settings(json_array_get(points, 0), first.trial) : json_null(),
-        "verdict",
+        "verdict", "text",
         has_winner
             ? praise(sweep, points)
             : json_string(!is_complete                      ? "The sweep is not finished."

@@ -3,6 +3,7 @@ project(weir VERSION 0.1.0 LANGUAGES C)
 
 option(WEIR_WERROR "Treat warnings as errors" OFF)
 option(WEIR_TESTS "Build the tests, which need cmocka" OFF)
+option(WEIR_COVERAGE "Count the lines that run, for gcov" OFF)
 set(WEIR_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -28,6 +29,11 @@ if(WEIR_SANITIZE)
   add_compile_options(-fsanitize=${WEIR_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${WEIR_SANITIZE})
   add_compile_definitions(WEIR_SANITIZED)
+endif()
+
+if(WEIR_COVERAGE)
+  add_compile_options(--coverage -fprofile-update=atomic)
+  add_link_options(--coverage)
 endif()
 
 find_package(Threads REQUIRED)

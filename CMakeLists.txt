@@ -29,6 +29,8 @@ if(WEIR_SANITIZE)
   add_compile_options(-fsanitize=${WEIR_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${WEIR_SANITIZE})
   add_compile_definitions(WEIR_SANITIZED)
+  # ThreadSanitizer knows no fences. Ours are between processes, which it cannot see anyway.
+  add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-tsan>)
 endif()
 
 if(WEIR_COVERAGE)

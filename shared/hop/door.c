@@ -22,7 +22,7 @@ static void on_closed(struct link *link, const struct error *why)
 
 static const struct link_events stranger_events = { .on_hello = on_hello, .on_closed = on_closed };
 
-bool door_owns(const struct link *link)
+static bool door_owns(const struct link *link)
 {
     return link->events == &stranger_events;
 }

@@ -164,6 +164,14 @@ static void a_manifest_chooses_the_files(void **state)
     }
 }
 
+static void blanks_end_a_manifests_line_unless_they_are_part_of_a_name(void **state)
+{
+    assert_int_equal(shell("mkdir -p in/empty && cd in && touch plain both 'both ' 'blank '"), 0);
+    file_write_text("in/list", "plain \t\r\nboth \nblank  \t\nempty/ \n");
+    run(0, "weir run sender.manifest=in/list receiver.output=out");
+    assert_int_equal(shell("rm in/both in/list && diff -r in out"), 0);
+}
+
 static void the_same_request_for_a_dataset_makes_nothing(void **state)
 {
     run(0, "weir dataset create in --dir-depth 0 --total-files 2");
@@ -286,6 +294,7 @@ int main(void)
         process_test(a_large_file_is_split_into_ranges),
         process_test(an_old_file_of_the_same_size_and_time_is_not_taken_for_a_range),
         process_test(a_manifest_chooses_the_files),
+        process_test(blanks_end_a_manifests_line_unless_they_are_part_of_a_name),
         process_test(the_same_request_for_a_dataset_makes_nothing),
         process_test(a_tree_survives_kills_and_shows_only_whole_files),
         process_test(other_data_is_replaced_only_when_asked),

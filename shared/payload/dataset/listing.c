@@ -1,5 +1,6 @@
 #include "payload/dataset/listing.h"
 
+#include <ctype.h>
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
@@ -59,16 +60,31 @@ static int read_line(struct listing *listing, char line[PATH_MAX], struct error 
     return byte != EOF || length > 0;
 }
 
+/* Editors leave blanks at the end of a line. They are kept as far as a file has them in its name.
+ */
+static int resolve_line(const struct listing *listing, char *text, char path[PATH_MAX],
+                        struct error *err)
+{
+    struct stat status;
+    char *end = text + strlen(text);
+    while (join(path, listing->base, text, err) == 0) {
+        if (!isblank((unsigned char)end[-1]) || lstat(path, &status) == 0)
+            return 1;
+        *--end = '\0';
+    }
+    return listing_blame(listing, err);
+}
+
 /* Returns 1 with the manifest's next path, made absolute, or 0 at the end. */
 static int read_path(struct listing *listing, char path[PATH_MAX], struct error *err)
 {
     char line[PATH_MAX];
     int status = 0;
     while ((status = read_line(listing, line, err)) > 0) {
-        const char *text = line + (listing->line == 1 ? text_mark_bytes(line) : 0);
+        char *text = line + (listing->line == 1 ? text_mark_bytes(line) : 0);
         char first = text[strspn(text, " \t")];
         if (first != '\0' && first != '#')
-            return join(path, listing->base, text, err) < 0 ? listing_blame(listing, err) : 1;
+            return resolve_line(listing, text, path, err);
     }
     return status < 0 ? listing_blame(listing, err) : 0;
 }

@@ -77,15 +77,24 @@ static int learn(const struct outfile *file, struct facts *facts, struct error *
     return 0;
 }
 
-static const char *folder_of(const char *path, char copy[PATH_MAX])
+/*
+ * Syncs the folder of the file itself, and not of a link to it. Where that cannot be opened, as a
+ * drop folder cannot, the whole file system is synced.
+ */
+static int sync_folder(const struct outfile *file)
 {
-    return dirname(text_format(copy, PATH_MAX, "%s", path));
+    char path[PATH_MAX];
+    int folder =
+        realpath(file->path, path) != NULL ? open(dirname(path), O_RDONLY | O_CLOEXEC) : -1;
+    int status = (folder < 0 ? syncfs(file->fd) : fsync(folder)) < 0 ? -errno : 0;
+    if (folder >= 0)
+        close(folder);
+    return status;
 }
 
 /* The cursor will name this file at this length, so both must outlast a power cut. */
 static int cut(struct outfile *file, const struct facts *facts, struct error *err)
 {
-    char copy[PATH_MAX];
     off_t bytes = (off_t)file->bookmark.file_bytes;
     file->bookmark.file_identity = facts->identity;
     file->begun_ns = clock_now_ns();
@@ -95,11 +104,7 @@ static int cut(struct outfile *file, const struct facts *facts, struct error *er
     if ((!facts->is_device && facts->bytes > (uint64_t)bytes && ftruncate(file->fd, bytes) < 0) ||
         lseek(file->fd, bytes, SEEK_SET) < 0 || fsync(file->fd) < 0)
         return error_system(err, -errno, "cannot write %s", file->path);
-    int folder = open(folder_of(file->path, copy), O_RDONLY | O_CLOEXEC);
-    /* A drop folder can be written but not opened. */
-    int status = (folder < 0 ? errno != EACCES : fsync(folder) < 0) ? -errno : 0;
-    if (folder >= 0)
-        close(folder);
+    int status = sync_folder(file);
     return status == 0 ? 0 : error_system(err, status, "cannot sync the folder of %s", file->path);
 }
 
@@ -140,7 +145,7 @@ static int remove_later_files(const struct outfile *file, uint64_t position, uin
     const char *slash = strrchr(file->conf->output, '/');
     const char *stem = slash != NULL ? slash + 1 : file->conf->output;
     size_t length = strlen(stem);
-    DIR *folder = opendir(folder_of(file->conf->output, copy));
+    DIR *folder = opendir(dirname(text_format(copy, sizeof(copy), "%s", file->conf->output)));
     if (folder == NULL)
         return error_system(err, -errno, "cannot list the folder of %s", file->conf->output);
     int status = 0;

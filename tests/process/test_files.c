@@ -1,8 +1,13 @@
 /* A receiver's files: resuming them, refusing them, and rotating them. */
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <signal.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "support/confine.h"
 #include "support/process.h"
 
 #define FIRST "one\ntwo\nthree\n"
@@ -104,6 +109,41 @@ static void a_pipe_goes_on_from_the_cursor_and_says_where(void **state)
     check_contains(errors_of(receiver), "starting at position 3 (byte 14)");
 }
 
+/* The folder of this link cannot be synced, so only the file's own will do. */
+static void the_folder_that_is_synced_is_the_one_a_link_leads_to(void **state)
+{
+    broker = start_broker("");
+    append(FIRST, "end");
+    assert_string_equal(output_of(finished(start_receiver("receiver.output=/proc/self/fd/1"), 0)),
+                        FIRST);
+}
+
+static void become_a_user_whose_syncfs_fails(void)
+{
+    struct sock_filter filter[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_syncfs, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EIO),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    become_ordinary_user();
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ COUNT_OF(filter), filter });
+}
+
+static void a_drop_folder_is_synced_with_its_file_system(void **state)
+{
+    broker = start_broker("");
+    append(FIRST, "end");
+    assert_int_equal(shell("mkdir -m 333 drop"), 0);
+    before_next_exec = become_a_user_whose_syncfs_fails;
+    check_contains(receive(1, "receiver.output=drop/output"), "cannot sync the folder");
+    before_next_exec = become_ordinary_user;
+    receive(0, "receiver.output=drop/output");
+    assert_int_equal(shell("chmod 700 drop"), 0);
+    assert_file_holds("drop/output", FIRST);
+}
+
 static void files_rotate_by_size_and_resume(void **state)
 {
     stop_halfway("receiver.rotate=11");
@@ -152,6 +192,8 @@ int main(void)
         process_test(a_file_that_does_not_match_the_cursor_is_left_alone),
         process_test(a_foreign_file_is_replaced_only_when_asked),
         process_test(a_pipe_goes_on_from_the_cursor_and_says_where),
+        process_test(the_folder_that_is_synced_is_the_one_a_link_leads_to),
+        process_test(a_drop_folder_is_synced_with_its_file_system),
         process_test(files_rotate_by_size_and_resume),
         process_test(files_rotate_by_age),
     };

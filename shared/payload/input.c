@@ -164,6 +164,10 @@ static void fill(struct file_input *file, struct input_request *request)
             deadline_ns = clock_now_ns() + max_u64(file->linger_ns, MILLISECOND);
     }
     framer_end(&file->framer, request);
+    /* A short message would be cut unlike the next sender's, which could then not go on from it. */
+    if (file->input.error.code != 0 && file->input.is_repeatable &&
+        file->framer.framing == FRAMING_BYTES)
+        request->bytes -= request->bytes % file->framer.message_bytes;
 }
 
 static void fill_request(struct job *job)

@@ -119,10 +119,11 @@ static void write_batch(struct writer *writer, const struct output_request *requ
         uint64_t framed = *bytes + (is_prefixed ? sizeof(*bytes) : lacks_newline);
         if (writer->framing == FRAMING_FIXED && *bytes != request->message_bytes) {
             write_parts(writer);
-            error_format(&writer->error, -EMSGSIZE,
-                         "the message at position %" PRIu64 " has %" PRIu32
-                         " bytes, and a frame has %" PRIu32 "; set receiver.framing = bytes",
-                         batch->mark.position + i, *bytes, request->message_bytes);
+            if (is_well(writer))
+                error_format(&writer->error, -EMSGSIZE,
+                             "the message at position %" PRIu64 " has %" PRIu32
+                             " bytes, and a frame has %" PRIu32 "; set receiver.framing = bytes",
+                             batch->mark.position + i, *bytes, request->message_bytes);
             return;
         }
         if (framed > room) {
@@ -153,7 +154,7 @@ static void write_request(struct job *job)
         outfile_begin(&writer->file, request->start, &writer->error) == 0)
         writer->fd = writer->file.fd;
     if (request->start != NULL && !writer->is_own_file && request->start->is_at_cursor &&
-        request->start->bookmark.file_bytes > 0)
+        request->start->bookmark.file_bytes > 0 && is_well(writer))
         error_format(&writer->error, -ECONFLICT,
                      "this receiver's cursor belongs to a file, which could not be resumed once %s "
                      "had moved it; choose another receiver.name, or set receiver.from",

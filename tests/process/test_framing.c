@@ -1,6 +1,7 @@
 /* Message boundaries, from real files and pipes. */
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -102,6 +103,43 @@ static void a_fixed_receiver_refuses_a_short_frame(void **state)
                                     "receiver.framing=fixed receiver.output=output")),
                    "the message at position 1 has 2 bytes, and a frame has 4");
     assert_file_holds("output", "abcd");
+
+    struct process *broker = start_broker("");
+    run(0, "srcd %s sender.input=input sender_to_broker.message_size=4", address_of(broker));
+    check_contains(errors_of(run(1, "sinkd %s receiver.framing=fixed receiver.output=/dev/full",
+                                 address_of(broker))),
+                   "No space left");
+}
+
+static int damaged_fd;
+
+static void read_the_damaged_file(void)
+{
+    dup2(damaged_fd, STDIN_FILENO);
+}
+
+/* Read through /proc, a mapping fails as a bad sector does where it passes the end of its file. */
+static void a_sender_goes_on_after_a_read_error_within_a_message(void **state)
+{
+    size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE);
+    make_generated("input", 2 * page_bytes);
+    make_generated("half", page_bytes);
+    int half = open("half", O_RDONLY | O_CLOEXEC);
+    void *mapping = mmap(NULL, 2 * page_bytes, PROT_READ, MAP_SHARED, half, 0);
+    damaged_fd = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
+    assert_true(lseek(damaged_fd, (off_t)(uintptr_t)mapping, SEEK_SET) > 0);
+
+    const char *cut = "sender_to_broker.message_size=1000 sender_to_broker.messages_per_batch=100";
+    struct process *broker = start_broker("");
+    before_next_exec = read_the_damaged_file;
+    struct process *sender = run(1, "srcd %s sender.input=- %s", address_of(broker), cut);
+    check_contains(errors_of(sender), "Input/output error");
+    check_contains(errors_of(run(0, "srcd %s sender.input=input %s", address_of(broker), cut)),
+                   "going on from");
+    assert_same_files(run(0, "weir log cat log default")->out, "input");
+    munmap(mapping, 2 * page_bytes);
+    close(damaged_fd);
+    close(half);
 }
 
 static void write_and_leave(const char *text)
@@ -233,6 +271,7 @@ int main(void)
         process_test(short_lines_share_batches),
         process_test(what_is_no_whole_message_is_reported_and_the_rest_is_kept),
         process_test(a_fixed_receiver_refuses_a_short_frame),
+        process_test(a_sender_goes_on_after_a_read_error_within_a_message),
         process_test(a_trickle_is_cut_only_between_frames),
         process_test(a_stop_reads_on_to_the_end_of_a_message),
         process_test(a_fifo_may_be_made_anew_but_not_turned_into_a_file),

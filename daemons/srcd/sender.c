@@ -304,7 +304,7 @@ static int take_place(struct sender *sender, struct error *err)
         return error_set(err, -EBUSY, "another sender has appended to it meanwhile, up to %s",
                          format_mark(place->end).text);
     if (place->has_ended)
-        input->ops->drain(sender->setup.input);
+        supply_drain(&sender->supply);
     move(sender, PHASE_CHECKING);
     return 0;
 }
@@ -349,7 +349,7 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
     if (frame->type == FRAME_FINISH) {
         diag_info("stream %s: an operator is ending it", sender->stream);
         sender->keeps_open = false;
-        sender->setup.input->ops->drain(sender->setup.input);
+        supply_drain(&sender->supply);
         return 0;
     }
     if (frame->type == FRAME_STALL)
@@ -561,7 +561,7 @@ void sender_release(struct sender *sender)
 void sender_stop(struct sender *sender)
 {
     sender->is_stopping = true;
-    sender->setup.input->ops->drain(sender->setup.input);
+    supply_drain(&sender->supply);
     timer_set(sender->core, &sender->stop_deadline,
               core_now(sender->core) + role_drain_ns(sender->setup.host));
     wake(sender);

@@ -107,6 +107,12 @@ void supply_read(struct supply *supply)
     }
 }
 
+void supply_drain(struct supply *supply)
+{
+    if (!supply->input->is_repeatable)
+        supply->input->ops->drain(supply->input);
+}
+
 void supply_sum(struct supply *supply)
 {
     uint64_t budget = SLICE_BYTES;

@@ -41,6 +41,8 @@ int supply_init(struct supply *supply, uint64_t batch_count, bool shared, struct
 void supply_destroy(struct supply *supply);
 
 void supply_read(struct supply *supply);
+/* Has a pipe end after what is in it now. Other inputs go on. */
+void supply_drain(struct supply *supply);
 void supply_sum(struct supply *supply);
 void supply_push(struct supply *supply, struct outlet *outlet);
 

@@ -12,7 +12,7 @@ void framer_init(struct framer *framer, enum framing framing, uint32_t message_b
     uint64_t bytes = framing_varies(framing)    ? message_bytes + PREFIX_BYTES + READ_BYTES
                      : framing == FRAMING_FIXED ? message_bytes
                                                 : 1;
-    *framer = (struct framer){ framing, message_bytes, allocate(bytes, 1), .stash_bytes = bytes };
+    *framer = (struct framer){ framing, message_bytes, .stash = allocate(bytes, 1) };
 }
 
 void framer_destroy(struct framer *framer)

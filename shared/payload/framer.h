@@ -13,7 +13,6 @@ struct framer {
     enum framing framing;
     uint32_t message_bytes;
     uint8_t *stash;
-    uint64_t stash_bytes;
     uint64_t start;    /* of what has been read and is in no message yet */
     uint64_t held;     /* how much that is */
     uint64_t searched; /* how much of it has no newline */

@@ -162,10 +162,6 @@ static void generator_seek(struct input *input, uint64_t offset)
     OWNER_OF(input, struct generator, input)->offset = min_u64(offset, input->total_bytes);
 }
 
-static void generator_drain(struct input *input)
-{
-}
-
 static void generator_cancel(struct input *input)
 {
     OWNER_OF(input, struct generator, input)->is_cancelled = true;
@@ -181,8 +177,12 @@ static void generator_destroy(struct input *input)
 struct input *generator_create(struct core *core, const struct conf *conf)
 {
     const uint64_t total_bytes = conf->pipeline.total_data_bytes;
-    static const struct input_ops ops = { generator_read, generator_seek, generator_drain,
-                                          generator_cancel, generator_destroy };
+    static const struct input_ops ops = {
+        .read = generator_read,
+        .seek = generator_seek,
+        .cancel = generator_cancel,
+        .destroy = generator_destroy,
+    };
     struct generator *generator = allocate(1, sizeof(*generator));
     generator->input.ops = &ops;
     generator->input.total_bytes = total_bytes;

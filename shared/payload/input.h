@@ -11,6 +11,7 @@
 #define PREFIX_BYTES sizeof(uint32_t)
 
 struct input;
+struct workers;
 
 /* Requests are filled in the order that they were made. */
 struct input_request {
@@ -35,11 +36,13 @@ struct input_ops {
     void (*read)(struct input *input, struct input_request *request);
     /* For a repeatable input that has no request. */
     void (*seek)(struct input *input, uint64_t offset);
-    /* Has a pipe end after what is in it now. */
+    /* For an input that is not repeatable: has it end after what is in it now. */
     void (*drain)(struct input *input);
     /* Has every request that is left finish soon, failed if need be. No more may follow. */
     void (*cancel)(struct input *input);
     void (*destroy)(struct input *input);
+    /* What threaded_read() runs on the worker. */
+    void (*fill)(struct input *input, struct input_request *request);
 };
 
 struct input {
@@ -50,7 +53,8 @@ struct input {
     /* Set while a short batch could not be sent anyway, so that it goes on filling. */
     atomic_bool is_patient;
     char name[PATH_MAX];
-    struct error error;
+    struct workers *worker; /* of an input that blocks */
+    struct error error;     /* the worker's, until a request has failed */
 };
 
 /* A path that names the input; empty for the generator. */

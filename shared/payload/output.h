@@ -7,6 +7,7 @@
 #include "reactor/core.h"
 
 struct output;
+struct workers;
 
 struct output_start {
     struct mark mark;
@@ -36,11 +37,15 @@ struct output_ops {
     /* Has every request that is left finish soon, failed if need be. No more may follow. */
     void (*cancel)(struct output *output);
     void (*destroy)(struct output *output);
+    /* What threaded_write() runs on the worker, until `error` is set. */
+    void (*take)(struct output *output, struct output_request *request);
 };
 
 struct output {
     const struct output_ops *ops;
     char name[PATH_MAX];
+    struct workers *worker; /* of an output that blocks */
+    struct error error;     /* the worker's, until a request has failed */
 };
 
 /* A path that names the output; empty for discard. */

@@ -80,8 +80,7 @@ static void input_cancel(struct input *input)
 
 static void input_drain(struct input *input)
 {
-    if (input->is_repeatable)
-        return;
+    assert_false(input->is_repeatable);
     node_of_input(input)->input_bytes = node_of_input(input)->input_offset;
     input_cancel(input);
 }
@@ -184,15 +183,18 @@ static struct sim_sink *sink_named(struct sim *sim, const char *name)
 
 void sim_init_payload(struct sim_node *node)
 {
-    static const struct input_ops input_ops = { input_read, input_seek, input_drain, input_cancel,
-                                                NULL };
-    static const struct output_ops output_ops = { output_write, output_flush, output_cancel, NULL };
+    static const struct input_ops input_ops = {
+        .read = input_read, .seek = input_seek, .drain = input_drain, .cancel = input_cancel
+    };
+    static const struct output_ops output_ops = { .write = output_write,
+                                                  .flush = output_flush,
+                                                  .cancel = output_cancel };
     bool is_pipe = strcmp(node->conf.sender.input, "pipe") == 0;
     node->input_bytes = node->conf.pipeline.total_data_bytes;
     node->input = (struct input){ .ops = &input_ops,
                                   .total_bytes = is_pipe ? UINT64_MAX : node->input_bytes,
                                   .is_repeatable = !is_pipe,
                                   .name = "input" };
-    node->output = (struct output){ &output_ops, "output" };
+    node->output = (struct output){ .ops = &output_ops, .name = "output" };
     node->sink = sink_named(node->sim, node->conf.receiver.name);
 }

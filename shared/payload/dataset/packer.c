@@ -8,12 +8,12 @@
 
 #include "payload/dataset/item.h"
 #include "payload/dataset/tour.h"
+#include "payload/threaded.h"
 #include "reactor/workers.h"
 
 struct packer {
     struct input input;
     const struct sender_conf *conf;
-    struct workers *worker;
     /* The worker's, while it has a request. */
     struct tour tour;
     struct archive *archive; /* NULL before the first request, and after a seek */
@@ -173,12 +173,11 @@ static uint64_t produce(struct packer *packer, uint8_t *data, uint64_t room)
     return bytes;
 }
 
-static void fill_request(struct job *job)
+static void packer_fill(struct input *input, struct input_request *request)
 {
-    struct input_request *request = OWNER_OF(job, struct input_request, job);
-    struct packer *packer = packer_of(request->input);
+    struct packer *packer = packer_of(input);
     if (packer->must_restart)
-        restart(packer, &packer->input.error);
+        restart(packer, &input->error);
     while (packer->skip_bytes > 0 && !is_over(packer))
         packer->skip_bytes -=
             produce(packer, request->data, min_u64(request->capacity, packer->skip_bytes));
@@ -186,23 +185,9 @@ static void fill_request(struct job *job)
     request->files = packer->files;
     request->listing_digest = packer->tour.digest;
     request->is_last = is_over(packer);
-    request->has_failed = packer->input.error.code != 0;
     /* A short batch would be cut unlike the next sender's, which could then not go on from it. */
-    if (request->has_failed)
+    if (input->error.code != 0)
         request->bytes = 0;
-}
-
-static void finish_request(struct job *job)
-{
-    struct input_request *request = OWNER_OF(job, struct input_request, job);
-    request->done(request);
-}
-
-static void packer_read(struct input *input, struct input_request *request)
-{
-    request->input = input;
-    request->job = (struct job){ .work = fill_request, .done = finish_request };
-    workers_submit(packer_of(input)->worker, &request->job);
 }
 
 static void packer_seek(struct input *input, uint64_t offset)
@@ -212,22 +197,10 @@ static void packer_seek(struct input *input, uint64_t offset)
     packer_of(input)->skip_bytes = offset;
 }
 
-static void packer_drain(struct input *input)
-{
-}
-
-static void packer_cancel(struct input *input)
-{
-    struct packer *packer = packer_of(input);
-    if (packer->worker != NULL)
-        workers_destroy(packer->worker, WORKERS_INTERRUPT);
-    packer->worker = NULL;
-}
-
 static void packer_destroy(struct input *input)
 {
     struct packer *packer = packer_of(input);
-    packer_cancel(input);
+    threaded_cancel_input(input);
     close_archive(packer);
     archive_entry_free(packer->entry);
     free(packer->stash);
@@ -236,8 +209,13 @@ static void packer_destroy(struct input *input)
 
 struct input *packer_create(struct core *core, const struct conf *conf)
 {
-    static const struct input_ops ops = { packer_read, packer_seek, packer_drain, packer_cancel,
-                                          packer_destroy };
+    static const struct input_ops ops = {
+        .read = threaded_read,
+        .seek = packer_seek,
+        .cancel = threaded_cancel_input,
+        .destroy = packer_destroy,
+        .fill = packer_fill,
+    };
     const struct sender_conf *sender = &conf->sender;
     struct packer *packer = allocate(1, sizeof(*packer));
     packer->input.ops = &ops;
@@ -247,7 +225,7 @@ struct input *packer_create(struct core *core, const struct conf *conf)
                 sender->manifest[0] != '\0' ? "the files in " : "",
                 sender->manifest[0] != '\0' ? sender->manifest : sender->input);
     packer->conf = sender;
-    packer->worker = workers_create(core, 1);
+    packer->input.worker = workers_create(core, 1);
     packer->entry = archive_entry_new();
     packer->must_restart = true;
     return &packer->input;

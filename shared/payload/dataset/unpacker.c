@@ -7,6 +7,8 @@
 
 #include "payload/dataset/extraction.h"
 #include "payload/dataset/ranges.h"
+#include "payload/outfile.h"
+#include "payload/threaded.h"
 #include "reactor/workers.h"
 
 #define WAITING_ITEMS_MAX 32768
@@ -19,24 +21,17 @@
 struct unpacker {
     struct output output;
     struct core *core;
-    struct workers *worker;
     struct tree tree;
     struct dock dock;
     pthread_mutex_t commit_lock;
     /* The worker's. */
     struct extraction extraction;
     struct mark mark; /* that the extraction has reached, which after a restart is ahead */
-    struct error error;
     /* The flush's. */
     struct list items;
     struct checkpoint *checkpoint;
     struct error flush_error;
 };
-
-static struct output_request *request_of(struct job *job)
-{
-    return OWNER_OF(job, struct output_request, job);
-}
 
 static struct unpacker *unpacker_of(struct output *output)
 {
@@ -93,14 +88,11 @@ static int end(struct unpacker *unpacker, struct error *err)
     return dock_empty(&unpacker->dock, err);
 }
 
-static void write_request(struct job *job)
+static void unpacker_take(struct output *output, struct output_request *request)
 {
-    struct output_request *request = request_of(job);
-    struct unpacker *unpacker = unpacker_of(request->output);
-    struct error *err = &unpacker->error;
-    if (err->code == 0 && workers_interrupted())
-        error_format(err, -ECANCELED, "%s did not take its data", unpacker->output.name);
-    if (err->code == 0 && request->start != NULL)
+    struct unpacker *unpacker = unpacker_of(output);
+    struct error *err = &output->error;
+    if (request->start != NULL)
         begin(unpacker, request->start, err);
     if (err->code == 0 && request->batch != NULL)
         take_batch(unpacker, request->batch, err);
@@ -111,19 +103,6 @@ static void write_request(struct job *job)
         extraction_is_whole(&unpacker->extraction) && reached->position == unpacker->mark.position;
     request->bookmark = (struct bookmark){ .file_identity = TREE_IDENTITY,
                                            .file_position = is_after_end ? AFTER_END : 0 };
-    request->error = err->code != 0 ? err : NULL;
-}
-
-static void finish_request(struct job *job)
-{
-    request_of(job)->done(request_of(job));
-}
-
-static void unpacker_write(struct output *output, struct output_request *request)
-{
-    request->output = output;
-    request->job = (struct job){ .work = write_request, .done = finish_request };
-    workers_submit(unpacker_of(output)->worker, &request->job);
 }
 
 /* Returns how many files that has put in place. */
@@ -142,7 +121,7 @@ static int put(struct unpacker *unpacker, const struct item *item, struct error 
 
 static void commit(struct job *job)
 {
-    struct output_request *request = request_of(job);
+    struct output_request *request = output_request_of(job);
     struct unpacker *unpacker = unpacker_of(request->output);
     struct error *err = &unpacker->flush_error;
     pthread_mutex_lock(&unpacker->commit_lock);
@@ -165,38 +144,31 @@ static void commit(struct job *job)
 
 static void take_finished(struct job *job)
 {
-    struct unpacker *unpacker = unpacker_of(request_of(job)->output);
+    struct output_request *request = output_request_of(job);
+    struct unpacker *unpacker = unpacker_of(request->output);
     list_splice(&unpacker->items, &unpacker->extraction.finished);
     unpacker->extraction.finished_count = 0;
     unpacker->checkpoint = extraction_save(&unpacker->extraction, unpacker->mark);
-    request_of(job)->error = unpacker->error.code != 0 ? &unpacker->error : NULL;
+    request->error = unpacker->output.error.code != 0 ? &unpacker->output.error : NULL;
 }
 
 static void start_commit(struct job *job)
 {
-    *job = (struct job){ .work = commit, .done = finish_request };
-    core_offload(unpacker_of(request_of(job)->output)->core, job);
+    *job = (struct job){ .work = commit, .done = output_request_finish };
+    core_offload(unpacker_of(output_request_of(job)->output)->core, job);
 }
 
 static void unpacker_flush(struct output *output, struct output_request *request)
 {
     request->output = output;
     request->job = (struct job){ .work = take_finished, .done = start_commit };
-    workers_submit(unpacker_of(output)->worker, &request->job);
-}
-
-static void unpacker_cancel(struct output *output)
-{
-    struct unpacker *unpacker = unpacker_of(output);
-    if (unpacker->worker != NULL)
-        workers_destroy(unpacker->worker, WORKERS_INTERRUPT);
-    unpacker->worker = NULL;
+    workers_submit(output->worker, &request->job);
 }
 
 static void unpacker_destroy(struct output *output)
 {
     struct unpacker *unpacker = unpacker_of(output);
-    unpacker_cancel(output);
+    threaded_cancel_output(output);
     extraction_destroy(&unpacker->extraction);
     dock_close(&unpacker->dock);
     tree_close(&unpacker->tree);
@@ -217,7 +189,7 @@ bool unpacker_is_needed(const struct receiver_conf *conf)
 int unpacker_check(const struct conf *conf, struct error *err)
 {
     const struct receiver_conf *receiver = &conf->receiver;
-    const char *key = receiver->rotate[0] != '\0'          ? "receiver.rotate"
+    const char *key = outfile_rotates(receiver)            ? "receiver.rotate"
                       : receiver->framing != FRAMING_BYTES ? "receiver.framing"
                       : receiver->lag == LAG_SKIP          ? "receiver.lag"
                                                            : NULL;
@@ -237,8 +209,8 @@ int unpacker_check(const struct conf *conf, struct error *err)
 int unpacker_open(struct output **out, struct core *core, const struct conf *conf,
                   struct error *err)
 {
-    static const struct output_ops ops = { unpacker_write, unpacker_flush, unpacker_cancel,
-                                           unpacker_destroy };
+    static const struct output_ops ops = { threaded_write, unpacker_flush, threaded_cancel_output,
+                                           unpacker_destroy, unpacker_take };
     const char *path = conf->receiver.output;
     const char *slash = strrchr(path, '/');
     char copy[PATH_MAX];
@@ -259,9 +231,9 @@ int unpacker_open(struct output **out, struct core *core, const struct conf *con
     if (tree_open(&unpacker->tree, path, conf->receiver.overwrite, err) < 0 ||
         dock_open(&unpacker->dock, &unpacker->tree, conf, err) < 0) {
         unpacker_destroy(&unpacker->output);
-        return conf_blame(conf, "receiver.output", err);
+        return error_code(err);
     }
-    unpacker->worker = workers_create(core, 1);
+    unpacker->output.worker = workers_create(core, 1);
     *out = &unpacker->output;
     return 0;
 }

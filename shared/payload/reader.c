@@ -1,0 +1,274 @@
+#include "payload/reader.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/diag.h"
+#include "payload/framer.h"
+#include "payload/threaded.h"
+#include "reactor/workers.h"
+
+#define OPEN_FLAGS (O_RDONLY | O_NONBLOCK | O_CLOEXEC)
+#define PATH_CHECK_NS SECOND
+
+struct reader {
+    struct input input;
+    int drain_event;
+    uint64_t first_offset; /* standard input may be a file that someone has begun on */
+    uint64_t linger_ns;
+    uint64_t patience_ns; /* at a drain, for the rest of a message */
+    int lock_fd;
+    bool reopens; /* a named FIFO, which outlasts its writers */
+    /* The worker's, while it has a request. */
+    int fd;
+    struct framer framer;
+    uint64_t drain_bytes; /* what is left to take, or UNLIMITED before a drain */
+    uint64_t drain_deadline_ns;
+    bool has_ended;
+};
+
+static struct reader *reader_of(struct input *input)
+{
+    return OWNER_OF(input, struct reader, input);
+}
+
+static void fail_reading(struct reader *reader, int code)
+{
+    error_format_system(&reader->input.error, code, "cannot read %s", reader->input.name);
+}
+
+static bool was_replaced(const struct reader *reader)
+{
+    struct stat named;
+    struct stat held;
+    return stat(reader->input.name, &named) == 0 && fstat(reader->fd, &held) == 0 &&
+           (named.st_ino != held.st_ino || named.st_dev != held.st_dev);
+}
+
+static bool is_draining(const struct reader *reader)
+{
+    return reader->drain_bytes != UNLIMITED;
+}
+
+static int poll_until(struct pollfd *wanted, nfds_t count, uint64_t deadline_ns)
+{
+    const struct timespec timeout =
+        clock_timespec(deadline_ns - min_u64(deadline_ns, clock_now_ns()));
+    return ppoll(wanted, count, deadline_ns == FOREVER ? NULL : &timeout, NULL);
+}
+
+/*
+ * Returns whether to read. A FIFO that was opened without blocking is not readable until its first
+ * writer has come, so it ends only after one has left.
+ */
+static bool await_bytes(struct reader *reader, uint64_t deadline_ns)
+{
+    struct pollfd wanted[] = { { .fd = reader->fd, .events = POLLIN },
+                               { .fd = reader->drain_event, .events = POLLIN } };
+    if (reader->reopens)
+        deadline_ns = min_u64(deadline_ns, clock_now_ns() + PATH_CHECK_NS);
+    int ready = poll_until(wanted, COUNT_OF(wanted), deadline_ns);
+    if (ready <= 0)
+        return ready == 0 && reader->reopens && was_replaced(reader);
+    if (wanted[1].revents == 0)
+        return true;
+    int waiting = 0;
+    reader->drain_bytes = ioctl(reader->fd, FIONREAD, &waiting) == 0 ? (uint64_t)waiting : 0;
+    reader->drain_deadline_ns = clock_now_ns() + reader->patience_ns;
+    return false;
+}
+
+/* Returns whether to read. A drain waits only for the rest of a message that is begun. */
+static bool await_rest(struct reader *reader)
+{
+    struct pollfd wanted = { .fd = reader->fd, .events = POLLIN };
+    if (reader->drain_bytes > 0 || reader->framer.held == 0)
+        return true;
+    int ready = poll_until(&wanted, 1, reader->drain_deadline_ns);
+    if (ready == 0)
+        error_format(&reader->input.error, -ETIMEDOUT,
+                     "%s: its writer has stalled %" PRIu64 " bytes into a message, which was not "
+                     "sent; start the writer again at a whole message",
+                     reader->input.name, reader->framer.held);
+    return ready > 0;
+}
+
+/* The new reader comes before the old one goes, or a writer could find none and lose its bytes. */
+static void await_next_writer(struct reader *reader, struct input_request *request)
+{
+    struct error err;
+    if (reader->framer.held > 0) {
+        framer_describe_partial(&reader->framer, &err);
+        diag_error("%s: %s", reader->input.name, err.text);
+        request->dropped_bytes += reader->framer.held;
+    }
+    framer_reset(&reader->framer, 0);
+    int fd = open(reader->input.name, OPEN_FLAGS);
+    struct stat status;
+    if (fd < 0) {
+        fail_reading(reader, -errno);
+        return;
+    }
+    close(reader->fd);
+    reader->fd = fd;
+    if (fstat(fd, &status) < 0 || !S_ISFIFO(status.st_mode))
+        error_format(&reader->input.error, -EINVAL,
+                     "%s is no longer a FIFO; make it again with mkfifo", reader->input.name);
+}
+
+static void read_once(struct reader *reader, struct input_request *request)
+{
+    struct error *err = &reader->input.error;
+    const struct iovec room = framer_room(&reader->framer, request);
+    /* A drain ends between two messages, or the next sender would start in the middle of one. */
+    size_t wanted =
+        min_u64(room.iov_len,
+                reader->drain_bytes > 0 ? reader->drain_bytes : framer_missing(&reader->framer));
+    ssize_t got = wanted == 0 ? 0 : read(reader->fd, room.iov_base, wanted);
+    if (got > 0) {
+        reader->drain_bytes -=
+            is_draining(reader) ? min_u64((uint64_t)got, reader->drain_bytes) : 0;
+        if (framer_add(&reader->framer, request, (uint64_t)got, err) < 0)
+            error_format_prefix(err, "%s", reader->input.name);
+    } else if (got < 0 && errno != EINTR && (errno != EAGAIN || is_draining(reader))) {
+        fail_reading(reader, -errno);
+    } else if (got == 0 && reader->reopens && !is_draining(reader)) {
+        await_next_writer(reader, request);
+    } else if (got == 0) {
+        reader->has_ended = true;
+        if (reader->framer.held > 0 && framer_describe_partial(&reader->framer, err) < 0)
+            error_format_prefix(err, "%s", reader->input.name);
+    }
+}
+
+static bool is_over(const struct reader *reader)
+{
+    return reader->has_ended || reader->input.error.code != 0;
+}
+
+static void fill(struct reader *reader, struct input_request *request)
+{
+    uint64_t deadline_ns = FOREVER;
+    if (framer_begin(&reader->framer, request, &reader->input.error) < 0)
+        error_format_prefix(&reader->input.error, "%s", reader->input.name);
+    while (!reader->framer.is_full && !is_over(reader)) {
+        if (deadline_ns == FOREVER && request->bytes > 0)
+            deadline_ns = clock_now_ns() + reader->linger_ns;
+        if (workers_interrupted())
+            fail_reading(reader, -ECANCELED);
+        else if (reader->input.is_repeatable ||
+                 (is_draining(reader) ? await_rest(reader) : await_bytes(reader, deadline_ns)))
+            read_once(reader, request);
+        else if (is_draining(reader) || clock_now_ns() < deadline_ns)
+            continue;
+        else if (atomic_load(&reader->input.is_patient))
+            deadline_ns = clock_now_ns() + max_u64(reader->linger_ns, MILLISECOND);
+        else
+            break;
+    }
+    framer_end(&reader->framer, request);
+    /* A short message would be cut unlike the next sender's, which could then not go on from it. */
+    if (reader->input.error.code != 0 && reader->input.is_repeatable &&
+        reader->framer.framing == FRAMING_BYTES)
+        request->bytes -= request->bytes % reader->framer.message_bytes;
+}
+
+static void reader_fill(struct input *input, struct input_request *request)
+{
+    struct reader *reader = reader_of(input);
+    if (!is_over(reader))
+        fill(reader, request);
+    request->is_last = is_over(reader);
+}
+
+static void reader_seek(struct input *input, uint64_t offset)
+{
+    struct reader *reader = reader_of(input);
+    reader->has_ended = false;
+    input->error.code = 0;
+    framer_reset(&reader->framer, offset);
+    if (lseek(reader->fd, (off_t)(reader->first_offset + offset), SEEK_SET) < 0)
+        fail_reading(reader, -errno);
+}
+
+static void reader_drain(struct input *input)
+{
+    eventfd_write(reader_of(input)->drain_event, 1);
+}
+
+static void reader_destroy(struct input *input)
+{
+    struct reader *reader = reader_of(input);
+    threaded_cancel_input(input);
+    framer_destroy(&reader->framer);
+    close(reader->drain_event);
+    if (reader->lock_fd >= 0)
+        close(reader->lock_fd);
+    close(reader->fd);
+    free(reader);
+}
+
+static void learn_kind(struct reader *reader, bool may_reopen)
+{
+    struct stat status = { 0 };
+    fstat(reader->fd, &status);
+    off_t offset = lseek(reader->fd, 0, SEEK_CUR);
+    reader->input.is_repeatable =
+        (S_ISREG(status.st_mode) || S_ISBLK(status.st_mode)) && offset >= 0;
+    reader->first_offset = reader->input.is_repeatable ? (uint64_t)offset : 0;
+    reader->input.total_bytes = S_ISREG(status.st_mode) && status.st_size >= offset && offset >= 0
+                                    ? (uint64_t)(status.st_size - offset)
+                                    : UINT64_MAX;
+    /* A path such as /dev/fd/63 leads to a pipe that has no name, and so no next writer. */
+    struct statfs system = { 0 };
+    reader->reopens = S_ISFIFO(status.st_mode) && may_reopen && fstatfs(reader->fd, &system) == 0 &&
+                      system.f_type != PIPEFS_MAGIC;
+    reader->lock_fd = S_ISFIFO(status.st_mode) ? fcntl(reader->fd, F_DUPFD_CLOEXEC, 0) : -1;
+    reader->input.is_contested =
+        reader->lock_fd >= 0 && flock(reader->lock_fd, LOCK_EX | LOCK_NB) < 0;
+    /* Hints: a file is read ahead further, and a pipe's writer is woken less often. */
+    posix_fadvise(reader->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
+    if (S_ISFIFO(status.st_mode) && fcntl(reader->fd, F_GETPIPE_SZ) < (int)MIB)
+        fcntl(reader->fd, F_SETPIPE_SZ, (int)MIB);
+}
+
+int reader_open(struct input **out, struct core *core, const struct conf *conf)
+{
+    static const struct input_ops ops = { threaded_read,         reader_seek,    reader_drain,
+                                          threaded_cancel_input, reader_destroy, reader_fill };
+    bool is_standard = strcmp(conf->sender.input, "-") == 0;
+    int fd = is_standard ? STDIN_FILENO : open(conf->sender.input, OPEN_FLAGS);
+    if (fd < 0)
+        return -errno;
+    int drain_event = eventfd(0, EFD_CLOEXEC);
+    if (drain_event < 0) {
+        int code = -errno;
+        close(fd);
+        return code;
+    }
+    struct reader *reader = allocate(1, sizeof(*reader));
+    reader->input.ops = &ops;
+    text_format(reader->input.name, sizeof(reader->input.name), "%s",
+                is_standard ? "standard input" : conf->sender.input);
+    reader->input.worker = workers_create(core, 1);
+    reader->fd = fd;
+    reader->linger_ns = conf->sender.linger_ns;
+    reader->drain_event = drain_event;
+    reader->drain_bytes = UNLIMITED;
+    reader->patience_ns = conf->pipeline.peer_timeout_ns / 4;
+    framer_init(&reader->framer, conf->sender.framing,
+                (uint32_t)conf->sender_to_broker.message_size);
+    learn_kind(reader, !is_standard && conf->sender.on_eof == ON_EOF_KEEP_OPEN);
+    *out = &reader->input;
+    return 0;
+}

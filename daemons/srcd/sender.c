@@ -8,8 +8,7 @@
 #include "base/state.h"
 #include "hop/redial.h"
 #include "hop/stall.h"
-#include "srcd/supply.h"
-#include "srcd/takeover.h"
+#include "srcd/footing.h"
 #include "srcd/taps.h"
 
 enum phase {
@@ -40,24 +39,20 @@ struct sender {
     struct counters *counters;
     struct task pump;
     struct supply supply;
+    struct footing footing;
     struct redial redial;
     struct stall_watch stall;
     struct hello hello; /* its stream_id is zero until the first place */
 
     enum phase phase;
     struct link *link;
-    struct welcome welcome;
-    struct place place;
+    bool passes_through;
     enum stall broker_stall;
     struct outlet outlet;
     struct taps taps;
 
-    struct mark origin; /* before the input's first message */
-    struct mark confirmed;
-    uint64_t pushed_position; /* the furthest on any link */
     bool keeps_open;
     bool is_welcome; /* by any link so far */
-    bool was_ready;
     bool is_stopping;
     struct timer stop_deadline;
     bool is_leaving;
@@ -97,62 +92,26 @@ static void fail(struct sender *sender, const struct error *why)
     leave(sender, &sender->failure);
 }
 
-static const char *confirmed_word(const struct sender *sender)
-{
-    return sender->welcome.persists || !sender->is_welcome ? "durable" : "delivered";
-}
-
 static void succeed(struct sender *sender)
 {
-    const struct mark *end = &sender->supply.next;
-    uint64_t bytes = end->offset - sender->origin.offset;
-    uint64_t messages = end->position - sender->origin.position;
-    const struct span *damage = &sender->place.damage;
-    if (damage->end > sender->origin.position && damage->first < end->position) {
-        error_format(&sender->failure, -EBADMSG,
-                     "the broker's log is damaged, and positions %" PRIu64 " to %" PRIu64
-                     " of this input are lost from it; keep %s, and restore the log, or run \"weir "
-                     "stream delete\" and send it anew",
-                     damage->first, damage->end - 1, sender->setup.input->name);
-    } else if (sender->place.has_ended && sender->pushed_position == 0)
-        diag_info("stream %s: it has ended, and already holds all %" PRIu64 " bytes of %s; nothing "
-                  "was sent",
-                  sender->stream, bytes, sender->setup.input->name);
-    else
-        diag_info("stream %s: all %" PRIu64 " bytes, in %" PRIu64 " messages, are %s%s",
-                  sender->stream, bytes, messages, confirmed_word(sender),
-                  sender->outlet.keeps_open && !sender->place.has_ended ? "; the stream stays open"
-                                                                        : "");
+    footing_report_success(&sender->footing, sender->outlet.keeps_open, &sender->failure);
     counter_set(sender->counters, COUNTER_finished_at_ns, core_now(sender->core));
     leave(sender, NULL);
-}
-
-static int report_failure(const struct sender *sender)
-{
-    const struct supply *supply = &sender->supply;
-    uint64_t lost_bytes = supply->next.offset + supply->held_bytes - sender->confirmed.offset;
-    char text[2 * ERROR_TEXT_BYTES];
-    text_format(text, sizeof(text), "stream %s: %s", sender->stream, sender->failure.text);
-    if (sender->was_ready && sender->failure.code != -EBADMSG)
-        text_append(text, sizeof(text), "; only what came before %s is known to be %s",
-                    format_mark(sender->confirmed).text, confirmed_word(sender));
-    if (!sender->setup.input->is_repeatable && lost_bytes > 0)
-        text_append(text, sizeof(text), "; the %" PRIu64 " bytes read since cannot be read again",
-                    lost_bytes);
-    diag_error("%s", text);
-    return sender->failure.code == -ECONFLICT ? EXIT_USAGE : EXIT_FAILURE;
 }
 
 static void finish(struct sender *sender)
 {
     move(sender, PHASE_DONE);
     uint64_t dropped_bytes = counter_get(sender->counters, COUNTER_bytes_dropped);
-    int status = sender->failure.code != 0 ? report_failure(sender) : EXIT_SUCCESS;
+    int status = dropped_bytes > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+    if (sender->failure.code != 0) {
+        footing_report_failure(&sender->footing, &sender->failure);
+        status = sender->failure.code == -ECONFLICT ? EXIT_USAGE : EXIT_FAILURE;
+    }
     if (dropped_bytes > 0)
         diag_error("stream %s: %" PRIu64 " bytes of partial messages were not sent", sender->stream,
                    dropped_bytes);
-    sender->setup.host->on_done(sender->setup.host,
-                                status == 0 && dropped_bytes > 0 ? EXIT_FAILURE : status);
+    sender->setup.host->on_done(sender->setup.host, status);
 }
 
 static void fail_stopped(struct sender *sender)
@@ -170,77 +129,29 @@ static void on_stop_deadline(struct timer *timer)
 static void begin(struct sender *sender)
 {
     const struct origin origin = {
-        .mark = sender->origin,
+        .mark = sender->footing.origin,
         .message_bytes = sender->supply.shape.message_bytes,
         .framing = (uint8_t)sender->conf->sender.framing,
         .is_repeatable = sender->setup.input->is_repeatable,
         .keeps_open = sender->conf->sender.on_eof == ON_EOF_KEEP_OPEN,
     };
-    if (sender->place.end.position > sender->origin.position)
+    if (sender->footing.place.end.position > sender->footing.origin.position)
         diag_info("stream %s: going on from %s", sender->stream,
-                  format_mark(sender->place.end).text);
+                  format_mark(sender->footing.place.end).text);
     link_send(sender->link, FRAME_BEGIN, &origin, sizeof(origin));
     move(sender, PHASE_BEGUN);
 }
 
-/* The broker has less than it once released. Returns -EAGAIN while that takes time to mend. */
-static int go_back(struct sender *sender, struct error *err)
+static void check(struct sender *sender)
 {
-    const struct mark end = sender->place.end;
-    if (!sender->setup.input->is_repeatable || end.position < sender->origin.position)
-        return error_set(err, -ENODATA, "the broker has lost %s, which cannot be read again",
-                         format_span(end, sender->supply.next).text);
-    if (end.position < sender->confirmed.position) {
-        diag_warning("stream %s: the broker has lost %s, which were durable; sending them again",
-                     sender->stream, format_span(end, sender->confirmed).text);
-        sender->confirmed = sender->origin;
-    }
-    return supply_rewind(&sender->supply, sender->origin, sender->confirmed) ? 0 : -EAGAIN;
-}
-
-/* The input differs from the stream's last. Returns 0 if it is to follow that one instead. */
-static int on_difference(struct sender *sender, struct error *err)
-{
-    const struct place *place = &sender->place;
-    if (sender->was_ready || !takeover_may_append(place) ||
-        !mark_equal(sender->origin, place->origin.mark) || !sender->setup.input->is_repeatable ||
-        sender->origin.position == place->end.position)
-        return takeover_refuse(sender->setup.input, place, sender->origin, err);
-    if (supply_rewind(&sender->supply, place->end, place->end)) {
-        sender->origin = sender->confirmed = place->end;
-        diag_info("stream %s: appending at %s", sender->stream, format_mark(place->end).text);
-        wake(sender);
-    }
-    return 0;
-}
-
-static int check(struct sender *sender, struct error *err)
-{
-    struct supply *supply = &sender->supply;
-    const struct place *place = &sender->place;
-    int status = place->end.position < supply->next.position ? go_back(sender, err) : 0;
-    if (status < 0)
-        return status == -EAGAIN ? 0 : status;
-    bool is_there = supply_skip_to(supply, place->end.position);
-    if (!is_there && supply_is_exhausted(supply) && supply->has_failed) {
-        *err = sender->setup.input->error;
-        return error_code(err);
-    }
-    if (is_there ? !mark_equal(supply->next, place->end) : supply_is_exhausted(supply))
-        return on_difference(sender, err);
-    supply_read(supply);
-    if (!is_there)
-        return 0;
-    if (sender->welcome.persists)
-        sender->confirmed = place->end;
-    if (!place->has_ended)
+    struct error err;
+    int result = footing_compare(&sender->footing, &err);
+    if (result < 0)
+        fail(sender, &err);
+    else if (result == FOOTING_GO_ON)
         begin(sender);
-    else if (supply->held_bytes > 0 || supply->has_failed)
-        return takeover_refuse(sender->setup.input, place,
-                               sender->was_ready ? place->end : sender->origin, err);
-    else if (supply_is_exhausted(supply))
+    else if (result == FOOTING_ALL_THERE)
         succeed(sender);
-    return 0;
 }
 
 /* A pipe that stays open has no other end than a stop, so there a stop finishes the input. */
@@ -270,7 +181,8 @@ static void send_on(struct sender *sender)
         supply_push(supply, outlet);
         supply_read(supply);
     }
-    sender->pushed_position = max_u64(sender->pushed_position, outlet->pushed.position);
+    sender->footing.pushed_position =
+        max_u64(sender->footing.pushed_position, outlet->pushed.position);
     if (supply_is_exhausted(supply) && may_finish_input(sender))
         outlet_end(outlet, sender->keeps_open);
     const struct mark *due = holds_back ? &outlet->sent : &outlet->pushed;
@@ -284,29 +196,23 @@ static void send_on(struct sender *sender)
         fail_stopped(sender);
 }
 
-static int take_place(struct sender *sender, struct error *err)
+static bool is_plausible(const struct place *place)
 {
-    const struct place *place = &sender->place;
-    const struct input *input = sender->setup.input;
-    if (id_is_zero(sender->hello.stream_id)) {
-        if (takeover_choose(sender->conf, input, place, &sender->origin, err) < 0)
-            return error_code(err);
-        sender->hello.stream_id = place->stream;
-        sender->supply.next = sender->confirmed = sender->origin;
-        if (sender->origin.position < place->end.position)
-            diag_info("stream %s: comparing %s with the broker's %s", sender->stream, input->name,
-                      format_span(sender->origin, place->end).text);
-        else if (place->end.position > 0)
-            diag_info("stream %s: appending at %s", sender->stream, format_mark(place->end).text);
-    }
-    if (!input->is_repeatable &&
-        place->end.position > max_u64(sender->pushed_position, sender->origin.position))
-        return error_set(err, -EBUSY, "another sender has appended to it meanwhile, up to %s",
-                         format_mark(place->end).text);
-    if (place->has_ended)
-        supply_drain(&sender->supply);
-    move(sender, PHASE_CHECKING);
-    return 0;
+    return place->origin.framing < FRAMING_COUNT && !id_is_zero(place->stream) &&
+           place->origin.mark.position <= place->end.position;
+}
+
+static void take_place(struct sender *sender)
+{
+    struct footing *footing = &sender->footing;
+    struct error err;
+    bool is_first = id_is_zero(sender->hello.stream_id);
+    if (is_first)
+        sender->hello.stream_id = footing->place.stream;
+    if ((is_first && footing_choose(footing, &err) < 0) || footing_accept(footing, &err) < 0)
+        fail(sender, &err);
+    else
+        move(sender, PHASE_CHECKING);
 }
 
 static void start_sending(struct sender *sender)
@@ -322,11 +228,11 @@ static void start_sending(struct sender *sender)
                             .extents_max = sender->supply.shape.window,
                             .start = sender->supply.next,
                         });
-    outlet_attach(outlet, sender->link, sender->welcome.persists);
+    outlet_attach(outlet, sender->link, sender->footing.persists);
     outlet_prepare(outlet, &sender->supply.pool);
-    sender->was_ready = true;
+    sender->footing.has_sent = true;
     move(sender, PHASE_SENDING);
-    if (sender->welcome.forward_strategy == FORWARD_PASSTHROUGH &&
+    if (sender->passes_through &&
         taps_open(&sender->taps, &sender->setup.sources, sender->link, &err) < 0)
         fail(sender, &err);
 }
@@ -334,12 +240,10 @@ static void start_sending(struct sender *sender)
 static int on_frame(struct link *link, const struct frame *frame, struct error *err)
 {
     struct sender *sender = link->owner;
+    struct place *place = &sender->footing.place;
     if (frame->type == FRAME_PLACE && sender->phase == PHASE_DIALING &&
-        frame_read(frame, &sender->place, sizeof(sender->place)) &&
-        sender->place.origin.framing < FRAMING_COUNT && !id_is_zero(sender->place.stream) &&
-        sender->place.origin.mark.position <= sender->place.end.position) {
-        if (take_place(sender, err) < 0)
-            fail(sender, err);
+        frame_read(frame, place, sizeof(*place)) && is_plausible(place)) {
+        take_place(sender);
         return 0;
     }
     if (frame->type == FRAME_READY && sender->phase == PHASE_BEGUN) {
@@ -366,7 +270,8 @@ static void on_welcome(struct link *link, const struct welcome *welcome)
                   forward_strategy_names[welcome->forward_strategy], passes_through ? "" : " and ",
                   passes_through ? "" : ack_timing_names[welcome->ack_timing]);
     sender->is_welcome = true;
-    sender->welcome = *welcome;
+    sender->passes_through = passes_through;
+    sender->footing.persists = welcome->persists;
     sender->supply.sums = welcome->checksums;
     counter_set(sender->counters, COUNTER_links, 1);
     stats_set_fact(sender->setup.host->stats, FACT_device, link_channel(link)->device);
@@ -414,20 +319,20 @@ static void while_away(struct sender *sender)
 {
     struct supply *supply = &sender->supply;
     bool is_pipe = !sender->setup.input->is_repeatable;
-    if (is_pipe && (sender->was_ready ||
+    if (is_pipe && (sender->footing.has_sent ||
                     (sender->conf->sender.buffer > 0 && !sender->setup.input->is_contested)))
         supply_read(supply);
     bool has_unsent = supply->filling_count + supply->pushed_count + supply->held_bytes > 0 ||
-                      sender->confirmed.position < supply->next.position;
+                      sender->footing.confirmed.position < supply->next.position;
     if (sender->is_stopping && !(is_pipe && has_unsent))
         fail_stopped(sender);
 }
 
 static void show_watermarks(const struct sender *sender)
 {
-    uint64_t confirmed = sender->confirmed.offset;
+    uint64_t confirmed = sender->footing.confirmed.offset;
     uint64_t released = sender->outlet.released_offset;
-    bool persists = sender->welcome.persists;
+    bool persists = sender->footing.persists;
     counter_set(sender->counters, persists ? COUNTER_durable_offset : COUNTER_delivered_offset,
                 confirmed);
     if (persists)
@@ -438,11 +343,10 @@ static void pump(struct task *task)
 {
     struct sender *sender = OWNER_OF(task, struct sender, pump);
     struct outlet *outlet = &sender->outlet;
-    struct error err;
     if ((sender->phase == PHASE_SENDING || sender->phase == PHASE_RECALLING) &&
         outlet->ack.confirmed.position > outlet->setup.start.position)
-        sender->confirmed = outlet->ack.confirmed;
-    if (sender->was_ready)
+        sender->footing.confirmed = outlet->ack.confirmed;
+    if (sender->footing.has_sent)
         show_watermarks(sender);
     if (sender->phase == PHASE_RECALLING && taps_are_gone(&sender->taps)) {
         supply_recall(&sender->supply, outlet);
@@ -458,8 +362,8 @@ static void pump(struct task *task)
         send_on(sender);
     else
         while_away(sender);
-    if (!sender->is_leaving && sender->phase == PHASE_CHECKING && check(sender, &err) < 0)
-        fail(sender, &err);
+    if (!sender->is_leaving && sender->phase == PHASE_CHECKING)
+        check(sender);
     if (!sender->is_leaving && sender->phase == PHASE_RESTING && redial_take_turn(&sender->redial))
         dial(sender);
     atomic_store_explicit(&sender->setup.input->is_patient,
@@ -533,6 +437,7 @@ int sender_start(struct sender **out, const struct sender_setup *setup, struct e
         free(sender);
         return error_code(err);
     }
+    sender->footing = (struct footing){ .conf = host->conf, .supply = &sender->supply };
     task_init(&sender->pump, pump);
     timer_init(&sender->stop_deadline, on_stop_deadline);
     taps_init(&sender->taps, host, &sender->outlet, &sender->pump);

@@ -1,0 +1,142 @@
+#include "srcd/footing.h"
+
+#include "base/diag.h"
+#include "srcd/takeover.h"
+
+static void say_appending(const struct footing *footing)
+{
+    diag_info("stream %s: appending at %s", footing->conf->pipeline.stream,
+              format_mark(footing->place.end).text);
+}
+
+int footing_choose(struct footing *footing, struct error *err)
+{
+    const struct place *place = &footing->place;
+    const struct input *input = footing->supply->input;
+    if (takeover_choose(footing->conf, input, place, &footing->origin, err) < 0)
+        return error_code(err);
+    footing->supply->next = footing->confirmed = footing->origin;
+    if (footing->origin.position < place->end.position)
+        diag_info("stream %s: comparing %s with the broker's %s", footing->conf->pipeline.stream,
+                  input->name, format_span(footing->origin, place->end).text);
+    else if (place->end.position > 0)
+        say_appending(footing);
+    return 0;
+}
+
+int footing_accept(struct footing *footing, struct error *err)
+{
+    const struct place *place = &footing->place;
+    if (!footing->supply->input->is_repeatable &&
+        place->end.position > max_u64(footing->pushed_position, footing->origin.position))
+        return error_set(err, -EBUSY, "another sender has appended to it meanwhile, up to %s",
+                         format_mark(place->end).text);
+    if (place->has_ended)
+        supply_drain(footing->supply);
+    return 0;
+}
+
+/* The broker has less than it once released. Returns -EAGAIN while that takes time to mend. */
+static int go_back(struct footing *footing, struct error *err)
+{
+    struct supply *supply = footing->supply;
+    const struct mark end = footing->place.end;
+    if (!supply->input->is_repeatable || end.position < footing->origin.position)
+        return error_set(err, -ENODATA, "the broker has lost %s, which cannot be read again",
+                         format_span(end, supply->next).text);
+    if (end.position < footing->confirmed.position) {
+        diag_warning("stream %s: the broker has lost %s, which were durable; sending them again",
+                     footing->conf->pipeline.stream, format_span(end, footing->confirmed).text);
+        footing->confirmed = footing->origin;
+    }
+    return supply_rewind(supply, footing->origin, footing->confirmed) ? 0 : -EAGAIN;
+}
+
+/* The input differs from the stream's last, so it either follows that one or is refused. */
+static int on_difference(struct footing *footing, struct error *err)
+{
+    struct supply *supply = footing->supply;
+    const struct place *place = &footing->place;
+    if (footing->has_sent || !takeover_may_append(place) ||
+        !mark_equal(footing->origin, place->origin.mark) || !supply->input->is_repeatable ||
+        footing->origin.position == place->end.position)
+        return takeover_refuse(supply->input, place, footing->origin, err);
+    if (supply_rewind(supply, place->end, place->end)) {
+        footing->origin = footing->confirmed = place->end;
+        say_appending(footing);
+        task_defer(supply->core, supply->wake);
+    }
+    return FOOTING_PENDING;
+}
+
+int footing_compare(struct footing *footing, struct error *err)
+{
+    struct supply *supply = footing->supply;
+    const struct place *place = &footing->place;
+    int status = place->end.position < supply->next.position ? go_back(footing, err) : 0;
+    if (status < 0)
+        return status == -EAGAIN ? FOOTING_PENDING : status;
+    bool is_there = supply_skip_to(supply, place->end.position);
+    if (!is_there && supply_is_exhausted(supply) && supply->has_failed) {
+        *err = supply->input->error;
+        return error_code(err);
+    }
+    if (is_there ? !mark_equal(supply->next, place->end) : supply_is_exhausted(supply))
+        return on_difference(footing, err);
+    supply_read(supply);
+    if (!is_there)
+        return FOOTING_PENDING;
+    if (footing->persists)
+        footing->confirmed = place->end;
+    if (!place->has_ended)
+        return FOOTING_GO_ON;
+    if (supply->held_bytes > 0 || supply->has_failed)
+        return takeover_refuse(supply->input, place,
+                               footing->has_sent ? place->end : footing->origin, err);
+    return supply_is_exhausted(supply) ? FOOTING_ALL_THERE : FOOTING_PENDING;
+}
+
+static const char *confirmed_word(const struct footing *footing)
+{
+    return footing->persists ? "durable" : "delivered";
+}
+
+int footing_report_success(const struct footing *footing, bool keeps_open, struct error *err)
+{
+    const char *stream = footing->conf->pipeline.stream;
+    const char *input = footing->supply->input->name;
+    const struct place *place = &footing->place;
+    const struct mark *end = &footing->supply->next;
+    uint64_t bytes = end->offset - footing->origin.offset;
+    if (place->damage.end > footing->origin.position && place->damage.first < end->position)
+        return error_set(
+            err, -EBADMSG,
+            "the broker's log is damaged, and positions %" PRIu64 " to %" PRIu64
+            " of this input are lost from it; keep %s, and restore the log, or run \"weir "
+            "stream delete\" and send it anew",
+            place->damage.first, place->damage.end - 1, input);
+    if (place->has_ended && footing->pushed_position == 0)
+        diag_info("stream %s: it has ended, and already holds all %" PRIu64 " bytes of %s; nothing "
+                  "was sent",
+                  stream, bytes, input);
+    else
+        diag_info("stream %s: all %" PRIu64 " bytes, in %" PRIu64 " messages, are %s%s", stream,
+                  bytes, end->position - footing->origin.position, confirmed_word(footing),
+                  keeps_open && !place->has_ended ? "; the stream stays open" : "");
+    return 0;
+}
+
+void footing_report_failure(const struct footing *footing, const struct error *failure)
+{
+    const struct supply *supply = footing->supply;
+    uint64_t lost_bytes = supply->next.offset + supply->held_bytes - footing->confirmed.offset;
+    char text[2 * ERROR_TEXT_BYTES];
+    text_format(text, sizeof(text), "stream %s: %s", footing->conf->pipeline.stream, failure->text);
+    if (footing->has_sent && failure->code != -EBADMSG)
+        text_append(text, sizeof(text), "; only what came before %s is known to be %s",
+                    format_mark(footing->confirmed).text, confirmed_word(footing));
+    if (!supply->input->is_repeatable && lost_bytes > 0)
+        text_append(text, sizeof(text), "; the %" PRIu64 " bytes read since cannot be read again",
+                    lost_bytes);
+    diag_error("%s", text);
+}

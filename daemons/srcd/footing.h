@@ -1,0 +1,37 @@
+/*
+ * Where a sender's input stands in its stream. Each link starts with the broker's place, up to
+ * which the input is passed over and compared. At the exit, this is what the sender reports.
+ */
+#pragma once
+
+#include "hop/frames.h"
+#include "srcd/supply.h"
+
+struct footing {
+    const struct conf *conf;
+    struct supply *supply;
+
+    struct place place; /* as the last link gave it */
+    struct mark origin; /* before the input's first message */
+    struct mark confirmed;
+    uint64_t pushed_position; /* the furthest on any link */
+    bool persists;            /* so confirmed means durable, and not delivered */
+    bool has_sent;            /* a link has got as far as sending */
+};
+
+enum footing_result {
+    FOOTING_PENDING, /* the supply's `wake` will be deferred */
+    FOOTING_GO_ON,   /* the supply is at the place */
+    FOOTING_ALL_THERE,
+};
+
+/* For the first place only: finds the origin. */
+int footing_choose(struct footing *footing, struct error *err);
+/* For each place. */
+int footing_accept(struct footing *footing, struct error *err);
+/* Brings the supply nearer to the place. Returns a footing_result, or -errno. */
+int footing_compare(struct footing *footing, struct error *err);
+
+/* For an input that is all in the stream. Fails if the log has lost part of it since. */
+int footing_report_success(const struct footing *footing, bool keeps_open, struct error *err);
+void footing_report_failure(const struct footing *footing, const struct error *failure);

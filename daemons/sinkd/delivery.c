@@ -36,6 +36,12 @@ static void batch_move(struct receiver_batch *batch, enum batch_state next)
         buffer_drop(batch->intake.buffer);
 }
 
+static void submit(struct delivery *delivery, struct output_request *request)
+{
+    delivery->busy_count++;
+    delivery->output->ops->write(delivery->output, request);
+}
+
 /* Returns whether this request, and every one before it, went well. */
 static bool take_result(struct delivery *delivery, const struct output_request *request)
 {
@@ -70,8 +76,7 @@ void delivery_init(struct delivery *delivery)
     counter_name_states(delivery->counters, batch_states, COUNT_OF(batch_states));
     /* A FIFO's reader is let in at once, so that it sees an end even if no byte ever comes. */
     delivery->opening = (struct output_request){ .done = on_opened };
-    delivery->busy_count++;
-    delivery->output->ops->write(delivery->output, &delivery->opening);
+    submit(delivery, &delivery->opening);
 }
 
 void delivery_begin(struct delivery *delivery, const struct output_start *start)
@@ -81,8 +86,7 @@ void delivery_begin(struct delivery *delivery, const struct output_start *start)
     counter_set(delivery->counters, COUNTER_received_offset, start->mark.offset);
     counter_set(delivery->counters, COUNTER_delivered_offset, start->mark.offset);
     delivery->beginning = (struct output_request){ .start = &delivery->start, .done = on_begun };
-    delivery->busy_count++;
-    delivery->output->ops->write(delivery->output, &delivery->beginning);
+    submit(delivery, &delivery->beginning);
 }
 
 int delivery_open_pool(struct delivery *delivery, const struct shape *shape, struct error *err)
@@ -154,8 +158,7 @@ void delivery_write(struct delivery *delivery, struct intake *intake)
     };
     counter_set(delivery->counters, COUNTER_received_offset, intake->batch.end.offset);
     batch_move(batch, BATCH_WRITING);
-    delivery->busy_count++;
-    delivery->output->ops->write(delivery->output, &batch->request);
+    submit(delivery, &batch->request);
 }
 
 static void on_flushed(struct output_request *request)
@@ -189,8 +192,7 @@ void delivery_end(struct delivery *delivery)
         return;
     delivery->is_closed = true;
     delivery->ending = (struct output_request){ .is_last = true, .done = on_ended };
-    delivery->busy_count++;
-    delivery->output->ops->write(delivery->output, &delivery->ending);
+    submit(delivery, &delivery->ending);
 }
 
 void delivery_cancel(struct delivery *delivery)

@@ -8,6 +8,7 @@
 #include "hop/redial.h"
 #include "hop/stall.h"
 #include "sinkd/delivery.h"
+#include "sinkd/tap.h"
 
 /* How long a receiver that has failed lets its output take what had already arrived. */
 #define OUTPUT_TIMEOUT_NS SECOND
@@ -41,13 +42,9 @@ struct receiver {
     struct hello hello; /* its stream_id is zero until the first start */
 
     enum phase phase;
-    struct link *link; /* each is NULL once it has closed */
-    struct link *tap;
-    struct rail_plan tap_plan;
-    unsigned tap_rail; /* for the next tap to start on */
-    struct error tap_loss;
+    struct link *link; /* NULL once it has closed */
+    struct tap tap;
     bool tap_has_failed; /* so the link to the broker was given up */
-    bool tap_has_worked;
     enum stall broker_stall;
     struct inlet inlet;
 
@@ -75,8 +72,8 @@ static void leave(struct receiver *receiver, const struct error *why)
     receiver->is_leaving = true;
     if (receiver->link != NULL)
         link_part(receiver->link, why);
-    if (receiver->tap != NULL)
-        link_part(receiver->tap, why);
+    if (receiver->tap.link != NULL)
+        link_part(receiver->tap.link, why);
     if (why != NULL)
         timer_set(receiver->core, &receiver->deadline,
                   core_now(receiver->core) + OUTPUT_TIMEOUT_NS);
@@ -131,10 +128,10 @@ static void succeed(struct receiver *receiver)
 static uint64_t credit_of(struct receiver *receiver)
 {
     struct inlet *inlet = &receiver->inlet;
-    bool is_ready =
-        inlet->ack.credit > 0 ||
-        (receiver->delivery.has_begun && (receiver->tap == NULL || link_is_open(receiver->tap)) &&
-         inlet_is_prepared(inlet));
+    bool is_ready = inlet->ack.credit > 0 ||
+                    (receiver->delivery.has_begun &&
+                     (receiver->tap.link == NULL || link_is_open(receiver->tap.link)) &&
+                     inlet_is_prepared(inlet));
     if (!is_ready || receiver->is_stopping)
         return inlet->ack.credit;
     return receiver->delivery.written_count + inlet->setup.shape.window;
@@ -159,9 +156,10 @@ static void serve(struct receiver *receiver)
     } else if (receiver->is_stopping &&
                (!delivery->has_begun || (is_settled && inlet_is_idle(inlet)))) {
         fail_stopped(receiver);
-    } else if (link_is_open(receiver->link) && receiver->tap == NULL && inlet_needs_tap(inlet)) {
+    } else if (link_is_open(receiver->link) && receiver->tap.link == NULL &&
+               inlet_needs_tap(inlet)) {
         /* Not before: a latecomer that reads the log has no use for a sender that has left. */
-        struct error why = receiver->tap_loss;
+        struct error why = receiver->tap.loss;
         why.code = -EREJOIN;
         receiver->tap_has_failed = true;
         link_part(receiver->link, &why);
@@ -176,61 +174,6 @@ static struct intake *take(struct inlet *inlet)
 static void on_received(struct inlet *inlet, struct intake *intake)
 {
     delivery_write(&OWNER_OF(inlet, struct receiver, inlet)->delivery, intake);
-}
-
-static void on_tap_welcome(struct link *link, const struct welcome *welcome)
-{
-    struct receiver *receiver = link->owner;
-    inlet_attach_tap(&receiver->inlet, link);
-    wake(receiver);
-}
-
-static void on_tap_closed(struct link *link, const struct error *why)
-{
-    struct receiver *receiver = link->owner;
-    receiver->tap = NULL;
-    receiver->tap_rail += link->ending == ENDING_LOST || link->ending == ENDING_NEVER_CONNECTED;
-    receiver->tap_has_worked = link->opened_ns != 0;
-    link_explain(link, why, "the sender", &receiver->tap_loss);
-    wake(receiver);
-}
-
-/* Port 0 stands for a rail that the sender does not have. */
-static int plan_tap(struct receiver *receiver, const char *source, struct error *err)
-{
-    struct rail_plan all = { .locals = receiver->setup.broker.locals };
-    struct rail_plan *plan = &receiver->tap_plan;
-    plan->remotes.count = plan->locals.count = 0;
-    if (address_parse_list(&all.remotes, source, "", err) < 0)
-        return error_code(err);
-    for (unsigned i = 0; i < rail_plan_count(&all); i++) {
-        if (rail_plan_remote(&all, i)->port == 0)
-            continue;
-        if (rail_plan_local(&all, i) != NULL)
-            plan->locals.items[plan->locals.count++] = *rail_plan_local(&all, i);
-        plan->remotes.items[plan->remotes.count] = *rail_plan_remote(&all, i);
-        if (address_resolve_numeric(&plan->remotes.items[plan->remotes.count++], err) < 0)
-            return error_code(err);
-    }
-    if (plan->remotes.count == 0)
-        return error_set(err, -EPROTO, "it has no port");
-    return receiver->setup.host->find_transport(plan->remotes.items[0].scheme, &plan->transport,
-                                                err);
-}
-
-static int dial_tap(struct receiver *receiver, const struct start *start, struct error *err)
-{
-    static const struct link_events events = { .on_welcome = on_tap_welcome,
-                                               .on_closed = on_tap_closed };
-    const struct link_setup setup = { receiver->core, &receiver->conf->pipeline, &events, receiver,
-                                      receiver->setup.host->stats };
-    if (plan_tap(receiver, start->source, err) < 0)
-        return error_prefix(err, "the sender's address");
-    struct hello hello = receiver->hello;
-    hello.role = PEER_TAP;
-    hello.ticket = start->ticket;
-    receiver->tap = link_dial(&setup, &receiver->tap_plan, receiver->tap_rail, &hello);
-    return 0;
 }
 
 /* The broker may raise a batch only as far as one message needs. */
@@ -281,7 +224,7 @@ static int start_receiving(struct receiver *receiver, const struct start *start,
                });
     inlet_attach(&receiver->inlet, receiver->link);
     move(receiver, PHASE_RECEIVING);
-    return has_tap ? dial_tap(receiver, start, err) : 0;
+    return has_tap ? tap_dial(&receiver->tap, receiver->hello, start, err) : 0;
 }
 
 static int on_frame(struct link *link, const struct frame *frame, struct error *err)
@@ -318,8 +261,8 @@ static void on_lost(struct receiver *receiver, const struct link *link, const st
                       (receiver->phase == PHASE_DRAINING &&
                        inlet->received.position > inlet->setup.start.position);
     if (receiver->tap_has_failed) {
-        loss = receiver->tap_loss;
-        has_worked = receiver->tap_has_worked;
+        loss = receiver->tap.loss;
+        has_worked = receiver->tap.has_worked;
     }
     counter_add(receiver->counters, COUNTER_links_lost,
                 link->opened_ns != 0 && loss.code != -EREJOIN);
@@ -334,8 +277,8 @@ static void on_closed(struct link *link, const struct error *why)
     receiver->link = NULL;
     receiver->broker_stall = STALL_NONE;
     counter_set(receiver->counters, COUNTER_links, 0);
-    if (receiver->tap != NULL && !receiver->is_leaving)
-        link_close(receiver->tap, NULL);
+    if (receiver->tap.link != NULL && !receiver->is_leaving)
+        link_close(receiver->tap.link, NULL);
     move(receiver, was_receiving ? PHASE_DRAINING : PHASE_RESTING);
     /* With the whole stream here, the output can be finished without the broker. */
     if (!receiver->is_leaving && !(was_receiving && inlet_is_finished(&receiver->inlet)))
@@ -361,7 +304,7 @@ static void dial(struct receiver *receiver)
 
 static void while_draining(struct receiver *receiver)
 {
-    if (receiver->tap != NULL || receiver->delivery.busy_count > 0)
+    if (receiver->tap.link != NULL || receiver->delivery.busy_count > 0)
         return;
     if (!receiver->is_leaving && inlet_is_finished(&receiver->inlet))
         succeed(receiver);
@@ -462,6 +405,10 @@ struct receiver *receiver_start(const struct receiver_setup *setup)
                                             .wake = &receiver->pump,
                                             .unix_offset_ns = setup->host->unix_offset_ns };
     delivery_init(&receiver->delivery);
+    receiver->tap = (struct tap){ .host = setup->host,
+                                  .broker = &receiver->setup.broker,
+                                  .inlet = &receiver->inlet,
+                                  .wake = &receiver->pump };
     receiver->redial = (struct redial){ .core = receiver->core,
                                         .conf = &receiver->conf->pipeline,
                                         .wake = &receiver->pump,

@@ -1,0 +1,22 @@
+/* In passthrough, a receiver pulls from the sender over a link of its own: its tap. */
+#pragma once
+
+#include "daemon/role.h"
+#include "hop/inlet.h"
+#include "hop/rail.h"
+
+struct tap {
+    struct role_host *host;
+    const struct rail_plan *broker; /* whose local NICs it uses */
+    struct inlet *inlet;
+    struct task *wake;
+
+    struct link *link; /* NULL once it has closed */
+    struct rail_plan plan;
+    unsigned rail;     /* for the next link to start on */
+    struct error loss; /* of the last link */
+    bool has_worked;   /* whether that one had opened */
+};
+
+/* The caller has set the first four fields. `hello` is the one that the broker got. */
+int tap_dial(struct tap *tap, struct hello hello, const struct start *start, struct error *err);

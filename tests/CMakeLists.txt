@@ -34,7 +34,7 @@ add_executable(bench_memcpy bench/memcpy.c)
 target_link_libraries(bench_memcpy PRIVATE weir_shared)
 
 # Each target is built with a main() that replays its saved cases, or with libFuzzer's.
-set(fuzz_targets frames records manifest)
+set(fuzz_targets frames records superblock)
 foreach(name ${fuzz_targets})
   add_executable(fuzz_${name} fuzz/${name}.c fuzz/stored.c)
   target_link_libraries(fuzz_${name} PRIVATE simulator)

@@ -18,7 +18,8 @@ static bool is_durable(const struct feed *feed, const struct ack *ack)
 
 static bool is_stored(const struct feed *feed, const struct ack *ack)
 {
-    const struct cursor *cursor = manifest_find_cursor(&feed->stream->log->manifest, feed->name);
+    const struct cursor *cursor =
+        superblock_find_cursor(&feed->stream->log->superblock, feed->name);
     return cursor != NULL && mark_equal(cursor->mark, ack->confirmed) &&
            memcmp(&cursor->bookmark, &ack->bookmark, sizeof(ack->bookmark)) == 0;
 }
@@ -27,9 +28,9 @@ static int place_cursor(struct feed *feed, struct error *err)
 {
     struct log *log = feed->stream->log;
     const struct ack *ack = &feed->outlet.ack;
-    const struct cursor *cursor = manifest_find_cursor(&log->manifest, feed->name);
+    const struct cursor *cursor = superblock_find_cursor(&log->superblock, feed->name);
     bool is_reconnecting = !id_is_zero(feed->link->hello.stream_id);
-    if (cursor == NULL && log->manifest.cursor_count == CURSORS_MAX)
+    if (cursor == NULL && log->superblock.cursor_count == CURSORS_MAX)
         return error_set(err, -EMFILE,
                          "it already has %d cursors; drop one with \"weir stream forget\"",
                          CURSORS_MAX);

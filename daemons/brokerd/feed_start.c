@@ -84,7 +84,7 @@ static int choose_start(struct feed *feed, const struct standing *standing, stru
     const struct hello *hello = &feed->link->hello;
     const struct cursor *cursor =
         feed->keeps_cursor && hello->from == FROM_RESUME
-            ? manifest_find_cursor(&feed->stream->log->manifest, feed->name)
+            ? superblock_find_cursor(&feed->stream->log->superblock, feed->name)
             : NULL;
     if (!id_is_zero(hello->stream_id)) {
         start->mark = hello->mark;
@@ -106,7 +106,7 @@ static enum batch_source choose_source(const struct feed *feed)
     const struct stream *stream = feed->stream;
     if (stream_passes_through(stream))
         return stream_sender(stream) != NULL && feed->lag != LAG_SKIP ? SOURCE_SENDER : SOURCE_LOG;
-    bool is_live = route_is_open(&stream->route) && !stream->log->manifest.has_ended;
+    bool is_live = route_is_open(&stream->route) && !stream->log->superblock.has_ended;
     return is_live ? stream->strategy.source : SOURCE_LOG;
 }
 

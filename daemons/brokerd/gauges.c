@@ -38,17 +38,17 @@ static uint64_t offset_of(const struct feed *feed, uint64_t otherwise)
 static void write_roster(struct stream *stream)
 {
     const struct standing standing = stream_standing(stream);
-    const struct manifest *manifest =
-        stream->log != NULL && !id_is_zero(standing.id) ? &stream->log->manifest : NULL;
+    const struct superblock *superblock =
+        stream->log != NULL && !id_is_zero(standing.id) ? &stream->log->superblock : NULL;
     struct roll_call roll = { &stream->counters->roster, standing.end.offset, 0, COUNTER_ABSENT };
-    for (uint32_t i = 0; manifest != NULL && i < manifest->cursor_count; i++) {
-        const struct cursor *cursor = &manifest->cursors[i];
+    for (uint32_t i = 0; superblock != NULL && i < superblock->cursor_count; i++) {
+        const struct cursor *cursor = &superblock->cursors[i];
         const struct feed *feed = feed_find(stream, cursor->name);
         call(&roll, cursor->name, feed, offset_of(feed, cursor->mark.offset));
     }
     LIST_EACH(feed, &stream->feeds, struct feed, node)
         if (feed->link != NULL &&
-            (manifest == NULL || manifest_find_cursor(manifest, feed->name) == NULL))
+            (superblock == NULL || superblock_find_cursor(superblock, feed->name) == NULL))
             call(&roll, feed->name, feed, offset_of(feed, COUNTER_ABSENT));
     atomic_store(&roll.roster->count, roll.count);
     counter_set(stream->counters, COUNTER_delivered_offset, roll.least_offset);

@@ -123,7 +123,7 @@ static int while_idle(struct stream *stream, struct error *err)
     struct inflow *inflow = &stream->inflow;
     const struct hello *hello = &inflow->link->hello;
     const struct log *log = stream->log;
-    if (log != NULL && (log->manifest.has_ended != 0) != log->has_ended)
+    if (log != NULL && (log->superblock.has_ended != 0) != log->has_ended)
         return 0;
     if (log == NULL && unlogged_take_sender(stream, hello, err) < 0)
         return error_code(err);
@@ -260,15 +260,15 @@ static void while_settling(struct stream *stream)
             return;
         if (log->appended.position > log->durable.position)
             report_undurable(stream);
-        if (inflow->left_well && log->manifest.origin.state == INPUT_UNHEARD)
+        if (inflow->left_well && log->superblock.origin.state == INPUT_UNHEARD)
             log_finish_input(log, INPUT_FINISHED);
         stream_refund(stream, inflow->log_bytes);
     }
     const struct standing standing = stream_standing(stream);
     if (!id_is_zero(standing.id))
         diag_info("stream %s: %s at %s", stream->name,
-                  standing.has_ended || (log != NULL && log->manifest.has_ended) ? "ended"
-                                                                                 : "left open",
+                  standing.has_ended || (log != NULL && log->superblock.has_ended) ? "ended"
+                                                                                   : "left open",
                   format_mark(standing.end).text);
     route_settle(&stream->route);
     move(stream, INFLOW_IDLE);

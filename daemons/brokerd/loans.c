@@ -97,9 +97,9 @@ void feed_skip_ahead(struct feed *feed)
 {
     const struct log *log = feed->stream->log;
     const struct outlet *outlet = &feed->outlet;
-    bool has_newest = log->newest.mark.position >= log->manifest.first.position;
-    const struct mark target = has_newest ? log->newest.mark : log->manifest.first;
-    bool is_gone = outlet->pushed.position < log->manifest.first.position;
+    bool has_newest = log->newest.mark.position >= log->superblock.first.position;
+    const struct mark target = has_newest ? log->newest.mark : log->superblock.first;
+    bool is_gone = outlet->pushed.position < log->superblock.first.position;
     bool is_behind = target.offset > outlet->pushed.offset + feed->plan.window_bytes &&
                      target.position > outlet->pushed.position &&
                      feed->skipped_at <= outlet->push_count;

@@ -105,7 +105,7 @@ static int list_step(struct operator_request *request, struct error *err)
 
 static const struct cursor *find_cursor(const struct stream *stream, const char *name)
 {
-    return stream->log == NULL ? NULL : manifest_find_cursor(&stream->log->manifest, name);
+    return stream->log == NULL ? NULL : superblock_find_cursor(&stream->log->superblock, name);
 }
 
 static void answer_receiver(struct operator_request *request, const char *name)
@@ -139,8 +139,8 @@ static int stat_step(struct operator_request *request, struct error *err)
         .stall = (uint8_t)counter_get(stream->counters, COUNTER_stall),
     };
     answer(request, FRAME_STATUS, &status, sizeof(status));
-    for (uint32_t i = 0; log != NULL && i < log->manifest.cursor_count; i++)
-        answer_receiver(request, log->manifest.cursors[i].name);
+    for (uint32_t i = 0; log != NULL && i < log->superblock.cursor_count; i++)
+        answer_receiver(request, log->superblock.cursors[i].name);
     LIST_EACH(feed, &stream->feeds, struct feed, node)
         if (feed->link != NULL && find_cursor(stream, feed->name) == NULL)
             answer_receiver(request, feed->name);
@@ -200,7 +200,7 @@ static int end_step(struct operator_request *request, struct error *err)
     request->has_begun |= stream_sender(stream) != NULL;
     if (inflow->link != NULL || inflow->phase != INFLOW_IDLE)
         return REQUEST_WAITS;
-    if (stream->log != NULL && stream->log->manifest.has_ended)
+    if (stream->log != NULL && stream->log->superblock.has_ended)
         return REQUEST_WAITS;
     int status = await_unfinished_sender(request, err);
     if (status != REQUEST_IS_DONE)

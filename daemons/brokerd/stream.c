@@ -44,9 +44,10 @@ struct standing stream_standing(const struct stream *stream)
         return unlogged_standing(stream);
     if (!stream->has_loaded || !log->is_stored)
         return (struct standing){ 0 };
-    const struct manifest *manifest = &log->manifest;
-    return (struct standing){ manifest->id,     manifest->shape, manifest->first, log->durable,
-                              manifest->origin, log->has_ended,  log_damage(log) };
+    const struct superblock *superblock = &log->superblock;
+    return (struct standing){ superblock->id, superblock->shape,  superblock->first,
+                              log->durable,   superblock->origin, log->has_ended,
+                              log_damage(log) };
 }
 
 uint64_t stream_total_bytes(const struct stream *stream)

@@ -42,8 +42,7 @@ void delivery_init(struct delivery *delivery);
 /* Once. Only now does a file get checked, cut back or emptied. */
 void delivery_begin(struct delivery *delivery, const struct output_start *start);
 
-/* A pool serves one link. It closes when the output has nothing left, and no link may still pull.
- */
+/* A pool serves one link. It closes once the output has nothing left and no link may pull. */
 int delivery_open_pool(struct delivery *delivery, const struct shape *shape, struct error *err);
 void delivery_close_pool(struct delivery *delivery);
 

@@ -1,5 +1,4 @@
-/* The receiver: pulls one stream, writes it out in order, and confirms what has been made to last.
- */
+/* The receiver: pulls one stream, writes it out in order, and confirms what will last. */
 #pragma once
 
 #include "daemon/role.h"

@@ -1,5 +1,4 @@
-/* A sender's life: one link after another, each taken up where the broker says the stream stands.
- */
+/* A sender's life: one link after another, each taken up where the stream stands. */
 #include "srcd/sender.h"
 
 #include <stdlib.h>
@@ -313,8 +312,7 @@ static void dial(struct sender *sender)
     move(sender, PHASE_DIALING);
 }
 
-/* A pipe cannot give its bytes twice, so unless asked to, it waits until the broker has said yes.
- */
+/* A pipe cannot give its bytes twice, so unless asked to, it waits for the broker's yes. */
 static void while_away(struct sender *sender)
 {
     struct supply *supply = &sender->supply;

@@ -1,5 +1,4 @@
-/* The sender: reads its input into batches, and offers them to the broker until all are confirmed.
- */
+/* The sender: reads its input into batches, and offers them until all are confirmed. */
 #pragma once
 
 #include "daemon/role.h"

@@ -71,8 +71,7 @@ static inline bool supply_is_exhausted(const struct supply *supply)
     return supply->has_ended && supply->filling_count == 0 && supply->held_bytes == 0;
 }
 
-/* Whether a first batch could be offered at once. A pipe's may never come, so it is not waited for.
- */
+/* Whether a first batch could be offered at once. A pipe's may never come, so is not awaited. */
 static inline bool supply_is_primed(const struct supply *supply)
 {
     return !supply->input->is_repeatable || !list_is_empty(&supply->ready) ||

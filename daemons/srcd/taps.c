@@ -107,8 +107,7 @@ static void on_arrival(struct listener *listener, struct arrival *arrival)
     door_receive(listener->owner, arrival);
 }
 
-/* The address is told in numbers, since a receiver's core cannot wait for a name to be looked up.
- */
+/* The address is told in numbers, since a receiver's core cannot wait to look a name up. */
 static int listen_on(struct taps *taps, const struct endpoint *source, const struct address *facing,
                      struct address *told, struct error *err)
 {

@@ -1,5 +1,4 @@
-/* What the two ends of a stream leave with the broker, so that a successor can take up their work.
- */
+/* What the two ends of a stream leave with the broker, for a successor to take up their work. */
 #pragma once
 
 #include "base/batch.h"
@@ -17,8 +16,7 @@ enum input_state {
     INPUT_STATE_COUNT,
 };
 
-/* The input that a stream's newest messages came from. A long-lived stream has one after another.
- */
+/* The input that a stream's newest messages came from. A long-lived stream has many. */
 struct origin {
     struct mark mark; /* before its first message */
     uint32_t message_bytes;

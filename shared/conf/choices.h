@@ -1,5 +1,4 @@
-/* The settings that are a choice of words. Their values travel on the wire, so never reorder them.
- */
+/* The settings that are a choice of words. Their values travel on the wire, so keep their order. */
 #pragma once
 
 #include <stdbool.h>

@@ -5,8 +5,7 @@
 #include "hop/rail.h"
 #include "host/interfaces.h"
 
-/* Every address of `key`. With `probes`, also checks that the host has what each transport needs.
- */
+/* Every address of `key`. With `probes`, also checks that the host has what each needs. */
 int endpoints_resolve(struct endpoint_list *list, const struct conf *conf, const char *key,
                       bool probes, struct error *err);
 
@@ -22,8 +21,7 @@ struct rail_keys {
 extern const struct rail_keys sender_rail_keys;
 extern const struct rail_keys receiver_rail_keys;
 
-/* Every address of the first scheme in the role's `connect`, or else in broker.address, is a rail.
- */
+/* The rails are the first scheme's addresses in the role's `connect`, or else broker.address. */
 int endpoints_plan_rails(struct rail_plan *plan, const struct conf *conf, struct rail_keys keys,
                          bool probes, struct error *err);
 

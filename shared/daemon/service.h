@@ -5,8 +5,7 @@
 
 /* Before any thread: gives diagnostics their priorities, if they go to the journal. */
 void service_start(void);
-/* The exit status for an error at the start. An address may only be late, so systemd tries again.
- */
+/* The exit status for an error at the start. An address may be late, so systemd tries again. */
 int service_start_status(int code);
 void service_say_ready(void);
 void service_say_stopping(void);

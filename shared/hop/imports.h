@@ -1,5 +1,4 @@
-/* What pulling over one rail needs: the peer's descriptors, and our own pool exposed for landing.
- */
+/* What pulling over one rail needs: the peer's descriptors, and our pool exposed for landing. */
 #pragma once
 
 #include "hop/frames.h"

@@ -63,8 +63,7 @@ uint64_t link_probe(struct link *link, struct task *wake)
     return link->probes_sent;
 }
 
-/* Returns whether the channel can take a message, which must then be ended before any other call.
- */
+/* Returns whether the channel can take a message, which must be ended before any other call. */
 static bool begin_message(struct lane *lane, struct frame_writer *writer, uint8_t **message)
 {
     *message = lane->is_open ? lane->channel->transport->claim(lane->channel) : NULL;

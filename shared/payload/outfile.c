@@ -108,8 +108,7 @@ static int cut(struct outfile *file, const struct facts *facts, struct error *er
     return status == 0 ? 0 : error_system(err, status, "cannot sync the folder of %s", file->path);
 }
 
-/* Where a file system has no attributes, the files after one that is ours are taken to be so too.
- */
+/* Where a file system has no attributes, the files after one that is ours count as ours. */
 static bool is_of_series(const char *path, uint32_t series)
 {
     uint32_t found = 0;

@@ -247,8 +247,7 @@ static bool set_direct(int fd)
     return fcntl(fd, F_SETFL, O_DIRECT) == 0;
 }
 
-/* Address, offset and length are each aligned to a block and to nothing larger, as the log's are.
- */
+/* Address, offset and length are aligned to a block and nothing larger, as the log's are. */
 static bool takes_a_block(int fd)
 {
     static _Alignas(BLOCK_BYTES) uint8_t blocks[2 * BLOCK_BYTES];

@@ -1,5 +1,4 @@
-/* A stream's receivers as its broker sees them: those that are attached, and those with a cursor.
- */
+/* A stream's receivers as its broker sees them: those attached, and those with a cursor. */
 #pragma once
 
 #include "base/name.h"

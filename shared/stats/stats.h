@@ -24,8 +24,7 @@ struct stats_stream {
     struct counters counters;
 };
 
-/* One of the daemon's cores, as the kernel sees it. It is brought up to date with each heartbeat.
- */
+/* One of the daemon's cores, as the kernel sees it. Each heartbeat brings it up to date. */
 struct stats_core {
     _Alignas(64) char cpus[STATS_CPUS_BYTES]; /* that it may run on */
     _Atomic uint64_t cpu;                     /* that it last ran on */

@@ -5,14 +5,14 @@
 
 #include "base/units.h"
 
-#define MANIFEST_NAME "manifest"
-#define DRAFT_NAME "manifest.new"
-#define TOMBSTONE_NAME "manifest.deleted"
+#define SUPERBLOCK_NAME "superblock"
+#define DRAFT_NAME "superblock.new"
+#define TOMBSTONE_NAME "superblock.deleted"
 #define SEQUENCE_DIGITS 16
 #define SEGMENT_SUFFIX ".segment"
 
-struct manifest_copy {
-    _Alignas(BLOCK_BYTES) struct manifest manifest;
+struct superblock_copy {
+    _Alignas(BLOCK_BYTES) struct superblock superblock;
 };
 
 int folder_init(struct folder *folder, struct disk *disk, const char *log_dir, const char *stream,
@@ -42,19 +42,19 @@ struct file_path folder_segment_path(const struct folder *folder, uint64_t seque
 }
 
 static int write_copies(const struct folder *folder, const char *name, enum disk_access access,
-                        const struct manifest *manifest, unsigned *whole_copy)
+                        const struct superblock *superblock, unsigned *whole_copy)
 {
     struct disk *disk = folder->disk;
-    struct manifest_copy copy = { 0 };
-    memcpy(&copy.manifest, manifest, manifest_bytes(manifest));
-    manifest_seal(&copy.manifest);
-    uint64_t bytes =
-        access == DISK_CREATE ? MANIFEST_BYTES : align_up(manifest_bytes(manifest), BLOCK_BYTES);
+    struct superblock_copy copy = { 0 };
+    memcpy(&copy.superblock, superblock, superblock_bytes(superblock));
+    superblock_seal(&copy.superblock);
+    uint64_t bytes = access == DISK_CREATE ? SUPERBLOCK_BYTES
+                                           : align_up(superblock_bytes(superblock), BLOCK_BYTES);
     int file = disk->ops->open(disk, path_of(folder, name).text, access);
     int status = file < 0 ? file : 0;
     for (unsigned turn = 0; turn < 2 && status == 0; turn++) {
         unsigned other = 1 - *whole_copy;
-        status = disk_perform(disk, DISK_WRITE, file, other * MANIFEST_BYTES, &copy, bytes);
+        status = disk_perform(disk, DISK_WRITE, file, other * SUPERBLOCK_BYTES, &copy, bytes);
         if (status == 0)
             status = disk_perform(disk, DISK_SYNC, file, 0, NULL, 0);
         if (status == 0)
@@ -65,13 +65,13 @@ static int write_copies(const struct folder *folder, const char *name, enum disk
     return status;
 }
 
-int folder_write_manifest(const struct folder *folder, const struct manifest *manifest,
-                          unsigned *whole_copy, struct error *err)
+int folder_write_superblock(const struct folder *folder, const struct superblock *superblock,
+                            unsigned *whole_copy, struct error *err)
 {
-    int status = write_copies(folder, MANIFEST_NAME, DISK_OPEN_WRITE, manifest, whole_copy);
+    int status = write_copies(folder, SUPERBLOCK_NAME, DISK_OPEN_WRITE, superblock, whole_copy);
     if (status == 0)
         return 0;
-    return error_system(err, status, "cannot write %s", path_of(folder, MANIFEST_NAME).text);
+    return error_system(err, status, "cannot write %s", path_of(folder, SUPERBLOCK_NAME).text);
 }
 
 static int sync_names(const struct folder *folder)
@@ -80,15 +80,16 @@ static int sync_names(const struct folder *folder)
     return status < 0 ? status : folder->disk->ops->sync_folder(folder->disk, folder->log_dir);
 }
 
-/* A manifest here is that of an earlier attempt which could not be synced. */
+/* A superblock here is that of an earlier attempt which could not be synced. */
 static void note_foreign(const char *name, void *is_foreign)
 {
-    if (strcmp(name, DRAFT_NAME) != 0 && strcmp(name, MANIFEST_NAME) != 0)
+    if (strcmp(name, DRAFT_NAME) != 0 && strcmp(name, SUPERBLOCK_NAME) != 0)
         *(bool *)is_foreign = true;
 }
 
-/* Under another name first, so that a power cut leaves a whole manifest or none. */
-int folder_create(const struct folder *folder, const struct manifest *manifest, struct error *err)
+/* Under another name first, so that a power cut leaves a whole superblock or none. */
+int folder_create(const struct folder *folder, const struct superblock *superblock,
+                  struct error *err)
 {
     struct disk *disk = folder->disk;
     const struct file_path draft = path_of(folder, DRAFT_NAME);
@@ -103,9 +104,9 @@ int folder_create(const struct folder *folder, const struct manifest *manifest, 
                          folder->path);
     disk->ops->unlink(disk, draft.text);
     if (status == 0)
-        status = write_copies(folder, DRAFT_NAME, DISK_CREATE, manifest, &(unsigned){ 1 });
+        status = write_copies(folder, DRAFT_NAME, DISK_CREATE, superblock, &(unsigned){ 1 });
     if (status == 0)
-        status = disk->ops->rename(disk, draft.text, path_of(folder, MANIFEST_NAME).text);
+        status = disk->ops->rename(disk, draft.text, path_of(folder, SUPERBLOCK_NAME).text);
     if (status == 0)
         status = sync_names(folder);
     return status == 0 ? 0 : error_system(err, status, "cannot create %s", folder->path);
@@ -127,7 +128,7 @@ static int sync_file(struct disk *disk, const char *path, uint64_t bytes_max, st
 
 int folder_sync(const struct folder *folder, struct error *err)
 {
-    if (sync_file(folder->disk, path_of(folder, MANIFEST_NAME).text, UINT64_MAX, err) < 0)
+    if (sync_file(folder->disk, path_of(folder, SUPERBLOCK_NAME).text, UINT64_MAX, err) < 0)
         return error_code(err);
     int status = sync_names(folder);
     return status == 0 ? 0 : error_system(err, status, "cannot sync %s", folder->path);
@@ -159,27 +160,28 @@ static bool has_tombstone(const struct folder *folder)
 }
 
 /* A copy that cannot be read is as good as a damaged one, unless both are. */
-static int read_copy(struct disk *disk, int file, unsigned index, struct manifest *manifest)
+static int read_copy(struct disk *disk, int file, unsigned index, struct superblock *superblock)
 {
-    struct manifest_copy copy = { 0 };
-    int status = disk_perform(disk, DISK_READ, file, index * MANIFEST_BYTES, &copy, sizeof(copy));
-    *manifest = copy.manifest;
-    return status < 0 && status != -ENODATA ? status : manifest_check(manifest);
+    struct superblock_copy copy = { 0 };
+    int status = disk_perform(disk, DISK_READ, file, index * SUPERBLOCK_BYTES, &copy, sizeof(copy));
+    *superblock = copy.superblock;
+    return status < 0 && status != -ENODATA ? status : superblock_check(superblock);
 }
 
-int folder_read_manifest(const struct folder *folder, struct manifest *manifest, struct error *err)
+int folder_read_superblock(const struct folder *folder, struct superblock *superblock,
+                           struct error *err)
 {
     struct disk *disk = folder->disk;
-    const struct file_path path = path_of(folder, MANIFEST_NAME);
+    const struct file_path path = path_of(folder, SUPERBLOCK_NAME);
     int file = disk->ops->open(disk, path.text, DISK_OPEN_READ);
     if (file == -ENOENT && has_segments(folder) && !has_tombstone(folder))
         return error_set(err, -EBADMSG, "%s is missing; restore it from a copy", path.text);
     if (file < 0)
         return error_system(err, file == -ENOTDIR ? -ENOENT : file, "cannot open %s", path.text);
-    int first = read_copy(disk, file, 0, manifest);
-    uint32_t first_version = manifest->version;
+    int first = read_copy(disk, file, 0, superblock);
+    uint32_t first_version = superblock->version;
     /* No checksum covers the version, so only the other copy can show that it is damaged. */
-    int status = first == 0 ? 0 : read_copy(disk, file, 1, manifest);
+    int status = first == 0 ? 0 : read_copy(disk, file, 1, superblock);
     disk->ops->close(disk, file);
 
     if (status == 0)
@@ -188,7 +190,7 @@ int folder_read_manifest(const struct folder *folder, struct manifest *manifest,
         return error_set(err, -EPROTO,
                          "%s has log format %" PRIu32 ", and this release knows only "
                          "format %d; use the release that wrote it",
-                         folder->path, first == -EPROTO ? first_version : manifest->version,
+                         folder->path, first == -EPROTO ? first_version : superblock->version,
                          LOG_FORMAT_VERSION);
     if (status == -EBADMSG)
         return error_set(err, status, "%s is damaged; restore it from a copy", path.text);
@@ -227,7 +229,7 @@ static int remove_files(const struct folder *folder, struct error *err)
 int folder_delete(const struct folder *folder, struct error *err)
 {
     struct disk *disk = folder->disk;
-    int status = disk->ops->rename(disk, path_of(folder, MANIFEST_NAME).text,
+    int status = disk->ops->rename(disk, path_of(folder, SUPERBLOCK_NAME).text,
                                    path_of(folder, TOMBSTONE_NAME).text);
     if (status == 0 || status == -ENOENT)
         status = disk->ops->sync_folder(disk, folder->path);

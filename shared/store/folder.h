@@ -1,5 +1,5 @@
 /*
- * A stream's folder: the file "manifest", and segment files named by their sequence number, such
+ * A stream's folder: the file "superblock", and segment files named by their sequence number, such
  * as "0000000000000002.segment". Everything here blocks.
  */
 #pragma once
@@ -22,9 +22,10 @@ struct file_path {
 int folder_init(struct folder *folder, struct disk *disk, const char *log_dir, const char *stream,
                 struct error *err);
 
-/* Makes the folder and its manifest durable. Gives -EEXIST if it holds anything else. */
-int folder_create(const struct folder *folder, const struct manifest *manifest, struct error *err);
-/* Makes the manifest, and the names in and of the folder, durable as they are. */
+/* Makes the folder and its superblock durable. Gives -EEXIST if it holds anything else. */
+int folder_create(const struct folder *folder, const struct superblock *superblock,
+                  struct error *err);
+/* Makes the superblock, and the names in and of the folder, durable as they are. */
 int folder_sync(const struct folder *folder, struct error *err);
 /* The stream is gone in one step, and then its files are removed. */
 int folder_delete(const struct folder *folder, struct error *err);
@@ -32,10 +33,11 @@ int folder_delete(const struct folder *folder, struct error *err);
 void folder_finish_deleting(const struct folder *folder);
 
 /* Returns which copy it took, 0 or 1. Gives -ENOENT if no stream is stored there. */
-int folder_read_manifest(const struct folder *folder, struct manifest *manifest, struct error *err);
+int folder_read_superblock(const struct folder *folder, struct superblock *superblock,
+                           struct error *err);
 /* `*whole_copy` is replaced last. Even after a failure, it names a copy that is whole. */
-int folder_write_manifest(const struct folder *folder, const struct manifest *manifest,
-                          unsigned *whole_copy, struct error *err);
+int folder_write_superblock(const struct folder *folder, const struct superblock *superblock,
+                            unsigned *whole_copy, struct error *err);
 
 struct file_path folder_segment_path(const struct folder *folder, uint64_t sequence);
 /* Returns an open, preallocated file whose name is durable. */

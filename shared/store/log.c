@@ -132,24 +132,24 @@ uint64_t log_cost(const struct shape *shape, uint32_t writes_max)
     return pool_cost(log_write_layout(shape), writes_max);
 }
 
-/* The manifest is saved before any record of the input, so it always describes them. */
+/* The superblock is saved before any record of the input, so it always describes them. */
 int log_open(struct log *log, struct id id, const struct shape *shape, const struct origin *origin,
              struct error *err)
 {
-    struct manifest *manifest = &log->manifest;
-    ASSERT(log->error.code == 0 && !manifest->has_ended);
+    struct superblock *superblock = &log->superblock;
+    ASSERT(log->error.code == 0 && !superblock->has_ended);
     pool_init(&log->write_pool, log->setup.core, log_write_layout(shape));
     if (pool_grow(&log->write_pool, log->setup.conf->concurrent_writes, err) < 0)
         return error_code(err);
     if (!log->is_stored) {
-        manifest->id = id;
-        core_random(log->setup.core, &manifest->salt, sizeof(manifest->salt));
+        superblock->id = id;
+        core_random(log->setup.core, &superblock->salt, sizeof(superblock->salt));
     }
-    const struct shape cover = shape_cover(*shape, manifest->shape);
-    bool is_new = !shape_equal(cover, manifest->shape) ||
-                  memcmp(origin, &manifest->origin, sizeof(*origin)) != 0;
-    manifest->shape = cover;
-    manifest->origin = *origin;
+    const struct shape cover = shape_cover(*shape, superblock->shape);
+    bool is_new = !shape_equal(cover, superblock->shape) ||
+                  memcmp(origin, &superblock->origin, sizeof(*origin)) != 0;
+    superblock->shape = cover;
+    superblock->origin = *origin;
     if (is_new && log->is_stored)
         log->opening_change = log_note_change(log, true);
     log->is_closing = log->has_tried_spare = false;

@@ -68,7 +68,7 @@ struct log_setup {
     struct counters *counters;
 };
 
-/* Saves the manifest, and then removes the segments that it no longer counts, or stocks them. */
+/* Saves the superblock, and then removes the segments that it no longer counts, or stocks them. */
 struct log_keeper {
     uint64_t changes;
     uint64_t saved_changes;
@@ -83,7 +83,7 @@ struct log_keeper {
     uint64_t removed_sequence; /* no file before it is left, but for the stock */
     unsigned stocked_count;    /* it leaves the last of them */
     struct error error;
-    struct manifest draft;
+    struct superblock draft;
 };
 
 struct log {
@@ -140,7 +140,7 @@ struct log {
     struct error job_error;
 
     struct log_keeper keeper;
-    struct manifest manifest; /* as it is to be saved next */
+    struct superblock superblock; /* as it is to be saved next */
 };
 
 /* log.c */
@@ -168,7 +168,7 @@ void log_stop_waiting(struct log *log);
 
 const struct log_segment *log_find_segment(const struct log *log, uint64_t sequence);
 
-/* log_keeper.c: changes to the manifest. The numbers are for log_has_saved(). */
+/* log_keeper.c: changes to the superblock. The numbers are for log_has_saved(). */
 
 /* Everything appended must be durable before the input counts as finished, or the stream ends. */
 uint64_t log_finish_input(struct log *log, enum input_state state);

@@ -50,7 +50,7 @@ void log_start_creating(struct log *log)
 {
     if (log_is_resting(log))
         return;
-    memcpy(&log->keeper.draft, &log->manifest, manifest_bytes(&log->manifest));
+    memcpy(&log->keeper.draft, &log->superblock, superblock_bytes(&log->superblock));
     start_job(log, create, on_created);
 }
 
@@ -99,7 +99,7 @@ static uint64_t usual_segment_bytes(const struct log *log)
     bytes = min_u64(
         bytes, max_u64(conf->retention.bytes / SEGMENTS_PER_RETENTION, SMALLEST_SEGMENT_BYTES));
     return max_u64(align_up(bytes, BLOCK_BYTES),
-                   record_bytes_max(&log->manifest.shape) + BLOCK_BYTES);
+                   record_bytes_max(&log->superblock.shape) + BLOCK_BYTES);
 }
 
 static void take_stock(struct log *log, unsigned most)

@@ -1,4 +1,4 @@
-/* Changes to a log's manifest. One save covers all the changes before it. */
+/* Changes to a log's superblock. One save covers all the changes before it. */
 #include <string.h>
 
 #include "base/diag.h"
@@ -18,7 +18,7 @@ static void save(struct job *job)
     struct log_keeper *keeper = &log_of(job)->keeper;
     struct error err;
     keeper->error.code = 0;
-    if (folder_write_manifest(folder, &keeper->draft, &keeper->whole_copy, &keeper->error) < 0)
+    if (folder_write_superblock(folder, &keeper->draft, &keeper->whole_copy, &keeper->error) < 0)
         return;
     for (; keeper->removed_sequence < keeper->draft.first_sequence; keeper->removed_sequence++)
         if (keeper->removed_sequence + keeper->stocked_count < keeper->draft.first_sequence &&
@@ -50,8 +50,8 @@ void log_pump_keeper(struct log *log)
         log->error.code != 0 || (keeper->shortage.code != 0 && log_is_resting(log)))
         return;
     timer_cancel(log->setup.core, &keeper->timer);
-    log->manifest.durable = log->durable;
-    memcpy(&keeper->draft, &log->manifest, manifest_bytes(&log->manifest));
+    log->superblock.durable = log->durable;
+    memcpy(&keeper->draft, &log->superblock, superblock_bytes(&log->superblock));
     keeper->draft_changes = keeper->changes;
     unsigned room = log->state == LOG_OPEN && !log->is_closing ? STOCK_MAX - log->stock.count : 0;
     keeper->stocked_count =
@@ -92,38 +92,39 @@ void log_keeper_init(struct log *log)
 uint64_t log_finish_input(struct log *log, enum input_state state)
 {
     ASSERT(log->durable.position == log->appended.position);
-    log->manifest.origin.state = (uint8_t)state;
+    log->superblock.origin.state = (uint8_t)state;
     return log_note_change(log, true);
 }
 
 uint64_t log_end(struct log *log)
 {
-    log->manifest.has_ended = true;
+    log->superblock.has_ended = true;
     return log_finish_input(log, INPUT_FINISHED);
 }
 
 void log_note_damage(struct log *log, struct span damage)
 {
-    if (damage.end <= log->manifest.damage.end)
+    if (damage.end <= log->superblock.damage.end)
         return;
-    log->manifest.damage = damage;
+    log->superblock.damage = damage;
     log_note_change(log, true);
 }
 
 struct span log_damage(const struct log *log)
 {
-    const struct manifest *manifest = &log->manifest;
-    return manifest->damage.end > manifest->first.position ? manifest->damage : (struct span){ 0 };
+    const struct superblock *superblock = &log->superblock;
+    return superblock->damage.end > superblock->first.position ? superblock->damage
+                                                               : (struct span){ 0 };
 }
 
 void log_put_cursor(struct log *log, const struct cursor *cursor)
 {
-    manifest_put_cursor(&log->manifest, cursor);
+    superblock_put_cursor(&log->superblock, cursor);
     log_note_change(log, false);
 }
 
 uint64_t log_drop_cursor(struct log *log, const char *name)
 {
-    manifest_drop_cursor(&log->manifest, name);
+    superblock_drop_cursor(&log->superblock, name);
     return log_note_change(log, true);
 }

@@ -23,14 +23,14 @@ static void report_damage(struct log *log, const struct scan *scan)
 static void recheck_damage(struct log *log, struct scan *scan)
 {
     const struct span known = log_damage(log);
-    uint64_t position = max_u64(known.first, log->manifest.first.position);
+    uint64_t position = max_u64(known.first, log->superblock.first.position);
     uint64_t sound = UINT64_MAX;
     struct error ignored;
     if (position >= min_u64(known.end, log->durable.position) || known.end <= log->found_damage.end)
         return;
     const struct log_segment *segment = log_segment_before(log, position);
     scan_seek(scan, segment != NULL ? segment->sequence : 0,
-              segment != NULL ? segment->start : log->manifest.first);
+              segment != NULL ? segment->start : log->superblock.first);
     if (scan_find(scan, position, &sound, &ignored) < 0 || sound > position)
         log->found_damage = known;
 }
@@ -41,7 +41,7 @@ static void recheck_damage(struct log *log, struct scan *scan)
  */
 static bool step_back(struct scan *scan)
 {
-    const struct origin *origin = &scan->manifest.origin;
+    const struct origin *origin = &scan->superblock.origin;
     if (!scan->end_is_lost || origin->state != INPUT_UNFINISHED || !origin->is_repeatable ||
         origin->mark.position > scan->lost_from.position)
         return false;
@@ -79,12 +79,12 @@ static void report_missing(struct log *log, struct scan *scan, size_t tail)
     scan->check_from = UINT64_MAX;
     for (size_t i = 0; i <= tail && i < log->segment_count; i++) {
         const struct log_segment *before = i > 0 ? &log->segments[i - 1] : NULL;
-        uint64_t due = before != NULL ? before->sequence + 1 : scan->manifest.first_sequence;
+        uint64_t due = before != NULL ? before->sequence + 1 : scan->superblock.first_sequence;
         if (log->segments[i].sequence == due || (before != NULL && !before->has_start) ||
             (before == NULL && tail == 0))
             continue;
         scan_seek(scan, before != NULL ? before->sequence : due,
-                  before != NULL ? before->start : scan->manifest.first);
+                  before != NULL ? before->start : scan->superblock.first);
         int item = SCAN_BATCH;
         while (item == SCAN_BATCH && scan->at.index <= i)
             item = scan_next(scan, &ignored);
@@ -118,7 +118,7 @@ static int settle_tail(struct log *log, const struct scan *scan, size_t tail, st
     return folder_sync(&log->folder, err);
 }
 
-/* A crash can come between retention's entry in the manifest and the removal of the files. */
+/* A crash can come between retention's entry in the superblock and the removal of the files. */
 static int remove_expired(const struct log *log, uint64_t first_sequence, struct error *err)
 {
     uint64_t *sequences = NULL;
@@ -143,25 +143,25 @@ static int recover(struct log *log, struct scan *scan, struct error *err)
             report_damage(log, scan);
     }
     if (settle_tail(log, scan, tail, err) < 0 ||
-        remove_expired(log, scan->manifest.first_sequence, err) < 0)
+        remove_expired(log, scan->superblock.first_sequence, err) < 0)
         return error_code(err);
 
-    log->manifest = scan->manifest;
+    log->superblock = scan->superblock;
     log->keeper.whole_copy = scan->whole_copy;
-    log->keeper.removed_sequence = scan->manifest.first_sequence;
+    log->keeper.removed_sequence = scan->superblock.first_sequence;
     log->appended = log->written = log->durable = scan->mark;
     log->newest = scan->newest;
-    log->has_ended = scan->manifest.has_ended != 0;
+    log->has_ended = scan->superblock.has_ended != 0;
     log->next_sequence = log->segment_count > 0 ? log_last_segment(log)->sequence + 1
-                                                : scan->manifest.first_sequence;
+                                                : scan->superblock.first_sequence;
     for (size_t i = 0; i < log->segment_count; i++) {
         log->segments[i].durable_bytes = log->segments[i].used_bytes;
         log->stored_bytes += log->segments[i].file_bytes;
     }
-    scan->manifest.durable = log->durable;
+    scan->superblock.durable = log->durable;
     report_missing(log, scan, tail);
     recheck_damage(log, scan);
-    log->manifest.damage = log->found_damage;
+    log->superblock.damage = log->found_damage;
     return 0;
 }
 
@@ -184,9 +184,9 @@ static void on_loaded(struct job *job)
 {
     struct log *log = OWNER_OF(job, struct log, job);
     log->error = log->job_error;
-    log->is_stored = log->manifest.magic == MANIFEST_MAGIC;
+    log->is_stored = log->superblock.magic == SUPERBLOCK_MAGIC;
     if (log->is_stored &&
-        (log->durable.position != log->manifest.durable.position || log->keeper.whole_copy != 0))
+        (log->durable.position != log->superblock.durable.position || log->keeper.whole_copy != 0))
         log->opening_change = log_note_change(log, true);
     log_move(log, LOG_CLOSED);
 }

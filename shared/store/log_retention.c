@@ -1,5 +1,5 @@
 /*
- * Retention. Segments leave the log at once, oldest first. Their files go only after the manifest
+ * Retention. Segments leave the log at once, oldest first. Their files go only after the superblock
  * has recorded that, so one that is missing after a crash is never mistaken for damage.
  */
 #include <string.h>
@@ -27,12 +27,12 @@ uint64_t log_time_to_expiry(const struct log *log)
 
 static uint64_t first_awaited(const struct log *log)
 {
-    const struct manifest *manifest = &log->manifest;
+    const struct superblock *superblock = &log->superblock;
     if (!log->setup.conf->retention.wait_for_receivers)
         return UINT64_MAX;
-    uint64_t position = manifest->cursor_count == 0 ? 0 : UINT64_MAX;
-    for (uint32_t i = 0; i < manifest->cursor_count; i++)
-        position = min_u64(position, manifest->cursors[i].mark.position);
+    uint64_t position = superblock->cursor_count == 0 ? 0 : UINT64_MAX;
+    for (uint32_t i = 0; i < superblock->cursor_count; i++)
+        position = min_u64(position, superblock->cursors[i].mark.position);
     return position;
 }
 
@@ -51,11 +51,12 @@ static struct mark start_of(const struct log *log, size_t index)
 
 static void drop_segments(struct log *log, size_t count)
 {
-    struct manifest *manifest = &log->manifest;
+    struct superblock *superblock = &log->superblock;
     const struct mark first = start_of(log, count);
-    counter_add(log->setup.counters, COUNTER_bytes_expired, first.offset - manifest->first.offset);
-    manifest->first = first;
-    manifest->first_sequence =
+    counter_add(log->setup.counters, COUNTER_bytes_expired,
+                first.offset - superblock->first.offset);
+    superblock->first = first;
+    superblock->first_sequence =
         count < log->segment_count ? log->segments[count].sequence : log->next_sequence;
     for (size_t i = 0; i < count; i++)
         log->stored_bytes -= log->segments[i].file_bytes;

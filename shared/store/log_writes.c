@@ -86,8 +86,8 @@ static void stage_segment_record(struct log *log, struct staging *staging)
 {
     const struct log_segment *segment = log_last_segment(log);
     const struct segment_body body = {
-        .stream = log->manifest.id,
-        .salt = log->manifest.salt,
+        .stream = log->superblock.id,
+        .salt = log->superblock.salt,
         .sequence = segment->sequence,
         .previous_bytes = log->segment_count > 1 ? segment[-1].used_bytes : 0,
     };
@@ -119,7 +119,7 @@ static void start_write(struct log *log)
         .data = buffer->data,
         .capacity = log->write_pool.layout.buffer_bytes,
         .room = segment->file_bytes - segment->used_bytes,
-        .salt = record_salt(log->manifest.salt, segment->sequence),
+        .salt = record_salt(log->superblock.salt, segment->sequence),
         .durable = log->durable.position,
     };
     *write = (struct log_write){

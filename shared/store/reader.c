@@ -35,7 +35,7 @@ uint64_t log_reader_cost(const struct shape *shape, uint64_t window_bytes)
 int log_reader_init(struct log_reader *reader, struct log *log, uint64_t window_bytes, bool shared,
                     struct task *wake, struct error *err)
 {
-    const struct shape *shape = &log->manifest.shape;
+    const struct shape *shape = &log->superblock.shape;
     *reader = (struct log_reader){ .wake = wake, .file = -1 };
     list_init(&reader->pin.node);
     pool_init(&reader->pool, log->setup.core, chunk_layout(shape, window_bytes, shared));
@@ -301,7 +301,8 @@ void log_reader_fetch(struct log_reader *reader)
     if (is_reading(reader) && !log_reader_is_quiet(reader))
         log_pin(reader->log, &reader->pin, reader->parse_at.segment);
     /* An open file would keep the space of a segment that retention has deleted. */
-    if (log_reader_is_quiet(reader) && reader->file_segment < reader->log->manifest.first_sequence)
+    if (log_reader_is_quiet(reader) &&
+        reader->file_segment < reader->log->superblock.first_sequence)
         close_file(reader);
 }
 
@@ -363,20 +364,20 @@ static bool parse_record(struct log_reader *reader)
     if (!has_landed(reader, sizeof(header)))
         return false;
     copy_out(reader, reader->parsed, &header, sizeof(header));
-    if (!record_is_plausible(&header, &log->manifest.shape) ||
+    if (!record_is_plausible(&header, &log->superblock.shape) ||
         !range_fits(reader->parse_at.offset, record_bytes(&header), segment->durable_bytes))
         return lose_course(reader);
     if (!has_landed(reader, sizeof(header) + header.body_bytes))
         return false;
     copy_out(reader, reader->parsed + sizeof(header), reader->batch.table, header.body_bytes);
-    uint32_t salt = record_salt(log->manifest.salt, reader->parse_at.segment);
+    uint32_t salt = record_salt(log->superblock.salt, reader->parse_at.segment);
     if (header.checksum != record_checksum(&header, reader->batch.table, salt))
         return lose_course(reader);
     if (!has_landed(reader, record_bytes(&header)))
         return false;
 
     if (header.kind == RECORD_BATCH) {
-        if (!record_to_batch(&header, &log->manifest.shape, &reader->batch) ||
+        if (!record_to_batch(&header, &log->superblock.shape, &reader->batch) ||
             header.mark.position > reader->position ||
             reader->batch.end.position <= reader->position)
             return lose_course(reader);

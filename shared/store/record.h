@@ -13,7 +13,7 @@
  */
 #pragma once
 
-#include "store/manifest.h"
+#include "store/superblock.h"
 
 #define RECORD_MAGIC 0x43455257 /* "WREC" */
 #define RECORD_ALIGNMENT 8
@@ -38,7 +38,7 @@ struct record_header {
 
 struct segment_body {
     struct id stream;
-    uint64_t salt; /* the stream's, so that its segments can be read even without its manifest */
+    uint64_t salt; /* the stream's, so that its segments can be read even without its superblock */
     uint64_t sequence;
     uint64_t previous_bytes; /* where the records of the segment before this one end */
 };

@@ -41,7 +41,7 @@ static int open_segment(struct scan *scan, size_t index, struct disk_stat *stat)
 static bool is_sound(struct scan *scan, size_t index, const struct record_header *header,
                      const void *body)
 {
-    uint32_t salt = record_salt(scan->manifest.salt, scan->sequences[index]);
+    uint32_t salt = record_salt(scan->superblock.salt, scan->sequences[index]);
     if (header->checksum != record_checksum(header, body, salt))
         return false;
     scan->proven = max_u64(scan->proven, header->durable);
@@ -66,7 +66,7 @@ struct segment_head scan_read_head(struct scan *scan, size_t index)
                   disk_perform(disk_of(scan), DISK_READ, file, 0, &block, BLOCK_BYTES));
     disk_of(scan)->ops->close(disk_of(scan), file);
     head.is_sound = block.header.kind == RECORD_SEGMENT &&
-                    record_is_plausible(&block.header, &scan->manifest.shape) &&
+                    record_is_plausible(&block.header, &scan->superblock.shape) &&
                     is_sound(scan, index, &block.header, &block.body);
     head.mark = block.header.mark;
     head.previous_bytes = block.body.previous_bytes;
@@ -121,7 +121,7 @@ static bool read_record(struct scan *scan, struct scan_place place, struct recor
     if (data == NULL)
         return false;
     memcpy(header, data, sizeof(*header));
-    if (!record_is_plausible(header, &scan->manifest.shape) ||
+    if (!record_is_plausible(header, &scan->superblock.shape) ||
         (data = view(scan, place, sizeof(*header) + header->body_bytes)) == NULL)
         return false;
     memcpy(scan->batch.table, data + sizeof(*header), header->body_bytes);
@@ -132,7 +132,7 @@ static bool read_batch(struct scan *scan, const struct record_header *header)
 {
     struct batch *batch = &scan->batch;
     if (!range_fits(scan->at.offset, record_bytes(header), scan->file_bytes) ||
-        !record_to_batch(header, &scan->manifest.shape, batch))
+        !record_to_batch(header, &scan->superblock.shape, batch))
         return false;
     if (batch->end.position <= scan->check_from)
         return true;
@@ -227,7 +227,7 @@ static enum scan_item judge_bad_record(struct scan *scan)
 static bool is_at_end(const struct scan *scan)
 {
     return scan->at.index >= scan->segment_count ||
-           (scan->manifest.has_ended && scan->mark.position >= scan->manifest.durable.position);
+           (scan->superblock.has_ended && scan->mark.position >= scan->superblock.durable.position);
 }
 
 static enum scan_item next_item(struct scan *scan)
@@ -260,10 +260,10 @@ static enum scan_item next_item(struct scan *scan)
 /* A live broker may write anew to a segment that it has let go, while a tool still reads it. */
 static void check_not_overtaken(struct scan *scan)
 {
-    struct manifest now;
+    struct superblock now;
     struct error ignored;
-    if (folder_read_manifest(&scan->folder, &now, &ignored) >= 0 &&
-        now.first.position > max_u64(scan->manifest.first.position, scan->lost_from.position))
+    if (folder_read_superblock(&scan->folder, &now, &ignored) >= 0 &&
+        now.first.position > max_u64(scan->superblock.first.position, scan->lost_from.position))
         error_format(&scan->error, -ESTALE,
                      "retention has overtaken this read at %s; read it through the broker instead",
                      format_mark(scan->lost_from).text);
@@ -272,10 +272,10 @@ static void check_not_overtaken(struct scan *scan)
 int scan_next(struct scan *scan, struct error *err)
 {
     enum scan_item item = next_item(scan);
-    /* Past the last record, only the manifest can tell that there was more. */
-    if (item == SCAN_OVER && scan->mark.position < scan->manifest.durable.position) {
+    /* Past the last record, only the superblock can tell that there was more. */
+    if (item == SCAN_OVER && scan->mark.position < scan->superblock.durable.position) {
         scan->end_is_lost = true;
-        item = lose_until(scan, scan->manifest.durable);
+        item = lose_until(scan, scan->superblock.durable);
     }
     if (item == SCAN_DAMAGE)
         check_not_overtaken(scan);
@@ -291,7 +291,7 @@ int scan_find(struct scan *scan, uint64_t position, uint64_t *sound, struct erro
     scan->check_from = position;
     while (item == SCAN_DAMAGE || (item == SCAN_BATCH && scan->mark.position <= position))
         item = scan_next(scan, err);
-    *sound = scan->manifest.durable.position;
+    *sound = scan->superblock.durable.position;
     if (item == SCAN_BATCH)
         *sound = min_u64(*sound, max_u64(position, scan->batch.mark.position));
     return item < 0 ? item : 0;
@@ -314,14 +314,15 @@ void scan_seek(struct scan *scan, uint64_t sequence, struct mark mark)
 
 /*
  * Each header names what was durable when it was written, so the last ones prove the most. The last
- * records of an unfinished input are read whatever the manifest says, since they can be sent again.
+ * records of an unfinished input are read whatever the superblock says, since they can be sent
+ * again.
  */
 size_t scan_seek_tail(struct scan *scan)
 {
     size_t tail = 0;
-    struct mark mark = scan->manifest.first;
+    struct mark mark = scan->superblock.first;
     scan->proven =
-        scan->manifest.origin.state != INPUT_UNFINISHED ? scan->manifest.durable.position : 0;
+        scan->superblock.origin.state != INPUT_UNFINISHED ? scan->superblock.durable.position : 0;
     for (size_t index = scan->segment_count; tail == 0 && index-- > 1;) {
         const struct segment_head head = scan_read_head(scan, index);
         if (head.is_sound && head.mark.position <= scan->proven) {
@@ -335,23 +336,24 @@ size_t scan_seek_tail(struct scan *scan)
             place.offset += record_bytes(&header);
     stand_at(scan, tail, mark);
     scan->check_from = scan->proven;
-    scan->proven = max_u64(scan->proven, scan->manifest.durable.position);
+    scan->proven = max_u64(scan->proven, scan->superblock.durable.position);
     return tail;
 }
 
 int scan_open(struct scan *scan, const struct folder *folder, struct error *err)
 {
     *scan = (struct scan){ .folder = *folder, .file = -1 };
-    const struct manifest *manifest = &scan->manifest;
-    int copy = folder_read_manifest(folder, &scan->manifest, err);
-    if (copy < 0 || folder_list_segments(folder, manifest->first_sequence, &scan->sequences,
+    const struct superblock *superblock = &scan->superblock;
+    int copy = folder_read_superblock(folder, &scan->superblock, err);
+    if (copy < 0 || folder_list_segments(folder, superblock->first_sequence, &scan->sequences,
                                          &scan->segment_count, err) < 0)
         return error_code(err);
     scan->whole_copy = (unsigned)copy;
-    scan->mark = manifest->first;
-    scan->proven = manifest->durable.position;
-    scan->window.data = aligned_alloc(BLOCK_BYTES, record_bytes_max(&manifest->shape) + READ_BYTES);
-    batch_reset(&scan->batch, allocate(record_body_bytes_max(&manifest->shape), 1));
+    scan->mark = superblock->first;
+    scan->proven = superblock->durable.position;
+    scan->window.data =
+        aligned_alloc(BLOCK_BYTES, record_bytes_max(&superblock->shape) + READ_BYTES);
+    batch_reset(&scan->batch, allocate(record_body_bytes_max(&superblock->shape), 1));
     if (scan->window.data != NULL)
         return 0;
     scan_close(scan);

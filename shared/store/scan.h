@@ -1,7 +1,7 @@
 /*
  * Walks a stored stream with blocking reads, trusting nothing. A bad record is damage if a later
- * one, or the manifest, proves that it had been durable. Otherwise it is where the log ends: a tail
- * that was torn, or one that a live broker is still writing.
+ * one, or the superblock, proves that it had been durable. Otherwise it is where the log ends: a
+ * tail that was torn, or one that a live broker is still writing.
  */
 #pragma once
 
@@ -23,8 +23,8 @@ struct segment_head {
 
 struct scan {
     struct folder folder;
-    struct manifest manifest;
-    unsigned whole_copy; /* of the manifest */
+    struct superblock superblock;
+    unsigned whole_copy; /* of the superblock */
     uint64_t *sequences;
     size_t segment_count;
     struct scan_place at;
@@ -71,7 +71,7 @@ size_t scan_seek_tail(struct scan *scan);
 
 /*
  * Runs on to the batch that holds a position, checking its payload. Gives the first position from
- * there on that is sound, which is no further than the manifest's durable end.
+ * there on that is sound, which is no further than the superblock's durable end.
  */
 int scan_find(struct scan *scan, uint64_t position, uint64_t *sound, struct error *err);
 

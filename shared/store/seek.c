@@ -6,7 +6,7 @@
 
 int log_check_kept(const struct log *log, uint64_t position, struct error *err)
 {
-    uint64_t first = log->manifest.first.position;
+    uint64_t first = log->superblock.first.position;
     if (position >= first)
         return 0;
     return error_set(err, -ESTALE,
@@ -25,8 +25,8 @@ const struct log_segment *log_segment_before(const struct log *log, uint64_t pos
 static void walk(struct log_seek *seek, struct scan *scan)
 {
     uint64_t sound = 0;
-    scan->manifest.durable = seek->durable;
-    scan->manifest.has_ended = true; /* so that it stops there */
+    scan->superblock.durable = seek->durable;
+    scan->superblock.has_ended = true; /* so that it stops there */
     scan->proven = seek->durable.position;
     scan_seek(scan, seek->pin.sequence, seek->start);
     if (scan_find(scan, seek->position, &sound, &seek->error) < 0)
@@ -65,17 +65,17 @@ static void on_searched(struct job *job)
 void log_seek_start(struct log_seek *seek, struct log *log, uint64_t position, struct task *wake)
 {
     const struct log_segment *segment = log_segment_before(log, position);
-    ASSERT(position >= log->manifest.first.position && position < log->durable.position);
+    ASSERT(position >= log->superblock.first.position && position < log->durable.position);
     *seek = (struct log_seek){
         .log = log,
         .wake = wake,
         .is_running = true,
         .position = position,
         .job = { .work = search, .done = on_searched },
-        .start = segment != NULL ? segment->start : log->manifest.first,
+        .start = segment != NULL ? segment->start : log->superblock.first,
         .durable = log->durable,
     };
     list_init(&seek->pin.node);
-    log_pin(log, &seek->pin, segment != NULL ? segment->sequence : log->manifest.first_sequence);
+    log_pin(log, &seek->pin, segment != NULL ? segment->sequence : log->superblock.first_sequence);
     core_offload(log->setup.core, &seek->job);
 }

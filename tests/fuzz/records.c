@@ -20,7 +20,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
     struct sim *sim = stored_stream();
     struct contents *segments[] = { stored_file(sim, "0000000000000000.segment"),
                                     stored_file(sim, "0000000000000001.segment") };
-    struct manifest *manifest = (void *)stored_file(sim, "manifest")->data;
+    struct superblock *superblock = (void *)stored_file(sim, "superblock")->data;
     uint64_t flags = case_take(&input, 1);
     while (input.bytes > 0) {
         uint64_t choice = case_take(&input, 1);
@@ -31,10 +31,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
             case_edit(&input, segment->data, segment->bytes);
     }
     for (size_t i = 0; i < COUNT_OF(segments) && (flags & 1) == 0; i++)
-        mend_checksums(segments[i], record_salt(manifest->salt, i));
+        mend_checksums(segments[i], record_salt(superblock->salt, i));
     if ((flags & 2) != 0) { /* as after a crash, nothing else vouches for the records */
-        manifest->durable = (struct mark){ 0 };
-        manifest_seal(manifest);
+        superblock->durable = (struct mark){ 0 };
+        superblock_seal(superblock);
     }
     use_stored_stream(sim);
     return 0;

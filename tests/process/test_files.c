@@ -1,8 +1,5 @@
 /* A receiver's files: resuming them, refusing them, and rotating them. */
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <signal.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -120,15 +117,8 @@ static void the_folder_that_is_synced_is_the_one_a_link_leads_to(void **state)
 
 static void become_a_user_whose_syncfs_fails(void)
 {
-    struct sock_filter filter[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_syncfs, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EIO),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
     become_ordinary_user();
-    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ COUNT_OF(filter), filter });
+    fail_call(SYS_syncfs, EIO);
 }
 
 static void a_drop_folder_is_synced_with_its_file_system(void **state)

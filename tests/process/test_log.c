@@ -49,7 +49,7 @@ static void damage_is_named_and_later_records_still_count(void **state)
         expect_cat(1, 163840);
         file_flip_bit(SEGMENT(1), places[i]);
     }
-    file_flip_bit(SEGMENT(3), 5000); /* the manifest vouches for the last batch */
+    file_flip_bit(SEGMENT(3), 5000); /* the superblock vouches for the last batch */
     check_contains(output_of(run(1, "weir log verify log")), "positions 36 to 39");
 }
 
@@ -69,7 +69,7 @@ static void a_missing_segment_is_damage(void **state)
     run(1, "srcd %s sender.input=input sender_to_broker.message_size=10KiB", address_of(broker));
 }
 
-static void a_lost_end_or_manifest_is_damage(void **state)
+static void a_lost_end_or_superblock_is_damage(void **state)
 {
     assert_int_equal(unlink(SEGMENT(3)), 0);
     check_contains(output_of(run(1, "weir log verify log")), "positions 36 to 39");
@@ -83,15 +83,15 @@ static void a_lost_end_or_manifest_is_damage(void **state)
     assert_int_equal(unlink(SEGMENT(0)) | unlink(SEGMENT(1)) | unlink(SEGMENT(2)), 0);
     check_contains(output_of(run(1, "weir log verify log")), "positions 0 to 39");
     file_write_text(SEGMENT(0), "");
-    assert_int_equal(unlink("log/default/manifest"), 0);
-    check_contains(errors_of(run(1, "weir log verify log")), "manifest is missing");
+    assert_int_equal(unlink("log/default/superblock"), 0);
+    check_contains(errors_of(run(1, "weir log verify log")), "superblock is missing");
     broker = start_broker("");
-    check_contains(errors_of(run(1, "srcd %s", address_of(broker))), "manifest is missing");
+    check_contains(errors_of(run(1, "srcd %s", address_of(broker))), "superblock is missing");
     run(0, "weir stream delete default %s", address_of(broker));
     run(0, "srcd %s sender.input=input", address_of(broker));
 }
 
-/* The same records, under a manifest that has heard of none of them, as a crash can leave it. */
+/* The same records, under a superblock that has heard of none of them, as a crash can leave it. */
 static void make_open_log(void)
 {
     assert_int_equal(rename("log", "ended") | mkfifo("fifo", 0600), 0);
@@ -103,12 +103,12 @@ static void make_open_log(void)
     char *data = file_read("input", NULL);
     int fifo = open("fifo", O_WRONLY | O_CLOEXEC);
     await_message(broker, "attached at position 0");
-    assert_int_equal(shell("cp log/default/manifest ."), 0);
+    assert_int_equal(shell("cp log/default/superblock ."), 0);
     assert_int_equal(write(fifo, data, BYTES), BYTES);
     await_counter(broker, COUNTER_bytes_durable, BYTES);
     end_process(broker, SIGKILL);
     end_process(sender, SIGKILL);
-    assert_int_equal(rename("manifest", "log/default/manifest"), 0);
+    assert_int_equal(rename("superblock", "log/default/superblock"), 0);
     close(fifo);
     free(data);
 }
@@ -145,8 +145,8 @@ static void recovery_keeps_the_records_after_damage(void **state)
 
 static void another_format_is_refused_untouched(void **state)
 {
-    file_flip_bit("log/default/manifest", 8);
-    file_flip_bit("log/default/manifest", 32 * KIB + 8);
+    file_flip_bit("log/default/superblock", 8);
+    file_flip_bit("log/default/superblock", 32 * KIB + 8);
     assert_int_equal(shell("cp -r log/default before"), 0);
     check_contains(errors_of(run(1, "weir log verify log")), "has log format 5");
     struct process *broker = start_broker("broker.retention.age=1ms");
@@ -159,12 +159,12 @@ static void another_format_is_refused_untouched(void **state)
     assert_int_equal(shell("diff -r log/default before"), 0);
 }
 
-static void a_manifest_is_lost_only_with_both_copies(void **state)
+static void a_superblock_is_lost_only_with_both_copies(void **state)
 {
-    file_flip_bit("log/default/manifest", 33);
+    file_flip_bit("log/default/superblock", 33);
     run(0, "weir log verify log");
-    file_flip_bit("log/default/manifest", 32 * KIB + 33);
-    check_contains(errors_of(run(1, "weir log list log")), "manifest is damaged");
+    file_flip_bit("log/default/superblock", 32 * KIB + 33);
+    check_contains(errors_of(run(1, "weir log list log")), "superblock is damaged");
 }
 
 /* Its files must never change: they are what release 0.1 wrote. */
@@ -193,11 +193,11 @@ int main(void)
         log_test(a_whole_log_is_listed_and_verified),
         log_test(damage_is_named_and_later_records_still_count),
         log_test(a_missing_segment_is_damage),
-        log_test(a_lost_end_or_manifest_is_damage),
+        log_test(a_lost_end_or_superblock_is_damage),
         log_test(a_torn_tail_is_dropped_and_the_stream_goes_on),
         log_test(recovery_keeps_the_records_after_damage),
         log_test(another_format_is_refused_untouched),
-        log_test(a_manifest_is_lost_only_with_both_copies),
+        log_test(a_superblock_is_lost_only_with_both_copies),
         process_test(a_log_of_format_1_opens_with_its_cursor),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -118,7 +118,7 @@ static void a_deletion_that_was_cut_short_is_finished(void **state)
     broker = start_broker("");
     run(0, "srcd %s" SMALL, address_of(broker));
     end_process(broker, SIGTERM);
-    assert_int_equal(rename("log/default/manifest", "log/default/manifest.deleted"), 0);
+    assert_int_equal(rename("log/default/superblock", "log/default/superblock.deleted"), 0);
     broker = start_broker("");
     assert_string_equal(output_of(ask(0, "list --json")), "[]\n");
     assert_int_equal(access("log/default", F_OK), -1);

@@ -228,8 +228,7 @@ static bool is_over(const struct story *story)
            (has_failed(sender) || (story->receivers[0]->is_done && story->receivers[1]->is_done));
 }
 
-/* Without a log, a receiver's last word can be lost with a link, and the sender then cannot tell.
- */
+/* Without a log, a receiver's last word can be lost with a link, and the sender cannot tell. */
 static void check_unlogged_outcome(struct story *story)
 {
     struct sim *sim = story->sim;

@@ -1,6 +1,6 @@
 /* What goes wrong is caught and named, and never passes for data or for durability. */
 #include "sim/sim.h"
-#include "store/manifest.h"
+#include "store/superblock.h"
 
 #define TOTAL 600001
 #define TIMEOUT_NS (10 * SECOND)
@@ -94,22 +94,22 @@ static void damage_that_takes_no_message_stops_nobody(void **state)
     sim_finish_pipeline(sim);
     sim_stop(sim->broker);
     sim_disk_flip_bit(sim, "weir-log/default/0000000000000002.segment", 70);
-    sim_disk_flip_bit(sim, "weir-log/default/manifest", 33); /* one of its two copies */
+    sim_disk_flip_bit(sim, "weir-log/default/superblock", 33); /* one of its two copies */
     sim_start(sim, SIM_BROKER, "");
     sim_expect_exit(sim_start(sim, SIM_RECEIVER, "receiver.name=late"), 0);
     sim_destroy(sim);
 }
 
-static void another_version_in_one_copy_of_the_manifest_is_only_damage(void **state)
+static void another_version_in_one_copy_of_the_superblock_is_only_damage(void **state)
 {
-    static const char path[] = "weir-log/default/manifest";
-    const uint64_t version_at = offsetof(struct manifest, version);
+    static const char path[] = "weir-log/default/superblock";
+    const uint64_t version_at = offsetof(struct superblock, version);
     for (uint64_t copies = 1; copies <= 2; copies++) {
         struct sim *sim = started(1, "");
         sim_finish_pipeline(sim);
         sim_stop(sim->broker);
         for (uint64_t i = 0; i < copies; i++)
-            sim_disk_flip_bit(sim, path, i * MANIFEST_BYTES + version_at);
+            sim_disk_flip_bit(sim, path, i * SUPERBLOCK_BYTES + version_at);
         sim_start(sim, SIM_BROKER, "");
         sim_expect_exit(sim_start(sim, SIM_RECEIVER, "receiver.name=late"), copies == 2);
         assert_int_equal(strstr(sim_messages(), "has log format 0") != NULL, copies == 2);
@@ -350,7 +350,7 @@ int main(void)
         cmocka_unit_test(damage_stops_a_receiver_just_before_it_and_names_the_way_on),
         cmocka_unit_test(a_viewer_passes_over_damage_and_counts_it),
         cmocka_unit_test(damage_that_takes_no_message_stops_nobody),
-        cmocka_unit_test(another_version_in_one_copy_of_the_manifest_is_only_damage),
+        cmocka_unit_test(another_version_in_one_copy_of_the_superblock_is_only_damage),
         cmocka_unit_test(a_stream_that_cannot_be_made_costs_only_that_sender),
         cmocka_unit_test(a_full_disk_makes_the_sender_wait_and_nothing_else),
         cmocka_unit_test(a_failed_write_or_sync_is_never_acknowledged),

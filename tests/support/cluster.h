@@ -12,8 +12,7 @@ int cluster_create(void);
 int cluster_enter(void **state);
 #define cluster_test(name) cmocka_unit_test_setup_teardown(name, cluster_enter, processes_leave)
 
-/* Starts an agent on a new host, "10.7.0.NUMBER", whose monotonic clock is ahead by some seconds.
- */
+/* Starts an agent on a new host, "10.7.0.NUMBER", whose monotonic clock is seconds ahead. */
 struct process *start_agent(unsigned number, int ahead_s);
 /* Runs a command on an agent's host. */
 void on_host(const struct process *agent, const char *command);

@@ -13,11 +13,11 @@
 
 #define NOBODY 65534
 
-static void filter_io_uring(uint32_t action)
+static void filter_call(uint32_t number, uint32_t action)
 {
     struct sock_filter filter[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_io_uring_setup, 0, 1),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
         BPF_STMT(BPF_RET | BPF_K, action),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
@@ -27,14 +27,19 @@ static void filter_io_uring(uint32_t action)
         _exit(126);
 }
 
+void fail_call(unsigned number, unsigned code)
+{
+    filter_call(number, SECCOMP_RET_ERRNO | code);
+}
+
 void forbid_io_uring(void)
 {
-    filter_io_uring(SECCOMP_RET_ERRNO | EPERM);
+    fail_call(SYS_io_uring_setup, EPERM);
 }
 
 void punish_io_uring(void)
 {
-    filter_io_uring(SECCOMP_RET_KILL_PROCESS);
+    filter_call(SYS_io_uring_setup, SECCOMP_RET_KILL_PROCESS);
 }
 
 void become_ordinary_user(void)

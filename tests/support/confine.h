@@ -1,6 +1,8 @@
 /* Limits that a host may put on a process, each for before_next_exec. */
 #pragma once
 
+/* From now on, that system call gives that errno. */
+void fail_call(unsigned number, unsigned code);
 /* By seccomp: with an error, or with death. */
 void forbid_io_uring(void);
 void punish_io_uring(void);

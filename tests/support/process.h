@@ -1,5 +1,4 @@
-/* Weir's real programs, as children of a test. Every wait is for a condition, under one long limit.
- */
+/* Weir's real programs, as children of a test. Every wait is for a condition, with a limit. */
 #pragma once
 
 #include <sys/resource.h>

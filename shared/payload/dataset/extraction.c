@@ -129,7 +129,7 @@ static int64_t add_to_header(struct extraction *extraction, const uint8_t *data,
     struct header *header = &extraction->header;
     if (header_missing(header) > HEADER_BYTES_MAX - header->bytes)
         return error_set(err, -EBADMSG,
-                         "the stream is no archive of files, or has a header above %d KiB; make "
+                         "the stream is no dataset, or has a header above %d KiB; make "
                          "receiver.output a file",
                          (int)(HEADER_BYTES_MAX / KIB));
     bytes = min_u64(bytes, header_missing(header));

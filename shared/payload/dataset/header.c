@@ -111,7 +111,7 @@ int header_parse(struct header *header, struct item **out, struct error *err)
     const char *path = entry != NULL ? archive_entry_pathname(entry) : NULL;
     if (path == NULL)
         return error_set(err, -EBADMSG,
-                         "the stream is no archive of files; send a folder, or make "
+                         "the stream is no dataset; send a folder, or make "
                          "receiver.output a file");
     const char *link = archive_entry_symlink(entry);
     struct item *item = allocate(1, sizeof(*item) + strlen(path) + 1);

@@ -22,7 +22,6 @@ struct header {
 uint64_t header_missing(const struct header *header);
 /* Whether a whole one is a block of the zeros that end an archive. */
 bool header_is_blank(const struct header *header);
-/* Of a whole one. The item's path is plain, and cannot lead out of a folder. The caller frees it.
- */
+/* Of a whole one. The item's path cannot lead out of a folder. The caller frees it. */
 int header_parse(struct header *header, struct item **out, struct error *err);
 void header_destroy(struct header *header);

@@ -60,8 +60,7 @@ static int read_line(struct listing *listing, char line[PATH_MAX], struct error 
     return byte != EOF || length > 0;
 }
 
-/* Editors leave blanks at the end of a line. They are kept as far as a file has them in its name.
- */
+/* Editors leave blanks at the end of a line. They stay as far as a file has them in its name. */
 static int resolve_line(const struct listing *listing, char *text, char path[PATH_MAX],
                         struct error *err)
 {

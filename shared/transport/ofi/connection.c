@@ -60,8 +60,7 @@ static int finish_opening(struct ofi_channel *ofi, struct error *err)
     return 0;
 }
 
-/* An endpoint is costly, so the called end makes none for a caller that has not introduced itself.
- */
+/* An endpoint is costly, so the called end makes none before the caller's introduction. */
 static void go_on_opening(struct ofi_channel *ofi)
 {
     struct error err;

@@ -44,8 +44,7 @@ static void tune(void)
     };
     for (size_t i = 0; i < COUNT_OF(settings); i++)
         setenv(settings[i][0], settings[i][1], false);
-    /* A cache would keep a pool's key valid. But cxi registers destinations itself, and needs one.
-     */
+    /* A cache would keep a pool's key valid. But cxi needs one, to register destinations. */
     if (access("/dev/cxi0", F_OK) < 0)
         setenv("FI_MR_CACHE_MAX_COUNT", "0", false);
 }

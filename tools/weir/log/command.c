@@ -30,7 +30,7 @@ struct survey {
 
 static const char *state_of(const struct scan *scan)
 {
-    return scan->manifest.has_ended ? "ended" : "open";
+    return scan->superblock.has_ended ? "ended" : "open";
 }
 
 static int describe_damage(const struct scan *scan, struct error *err)
@@ -71,8 +71,8 @@ static int verify_stream(struct scan *scan, const char *stream, struct error *er
             "damaged in %u place%s; restore it from a copy, or delete the stream and send it anew",
             damaged_count, plural(damaged_count));
     char kept[sizeof(struct place_text) + 32] = "";
-    if (scan->manifest.first.position > 0)
-        text_format(kept, sizeof(kept), ", kept from %s", format_mark(scan->manifest.first).text);
+    if (scan->superblock.first.position > 0)
+        text_format(kept, sizeof(kept), ", kept from %s", format_mark(scan->superblock.first).text);
     printf("%s: ok, %s, %" PRIu64 " messages, %" PRIu64 " bytes%s%s\n", stream, state_of(scan),
            scan->mark.position, scan->mark.offset, kept,
            scan->is_torn ? ", and then a tail that is torn or still being written" : "");
@@ -94,7 +94,7 @@ static int cat_stream(struct scan *scan, const char *stream, struct error *err)
         if (fwrite(extent_data(&scan->batch.extents[0]), scan->batch.bytes, 1, stdout) != 1)
             return error_system(err, -errno, "cannot write standard output");
     }
-    if (!scan->manifest.has_ended)
+    if (!scan->superblock.has_ended)
         diag_warning("stream %s has not ended; this is what it holds up to %s", stream,
                      format_mark(scan->mark).text);
     return 0;

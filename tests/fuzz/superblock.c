@@ -1,22 +1,22 @@
-/* The manifest with its cursors. The checksum may be mended, to get past it. */
-#include "store/manifest.h"
+/* The superblock with its cursors. The checksum may be mended, to get past it. */
+#include "store/superblock.h"
 #include "fuzz/fuzz.h"
 #include "sim/disk.h"
 
-#define EDITED_BYTES (offsetof(struct manifest, cursors) + 2 * sizeof(struct cursor))
+#define EDITED_BYTES (offsetof(struct superblock, cursors) + 2 * sizeof(struct cursor))
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
 {
     struct fuzz_case input = { data, bytes };
     struct sim *sim = stored_stream();
-    struct manifest *copies = (void *)stored_file(sim, "manifest")->data;
+    struct superblock *copies = (void *)stored_file(sim, "superblock")->data;
     uint64_t flags = case_take(&input, 1);
     while (input.bytes > 0)
         case_edit(&input, (uint8_t *)copies, EDITED_BYTES);
     /* A batch may really be 64 GiB, which is more than a fuzzer's allocator will hear of. */
     copies->shape.batch_bytes %= 4 * MIB;
     if ((flags & 1) == 0 && copies->cursor_count <= CURSORS_MAX)
-        manifest_seal(copies);
+        superblock_seal(copies);
     if ((flags & 2) != 0)
         copies[1] = copies[0];
     use_stored_stream(sim);

@@ -1,6 +1,6 @@
 /*
  * All that a stream's folder holds beside its records: its identity, how far it reaches, its newest
- * input and its receivers' cursors. The file has two copies, MANIFEST_BYTES apart, that are
+ * input and its receivers' cursors. The file has two copies, SUPERBLOCK_BYTES apart, that are
  * rewritten in place one after the other. So a power cut leaves one whole, and a full disk is no
  * obstacle.
  */
@@ -10,8 +10,8 @@
 #include "base/resume.h"
 
 #define LOG_FORMAT_VERSION 1
-#define MANIFEST_MAGIC 0x474f4c2d52494557 /* "WEIR-LOG" */
-#define MANIFEST_BYTES (32 * KIB)
+#define SUPERBLOCK_MAGIC 0x474f4c2d52494557 /* "WEIR-LOG" */
+#define SUPERBLOCK_BYTES (32 * KIB)
 #define CURSORS_MAX 254
 
 struct cursor {
@@ -22,7 +22,7 @@ struct cursor {
 };
 
 /* The magic and the version never move. */
-struct manifest {
+struct superblock {
     uint64_t magic;          /*   0 */
     uint32_t version;        /*   8 */
     uint32_t checksum;       /*  12: of all that follows, up to the last cursor */
@@ -40,20 +40,20 @@ struct manifest {
     struct cursor cursors[CURSORS_MAX];
 };
 
-_Static_assert(sizeof(struct cursor) == 128 && sizeof(struct manifest) == MANIFEST_BYTES,
+_Static_assert(sizeof(struct cursor) == 128 && sizeof(struct superblock) == SUPERBLOCK_BYTES,
                "changing these changes the disk format");
 
-static inline size_t manifest_bytes(const struct manifest *manifest)
+static inline size_t superblock_bytes(const struct superblock *superblock)
 {
-    return offsetof(struct manifest, cursors) + manifest->cursor_count * sizeof(struct cursor);
+    return offsetof(struct superblock, cursors) + superblock->cursor_count * sizeof(struct cursor);
 }
 
 /* Sets the magic, the version and the checksum. */
-void manifest_seal(struct manifest *manifest);
+void superblock_seal(struct superblock *superblock);
 /* For a copy from a disk. Gives -EPROTO for another format version, and -EBADMSG for damage. */
-int manifest_check(const struct manifest *manifest);
+int superblock_check(const struct superblock *superblock);
 
-const struct cursor *manifest_find_cursor(const struct manifest *manifest, const char *name);
+const struct cursor *superblock_find_cursor(const struct superblock *superblock, const char *name);
 /* Adds or replaces one. There must be room. */
-void manifest_put_cursor(struct manifest *manifest, const struct cursor *cursor);
-void manifest_drop_cursor(struct manifest *manifest, const char *name);
+void superblock_put_cursor(struct superblock *superblock, const struct cursor *cursor);
+void superblock_drop_cursor(struct superblock *superblock, const char *name);

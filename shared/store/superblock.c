@@ -1,0 +1,71 @@
+#include "store/superblock.h"
+
+#include <string.h>
+
+#include "base/checksum.h"
+#include "conf/choices.h"
+
+static uint32_t checksum_of(const struct superblock *superblock)
+{
+    const size_t skipped = offsetof(struct superblock, id);
+    return checksum_extend(0, (const uint8_t *)superblock + skipped,
+                           superblock_bytes(superblock) - skipped);
+}
+
+void superblock_seal(struct superblock *superblock)
+{
+    superblock->magic = SUPERBLOCK_MAGIC;
+    superblock->version = LOG_FORMAT_VERSION;
+    superblock->checksum = checksum_of(superblock);
+}
+
+static bool cursor_is_valid(const struct cursor *cursor)
+{
+    struct error ignored;
+    return cursor->name[NAME_BYTES - 1] == '\0' && name_check(cursor->name, &ignored) == 0;
+}
+
+int superblock_check(const struct superblock *superblock)
+{
+    if (superblock->magic == SUPERBLOCK_MAGIC && superblock->version != LOG_FORMAT_VERSION)
+        return -EPROTO;
+    if (superblock->magic != SUPERBLOCK_MAGIC || superblock->cursor_count > CURSORS_MAX ||
+        superblock->checksum != checksum_of(superblock) || !shape_is_valid(&superblock->shape) ||
+        superblock->first.position > superblock->durable.position ||
+        superblock->origin.framing >= FRAMING_COUNT ||
+        superblock->origin.state >= INPUT_STATE_COUNT)
+        return -EBADMSG;
+    for (uint32_t i = 0; i < superblock->cursor_count; i++)
+        if (!cursor_is_valid(&superblock->cursors[i]))
+            return -EBADMSG;
+    return 0;
+}
+
+static uint32_t index_of(const struct superblock *superblock, const char *name)
+{
+    uint32_t index = 0;
+    while (index < superblock->cursor_count && strcmp(superblock->cursors[index].name, name) != 0)
+        index++;
+    return index;
+}
+
+const struct cursor *superblock_find_cursor(const struct superblock *superblock, const char *name)
+{
+    uint32_t index = index_of(superblock, name);
+    return index < superblock->cursor_count ? &superblock->cursors[index] : NULL;
+}
+
+void superblock_put_cursor(struct superblock *superblock, const struct cursor *cursor)
+{
+    uint32_t index = index_of(superblock, cursor->name);
+    ASSERT(index < CURSORS_MAX);
+    superblock->cursor_count += index == superblock->cursor_count;
+    superblock->cursors[index] = *cursor;
+}
+
+void superblock_drop_cursor(struct superblock *superblock, const char *name)
+{
+    uint32_t index = index_of(superblock, name);
+    if (index < superblock->cursor_count)
+        superblock->cursors[index] = superblock->cursors[--superblock->cursor_count];
+}

@@ -75,5 +75,5 @@ endforeach()
 weir_test(process install ${CMAKE_CURRENT_SOURCE_DIR}/packaging/install ${PROJECT_BINARY_DIR})
 weir_test(rdma verbs ${CMAKE_CURRENT_SOURCE_DIR}/on-rdma one ${CMAKE_CURRENT_BINARY_DIR})
 weir_test(rdma verbs_pair ${CMAKE_CURRENT_SOURCE_DIR}/on-rdma pair ${CMAKE_CURRENT_BINARY_DIR})
-# The longest starts first, so that the others fit beside it.
-set_tests_properties(verbs PROPERTIES COST 1000)
+# The longest go first, one after the other, so that the rest fit beside them.
+set_tests_properties(verbs verbs_pair PROPERTIES COST 1000 RESOURCE_LOCK guest)

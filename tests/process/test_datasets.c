@@ -282,7 +282,7 @@ static void nothing_is_written_outside_the_folder(void **state)
     check_contains(unpack(broker, 1), "is incomplete");
     assert_int_equal(count_matches("out/cut"), 0);
     make_generated("input", 5000);
-    check_contains(unpack(broker, 1), "no archive");
+    check_contains(unpack(broker, 1), "no dataset");
 }
 
 int main(void)

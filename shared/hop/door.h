@@ -23,6 +23,5 @@ void door_receive(struct door *door, struct arrival *arrival);
 /* Parts with the strangers, and lets no more in. */
 void door_shut(struct door *door, const struct error *why);
 
-
 /* What a listener needs in order to choose a core. */
 uint32_t arrival_stream_hash(const struct arrival *arrival);

@@ -36,7 +36,7 @@ static void on_offered(struct outlet *outlet, struct offer *offer)
     const struct stamp *stamp = stamps_find(&stream->route.stamps, offer->batch.mark.position);
     offer->born_ns = stamp != NULL ? stamp->born_ns : 0;
     if (stamp != NULL)
-        counter_add(stream->counters, COUNTER_stage_forward_ns,
+        counter_add(stream->counters, COUNTER_stage_forward_wait_ns,
                     offer->offered_ns - stamp->forwardable_ns);
 }
 

@@ -175,7 +175,7 @@ int main(int argc, char *argv[])
     static const struct daemon_def def = {
         .role = ROLE_BROKER,
         .summary = "Makes streams durable and forwards them to receivers, until it is stopped.",
-        .example = "brokerd -s broker.address=verbs://10.0.0.1:7470 -s broker.log_dir=/data/weir",
+        .example = "brokerd -s broker.address=verbs://10.0.0.1:7470 -s pipeline.key_file=weir.key",
         .uses_many_cores = true,
         .check = check,
         .find_nics = find_nics,

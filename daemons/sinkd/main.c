@@ -56,7 +56,7 @@ int main(int argc, char *argv[])
     static const struct daemon_def def = {
         .role = ROLE_RECEIVER,
         .summary = "Receives one stream from a Weir broker, and exits at its end.",
-        .example = "sinkd -s receiver.output=copy.dat -s broker.address=verbs://10.0.0.1:7470",
+        .example = "sinkd -c weir.conf -s receiver.output=copy.dat",
         .check = check,
         .find_nics = find_nics,
         .start = start,

@@ -117,10 +117,11 @@ static void succeed(struct receiver *receiver)
     if (dropped > 0)
         text_format(drops, sizeof(drops), "; %" PRIu64 " messages (%" PRIu64 " bytes) were dropped",
                     dropped, counter_get(receiver->counters, COUNTER_bytes_dropped));
+    uint64_t messages = counter_get(receiver->counters, COUNTER_messages_received);
     diag_info("stream %s: it has ended at %s; %" PRIu64 " bytes, in %" PRIu64
-              " messages, are delivered%s",
-              receiver->stream, format_mark(receiver->inlet.offered).text, bytes,
-              counter_get(receiver->counters, COUNTER_messages_received), drops);
+              " message%s, are delivered%s",
+              receiver->stream, format_mark(receiver->inlet.offered).text, bytes, messages,
+              plural(messages), drops);
     leave(receiver, NULL);
 }
 

@@ -120,8 +120,9 @@ int footing_report_success(const struct footing *footing, bool keeps_open, struc
                   "was sent",
                   stream, bytes, input);
     else
-        diag_info("stream %s: all %" PRIu64 " bytes, in %" PRIu64 " messages, are %s%s", stream,
-                  bytes, end->position - footing->origin.position, confirmed_word(footing),
+        diag_info("stream %s: all %" PRIu64 " bytes, in %" PRIu64 " message%s, are %s%s", stream,
+                  bytes, end->position - footing->origin.position,
+                  plural(end->position - footing->origin.position), confirmed_word(footing),
                   keeps_open && !place->has_ended ? "; the stream stays open" : "");
     return 0;
 }

@@ -98,7 +98,7 @@ int main(int argc, char *argv[])
     static const struct daemon_def def = {
         .role = ROLE_SENDER,
         .summary = "Sends one stream to a Weir broker, and exits once all of it is durable.",
-        .example = "srcd -s sender.input=run.dat -s broker.address=verbs://10.0.0.1:7470",
+        .example = "srcd -c weir.conf -s sender.input=run.dat",
         .check = check,
         .find_nics = find_nics,
         .start = start,

@@ -72,7 +72,11 @@ int takeover_choose(const struct conf *conf, const struct input *input, const st
                          format_mark(place->end).text);
     diag_warning(
         "stream %s: its last sender was cut short, so whatever that one had read beyond %s "
-        "is not in the stream; appending there",
-        conf->pipeline.stream, format_mark(place->end).text);
+        "is not in the stream; appending there%s",
+        conf->pipeline.stream, format_mark(place->end).text,
+        conf->sender.framing == FRAMING_BYTES
+            ? ""
+            : ". Unless the writer starts at a whole message, every message from there is cut in "
+              "the wrong place");
     return 0;
 }

@@ -149,7 +149,7 @@ struct share conf_share(const struct sender_conf *sender)
 {
     struct share share;
     struct error err;
-    int status = option_parse_share(sender->share, &share, &err);
+    int status = option_parse_share(sender->part, &share, &err);
     ASSERT(status == 0);
     return sender->distribution == DISTRIBUTION_PARTITIONED ? share : (struct share){ 0 };
 }

@@ -62,7 +62,7 @@ struct sender_conf {
     const char *input;
     const char *manifest;
     enum distribution distribution;
-    const char *share;
+    const char *part;
     enum framing framing;
     enum on_eof on_eof;
     uint64_t buffer;

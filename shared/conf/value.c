@@ -76,7 +76,7 @@ int option_parse_share(const char *text, struct share *share, struct error *err)
         parse_count(slash + 1, &count, err) < 0 || number < 1 || number > count ||
         count > SENDERS_MAX)
         return error_set(err, -EINVAL,
-                         "\"%.200s\" is no share; write \"2/4\" for the second of four, from 1 and "
+                         "\"%.200s\" is no part; write \"2/4\" for the second of four, from 1 and "
                          "of at most %d",
                          text, SENDERS_MAX);
     *share = (struct share){ (uint32_t)number - 1, (uint32_t)count };

@@ -6,6 +6,13 @@
 #include "base/diag.h"
 #include "conf/options.h"
 
+static const char *command = "";
+
+void flags_enter_command(const char *name)
+{
+    command = name;
+}
+
 int flags_mistake(const char *format, ...)
 {
     char text[ERROR_TEXT_BYTES];
@@ -13,7 +20,8 @@ int flags_mistake(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
-    diag_error("%s; see %s --help", text, program_invocation_short_name);
+    diag_error("%s; see %s%s%s --help", text, program_invocation_short_name,
+               command[0] != '\0' ? " " : "", command);
     return EXIT_USAGE;
 }
 

@@ -23,5 +23,7 @@ enum {
 int flags_finish(int flag, char *const argv[], const char *usage);
 int flags_count(const char *flag, const char *text, uint64_t min, uint64_t max, uint64_t *count,
                 struct error *err);
+/* From now on, a mistake refers to the help of this command. */
+void flags_enter_command(const char *name);
 /* Reports a mistake on the command line. Returns EXIT_USAGE. */
 int flags_mistake(const char *format, ...) PRINTF_LIKE(1, 2);

@@ -19,7 +19,8 @@
 
 #define POSITION_DIGITS 20
 #define SERIES_ATTRIBUTE "user.weir.series"
-#define START_OVER "restore it, or start again with receiver.from = start"
+#define START_OVER \
+    "restore it, start again with receiver.from = start, or choose another receiver.name"
 
 /* What is known of an open file. */
 struct facts {
@@ -225,8 +226,8 @@ static int resume(struct outfile *file, const struct output_start *start, struct
         return begin_afresh(file, start->mark.position, err);
     if (facts.bytes < bookmark->file_bytes)
         return error_set(err, -ENODATA,
-                         "%s is %s, but held %" PRIu64
-                         " bytes at this receiver's cursor at %s; " START_OVER,
+                         "%s is %s, but this receiver's output held %" PRIu64
+                         " bytes at its cursor at %s; " START_OVER,
                          file->path, facts.identity == 0 ? "missing" : "shorter now",
                          bookmark->file_bytes, format_mark(start->mark).text);
     bool may_cut = is_ours || file->conf->overwrite;

@@ -43,7 +43,7 @@
     X(stage_sync_ns, TOTAL, "B", "The same from then until it is durable.")                        \
     X(stage_blocked_ns, TOTAL, "B", "The same from then while receivers hold it back.")            \
     X(stage_reload_ns, TOTAL, "B", "The sum over reloads of the time of one.")                     \
-    X(stage_forward_ns, TOTAL, "B", "The sum over batches sent of the wait for a receiver's turn.")\
+    X(stage_forward_wait_ns, TOTAL, "B", "The sum over batches sent of the wait for their turn.")  \
     X(stage_output_ns, TOTAL, "R", "The sum over batches of the time until the output took one.")  \
     X(links, GAUGE, "SBR", "Peers that are attached.")                                             \
     X(held, GAUGE, "S", "1 while a sender started with --hold is ready, and waits for its signal.")\
@@ -53,8 +53,8 @@
     X(pool_peak_bytes, GAUGE, "SBR", "The most that pool_bytes has been.")                         \
     X(pool_buffers, GAUGE, "SBR", "Buffers in the pool, each for one batch.")                      \
     X(stall, GAUGE, "", "Why no data has moved for a second, or 0.")                               \
-    X(started_at_ns, GAUGE, "SB", "When the first batch was offered, by the monotonic clock.")     \
-    X(finished_at_ns, GAUGE, "SBR", "When the last byte was durable or delivered, by that clock.") \
+    X(started_at_ns, GAUGE, "SB", "When this daemon first offered a batch, in monotonic time.")    \
+    X(finished_at_ns, GAUGE, "SBR", "When the last byte was durable or delivered, in that time.")  \
     X(received_offset, LEVEL, "BR", "The stream's bytes before this have reached this daemon.")    \
     X(durable_offset, LEVEL, "SB", "The stream's bytes before this are synced in the log.")        \
     X(delivered_offset, LEVEL, "SBR",                                                              \
@@ -183,7 +183,7 @@ static inline void counter_add(struct counters *counters, enum counter counter, 
     cell_add(&counters->values[counter], amount);
 }
 
-/* For the bytes that show a stream to be moving. Whoever sees them sees no stall from before. */
+/* For the bytes that show a stream moving. They end a stall at once, not at its next look. */
 static inline void counter_add_progress(struct counters *counters, enum counter counter,
                                         uint64_t bytes)
 {

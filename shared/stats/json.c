@@ -168,7 +168,7 @@ json_t *stats_stream_to_json(const struct stats_file *file, const struct stats_s
         if (counter_applies(&counter_defs[i], (enum role)file->role))
             json_object_set_new(values, counter_defs[i].name,
                                 number_if_known(counter_get(counters, i)));
-    return json_pack("{so? sb ss so so so*}", "name", label(stream->name, NAME_BYTES), "is_open",
+    return json_pack("{so? sb ss so so so*}", "name", label(stream->name, NAME_BYTES), "is_active",
                      atomic_load(&stream->is_open) != 0, "stall",
                      stall_defs[counter_stall(counters)].name, "counters", values, "batches",
                      batches_to_json(counters), "receivers",

@@ -11,7 +11,7 @@
 json_t *stats_to_json(const struct stats_file *file);
 /* The same with full histograms, and with the sum of the streams' at_risk_peak_bytes. */
 json_t *stats_to_full_json(const struct stats_file *file);
-/* { "name", "is_open", "stall", "counters", "batches" }, and in a broker "receivers". */
+/* { "name", "is_active", "stall", "counters", "batches" }, and in a broker "receivers". */
 json_t *stats_stream_to_json(const struct stats_file *file, const struct stats_stream *stream);
 /* { "count", "min", "mean", "p50", "p95", "p99", "p999", "max" } */
 json_t *histogram_to_json(const struct histogram *histogram);

@@ -64,7 +64,7 @@ static void an_ordinary_user_fills_a_read_only_folder(void **state)
     struct process *broker = start_broker("");
     struct process *receivers[3];
     for (unsigned i = 0; i < COUNT_OF(receivers); i++) {
-        run(0, "srcd %s sender.input=in sender.share=%u/3 pipeline.stream=s%u " SMALL,
+        run(0, "srcd %s sender.input=in sender.part=%u/3 pipeline.stream=s%u " SMALL,
             address_of(broker), i + 1, i);
         before_next_exec = become_ordinary_user;
         receivers[i] = spawn("sinkd %s receiver.output=out/ pipeline.stream=s%u " SMALL,
@@ -122,7 +122,7 @@ static void an_old_file_of_the_same_size_and_time_is_not_taken_for_a_range(void 
     struct process *broker = start_broker("");
     /* An attempt in three ranges is given up after the first. */
     for (unsigned i = 0; i < 3; i++) {
-        run(0, "srcd %s sender.input=split sender.share=%s pipeline.stream=s%u", address_of(broker),
+        run(0, "srcd %s sender.input=split sender.part=%s pipeline.stream=s%u", address_of(broker),
             (const char *[]){ "1/3", "1/2", "2/2" }[i], i);
         run(0, "sinkd %s receiver.output=out receiver.overwrite=true pipeline.stream=s%u",
             address_of(broker), i);

@@ -54,7 +54,7 @@ static void resident_memory_stays_near_the_pools(void **state)
         for (size_t i = 0; i < COUNT_OF(roles); i++) {
             json_t *role = json_at(result, roles[i]);
             assert_int_equal(number_at(role, "pool_bytes") / MIB, pools_mib[i]);
-            assert_in_range(number_at(role, "peak_resident_bytes"), 4 * MIB,
+            assert_in_range(number_at(role, "resident_peak_bytes"), 4 * MIB,
                             (pools_mib[i] + 32) * MIB);
         }
         json_decref(result);

@@ -37,7 +37,7 @@ static void what_cannot_work_is_refused_at_start(void **state)
         { "srcd sender.input=missing", "sender.input: cannot read missing" },
         { "srcd sender.input=. sender.framing=lines", "a dataset has no lines framing" },
         { "srcd sender.manifest=.", "give a file" },
-        { "srcd sender.input=full sender.share=5/4", "is no share" },
+        { "srcd sender.input=full sender.part=5/4", "is no part" },
         { "sinkd receiver.output=. receiver.lag=skip", "a dataset is rebuilt whole" },
         { "sinkd receiver.output=missing/output", "receiver.output: cannot write missing/output" },
         { "sinkd receiver.from=latest", "use resume, start, end or a message's position" },

@@ -38,8 +38,8 @@ struct wish {
 
 static void print_json(const struct survey *survey, json_t *daemons)
 {
-    json_t *line = json_pack("{sI sf sO}", "time", (json_int_t)time(NULL), "interval_seconds",
-                             survey->seconds, "daemons", daemons);
+    json_t *line = json_pack("{sI sf sO}", "unix_seconds", (json_int_t)time(NULL),
+                             "interval_seconds", survey->seconds, "daemons", daemons);
     json_dumpf(line, stdout, JSON_COMPACT | JSON_REAL_PRECISION(12));
     putchar('\n');
     json_decref(line);

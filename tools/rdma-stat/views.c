@@ -241,7 +241,7 @@ static size_t print_rates(const json_t *daemons, bool shows_idle)
     JSON_EACH(daemon, daemons) {
         size_t before = json_array_size(rows);
         JSON_EACH(stream, json_find(daemon, "streams"))
-            if (shows_idle || json_is_true(json_find(stream, "is_open")) || has_moved(stream) ||
+            if (shows_idle || json_is_true(json_find(stream, "is_active")) || has_moved(stream) ||
                 json_find_count(stream, "counters.lag_bytes") > 0)
                 add_rows(rows, daemon, stream, just_one);
         if (json_array_size(rows) == before)

@@ -48,8 +48,11 @@ int main(int argc, char *argv[])
         return flags_mistake("give a command, such as run");
     int first = optind;
     optind = 0;
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (strcmp(argv[first], commands[i].name) == 0)
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(argv[first], commands[i].name) == 0) {
+            flags_enter_command(commands[i].name);
             return commands[i].run(argc - first, argv + first);
+        }
+    }
     return flags_mistake("unknown command \"%s\"", argv[first]);
 }

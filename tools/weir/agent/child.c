@@ -159,7 +159,7 @@ json_t *child_to_json(struct child *child, bool is_full)
         json_merge(entry,
                    json_pack("{si si so so so?}", "exit_status",
                              WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE, "signal",
-                             WIFSIGNALED(status) ? WTERMSIG(status) : 0, "peak_resident_bytes",
+                             WIFSIGNALED(status) ? WTERMSIG(status) : 0, "resident_peak_bytes",
                              json_count((uint64_t)child->usage.ru_maxrss * KIB), "cpu_ns",
                              json_count(cpu_ns_of(child)), "messages", last_messages(child)));
     return entry;

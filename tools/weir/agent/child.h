@@ -25,7 +25,7 @@ struct child {
  * waits for child_release(). */
 int child_start(struct child *child, const struct conf *conf, struct error *err);
 void child_release(struct child *child);
-/* { "number", "running", "ready", "exit_status", "signal", "silence_ns", "peak_resident_bytes",
+/* { "number", "running", "ready", "exit_status", "signal", "silence_ns", "resident_peak_bytes",
  * "cpu_ns", "messages", "stats" }. Short of `is_full`, there is only enough to follow a run. */
 json_t *child_to_json(struct child *child, bool is_full);
 void child_clean_up(struct child *child);

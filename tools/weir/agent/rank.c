@@ -31,13 +31,16 @@ static int resolve(struct address *address, const char *text, struct error *err)
 
 json_t *rank_listen(struct agent_host *host, const json_t *request, struct error *err)
 {
-    struct comm_setup setup = { .rank = (uint32_t)json_find_count(request, "rank"),
-                                .size = (uint32_t)json_find_count(request, "size"),
-                                .timeout_ns = json_find_count(request, "timeout_ns"),
-                                .traffic_class = (uint8_t)json_find_count(request, "traffic_class"),
-                                .poll = (enum poll_mode)(json_find_count(request, "poll") %
-                                                         POLL_MODE_COUNT),
-                                .stop_fd = host->control_fd };
+    struct comm_setup setup = {
+        .rank = (uint32_t)json_find_count(request, "rank"),
+        .size = (uint32_t)json_find_count(request, "size"),
+        .timeout_ns = json_find_count(request, "timeout_ns"),
+        .rdma = { (uint8_t)json_find_count(request, "traffic_class"),
+                  min_u64(json_find_count(request, "ack_timeout_ns"), INT64_MAX),
+                  json_is_true(json_find(request, "relaxed_ordering")) },
+        .poll = (enum poll_mode)(json_find_count(request, "poll") % POLL_MODE_COUNT),
+        .stop_fd = host->control_fd
+    };
     if (host->comm != NULL || setup.rank >= setup.size || setup.size > COMM_RANKS_MAX)
         return refuse(err);
     if (resolve(&setup.address, json_find_text(request, "address"), err) < 0 ||

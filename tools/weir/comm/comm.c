@@ -59,7 +59,7 @@ static struct channel_setup setup_of(struct peer *peer)
     static const struct channel_events events = { on_open,   messages_on_piece, messages_on_room,
                                                   on_pulled, on_failed,         on_closed };
     return (struct channel_setup){ peer->comm->core, &events, peer,
-                                   .rdma.traffic_class = peer->comm->setup.traffic_class };
+                                   .rdma = peer->comm->setup.rdma };
 }
 
 static struct call call_between(const struct comm *comm, uint32_t from, uint32_t to)

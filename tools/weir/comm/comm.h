@@ -23,7 +23,7 @@ struct comm_setup {
     struct key key;
     uint64_t timeout_ns;
     enum poll_mode poll;
-    uint8_t traffic_class;
+    struct rdma_conf rdma;
     int stop_fd; /* a wait ends once this is readable; may be -1 */
 };
 

@@ -58,10 +58,12 @@ static int connect_all(struct inspection *inspection)
         struct address_list own = chosen;
         network_place(crew, &crew->members[i], &own);
         crew->members[i].request =
-            json_pack("{ss so so ss so so so}", "op", "listen", "rank", json_count(i), "size",
+            json_pack("{ss so so ss so so so sb so}", "op", "listen", "rank", json_count(i), "size",
                       json_count(crew->count), "address", address_format(&own.items[0]).text,
                       "timeout_ns", json_count(pipeline->peer_timeout_ns), "traffic_class",
-                      json_count(pipeline->rdma.traffic_class), "poll", json_count(pipeline->poll));
+                      json_count(pipeline->rdma.traffic_class), "ack_timeout_ns",
+                      json_count(pipeline->rdma.ack_timeout_ns), "relaxed_ordering",
+                      pipeline->rdma.relaxed_ordering, "poll", json_count(pipeline->poll));
     }
     if (ask(inspection) < 0)
         return error_code(&inspection->error);

@@ -160,9 +160,9 @@ json_t *digest_totals(const json_t *result)
     sheet_add_fact(
         sheet, "throughput", "%s",
         unit_format_json(UNIT_BYTES_PER_SECOND, json_find(result, "bytes_per_second")).text);
-    sheet_add_fact(sheet, "data", "%s in %" PRIu64 " messages; sent%s and received agree",
+    sheet_add_fact(sheet, "data", "%s in %" PRIu64 " message%s; sent%s and received agree",
                    size_at(result, "bytes").text, json_find_count(result, "messages"),
-                   has_log(result) ? ", logged" : "");
+                   plural(json_find_count(result, "messages")), has_log(result) ? ", logged" : "");
     if (json_find_count(result, "files") > 0)
         sheet_add_fact(sheet, "files", "%" PRIu64, json_find_count(result, "files"));
     if (json_find_number(result, "warmup_seconds") > 0)

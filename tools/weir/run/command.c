@@ -52,8 +52,9 @@ static int check_requirements(const json_t *result)
     JSON_EACH(requirement, json_find(result, "requirements")) {
         if (json_is_true(json_find(requirement, "is_met")))
             continue;
+        const char *measured = json_find_text(requirement, "measured");
         diag_error("the run does not meet %s: it measured %s", json_find_text(requirement, "text"),
-                   json_find_text(requirement, "measured"));
+                   strcmp(measured, "-") != 0 ? measured : "no such figure");
         status = EXIT_FAILURE;
     }
     return status;

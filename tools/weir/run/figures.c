@@ -74,12 +74,12 @@ static json_t *daemons_to_json(const struct figures *figures, enum role role)
         if (record->layout.parts[i].role != role || !has_part(figures, i))
             continue;
         count++;
-        resident_bytes += json_find_count(record_daemon(record, i), "peak_resident_bytes");
+        resident_bytes += json_find_count(record_daemon(record, i), "resident_peak_bytes");
         for (size_t k = 0; k < COUNT_OF(lists); k++)
             json_array_extend(json_find(all, lists[k]),
                               json_find(json_find(record_daemon(record, i), "stats"), lists[k]));
     }
-    json_merge(all, json_pack("{so so}", "daemons", json_count(count), "peak_resident_bytes",
+    json_merge(all, json_pack("{so so}", "daemons", json_count(count), "resident_peak_bytes",
                               json_count(resident_bytes)));
     return all;
 }

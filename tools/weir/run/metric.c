@@ -23,6 +23,8 @@ const struct metric metric_rate = { "rate", NULL, "max_rate", UNIT_BYTES_PER_SEC
 
 int metric_find(const struct metric **metric, const char *name, struct error *err)
 {
+    if (strcmp(name, "p999") == 0) /* as JSON has it */
+        name = "p99.9";
     for (*metric = metrics; *metric < metrics + metric_count; (*metric)++)
         if (strcmp((*metric)->name, name) == 0)
             return 0;

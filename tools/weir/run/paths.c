@@ -80,8 +80,8 @@ static int arrange_input(struct run *run, struct arrangement *all)
         return refuse(run, "sender.input",
                       "several senders cannot read one pipe; put " ID_MARK
                       " in the path of a FIFO");
-    if (sender->share[0] != '\0')
-        return refuse(run, "sender.share", "a run gives each of its senders one; leave this out");
+    if (sender->part[0] != '\0')
+        return refuse(run, "sender.part", "a run gives each of its senders one; leave this out");
     return 0;
 }
 
@@ -156,7 +156,7 @@ static void assign_input(struct run *run, size_t part, const struct arrangement 
     if (strcmp(manifest, sender->manifest) != 0)
         run_choose_own(run, part, "sender.manifest", manifest);
     if (all->has_shares)
-        run_choose_own(run, part, "sender.share",
+        run_choose_own(run, part, "sender.part",
                        text_format(share, sizeof(share), "%zu/%zu", layout->parts[part].stream + 1,
                                    layout->streams));
 }

@@ -52,7 +52,8 @@ json_t *period_stages(const struct period *period)
     uint64_t received = receiver[COUNTER_batches_received];
     /* The wait to be forwarded includes the wait for a read, so a batch's share of them is taken
      * out. */
-    uint64_t reload_ns = min_u64(broker[COUNTER_stage_reload_ns], broker[COUNTER_stage_forward_ns]);
+    uint64_t reload_ns =
+        min_u64(broker[COUNTER_stage_reload_ns], broker[COUNTER_stage_forward_wait_ns]);
     return json_pack(
         "{so so so so so so so so}", "input", mean(sender[COUNTER_stage_input_ns], sent),
         "credit_wait", mean(sender[COUNTER_stage_credit_wait_ns], sent), "pull",
@@ -61,7 +62,7 @@ json_t *period_stages(const struct period *period)
         mean(broker[COUNTER_stage_sync_ns], logged), "reload",
         mean(broker[COUNTER_stage_reload_ns], broker[COUNTER_reloads] > 0 ? received : 0),
         "forward",
-        mean(broker[COUNTER_stage_forward_ns] - reload_ns + receiver[COUNTER_stage_pull_ns],
+        mean(broker[COUNTER_stage_forward_wait_ns] - reload_ns + receiver[COUNTER_stage_pull_ns],
              received),
         "output", mean(receiver[COUNTER_stage_output_ns], received));
 }

@@ -22,7 +22,7 @@ static const char usage[] =
     "  -c, --conf FILE      read a configuration file; a later file or -s wins\n"
     "  -s, --set KEY=VALUE  set one key\n"
     "      --json           print list and stat as JSON\n\n"
-    "Example:\n  weir stream stat beamline-7 -s broker.address=verbs://10.0.0.1:7470\n\n"
+    "Example:\n  weir stream stat beamline-7 -c weir.conf\n\n"
     "Exit status: 0 done, 1 refused or no broker, 2 bad usage or configuration.\n";
 
 enum {
@@ -69,6 +69,14 @@ static json_t *ask_about(struct order *order, enum request request, const char *
     return named;
 }
 
+static size_t count_attached(const json_t *stream)
+{
+    size_t count = 0;
+    JSON_EACH(receiver, json_find(stream, "receivers"))
+        count += is_true_at(receiver, "is_attached");
+    return count;
+}
+
 static void print_list(const json_t *streams)
 {
     printf("%-20s %-6s %12s %15s %10s %6s %9s\n", "STREAM", "STATE", "MESSAGES", "BYTES", "STORED",
@@ -78,8 +86,7 @@ static void print_list(const json_t *streams)
                json_find_text(stream, "name"), json_find_text(stream, "state"),
                mark_at(stream, "end").position, mark_at(stream, "end").offset,
                format_size(json_find_count(stream, "stored_bytes")).text,
-               is_true_at(stream, "has_sender") ? "yes" : "no",
-               json_array_size(json_find(stream, "receivers")));
+               is_true_at(stream, "has_sender") ? "yes" : "no", count_attached(stream));
 }
 
 static int compare_names(const void *a, const void *b)

@@ -57,7 +57,7 @@ static void a_file_is_cut_back_to_the_cursor(void **state)
 static void a_file_that_does_not_match_the_cursor_is_left_alone(void **state)
 {
     static const char *const cases[][2] = {
-        { "one\ntwo\n", "output is shorter now, but held 14 bytes" },
+        { "one\ntwo\n", "output is shorter now, but this receiver's output held 14 bytes" },
         { "one\nTWO\nthree\nmore", "output does not hold what this receiver wrote" },
     };
     stop_halfway("");

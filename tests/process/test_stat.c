@@ -153,6 +153,12 @@ static void a_stall_shows_its_cause_and_where_the_batches_are(void **state)
         spawn("sinkd %s receiver.output=pipe receiver.lag=block", address_of(broker));
     await_counter(receiver, COUNTER_links, 1);
     struct process *sender = spawn("srcd %s", address_of(broker));
+    /* A busy host can stall on the way there too. The broker holds a window, and lends 9. */
+    await_counter(broker, COUNTER_bytes_acknowledged, 4 * MIB * 8);
+    await_counter(broker, COUNTER_bytes_durable, 4 * MIB * (8 + 9 + 8));
+    await_counter(sender, COUNTER_bytes_acknowledged, 4 * MIB * (8 + 9 + 8));
+    await_stall(receiver, STALL_OUTPUT);
+    await_stall(broker, STALL_RECEIVER);
     await_stall(sender, STALL_RECEIVER);
     const char *tables = output_of(run(0, "rdma-stat --all 1ms 1"));
     check_contains(tables, "100%      - receiver\n");

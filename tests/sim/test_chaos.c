@@ -6,6 +6,8 @@
 
 #define RECEIVER_COUNT 2
 #define ACCIDENTS_MAX 14
+/* So that a daemon which is left down through every accident is back within reconnect_timeout. */
+#define LULL_MAX_NS (3 * SECOND)
 
 struct story {
     struct sim *sim;
@@ -211,8 +213,9 @@ static void have_accidents(struct story *story)
     struct sim *sim = story->sim;
     for (uint64_t left = 1 + sim_random(sim, ACCIDENTS_MAX); left > 0; left--) {
         /* Mostly while data is moving, since a reconnection takes far longer than a batch. */
-        uint64_t steps = PICK(sim, 3, 30, 100, 400);
-        sim_run_steps(sim, sim_random(sim, steps));
+        uint64_t steps = sim_random(sim, PICK(sim, 3, 30, 100, 400));
+        for (uint64_t end_ns = sim->now_ns + LULL_MAX_NS; steps-- > 0 && sim->now_ns < end_ns;)
+            sim_run_steps(sim, 1);
         accidents[sim_random(sim, COUNT_OF(accidents))](story);
         if (sim_random(sim, 4) != 0)
             restart_the_fallen(story);

@@ -30,7 +30,7 @@ static void cell_state(char out[CELL_BYTES], const json_t *row)
     const char *state = json_find_text(row, "daemon.state");
     const char *stall = json_find_text(row, "stream.stall");
     bool is_running = strcmp(state, "running") == 0;
-    if (is_running && !json_is_true(json_find(row, "stream.is_open")))
+    if (is_running && !json_is_true(json_find(row, "stream.is_active")))
         state = "idle";
     else if (is_running && strcmp(stall, "none") != 0)
         state = stall;

@@ -72,7 +72,9 @@ static int resolve(struct address *address, int flags, struct error *err)
 {
     const struct addrinfo hints = { .ai_flags = flags, .ai_socktype = SOCK_STREAM };
     struct addrinfo *found = NULL;
-    int status = getaddrinfo(address->host, NULL, &hints, &found);
+    /* That name is loopback's by definition, and a minimal root has no /etc/hosts to say so. */
+    const char *host = strcmp(address->host, "localhost") == 0 ? "127.0.0.1" : address->host;
+    int status = getaddrinfo(host, NULL, &hints, &found);
     if (status != 0)
         return error_set(err, -ENXIO,
                          "cannot resolve host \"%s\": %s; check the name, or give an "

@@ -17,7 +17,7 @@ static struct {
     struct budget budget;
     struct budget locked;
     enum io_engine engine;
-    bool direct_io;
+    struct direct_io direct_io;
 } common = {
     .budget = { .name = "memory", .remedy = "broker.memory_limit" },
     .locked = { .name = "locked memory", .remedy = "its \"ulimit -l\"" },
@@ -36,7 +36,7 @@ static int check_disk(const struct conf *conf, bool is_real, struct error *err)
         return conf_blame(conf, "broker.log_dir", err);
     if (why_not.code != 0)
         diag_warning("%s. Using threads, which is just as durable", why_not.text);
-    if (!common.direct_io)
+    if (!common.direct_io.works)
         diag_warning("%s does not take O_DIRECT. Writing through the page cache, which is just as "
                      "durable",
                      conf->broker.log_dir);
@@ -127,12 +127,12 @@ static void announce_strategy(const struct role_host *host)
         return;
     }
     stats_set_fact(host->stats, FACT_io_engine, io_engine_names[common.engine]);
-    stats_set_fact(host->stats, FACT_direct_io, common.direct_io ? "true" : "false");
+    stats_set_fact(host->stats, FACT_direct_io, common.direct_io.works ? "true" : "false");
     diag_info("forwarding by %s, with %s; writing the log in %s by %s%s", strategy,
               conf->forward_strategy == FORWARD_PASSTHROUGH ? "acks that wait for the receivers"
                                                             : ack_timing_names[conf->ack_timing],
               conf->log_dir, io_engine_names[common.engine],
-              common.direct_io ? " and O_DIRECT" : "");
+              common.direct_io.works ? " and O_DIRECT" : "");
 }
 
 static int start(struct daemon_core *core, struct error *err)
@@ -146,7 +146,7 @@ static int start(struct daemon_core *core, struct error *err)
         homes_init(&common.homes, core->count);
     for (unsigned i = 0; i < common.endpoints.count; i++)
         setup.shares_memory |= common.endpoints.items[i].transport->shares_memory;
-    if (files_create(&setup.disk, core->host.core, common.engine, common.direct_io, err) < 0)
+    if (files_create(&setup.disk, core->host.core, common.engine, common.direct_io.works, err) < 0)
         return error_code(err);
     core->role = broker_start(&setup);
     if (core->index > 0)

@@ -1,7 +1,6 @@
 #include "host/identity.h"
 
 #include <gnu/libc-version.h>
-
 #include <mntent.h>
 #include <stdlib.h>
 #include <string.h>

@@ -6,7 +6,6 @@
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -14,6 +13,7 @@
 #include "base/checksum.h"
 #include "base/clock.h"
 #include "base/diag.h"
+#include "base/file.h"
 #include "base/units.h"
 #include "reactor/workers.h"
 
@@ -54,7 +54,7 @@ static int open_locked(const char *path, int flags, struct error *err)
     int fd = open(path, O_RDWR | O_CLOEXEC | flags, 0666);
     if (fd < 0)
         return error_system(err, -errno, "cannot open %s", path);
-    if (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+    if (file_lock(fd) != -EBUSY)
         return fd;
     close(fd);
     return error_set(err, -ECONFLICT, "another receiver is writing %s; give each its own file",

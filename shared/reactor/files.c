@@ -11,7 +11,7 @@
 
 #include "base/clock.h"
 #include "base/diag.h"
-#include "base/path.h"
+#include "base/file.h"
 #include "reactor/transfer.h"
 #include "reactor/uring.h"
 
@@ -233,18 +233,19 @@ static int make_folders(const char *path)
 }
 
 /* Some file systems accept O_DIRECT, and then buffer whatever is not aligned as they ask. */
-static bool set_direct(int fd)
+static struct direct_io try_direct(int fd)
 {
+    struct direct_io direct = { .works = true };
 #ifdef STATX_DIOALIGN
     struct statx status;
     if (statx(fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &status) == 0 &&
         (status.stx_mask & STATX_DIOALIGN) != 0) {
-        uint64_t alignment = max_u64(status.stx_dio_mem_align, status.stx_dio_offset_align);
-        if (alignment == 0 || alignment > BLOCK_BYTES)
-            return false;
+        direct.alignment = max_u64(status.stx_dio_mem_align, status.stx_dio_offset_align);
+        direct.works = direct.alignment > 0 && direct.alignment <= BLOCK_BYTES;
     }
 #endif
-    return fcntl(fd, F_SETFL, O_DIRECT) == 0;
+    direct.works = direct.works && fcntl(fd, F_SETFL, O_DIRECT) == 0;
+    return direct;
 }
 
 /* Address, offset and length are aligned to a block and nothing larger, as the log's are. */
@@ -257,18 +258,18 @@ static bool takes_a_block(int fd)
 }
 
 /* A disk with no room for a new file must not keep its log from being read. */
-static bool probe_lock(const char *folder, bool *direct)
+static bool probe_lock(const char *folder, struct direct_io *direct)
 {
     char path[PATH_MAX];
     int fd = open(text_format(path, sizeof(path), "%s/" LOCK_NAME, folder), O_RDWR | O_CLOEXEC);
     if (fd < 0)
         return false;
-    *direct = set_direct(fd);
+    *direct = try_direct(fd);
     close(fd);
     return true;
 }
 
-static int write_probe(const char *folder, bool *direct, struct error *err)
+static int write_probe(const char *folder, struct direct_io *direct, struct error *err)
 {
     char path[PATH_MAX];
     if (path_format(path, err, "%s/.probe-XXXXXX", folder) < 0)
@@ -277,12 +278,13 @@ static int write_probe(const char *folder, bool *direct, struct error *err)
     if (fd < 0)
         return disk_is_short(fd) && probe_lock(folder, direct) ? 0 : fd;
     unlink(path);
-    *direct = set_direct(fd) && takes_a_block(fd);
+    *direct = try_direct(fd);
+    direct->works = direct->works && takes_a_block(fd);
     close(fd);
     return 0;
 }
 
-int files_probe(const char *folder, bool create, bool *direct, struct error *err)
+int files_probe(const char *folder, bool create, struct direct_io *direct, struct error *err)
 {
     char copy[PATH_MAX];
     if (path_format(copy, err, "%s", folder) < 0)
@@ -297,21 +299,19 @@ int files_probe(const char *folder, bool create, bool *direct, struct error *err
         status == -EROFS ? READ_ONLY_REMEDY : "choose a folder that this user can write");
 }
 
-/* A record lock, since on GPFS flock() keeps out only the brokers of the same host. */
 int files_lock(const char *folder, struct error *err)
 {
-    const struct flock lock = { .l_type = F_WRLCK };
     char path[PATH_MAX];
     if (path_format(path, err, "%s/" LOCK_NAME, folder) < 0)
         return error_code(err);
     int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0640);
     if (fd < 0)
         return error_system(err, -errno, "cannot open %s", path);
-    int status = RETRIED(fcntl(fd, F_OFD_SETLK, &lock));
+    int status = file_lock(fd);
     if (status == 0)
         return 0;
     close(fd);
-    if (status == -EAGAIN || status == -EACCES)
+    if (status == -EBUSY)
         return error_set(err, -EBUSY,
                          "another broker is using %s; stop it, or choose another folder", folder);
     diag_warning("cannot lock %s: %s; make sure that no other broker uses that folder", path,

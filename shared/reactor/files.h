@@ -4,11 +4,16 @@
 #include "conf/choices.h"
 #include "reactor/disk.h"
 
+struct direct_io {
+    bool works;
+    uint64_t alignment; /* that the file system asks for, or 0 where the kernel does not say */
+};
+
 /*
  * Checks that a folder can hold a log, by writing a block there, and learns whether it takes
  * O_DIRECT. With `create`, missing folders are made durably; without, their parent is checked.
  */
-int files_probe(const char *folder, bool create, bool *direct, struct error *err);
+int files_probe(const char *folder, bool create, struct direct_io *direct, struct error *err);
 
 /* Keeps other brokers out of a log folder until this process ends. Without locks, it warns. */
 int files_lock(const char *folder, struct error *err);

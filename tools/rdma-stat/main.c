@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/diag.h"
+#include "base/file.h"
 #include "base/units.h"
 #include "daemon/flags.h"
 #include "rdma-stat/prometheus.h"
@@ -45,25 +46,16 @@ static void print_json(const struct survey *survey, json_t *daemons)
     json_decref(line);
 }
 
-/* A collector never sees half a page, and passes over the draft for its suffix. */
 static int replace_page(const struct survey *survey, const char *path, struct error *err)
 {
-    char draft[PATH_MAX];
+    struct draft draft;
     struct stat status;
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
         return error_set(err, -EINVAL, "%s is not a file; leave out -o to print the metrics", path);
-    if (path_format(draft, err, "%s.%d.draft", path, getpid()) < 0)
+    if (draft_open(&draft, path, err) < 0)
         return error_code(err);
-    FILE *file = fopen(draft, "wxe");
-    if (file == NULL)
-        return error_system(err, -errno, "cannot create a file beside %s", path);
-    prometheus_print(survey, file);
-    bool has_failed = ferror(file);
-    if (fclose(file) == 0 && !has_failed && rename(draft, path) == 0)
-        return 0;
-    error_format_system(err, errno != 0 ? -errno : -EIO, "cannot write %s", path);
-    unlink(draft);
-    return error_code(err);
+    prometheus_print(survey, draft.file);
+    return draft_commit(&draft, err);
 }
 
 static int show(const struct wish *wish, const struct survey *survey, json_t *daemons,

@@ -117,8 +117,7 @@ static struct exposure *tcp_expose(struct channel *channel, const struct exposur
     return socket_domain_add(socket_of(channel)->domain, request);
 }
 
-/* A reply that has not left yet, or a loan that is out, would read the memory later, so its channel
- * must end. */
+/* A reply yet to leave, or a loan that is out, would read the memory later: its channel ends. */
 static void tcp_revoke(struct exposure *exposure)
 {
     struct socket_domain *domain = socket_exposure_of(exposure)->domain;

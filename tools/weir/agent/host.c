@@ -99,7 +99,7 @@ static json_t *make_logs(struct agent_host *host, const json_t *request, struct 
 {
     const char *parent = json_find_text(request, "parent");
     const json_t *sizes = json_find(request, "bytes");
-    bool direct = false;
+    struct direct_io direct;
     if (fence_check(&host->charter->fence, parent, err) < 0 ||
         files_probe(parent, true, &direct, err) < 0 || check_space(parent, sizes, err) < 0)
         return NULL;

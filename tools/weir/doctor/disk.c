@@ -1,10 +1,8 @@
 /* What the broker's log needs: io_uring, O_DIRECT and room. */
-#include <fcntl.h>
 #include <linux/magic.h>
 #include <linux/seccomp.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 #include <sys/vfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -66,32 +64,16 @@ static void examine_io_uring(struct exam *exam)
                            : "Until then the broker uses threads, which is just as durable");
 }
 
-/* What the file system asks of addresses and offsets, or 0 where the kernel does not say. */
-static uint64_t direct_alignment(const char *folder)
+static void examine_direct_io(struct exam *exam, const char *folder, struct direct_io direct)
 {
-    uint64_t bytes = 0;
-#ifdef STATX_DIOALIGN
-    struct statx status;
-    int fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-    if (fd >= 0 && statx(fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &status) == 0 &&
-        (status.stx_mask & STATX_DIOALIGN) != 0)
-        bytes = max_u64(status.stx_dio_mem_align, status.stx_dio_offset_align);
-    if (fd >= 0)
-        close(fd);
-#endif
-    return bytes;
-}
-
-static void examine_direct_io(struct exam *exam, const char *folder, bool is_direct)
-{
-    uint64_t alignment = direct_alignment(folder);
+    uint64_t alignment = direct.alignment;
     if (alignment > BLOCK_BYTES)
         exam_note(exam, FINDING_WARNING, "O_DIRECT",
                   "%s needs an alignment of %" PRIu64
                   ", so the log would go through the page cache; "
                   "choose a broker.log_dir with blocks of at most %" PRIu64 " bytes",
                   folder, alignment, BLOCK_BYTES);
-    else if (!is_direct)
+    else if (!direct.works)
         exam_note(exam, FINDING_WARNING, "O_DIRECT",
                   "%s refuses it, so the log would go through the page cache; choose a "
                   "broker.log_dir on XFS or ext4",
@@ -139,10 +121,10 @@ void examine_disk(struct exam *exam)
 {
     const char *log_dir = exam->conf->broker.log_dir;
     char folder[PATH_MAX];
-    bool is_direct = false;
+    struct direct_io direct;
     struct error err;
     examine_io_uring(exam);
-    if (files_probe(log_dir, false, &is_direct, &err) < 0) {
+    if (files_probe(log_dir, false, &direct, &err) < 0) {
         exam_note(exam, FINDING_FAILED, "log folder", "%s", err.text);
         return;
     }
@@ -150,6 +132,6 @@ void examine_disk(struct exam *exam)
     if (realpath(path_nearest_existing(text_format(folder, sizeof(folder), "%s", log_dir)),
                  existing) == NULL)
         text_format(existing, sizeof(existing), "%s", log_dir);
-    examine_direct_io(exam, existing, is_direct);
+    examine_direct_io(exam, existing, direct);
     examine_space(exam, existing);
 }

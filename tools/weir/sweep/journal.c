@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "weir/report/report.h"
 
 #define PLAN "plan.json"
@@ -16,24 +16,17 @@ int journal_save(const struct journal *journal, const char *name,
                  struct error *err)
 {
     char path[PATH_MAX];
-    char draft[PATH_MAX];
-    if (path_format(path, err, "%s/%s", journal->folder, name) < 0 ||
-        path_format(draft, err, "%s/.%s.part", journal->folder, name) < 0)
+    struct draft draft;
+    if (path_format(path, err, "%s/%s", journal->folder, name) < 0)
         return error_code(err);
     if (value == NULL)
         return unlink(path) == 0 || errno == ENOENT
                    ? 0
                    : error_system(err, -errno, "cannot remove %s", path);
-    FILE *file = fopen(draft, "we");
-    if (file == NULL)
-        return error_system(err, -errno, "cannot write %s", path);
-    print(value, file);
-    bool has_failed = ferror(file) != 0;
-    if (fclose(file) == 0 && !has_failed && rename(draft, path) == 0)
-        return 0;
-    error_format_system(err, errno != 0 ? -errno : -EIO, "cannot write %s", path);
-    unlink(draft);
-    return error_code(err);
+    if (draft_open(&draft, path, err) < 0)
+        return error_code(err);
+    print(value, draft.file);
+    return draft_commit(&draft, err);
 }
 
 static bool holds(const struct journal *journal, const char *name)
@@ -103,7 +96,7 @@ int journal_open(struct journal *journal, const char *folder, const json_t *plan
     journal->file = fopen(path, "a+e");
     if (journal->file == NULL)
         return error_system(err, -errno, "cannot write %s", path);
-    if (flock(fileno(journal->file), LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+    if (file_lock(fileno(journal->file)) == -EBUSY)
         return error_set(err, -EBUSY,
                          "another sweep is using %s; wait for it, or give another --output",
                          folder);

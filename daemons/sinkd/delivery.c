@@ -167,10 +167,11 @@ static void on_flushed(struct output_request *request)
     delivery->is_flushing = false;
     if (!take_result(delivery, request))
         return;
+    counter_add_progress(delivery->counters, COUNTER_bytes_delivered,
+                         delivery->flush_target.bytes - delivery->delivered.bytes);
     delivery->delivered = delivery->flush_target;
     counter_add(delivery->counters, COUNTER_files_delivered, request->files);
     counter_set(delivery->counters, COUNTER_delivered_offset, delivery->delivered.mark.offset);
-    counter_set(delivery->counters, COUNTER_bytes_delivered, delivery->delivered.bytes);
     counter_set(delivery->counters, COUNTER_finished_at_ns, core_now(delivery->core));
 }
 

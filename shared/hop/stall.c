@@ -4,19 +4,10 @@
 
 #define SECONDS_BEFORE_SAYING 5
 
-static uint64_t measure_progress(const struct counters *counters)
-{
-    return counter_get(counters, COUNTER_bytes_sent) +
-           counter_get(counters, COUNTER_bytes_received) +
-           counter_get(counters, COUNTER_bytes_acknowledged) +
-           counter_get(counters, COUNTER_bytes_durable) +
-           counter_get(counters, COUNTER_bytes_delivered);
-}
-
 static void on_second(struct timer *timer)
 {
     struct stall_watch *watch = OWNER_OF(timer, struct stall_watch, timer);
-    uint64_t progress = measure_progress(watch->counters);
+    uint64_t progress = cell_get(&watch->counters->progress);
     watch->still_seconds = progress == watch->progress ? watch->still_seconds + 1 : 0;
     watch->progress = progress;
     enum stall cause = watch->still_seconds > 0 ? watch->cause(watch) : STALL_NONE;
@@ -42,7 +33,7 @@ int stall_read(const struct frame *frame, enum stall *cause, struct error *err)
 
 void stall_watch_start(struct stall_watch *watch)
 {
-    watch->progress = measure_progress(watch->counters);
+    watch->progress = cell_get(&watch->counters->progress);
     timer_init(&watch->timer, on_second);
     timer_set(watch->core, &watch->timer, core_now(watch->core) + SECOND);
 }

@@ -149,6 +149,7 @@ extern const struct stall_def stall_defs[STALL_COUNT];
 struct counters {
     _Alignas(64) _Atomic uint64_t values[COUNTER_COUNT];
     _Atomic uint64_t batches[STATS_STATES_MAX]; /* in each state but the first, which is "free" */
+    _Atomic uint64_t progress; /* the sum of all that counter_add_progress() was given */
     char state_names[STATS_STATES_MAX][STATS_LABEL_BYTES];
     struct histogram histograms[HISTOGRAM_COUNT];
     struct roster roster;
@@ -189,6 +190,7 @@ static inline void counter_add_progress(struct counters *counters, enum counter 
 {
     if (bytes > 0)
         counter_set(counters, COUNTER_stall, STALL_NONE);
+    cell_add(&counters->progress, bytes);
     counter_add(counters, counter, bytes);
 }
 

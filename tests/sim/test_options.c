@@ -55,6 +55,16 @@ static void a_stall_is_over_as_soon_as_a_byte_moves(void **state)
     assert_int_equal(sim_counter(sim->broker, COUNTER_stall), STALL_NONE);
     assert_int_equal(sim_counter(sim->sender, COUNTER_stall), STALL_NONE);
     release_and_finish(sim);
+
+    sim = held(SIM_RECEIVER, HOLD_OUTPUT, "");
+    assert_int_equal(sim_counter(sim->receiver, COUNTER_stall), STALL_OUTPUT);
+    sim->broker->holds = HOLD_ALL; /* so that nothing but the output moves */
+    sim->receiver->holds = HOLD_NOTHING;
+    while (sim_counter(sim->receiver, COUNTER_bytes_delivered) == 0)
+        sim_run_steps(sim, 1);
+    assert_int_equal(sim_counter(sim->receiver, COUNTER_stall), STALL_NONE);
+    sim->broker->holds = HOLD_NOTHING;
+    release_and_finish(sim);
 }
 
 static void the_sender_waits_for_the_sync_whatever_the_ack_timing(void **state)

@@ -171,6 +171,17 @@ static void a_stall_shows_its_cause_and_where_the_batches_are(void **state)
     close(reader);
 }
 
+static void a_sender_with_an_idle_pipe_uses_none_of_its_pool(void **state)
+{
+    assert_int_equal(mkfifo("pipe", 0600), 0);
+    int writer = open("pipe", O_RDWR | O_CLOEXEC);
+    struct process *sender = spawn("srcd %s sender.input=pipe", address_of(start_broker("")));
+    await_stall(sender, STALL_INPUT);
+    const char *row = strstr(output_of(run(0, "rdma-stat 1ms 1")), "srcd ");
+    check_contains(row, " 0%      - input\n");
+    close(writer);
+}
+
 static void polling_in_vain_is_not_busy(void **state)
 {
     struct process *broker = start_broker("pipeline.poll=busy");
@@ -236,6 +247,7 @@ int main(int argc, char *argv[])
     const struct CMUnitTest once[] = {
         process_test(a_live_pipeline_has_rates),
         process_test(a_stall_shows_its_cause_and_where_the_batches_are),
+        process_test(a_sender_with_an_idle_pipe_uses_none_of_its_pool),
         process_test(polling_in_vain_is_not_busy),
         process_test(hung_and_dead_daemons_are_marked),
         process_test(rows_show_a_receiver_that_is_behind_and_no_stream_that_never_was),

@@ -37,12 +37,14 @@ static void cell_state(char out[CELL_BYTES], const json_t *row)
     text_format(out, CELL_BYTES, "%s", state);
 }
 
+/* A sender lends every idle buffer to its input, and those are not in use. */
 static void cell_pool_use(char out[CELL_BYTES], const json_t *stream)
 {
     double buffers = json_find_number(stream, "counters.pool_buffers");
+    double idle =
+        json_find_number(stream, "batches.free") + json_find_number(stream, "batches.filling");
     if (buffers > 0)
-        text_format(out, CELL_BYTES, "%.0f%%",
-                    100 * (1 - json_find_number(stream, "batches.free") / buffers));
+        text_format(out, CELL_BYTES, "%.0f%%", 100 * (1 - idle / buffers));
 }
 
 /* Of what the role waits for: a broker its syncs, a sender its acks, a receiver its payload. */

@@ -270,9 +270,9 @@ int stream_create(struct stream **out, struct broker *broker, const char *name, 
     struct folder folder;
     if (folder_init(&folder, broker->setup.disk, conf->log_dir, name, err) < 0)
         return error_code(err);
-    struct counters *counters = stats_open_stream(broker->setup.host->stats, name);
+    struct counters *counters = stats_open_stream(broker->setup.host->stats, name, err);
     if (counters == NULL)
-        return error_set(err, -EMFILE, "the broker already serves %d streams", STATS_STREAMS_MAX);
+        return error_code(err);
     struct stream *stream = allocate(1, sizeof(*stream));
     stream->broker = broker;
     text_format(stream->name, sizeof(stream->name), "%s", name);

@@ -391,12 +391,13 @@ static void make_hello(struct receiver *receiver)
 
 struct receiver *receiver_start(const struct receiver_setup *setup)
 {
+    struct error err;
     struct receiver *receiver = allocate(1, sizeof(*receiver));
     receiver->setup = *setup;
     receiver->conf = setup->host->conf;
     receiver->core = setup->host->core;
     receiver->stream = receiver->conf->pipeline.stream;
-    receiver->counters = stats_open_stream(setup->host->stats, receiver->stream);
+    receiver->counters = stats_open_stream(setup->host->stats, receiver->stream, &err);
     make_hello(receiver);
     task_init(&receiver->pump, pump);
     timer_init(&receiver->deadline, on_deadline);

@@ -429,7 +429,7 @@ int sender_start(struct sender **out, const struct sender_setup *setup, struct e
     sender->core = host->core;
     sender->stream = host->conf->pipeline.stream;
     sender->keeps_open = host->conf->sender.on_eof == ON_EOF_KEEP_OPEN;
-    sender->counters = stats_open_stream(host->stats, sender->stream);
+    sender->counters = stats_open_stream(host->stats, sender->stream, err);
     make_hello(sender);
     if (make_supply(sender, err) < 0) {
         free(sender);

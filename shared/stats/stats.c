@@ -8,9 +8,11 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 
 /* Closed streams stay visible until the file has this many entries; then they are used again. */
 #define STREAMS_REMEMBERED 64
+#define ROOM_REMEDY "free some space there, or set WEIR_RUNTIME_DIR to another folder"
 
 struct stats {
     struct stats_file *file;
@@ -18,19 +20,37 @@ struct stats {
     pthread_mutex_t lock; /* taken when a stream or channel comes, never on the data path */
 };
 
+/*
+ * The file is sparse, and to touch a page that a full /dev/shm cannot give is SIGBUS. So each part
+ * is reserved before its first use, where the file system can do that.
+ */
+static int reserve(int fd, size_t start, size_t end)
+{
+    if (fd < 0 || TEMP_FAILURE_RETRY(fallocate(fd, 0, (off_t)start, (off_t)(end - start))) == 0)
+        return 0;
+    return errno == EOPNOTSUPP || errno == ENOSYS ? 0 : -errno;
+}
+
+static size_t entry_offset(uint64_t index)
+{
+    return offsetof(struct stats_file, streams) + index * sizeof(struct stats_stream);
+}
+
 static int create_file(const char *path, struct error *err)
 {
-    const struct flock lock = { .l_type = F_WRLCK };
     int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
     if (fd < 0)
         return error_system(err, -errno, "cannot create the counter file %s", path);
-    if (fcntl(fd, F_OFD_SETLK, &lock) < 0 || ftruncate(fd, sizeof(struct stats_file)) < 0) {
-        error_format_system(err, -errno, "cannot set up the counter file %s", path);
-        close(fd);
-        unlink(path);
-        return error_code(err);
-    }
-    return fd;
+    int status = file_lock(fd);
+    if (status == 0)
+        status =
+            ftruncate(fd, sizeof(struct stats_file)) < 0 ? -errno : reserve(fd, 0, entry_offset(1));
+    if (status == 0)
+        return fd;
+    close(fd);
+    unlink(path);
+    return error_set(err, status, "cannot set up the counter file %s: %s; " ROOM_REMEDY, path,
+                     strerror(-status));
 }
 
 static void describe(struct stats_file *file, enum role role)
@@ -110,8 +130,28 @@ static struct stats_stream *name_entry(struct stats_stream *stream, const char *
     return stream;
 }
 
-static struct stats_stream *choose_entry(struct stats_file *file, const char *name)
+static struct stats_stream *add_entry(struct stats *stats, const char *name, struct error *err)
 {
+    uint64_t count = atomic_load(&stats->file->stream_count);
+    if (count == STATS_STREAMS_MAX) {
+        error_format(err, -EMFILE, "the broker already serves %d streams", STATS_STREAMS_MAX);
+        return NULL;
+    }
+    int status = count == 0 ? 0 : reserve(stats->fd, entry_offset(count), entry_offset(count + 1));
+    if (status < 0) {
+        error_format(err, -EMFILE,
+                     "the broker's counter file cannot take another stream: %s; " ROOM_REMEDY,
+                     strerror(-status));
+        return NULL;
+    }
+    struct stats_stream *stream = name_entry(&stats->file->streams[count], name);
+    atomic_store(&stats->file->stream_count, count + 1);
+    return stream;
+}
+
+static struct stats_stream *choose_entry(struct stats *stats, const char *name, struct error *err)
+{
+    struct stats_file *file = stats->file;
     uint64_t count = atomic_load(&file->stream_count);
     struct stats_stream *closed = NULL;
     for (struct stats_stream *stream = file->streams; stream < file->streams + count; stream++) {
@@ -125,17 +165,13 @@ static struct stats_stream *choose_entry(struct stats_file *file, const char *na
         retire(file, closed);
         return name_entry(closed, name);
     }
-    if (count == STATS_STREAMS_MAX)
-        return NULL;
-    name_entry(&file->streams[count], name);
-    atomic_store(&file->stream_count, count + 1);
-    return &file->streams[count];
+    return add_entry(stats, name, err);
 }
 
-struct counters *stats_open_stream(struct stats *stats, const char *name)
+struct counters *stats_open_stream(struct stats *stats, const char *name, struct error *err)
 {
     pthread_mutex_lock(&stats->lock);
-    struct stats_stream *stream = choose_entry(stats->file, name);
+    struct stats_stream *stream = choose_entry(stats, name, err);
     if (stream != NULL)
         atomic_store(&stream->is_open, true);
     pthread_mutex_unlock(&stats->lock);

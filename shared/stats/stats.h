@@ -51,9 +51,9 @@ struct stats_file {
     char fact_names[FACT_COUNT][STATS_LABEL_BYTES];
     char facts[FACT_COUNT][STATS_FACT_BYTES];
     struct counters retired; /* the totals of streams whose entries were used again */
-    struct stats_stream streams[STATS_STREAMS_MAX];
     struct stats_core cores[STATS_CORES_MAX];
     struct stats_wires wires;
+    struct stats_stream streams[STATS_STREAMS_MAX]; /* last, since the file grows by them */
 };
 
 /* With no path the counters live in memory only. */
@@ -64,8 +64,8 @@ struct stats_file *stats_file(struct stats *stats);
 /* How long ago the core that has been still for longest last ran. */
 uint64_t stats_silence_ns(const struct stats_file *file);
 
-/* These may be called from any core. Opening gives NULL when every entry is in use. */
-struct counters *stats_open_stream(struct stats *stats, const char *name);
+/* These may be called from any core. Opening gives NULL on an error, never for the first. */
+struct counters *stats_open_stream(struct stats *stats, const char *name, struct error *err);
 void stats_close_stream(struct counters *counters);
 /* The same for a stream that does not exist, whose entry then has no name. */
 void stats_drop_stream(struct stats *stats, struct counters *counters);

@@ -1,4 +1,4 @@
-/* The log on an ext4 of its own, which loses power or fills up. It takes root and a loop device. */
+/* File systems of the test's own, which lose power or fill up. It takes root and a loop device. */
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
@@ -146,6 +146,30 @@ static void retention_lets_a_stream_outgrow_the_disk(void **state)
     assert_same_files("output", "input");
 }
 
+/* As /dev/shm is, where a page that cannot be had is SIGBUS and not an error. */
+static void a_full_runtime_folder_turns_away_only_what_is_new(void **state)
+{
+    static const char data[] = "pipeline.total_data_bytes=5MiB";
+    assert_int_equal(shell("mkdir disk && mount -t tmpfs -o size=4M tmpfs disk"), 0);
+    struct process *broker = spawn("brokerd --counters disk/broker broker.address=127.0.0.1:0");
+    text_format(broker->counter_path, sizeof(broker->counter_path), "disk/broker");
+    await_ready(broker);
+    assert_int_not_equal(shell("cat /dev/zero >disk/ballast 2>/dev/null"), 0);
+
+    check_contains(errors_of(run(2, "sinkd --counters disk/receiver %s", address_of(broker))),
+                   "No space left on device; free some space there");
+    struct process *receiver = spawn("sinkd %s", address_of(broker));
+    await_counter(receiver, COUNTER_links, 1);
+    check_contains(errors_of(run(1, "srcd %s pipeline.stream=other", address_of(broker))),
+                   "counter file cannot take another stream");
+    run(0, "srcd %s %s", address_of(broker), data);
+    expect_exit(receiver, 0);
+    assert_int_equal(unlink("disk/ballast"), 0);
+    run(0, "srcd %s %s pipeline.stream=other", address_of(broker), data);
+    end_process(broker, SIGTERM);
+    assert_int_equal(broker->exit_status, 0);
+}
+
 #define disk_test(name) cmocka_unit_test_setup_teardown(name, scratch_enter, remove_disk)
 
 int main(int argc, char *argv[])
@@ -155,6 +179,7 @@ int main(int argc, char *argv[])
         disk_test(a_power_cut_on_recycled_segments_loses_nothing_and_revives_nothing),
         disk_test(a_full_disk_only_makes_the_sender_wait),
         disk_test(retention_lets_a_stream_outgrow_the_disk),
+        disk_test(a_full_runtime_folder_turns_away_only_what_is_new),
     };
     /* The mounts are this process's own, and go when it does. */
     if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||

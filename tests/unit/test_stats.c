@@ -65,7 +65,7 @@ static void totals_outlive_the_entries_of_closed_streams(void **state)
     for (unsigned i = 0; i < 3000; i++) {
         char name[16];
         struct counters *counters =
-            stats_open_stream(stats, text_format(name, sizeof(name), "s%u", i));
+            stats_open_stream(stats, text_format(name, sizeof(name), "s%u", i), &err);
         counter_add(counters, COUNTER_bytes_sent, 2);
         stats_close_stream(counters);
     }

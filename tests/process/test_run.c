@@ -2,7 +2,9 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <signal.h>
+#include <sys/ptrace.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "support/process.h"
@@ -192,6 +194,7 @@ static void a_failure_is_shown_and_leaves_nothing_behind(void **state)
         { "brokerd", SIGKILL, "brokerd was killed by SIGKILL" },
         { "sinkd", SIGTERM, "sinkd failed: stream default: the receiver was stopped" },
         { "sinkd", SIGSTOP, "sinkd has not run for" },
+        { "brokerd", SIGSTOP, "brokerd has not run for" },
         { NULL, SIGINT, "interrupted" },
     };
     assert_int_equal(mkfifo("input", 0600) | mkfifo("output", 0600), 0);
@@ -218,6 +221,29 @@ static void a_failure_is_shown_and_leaves_nothing_behind(void **state)
         assert_null(json_object_get(result, "bytes_per_second"));
         json_decref(result);
     }
+}
+
+static void a_death_is_blamed_though_its_victim_exits_first(void **state)
+{
+    char sender[32];
+    char byte = 0;
+    assert_int_equal(mkfifo("input", 0600) | mkfifo("output", 0600), 0);
+    struct process *weir =
+        spawn("weir run sender.input=input receiver.output=output pipeline.network_protocol=tcp");
+    int output = open("output", O_RDONLY | O_CLOEXEC);
+    int input = open("input", O_WRONLY | O_CLOEXEC);
+    assert_int_equal(write(input, "x", 1) + read(output, &byte, 1), 2);
+    text_format(sender, sizeof(sender), "/proc/%d", pid_of("srcd"));
+    pid_t broker = pid_of("brokerd");
+
+    /* Until its tracer has waited for it, its parent cannot. */
+    assert_int_equal(ptrace(PTRACE_SEIZE, broker, NULL, NULL), 0);
+    kill(broker, SIGKILL);
+    await_matches(sender, 0);
+    assert_int_equal(waitpid(broker, NULL, 0), broker);
+    check_contains(errors_of(finished(weir, 1)), "brokerd was killed by SIGKILL");
+    close(input);
+    close(output);
 }
 
 static void limit_file_size(void)
@@ -251,6 +277,7 @@ int main(void)
         process_test(each_profile_runs),
         process_test(a_log_that_cannot_fit_is_refused),
         process_test(a_failure_is_shown_and_leaves_nothing_behind),
+        process_test(a_death_is_blamed_though_its_victim_exits_first),
         process_test(a_disk_that_fails_is_the_error_shown),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

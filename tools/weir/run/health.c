@@ -1,12 +1,15 @@
 /* Whether a run's daemons are well, and if not, which one to blame. */
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/units.h"
 #include "stats/stats.h"
 #include "weir/run/internal.h"
 
 #define ERROR_LABEL ": error: "
 #define DAEMONS_SHOWN_MAX 6
+#define INQUEST_POLL_MS 20
+#define NOBODY SIZE_MAX
 
 struct title {
     char text[2 * HOST_BYTES];
@@ -76,23 +79,83 @@ static int explain_exit(struct run *run, size_t part)
                      cause);
 }
 
-/* One daemon's end brings down the others, so the likeliest first cause is looked for first. */
-int run_check_daemons(struct run *run)
+static int explain(struct run *run, size_t part)
+{
+    const json_t *daemon = record_daemon(&run->record, part);
+    if (json_is_false(json_find(daemon, "running")))
+        return explain_exit(run, part);
+    return error_set(&run->error, -ETIMEDOUT, "%s has not run for %s", title_of(run, part).text,
+                     format_duration(json_find_count(daemon, "silence_ns")).text);
+}
+
+/* The first of the first `count` daemons to have exited when or as it should not. */
+static size_t find_failed(const struct run *run, size_t count)
 {
     const struct record *record = &run->record;
-    for (size_t i = 0; i < record->layout.count; i++) {
-        uint64_t silence_ns = json_find_count(record_daemon(record, i), "silence_ns");
-        if (json_find_count(record_daemon(record, i), "signal") != 0)
-            return explain_exit(run, i);
-        if (silence_ns > run->conf->pipeline.peer_timeout_ns + 2 * STATS_HEARTBEAT_NS)
-            return error_set(&run->error, -ETIMEDOUT, "%s has not run for %s",
-                             title_of(run, i).text, format_duration(silence_ns).text);
-    }
-    for (size_t i = 0; i < record->layout.count; i++)
+    for (size_t i = 0; i < count; i++)
         if (json_is_false(json_find(record_daemon(record, i), "running")) &&
             (json_find_count(record_daemon(record, i), "exit_status") != 0 ||
              (i < record->layout.brokers && !run->is_over)))
-            return explain_exit(run, i);
+            return i;
+    return NOBODY;
+}
+
+/* A daemon whose end no other can have caused: one killed or hung, or a broker. */
+static size_t find_first_cause(const struct run *run)
+{
+    const struct record *record = &run->record;
+    uint64_t hung_ns = run->conf->pipeline.peer_timeout_ns + 2 * STATS_HEARTBEAT_NS;
+    for (size_t i = 0; i < record->layout.count; i++)
+        if (json_find_count(record_daemon(record, i), "signal") != 0 ||
+            json_find_count(record_daemon(record, i), "silence_ns") > hung_ns)
+            return i;
+    return find_failed(run, record->layout.brokers);
+}
+
+static bool is_any_silent_for(const struct record *record, uint64_t time_ns)
+{
+    for (size_t i = 0; i < record->layout.count; i++)
+        if (json_is_true(json_find(record_daemon(record, i), "running")) &&
+            json_find_count(record_daemon(record, i), "silence_ns") >= time_ns)
+            return true;
+    return false;
+}
+
+static int ask_agents(struct run *run, uint64_t wait_ms, bool is_full)
+{
+    if (crew_ask_all(
+            run->crew,
+            json_pack("{ss so sb}", "op", "poll", "wait_ms", json_count(wait_ms), "full", is_full),
+            &run->error) < 0)
+        return error_code(&run->error);
+    record_poll(&run->record);
+    return 0;
+}
+
+/* A process closes its sockets before its parent can learn of its end, so those it brings down may
+ * be seen to exit first. `failed` is to blame only once all others have run since, or exited. */
+static int hold_inquest(struct run *run, size_t failed)
+{
+    uint64_t seen_ns = clock_now_ns();
+    uint64_t since_ns = 0;
+    while (find_first_cause(run) == NOBODY) {
+        if (!is_any_silent_for(&run->record, since_ns))
+            return explain(run, failed);
+        since_ns = clock_now_ns() - seen_ns;
+        if (ask_agents(run, INQUEST_POLL_MS, false) < 0)
+            return error_code(&run->error);
+    }
+    return explain(run, find_first_cause(run));
+}
+
+int run_poll(struct run *run, uint64_t wait_ms, bool is_full)
+{
+    const struct record *record = &run->record;
+    if (ask_agents(run, wait_ms, is_full) < 0)
+        return error_code(&run->error);
+    size_t failed = find_failed(run, record->layout.count);
+    if (failed != NOBODY || find_first_cause(run) != NOBODY)
+        return hold_inquest(run, failed);
     for (size_t i = 0; i < record->layout.brokers; i++) {
         if (run_stall_of(run, i) == NULL ||
             strcmp(run_stall_of(run, i), stall_defs[STALL_DISK_FULL].name) != 0)

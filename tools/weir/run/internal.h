@@ -26,8 +26,8 @@ int run_ask_about(struct run *run, const char *op, unsigned roles, bool only_fir
 /* Gives each daemon its stream, its input or output, and its name. */
 int run_assign_paths(struct run *run);
 int run_prepare(struct run *run);
-/* Fails if a daemon has, or has hung. */
-int run_check_daemons(struct run *run);
+/* Brings the record up to date. Fails if a daemon has, or has hung. */
+int run_poll(struct run *run, uint64_t wait_ms, bool is_full);
 /* Repeats the daemons' lines that have `label`. */
 void run_show_messages(const struct run *run, const char *label);
 /* NULL if it has none. */

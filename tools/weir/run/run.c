@@ -21,17 +21,6 @@ static uint64_t running_poll_ms(const struct run *run)
     return run->crew->is_cluster ? 250 : 100;
 }
 
-static int poll_daemons(struct run *run, uint64_t wait_ms, bool is_full)
-{
-    if (crew_ask_all(
-            run->crew,
-            json_pack("{ss so sb}", "op", "poll", "wait_ms", json_count(wait_ms), "full", is_full),
-            &run->error) < 0)
-        return error_code(&run->error);
-    record_poll(&run->record);
-    return run_check_daemons(run);
-}
-
 static bool is_ready(const struct record *record, size_t part)
 {
     enum role role = record->layout.parts[part].role;
@@ -51,7 +40,7 @@ static int start_and_await(struct run *run, enum role role)
     }
     for (size_t i = 0; i < layout->count; i++)
         while (layout->parts[i].role == role && !is_ready(&run->record, i))
-            if (poll_daemons(run, starting_poll_ms(run), role == ROLE_BROKER) < 0)
+            if (run_poll(run, starting_poll_ms(run), role == ROLE_BROKER) < 0)
                 return error_code(&run->error);
     return 0;
 }
@@ -92,7 +81,7 @@ static int release_senders(struct run *run)
 {
     uint64_t at_ns = crew_now_ns(run->crew) + start_delay_ns(run);
     while (crew_now_ns(run->crew) + START_NOTICE_NS < at_ns)
-        if (poll_daemons(run, running_poll_ms(run), false) < 0)
+        if (run_poll(run, running_poll_ms(run), false) < 0)
             return error_code(&run->error);
     return crew_ask_all(run->crew, json_pack("{ss so}", "op", "go", "at_ns", json_count(at_ns)),
                         &run->error);
@@ -148,7 +137,7 @@ static int watch(struct run *run)
     while (is_running(record)) {
         uint64_t wait_ms = divide_up(time_until_warm(run), MILLISECOND);
         bool is_due = wait_ms <= running_poll_ms(run);
-        if (poll_daemons(run, min_u64(wait_ms, running_poll_ms(run)), is_due) < 0)
+        if (run_poll(run, min_u64(wait_ms, running_poll_ms(run)), is_due) < 0)
             return error_code(&run->error);
         if (is_due && time_until_warm(run) == 0 && is_sending(record))
             record->warm =
@@ -169,7 +158,7 @@ static int drive(struct run *run)
         crew_ask_all(run->crew, json_pack("{ss}", "op", "stop"), &run->error) < 0)
         return error_code(&run->error);
     run->is_over = true;
-    if (poll_daemons(run, 0, true) < 0)
+    if (run_poll(run, 0, true) < 0)
         return error_code(&run->error);
     note_progress(run);
     if (clocks_measure_drift(run->crew, &run->error) < 0)

@@ -177,8 +177,8 @@ static void a_sender_with_an_idle_pipe_uses_none_of_its_pool(void **state)
     int writer = open("pipe", O_RDWR | O_CLOEXEC);
     struct process *sender = spawn("srcd %s sender.input=pipe", address_of(start_broker("")));
     await_stall(sender, STALL_INPUT);
-    const char *row = strstr(output_of(run(0, "rdma-stat 1ms 1")), "srcd ");
-    check_contains(row, " 0%      - input\n");
+    check_contains(output_of(run(0, "rdma-stat 1ms 1")),
+                   "srcd    default              -      -    0B    0B     -   0%      - input\n");
     close(writer);
 }
 

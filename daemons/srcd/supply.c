@@ -30,6 +30,7 @@ struct sender_batch {
     uint64_t requested_ns;
     uint64_t filled_ns;
     uint64_t ready_ns;
+    bool was_offered; /* on any link */
     struct offer offer;
     struct message table[];
 };
@@ -93,6 +94,7 @@ void supply_read(struct supply *supply)
         struct sender_batch *batch = pool_tag(buffer);
         batch->supply = supply;
         batch->buffer = buffer;
+        batch->was_offered = false;
         batch->requested_ns = core_now(supply->core);
         batch->request = (struct input_request){
             .data = buffer->data,
@@ -175,6 +177,7 @@ static void on_offered(struct outlet *outlet, struct offer *offer)
                 ready_ns - max_u64(batch->requested_ns, start_ns));
     counter_add(supply->counters, COUNTER_stage_credit_wait_ns,
                 offer->offered_ns - max_u64(ready_ns, due_ns != 0 ? offer->due_ns : 0));
+    batch->was_offered = true;
     batch_move(batch, BATCH_OFFERED, NULL);
 }
 
@@ -200,11 +203,20 @@ void supply_recall(struct supply *supply, struct outlet *outlet)
     list_splice(&supply->ready, &supply->returned);
 }
 
-/* An earlier process may have gathered the same messages into other batches. */
-static void drop_front(struct supply *supply, struct batch *batch, uint64_t position)
+/* Where an ack was lost with its link, the next link's place stands for it. */
+static void pass_over(struct sender_batch *batch, struct mark end)
 {
-    supply->next = batch_mark_at(batch, position);
-    uint32_t count = (uint32_t)(position - batch->mark.position);
+    struct supply *supply = batch->supply;
+    if (batch->was_offered)
+        counter_add_progress(supply->counters, COUNTER_bytes_acknowledged,
+                             end.offset - supply->next.offset);
+    supply->next = end;
+}
+
+/* An earlier process may have gathered the same messages into other batches. */
+static void drop_front(struct supply *supply, struct batch *batch)
+{
+    uint32_t count = (uint32_t)(supply->next.position - batch->mark.position);
     uint64_t bytes = supply->next.offset - batch->mark.offset;
     batch->table += count;
     batch->count -= count;
@@ -220,10 +232,11 @@ bool supply_skip_to(struct supply *supply, uint64_t position)
         struct batch *contents = &batch->offer.batch;
         batch_place(contents, supply->next);
         if (contents->end.position > position) {
-            drop_front(supply, contents, position);
+            pass_over(batch, batch_mark_at(contents, position));
+            drop_front(supply, contents);
             break;
         }
-        supply->next = contents->end;
+        pass_over(batch, contents->end);
         batch_move(batch, BATCH_FREE, NULL);
     }
     return supply->next.position == position;

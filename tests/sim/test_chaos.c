@@ -252,6 +252,11 @@ static void check_unlogged_outcome(struct story *story)
 static void check_outcome(struct story *story)
 {
     struct sim *sim = story->sim;
+    /* A pipe has one sender, and none of its bytes is released twice. */
+    if (story->has_pipe && sim->sender->exit_status == 0 &&
+        sim_counter(sim->sender, COUNTER_bytes_acknowledged) !=
+            sim->sender->conf.pipeline.total_data_bytes)
+        sim_fail(sim, "the sender's bytes_acknowledged is not the size of its input");
     if (story->strategy == NO_LOG) {
         check_unlogged_outcome(story);
         return;

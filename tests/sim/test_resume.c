@@ -44,7 +44,32 @@ static void a_restarted_sender_sends_only_the_rest(void **state)
     sim_finish_pipeline(sim);
     assert_in_range(stored, 1, TOTAL - 1);
     assert_int_equal(sim_counter(sim->sender, COUNTER_bytes_sent), TOTAL - stored);
+    assert_int_equal(sim_counter(sim->sender, COUNTER_bytes_acknowledged), TOTAL - stored);
     sim_destroy(sim);
+}
+
+/* The broker gets further than its acks tell, at whichever step the link is lost. */
+static void what_a_lost_link_never_acknowledged_is_counted_on_the_next(void **state)
+{
+    static const char *const settings[] = { "sender.input=pipe", "",
+                                            "broker.ack_timing=ack_on_receive",
+                                            "broker.forward_strategy=passthrough" };
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        unsigned unheard_count = 0;
+        for (uint64_t steps = 0; steps < 400; steps += 7) {
+            struct sim *sim = started(settings[i]);
+            sim_run_steps(sim, steps);
+            sim_cut_rail(sim, 0);
+            sim_run_for(sim, SECOND);
+            unheard_count += sim_disk_survivor(sim).end.offset >
+                             sim_counter(sim->sender, COUNTER_bytes_acknowledged);
+            sim->rails[0].is_down = false;
+            sim_finish_pipeline(sim);
+            assert_int_equal(sim_counter(sim->sender, COUNTER_bytes_acknowledged), TOTAL);
+            sim_destroy(sim);
+        }
+        assert_true(unheard_count > 0);
+    }
 }
 
 static void another_input_is_refused_and_changes_nothing(void **state)
@@ -350,6 +375,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_restarted_sender_sends_only_the_rest),
+        cmocka_unit_test(what_a_lost_link_never_acknowledged_is_counted_on_the_next),
         cmocka_unit_test(another_input_is_refused_and_changes_nothing),
         cmocka_unit_test(sending_a_finished_stream_again_does_nothing),
         cmocka_unit_test(only_a_pipe_with_ack_on_receive_loses_to_a_crash),

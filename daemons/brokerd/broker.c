@@ -5,7 +5,7 @@
 #include "brokerd/lobby.h"
 #include "brokerd/request.h"
 
-static const struct error stopped = { -EAWAY, "the broker was stopped" };
+static const struct error stopped = { -ERROR_AWAY, "the broker was stopped" };
 
 int broker_get_stream(struct broker *broker, const char *name, struct stream **out,
                       struct error *err)
@@ -26,7 +26,8 @@ static int admit(struct broker *broker, struct link *link, const struct hello *h
     if (hello->role == PEER_OPERATOR)
         return request_create(broker, link, err);
     if (hello->role != PEER_SENDER && hello->role != PEER_RECEIVER)
-        return error_set(err, -ECONFLICT, "a broker takes only senders, receivers and operators");
+        return error_set(err, -ERROR_CONFLICT,
+                         "a broker takes only senders, receivers and operators");
     if (broker_get_stream(broker, hello->stream, &stream, err) < 0)
         return error_code(err);
     return lobby_enter(stream, link, err);

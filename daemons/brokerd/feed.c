@@ -32,7 +32,7 @@ const struct feed *feed_find(const struct stream *stream, const char *name)
 void feed_ask_to_rejoin(struct feed *feed, const char *why)
 {
     struct error err;
-    error_format(&err, -EREJOIN, "%s", why);
+    error_format(&err, -ERROR_REJOIN, "%s", why);
     if (feed->link != NULL && feed_is_planned(feed))
         link_part(feed->link, &err);
 }
@@ -146,7 +146,7 @@ static void on_lost(struct feed *feed, const struct link *link, const struct err
     char peer[2 * NAME_BYTES];
     struct error loss;
     if (broker_is_stopping(stream->broker) ||
-        (link->ending == ENDING_BY_US && why->code == -EREJOIN))
+        (link->ending == ENDING_BY_US && why->code == -ERROR_REJOIN))
         return;
     link_explain(link, why, text_format(peer, sizeof(peer), "receiver %s", feed->name), &loss);
     if (link->ending == ENDING_BY_US)
@@ -185,10 +185,10 @@ int feed_create(struct stream *stream, struct link *link, struct error *err)
     static const struct link_events events = { .on_closed = on_closed };
     const struct hello *hello = &link->hello;
     if (stream->feed_count == RECEIVERS_MAX)
-        return error_set(err, id_is_zero(hello->stream_id) ? -EMFILE : -EAWAY,
+        return error_set(err, id_is_zero(hello->stream_id) ? -EMFILE : -ERROR_AWAY,
                          "it already has %d receivers", RECEIVERS_MAX);
     if (stream->log == NULL && (hello->lag == LAG_SKIP || hello->from >= FROM_END))
-        return error_set(err, -ECONFLICT,
+        return error_set(err, -ERROR_CONFLICT,
                          "receiver.%s needs a log, and the broker has passthrough_persist = false",
                          hello->lag == LAG_SKIP ? "lag = skip" : "from");
     struct feed *feed = allocate(1, sizeof(*feed));

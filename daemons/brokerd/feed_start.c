@@ -24,14 +24,14 @@ static int check_agreement(const struct feed *feed, struct error *err)
     if (feed->plan.source == SOURCE_SENDER &&
         hello->shape.message_bytes != stream->route.shape.message_bytes)
         return error_set(
-            err, -ECONFLICT,
+            err, -ERROR_CONFLICT,
             "the receiver's message_size is %s and the sender's is %s, but passthrough "
             "needs them equal; change broker_to_receiver.message_size",
             format_exact_size(hello->shape.message_bytes).text,
             format_exact_size(stream->route.shape.message_bytes).text);
     if (hello->verifies && stream->log == NULL && !stream->unlogged.has_checksums)
         return error_set(
-            err, -ECONFLICT,
+            err, -ERROR_CONFLICT,
             "verify_checksums is true for the receiver but false for the sender and the "
             "broker, so there are none to verify; set it alike");
     return 0;

@@ -92,7 +92,7 @@ int inflow_attach(struct stream *stream, struct link *link, struct error *err)
     struct inflow *inflow = &stream->inflow;
     struct welcome welcome = stream_welcome(stream);
     if (stream_passes_through(stream) && link->hello.transfer_mode == MODE_RPC_INLINE)
-        return error_set(err, -ECONFLICT,
+        return error_set(err, -ERROR_CONFLICT,
                          "the sender's transfer_mode is rpc_inline, but the broker's "
                          "forward_strategy is passthrough; use rdma_registered or rdma_direct");
     inflow->link = link;
@@ -305,7 +305,7 @@ static int check_stream(const struct stream *stream, struct error *err)
     else
         return 0;
     if (disk_is_short(err->code))
-        err->code = -EAWAY;
+        err->code = -ERROR_AWAY;
     return error_code(err);
 }
 

@@ -24,7 +24,7 @@ static void leave(struct applicant *applicant)
 static void on_closed(struct link *link, const struct error *why)
 {
     struct applicant *applicant = link->owner;
-    if (link->ending == ENDING_BY_US && why->code != -EAWAY)
+    if (link->ending == ENDING_BY_US && why->code != -ERROR_AWAY)
         diag_warning("stream %s: turned away %s: %s", applicant->stream->name,
                      address_format(&link->peer).text, why->text);
     stream_wake(applicant->stream);
@@ -38,7 +38,7 @@ int lobby_enter(struct stream *stream, struct link *link, struct error *err)
     LIST_EACH(other, &stream->lobby, struct applicant, node)
         count++;
     if (count == APPLICANTS_MAX)
-        return error_set(err, -EAWAY, "too many peers are waiting for this stream");
+        return error_set(err, -ERROR_AWAY, "too many peers are waiting for this stream");
     struct applicant *applicant = allocate(1, sizeof(*applicant));
     applicant->stream = stream;
     applicant->link = link;

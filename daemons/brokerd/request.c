@@ -330,7 +330,7 @@ int request_create(struct broker *broker, struct link *link, struct error *err)
     const struct hello *hello = &link->hello;
     struct stream *stream = NULL;
     if (hello->request == 0 || hello->request >= REQUEST_COUNT)
-        return error_set(err, -ECONFLICT, "the broker does not know that request; upgrade it");
+        return error_set(err, -ERROR_CONFLICT, "the broker does not know that request; upgrade it");
     if (hello->request != REQUEST_LIST &&
         broker_get_stream(broker, hello->stream, &stream, err) < 0)
         return error_code(err);
@@ -339,7 +339,7 @@ int request_create(struct broker *broker, struct link *link, struct error *err)
     LIST_EACH(other, requests, struct operator_request, node)
         count++;
     if (count == REQUESTS_MAX)
-        return error_set(err, -EAWAY, "too many requests are waiting");
+        return error_set(err, -ERROR_AWAY, "too many requests are waiting");
 
     struct operator_request *request = allocate(1, sizeof(*request));
     request->broker = broker;

@@ -113,7 +113,7 @@ static void on_loaded(struct stream *stream)
         stream->is_broken = true;
         stream->has_lost_writes = log->error.code == -EIO;
         if (stream->has_lost_writes || disk_is_short(log->error.code))
-            stream->failure.code = -EAWAY;
+            stream->failure.code = -ERROR_AWAY;
     } else if (stream->must_announce && log->is_stored) {
         diag_info("stream %s: recovered; it %s at %s", stream->name,
                   log->has_ended ? "has ended" : "is open", format_mark(log->durable).text);
@@ -126,8 +126,8 @@ static void on_log_failed(struct stream *stream)
 {
     const struct error *cause = &stream->log->error;
     stream->has_lost_writes = true;
-    error_format(&stream->failure, -EAWAY, "%s; nothing more is stored until the broker restarts",
-                 cause->text);
+    error_format(&stream->failure, -ERROR_AWAY,
+                 "%s; nothing more is stored until the broker restarts", cause->text);
     if (!broker_is_stopping(stream->broker) || !disk_is_short(cause->code))
         diag_error("stream %s: %s", stream->name, stream->failure.text);
     if (broker_is_stopping(stream->broker) && !disk_is_short(cause->code))

@@ -28,7 +28,7 @@ struct stream {
     bool must_announce;
     bool is_short_of_space;
     struct error deletion; /* how the last one went */
-    struct error failure;  /* why it takes no sender; -EAWAY if trying later may help */
+    struct error failure;  /* why it takes no sender; -ERROR_AWAY if trying later may help */
     bool is_broken;        /* nor any receiver */
     bool has_lost_writes;  /* so its failure lasts until the broker is restarted */
 

@@ -93,7 +93,8 @@ void unlogged_pump(struct stream *stream)
 int unlogged_refuse(const struct stream *stream, const struct hello *hello, struct error *err)
 {
     if (id_is_zero(hello->stream_id))
-        return error_set(err, -EAWAY, "the peers of an earlier stream of that name are leaving");
+        return error_set(err, -ERROR_AWAY,
+                         "the peers of an earlier stream of that name are leaving");
     *err = stream->failure;
     return error_code(err);
 }
@@ -142,9 +143,10 @@ void unlogged_settle(struct stream *stream, bool left_well)
 
 void unlogged_on_lost(struct stream *stream, const struct link *link, const struct error *loss)
 {
-    bool may_return = link->ending == ENDING_LOST || loss->code == -EREJOIN || loss->code == -EAWAY;
+    bool may_return =
+        link->ending == ENDING_LOST || loss->code == -ERROR_REJOIN || loss->code == -ERROR_AWAY;
     bool is_needed = link->hello.role == PEER_SENDER || unlogged_lacks_receivers(stream);
-    if (!is_needed || !stream->route.has_begun || loss->code == -EREJOIN)
+    if (!is_needed || !stream->route.has_begun || loss->code == -ERROR_REJOIN)
         return;
     stream->unlogged.loss = *loss;
     if (!may_return)

@@ -88,8 +88,8 @@ static void fail(struct receiver *receiver, const struct error *why)
     if (receiver->is_leaving)
         return;
     diag_error("stream %s: %s", receiver->stream, why->text);
-    receiver->exit_status = why->code == -ECONFLICT ? EXIT_USAGE : EXIT_FAILURE;
-    final.code = -EREFUSAL;
+    receiver->exit_status = why->code == -ERROR_CONFLICT ? EXIT_USAGE : EXIT_FAILURE;
+    final.code = -ERROR_REFUSED;
     leave(receiver, &final);
 }
 
@@ -161,7 +161,7 @@ static void serve(struct receiver *receiver)
                inlet_needs_tap(inlet)) {
         /* Not before: a latecomer that reads the log has no use for a sender that has left. */
         struct error why = receiver->tap.loss;
-        why.code = -EREJOIN;
+        why.code = -ERROR_REJOIN;
         receiver->tap_has_failed = true;
         link_part(receiver->link, &why);
     }
@@ -258,7 +258,7 @@ static void on_lost(struct receiver *receiver, const struct link *link, const st
     const struct inlet *inlet = &receiver->inlet;
     struct error loss;
     link_explain(link, why, "the broker", &loss);
-    bool has_worked = loss.code == -EREJOIN || redial_link_lasted(link) ||
+    bool has_worked = loss.code == -ERROR_REJOIN || redial_link_lasted(link) ||
                       (receiver->phase == PHASE_DRAINING &&
                        inlet->received.position > inlet->setup.start.position);
     if (receiver->tap_has_failed) {
@@ -266,7 +266,7 @@ static void on_lost(struct receiver *receiver, const struct link *link, const st
         has_worked = receiver->tap.has_worked;
     }
     counter_add(receiver->counters, COUNTER_links_lost,
-                link->opened_ns != 0 && loss.code != -EREJOIN);
+                link->opened_ns != 0 && loss.code != -ERROR_REJOIN);
     if (!redial_after(&receiver->redial, link, &loss, has_worked))
         fail(receiver, &loss);
 }

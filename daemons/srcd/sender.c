@@ -86,8 +86,8 @@ static void fail(struct sender *sender, const struct error *why)
         return;
     sender->failure = *why;
     /* Whatever it was here, the broker must not take it for a passing thing. */
-    if (why->code != -ECONFLICT)
-        sender->failure.code = -EREFUSAL;
+    if (why->code != -ERROR_CONFLICT)
+        sender->failure.code = -ERROR_REFUSED;
     leave(sender, &sender->failure);
 }
 
@@ -105,7 +105,7 @@ static void finish(struct sender *sender)
     int status = dropped_bytes > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
     if (sender->failure.code != 0) {
         footing_report_failure(&sender->footing, &sender->failure);
-        status = sender->failure.code == -ECONFLICT ? EXIT_USAGE : EXIT_FAILURE;
+        status = sender->failure.code == -ERROR_CONFLICT ? EXIT_USAGE : EXIT_FAILURE;
     }
     if (dropped_bytes > 0)
         diag_error("stream %s: %" PRIu64 " bytes of partial messages were not sent", sender->stream,

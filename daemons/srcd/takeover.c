@@ -36,7 +36,7 @@ static int check_comparable(const struct conf *conf, const struct input *input,
                         : conf->sender_to_broker.message_size == last->message_bytes;
     if (is_alike || held_bytes == 0)
         return 0;
-    return error_set(err, -ECONFLICT,
+    return error_set(err, -ERROR_CONFLICT,
                      "it was sent with sender.framing = %s and a message_size of %s, and this "
                      "sender has %s and %s; use the same, or " OTHER_STREAM,
                      framing_names[last->framing], format_exact_size(last->message_bytes).text,

@@ -49,7 +49,7 @@ static void on_hello(struct door *door, struct link *link, const struct hello *h
     struct tap *tap = find(taps, hello->ticket);
     if (hello->role != PEER_TAP) {
         struct error err;
-        error_format(&err, -ECONFLICT, "that address is a sender's; connect to the broker");
+        error_format(&err, -ERROR_CONFLICT, "that address is a sender's; connect to the broker");
         link_part(link, &err);
     } else if (tap != NULL && tap->link == NULL) {
         tap->link = link;
@@ -140,7 +140,7 @@ int taps_open(struct taps *taps, const struct endpoint_list *sources, struct lin
         const struct endpoint *source = sources->count > 0 ? &sources->items[told.count] : &facing;
         if (listen_on(taps, source, &facing.address, &told.items[told.count], err) == 0)
             continue;
-        if (sources->count <= 1 || err->code == -ECONFLICT)
+        if (sources->count <= 1 || err->code == -ERROR_CONFLICT)
             return error_code(err);
         diag_warning("%s; receivers will do without that rail", err->text);
         /* Port 0 keeps its place, so that the others still meet the right NICs. */

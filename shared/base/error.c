@@ -6,6 +6,28 @@
 
 #include "base/diag.h"
 
+static const struct kind_def {
+    bool can_pass;
+    const char *meaning;
+} kinds[] = {
+#define X(kind, can_pass, meaning) { can_pass, meaning },
+    ERROR_KINDS(X)
+#undef X
+};
+
+/* Returns NULL for an errno value. */
+static const struct kind_def *kind_of(int code)
+{
+    size_t index = (size_t)(-code - ERROR_LAST_ERRNO - 1);
+    return index < COUNT_OF(kinds) ? &kinds[index] : NULL;
+}
+
+bool error_can_pass(int code)
+{
+    const struct kind_def *kind = kind_of(code);
+    return kind == NULL || kind->can_pass;
+}
+
 PRINTF_LIKE(3, 0)
 static void store(struct error *err, int code, const char *format, va_list arguments)
 {
@@ -28,7 +50,9 @@ void error_format_system(struct error *err, int code, const char *format, ...)
     va_start(arguments, format);
     store(err, code, format, arguments);
     va_end(arguments);
-    text_append(err->text, sizeof(err->text), ": %s", strerror(-err->code));
+    const struct kind_def *kind = kind_of(err->code);
+    text_append(err->text, sizeof(err->text), ": %s",
+                kind != NULL ? kind->meaning : strerror(-err->code));
 }
 
 void error_format_prefix(struct error *err, const char *format, ...)

@@ -167,7 +167,7 @@ int endpoint_check_trust(const struct endpoint *endpoint, const struct conf *con
         endpoint->transport->is_local || address_is_loopback(&endpoint->address))
         return 0;
     return error_set(
-        err, -ECONFLICT,
+        err, -ERROR_CONFLICT,
         "anyone who can reach %s could read and write streams; give every daemon a "
         "pipeline.key_file made by \"weir keygen\", or set pipeline.trust_network = true",
         address_format(&endpoint->address).text);

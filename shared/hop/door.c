@@ -71,7 +71,7 @@ static void start_link(struct door *door, struct arrival *arrival, unsigned vers
         return;
     struct error err;
     error_format(
-        &err, -ECONFLICT,
+        &err, -ERROR_CONFLICT,
         "the connecting side speaks protocol version %u and the listening side version %u; "
         "run the same release on both",
         version, PROTOCOL_VERSION);

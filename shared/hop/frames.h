@@ -15,11 +15,6 @@
 #define PROTOCOL_MAGIC 0x52494557 /* "WEIR" */
 #define PROTOCOL_VERSION 1
 
-/* Our own codes for why a link ends, beside ECONFLICT. */
-#define EREFUSAL ECANCELED /* the peer's no, which asking again will not change */
-#define EAWAY ESHUTDOWN    /* the broker cannot serve now, and may later */
-#define EREJOIN ERESTART   /* nothing is wrong, but the link must be made anew */
-
 /* The magic, the version and FRAME_REFUSE are the same in every version. */
 struct greeting {
     uint32_t magic;

@@ -11,10 +11,10 @@ _Static_assert(LINK_OUTBOX_BYTES + ERROR_TEXT_BYTES + 64 <= CHANNEL_MESSAGE_BYTE
 #define PROBES_MAX 16
 
 static const int refusal_codes[REFUSAL_KIND_COUNT] = {
-    [REFUSAL_FINAL] = -EREFUSAL,
-    [REFUSAL_CONFLICT] = -ECONFLICT,
-    [REFUSAL_AWAY] = -EAWAY,
-    [REFUSAL_REJOIN] = -EREJOIN,
+    [REFUSAL_FINAL] = -ERROR_REFUSED,
+    [REFUSAL_CONFLICT] = -ERROR_CONFLICT,
+    [REFUSAL_AWAY] = -ERROR_AWAY,
+    [REFUSAL_REJOIN] = -ERROR_REJOIN,
 };
 
 static enum refusal_kind refusal_kind_of(int code)

@@ -101,7 +101,7 @@ static int on_hello(struct link *link, const struct frame *frame, struct error *
          name_check(hello->name, err) < 0))
         return error_code(err);
     if ((hello->has_key != 0) != has_key)
-        return error_set(err, -ECONFLICT,
+        return error_set(err, -ERROR_CONFLICT,
                          "the %s side has a key and the %s side has none; give both the same "
                          "pipeline.key_file",
                          has_key ? "listening" : "connecting",
@@ -133,7 +133,7 @@ static int on_proof(struct link *link, const struct frame *frame, struct error *
         return frame_unexpected(frame, err);
     const struct proof expected = prove(link, link->dials ? PROVER_LISTENER : PROVER_CALLER);
     if (!proof_matches(&expected, &given, sizeof(given)))
-        return error_set(err, -ECONFLICT,
+        return error_set(err, -ERROR_CONFLICT,
                          "the two sides have different keys; give both the same pipeline.key_file");
     if (!link->dials)
         send_proof(link);
@@ -150,7 +150,7 @@ static int on_welcome(struct link *link, const struct frame *frame, struct error
         welcome.ack_timing >= ACK_TIMING_COUNT)
         return frame_unexpected(frame, err);
     if (link->conf->key.is_set && link->state != LINK_DECIDING)
-        return error_set(err, -ECONFLICT, "%s did not prove the key; check the address",
+        return error_set(err, -ERROR_CONFLICT, "%s did not prove the key; check the address",
                          address_format(&link->peer).text);
     link_on_welcome(link, &welcome);
     return 0;

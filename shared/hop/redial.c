@@ -41,13 +41,11 @@ bool redial_link_lasted(const struct link *link)
 /* Trying again cures neither a refusal, nor a limit of this host's, nor data that is wrong. */
 static bool is_worth_retrying(int code)
 {
-    static const int lasting[] = {
-        EREFUSAL, ECONFLICT, EPROTO, EBADMSG, ENOMEM, EPERM, EOPNOTSUPP
-    };
+    static const int lasting[] = { EPROTO, EBADMSG, ENOMEM, EPERM, EOPNOTSUPP };
     for (size_t i = 0; i < COUNT_OF(lasting); i++)
         if (code == -lasting[i])
             return false;
-    return true;
+    return error_can_pass(code);
 }
 
 bool redial_after(struct redial *redial, const struct link *link, const struct error *loss,
@@ -62,7 +60,7 @@ bool redial_after(struct redial *redial, const struct link *link, const struct e
     if (link->ending == ENDING_LOST || link->ending == ENDING_NEVER_CONNECTED)
         redial->rail = redial->rail + 1 < redial->rail_count ? redial->rail + 1 : 0;
     if (has_worked || loss->code != *last_code)
-        diag_print(has_worked && loss->code != -EREJOIN ? DIAG_WARNING : DIAG_INFO,
+        diag_print(has_worked && loss->code != -ERROR_REJOIN ? DIAG_WARNING : DIAG_INFO,
                    "stream %s: %s; trying again", redial->conf->stream, loss->text);
     *last_code = loss->code;
     redial->is_trying = !has_worked;

@@ -36,7 +36,7 @@ bool outfile_rotates(const struct receiver_conf *conf)
 
 int outfile_refuse_foreign(const char *path, struct error *err)
 {
-    return error_set(err, -ECONFLICT,
+    return error_set(err, -ERROR_CONFLICT,
                      "%s already holds data; move it away, or set receiver.overwrite = true", path);
 }
 
@@ -57,7 +57,7 @@ static int open_locked(const char *path, int flags, struct error *err)
     if (file_lock(fd) != -EBUSY)
         return fd;
     close(fd);
-    return error_set(err, -ECONFLICT, "another receiver is writing %s; give each its own file",
+    return error_set(err, -ERROR_CONFLICT, "another receiver is writing %s; give each its own file",
                      path);
 }
 
@@ -234,7 +234,7 @@ static int resume(struct outfile *file, const struct output_start *start, struct
     if (check_contents(file, start, err) < 0)
         return error_code(err);
     if (facts.bytes > bookmark->file_bytes && !may_cut && !facts.is_device)
-        return error_set(err, -ECONFLICT,
+        return error_set(err, -ERROR_CONFLICT,
                          "%s goes on past the cursor, and is not the file that this receiver "
                          "began; set receiver.overwrite = true to cut it back",
                          file->path);

@@ -124,7 +124,7 @@ static void begin(struct writer *writer, const struct output_start *start, struc
         outfile_begin(&writer->file, start, err);
         writer->fd = writer->file.fd;
     } else if (start->is_at_cursor && start->bookmark.file_bytes > 0) {
-        error_format(err, -ECONFLICT,
+        error_format(err, -ERROR_CONFLICT,
                      "this receiver's cursor belongs to a file, which could not be resumed once %s "
                      "had moved it; choose another receiver.name, or set receiver.from",
                      writer->output.name);

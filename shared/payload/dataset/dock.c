@@ -45,7 +45,7 @@ int dock_open(struct dock *dock, const struct tree *tree, const struct conf *con
         return 0;
     }
     close(fd);
-    return error_set(err, -ECONFLICT,
+    return error_set(err, -ERROR_CONFLICT,
                      "another receiver of this name is writing this stream to %s; stop it first",
                      tree->path);
 }

@@ -75,7 +75,7 @@ static int rename_item(struct extraction *extraction, struct error *err)
 {
     const char *name = extraction->only_name;
     if (!S_ISREG(extraction->item->mode) || extraction->item->number != extraction->header.bytes)
-        return error_set(err, -ECONFLICT,
+        return error_set(err, -ERROR_CONFLICT,
                          "the stream holds more than one file; make receiver.output a folder");
     extraction->item = reallocate(extraction->item, 1, sizeof(struct item) + strlen(name) + 1);
     memcpy(extraction->item->path, name, strlen(name) + 1);

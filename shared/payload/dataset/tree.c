@@ -128,7 +128,7 @@ int tree_put_file(struct tree *tree, const struct item *item, int from, const ch
          !are_alike((int[]){ from, tree->parent_fd }, (const char *[]){ name, last },
                     S_ISLNK(item->mode))) &&
         fstatat(from, name, &there, AT_SYMLINK_NOFOLLOW) == 0)
-        return error_set(err, -ECONFLICT,
+        return error_set(err, -ERROR_CONFLICT,
                          "%s/%s already holds other data; move it away, or set receiver.overwrite "
                          "= true",
                          tree->path, item->path);

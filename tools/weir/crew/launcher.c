@@ -41,11 +41,11 @@ int launcher_read(struct launch *launch, const char *job, struct error *err)
             continue;
         if (flags_count(launcher->size, size, 1, CREW_MAX, &launch->size, err) < 0 ||
             flags_count(launcher->rank, rank, 0, launch->size - 1, &launch->rank, err) < 0)
-            return err->code = -ECONFLICT;
+            return err->code = -ERROR_CONFLICT;
         name_job(launch, launcher, job);
         return 0;
     }
-    return error_set(err, -ECONFLICT,
+    return error_set(err, -ERROR_CONFLICT,
                      "--ranks finds no rank in the environment; start this with srun or mpirun, "
                      "or set PMI_RANK and PMI_SIZE");
 }

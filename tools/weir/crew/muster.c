@@ -42,10 +42,10 @@ static int dial_agents(struct crew *crew, const struct muster *muster, const str
                        struct error *err)
 {
     if (!key->is_set)
-        return error_set(err, -ECONFLICT, "agents need their key; set pipeline.key_file");
+        return error_set(err, -ERROR_CONFLICT, "agents need their key; set pipeline.key_file");
     if ((muster->hosts != NULL ? hosts_from_list(crew, muster->hosts, err)
                                : hosts_from_file(crew, muster->hosts_file, err)) < 0)
-        return err->code = -ECONFLICT;
+        return err->code = -ERROR_CONFLICT;
     struct address *addresses = allocate(crew->count, sizeof(*addresses));
     int status = 0;
     for (size_t i = 0; i < crew->count && status == 0; i++)
@@ -54,15 +54,16 @@ static int dial_agents(struct crew *crew, const struct muster *muster, const str
     for (size_t i = 0; i < crew->count && status == 0; i++)
         secure_dial(&crew->members[i].agent.control, crew->context, &addresses[i]);
     free(addresses);
-    return status < 0 ? (err->code = -ECONFLICT) : greet(crew, err);
+    return status < 0 ? (err->code = -ERROR_CONFLICT) : greet(crew, err);
 }
 
 static int check_flags(const struct muster *muster, struct error *err)
 {
     if ((muster->hosts != NULL) + (muster->hosts_file != NULL) + muster->has_ranks > 1)
-        return error_set(err, -ECONFLICT, "give only one of --hosts, --hosts-file and --ranks");
+        return error_set(err, -ERROR_CONFLICT,
+                         "give only one of --hosts, --hosts-file and --ranks");
     if (!muster->has_ranks && (muster->rendezvous != NULL || muster->job != NULL))
-        return error_set(err, -ECONFLICT, "--rendezvous and --job are for ranks; add --ranks");
+        return error_set(err, -ERROR_CONFLICT, "--rendezvous and --job are for ranks; add --ranks");
     return 0;
 }
 
@@ -80,7 +81,7 @@ static int gather(struct crew *crew, const struct muster *muster, const struct c
     if (conf->pipeline.key_file[0] != '\0' &&
         key_load(&meeting.key, conf->pipeline.key_file, err) < 0) {
         conf_blame(conf, "pipeline.key_file", err);
-        return err->code = -ECONFLICT;
+        return err->code = -ERROR_CONFLICT;
     }
     if (!muster->has_ranks)
         return dial_agents(crew, muster, &meeting.key, err);
@@ -104,8 +105,8 @@ int muster_run(const struct muster *muster, const struct conf *conf,
     int status = gather(&crew, muster, conf, &err);
     if (status == 0)
         status = crew_introduce(&crew, &err);
-    bool is_mistake =
-        status == -ECONFLICT || status == -EINVAL || status == -EKEYREJECTED || status == -EPROTO;
+    bool is_mistake = status == -ERROR_CONFLICT || status == -EINVAL || status == -EKEYREJECTED ||
+                      status == -EPROTO;
     status = status < 0   ? error_report(&err, is_mistake ? EXIT_USAGE : EXIT_FAILURE)
              : status > 0 ? EXIT_SUCCESS
                           : lead(&crew, context);

@@ -80,7 +80,7 @@ static int admit(struct gathering *gathering, struct control *caller, json_t *he
         status = error_set(err, -EINVAL, "the rank at %s: %s", secure_end(caller, false).host,
                            json_find_text(hello, "error"));
     else if (rank >= crew->count || crew->members[rank].hello != NULL)
-        status = error_set(err, -ECONFLICT,
+        status = error_set(err, -ERROR_CONFLICT,
                            "two processes claim rank %" PRIu64 ", so two runs have one name; give "
                            "each its own --job",
                            rank);

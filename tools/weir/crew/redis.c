@@ -33,7 +33,7 @@ int redis_open(struct redisContext **out, const char *where, struct error *err)
     text_format(text, sizeof(text), "%.*s%s", length, where,
                 strchr(where, ':') == NULL ? ":6379" : "");
     if (address_parse(&address, text, "", err) < 0)
-        return error_set(err, -ECONFLICT, "--rendezvous: write redis://HOST:PORT");
+        return error_set(err, -ERROR_CONFLICT, "--rendezvous: write redis://HOST:PORT");
     struct redisContext *redis = redisConnectWithTimeout(address.host, address.port, timeout);
     ASSERT(redis != NULL);
     redisReply *reply = NULL;
@@ -77,7 +77,7 @@ json_t *redis_get(struct redisContext *redis, const char *job)
 
 int redis_open(struct redisContext **out, const char *where, struct error *err)
 {
-    return error_set(err, -ECONFLICT,
+    return error_set(err, -ERROR_CONFLICT,
                      "this Weir was built without hiredis; give --rendezvous a shared folder");
 }
 

@@ -24,7 +24,7 @@ int rendezvous_open(struct rendezvous *rendezvous, const char *place, const char
     const char *parent = place != NULL && !is_redis ? place : ".";
     *rendezvous = (struct rendezvous){ .job = job, .needs_secret = needs_secret };
     if (!path_is_folder(parent))
-        return error_set(err, -ECONFLICT,
+        return error_set(err, -ERROR_CONFLICT,
                          "--rendezvous: %s is no folder; give one that all ranks share, or " SCHEME
                          "HOST:PORT",
                          parent);
@@ -57,7 +57,7 @@ static int make_folder(struct rendezvous *rendezvous, struct error *err)
 {
     int code = mkdir(rendezvous->folder, S_IRWXU) < 0 ? errno : EPERM;
     if (!is_own(rendezvous->folder))
-        return error_set(err, -ECONFLICT,
+        return error_set(err, -ERROR_CONFLICT,
                          "cannot make %s: %s; give --rendezvous a shared folder that you can write",
                          rendezvous->folder, strerror(code));
     rendezvous->has_folder = true;

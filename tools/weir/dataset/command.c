@@ -88,5 +88,5 @@ int dataset_command(int argc, char *argv[])
         diag_warning("the manifest overrides --dir-depth, --dir-width and --total-files");
     int status = tree_create(&wish, argv[optind + 1], &err);
     return status == 0 ? EXIT_SUCCESS
-                       : error_report(&err, status == -ECONFLICT ? EXIT_USAGE : EXIT_FAILURE);
+                       : error_report(&err, status == -ERROR_CONFLICT ? EXIT_USAGE : EXIT_FAILURE);
 }

@@ -186,7 +186,7 @@ static int build(struct tree *tree, const char *request, struct error *err)
     bool was_begun =
         strncmp(found, BEGUN, strlen(BEGUN)) == 0 && strcmp(found + strlen(BEGUN), request) == 0;
     if (!was_begun && !is_empty(tree->root))
-        return error_set(err, -ECONFLICT, "%s already holds %s; give a new or empty folder",
+        return error_set(err, -ERROR_CONFLICT, "%s already holds %s; give a new or empty folder",
                          tree->root, found[0] != '\0' ? found : "other files");
     if (write_marker(marker, BEGUN, request, err) < 0 || each_file(tree, make_file, err) < 0 ||
         write_marker(marker, "", request, err) < 0)

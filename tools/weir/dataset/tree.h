@@ -12,5 +12,5 @@ struct tree_wish {
     const char *export_path; /* for a list of them; may be NULL */
 };
 
-/* Fails with -ECONFLICT if the folder holds anything else. */
+/* Fails with -ERROR_CONFLICT if the folder holds anything else. */
 int tree_create(const struct tree_wish *wish, const char *folder, struct error *err);

@@ -100,7 +100,7 @@ static int list_streams(struct order *order)
     struct error err;
     json_t *names = client_ask(&order->client, REQUEST_LIST, order->stream, "", &err);
     if (names == NULL)
-        return error_report(&err, err.code == -ECONFLICT ? EXIT_USAGE : EXIT_FAILURE);
+        return error_report(&err, err.code == -ERROR_CONFLICT ? EXIT_USAGE : EXIT_FAILURE);
     const char **sorted = allocate(json_object_size(names), sizeof(*sorted));
     size_t count = 0;
     for (void *at = json_object_iter(names); at != NULL; at = json_object_iter_next(names, at))
@@ -159,7 +159,7 @@ static int act_on_stream(struct order *order)
     int exit_status = EXIT_SUCCESS;
     json_t *status = ask_about(order, order->request, order->stream, &err);
     if (status == NULL)
-        return error_report(&err, err.code == -ECONFLICT ? EXIT_USAGE : EXIT_FAILURE);
+        return error_report(&err, err.code == -ERROR_CONFLICT ? EXIT_USAGE : EXIT_FAILURE);
     if (order->request == REQUEST_END) {
         diag_info("stream %s has ended at %s", order->stream,
                   format_mark(mark_at(status, "end")).text);

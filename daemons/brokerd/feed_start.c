@@ -214,7 +214,7 @@ int feed_start(struct feed *feed, struct error *err)
     const struct stream *stream = feed->stream;
     const struct standing standing = stream_standing(stream);
     const struct hello *hello = &feed->link->hello;
-    struct start start = { .stream = standing.id };
+    struct start start = { .stream = standing.id, .content = standing.content };
     bool is_known = !id_is_zero(standing.id) || (stream->log != NULL && stream_is_loaded(stream));
     if (is_known && !id_is_zero(hello->stream_id) && !id_equal(hello->stream_id, standing.id))
         return error_set(err, -ESTALE,

@@ -1,6 +1,7 @@
 #include "brokerd/inflow.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "base/diag.h"
 #include "base/state.h"
@@ -65,18 +66,32 @@ static void on_closed(struct link *link, const struct error *why)
     stream_wake(stream);
 }
 
+static int on_begin(struct stream *stream, const struct frame *frame, struct error *err)
+{
+    struct inflow *inflow = &stream->inflow;
+    const struct standing standing = stream_standing(stream);
+    struct begin begin;
+    const struct origin *origin = &begin.origin;
+    if (inflow->phase != INFLOW_PLACED || standing.has_ended ||
+        !frame_read_grown(frame, &begin, sizeof(*origin), sizeof(begin)) ||
+        origin->framing >= FRAMING_COUNT || origin->state != INPUT_UNFINISHED ||
+        origin->mark.position > standing.end.position)
+        return frame_unexpected(frame, err);
+    if (framing_check(&standing.origin, standing.end, origin->framing, err) < 0)
+        return error_code(err);
+    const struct content input = { origin->framing, begin.has_mode != 0, begin.mode & ACCESSPERMS };
+    inflow->origin = *origin;
+    inflow->content = standing.end.position > 0 ? content_add(standing.content, input) : input;
+    move(stream, INFLOW_CLEARING);
+    return 0;
+}
+
 static int on_frame(struct link *link, const struct frame *frame, struct error *err)
 {
     struct stream *stream = link->owner;
     struct inflow *inflow = &stream->inflow;
-    const struct standing standing = stream_standing(stream);
-    if (frame->type == FRAME_BEGIN && inflow->phase == INFLOW_PLACED && !standing.has_ended &&
-        frame_read(frame, &inflow->origin, sizeof(inflow->origin)) &&
-        inflow->origin.framing < FRAMING_COUNT && inflow->origin.state == INPUT_UNFINISHED &&
-        inflow->origin.mark.position <= standing.end.position) {
-        move(stream, INFLOW_CLEARING);
-        return 0;
-    }
+    if (frame->type == FRAME_BEGIN)
+        return on_begin(stream, frame, err);
     if (frame->type != FRAME_SOURCE || inflow->phase != INFLOW_FLOWING ||
         !stream_passes_through(stream) || inflow->source[0] != '\0' ||
         frame->bytes >= sizeof(inflow->source))
@@ -148,8 +163,10 @@ static int while_placed(struct stream *stream, struct error *err)
 /* A sender like the last takes over its route, and the receivers never notice. */
 static bool fits_present_plans(const struct stream *stream, struct shape shape)
 {
-    const struct shape cover = stream_standing(stream).shape;
-    return !stream_passes_through(stream) && shape_equal(shape_cover(cover, shape), cover) &&
+    const struct standing standing = stream_standing(stream);
+    return !stream_passes_through(stream) &&
+           shape_equal(shape_cover(standing.shape, shape), standing.shape) &&
+           content_equal(standing.content, stream->inflow.content) &&
            (!route_is_open(&stream->route) || shape_equal(stream->route.shape, shape));
 }
 
@@ -159,7 +176,8 @@ static int open_log(struct stream *stream, const struct shape *shape, struct err
     uint64_t bytes = log_cost(shape, stream->broker->conf->broker.concurrent_writes);
     if (stream_charge(stream, bytes, "the log", err) < 0)
         return error_code(err);
-    if (log_open(stream->log, inflow->id, shape, &inflow->origin, err) < 0) {
+    const struct log_input input = { inflow->id, *shape, inflow->origin, inflow->content };
+    if (log_open(stream->log, &input, err) < 0) {
         stream_refund(stream, bytes);
         return error_code(err);
     }

@@ -26,8 +26,9 @@ struct inflow {
     bool told_finish;
     struct id id; /* that the sender was told */
     struct origin origin;
-    uint64_t log_bytes; /* charged */
-    uint64_t finish;    /* the change to the superblock that records the input's end, or 0 */
+    struct content content; /* the stream's, with this input in it */
+    uint64_t log_bytes;     /* charged */
+    uint64_t finish;        /* the change to the superblock that records the input's end, or 0 */
     bool left_well;
     char source[SOURCE_TEXT_BYTES]; /* where the sender lets receivers pull */
 };

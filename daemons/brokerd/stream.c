@@ -45,9 +45,10 @@ struct standing stream_standing(const struct stream *stream)
     if (!stream->has_loaded || !log->is_stored)
         return (struct standing){ 0 };
     const struct superblock *superblock = &log->superblock;
-    return (struct standing){ superblock->id, superblock->shape,  superblock->first,
-                              log->durable,   superblock->origin, log->has_ended,
-                              log_damage(log) };
+    return (struct standing){ superblock->id,     superblock->shape,
+                              superblock->first,  log->durable,
+                              superblock->origin, log->has_ended,
+                              log_damage(log),    superblock_content(superblock) };
 }
 
 uint64_t stream_total_bytes(const struct stream *stream)

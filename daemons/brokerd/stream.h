@@ -49,6 +49,7 @@ struct standing {
     struct origin origin;
     bool has_ended;
     struct span damage;
+    struct content content;
 };
 
 int stream_create(struct stream **out, struct broker *broker, const char *name, struct error *err);

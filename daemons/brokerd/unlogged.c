@@ -46,7 +46,7 @@ struct standing unlogged_standing(const struct stream *stream)
     const struct route *route = &stream->route;
     struct standing standing = { unlogged->id,  unlogged->shape,  unlogged->end,
                                  unlogged->end, unlogged->origin, unlogged->has_ended,
-                                 { 0 } };
+                                 { 0 },         unlogged->content };
     if (stream->inflow.phase == INFLOW_FLOWING) {
         standing.first = route->retired;
         standing.end = route->inlet.offered;
@@ -126,6 +126,7 @@ void unlogged_begin(struct stream *stream)
     unlogged->id = stream->inflow.id;
     unlogged->shape = hello->shape;
     unlogged->origin = stream->inflow.origin;
+    unlogged->content = stream->inflow.content;
     unlogged->has_checksums = hello->verifies || stream_welcome(stream).checksums;
 }
 

@@ -15,6 +15,7 @@ struct unlogged {
     struct shape shape;
     struct mark end; /* while no sender is flowing */
     struct origin origin;
+    struct content content;
     bool has_ended;
     bool has_checksums;
     bool is_interrupted;     /* its sender was lost in the middle of an input */

@@ -89,8 +89,9 @@ void delivery_begin(struct delivery *delivery, const struct output_start *start)
     submit(delivery, &delivery->beginning);
 }
 
-int delivery_open_pool(struct delivery *delivery, const struct shape *shape, struct error *err)
+int delivery_open_pool(struct delivery *delivery, const struct start *start, struct error *err)
 {
+    const struct shape *shape = &start->shape;
     const struct pool_layout layout = {
         .buffer_bytes = shape->batch_bytes,
         .tag_bytes = sizeof(struct receiver_batch) + shape->batch_messages * sizeof(struct message),
@@ -99,6 +100,7 @@ int delivery_open_pool(struct delivery *delivery, const struct shape *shape, str
     counter_set_pool(delivery->counters, pool_cost(layout, shape->window));
     counter_set(delivery->counters, COUNTER_pool_buffers, shape->window);
     delivery->message_bytes = shape->message_bytes;
+    delivery->content = start->content;
     delivery->written_count = 0;
     return pool_grow(&delivery->pool, shape->window, err);
 }
@@ -154,6 +156,7 @@ void delivery_write(struct delivery *delivery, struct intake *intake)
     batch->request = (struct output_request){
         .batch = &intake->batch,
         .message_bytes = delivery->message_bytes,
+        .content = delivery->content,
         .done = on_written,
     };
     counter_set(delivery->counters, COUNTER_received_offset, intake->batch.end.offset);

@@ -19,6 +19,7 @@ struct delivery {
     uint64_t unix_offset_ns;
     struct pool pool;
     uint32_t message_bytes;
+    struct content content;
     struct list arriving;
     struct error error;
     uint32_t busy_count;    /* requests that the output has */
@@ -43,7 +44,7 @@ void delivery_init(struct delivery *delivery);
 void delivery_begin(struct delivery *delivery, const struct output_start *start);
 
 /* A pool serves one link. It closes once the output has nothing left and no link may pull. */
-int delivery_open_pool(struct delivery *delivery, const struct shape *shape, struct error *err);
+int delivery_open_pool(struct delivery *delivery, const struct start *start, struct error *err);
 void delivery_close_pool(struct delivery *delivery);
 
 struct intake *delivery_take(struct delivery *delivery);

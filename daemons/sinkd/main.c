@@ -56,7 +56,8 @@ int main(int argc, char *argv[])
     static const struct daemon_def def = {
         .role = ROLE_RECEIVER,
         .summary = "Receives one stream from a Weir broker, and exits at its end.",
-        .example = "sinkd -c weir.conf -s receiver.output=copy.dat",
+        .example = "sinkd -c weir.conf copy.dat",
+        .file_key = "receiver.output",
         .check = check,
         .find_nics = find_nics,
         .start = start,

@@ -185,7 +185,7 @@ static bool is_acceptable(const struct receiver *receiver, const struct start *s
     return start->source[sizeof(start->source) - 1] == '\0' && shape_is_valid(shape) &&
            shape->window <= hello->shape.window &&
            shape->batch_bytes <= max_u64(hello->shape.batch_bytes, shape->message_bytes) &&
-           !id_is_zero(start->stream) &&
+           start->content.framing < FRAMING_COUNT && !id_is_zero(start->stream) &&
            (id_is_zero(hello->stream_id) ||
             (id_equal(start->stream, hello->stream_id) && mark_equal(start->mark, hello->mark)));
 }
@@ -197,13 +197,14 @@ static int start_receiving(struct receiver *receiver, const struct start *start,
     bool is_first = id_is_zero(receiver->hello.stream_id);
     bool has_tap = start->source[0] != '\0';
     bool is_inline = conf->broker_to_receiver.transfer_mode == MODE_RPC_INLINE;
-    if (delivery_open_pool(&receiver->delivery, &start->shape, err) < 0)
+    if (delivery_open_pool(&receiver->delivery, start, err) < 0)
         return error_code(err);
     diag_info("stream %s: %s %s%s", receiver->stream, is_first ? "starting at" : "going on from",
               format_mark(start->mark).text, start->is_at_cursor ? ", where the cursor is" : "");
     if (is_first)
         delivery_begin(&receiver->delivery,
-                       &(struct output_start){ start->mark, start->is_at_cursor, start->bookmark });
+                       &(struct output_start){ start->mark, start->is_at_cursor, start->bookmark,
+                                               start->content });
     receiver->hello.stream_id = start->stream;
     inlet_init(&receiver->inlet,
                &(struct inlet_setup){

@@ -98,7 +98,8 @@ int main(int argc, char *argv[])
     static const struct daemon_def def = {
         .role = ROLE_SENDER,
         .summary = "Sends one stream to a Weir broker, and exits once all of it is durable.",
-        .example = "srcd -c weir.conf -s sender.input=run.dat",
+        .example = "srcd -c weir.conf run.dat",
+        .file_key = "sender.input",
         .check = check,
         .find_nics = find_nics,
         .start = start,

@@ -134,10 +134,12 @@ static void begin(struct sender *sender)
         .is_repeatable = sender->setup.input->is_repeatable,
         .keeps_open = sender->conf->sender.on_eof == ON_EOF_KEEP_OPEN,
     };
+    const struct input *input = sender->setup.input;
+    const struct begin frame = { origin, input->mode, input->has_mode, { 0 } };
     if (sender->footing.place.end.position > sender->footing.origin.position)
         diag_info("stream %s: going on from %s", sender->stream,
                   format_mark(sender->footing.place.end).text);
-    link_send(sender->link, FRAME_BEGIN, &origin, sizeof(origin));
+    link_send(sender->link, FRAME_BEGIN, &frame, sizeof(frame));
     move(sender, PHASE_BEGUN);
 }
 

@@ -31,16 +31,13 @@ static int check_comparable(const struct conf *conf, const struct input *input,
         (input->total_bytes < held_bytes ||
          (last->state != INPUT_UNFINISHED && input->total_bytes > held_bytes)))
         return takeover_refuse(input, place, last->mark, err);
-    bool is_alike = framing_varies(framing) || framing_varies(last->framing)
-                        ? framing == last->framing
-                        : conf->sender_to_broker.message_size == last->message_bytes;
-    if (is_alike || held_bytes == 0)
+    if (framing_varies(framing) || conf->sender_to_broker.message_size == last->message_bytes ||
+        held_bytes == 0)
         return 0;
     return error_set(err, -ERROR_CONFLICT,
-                     "it was sent with sender.framing = %s and a message_size of %s, and this "
-                     "sender has %s and %s; use the same, or " OTHER_STREAM,
-                     framing_names[last->framing], format_exact_size(last->message_bytes).text,
-                     framing_names[framing],
+                     "it was sent with a message_size of %s, and this sender has %s; use the same, "
+                     "or " OTHER_STREAM,
+                     format_exact_size(last->message_bytes).text,
                      format_exact_size(conf->sender_to_broker.message_size).text);
 }
 
@@ -50,6 +47,8 @@ int takeover_choose(const struct conf *conf, const struct input *input, const st
     const struct origin *last = &place->origin;
     bool is_long_lived = last->keeps_open || conf->sender.on_eof == ON_EOF_KEEP_OPEN;
     *origin = place->end;
+    if (framing_check(last, place->end, conf->sender.framing, err) < 0)
+        return error_code(err);
     if (takeover_may_append(place)) {
         if (last->state == INPUT_UNHEARD && last->is_repeatable && input->is_repeatable &&
             check_comparable(conf, input, place, err) == 0)

@@ -1,7 +1,8 @@
-/* What several programs do to a whole file: keep others out of it, or replace it. */
+/* What several programs do to a whole file: keep others out of it, copy its mode, or replace it. */
 #pragma once
 
 #include <stdio.h>
+#include <sys/types.h>
 
 #include "base/path.h"
 
@@ -10,6 +11,12 @@
  * any other error where the file system has no locks.
  */
 int file_lock(int fd);
+
+/*
+ * The permission bits for a copy of an open file or folder, whose own are in `mode`. They give
+ * nobody more than its ACL does, although the copy has none.
+ */
+uint16_t file_content_mode(int fd, mode_t mode);
 
 /* A new file, written beside the one that it replaces, so that no reader sees half of it. */
 struct draft {

@@ -26,6 +26,27 @@ struct origin {
     uint8_t state;
 };
 
+/* What a stream remembers of its inputs, so that an output can be made like them. */
+struct content {
+    uint8_t framing;
+    uint8_t has_mode; /* some input was a file; without one, an output follows the umask */
+    uint16_t mode;    /* the permission bits that every such file had */
+};
+
+/* What a stream that holds `held` has once an input is added. It never becomes more open. */
+static inline struct content content_add(struct content held, struct content input)
+{
+    if (held.has_mode)
+        input.mode = input.has_mode ? input.mode & held.mode : held.mode;
+    input.has_mode |= held.has_mode;
+    return input;
+}
+
+static inline bool content_equal(struct content a, struct content b)
+{
+    return a.framing == b.framing && a.has_mode == b.has_mode && a.mode == b.mode;
+}
+
 /* What a receiver's output held when it confirmed a mark. Only receivers look inside. */
 struct bookmark {
     uint64_t file_position; /* of the file's first message */
@@ -35,5 +56,6 @@ struct bookmark {
     uint32_t series;        /* a random tag of the files that rotation has made */
 };
 
-_Static_assert(sizeof(struct origin) == 32 && sizeof(struct bookmark) == 32,
+_Static_assert(sizeof(struct origin) == 32 && sizeof(struct content) == 4 &&
+                   sizeof(struct bookmark) == 32,
                "changing these changes the wire and disk formats");

@@ -65,3 +65,15 @@ const char *const size_distribution_names[SIZES_COUNT + 1] = {
     [SIZES_UNIFORM] = "uniform",
     [SIZES_LOGNORMAL] = "lognormal",
 };
+
+int framing_check(const struct origin *last, struct mark end, enum framing framing,
+                  struct error *err)
+{
+    /* A broker without a log that was restarted knows of no input. */
+    if (end.position == 0 || last->message_bytes == 0 || last->framing == framing)
+        return 0;
+    return error_set(err, -ERROR_CONFLICT,
+                     "it was sent with sender.framing = %s, and this sender has %s; use the same, "
+                     "or choose another pipeline.stream",
+                     framing_names[last->framing], framing_names[framing]);
+}

@@ -1,7 +1,8 @@
 /* The settings that are a choice of words. Their values travel on the wire, so keep their order. */
 #pragma once
 
-#include <stdbool.h>
+#include "base/error.h"
+#include "base/resume.h"
 
 enum transfer_mode {
     MODE_RPC_INLINE,
@@ -99,3 +100,7 @@ static inline bool framing_varies(enum framing framing)
 {
     return framing == FRAMING_LINES || framing == FRAMING_LENGTH_PREFIXED;
 }
+
+/* A stream has one framing: that of its `last` input, once it holds anything before `end`. */
+int framing_check(const struct origin *last, struct mark end, enum framing framing,
+                  struct error *err);

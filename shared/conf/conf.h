@@ -140,6 +140,7 @@ struct conf {
     struct broker_conf broker;
     struct hop_conf broker_to_receiver;
     struct receiver_conf receiver;
+    char *const *command; /* the words after "--", up to a NULL; the input or output is then "-" */
     struct setting settings[OPTIONS_MAX];
 };
 

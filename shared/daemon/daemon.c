@@ -39,10 +39,17 @@ struct arguments {
 static const char *usage_of(const struct daemon_def *def)
 {
     static char usage[2048];
+    char operands[256] = "";
+    if (def->file_key != NULL)
+        text_format(operands, sizeof(operands),
+                    "  FILE                      the same as -s %s=FILE\n"
+                    "  -- COMMAND [ARGUMENT]...  run COMMAND on a pipe in place of a file; its "
+                    "status counts\n",
+                    def->file_key);
     return text_format(
         usage, sizeof(usage),
-        "Usage: %s [-c FILE]... [-s KEY=VALUE]... [--check]\n"
-        "%s\n\n"
+        "Usage: %s [-c FILE]... [-s KEY=VALUE]... [--check]%s\n"
+        "%s\n\n%s"
         "  -c, --conf FILE           read a configuration file; a later file or -s wins\n"
         "      --optional-conf FILE  the same, if FILE exists\n"
         "  -s, --set KEY=VALUE       set one key\n"
@@ -55,8 +62,9 @@ static const char *usage_of(const struct daemon_def *def)
         "  -h, --help                show this help\n"
         "      --version             show the version\n\n"
         "Example:\n  %s\n\n"
-        "Exit status: 0 done, 1 failed while running, 2 bad usage or configuration.\n",
-        program_invocation_short_name, def->summary, def->example);
+        "Exit status: 0 done, 1 failed while running, 2 bad usage or configuration%s.\n",
+        program_invocation_short_name, def->file_key != NULL ? " [FILE | -- COMMAND...]" : "",
+        def->summary, operands, def->example, def->more_statuses != NULL ? def->more_statuses : "");
 }
 
 static int apply_flag(int flag, struct conf *conf, struct arguments *arguments, struct error *err)
@@ -92,6 +100,21 @@ static int check_set_keys(const struct conf *conf, const struct arguments *argum
     return 0;
 }
 
+/* What is named here wins over every file and -s, wherever it stands. */
+static int take_operands(const struct daemon_def *def, const char *file, char *const command[],
+                         struct conf *conf)
+{
+    struct error err;
+    if (command != NULL && (def->file_key == NULL || file != NULL || command[0] == NULL))
+        return flags_mistake(def->file_key == NULL ? "there is no use for \"--\" here"
+                                                   : "give a file, or a command after \"--\"");
+    conf->command = command;
+    if ((file != NULL || command != NULL) &&
+        conf_set(conf, def->file_key, file != NULL ? file : "-", "the command line", &err) < 0)
+        return error_report(&err, EXIT_USAGE);
+    return KEEP_GOING;
+}
+
 static int parse_arguments(const struct daemon_def *def, int argc, char *argv[], struct conf *conf,
                            struct arguments *arguments)
 {
@@ -107,8 +130,16 @@ static int parse_arguments(const struct daemon_def *def, int argc, char *argv[],
         COMMON_FLAGS,
     };
     struct error err;
-    for (int flag = 0; (flag = getopt_long(argc, argv, ":hc:s:", flags, NULL)) != -1;) {
-        if (flag == FLAG_CHECK)
+    const char *file = NULL;
+    int taken = 1; /* words, less any "--" */
+    for (int flag = 0; (flag = getopt_long(argc, argv, "-:hc:s:", flags, NULL)) != -1;
+         taken = optind) {
+        if (flag == FLAG_OPERAND && (def->file_key == NULL || file != NULL))
+            return flags_mistake("unexpected argument \"%s\"; a configuration file follows -c",
+                                 optarg);
+        if (flag == FLAG_OPERAND)
+            file = optarg;
+        else if (flag == FLAG_CHECK)
             arguments->check_only = true;
         else if (flag == FLAG_COUNTERS)
             arguments->counters = optarg;
@@ -119,10 +150,7 @@ static int parse_arguments(const struct daemon_def *def, int argc, char *argv[],
         else if (apply_flag(flag, conf, arguments, &err) < 0)
             return error_report(&err, EXIT_USAGE);
     }
-    if (optind < argc)
-        return flags_mistake("unexpected argument \"%s\"; a configuration file follows -c",
-                             argv[optind]);
-    return KEEP_GOING;
+    return take_operands(def, file, optind > taken ? argv + optind : NULL, conf);
 }
 
 /* A daemon that was killed leaves its file, so that it shows as dead until its successor starts. */
@@ -208,6 +236,7 @@ int daemon_main(const struct daemon_def *def, int argc, char *argv[])
     /* Both then come back as errors from the call that caused them. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL); /* if it came ignored, a command's status would be lost */
     kernel_raise_file_limit();
     service_start();
     conf_init(&conf);

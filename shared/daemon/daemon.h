@@ -16,6 +16,8 @@ struct daemon_def {
     enum role role;
     const char *summary;
     const char *example;
+    const char *file_key;      /* that FILE or "-- COMMAND" on the command line sets, or NULL */
+    const char *more_statuses; /* for the help, after 0, 1 and 2; or NULL */
     bool uses_many_cores;
     /* Checks the role's own keys. With `is_real` false it touches no device and changes nothing. */
     int (*check)(const struct conf *conf, bool is_real, struct error *err);

@@ -6,6 +6,7 @@
 #include "base/error.h"
 
 enum {
+    FLAG_OPERAND = 1, /* as getopt_long() has it, where the short flags start with "-" */
     FLAG_HELP_KEYS = 256,
     FLAG_VERSION,
     FLAG_OWN, /* a program's long flags start here */

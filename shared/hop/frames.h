@@ -1,7 +1,8 @@
 /*
  * The wire protocol. A connection starts with a greeting; after that each control message holds one
  * or more frames. Structures travel as they lie in memory, little-endian and without padding. A
- * frame may be longer than its structure, so that a later version can add fields at the end.
+ * frame may be longer than its structure, so that a later release can add fields at the end. What a
+ * peer must understand is a feature, and is never sent to one that lacks it.
  */
 #pragma once
 
@@ -53,7 +54,7 @@ enum frame_type {
     FRAME_ADMIT = 18,   /* broker to sender: struct id, a ticket that may pull */
     FRAME_DISMISS = 19, /* broker to sender: struct id, a ticket that no longer may */
     FRAME_PLACE = 20,   /* broker to sender: where the stream stands */
-    FRAME_BEGIN = 21,   /* sender to broker: struct origin, of the input that goes on from there */
+    FRAME_BEGIN = 21,   /* sender to broker: the input that goes on from there */
     FRAME_READY = 22,   /* broker to sender, empty: the outlet may start */
     FRAME_FINISH = 23,  /* broker to sender, empty: an operator wants the stream ended */
     FRAME_STALL = 24,   /* broker to either: an enum stall in 4 bytes, when it changes */
@@ -91,6 +92,13 @@ enum peer_role {
     PEER_OPERATOR = 4,
 };
 
+/* What a peer understands, as bits in its hello or welcome. Unknown ones are ignored. */
+enum feature {
+    FEATURE_GAPS = 1 << 0,
+    FEATURE_ABORT = 1 << 1,
+    FEATURES_KNOWN = FEATURE_GAPS | FEATURE_ABORT,
+};
+
 #define SIZE_UNKNOWN UINT64_MAX
 
 struct hello {
@@ -104,7 +112,8 @@ struct hello {
     uint8_t keeps_cursor; /* a receiver */
     uint8_t request;      /* an operator's */
     uint8_t rails;        /* which the channels are dealt out to, in turn */
-    uint8_t reserved[6];
+    uint8_t reserved[2];
+    uint32_t features;
     uint64_t peer_timeout_ns;
     struct shape shape;
     uint64_t input_bytes; /* or SIZE_UNKNOWN; pools are made no larger than it can fill */
@@ -122,7 +131,7 @@ struct welcome {
     uint8_t ack_timing;
     uint8_t persists;
     uint8_t checksums; /* the sender must make them */
-    uint8_t reserved[4];
+    uint32_t features;
     uint64_t peer_timeout_ns;
 };
 
@@ -135,6 +144,14 @@ struct place {
     uint32_t reserved;
 };
 
+/* It may end after `origin`. */
+struct begin {
+    struct origin origin;
+    uint16_t mode; /* the input's permission bits */
+    uint8_t has_mode;
+    uint8_t reserved[5];
+};
+
 /* Room for an address in numbers on each rail. */
 #define SOURCE_TEXT_BYTES 1280
 
@@ -144,7 +161,7 @@ struct start {
     struct shape shape;
     struct id ticket;
     uint32_t is_at_cursor; /* the mark and the bookmark are those of the receiver's cursor */
-    uint32_t reserved;
+    struct content content;
     struct bookmark bookmark;
     char source[SOURCE_TEXT_BYTES]; /* empty unless the sender's memory may be offered */
 };
@@ -202,7 +219,7 @@ _Static_assert(sizeof(struct greeting) == GREETING_BYTES && sizeof(struct hello)
                    sizeof(struct start) == 1400 && sizeof(struct tally) == 16 &&
                    sizeof(struct locator) == 24 && sizeof(struct offer_frame) == 48 &&
                    sizeof(struct region_frame) == 32 && sizeof(struct end_frame) == 32 &&
-                   sizeof(struct ack) == 80,
+                   sizeof(struct ack) == 80 && sizeof(struct begin) == 40,
                "changing these changes the wire protocol");
 
 static inline uint64_t offer_body_bytes(uint32_t locator_count, const struct batch *batch)
@@ -232,6 +249,14 @@ static inline bool frame_read(const struct frame *frame, void *out, size_t bytes
         return false;
     memcpy(out, frame->body, bytes);
     return true;
+}
+
+/* For a structure that has grown from `least_bytes`. The fields that the frame lacks are zero. */
+static inline bool frame_read_grown(const struct frame *frame, void *out, size_t least_bytes,
+                                    size_t bytes)
+{
+    memset(out, 0, bytes);
+    return frame->bytes >= least_bytes && frame_read(frame, out, min_u64(frame->bytes, bytes));
 }
 
 /* The free part of a control message. */

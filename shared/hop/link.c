@@ -199,6 +199,7 @@ struct link *link_dial(const struct link_setup *setup, const struct rail_plan *p
     link->hello.rails = spread.rails;
     link->hello.channels = spread.channels;
     link->hello.peer_timeout_ns = setup->conf->peer_timeout_ns;
+    link->hello.features = FEATURES_KNOWN;
     link->hello.has_key = setup->conf->key.is_set;
     link->greeting = (struct greeting){
         .magic = PROTOCOL_MAGIC,
@@ -246,6 +247,7 @@ void link_on_introduced(struct link *link)
         link_keep_waiting(link);
         return;
     }
+    link->peer_features = link->hello.features;
     beat_for(link, link->hello.peer_timeout_ns);
     arm(link);
     link->events->on_hello(link, &link->hello);
@@ -274,6 +276,7 @@ void link_welcome(struct link *link, struct welcome welcome)
 {
     open_rails(link);
     link_keep_waiting(link);
+    welcome.features = FEATURES_KNOWN;
     welcome.peer_timeout_ns = link->conf->peer_timeout_ns;
     link_send(link, FRAME_WELCOME, &welcome, sizeof(welcome));
 }
@@ -281,6 +284,7 @@ void link_welcome(struct link *link, struct welcome welcome)
 void link_on_welcome(struct link *link, const struct welcome *welcome)
 {
     open_rails(link);
+    link->peer_features = welcome->features;
     beat_for(link, welcome->peer_timeout_ns);
     arm(link);
     link->events->on_welcome(link, welcome);

@@ -69,6 +69,7 @@ struct link {
     struct greeting greeting;
     struct hello hello;
     struct id challenge;
+    uint32_t peer_features;
     struct rail *rails[RAILS_MAX];
     unsigned rail_count; /* 1 until it is open */
 
@@ -111,7 +112,8 @@ struct link_setup {
 
 /*
  * Makes one attempt, over the plan's rail `first`. The plan must outlast the link. The link fills
- * in what the hello says of the timeout, the key and the rails; 0 channels are one on each rail.
+ * in what the hello says of the features, the timeout, the key and the rails; 0 channels are one on
+ * each rail.
  */
 struct link *link_dial(const struct link_setup *setup, const struct rail_plan *plan, unsigned first,
                        const struct hello *hello);
@@ -157,6 +159,12 @@ static inline void link_wake(struct link *link)
 static inline bool link_is_open(const struct link *link)
 {
     return link != NULL && link->state == LINK_OPEN;
+}
+
+/* Known from the peer's hello or welcome on. */
+static inline bool link_peer_has(const struct link *link, enum feature feature)
+{
+    return (link->peer_features & feature) != 0;
 }
 
 /* The first channel of an open link. */

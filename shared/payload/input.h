@@ -49,6 +49,8 @@ struct input {
     const struct input_ops *ops;
     uint64_t total_bytes; /* UINT64_MAX if nobody can tell */
     bool is_repeatable;
+    bool has_mode; /* it is a file */
+    uint16_t mode;
     bool is_contested; /* a FIFO that another sender has open */
     /* Set while a short batch could not be sent anyway, so that it goes on filling. */
     atomic_bool is_patient;

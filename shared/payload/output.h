@@ -13,6 +13,7 @@ struct output_start {
     struct mark mark;
     bool is_at_cursor; /* so the output should hold what the bookmark says */
     struct bookmark bookmark;
+    struct content content;
 };
 
 /* `done` may be called before the call that was given the request returns. */
@@ -20,6 +21,7 @@ struct output_request {
     const struct output_start *start; /* first makes the output ready to go on from there */
     const struct batch *batch;        /* of one extent; with neither, it only opens a FIFO */
     uint32_t message_bytes;           /* what fixed framing expects */
+    struct content content;           /* the stream's, as the batch's link has it */
     bool is_last;                     /* it follows the flush of the stream's end */
     void (*done)(struct output_request *request);
     struct error *error;      /* NULL if it went well */

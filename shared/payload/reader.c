@@ -14,6 +14,7 @@
 
 #include "base/clock.h"
 #include "base/diag.h"
+#include "base/file.h"
 #include "payload/framer.h"
 #include "payload/threaded.h"
 #include "reactor/workers.h"
@@ -225,6 +226,8 @@ static void learn_kind(struct reader *reader, bool may_reopen)
     off_t offset = lseek(reader->fd, 0, SEEK_CUR);
     reader->input.is_repeatable =
         (S_ISREG(status.st_mode) || S_ISBLK(status.st_mode)) && offset >= 0;
+    reader->input.has_mode = reader->input.is_repeatable;
+    reader->input.mode = reader->input.has_mode ? file_content_mode(reader->fd, status.st_mode) : 0;
     reader->first_offset = reader->input.is_repeatable ? (uint64_t)offset : 0;
     reader->input.total_bytes = S_ISREG(status.st_mode) && status.st_size >= offset && offset >= 0
                                     ? (uint64_t)(status.st_size - offset)

@@ -188,10 +188,9 @@ int folder_read_superblock(const struct folder *folder, struct superblock *super
         return first == 0 ? 0 : 1;
     if (first == -EPROTO || status == -EPROTO)
         return error_set(err, -EPROTO,
-                         "%s has log format %" PRIu32 ", and this release knows only "
-                         "format %d; use the release that wrote it",
-                         folder->path, first == -EPROTO ? first_version : superblock->version,
-                         LOG_FORMAT_VERSION);
+                         "%s has log format %" PRIu32 ", and needs what this release does not "
+                         "know; use the release that wrote it",
+                         folder->path, first == -EPROTO ? first_version : superblock->version);
     if (status == -EBADMSG)
         return error_set(err, status, "%s is damaged; restore it from a copy", path.text);
     return error_system(err, status, "cannot read %s", path.text);

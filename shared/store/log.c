@@ -133,25 +133,34 @@ uint64_t log_cost(const struct shape *shape, uint32_t writes_max)
 }
 
 /* The superblock is saved before any record of the input, so it always describes them. */
-int log_open(struct log *log, struct id id, const struct shape *shape, const struct origin *origin,
-             struct error *err)
+static void describe_input(struct log *log, const struct log_input *input)
+{
+    struct superblock *superblock = &log->superblock;
+    const struct shape cover = shape_cover(input->shape, superblock->shape);
+    bool is_new = !shape_equal(cover, superblock->shape) ||
+                  memcmp(&input->origin, &superblock->origin, sizeof(input->origin)) != 0 ||
+                  !content_equal(input->content, superblock_content(superblock));
+    superblock->shape = cover;
+    superblock->origin = input->origin;
+    superblock->mode = input->content.mode;
+    superblock->optional_features &= ~(uint32_t)LOG_FEATURE_MODE;
+    superblock->optional_features |= input->content.has_mode ? LOG_FEATURE_MODE : 0;
+    if (is_new && log->is_stored)
+        log->opening_change = log_note_change(log, true);
+}
+
+int log_open(struct log *log, const struct log_input *input, struct error *err)
 {
     struct superblock *superblock = &log->superblock;
     ASSERT(log->error.code == 0 && !superblock->has_ended);
-    pool_init(&log->write_pool, log->setup.core, log_write_layout(shape));
+    pool_init(&log->write_pool, log->setup.core, log_write_layout(&input->shape));
     if (pool_grow(&log->write_pool, log->setup.conf->concurrent_writes, err) < 0)
         return error_code(err);
     if (!log->is_stored) {
-        superblock->id = id;
+        superblock->id = input->id;
         core_random(log->setup.core, &superblock->salt, sizeof(superblock->salt));
     }
-    const struct shape cover = shape_cover(*shape, superblock->shape);
-    bool is_new = !shape_equal(cover, superblock->shape) ||
-                  memcmp(origin, &superblock->origin, sizeof(*origin)) != 0;
-    superblock->shape = cover;
-    superblock->origin = *origin;
-    if (is_new && log->is_stored)
-        log->opening_change = log_note_change(log, true);
+    describe_input(log, input);
     log->is_closing = log->has_tried_spare = false;
     log->spares_made = 0;
     log_move(log, LOG_OPENING);

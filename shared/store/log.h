@@ -68,6 +68,14 @@ struct log_setup {
     struct counters *counters;
 };
 
+/* The input that a log is opened for. */
+struct log_input {
+    struct id id; /* the stream's, if none is stored yet */
+    struct shape shape;
+    struct origin origin;
+    struct content content; /* the stream's, with this input in it */
+};
+
 /* Saves the superblock, and then removes the segments that it no longer counts, or stocks them. */
 struct log_keeper {
     uint64_t changes;
@@ -153,9 +161,8 @@ struct log *log_load(const struct log_setup *setup, const struct folder *folder)
 /* It must be idle. */
 void log_destroy(struct log *log);
 
-/* Starts to open a closed log for one input. If none is stored yet, it makes one with this id. */
-int log_open(struct log *log, struct id id, const struct shape *shape, const struct origin *origin,
-             struct error *err);
+/* Starts to open a closed log for one input. */
+int log_open(struct log *log, const struct log_input *input, struct error *err);
 void log_append(struct log *log, struct log_entry *entry);
 /* Makes all that was appended durable, and closes. */
 void log_close(struct log *log);

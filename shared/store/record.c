@@ -32,7 +32,7 @@ static bool body_is_plausible(const struct record_header *header, const struct s
 
 bool record_is_plausible(const struct record_header *header, const struct shape *shape)
 {
-    return header->magic == RECORD_MAGIC && header->version == LOG_FORMAT_VERSION &&
+    return header->magic == RECORD_MAGIC && header->version == RECORD_VERSION &&
            body_is_plausible(header, shape) && header->gap_bytes < BLOCK_BYTES &&
            header->padding_bytes < BLOCK_BYTES && record_bytes(header) % RECORD_ALIGNMENT == 0;
 }

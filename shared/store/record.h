@@ -16,6 +16,7 @@
 #include "store/superblock.h"
 
 #define RECORD_MAGIC 0x43455257 /* "WREC" */
+#define RECORD_VERSION 1
 #define RECORD_ALIGNMENT 8
 
 enum record_kind {

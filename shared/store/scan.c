@@ -155,7 +155,7 @@ static void note_if_torn(struct scan *scan, struct scan_place place)
     if (data == NULL)
         return;
     memcpy(&header, data, sizeof(header));
-    scan->is_torn |= header.magic == RECORD_MAGIC && header.version == LOG_FORMAT_VERSION &&
+    scan->is_torn |= header.magic == RECORD_MAGIC && header.version == RECORD_VERSION &&
                      header.mark.position >= scan->mark.position;
 }
 

@@ -60,7 +60,7 @@ void staging_add_note(struct staging *staging, enum record_kind kind, struct mar
 {
     const struct record_header header = {
         .magic = RECORD_MAGIC,
-        .version = LOG_FORMAT_VERSION,
+        .version = RECORD_VERSION,
         .kind = (uint16_t)kind,
         .body_bytes = body_bytes,
         .mark = mark,

@@ -15,7 +15,8 @@ static uint32_t checksum_of(const struct superblock *superblock)
 void superblock_seal(struct superblock *superblock)
 {
     superblock->magic = SUPERBLOCK_MAGIC;
-    superblock->version = LOG_FORMAT_VERSION;
+    superblock->version =
+        superblock->required_features != 0 ? LOG_FORMAT_FEATURES : LOG_FORMAT_PLAIN;
     superblock->checksum = checksum_of(superblock);
 }
 
@@ -27,7 +28,8 @@ static bool cursor_is_valid(const struct cursor *cursor)
 
 int superblock_check(const struct superblock *superblock)
 {
-    if (superblock->magic == SUPERBLOCK_MAGIC && superblock->version != LOG_FORMAT_VERSION)
+    if (superblock->magic == SUPERBLOCK_MAGIC && superblock->version != LOG_FORMAT_PLAIN &&
+        superblock->version != LOG_FORMAT_FEATURES)
         return -EPROTO;
     if (superblock->magic != SUPERBLOCK_MAGIC || superblock->cursor_count > CURSORS_MAX ||
         superblock->checksum != checksum_of(superblock) || !shape_is_valid(&superblock->shape) ||
@@ -38,7 +40,14 @@ int superblock_check(const struct superblock *superblock)
     for (uint32_t i = 0; i < superblock->cursor_count; i++)
         if (!cursor_is_valid(&superblock->cursors[i]))
             return -EBADMSG;
-    return 0;
+    return (superblock->required_features & ~(uint32_t)LOG_REQUIRED_KNOWN) != 0 ? -EPROTO : 0;
+}
+
+struct content superblock_content(const struct superblock *superblock)
+{
+    return (struct content){ superblock->origin.framing,
+                             (superblock->optional_features & LOG_FEATURE_MODE) != 0,
+                             superblock->mode };
 }
 
 static uint32_t index_of(const struct superblock *superblock, const char *name)

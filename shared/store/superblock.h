@@ -9,10 +9,22 @@
 #include "base/name.h"
 #include "base/resume.h"
 
-#define LOG_FORMAT_VERSION 1
+/* A superblock has the second while it requires a feature, so that a reader of the first stops. */
+#define LOG_FORMAT_PLAIN 1
+#define LOG_FORMAT_FEATURES 2
 #define SUPERBLOCK_MAGIC 0x474f4c2d52494557 /* "WEIR-LOG" */
 #define SUPERBLOCK_BYTES (32 * KIB)
 #define CURSORS_MAX 254
+
+/* What a reader may ignore, and keeps as it finds it. */
+enum log_optional_feature {
+    LOG_FEATURE_MODE = 1 << 0,
+};
+
+/* What a reader must know. */
+enum log_required_feature {
+    LOG_REQUIRED_KNOWN = 0,
+};
 
 struct cursor {
     char name[NAME_BYTES];    /*   0 */
@@ -36,7 +48,10 @@ struct superblock {
     uint64_t first_sequence; /* 120: the segment that starts there */
     struct origin origin;    /* 128 */
     struct span damage;      /* 160: the latest that is known, which may since have been repaired */
-    uint8_t reserved[80];    /* 176 */
+    uint32_t optional_features; /* 176 */
+    uint32_t required_features; /* 180 */
+    uint16_t mode;              /* 184: with LOG_FEATURE_MODE, as in struct content */
+    uint8_t reserved[70];       /* 186 */
     struct cursor cursors[CURSORS_MAX];
 };
 
@@ -50,8 +65,11 @@ static inline size_t superblock_bytes(const struct superblock *superblock)
 
 /* Sets the magic, the version and the checksum. */
 void superblock_seal(struct superblock *superblock);
-/* For a copy from a disk. Gives -EPROTO for another format version, and -EBADMSG for damage. */
+/* For a copy from a disk. Gives -EPROTO for an unknown version or feature, and -EBADMSG for damage.
+ */
 int superblock_check(const struct superblock *superblock);
+
+struct content superblock_content(const struct superblock *superblock);
 
 const struct cursor *superblock_find_cursor(const struct superblock *superblock, const char *name);
 /* Adds or replaces one. There must be room. */

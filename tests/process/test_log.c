@@ -154,7 +154,7 @@ static void another_format_is_refused_untouched(void **state)
                                             "weir stream delete default", "weir stream list" };
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         check_contains(errors_of(run(1, "%s %s", commands[i], address_of(broker))),
-                       "has log format 5, and this release knows only format 1");
+                       "has log format 5, and needs what this release does not know");
     end_process(broker, SIGTERM);
     assert_int_equal(shell("diff -r log/default before"), 0);
 }

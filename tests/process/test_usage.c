@@ -65,7 +65,10 @@ static void what_cannot_work_is_refused_at_start(void **state)
         { "srcd sender.address=tcp://127.0.0.1:0,shm://localhost:0", "give them one scheme" },
         { "srcd sender.cores=first", "is not a list of CPUs" },
         { "srcd -c missing.conf", "cannot open the configuration file missing.conf" },
-        { "srcd stray", "unexpected argument" },
+        { "brokerd stray", "unexpected argument" },
+        { "srcd one two", "unexpected argument" },
+        { "srcd file -- cat", "give a file, or a command" },
+        { "sinkd --", "give a file, or a command" },
     };
     file_write_text("full", "precious");
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

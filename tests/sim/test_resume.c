@@ -89,8 +89,7 @@ static void another_input_is_refused_and_changes_nothing(void **state)
         sim_expect_exit(sim_start(sim, SIM_SENDER, "pipeline.total_data_bytes=5"), 1);
         sim_expect_exit(sim_start(sim, SIM_SENDER, "sender_to_broker.message_size=4KiB"),
                         EXIT_USAGE);
-        check_contains(sim_messages(),
-                       "a message_size of 10000B, and this sender has bytes and 4KiB");
+        check_contains(sim_messages(), "a message_size of 10000B, and this sender has 4KiB");
         sim_expect_exit(sim_start(sim, SIM_SENDER, "sender.input=pipe"), 1);
         check_contains(sim_messages(), "a pipe cannot be compared");
         assert_int_equal(sim->sender->input_offset, 0);

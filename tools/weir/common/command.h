@@ -4,7 +4,6 @@
 #include "conf/conf.h"
 #include "daemon/flags.h"
 
-#define FLAG_OPERAND 1 /* as getopt_long() has it */
 #define COMMAND_GOES_ON (-1)
 
 /* clang-format off */

@@ -1,0 +1,77 @@
+#include "payload/command.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "reactor/workers.h"
+
+/* The command gets the signals that a shell would give it, whatever the daemon ignores. */
+static int spawn(pid_t *pid, char *const words[], int fd, int their_fd)
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    sigset_t signals;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, fd, their_fd);
+    posix_spawnattr_init(&attributes);
+    sigemptyset(&signals);
+    posix_spawnattr_setsigmask(&attributes, &signals);
+    sigaddset(&signals, SIGPIPE);
+    sigaddset(&signals, SIGXFSZ);
+    posix_spawnattr_setsigdefault(&attributes, &signals);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+    int status = -posix_spawnp(pid, words[0], &actions, &attributes, words, environ);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    return status;
+}
+
+int command_start(struct command *command, char *const words[], int their_fd, struct error *err)
+{
+    int ends[2];
+    unsigned theirs = their_fd == STDOUT_FILENO;
+    text_format(command->name, sizeof(command->name), "the command %s", words[0]);
+    command->pid = 0;
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return error_system(err, -errno, "cannot make a pipe for %s", command->name);
+    int status = spawn(&command->pid, words, ends[theirs], their_fd);
+    close(ends[theirs]);
+    if (status == 0)
+        return ends[1 - theirs];
+    command->pid = 0;
+    close(ends[1 - theirs]);
+    return error_set(err, status, "cannot run %s: %s; check its name and the PATH", words[0],
+                     strerror(-status));
+}
+
+int command_wait(const struct command *command, struct error *err)
+{
+    siginfo_t ending;
+    while (waitid(P_PID, (id_t)command->pid, &ending, WEXITED | WNOWAIT) < 0)
+        if (errno != EINTR || workers_interrupted())
+            return error_system(err, errno == EINTR ? -ECANCELED : -EIO, "cannot wait for %s",
+                                command->name);
+    if (ending.si_code != CLD_EXITED)
+        return error_set(err, -ECHILD, "%s was killed by signal %d (%s)", command->name,
+                         ending.si_status, strsignal(ending.si_status));
+    if (ending.si_status != 0)
+        return error_set(err, -ECHILD, "%s exited with status %d", command->name, ending.si_status);
+    return 0;
+}
+
+void command_stop(const struct command *command)
+{
+    if (command->pid != 0)
+        kill(command->pid, SIGTERM);
+}
+
+void command_destroy(struct command *command)
+{
+    if (command->pid != 0)
+        waitpid(command->pid, NULL, WNOHANG);
+    command->pid = 0;
+}

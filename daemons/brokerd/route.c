@@ -293,6 +293,9 @@ void route_attach(struct route *route, struct link *link)
     struct stream *stream = route->stream;
     const struct conf *conf = stream->broker->conf;
     bool is_inline = link->hello.transfer_mode == MODE_RPC_INLINE;
+    /* A sender that began under another broker may hold batches that have no checksums. */
+    bool began_elsewhere =
+        !id_is_zero(link->hello.stream_id) && stream_standing(stream).end.position == 0;
     inlet_init(&route->inlet, &(struct inlet_setup){
                                   .core = stream->broker->core,
                                   .events = &events,
@@ -302,7 +305,7 @@ void route_attach(struct route *route, struct link *link)
                                   .shape = route->shape,
                                   .pulls_max = inlet_pulls_max(conf->broker.concurrent_rdma_pulls,
                                                                link->hello.rails, route->shape),
-                                  .verifies = conf->pipeline.verify_checksums,
+                                  .verifies = conf->pipeline.verify_checksums || began_elsewhere,
                                   .skips_payload = stream->log == NULL,
                                   .pulls_upstream = !is_inline,
                                   .locators_max = is_inline ? 0 : 1,

@@ -270,10 +270,13 @@ static void on_welcome(struct link *link, const struct welcome *welcome)
         diag_info("stream %s: the broker uses %s%s%s", sender->stream,
                   forward_strategy_names[welcome->forward_strategy], passes_through ? "" : " and ",
                   passes_through ? "" : ack_timing_names[welcome->ack_timing]);
+    if (welcome->checksums)
+        supply_require_sums(&sender->supply);
+    else if (!sender->is_welcome)
+        sender->supply.sums = false;
     sender->is_welcome = true;
     sender->passes_through = passes_through;
     sender->footing.persists = welcome->persists;
-    sender->supply.sums = welcome->checksums;
     counter_set(sender->counters, COUNTER_links, 1);
     stats_set_fact(sender->setup.host->stats, FACT_device, link_channel(link)->device);
 }

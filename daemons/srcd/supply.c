@@ -15,7 +15,7 @@ static const struct state_def batch_states[] = {
     [BATCH_FREE] = { "free", TO(BATCH_FILLING) },
     [BATCH_FILLING] = { "filling", TO(BATCH_SUMMING) | TO(BATCH_FREE) },
     [BATCH_SUMMING] = { "summing", TO(BATCH_READY) | TO(BATCH_FREE) },
-    [BATCH_READY] = { "ready", TO(BATCH_QUEUED) | TO(BATCH_FREE) },
+    [BATCH_READY] = { "ready", TO(BATCH_QUEUED) | TO(BATCH_SUMMING) | TO(BATCH_FREE) },
     [BATCH_QUEUED] = { "queued", TO(BATCH_OFFERED) | TO(BATCH_READY) },
     [BATCH_OFFERED] = { "offered", TO(BATCH_FREE) | TO(BATCH_READY) },
 };
@@ -127,6 +127,28 @@ void supply_sum(struct supply *supply)
         batch->ready_ns = core_now(supply->core);
         batch_move(batch, BATCH_READY, &supply->ready);
     }
+}
+
+/*
+ * A mark's digest covers the checksums. So they never stop again, and a batch that receivers may
+ * already have keeps its table, unless the stream starts with it and a log may yet store it.
+ */
+void supply_require_sums(struct supply *supply)
+{
+    if (supply->sums)
+        return;
+    supply->sums = true;
+    struct list unsummed;
+    list_init(&unsummed);
+    LIST_EACH(batch, &supply->ready, struct sender_batch, node) {
+        if (!batch->was_offered || supply->next.position == 0) {
+            batch->scan = (struct batch_scan){ 0 };
+            batch_move(batch, BATCH_SUMMING, &unsummed);
+        }
+    }
+    list_splice(&unsummed, &supply->summing);
+    list_splice(&supply->summing, &unsummed);
+    task_defer(supply->core, supply->wake);
 }
 
 static void drop_held(struct supply *supply)

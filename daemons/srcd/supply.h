@@ -44,6 +44,8 @@ void supply_read(struct supply *supply);
 /* Has a pipe end after what is in it now. Other inputs go on. */
 void supply_drain(struct supply *supply);
 void supply_sum(struct supply *supply);
+/* For a broker that asks for checksums. No batch may be in an outlet. */
+void supply_require_sums(struct supply *supply);
 void supply_push(struct supply *supply, struct outlet *outlet);
 
 extern const struct outlet_events supply_outlet_events;

@@ -39,8 +39,8 @@ void feed_ask_to_rejoin(struct feed *feed, const char *why)
 
 uint64_t feed_spared_position(const struct feed *feed)
 {
-    bool is_awaited =
-        feed->keeps_cursor && feed->stream->broker->conf->broker.retention.wait_for_receivers;
+    bool is_awaited = feed->keeps_cursor &&
+                      feed->stream->broker->conf->broker.retention.wait_for_receivers != WAIT_NEVER;
     if (feed->link == NULL || !feed_is_planned(feed) || (feed->lag != LAG_BLOCK && !is_awaited))
         return UINT64_MAX;
     return feed->outlet.ack.confirmed.position;

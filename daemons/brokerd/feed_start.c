@@ -49,6 +49,14 @@ static int check_kept(const struct feed *feed, const struct standing *standing, 
                      "start receivers first, and count them in broker.passthrough_receivers");
 }
 
+/* A viewer takes what there is. */
+static bool takes_oldest(const struct feed *feed)
+{
+    const struct hello *hello = &feed->link->hello;
+    return feed->lag == LAG_SKIP ||
+           (hello->from == FROM_START && hello->mark.position == POSITION_OLDEST);
+}
+
 /* Gives -EAGAIN while the log is being searched. */
 static int locate(struct feed *feed, const struct standing *standing, struct mark *mark,
                   struct error *err)
@@ -67,10 +75,10 @@ static int locate(struct feed *feed, const struct standing *standing, struct mar
                          "receiver.from is %" PRIu64 ", and the stream has only %" PRIu64
                          " messages; give at most that, or \"end\"",
                          position, standing->end.position);
-    if (log_check_kept(stream->log, position, err) < 0)
+    if (check_kept(feed, standing, position, err) < 0)
         return error_code(err);
     *mark = position == standing->end.position ? standing->end : standing->first;
-    if (position == mark->position)
+    if (position <= mark->position)
         return 0;
     log_seek_start(&feed->seek, stream->log, position, &stream->pump);
     feed_move(feed, FEED_LOCATING);
@@ -93,9 +101,13 @@ static int choose_start(struct feed *feed, const struct standing *standing, stru
         start->mark = cursor->mark;
         start->bookmark = cursor->bookmark;
     } else if (hello->from == FROM_POSITION) {
-        return locate(feed, standing, &start->mark, err);
-    } else if (feed->stream->log != NULL) {
-        start->mark = hello->from == FROM_END ? standing->end : standing->first;
+        int status = locate(feed, standing, &start->mark, err);
+        if (status < 0)
+            return status;
+    } else if (hello->from == FROM_END) {
+        start->mark = standing->end;
+    } else if (feed->stream->log != NULL && takes_oldest(feed)) {
+        start->mark = standing->first;
     }
     return check_kept(feed, standing, start->mark.position, err);
 }

@@ -148,8 +148,14 @@ static int while_idle(struct stream *stream, struct error *err)
     inflow->id = !id_is_zero(standing.id) ? standing.id : hello->stream_id;
     if (id_is_zero(inflow->id))
         core_random(stream->broker->core, &inflow->id, sizeof(inflow->id));
-    const struct place place = { inflow->id,      standing.end,       standing.origin,
-                                 standing.damage, standing.has_ended, 0 };
+    const struct place place = {
+        .stream = inflow->id,
+        .end = standing.end,
+        .origin = standing.origin,
+        .damage = standing.damage,
+        .has_ended = standing.has_ended,
+        .has_expired = log != NULL && standing.first.position > standing.origin.mark.position,
+    };
     link_send(inflow->link, FRAME_PLACE, &place, sizeof(place));
     move(stream, INFLOW_PLACED);
     return 0;

@@ -114,6 +114,7 @@ static void answer_receiver(struct operator_request *request, const char *name)
     const struct feed *feed = feed_find(request->stream, name);
     struct receiver_status status = { .is_attached = feed != NULL, .has_cursor = cursor != NULL };
     text_format(status.name, sizeof(status.name), "%s", name);
+    status.holds_retention = cursor != NULL && log_is_held_by(request->stream->log, cursor);
     if (cursor != NULL)
         status.confirmed = cursor->mark;
     else if (feed != NULL)

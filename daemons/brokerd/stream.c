@@ -147,16 +147,6 @@ static void watch_space(struct stream *stream)
     stream->is_short_of_space = shortage != NULL;
 }
 
-static void retain(struct stream *stream)
-{
-    uint64_t spared = UINT64_MAX;
-    if (log_time_to_expiry(stream->log) > 0)
-        return;
-    LIST_EACH(feed, &stream->feeds, struct feed, node)
-        spared = min_u64(spared, feed_spared_position(feed));
-    log_prune(stream->log, spared);
-}
-
 static void follow_log(struct stream *stream)
 {
     struct log *log = stream->log;
@@ -180,7 +170,7 @@ static void follow_log(struct stream *stream)
     if (broker_is_stopping(stream->broker))
         log_stop_waiting(log);
     watch_space(stream);
-    retain(stream);
+    retention_pump(stream);
     route_follow_log(&stream->route);
 }
 
@@ -282,7 +272,11 @@ int stream_create(struct stream **out, struct broker *broker, const char *name, 
     stream->folder = folder;
     stream->strategy = strategy_of(conf->forward_strategy);
     stream->stall = (struct stall_watch){
-        .core = broker->core, .counters = counters, .stream = stream->name, .cause = stall_cause
+        .core = broker->core,
+        .counters = counters,
+        .stream = stream->name,
+        .cause = stall_cause,
+        .detail = stream->retention.hold,
     };
     gauges_init(&stream->gauges);
     stall_watch_start(&stream->stall);

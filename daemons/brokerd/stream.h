@@ -4,6 +4,7 @@
 #include "brokerd/broker.h"
 #include "brokerd/gauges.h"
 #include "brokerd/inflow.h"
+#include "brokerd/retention.h"
 #include "brokerd/route.h"
 #include "brokerd/unlogged.h"
 #include "hop/stall.h"
@@ -24,6 +25,7 @@ struct stream {
     struct folder folder;
     struct log *log;          /* NULL where nothing is persisted */
     struct unlogged unlogged; /* in its place */
+    struct retention retention;
     bool has_loaded;
     bool must_announce;
     bool is_short_of_space;

@@ -115,7 +115,12 @@ int footing_report_success(const struct footing *footing, bool keeps_open, struc
             " of this input are lost from it; keep %s, and restore the log, or run \"weir "
             "stream delete\" and send it anew",
             place->damage.first, place->damage.end - 1, input);
-    if (place->has_ended && footing->pushed_position == 0)
+    if (place->has_expired && mark_equal(footing->origin, place->origin.mark))
+        diag_warning("stream %s: all %" PRIu64 " bytes of %s have reached the broker%s, but "
+                     "retention has deleted some of them since; \"weir stream stat\" shows what is "
+                     "kept. To store it anew, run \"weir stream delete\" first",
+                     stream, bytes, input, footing->pushed_position == 0 ? " before" : "");
+    else if (place->has_ended && footing->pushed_position == 0)
         diag_info("stream %s: it has ended, and already holds all %" PRIu64 " bytes of %s; nothing "
                   "was sent",
                   stream, bytes, input);

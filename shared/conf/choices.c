@@ -42,6 +42,12 @@ const char *const starting_point_names[FROM_COUNT] = {
     [FROM_END] = "end",
 };
 
+const char *const retention_wait_names[WAIT_COUNT + 1] = {
+    [WAIT_NEVER] = "false",
+    [WAIT_ALWAYS] = "true",
+    [WAIT_KNOWN] = "known",
+};
+
 const char *const io_engine_names[ENGINE_COUNT + 1] = {
     [ENGINE_AUTO] = "auto",
     [ENGINE_IO_URING] = "io_uring",

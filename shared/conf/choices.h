@@ -68,6 +68,16 @@ enum starting_point {
     FROM_COUNT,
 };
 
+/* "oldest" is FROM_START with this position: the start of what retention has kept. */
+#define POSITION_OLDEST UINT64_MAX
+
+enum retention_wait {
+    WAIT_NEVER,
+    WAIT_ALWAYS, /* for every cursor, and for a first one */
+    WAIT_KNOWN,  /* for every cursor that exists */
+    WAIT_COUNT,
+};
+
 enum io_engine {
     ENGINE_AUTO,
     ENGINE_IO_URING,
@@ -92,6 +102,7 @@ extern const char *const on_eof_names[ON_EOF_COUNT + 1];
 extern const char *const distribution_names[DISTRIBUTION_COUNT + 1];
 extern const char *const size_distribution_names[SIZES_COUNT + 1];
 extern const char *const starting_point_names[FROM_COUNT];
+extern const char *const retention_wait_names[WAIT_COUNT + 1];
 extern const char *const io_engine_names[ENGINE_COUNT + 1];
 extern const char *const poll_mode_names[POLL_MODE_COUNT + 1];
 

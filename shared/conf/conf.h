@@ -82,7 +82,7 @@ struct sender_conf {
 struct retention_conf {
     uint64_t bytes;  /* or UNLIMITED */
     uint64_t age_ns; /* or FOREVER */
-    bool wait_for_receivers;
+    enum retention_wait wait_for_receivers;
 };
 
 struct broker_conf {
@@ -104,7 +104,7 @@ struct broker_conf {
 /* What receiver.from and receiver.rotate say. */
 struct from_conf {
     enum starting_point point;
-    uint64_t position;
+    uint64_t position; /* with FROM_START, 0 or POSITION_OLDEST */
 };
 
 struct rotation_conf {

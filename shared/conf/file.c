@@ -37,7 +37,7 @@ static int append_scalar(const struct option_def *option, const config_setting_t
         return 0;
     case CONFIG_TYPE_BOOL:
         text_append(value, VALUE_BYTES, "%s", config_setting_get_bool(setting) ? "true" : "false");
-        return option->type == OPTION_SWITCH ? 0 : wrong_type(option, value, err);
+        return option_takes_boolean(option) ? 0 : wrong_type(option, value, err);
     case CONFIG_TYPE_INT:
     case CONFIG_TYPE_INT64:
         text_append(value, VALUE_BYTES, "%lld", config_setting_get_int64(setting));

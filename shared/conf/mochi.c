@@ -164,7 +164,7 @@ static int take(struct reading *reading, const struct yaml_entry *entry, struct 
     if (option == NULL)
         return take_stranger(reading, entry->key, err);
     return set(reading, entry->key,
-               option->type == OPTION_SWITCH ? as_switch(entry->value) : entry->value, err);
+               option_takes_boolean(option) ? as_switch(entry->value) : entry->value, err);
 }
 
 static int on_entry(const struct yaml_entry *entry, void *context, struct error *err)

@@ -52,6 +52,10 @@ int option_store(const struct option_def *option, struct conf *conf, const char 
                  struct error *err);
 /* The value of a switch, count, size, time or rate. */
 uint64_t option_number(const struct option_def *option, const struct conf *conf);
+/* A switch does, and so does a choice whose first two words are false and true. */
+bool option_takes_boolean(const struct option_def *option);
+/* Whether its value is one of those two. */
+bool option_is_boolean(const struct option_def *option, const struct conf *conf);
 /* The value of a choice, text or list. */
 const char *option_text(const struct option_def *option, const struct conf *conf);
 

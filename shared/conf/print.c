@@ -23,7 +23,7 @@ static void add_option(config_t *config, const struct option_def *option, const 
     config_setting_t *group = group_of(config, &name);
     struct quantity room;
     const char *text = option_format(option, conf, &room);
-    if (option->type == OPTION_SWITCH)
+    if (option_is_boolean(option, conf))
         config_setting_set_bool(config_setting_add(group, name, CONFIG_TYPE_BOOL),
                                 (int)option_number(option, conf));
     else if (option->type == OPTION_COUNT && text != option->word)

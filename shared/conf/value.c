@@ -89,12 +89,16 @@ int option_parse_from(const char *text, struct from_conf *from, struct error *er
     *from = (struct from_conf){ .point = FROM_POSITION };
     if (parse_count(text, &from->position, err) == 0)
         return 0;
+    if (strcasecmp(text, "oldest") == 0) {
+        *from = (struct from_conf){ FROM_START, POSITION_OLDEST };
+        return 0;
+    }
     if (parse_choice(starting_point_names, text, &point, err) < 0)
         return error_set(err, -EINVAL,
-                         "\"%.200s\" is not a place to start; use resume, start, end or a "
-                         "message's position",
+                         "\"%.200s\" is not a place to start; use resume, start, oldest, end "
+                         "or a message's position",
                          text);
-    from->point = (enum starting_point)point;
+    *from = (struct from_conf){ .point = (enum starting_point)point };
     return 0;
 }
 
@@ -154,6 +158,17 @@ uint64_t option_number(const struct option_def *option, const struct conf *conf)
     if (option->type == OPTION_COUNT || option->type == OPTION_CHOICE)
         return *(const uint32_t *)field;
     return *(const uint64_t *)field;
+}
+
+bool option_takes_boolean(const struct option_def *option)
+{
+    return option->type == OPTION_SWITCH ||
+           (option->type == OPTION_CHOICE && strcmp(option->choices[0], "false") == 0);
+}
+
+bool option_is_boolean(const struct option_def *option, const struct conf *conf)
+{
+    return option_takes_boolean(option) && option_number(option, conf) <= 1;
 }
 
 const char *option_text(const struct option_def *option, const struct conf *conf)

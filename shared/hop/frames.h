@@ -141,7 +141,8 @@ struct place {
     struct origin origin;
     struct span damage; /* the latest that the broker knows of */
     uint32_t has_ended;
-    uint32_t reserved;
+    uint8_t has_expired; /* retention has deleted some of the origin's input */
+    uint8_t reserved[3];
 };
 
 /* It may end after `origin`. */

@@ -31,7 +31,8 @@ struct receiver_status {
     struct mark confirmed;
     uint8_t is_attached;
     uint8_t has_cursor;
-    uint8_t reserved[6];
+    uint8_t holds_retention;
+    uint8_t reserved[5];
 };
 
 _Static_assert(sizeof(struct stream_status) == 104 && sizeof(struct receiver_status) == 96,

@@ -16,8 +16,10 @@ static void on_second(struct timer *timer)
         watch->reported = STALL_NONE;
     } else if (watch->still_seconds >= SECONDS_BEFORE_SAYING && cause != watch->reported) {
         watch->reported = cause;
-        diag_info("stream %s: nothing has moved for %" PRIu32 " s: %s", watch->stream,
-                  watch->still_seconds, stall_defs[cause].meaning);
+        const char *detail = watch->detail != NULL ? watch->detail : "";
+        diag_info("stream %s: nothing has moved for %" PRIu32 " s: %s%s%s", watch->stream,
+                  watch->still_seconds, stall_defs[cause].meaning, detail[0] != '\0' ? "; " : "",
+                  detail);
     }
     timer_set(watch->core, timer, core_now(watch->core) + SECOND);
 }

@@ -10,13 +10,14 @@ struct stall_watch {
     const char *stream;
     /* What the role is waiting for now. */
     enum stall (*cause)(struct stall_watch *watch);
+    const char *detail; /* NULL, or the owner's text to add to the cause, which may be empty */
     struct timer timer;
     uint64_t progress;
     uint32_t still_seconds;
     enum stall reported;
 };
 
-/* The caller has set the first four fields. */
+/* The caller has set the first five fields. */
 void stall_watch_start(struct stall_watch *watch);
 void stall_watch_stop(struct stall_watch *watch);
 

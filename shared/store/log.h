@@ -207,6 +207,8 @@ static inline bool log_is_idle(const struct log *log)
 uint64_t log_time_to_expiry(const struct log *log);
 /* Deletes the segments that are due, unless pinned or holding `spared` or a later position. */
 void log_prune(struct log *log, uint64_t spared);
+/* Whether the oldest segment is due to go, and has to stay for this cursor. */
+bool log_is_held_by(const struct log *log, const struct cursor *cursor);
 void log_pin(struct log *log, struct log_pin *pin, uint64_t sequence);
 
 static inline void log_unpin(struct log_pin *pin)

@@ -28,9 +28,10 @@ uint64_t log_time_to_expiry(const struct log *log)
 static uint64_t first_awaited(const struct log *log)
 {
     const struct superblock *superblock = &log->superblock;
-    if (!log->setup.conf->retention.wait_for_receivers)
+    enum retention_wait wait = log->setup.conf->retention.wait_for_receivers;
+    if (wait == WAIT_NEVER)
         return UINT64_MAX;
-    uint64_t position = superblock->cursor_count == 0 ? 0 : UINT64_MAX;
+    uint64_t position = wait == WAIT_ALWAYS && superblock->cursor_count == 0 ? 0 : UINT64_MAX;
     for (uint32_t i = 0; i < superblock->cursor_count; i++)
         position = min_u64(position, superblock->cursors[i].mark.position);
     return position;
@@ -47,6 +48,16 @@ static uint64_t first_pinned(const struct log *log)
 static struct mark start_of(const struct log *log, size_t index)
 {
     return index < log->segment_count ? log->segments[index].start : log->durable;
+}
+
+bool log_is_held_by(const struct log *log, const struct cursor *cursor)
+{
+    size_t next = 1;
+    if (log->setup.conf->retention.wait_for_receivers == WAIT_NEVER || log_time_to_expiry(log) > 0)
+        return false;
+    while (next < log->segment_count && !log->segments[next].has_start)
+        next++;
+    return cursor->mark.position < start_of(log, next).position;
 }
 
 static void drop_segments(struct log *log, size_t count)

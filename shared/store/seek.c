@@ -10,8 +10,9 @@ int log_check_kept(const struct log *log, uint64_t position, struct error *err)
     if (position >= first)
         return 0;
     return error_set(err, -ESTALE,
-                     "retention has deleted positions %" PRIu64 " to %" PRIu64 "; " GO_ON, position,
-                     first - 1, first);
+                     "retention has deleted positions %" PRIu64 " to %" PRIu64 "; " GO_ON
+                     ", or \"oldest\" for whatever is kept",
+                     position, first - 1, first);
 }
 
 const struct log_segment *log_segment_before(const struct log *log, uint64_t position)

@@ -100,7 +100,7 @@ static void a_power_cut_on_recycled_segments_loses_nothing_and_revives_nothing(v
     end_process(broker, SIGTERM);
     make_generated("expected", verified_bytes());
     assert_int_equal(shell("tail -c $(wc -c <%1$s) expected | cmp - %1$s",
-                           run(0, "weir log cat disk/log default")->out),
+                           run(0, "weir log cat --from oldest disk/log default")->out),
                      0);
 }
 

@@ -155,8 +155,15 @@ static void forget_lets_retention_pass_a_cursor(void **state)
     for (unsigned i = 0; i < 4; i++)
         run(0, "srcd %s sender.on_eof=%s" SMALL, address_of(broker), i < 3 ? "keep_open" : "end");
     assert_int_equal(stat_number("first.position"), 1);
-    run(0, "sinkd %s receiver.output=output", address_of(broker));
+    check_contains(errors_of(run(1, "sinkd %s receiver.output=output", address_of(broker))),
+                   "retention has deleted positions 0 to 0");
+    assert_null(strstr(output_of(ask(0, "stat")), "\ndefault "));
+    run(0, "sinkd %s receiver.output=output receiver.from=oldest", address_of(broker));
     assert_int_equal(stat_number("first.position"), 1);
+    const char *status = output_of(ask(0, "stat"));
+    check_contains(status, "retention waits for the cursor of gone; if that receiver is gone for "
+                           "good, run \"weir stream forget default gone\"");
+    assert_null(strstr(status, "the cursor of default"));
 
     check_contains(errors_of(ask(1, "forget default other")), "it has no cursor named other");
     ask(0, "forget default gone");
@@ -164,8 +171,13 @@ static void forget_lets_retention_pass_a_cursor(void **state)
     end_process(broker, SIGTERM);
     check_contains(output_of(run(0, "weir log verify log")),
                    "2001 messages, 2000001 bytes, kept from");
-    check_contains(errors_of(run(0, "weir log cat log default")),
-                   "retention has deleted all before");
+    struct process *refused = run(1, "weir log cat log default");
+    check_contains(errors_of(refused), "for what is kept, add --from oldest");
+    assert_string_equal(output_of(refused), "");
+    run(2, "weir log cat --from newest log default");
+    assert_int_equal(shell("tail -c $(wc -c <%1$s) output | cmp - %1$s && test -s %1$s",
+                           run(0, "weir log cat --from oldest log default")->out),
+                     0);
 }
 
 static void a_second_signal_exits_at_once(void **state)

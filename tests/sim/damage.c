@@ -88,8 +88,8 @@ struct survivor sim_disk_survivor(struct sim *sim)
                          scan.batch.bytes);
     if (status != SCAN_OVER)
         sim_fail(sim, "the log is damaged, or cannot be read");
-    survivor =
-        (struct survivor){ scan.superblock.first, scan.mark, scan.superblock.has_ended != 0 };
+    survivor = (struct survivor){ scan.superblock.first, scan.mark, scan.superblock.has_ended != 0,
+                                  scan.superblock.cursor_count };
     scan_close(&scan);
     return survivor;
 }

@@ -248,6 +248,7 @@ struct survivor {
     struct mark first;
     struct mark end;
     bool has_ended;
+    uint32_t cursor_count;
 };
 
 void sim_disk_init(struct sim_disk *disk);

@@ -6,6 +6,7 @@
 #define LIMIT (512 * KIB)
 #define RETAINS LONG " broker.retention.bytes=512KiB"
 #define WAITS RETAINS " broker.retention.wait_for_receivers=true"
+#define OVERTAKES RETAINS " broker.retention.wait_for_receivers=false"
 #define SUPERBLOCK_FILE_BYTES (64 * KIB)
 
 static struct sim *stored(const char *settings)
@@ -169,7 +170,7 @@ static void retention_by_size_bounds_the_log(void **state)
     uint64_t first = sim_disk_survivor(sim).first.offset;
     assert_int_equal(sim_counter(sim->broker, COUNTER_bytes_expired), first);
     assert_true(sim_counter(sim->broker, COUNTER_segments_recycled) > sim->disk.segments_made);
-    assert_int_equal(receive(sim, "receiver.name=late"), 4000000 - first);
+    assert_int_equal(receive(sim, "receiver.name=late receiver.from=oldest"), 4000000 - first);
     sim_expect_exit(sim_start(sim, SIM_SENDER, ""), 0); /* the end outlives retention */
     sim_destroy(sim);
 }
@@ -217,13 +218,13 @@ static void retention_by_age_needs_no_peer_and_outlasts_a_restart(void **state)
     const struct survivor survivor = sim_disk_survivor(sim);
     assert_true(survivor.first.offset == TOTAL && survivor.has_ended);
     assert_int_equal(sim_disk_used_bytes(&sim->disk), SUPERBLOCK_FILE_BYTES);
-    assert_int_equal(receive(sim, ""), 0);
+    assert_int_equal(receive(sim, "receiver.from=oldest"), 0);
     sim_destroy(sim);
 }
 
 static void a_receiver_that_falls_off_the_log_is_told_where_it_goes_on(void **state)
 {
-    struct sim *sim = sim_create(1, RETAINS " receiver.output=file");
+    struct sim *sim = sim_create(1, OVERTAKES " receiver.output=file");
     char advice[128];
     sim_start_pipeline(sim);
     sim->receiver->holds = HOLD_OUTPUT;
@@ -253,7 +254,7 @@ static void waiting_for_receivers_deletes_only_what_every_cursor_has_passed(void
     slow->holds = HOLD_OUTPUT;
     sim_run_for(sim, SECOND);
     sim_crash(slow, CRASH_KILL);
-    receive(sim, "");
+    receive(sim, "receiver.from=oldest");
     sim_run_for(sim, 2 * SECOND);
     assert_in_range(sim_disk_survivor(sim).first.offset, slow->sink->synced - 100000,
                     slow->sink->synced);

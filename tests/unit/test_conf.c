@@ -65,12 +65,14 @@ static void a_size_needs_no_quotes(void **state)
 static void starts_limits_and_retention_read_from_a_file(void **state)
 {
     check_ok(load("receiver = { from = 5000000000; rotate = [\"4 GiB\", \"10min\"]; };\n"
-                  "broker = { retention = { bytes = \"2TB\"; age = \"7d\"; }; };"),
+                  "broker = { retention = { bytes = \"2TB\"; age = \"7d\"; "
+                  "wait_for_receivers = true; }; };"),
              &err);
     assert_int_equal(conf_from(&conf.receiver).point, FROM_POSITION);
     assert_int_equal(conf_from(&conf.receiver).position, 5000000000);
     assert_int_equal(conf_rotation(&conf.receiver).bytes, 4 * GIB);
     assert_int_equal(conf_rotation(&conf.receiver).age_ns, 600 * SECOND);
+    assert_int_equal(conf.broker.retention.wait_for_receivers, WAIT_ALWAYS);
     assert_int_equal(conf.broker.retention.bytes, 2000000000000);
     assert_int_equal(conf.broker.retention.age_ns, SECOND * 7 * 86400);
     check_ok(load("receiver = { from = \"END\"; rotate = 4096; };"), &err);

@@ -12,18 +12,25 @@
 static const char usage[] =
     "Usage: weir log list DIR\n"
     "       weir log verify DIR\n"
-    "       weir log cat DIR STREAM\n"
+    "       weir log cat [--from oldest] DIR STREAM\n"
     "Reads the log folder DIR. It changes nothing, and needs no broker.\n\n"
     "  list    each stream's state and size\n"
     "  verify  check every record and every message's checksum\n"
     "  cat     write a stream's bytes to standard output, checking them on the way\n\n"
+    "      --from start|oldest  cat from position 0, which must be kept (the default), or from\n"
+    "                           the oldest message that retention has left\n\n"
     "Example:\n  weir log cat weir-log default | cmp - run.dat\n\n"
-    "Exit status: 0 done, 1 damage or a failed read, 2 bad usage.\n";
+    "Exit status: 0 done, 1 damage, a deleted start or a failed read, 2 bad usage.\n";
+
+enum {
+    FLAG_FROM = FLAG_OWN
+};
 
 struct survey {
     struct disk *disk;
     const char *log_dir;
     int (*inspect)(struct scan *scan, const char *stream, struct error *err);
+    bool takes_oldest;
     unsigned stream_count;
     int exit_status;
 };
@@ -82,8 +89,8 @@ static int verify_stream(struct scan *scan, const char *stream, struct error *er
 static int cat_stream(struct scan *scan, const char *stream, struct error *err)
 {
     if (scan->mark.position > 0)
-        diag_warning("stream %s: retention has deleted all before %s", stream,
-                     format_mark(scan->mark).text);
+        diag_info("stream %s: retention has deleted all before %s", stream,
+                  format_mark(scan->mark).text);
     for (int item = 0; (item = scan_next(scan, err)) != SCAN_OVER;) {
         if (item < 0)
             return item;
@@ -98,6 +105,14 @@ static int cat_stream(struct scan *scan, const char *stream, struct error *err)
         diag_warning("stream %s has not ended; this is what it holds up to %s", stream,
                      format_mark(scan->mark).text);
     return 0;
+}
+
+static int check_start(const struct survey *survey, const struct scan *scan, struct error *err)
+{
+    if (survey->inspect != cat_stream || survey->takes_oldest || scan->mark.position == 0)
+        return 0;
+    return error_set(err, -ESTALE, "retention has deleted %s; for what is kept, add --from oldest",
+                     format_span((struct mark){ 0 }, scan->mark).text);
 }
 
 /* Whatever holds no stream, such as lost+found, is passed over. */
@@ -115,7 +130,8 @@ static void visit(const char *name, void *context)
     if (survey->stream_count++ == 0 && survey->inspect == list_stream)
         printf("%-24s %-6s %14s %18s %9s\n", "STREAM", "STATE", "MESSAGES", "BYTES", "SEGMENTS");
     if (status == 0) {
-        status = survey->inspect(&scan, name, &err);
+        if ((status = check_start(survey, &scan, &err)) == 0)
+            status = survey->inspect(&scan, name, &err);
         scan_close(&scan);
     }
     if (status < 0) {
@@ -153,7 +169,10 @@ static int run_survey(struct survey *survey, const char *stream)
 
 int log_command(int argc, char *argv[])
 {
-    static const struct option flags[] = { COMMON_FLAGS };
+    static const struct option flags[] = {
+        { "from", required_argument, NULL, FLAG_FROM },
+        COMMON_FLAGS,
+    };
     static const struct {
         const char *name;
         int operands;
@@ -161,13 +180,19 @@ int log_command(int argc, char *argv[])
     } actions[] = { { "list", 1, list_stream },
                     { "verify", 1, verify_stream },
                     { "cat", 2, cat_stream } };
-    int flag = getopt_long(argc, argv, ":h", flags, NULL);
-    if (flag != -1)
-        return flags_finish(flag, argv, usage);
+    struct survey survey = { 0 };
+    for (int flag = 0; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
+        if (flag != FLAG_FROM)
+            return flags_finish(flag, argv, usage);
+        survey.takes_oldest = strcmp(optarg, "oldest") == 0;
+        if (!survey.takes_oldest && strcmp(optarg, "start") != 0)
+            return flags_mistake("--from takes start or oldest");
+    }
     for (size_t i = 0; i < COUNT_OF(actions); i++) {
         if (argc - optind != 1 + actions[i].operands || strcmp(argv[optind], actions[i].name) != 0)
             continue;
-        struct survey survey = { .log_dir = argv[optind + 1], .inspect = actions[i].inspect };
+        survey.log_dir = argv[optind + 1];
+        survey.inspect = actions[i].inspect;
         struct error err;
         if (files_create(&survey.disk, NULL, ENGINE_THREADS, false, &err) < 0)
             return error_report(&err, EXIT_FAILURE);

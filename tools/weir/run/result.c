@@ -10,7 +10,7 @@
 
 static json_t *option_to_json(const struct option_def *option, const struct conf *conf)
 {
-    if (option->type == OPTION_SWITCH)
+    if (option_is_boolean(option, conf))
         return json_boolean(option_number(option, conf));
     if (option->type == OPTION_CHOICE || option->type == OPTION_TEXT || option->type == OPTION_LIST)
         return json_string(option_text(option, conf));

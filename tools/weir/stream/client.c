@@ -43,9 +43,10 @@ static void take_receiver(struct call *call, const struct receiver_status *statu
 {
     uint64_t lag_bytes = call->end.offset - min_u64(call->end.offset, status->confirmed.offset);
     json_array_append_new(json_object_get(call->answer, "receivers"),
-                          json_pack("{ss sb sb so sI}", "name", status->name, "is_attached",
+                          json_pack("{ss sb sb sb so sI}", "name", status->name, "is_attached",
                                     status->is_attached, "has_cursor", status->has_cursor,
-                                    "delivered", mark_to_json(status->confirmed), "lag_bytes",
+                                    "holds_retention", status->holds_retention, "delivered",
+                                    mark_to_json(status->confirmed), "lag_bytes",
                                     (json_int_t)lag_bytes));
 }
 

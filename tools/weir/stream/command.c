@@ -142,6 +142,12 @@ static void print_status(const json_t *status)
     if (damage != NULL)
         printf("damage  positions %" PRIu64 " to %" PRIu64 "; \"weir log verify\" finds any more\n",
                json_find_count(damage, "first_position"), json_find_count(damage, "last_position"));
+    JSON_EACH(receiver, receivers)
+        if (is_true_at(receiver, "holds_retention"))
+            printf("held    retention waits for the cursor of %s; if that receiver is gone for "
+                   "good, run \"weir stream forget %s %s\"\n",
+                   json_find_text(receiver, "name"), json_find_text(status, "name"),
+                   json_find_text(receiver, "name"));
     if (json_array_size(receivers) > 0)
         printf("\n%-20s %-8s %-6s %12s %15s %10s\n", "RECEIVER", "ATTACHED", "CURSOR", "POSITION",
                "BYTE", "LAG");

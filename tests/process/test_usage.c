@@ -40,7 +40,7 @@ static void what_cannot_work_is_refused_at_start(void **state)
         { "srcd sender.input=full sender.part=5/4", "is no part" },
         { "sinkd receiver.output=. receiver.lag=skip", "a dataset is rebuilt whole" },
         { "sinkd receiver.output=missing/output", "receiver.output: cannot write missing/output" },
-        { "sinkd receiver.from=latest", "use resume, start, end or a message's position" },
+        { "sinkd receiver.from=latest", "use resume, start, oldest, end or a message's position" },
         { "sinkd receiver.output=out receiver.rotate=10m", "write a size such as" },
         { "sinkd receiver.output=- receiver.rotate=1h", "only files can be rotated" },
         { "sinkd receiver.name=../name", "is not a name" },

@@ -32,8 +32,9 @@ static const struct unit time_units[] = {
 };
 
 static const struct unit bit_units[] = {
-    { "kbit", 125 },          { "Mbit", 125000 }, { "Gbit", 125000000 },
-    { "Tbit", 125000000000 }, { NULL, 0 },
+    { "kbit", 125 },          { "Mbit", 125000 },           { "Gbit", 125000000 },
+    { "Tbit", 125000000000 }, { "Kibit", KIB / 8 },         { "Mibit", MIB / 8 },
+    { "Gibit", GIB / 8 },     { "Tibit", (GIB << 10) / 8 }, { NULL, 0 },
 };
 
 static const struct unit no_units[] = { { "", 1 }, { NULL, 0 } };
@@ -74,16 +75,25 @@ static bool split_number(const char *text, struct number *number)
     return true;
 }
 
+/* Gives the table's nameless end if there is none. */
+static const struct unit *unit_named(const struct unit *units, const char *name)
+{
+    while (units->name != NULL && strcasecmp(units->name, name) != 0)
+        units++;
+    return units;
+}
+
 static int parse(const char *text, const struct unit *units, const char *expected, uint64_t *value,
                  struct error *err)
 {
     struct number number;
-    const struct unit *unit = units;
     bool is_number = split_number(text, &number);
-    while (unit->name != NULL && strcasecmp(unit->name, number.unit) != 0)
-        unit++;
+    const struct unit *unit = unit_named(units, number.unit);
     if (!is_number || unit->name == NULL)
         return error_set(err, -EINVAL, "\"%s\" is not %s", text, expected);
+    if (unit->name[0] == '\0' && number.scale == 1000)
+        return error_set(err, -EINVAL,
+                         "the dot in \"%s\" may separate thousands; write digits alone", text);
 
     wide_t scaled = number.digits * unit->factor;
     if (number.too_long || scaled / number.scale > INT64_MAX)
@@ -99,8 +109,27 @@ int parse_count(const char *text, uint64_t *count, struct error *err)
     return parse(text, no_units, "a count; write a whole number such as 8", count, err);
 }
 
+/* A small b is the symbol of the bit, as in "Gb", "Gib" and "Gbps", but many write it for bytes. */
+static bool may_mean_bits(const char *unit)
+{
+    return strchr(unit, 'b') != NULL || strcasestr(unit, "bit") != NULL;
+}
+
+/* One who writes "mib" has left out all capitals, and memory is not sized in mebibits. */
+static bool is_binary_in_small_letters(const char *unit)
+{
+    return islower((unsigned char)unit[0]) && strcmp(unit + 1, "ib") == 0;
+}
+
 int parse_size(const char *text, uint64_t *bytes, struct error *err)
 {
+    struct number number;
+    if (split_number(text, &number) && may_mean_bits(number.unit) &&
+        !is_binary_in_small_letters(number.unit))
+        return error_set(err, -EINVAL,
+                         "\"%.80s\" may mean bits, and a size is in bytes; write it with a capital "
+                         "B, such as \"4MiB\" or \"100GB\"",
+                         text);
     return parse(text, size_units,
                  "a size; write bytes, or a number with KiB, MiB, GiB or TiB (powers of 1024) or "
                  "with kB, MB, GB or TB (powers of 1000), such as \"4MiB\"",
@@ -116,22 +145,28 @@ int parse_duration(const char *text, uint64_t *ns, struct error *err)
                  err);
 }
 
+static bool is_unit_of(const struct unit *units, const char *name)
+{
+    return unit_named(units, name)->name != NULL;
+}
+
 int parse_rate(const char *text, uint64_t *bytes, struct error *err)
 {
     char amount[64];
+    struct number number;
     size_t length = strlen(text);
     length -= length >= 2 && strcmp(text + length - 2, "/s") == 0 ? 2 : 0;
     text_format(amount, sizeof(amount), "%.*s", (int)min_u64(length, sizeof(amount)), text);
-    /* Between networks and disks, "Gb" may mean either. */
-    bool is_doubtful =
-        length >= 2 && text[length - 1] == 'b' && tolower((unsigned char)text[length - 2]) != 'i';
-    if (length < sizeof(amount) && !is_doubtful &&
-        (parse(amount, bit_units, "", bytes, err) == 0 || parse_size(amount, bytes, err) == 0))
-        return 0;
+    bool is_number = length < sizeof(amount) && split_number(amount, &number);
+    if (is_number && is_unit_of(bit_units, number.unit))
+        return parse(amount, bit_units, "a rate", bytes, err);
+    bool is_doubtful = is_number && may_mean_bits(number.unit);
+    if (is_number && !is_doubtful && is_unit_of(size_units, number.unit))
+        return parse(amount, size_units, "a rate", bytes, err);
     return error_set(err, -EINVAL,
-                     "\"%.80s\" is not a rate; write whole bytes a second, such as \"2GiB/s\" or "
+                     "\"%.80s\" is not a rate%s; write whole bytes a second, such as \"2GiB/s\" or "
                      "\"500MB/s\", or bits, such as \"100Gbit/s\"",
-                     text);
+                     text, is_doubtful ? " that tells bits from bytes" : "");
 }
 
 static struct quantity format_rounded(uint64_t value, const struct unit *unit)

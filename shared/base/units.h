@@ -4,9 +4,10 @@
 #include "base/error.h"
 
 int parse_count(const char *text, uint64_t *count, struct error *err);
+/* Refuses a unit that may mean bits, such as "Mb". */
 int parse_size(const char *text, uint64_t *bytes, struct error *err);
 int parse_duration(const char *text, uint64_t *ns, struct error *err);
-/* In bytes a second: a size with or without "/s", or bits as in "100Gbit/s". */
+/* In bytes a second: a size with or without "/s", or bits as in "100Gbit/s". "Gb/s" is refused. */
 int parse_rate(const char *text, uint64_t *bytes, struct error *err);
 
 /* Returned by value, so that `format_size(n).text` can be an argument to printf. */

@@ -137,6 +137,8 @@ static int take_stranger(struct reading *reading, const char *key, struct error 
             return error_set(err, -EINVAL,
                              "it is a group; indent lines of \"key: value\" under it, with a space "
                              "after the colon");
+        if (is_group_of(known, key))
+            return error_set(err, -EINVAL, "%s takes one value, and has no keys under it", known);
         if (key_distance(key, known) < least) {
             least = key_distance(key, known);
             nearest = known;
@@ -150,9 +152,21 @@ static int take_stranger(struct reading *reading, const char *key, struct error 
     return 0;
 }
 
+/* The benchmark's parameter search puts one of these under a key, in place of its value. */
+static bool is_search_space(const char *key)
+{
+    const char *dot = strrchr(key, '.');
+    return is_one_of(dot != NULL ? dot + 1 : key,
+                     (const char *const[]){ "_range", "_ordinal", "_categorical", NULL });
+}
+
 static int take(struct reading *reading, const struct yaml_entry *entry, struct error *err)
 {
     const struct option_def *option = option_find(entry->key);
+    if (is_search_space(entry->key))
+        return error_set(err, -EINVAL,
+                         "this file is a search template, not a configuration; give each key one "
+                         "value, and try several with weir sweep --vary KEY=a,b,c");
     for (size_t i = 0; i < COUNT_OF(translations); i++) {
         if (strcmp(translations[i].key, entry->key) != 0)
             continue;

@@ -135,6 +135,38 @@ static void a_mochi_file_runs_and_converts(void **state)
                       run(0, "weir conf --all " WEIR_FIXTURE_DIR "/mochi.yaml")->out);
 }
 
+static void a_mochi_search_template_is_refused(void **state)
+{
+    static const char *const settings[] = { "messages_per_batch: { _range: [1, 8] }",
+                                            "message_size: { _ordinal: [4096, 65536] }",
+                                            "transfer_mode: { _categorical: [rpc_inline] }" };
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        char text[256];
+        file_write_text("job.yaml",
+                        text_format(text, sizeof(text),
+                                    "pipeline: { total_data_bytes: 1, network_protocol: na+sm }\n"
+                                    "sender_to_broker: { %s }\n",
+                                    settings[i]));
+        const char *errors = errors_of(run(2, "weir run job.yaml"));
+        check_contains(errors, "job.yaml:2");
+        check_contains(errors, "weir sweep --vary");
+    }
+}
+
+static void bits_are_refused_wherever_bytes_are_meant(void **state)
+{
+    static const char *const commands[] = {
+        SMALL "--duration 1ms sender.rate=10Gib/s",
+        SMALL "pipeline.total_data_bytes=8Mb",
+        SMALL "--duration 1ms --require=throughput>=1Kib/s",
+        SMALL "--duration 1ms --require=at_risk<=8Mb",
+        "weir sweep --duration 1ms --vary=sender_to_broker.message_size=64KiB,64Kib",
+        "weir fabric --size 8Mb",
+    };
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        check_contains(errors_of(run(2, "%s", commands[i])), " bits");
+}
+
 static void progress_forgets_the_run_before(void **state)
 {
     struct progress progress = { 0 };
@@ -158,6 +190,8 @@ int main(void)
         process_test(a_path_that_the_strategy_does_not_name_is_warned_of),
         process_test(names_stay_text),
         process_test(a_mochi_file_runs_and_converts),
+        process_test(a_mochi_search_template_is_refused),
+        process_test(bits_are_refused_wherever_bytes_are_meant),
         cmocka_unit_test(progress_forgets_the_run_before),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -25,6 +25,7 @@ static void sizes_and_times_are_exact_or_refused(void **state)
                                              "1e6",
                                              "0.5",
                                              "1,024",
+                                             "64.000",
                                              "4 Mi B",
                                              "1.2.3KiB",
                                              "8192PiB",
@@ -46,6 +47,38 @@ static void sizes_and_times_are_exact_or_refused(void **state)
     assert_string_equal(format_size(3 * GIB / 2).text, "1.50 GiB");
     assert_string_equal(format_exact_size(3 * GIB / 2).text, "1536MiB");
     assert_string_equal(format_duration(12345678).text, "12.3 ms");
+}
+
+static void bits_are_never_read_as_bytes(void **state)
+{
+    static const struct {
+        const char *text;
+        uint64_t bytes;
+    } rates[] = { { "8Gbit/s", 1000000000 }, { "8 gbit", 1000000000 }, { "8MBIT/s", 1000000 },
+                  { "8Gibit/s", GIB },       { "8GiB/s", 8 * GIB },    { "8 MB", 8000000 } };
+    static const char *const prefixes[] = { "",  "k", "K",  "m",  "M",  "g",  "G",
+                                            "T", "P", "Ki", "Mi", "Gi", "GI", "Ti" };
+    static const char *const endings[] = {
+        "b", "b ", "b/s", "b /s", "b/s ", "b/S", "bps", "b/sec"
+    };
+    uint64_t value = 0;
+    struct error err;
+    for (size_t i = 0; i < COUNT_OF(rates); i++) {
+        check_ok(parse_rate(rates[i].text, &value, &err), &err);
+        assert_int_equal(value, rates[i].bytes);
+    }
+    for (size_t i = 0; i < COUNT_OF(prefixes) * COUNT_OF(endings); i++) {
+        char text[32];
+        text_format(text, sizeof(text), "8%s%s", prefixes[i / COUNT_OF(endings)],
+                    endings[i % COUNT_OF(endings)]);
+        assert_int_equal(parse_rate(text, &value, &err), -EINVAL);
+        check_contains(err.text, "100Gbit/s");
+        assert_int_equal(parse_size(text, &value, &err), -EINVAL);
+        check_contains(err.text, "4MiB");
+    }
+    assert_int_equal(parse_rate("8gib/s", &value, &err), -EINVAL);
+    assert_int_equal(parse_size("8Gbit", &value, &err), -EINVAL);
+    check_contains(err.text, "may mean bits");
 }
 
 static void addresses_read_back_as_they_are_written(void **state)
@@ -106,6 +139,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sizes_and_times_are_exact_or_refused),
+        cmocka_unit_test(bits_are_never_read_as_bytes),
         cmocka_unit_test(addresses_read_back_as_they_are_written),
         cmocka_unit_test(the_checksum_is_crc32c),
         cmocka_unit_test(a_mark_depends_on_the_messages_and_not_on_the_batches),

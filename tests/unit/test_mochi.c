@@ -86,6 +86,10 @@ static void a_mistake_is_given_its_line_and_cause(void **state)
         { "broker: {}\n---\npipeline: {}\n", "test.yaml:3", "second document" },
         { "broker: *none\n", "test.yaml:1", "undefined alias" },
         { "a: &a { b: *a }\n", "test.yaml:1", "nests more than" },
+        { "sender_to_broker:\n  message_size: 4Mb\n", "test.yaml:2", "may mean bits" },
+        { "sender_to_broker:\n  message_size: { from: 1 }\n", "test.yaml:2", "takes one value" },
+        { "broker:\n  abt_io: { num_urings: { _range: [0, 2] } }\n", "test.yaml:2", "template" },
+        { "pipeline: { thallium: { unheard_of: { _ordinal: [1] } } }", "test.yaml:1", "template" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_true(load(cases[i][0]) < 0);

@@ -41,3 +41,10 @@ void counter_name_states(struct counters *counters, const struct state_def *stat
     for (size_t i = 0; i < count; i++)
         text_format(counters->state_names[i], STATS_LABEL_BYTES, "%s", states[i].name);
 }
+
+uint64_t counter_combine(enum counter counter, uint64_t one, uint64_t other)
+{
+    if (counter == COUNTER_started_at_ns && one != 0 && other != 0)
+        return min_u64(one, other);
+    return counter == COUNTER_finished_at_ns ? max_u64(one, other) : one + other;
+}

@@ -119,6 +119,8 @@ extern const struct counter_def histogram_defs[HISTOGRAM_COUNT];
 extern const char *const fact_names[FACT_COUNT];
 
 bool counter_applies(const struct counter_def *def, enum role role);
+/* For two streams or daemons together: the first start, the last finish, and else the sum. */
+uint64_t counter_combine(enum counter counter, uint64_t one, uint64_t other);
 
 /* The values of the `stall` gauge. They also travel on the wire, so they never change. */
 enum stall {

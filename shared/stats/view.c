@@ -81,7 +81,7 @@ uint64_t stats_total(const struct stats_file *file, enum counter counter)
 {
     uint64_t total = counter_get(&file->retired, counter);
     for (uint64_t i = 0; i < stats_stream_count(file); i++)
-        total += counter_get(&file->streams[i].counters, counter);
+        total = counter_combine(counter, total, counter_get(&file->streams[i].counters, counter));
     return total;
 }
 

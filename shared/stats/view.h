@@ -22,7 +22,7 @@ static inline uint64_t stats_stream_count(const struct stats_file *file)
 void stats_each_file(const char *folder, void (*visit)(const char *path, void *context),
                      void *context);
 
-/* The sum over a daemon's streams. */
+/* Over a daemon's streams, by counter_combine(). */
 uint64_t stats_total(const struct stats_file *file, enum counter counter);
 /* Adds every stream's samples to `total`. */
 void stats_merge_histogram(const struct stats_file *file, enum histogram_id id,

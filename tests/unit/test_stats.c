@@ -74,12 +74,29 @@ static void totals_outlive_the_entries_of_closed_streams(void **state)
     stats_destroy(stats);
 }
 
+static void moments_are_not_added_up(void **state)
+{
+    struct stats *stats = NULL;
+    struct error err;
+    check_ok(stats_create(&stats, NULL, ROLE_BROKER, &err), &err);
+    for (uint64_t i = 0; i < 3; i++) { /* the first has not started */
+        struct counters *counters =
+            stats_open_stream(stats, ((const char *[]){ "a", "b", "c" })[i], &err);
+        counter_set(counters, COUNTER_started_at_ns, 10 * i);
+        counter_set(counters, COUNTER_finished_at_ns, 100 * i);
+    }
+    assert_int_equal(stats_total(stats_file(stats), COUNTER_started_at_ns), 10);
+    assert_int_equal(stats_total(stats_file(stats), COUNTER_finished_at_ns), 200);
+    stats_destroy(stats);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(percentiles_are_within_one_percent),
         cmocka_unit_test(catching_up_gives_only_the_new_samples),
         cmocka_unit_test(one_still_core_makes_a_daemon_silent),
+        cmocka_unit_test(moments_are_not_added_up),
         cmocka_unit_test(totals_outlive_the_entries_of_closed_streams),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -121,21 +121,15 @@ static json_t *brief_stats(const struct stats_file *file)
     return json_pack("{ss so}", "stall", stall_defs[stats_stall(file)].name, "counters", counters);
 }
 
-/* The first start and the last finish of its streams. */
+/* The first start and the last finish of its streams, by the coordinator's clock. */
 static void add_times(json_t *counters, const struct stats_file *file, uint64_t offset_ns)
 {
-    uint64_t started_ns = FOREVER;
-    uint64_t finished_ns = 0;
-    for (uint64_t i = 0; i < stats_stream_count(file); i++) {
-        const struct counters *stream = &file->streams[i].counters;
-        if (counter_get(stream, COUNTER_started_at_ns) != 0)
-            started_ns = min_u64(started_ns, counter_get(stream, COUNTER_started_at_ns));
-        finished_ns = max_u64(finished_ns, counter_get(stream, COUNTER_finished_at_ns));
+    static const enum counter times[] = { COUNTER_started_at_ns, COUNTER_finished_at_ns };
+    for (size_t i = 0; i < COUNT_OF(times); i++) {
+        uint64_t ns = stats_total(file, times[i]);
+        json_object_set_new(counters, counter_defs[times[i]].name,
+                            json_count(ns != 0 ? ns + offset_ns : 0));
     }
-    json_merge(counters, json_pack("{so so}", counter_defs[COUNTER_started_at_ns].name,
-                                   json_count(started_ns != FOREVER ? started_ns + offset_ns : 0),
-                                   counter_defs[COUNTER_finished_at_ns].name,
-                                   json_count(finished_ns != 0 ? finished_ns + offset_ns : 0)));
 }
 
 json_t *child_to_json(struct child *child, bool is_full)

@@ -2,19 +2,12 @@
 
 #include "stats/json.h"
 
-static uint64_t combine(enum counter counter, uint64_t one, uint64_t other)
-{
-    if (counter == COUNTER_started_at_ns && one != 0 && other != 0)
-        return min_u64(one, other);
-    return counter == COUNTER_finished_at_ns ? max_u64(one, other) : one + other;
-}
-
 void sample_add_daemon(struct sample *sample, enum role role, const json_t *daemon)
 {
     struct role_sample *sum = &sample->roles[role];
     const json_t *stats = json_find(daemon, "stats");
     for (enum counter i = 0; i < COUNTER_COUNT; i++)
-        sum->values[i] = combine(
+        sum->values[i] = counter_combine(
             i, sum->values[i], json_find_count(json_find(stats, "counters"), counter_defs[i].name));
     for (enum histogram_id i = 0; i < HISTOGRAM_COUNT; i++)
         histogram_add_json(&sum->histograms[i],

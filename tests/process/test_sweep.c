@@ -97,30 +97,69 @@ static void a_missed_requirement_cannot_win(void **state)
     assert_int_equal(count_matches("out/best.conf"), 0);
 }
 
-/* The journal stands in for a pipeline that keeps up with 100 MiB/s, and meets its p99 up to 40. */
+/* Stands in for a pipeline that keeps up with 100 MiB/s, and whose p99 grows with the rate. */
+static void forge_repeat(FILE *journal, unsigned repeat, uint64_t ns_per_kib)
+{
+    for (uint64_t kib = 0; kib <= 100 * KIB; kib += 25) {
+        char id[128];
+        if (kib > 0)
+            text_format(id, sizeof(id), "%u {\"sender.rate\":\"%s\"}", repeat,
+                        format_exact_rate(kib * KIB).text);
+        else
+            text_format(id, sizeof(id), "%u {\"sender.rate\":\"unlimited\",\"sender.burst\":\"0\"}",
+                        repeat);
+        json_t *line = json_pack("{ss ss ss ss s{sI sI si}}", "id", id, "status", "ok", "transport",
+                                 "shm", "bottleneck", kib > 0 ? "rate" : "disk", "figures",
+                                 "bytes_per_second", (json_int_t)(kib > 0 ? kib * KIB : 100 * MIB),
+                                 "p99_ns", (json_int_t)(kib * ns_per_kib), "at_risk_peak_bytes", 0);
+        json_dumpf(line, journal, 0);
+        fputc('\n', journal);
+        json_decref(line);
+    }
+}
+
 static void max_rate_bisects(void **state)
 {
     const char *command = TINY "--max-rate --repeats 1";
     run(1, "%s --require=p99<1ns", command);
     FILE *journal = fopen("out/runs.jsonl", "we");
-    for (uint64_t kib = 0; kib <= 100 * KIB; kib += 25) {
-        char id[128] = "1 {\"sender.rate\":\"unlimited\",\"sender.burst\":\"0\"}";
-        if (kib > 0)
-            text_format(id, sizeof(id), "1 {\"sender.rate\":\"%s\"}",
-                        format_exact_rate(kib * KIB).text);
-        json_t *line =
-            json_pack("{ss ss ss ss s{sI sI}}", "id", id, "status", "ok", "transport", "shm",
-                      "bottleneck", kib > 0 ? "rate" : "disk", "figures", "bytes_per_second",
-                      (json_int_t)(kib > 0 ? kib * KIB : 100 * MIB), "p99_ns", (json_int_t)kib);
-        json_dumpf(line, journal, 0);
-        fputc('\n', journal);
-        json_decref(line);
-    }
+    forge_repeat(journal, 1, 1);
+    forge_repeat(journal, 2, 2);
+    forge_repeat(journal, 3, 1);
+    forge_repeat(journal, 4, SECOND);
     fclose(journal);
     check_contains(output_of(run(0, "%s --require=p99<=40960ns", command)),
                    "The highest rate that holds is 39.8 MiB/s");
     assert_int_equal(shell("grep -q 'rate = \"40800KiB/s\"' out/best.conf"), 0);
     run(1, "%s --require=p99<=40960ns --require=throughput>=50MiB/s", command);
+
+    /* The second repeat fails at 25 MiB/s, which the others pass. */
+    struct process *weir = run(0, "%s --require=p99<=40960ns --repeats 3", command);
+    check_contains(output_of(weir), "The highest rate that holds is 19.9 MiB/s");
+    check_contains(output_of(weir), "required          p99<=40960ns");
+    assert_int_equal(json_find_number(point_at(0), "figures.bytes_per_second.max"), 20400 * KIB);
+    assert_int_equal(shell("grep -q 'rate = \"20400KiB/s\"' out/best.conf"), 0);
+    assert_int_equal(shell("grep -q 'p99&#60;=40960ns' out/report.html"), 0);
+
+    /* The fourth fails at every rate. */
+    run(1, "%s --require=p99<=40960ns --repeats 4", command);
+    assert_true(json_is_null(json_at(point_at(0), "figures.max_rate")));
+}
+
+static void a_winner_that_can_lose_data_says_so(void **state)
+{
+    static const char *const cases[][2] = {
+        { "broker.forward_strategy=passthrough --vary=broker.passthrough_persist=false", "no log" },
+        { "--vary=broker.ack_timing=ack_on_receive", "not durable" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        run(0, TINY "--repeats 1 %s", cases[i][0]);
+        point_at(0);
+        check_contains(json_find_text(result, "verdict.text"), cases[i][1]);
+        assert_int_equal(shell("grep -q '^# .*%s' out/best.conf && rm -r out", cases[i][1]), 0);
+    }
+    run(0, TINY "--repeats 1 --vary=broker.ack_timing=ack_on_persist");
+    assert_int_equal(shell("test $(grep -c '^#' out/best.conf) = 1"), 0);
 }
 
 static void mistakes_cost_no_run(void **state)
@@ -154,6 +193,7 @@ int main(void)
         process_test(an_interrupted_sweep_resumes),
         process_test(a_missed_requirement_cannot_win),
         process_test(max_rate_bisects),
+        process_test(a_winner_that_can_lose_data_says_so),
         process_test(mistakes_cost_no_run),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

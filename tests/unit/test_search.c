@@ -60,6 +60,14 @@ static void a_grid_is_repeated_in_shuffled_order(void **state)
     json_decref(result);
 }
 
+static void the_median_of_two_repeats_lies_between_them(void **state)
+{
+    json_t *result = sweep_over(1, 0, 2, 1);
+    const json_t *best = json_array_get(json_find(result, "points"), 0);
+    assert_int_equal(json_find_number(best, "figures.bytes_per_second.median"), 1005);
+    json_decref(result);
+}
+
 /* Of the 1728 points, 33 are within 4 of the top, so 60 blind draws would miss them one time in
  * three. */
 static void a_budget_climbs_near_the_top(void **state)
@@ -97,6 +105,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_grid_is_repeated_in_shuffled_order),
+        cmocka_unit_test(the_median_of_two_repeats_lies_between_them),
         cmocka_unit_test(a_budget_climbs_near_the_top),
         cmocka_unit_test(values_may_hold_commas_and_spaces),
     };

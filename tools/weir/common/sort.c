@@ -13,3 +13,9 @@ void sort_numbers(double *numbers, size_t count)
 {
     qsort(numbers, count, sizeof(*numbers), by_value);
 }
+
+double median_of_numbers(double *numbers, size_t count)
+{
+    sort_numbers(numbers, count);
+    return (numbers[(count - 1) / 2] + numbers[count / 2]) / 2;
+}

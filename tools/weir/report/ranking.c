@@ -32,6 +32,13 @@ static bool is_ranked(const json_t *point)
     return json_find_count(point, "rank") > 0;
 }
 
+/* A star marks one that missed a requirement. */
+static void row_add_place(json_t *row, const json_t *point)
+{
+    row_add(row, "%" PRIu64 "%s", json_find_count(point, "rank"),
+            strcmp(json_find_text(point, "status"), "ok") == 0 ? "" : "*");
+}
+
 /* Beside a paced rate, the throughput would only say the same again. */
 static bool is_shown_beside(const struct metric *metric, const struct metric *rank)
 {
@@ -48,7 +55,7 @@ static void add_figures(json_t *row, const json_t *point, const struct metric *r
         row_add(row, "%.0f%%", 100 * range / median);
     else
         row_add(row, "-");
-    if (best > 0)
+    if (best > 0 && json_is_number(figure_of(point, rank, "median")))
         row_add(row, "%.2f", median / best);
     else
         row_add(row, "-");
@@ -99,8 +106,7 @@ static json_t *ranked_sheet(const json_t *result)
         if (!is_ranked(point))
             continue;
         json_t *row = sheet_add_row(sheet);
-        row_add(row, "%zu%s", point_index + 1,
-                strcmp(json_find_text(point, "status"), "ok") == 0 ? "" : "*");
+        row_add_place(row, point);
         json_array_extend(row, json_find(point, "choices"));
         add_figures(row, point, rank, median_of(json_array_get(points, 0), rank));
     }
@@ -135,16 +141,24 @@ static json_t *reasons_sheet(const json_t *result)
 static json_t *method_sheet(const json_t *result)
 {
     json_t *sheet = json_array();
+    uint64_t repeats = json_find_count(result, "repeats");
     digest_add_hosts(sheet, json_find(result, "hosts"));
     if (json_is_string(json_find(result, "transport")))
         sheet_add_fact(sheet, "transport", "%s", json_find_text(result, "transport"));
     sheet_add_fact(sheet, "points", "%zu of %.0f", json_array_size(json_find(result, "points")),
                    json_find_number(result, "grid_points"));
-    sheet_add_fact(sheet, "figures",
-                   "medians of %" PRIu64
-                   ", in shuffled order. The spread is the range over the median, "
-                   "and the ratio is to the first row.",
-                   json_find_count(result, "repeats"));
+    JSON_EACH(requirement, json_find(result, "requirements"))
+        sheet_add_fact(sheet, "required", "%s", json_string_value(requirement));
+    if (rank_of(result) == &metric_rate)
+        sheet_add_fact(sheet, "figures",
+                       "at the lowest rate that %" PRIu64 " search%s found, in shuffled order. The "
+                       "spread is their range over that rate, and the ratio is to the first row.",
+                       repeats, repeats == 1 ? "" : "es");
+    else
+        sheet_add_fact(sheet, "figures",
+                       "medians of %" PRIu64 ", in shuffled order. The spread is the range over "
+                       "the median, and the ratio is to the first row.",
+                       repeats);
     return sheet;
 }
 
@@ -232,8 +246,9 @@ static void plot_axis(const json_t *result, size_t axis, FILE *out)
         if (!is_ranked(point) || json_object_get(seen, value) != NULL)
             continue;
         json_object_set_new(seen, value, json_true());
-        sheet_add_fact(sheet, value, "%s", unit_format(rank->unit, median_of(point, rank)).text);
-        row_add(json_array_get(sheet, json_object_size(seen)), "%zu", point_index + 1);
+        sheet_add_fact(sheet, value, "%s",
+                       unit_format_json(rank->unit, figure_of(point, rank, "median")).text);
+        row_add_place(json_array_get(sheet, json_object_size(seen)), point);
         json_array_append_new(bars, bar_of(point, rank, longest));
     }
     json_decref(seen);

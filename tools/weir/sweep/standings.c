@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "weir/common/sort.h"
 #include "weir/run/result.h"
 
 static const char *const status_names[] = { "ok", "missed", "pending", "failed", "skipped" };
@@ -13,26 +14,42 @@ static json_t *figure_of(const json_t *trial, const struct metric *metric)
     return json_object_get(json_find(trial, "figures"), metric->column);
 }
 
-static int compare_figures(const void *one, const void *other)
+static json_t *number_like(double number, bool is_whole)
 {
-    double difference =
-        json_number_value(*(json_t *const *)one) - json_number_value(*(json_t *const *)other);
-    return (difference > 0) - (difference < 0);
+    return is_whole ? json_integer(llround(number)) : json_real(number);
 }
 
-/* Of two middle figures the median is the worse, so it is always one that was measured. */
+/*
+ * The highest rate of one repeat may lie above a rate that failed in another. So the lowest stands
+ * for them all, in the median's place, and there is none unless every repeat found one.
+ */
 static json_t *spread_of(const json_t *trials, const struct metric *metric)
 {
-    json_t *figures[REPEATS_MAX];
+    double figures[REPEATS_MAX];
     size_t count = 0;
-    JSON_EACH(trial, trials)
-        if (json_is_number(figure_of(trial, metric)))
-            figures[count++] = figure_of(trial, metric);
-    if (count == 0)
+    bool is_whole = true;
+    JSON_EACH(trial, trials) {
+        const json_t *figure = figure_of(trial, metric);
+        if (json_is_number(figure))
+            figures[count++] = json_number_value(figure);
+        is_whole &= !json_is_real(figure);
+    }
+    if (count == 0 || (metric == &metric_rate && count < json_array_size(trials)))
         return json_null();
-    qsort(figures, count, sizeof(json_t *), compare_figures);
-    return json_pack("{sO sO sO}", "median", figures[(count - metric_is_better_high(metric)) / 2],
-                     "min", figures[0], "max", figures[count - 1]);
+    double median = median_of_numbers(figures, count);
+    return json_pack(
+        "{so so so}", "median", number_like(metric == &metric_rate ? figures[0] : median, is_whole),
+        "min", number_like(figures[0], is_whole), "max", number_like(figures[count - 1], is_whole));
+}
+
+/* Those that ran at `rate`, so that the figures beside a rate are its own. All, if it is NULL. */
+static json_t *trials_at(const json_t *trials, const json_t *rate)
+{
+    json_t *chosen = json_array();
+    JSON_EACH(trial, trials)
+        if (rate == NULL || json_equal(rate, figure_of(trial, &metric_rate)))
+            json_array_append(chosen, trial);
+    return chosen;
 }
 
 static enum standing_status status_of(const struct sweep *sweep, const json_t *trial)
@@ -70,6 +87,8 @@ static json_t *reason_for(const struct sweep *sweep, struct standing standing)
     if (standing.status != STANDING_MISSED)
         return json_incref(json_find(standing.trial, "reason"));
     const struct requirement *miss = trial_miss(sweep, standing.trial);
+    if (miss == NULL && sweep->rank == &metric_rate)
+        return json_string("it kept up with no rate that was tried");
     if (miss == NULL)
         return json_sprintf("it gave no %s to rank by", sweep->rank->name);
     return json_sprintf(
@@ -113,8 +132,10 @@ static json_t *place_to_json(const struct sweep *sweep, struct place place, size
     json_t *figures = json_object();
     if (sweep->rank == &metric_rate)
         json_object_set_new(figures, metric_rate.column, spread_of(trials, &metric_rate));
+    json_t *alike = trials_at(trials, json_find(json_find(figures, metric_rate.column), "median"));
     for (size_t i = 0; i < metric_count; i++)
-        json_object_set_new(figures, metrics[i].column, spread_of(trials, &metrics[i]));
+        json_object_set_new(figures, metrics[i].column, spread_of(alike, &metrics[i]));
+    json_decref(alike);
     json_merge(point,
                json_pack("{ss so? so so sO? so}", "status", status_names[place.standing.status],
                          "reason", reason_for(sweep, place.standing), "rank",
@@ -138,6 +159,14 @@ static json_t *best_settings(const json_t *point, const json_t *trial)
     return settings;
 }
 
+const char *standings_risk(const json_t *point)
+{
+    const json_t *risk = figure_of(point, metric_named("at_risk"));
+    if (json_is_null(risk))
+        return "It has no log, so it stores nothing and nothing is durable.";
+    return json_find_count(risk, "max") > 0 ? "It acknowledges what is not durable yet." : NULL;
+}
+
 static json_t *praise(const struct sweep *sweep, const json_t *points)
 {
     const struct metric *rank = sweep->rank;
@@ -148,17 +177,28 @@ static json_t *praise(const struct sweep *sweep, const json_t *points)
         json_find_number(first, "min") <= json_find_number(figure_of(second, rank), "max") &&
         json_find_number(first, "max") >= json_find_number(figure_of(second, rank), "min");
     struct quantity median = unit_format_json(rank->unit, json_find(first, "median"));
-    if (json_array_size(sweep->space) == 0 && rank == &metric_rate)
-        return json_sprintf("The highest rate that holds is %s.", median.text);
-    const json_t *risk = figure_of(json_array_get(points, 0), metric_named("at_risk"));
-    bool is_durable = !json_is_null(risk) && json_find_count(risk, "max") == 0;
-    return json_sprintf(
-        "The best is %s, with %s %s.%s%s", json_find_text(json_array_get(points, 0), "name"),
-        rank->name, median.text,
-        is_close ? " The second's runs overlap with it, so the two may be equal." : "",
-        is_durable
-            ? ""
-            : " It acknowledges what is not durable; --require 'at_risk<=0' rules that out.");
+    const char *risk = standings_risk(json_array_get(points, 0));
+    json_t *text = json_array_size(sweep->space) == 0 && rank == &metric_rate
+                       ? json_sprintf("The highest rate that holds is %s.", median.text)
+                       : json_sprintf("The best is %s, with %s %s.",
+                                      json_find_text(json_array_get(points, 0), "name"), rank->name,
+                                      median.text);
+    json_t *whole =
+        json_sprintf("%s%s%s%s%s", json_string_value(text),
+                     is_close ? " The second's runs overlap with it, so the two may be equal." : "",
+                     risk != NULL ? " " : "", risk != NULL ? risk : "",
+                     risk != NULL ? " --require 'at_risk<=0' rules that out." : "");
+    json_decref(text);
+    return whole;
+}
+
+/* Those of the first repeat that has any. Another's would differ mostly in their numbers. */
+static json_t *warnings_in(const json_t *trials)
+{
+    JSON_EACH(trial, trials)
+        if (json_array_size(json_find(trial, "warnings")) > 0)
+            return json_find(trial, "warnings");
+    return NULL;
 }
 
 static json_t *warnings_of(const struct sweep *sweep)
@@ -166,7 +206,7 @@ static json_t *warnings_of(const struct sweep *sweep)
     json_t *warnings = json_array();
     json_t *seen = json_object();
     for (size_t i = 0; i < sweep->entrant_count; i++)
-        JSON_EACH(warning, json_find(json_array_get(sweep->entrants[i].trials, 0), "warnings")) {
+        JSON_EACH(warning, warnings_in(sweep->entrants[i].trials)) {
             if (json_object_get(seen, json_string_value(warning)) == NULL)
                 json_array_append_new(
                     warnings, json_sprintf("%s (First with %s.)", json_string_value(warning),
@@ -175,6 +215,14 @@ static json_t *warnings_of(const struct sweep *sweep)
         }
     json_decref(seen);
     return warnings;
+}
+
+static json_t *requirements_of(const struct run_plan *plan)
+{
+    json_t *texts = json_array();
+    for (size_t i = 0; i < plan->requirement_count; i++)
+        json_array_append_new(texts, json_string(plan->requirements[i].text));
+    return texts;
 }
 
 static json_t *titles_of(const json_t *space)
@@ -203,13 +251,14 @@ json_t *standings_to_json(const struct sweep *sweep, bool is_complete)
     bool has_winner = is_complete && first.status == STANDING_OK;
     free(places);
     return json_pack(
-        "{si sb ss ss so sf so so sO? sO? so so s{so} so}", "schema", RESULT_SCHEMA, "ok",
-        has_winner, "version", WEIR_VERSION, "ranked_by", sweep->rank->name, "repeats",
-        json_count(sweep->repeats), "grid_points", space_size(sweep->space), "axes",
-        titles_of(sweep->space), "keys", space_keys(sweep->space), "hosts",
-        json_find(first.trial, "hosts"), "transport", transport, "warnings", warnings_of(sweep),
-        "best", has_winner ? best_settings(json_array_get(points, 0), first.trial) : json_null(),
-        "verdict", "text",
+        "{si sb ss ss so so sf so so sO? sO? so so s{so} so}", "schema", RESULT_SCHEMA, "ok",
+        has_winner, "version", WEIR_VERSION, "ranked_by", sweep->rank->name, "requirements",
+        requirements_of(&sweep->plan), "repeats", json_count(sweep->repeats), "grid_points",
+        space_size(sweep->space), "axes", titles_of(sweep->space), "keys", space_keys(sweep->space),
+        "hosts", json_find(first.trial, "hosts"), "transport", transport, "warnings",
+        warnings_of(sweep), "best",
+        has_winner ? best_settings(json_array_get(points, 0), first.trial) : json_null(), "verdict",
+        "text",
         has_winner
             ? praise(sweep, points)
             : json_string(!is_complete                      ? "The sweep is not finished."

@@ -20,9 +20,12 @@ struct standing standing_of(const struct sweep *sweep, const struct entrant *ent
 int standing_compare(struct standing one, struct standing other);
 
 /*
- * { "schema", "ok", "version", "ranked_by", "repeats", "grid_points", "axes", "keys", "hosts",
- * "transport", "warnings", "best", "verdict", "points" }. The points are in order of merit, each as
- * { "name", "choices", "settings", "status", "reason", "rank", "runs", "bottleneck", "figures": {
- * COLUMN: { "median", "min", "max" } } }. "best" is the winner's settings, or null.
+ * { "schema", "ok", "version", "ranked_by", "requirements", "repeats", "grid_points", "axes",
+ * "keys", "hosts", "transport", "warnings", "best", "verdict", "points" }. The points are in order
+ * of merit, each as { "name", "choices", "settings", "status", "reason", "rank", "runs",
+ * "bottleneck", "figures": { COLUMN: { "median", "min", "max" } } }. "best" is the winner's
+ * settings, or null.
  */
 json_t *standings_to_json(const struct sweep *sweep, bool is_complete);
+/* A sentence on how one of its "points" can lose acknowledged data, or NULL if it cannot. */
+const char *standings_risk(const json_t *point);

@@ -66,6 +66,11 @@ static json_t *best_file(const struct run_plan *plan, const json_t *result)
     FILE *out = open_memstream(&text, &size);
     ASSERT(out != NULL);
     fprintf(out, "# The best of a sweep, by %s.\n", json_find_text(result, "ranked_by"));
+    JSON_EACH(requirement, json_find(result, "requirements"))
+        fprintf(out, "# It met %s.\n", json_string_value(requirement));
+    const char *risk = standings_risk(json_array_get(json_find(result, "points"), 0));
+    if (risk != NULL)
+        fprintf(out, "# %s\n", risk);
     conf_print(&conf, false, out);
     fclose(out);
     conf_destroy(&conf);

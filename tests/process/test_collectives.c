@@ -9,7 +9,10 @@
 #include "base/clock.h"
 #include "support/process.h"
 #include "weir/comm/collectives.h"
+#include "weir/comm/drill.h"
+#include "weir/comm/internal.h"
 #include "weir/comm/probe.h"
+#include "weir/comm/timebase.h"
 
 #define RANKS_MAX 8
 #define LARGE 20011 /* elements: many pieces, and enough for the rings */
@@ -226,6 +229,75 @@ static void messages_match_by_tag_and_keep_their_order(void **state)
     run_ranks(2, 0, 120 * SECOND, play_tags);
 }
 
+#define LINK_DELAY_NS (2 * MILLISECOND)
+
+/* A long wire: a message carries the time when it is due, and its sender does not wait for that. */
+static const struct transport *real_transport;
+static const struct channel_events *real_events;
+static uint8_t *claimed;
+
+static uint8_t *claim_for_delay(struct channel *channel)
+{
+    return claimed = real_transport->claim(channel);
+}
+
+static bool is_data(const uint8_t *piece)
+{
+    return memcmp(piece, &(uint64_t){ PIECE_DATA }, sizeof(uint64_t)) == 0;
+}
+
+static void send_with_delay(struct channel *channel, size_t bytes)
+{
+    struct timespec due = clock_timespec(clock_now_ns() + LINK_DELAY_NS);
+    memcpy(claimed + bytes, &due, sizeof(due));
+    real_transport->send(channel, bytes + (is_data(claimed) ? sizeof(due) : 0));
+}
+
+static void on_delayed_message(struct channel *channel, const uint8_t *data, size_t bytes)
+{
+    struct timespec due;
+    if (is_data(data)) {
+        bytes -= sizeof(due);
+        memcpy(&due, data + bytes, sizeof(due));
+        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, NULL);
+    }
+    real_events->on_message(channel, data, bytes);
+}
+
+static void play_over_a_long_wire(struct comm *comm)
+{
+    static struct transport transport;
+    static struct channel_events events;
+    struct channel *channel = comm->peers[1 - comm_rank(comm)].channel;
+    transport = *(real_transport = comm->transport);
+    events = *(real_events = channel->events);
+    transport.claim = claim_for_delay;
+    transport.send = send_with_delay;
+    events.on_message = on_delayed_message;
+    comm->transport = &transport;
+    channel->events = &events;
+    for (atomic_fetch_add(&board->arrived, 1); atomic_load(&board->arrived) < 2;)
+        CHECK(comm_progress(comm) == 0);
+    json_t *times = drill_run(comm, 64, 10 * LINK_DELAY_NS);
+    CHECK(json_array_size(times) == 17);
+    JSON_EACH(time, times)
+        CHECK(json_find_count(time, "ns") >= LINK_DELAY_NS / 2);
+    json_decref(times);
+}
+
+/* A busy host only adds to the times. */
+static void no_collective_is_quicker_than_its_links(void **state)
+{
+    run_ranks(2, 0, 120 * SECOND, play_over_a_long_wire);
+}
+
+static void a_drifting_clock_is_converted(void **state)
+{
+    const struct timebase timebase = { { 10 * SECOND, -5000000000 }, { 12 * SECOND, -4999999000 } };
+    assert_int_equal(timebase_convert(&timebase, 10 * SECOND), 5 * SECOND);
+    assert_int_equal(timebase_convert(&timebase, 11 * SECOND), 6 * SECOND + 500);
+}
+
 static int accident;
 
 /* Rank 0 waits for the victim, and rank 1 for rank 0. */
@@ -253,6 +325,8 @@ int main(int argc, char *argv[])
     const struct CMUnitTest tests[] = {
         process_test(every_collective_equals_the_sequential_result),
         process_test(messages_match_by_tag_and_keep_their_order),
+        process_test(no_collective_is_quicker_than_its_links),
+        cmocka_unit_test(a_drifting_clock_is_converted),
         process_test(a_dead_or_frozen_rank_is_an_error),
     };
     signal(SIGPIPE, SIG_IGN);

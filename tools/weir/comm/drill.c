@@ -4,6 +4,8 @@
 
 #include "base/clock.h"
 #include "weir/comm/collectives.h"
+#include "weir/comm/timebase.h"
+#include "weir/common/sort.h"
 
 #define REPEATS_MAX 1000
 
@@ -38,6 +40,17 @@ struct exercise {
     uint64_t *out;
 };
 
+/* When this rank entered and left each repeat of one exercise. */
+struct timing {
+    enum drill drill;
+    uint64_t bytes;
+    uint64_t repeats;
+    uint64_t starts_ns[REPEATS_MAX];
+    uint64_t ends_ns[REPEATS_MAX];
+};
+
+static const struct reduction least = { ELEMENT_UINT64, COMBINE_MIN };
+static const struct reduction most = { ELEMENT_UINT64, COMBINE_MAX };
 static const struct reduction sum = { ELEMENT_UINT64, COMBINE_SUM };
 
 static int perform(const struct exercise *exercise)
@@ -97,17 +110,20 @@ static uint64_t expected_at(const struct exercise *exercise, uint64_t index)
     return words[exercise->drill];
 }
 
-static uint64_t time_of(const struct exercise *exercise, uint64_t repeats)
+/* Without the barriers, a root would run ahead, and the others find their messages waiting. */
+static void repeat(const struct exercise *exercise, struct timing *timing, uint64_t repeats)
 {
-    comm_barrier(exercise->comm);
-    uint64_t start_ns = clock_now_ns();
-    for (uint64_t i = 0; i < repeats; i++)
+    timing->repeats = repeats;
+    for (uint64_t i = 0; i < repeats; i++) {
+        comm_barrier(exercise->comm);
+        timing->starts_ns[i] = clock_now_ns();
         perform(exercise);
-    return (clock_now_ns() - start_ns) / repeats;
+        timing->ends_ns[i] = clock_now_ns();
+    }
 }
 
-static json_t *check_and_time(struct comm *comm, enum drill drill, uint64_t bytes,
-                              uint64_t duration_ns)
+static void check_and_time(struct comm *comm, enum drill drill, uint64_t bytes,
+                           uint64_t duration_ns, struct timing *timing)
 {
     uint64_t blocks = drills[drill].has_blocks ? comm_size(comm) : 1;
     uint64_t count = max_u64(bytes / sizeof(uint64_t) / blocks, 1);
@@ -120,29 +136,59 @@ static json_t *check_and_time(struct comm *comm, enum drill drill, uint64_t byte
     uint64_t slowest_ns = 0;
     for (uint64_t i = 0; i < count * blocks; i++)
         exercise.in[i] = word_of(comm_rank(comm), i);
-    uint64_t ns = time_of(&exercise, 1);
+    comm_barrier(comm);
+    uint64_t start_ns = clock_now_ns();
+    repeat(&exercise, timing, 1);
+    uint64_t ns = clock_now_ns() - start_ns;
     for (uint64_t i = 0; i < count * blocks; i++)
         if (exercise.out[i] != expected_at(&exercise, i))
             comm_fail(comm, -EBADMSG, "%s gave a wrong result; suspect the network or the memory",
                       drills[drill].name);
-    comm_allreduce(comm, &ns, &slowest_ns, 1, (struct reduction){ ELEMENT_UINT64, COMBINE_MAX });
+    comm_allreduce(comm, &ns, &slowest_ns, 1, most);
     uint64_t repeats = min_u64(duration_ns / max_u64(slowest_ns, 1), REPEATS_MAX);
-    ns = repeats > 1 ? time_of(&exercise, repeats) : ns;
+    if (repeats > 1)
+        repeat(&exercise, timing, repeats);
+    timing->drill = drill;
+    timing->bytes = drill == DRILL_BARRIER ? 0 : count * blocks * sizeof(uint64_t);
     free(exercise.in);
     free(exercise.out);
-    return json_pack("{ss so so}", "name", drills[drill].name, "bytes",
-                     json_count(drill == DRILL_BARRIER ? 0 : count * blocks * sizeof(uint64_t)),
-                     "ns", json_count(ns));
+}
+
+/* A repeat lasts from the first rank's start to the last rank's end. */
+static json_t *combine(struct comm *comm, const struct timebase *timebase, struct timing *timing)
+{
+    uint64_t first_ns[REPEATS_MAX] = { 0 };
+    uint64_t last_ns[REPEATS_MAX] = { 0 };
+    double spans_ns[REPEATS_MAX];
+    for (uint64_t i = 0; i < timing->repeats; i++) {
+        timing->starts_ns[i] = timebase_convert(timebase, timing->starts_ns[i]);
+        timing->ends_ns[i] = timebase_convert(timebase, timing->ends_ns[i]);
+    }
+    comm_allreduce(comm, timing->starts_ns, first_ns, timing->repeats, least);
+    if (comm_allreduce(comm, timing->ends_ns, last_ns, timing->repeats, most) < 0)
+        return NULL;
+    for (uint64_t i = 0; i < timing->repeats; i++)
+        spans_ns[i] = (double)(last_ns[i] - first_ns[i]);
+    return json_pack("{ss so so}", "name", drills[timing->drill].name, "bytes",
+                     json_count(timing->bytes), "ns",
+                     json_count((uint64_t)median_of_numbers(spans_ns, timing->repeats)));
 }
 
 json_t *drill_run(struct comm *comm, uint64_t large_bytes, uint64_t duration_ns)
 {
-    json_t *times = json_array();
+    struct timing *timings = allocate(2 * (size_t)DRILL_COUNT, sizeof(*timings));
+    size_t count = 0;
+    struct timebase timebase = { .before = timebase_read(comm, duration_ns) };
     for (enum drill drill = 0; drill < DRILL_COUNT; drill++) {
-        json_array_append_new(times, check_and_time(comm, drill, 0, duration_ns));
+        check_and_time(comm, drill, 0, duration_ns, &timings[count++]);
         if (drill != DRILL_BARRIER)
-            json_array_append_new(times, check_and_time(comm, drill, large_bytes, duration_ns));
+            check_and_time(comm, drill, large_bytes, duration_ns, &timings[count++]);
     }
+    timebase.after = timebase_read(comm, duration_ns);
+    json_t *times = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(times, combine(comm, &timebase, &timings[i]));
+    free(timings);
     if (comm_error(comm)->code == 0)
         return times;
     json_decref(times);

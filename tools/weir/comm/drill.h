@@ -5,8 +5,8 @@
 #include "weir/comm/comm.h"
 
 /*
- * Gives [{ "name", "bytes", "ns" }], where that is this rank's mean, for a short message and for
- * `large_bytes` among all ranks. Gives NULL once the communicator is broken, as a wrong result
- * does.
+ * Gives [{ "name", "bytes", "ns" }], for a short message and for `large_bytes` among all ranks. The
+ * time is the median from the first rank's start until the last has finished, alike on every rank.
+ * Gives NULL once the communicator is broken, as a wrong result does.
  */
 json_t *drill_run(struct comm *comm, uint64_t large_bytes, uint64_t duration_ns);

@@ -53,8 +53,7 @@ static uint64_t ping(struct lane *lane)
         hear(lane, &word, sizeof(word));
         trips_ns[count] = (double)(clock_now_ns() - now_ns);
     }
-    sort_numbers(trips_ns, count);
-    word = max_u64((uint64_t)trips_ns[count / 2] / 2, 1);
+    word = max_u64((uint64_t)median_of_numbers(trips_ns, count) / 2, 1);
     tell(lane, &word, sizeof(word));
     return word;
 }

@@ -84,20 +84,14 @@ static int connect_all(struct inspection *inspection)
     return ask_all(inspection, json_pack("{ss so}", "op", "connect", "addresses", addresses));
 }
 
-/* A collective takes as long as its slowest rank. */
 static int drill(struct inspection *inspection, uint64_t large_bytes)
 {
     const struct crew *crew = inspection->crew;
     if (ask_all(inspection, json_pack("{ss so so}", "op", "drill", "bytes", json_count(large_bytes),
                                       "duration_ns", json_count(inspection->duration_ns))) < 0)
         return error_code(&inspection->error);
-    json_t *slowest = json_find(crew->members[0].reply, "collectives");
-    for (size_t i = 1; i < crew->count; i++)
-        JSON_EACH(time, json_find(crew->members[i].reply, "collectives"))
-            if (json_find_count(time, "ns") >
-                json_find_count(json_array_get(slowest, time_index), "ns"))
-                json_array_set(slowest, time_index, time);
-    return json_object_set(inspection->result, "collectives", slowest) < 0
+    return json_object_set(inspection->result, "collectives",
+                           json_find(crew->members[0].reply, "collectives")) < 0
                ? error_set(&inspection->error, -EPROTO, "an agent gave no times")
                : 0;
 }

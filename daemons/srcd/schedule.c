@@ -48,11 +48,13 @@ enum schedule_answer schedule_ask(struct schedule *schedule, uint64_t offset, bo
         return is_alone ? SCHEDULE_GO : SCHEDULE_WAIT;
     uint64_t now_ns = core_now(schedule->core);
     uint64_t due_ns = schedule_due_ns(schedule, offset);
-    if (max_u64(now_ns, due_ns) >= clock_after(schedule->start_ns, conf->duration_ns))
+    uint64_t end_ns = clock_after(schedule->start_ns, conf->duration_ns);
+    if (now_ns >= end_ns)
         return SCHEDULE_OVER;
     if (due_ns <= now_ns)
         return SCHEDULE_GO;
-    if (!list_is_linked(&schedule->timer.node) || schedule->timer.due_ns != due_ns)
-        timer_set(schedule->core, &schedule->timer, due_ns);
+    uint64_t wake_ns = min_u64(due_ns, end_ns);
+    if (!list_is_linked(&schedule->timer.node) || schedule->timer.due_ns != wake_ns)
+        timer_set(schedule->core, &schedule->timer, wake_ns);
     return SCHEDULE_WAIT;
 }

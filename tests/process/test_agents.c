@@ -94,6 +94,19 @@ static void the_slowest_host_is_named(void **state)
     json_decref(result);
 }
 
+static void no_host_reports_more_than_its_senders_rate(void **state)
+{
+    start_agents(4);
+    run(0, "weir run --json result --hosts 10.7.0.1,10.7.0.2,10.7.0.3,10.7.0.4 sender.rate=1KiB/s "
+           "pipeline.key_file=key pipeline.total_data_bytes=1MiB");
+    json_t *result = load_json("result");
+    assert_int_equal(json_find_number(result, "bytes_per_second"), 2 * KIB);
+    JSON_EACH(host, json_at(result, "hosts"))
+        assert_int_equal(json_find_number(host, "bytes_per_second"),
+                         number_at(host, "sender.daemons") > 0 ? KIB : 2 * KIB);
+    json_decref(result);
+}
+
 #define FOUR "--hosts 10.7.0.1,10.7.0.2,10.7.0.3,10.7.0.4 pipeline.key_file=key "
 #define FABRIC "weir fabric --json result --html page --duration 20ms --size 16KiB " FOUR
 
@@ -134,6 +147,13 @@ static void a_clock_that_is_off_changes_neither_start_nor_latency(void **state)
                 json_find_number(result, "seconds") < 100);
     assert_true(number_at(result, "latency_ns.min") > 0);
     assert_true(number_at(result, "latency_ns.max") < 100 * SECOND);
+    json_decref(result);
+
+    assert_in_range(await_exit(spawn(FABRIC)), 0, 1); /* a link may look slow */
+    result = load_json("result");
+    assert_int_equal(json_array_size(json_at(result, "collectives")), 17);
+    JSON_EACH(collective, json_at(result, "collectives"))
+        assert_in_range(number_at(collective, "ns"), 1, 100 * SECOND);
     json_decref(result);
 }
 
@@ -319,6 +339,7 @@ int main(int argc, char *argv[])
     const struct CMUnitTest tests[] = {
         cluster_test(ten_hosts_add_up),
         cluster_test(the_slowest_host_is_named),
+        cluster_test(no_host_reports_more_than_its_senders_rate),
         cluster_test(the_fabric_check_finds_a_slow_link_and_a_slow_host),
         cluster_test(a_clock_that_is_off_changes_neither_start_nor_latency),
         cluster_test(a_killed_agent_ends_the_run),

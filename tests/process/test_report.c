@@ -32,6 +32,21 @@ static void a_warm_up_is_sent_but_not_measured(void **state)
                    "shorten --warmup");
 }
 
+/* A slow host can only lower it. The simulator's test has the other bound. */
+static void a_paced_run_reports_no_more_than_its_rate(void **state)
+{
+    json_t *result = result_of(run(
+        0, "weir run pipeline.network_protocol=shm sender.rate=10MiB/s --duration 800ms --json -"));
+    assert_in_range(json_find_number(result, "bytes_per_second"), 1, 10 * MIB);
+    assert_true(json_find_number(result, "sender.seconds") >= 0.8);
+    json_decref(result);
+    struct process *weir =
+        run(0, SMALL "pipeline.total_data_bytes=64KiB sender.rate=64B/s --senders 2");
+    check_contains(output_of(weir), "throughput        128 B/s");
+    check_contains(output_of(weir), "64 B/s from each sender");
+    check_contains(output_of(weir), "Warning: The run was over in less than half");
+}
+
 static void sizes_follow_their_distribution(void **state)
 {
     static const struct {
@@ -177,12 +192,14 @@ static void progress_forgets_the_run_before(void **state)
     assert_null(strstr(progress_describe(&progress, MIB, 4 * GIB, NULL, 4 * SECOND), "/s"));
     check_contains(progress_describe(&progress, 3 * MIB, 4 * GIB, "input", 5 * SECOND),
                    "2 MiB/s, stalled: input");
+    check_contains(progress_describe(&progress, 4 * GIB - 1, 4 * GIB, NULL, 6 * SECOND), "(99%)");
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         process_test(a_warm_up_is_sent_but_not_measured),
+        process_test(a_paced_run_reports_no_more_than_its_rate),
         process_test(sizes_follow_their_distribution),
         process_test(requirements_set_the_exit_status),
         process_test(what_was_not_measured_is_null),

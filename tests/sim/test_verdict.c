@@ -1,6 +1,7 @@
 /* What a report makes of the counters, where the simulator decides what is slow. */
 #include "sim/sim.h"
 #include "stats/json.h"
+#include "weir/report/digest.h"
 #include "weir/run/verdict.h"
 
 #define SHAPE                                                              \
@@ -25,6 +26,32 @@ static struct period finish(struct sim *sim)
     return period;
 }
 
+/* The share that the verdict quotes is the sum of those rows of the table that it speaks of. */
+static void check_against_table(const char *text, json_t *stages)
+{
+    static const char *const activities[][2] = {
+        { "input", "for the input" },       { "pull", "on hop 1" },
+        { "write", "in writes and syncs" }, { "sync", "writes and syncs" },
+        { "reload", "in reads" },           { "forward", "on hop 2" },
+        { "output", "for the output" },
+    };
+    const char *quote = strstr(text, "batches spend ");
+    json_t *result = json_pack("{sO}", "stages_ns", stages);
+    json_t *bars = json_array();
+    json_t *table = digest_stages(result, bars);
+    uint64_t sum = 0;
+    JSON_EACH(row, table)
+        for (size_t i = 0; i < COUNT_OF(activities); i++)
+            if (strcmp(json_string_value(json_array_get(row, 0)), activities[i][0]) == 0 &&
+                strstr(text, activities[i][1]) != NULL)
+                sum += strtoul(json_string_value(json_array_get(row, 2)), NULL, 10);
+    assert_int_equal(quote != NULL ? strtoul(quote + strlen("batches spend "), NULL, 10) : 0,
+                     min_u64(sum, 100));
+    json_decref(table);
+    json_decref(bars);
+    json_decref(result);
+}
+
 /* `stage` may be NULL. A batch spends its own delay there, and that of up to two windows ahead. */
 static void expect_verdict(struct sim *sim, const char *bottleneck, const char *stage)
 {
@@ -34,6 +61,7 @@ static void expect_verdict(struct sim *sim, const char *bottleneck, const char *
     if (strcmp(json_find_text(verdict, "bottleneck"), bottleneck) != 0)
         sim_fail(sim, "expected %s, but: %s", bottleneck, json_find_text(verdict, "text"));
     check_contains(json_find_text(verdict, "text"), json_find_text(verdict, "setting"));
+    check_against_table(json_find_text(verdict, "text"), stages);
     if (stage != NULL)
         assert_in_range(json_find_count(stages, stage), SLOW_NS * 9 / 10, 17 * SLOW_NS);
     json_decref(verdict);
@@ -86,6 +114,23 @@ static void a_rate_is_the_limit_only_if_it_was_kept(void **state)
     struct sim *sim = start("reuse_after_persist", "sender.rate=16MiB/s");
     sim->disk.write_delay_ns = 2 * SLOW_NS;
     expect_verdict(sim, "disk", NULL);
+}
+
+/* Few batches, so that the last one's interval is a large part of the run. */
+static void a_paced_run_measures_its_rate(void **state)
+{
+    static const char *const loads[] = { "320KiB", "100KiB", "1MiB sender.burst=512KiB" };
+    for (size_t i = 0; i < COUNT_OF(loads); i++) {
+        char settings[128];
+        struct sim *sim =
+            start("reuse_after_persist",
+                  text_format(settings, sizeof(settings),
+                              "sender.rate=160KiB/s pipeline.total_data_bytes=%s", loads[i]));
+        struct period period = finish(sim);
+        assert_in_range(period_throughput(&period), 159 * KIB, 160 * KIB);
+        period_destroy(&period);
+        sim_destroy(sim);
+    }
 }
 
 static void a_short_run_gets_no_verdict(void **state)
@@ -155,6 +200,7 @@ int main(void)
         cmocka_unit_test(each_slow_part_is_named),
         cmocka_unit_test(slow_reads_are_the_disks),
         cmocka_unit_test(a_rate_is_the_limit_only_if_it_was_kept),
+        cmocka_unit_test(a_paced_run_measures_its_rate),
         cmocka_unit_test(a_short_run_gets_no_verdict),
         cmocka_unit_test(a_pause_of_the_broker_shows_in_the_tail),
         cmocka_unit_test(a_burst_waits_behind_itself),

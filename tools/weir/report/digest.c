@@ -5,6 +5,7 @@
 
 #include "base/roles.h"
 #include "weir/run/metric.h"
+#include "weir/run/period.h"
 
 static struct quantity time_at(const json_t *value, const char *path)
 {
@@ -61,12 +62,13 @@ static void add_hop(json_t *sheet, const char *label, const json_t *hop, const c
                    json_find_count(hop, "max_concurrent_batches"), mode, channels);
 }
 
-static void add_load(json_t *sheet, const json_t *sender)
+static void add_load(json_t *sheet, const json_t *sender, size_t streams)
 {
     const char *sizes = json_find_text(sender, "size_distribution");
     char pace[96] = "as fast as it goes";
     if (json_find_count(sender, "rate") > 0)
-        text_format(pace, sizeof(pace), "%s", format_rate(json_find_count(sender, "rate")).text);
+        text_format(pace, sizeof(pace), "%s%s", format_rate(json_find_count(sender, "rate")).text,
+                    streams > 1 ? " from each sender" : "");
     else if (strcmp(sizes, "fixed") == 0)
         return;
     if (json_find_count(sender, "burst") > 0)
@@ -94,7 +96,7 @@ json_t *digest_parameters(const json_t *result)
             sheet, "daemons", "%" PRIu64 " sending, %" PRIu64 " brokering, %" PRIu64 " receiving",
             json_find_count(result, "sender.daemons"), json_find_count(result, "broker.daemons"),
             json_find_count(result, "receiver.daemons"));
-    add_load(sheet, json_find(config, "sender"));
+    add_load(sheet, json_find(config, "sender"), stream_count(result));
     add_hop(sheet, "sender > broker", json_find(config, "sender_to_broker"), first_mode);
     add_hop(sheet, "broker > receiver", json_find(config, "broker_to_receiver"),
             passes_through ? first_mode
@@ -246,19 +248,16 @@ json_t *digest_stages(const json_t *result, json_t *shares)
     json_t *stages = json_find(result, "stages_ns");
     const char *name = NULL;
     const json_t *ns = NULL;
-    double total_ns = 1;
-    json_object_foreach(stages, name, ns)
-        total_ns += json_number_value(ns);
     json_object_foreach(stages, name, ns) {
-        double share = json_number_value(ns) / total_ns;
+        unsigned percent = stage_percent(stages, name);
         json_t *row = sheet_add_row(sheet);
         row_add(row, "%s", strcmp(name, "credit_wait") == 0 ? "credit wait" : name);
         row_add_figure(row, UNIT_NANOSECONDS, ns);
         if (json_is_null(ns))
             row_add(row, "-");
         else
-            row_add(row, "%.0f%%", 100 * share);
-        json_array_append_new(shares, json_pack("[f]", share));
+            row_add(row, "%u%%", percent);
+        json_array_append_new(shares, json_pack("[f]", percent / 100.0));
     }
     return sheet;
 }

@@ -1,5 +1,6 @@
 #include "weir/report/progress.h"
 
+#include <math.h>
 #include <stdio.h>
 
 #include "base/clock.h"
@@ -37,7 +38,7 @@ const char *progress_describe(struct progress *progress, uint64_t delivered_byte
     text_format(line, size, "delivered %s", format_size(delivered_bytes).text);
     if (total_bytes != UINT64_MAX)
         text_append(line, size, " of %s (%.0f%%)", format_size(total_bytes).text,
-                    100.0 * (double)delivered_bytes / (double)total_bytes);
+                    floor(100.0 * (double)delivered_bytes / (double)total_bytes));
     text_append(line, size, "%s", progress->rate);
     if (stall != NULL)
         text_append(line, size, ", stalled: %s", stall);

@@ -7,6 +7,7 @@
 
 #define TIMELINE_STEP_NS (100 * MILLISECOND)
 #define TIMELINE_STEPS_MAX 400
+#define IDLE_TAIL_MAX_NS (10 * SECOND)
 
 /* How each field of a role's part of the result comes from its daemon. */
 struct result_field {
@@ -130,7 +131,8 @@ static json_t *series(const struct figures *figures, uint64_t start_ns, uint64_t
 static void add_series(json_t *result, const struct figures *figures, const struct period *run)
 {
     uint64_t start_ns = sample_value(run->counts, ROLE_SENDER, COUNTER_started_at_ns);
-    uint64_t end_ns = run->start_ns + run->ns;
+    /* At a low rate the last batch's interval may be hours, in which there is nothing to plot. */
+    uint64_t end_ns = run->start_ns + min_u64(run->ns, run->elapsed_ns + IDLE_TAIL_MAX_NS);
     uint64_t step_ns =
         align_up(max_u64((end_ns - start_ns) / TIMELINE_STEPS_MAX, 1), TIMELINE_STEP_NS);
     json_merge(result,
@@ -182,6 +184,16 @@ static struct sample *sample_of(const struct figures *figures, const struct poll
     return sample;
 }
 
+static uint64_t streams_carried(const struct figures *figures, enum role role)
+{
+    const struct layout *layout = &figures->record->layout;
+    uint64_t count = 0;
+    for (size_t i = 0; i < layout->count; i++)
+        if (layout->parts[i].role == role && has_part(figures, i))
+            count += layout_streams_of(layout, &layout->parts[i]);
+    return count;
+}
+
 void figures_init(struct figures *figures, const struct record *record, const struct conf *conf,
                   size_t host)
 {
@@ -195,6 +207,7 @@ void figures_init(struct figures *figures, const struct record *record, const st
     free(warm);
     for (enum role role = 0; host != ALL_HOSTS && record->crew->count > 1 && role < ROLE_COUNT;
          role++) {
+        period_pace(period, role, streams_carried(figures, role));
         period->bytes = max_u64(period->bytes, sample_moved(period->counts, role));
         period->ns = max_u64(period->ns, period->role_ns[role]);
     }

@@ -1,5 +1,6 @@
 #include "weir/run/period.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -21,10 +22,24 @@ void period_init(struct period *period, const struct conf *conf, struct breadth 
     uint64_t start_ns =
         max_u64(warm->at_ns, sample_value(last, ROLE_SENDER, COUNTER_started_at_ns));
     period->start_ns = start_ns;
-    for (enum role role = 0; start_ns != 0 && role < ROLE_COUNT; role++)
+    for (enum role role = 0; start_ns != 0 && role < ROLE_COUNT; role++) {
         period->role_ns[role] =
             max_u64(start_ns, sample_value(last, role, COUNTER_finished_at_ns)) - start_ns;
+        period->elapsed_ns = max_u64(period->elapsed_ns, period->role_ns[role]);
+        period_pace(period, role, breadth.streams * (role == ROLE_RECEIVER ? breadth.copies : 1));
+    }
     period->ns = max_u64(period->role_ns[ROLE_BROKER], period->role_ns[ROLE_RECEIVER]);
+}
+
+void period_pace(struct period *period, enum role role, uint64_t streams)
+{
+    uint64_t rate = period->conf->sender.rate;
+    if (rate == UNLIMITED || streams == 0)
+        return;
+    double paced_ns = ceil((double)sample_moved(period->counts, role) * (double)SECOND /
+                           ((double)rate * (double)streams));
+    period->role_ns[role] = max_u64(period->role_ns[role],
+                                    paced_ns < (double)INT64_MAX ? (uint64_t)paced_ns : INT64_MAX);
 }
 
 void period_destroy(struct period *period)
@@ -65,6 +80,16 @@ json_t *period_stages(const struct period *period)
         mean(broker[COUNTER_stage_forward_wait_ns] - reload_ns + receiver[COUNTER_stage_pull_ns],
              received),
         "output", mean(receiver[COUNTER_stage_output_ns], received));
+}
+
+unsigned stage_percent(const json_t *stages, const char *stage)
+{
+    const char *name = NULL;
+    const json_t *ns = NULL;
+    double total_ns = 0;
+    json_object_foreach((json_t *)stages, name, ns)
+        total_ns += json_number_value(ns);
+    return (unsigned)lround(100 * json_find_number(stages, stage) / fmax(total_ns, 1));
 }
 
 static json_t *seconds_per_gib(const struct period *period, uint64_t cpu_ns)

@@ -17,15 +17,24 @@ struct period {
     uint64_t role_ns[ROLE_COUNT]; /* until each had done its part */
     uint64_t bytes;               /* that became both durable and delivered */
     struct breadth breadth;
+    uint64_t elapsed_ns; /* by the clock alone, whatever the rate */
 };
 
 /* Without a warm-up, `warm` is all zeros. */
 void period_init(struct period *period, const struct conf *conf, struct breadth breadth,
                  const struct sample *warm, const struct sample *last);
 void period_destroy(struct period *period);
+/*
+ * A paced batch leaves at the start of its interval, so the clock sees one interval fewer than
+ * there were batches. This gives a role that carried `streams` at least the time that its bytes
+ * take at sender.rate. period_init() does so for the whole breadth.
+ */
+void period_pace(struct period *period, enum role role, uint64_t streams);
 
 /* In bytes a second. */
 double period_throughput(const struct period *period);
 /* Each stage's mean time for one batch, in nanoseconds. One that no batch went through is null. */
 json_t *period_stages(const struct period *period);
+/* A stage's share of their sum. The stage table and the verdict both print this. */
+unsigned stage_percent(const json_t *stages, const char *stage);
 json_t *period_cpu(const struct period *period);

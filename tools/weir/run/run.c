@@ -131,6 +131,16 @@ static bool is_running(const struct record *record)
     return false;
 }
 
+/* A paced sender may outlast the warm-up with no batch left to fall due. */
+static bool has_moved_since_warm(const struct record *record)
+{
+    struct record then = *record;
+    then.latest = record->warm;
+    return record->warm.daemons != NULL &&
+           record_total(&then, ROLE_RECEIVER, COUNTER_bytes_delivered) <
+               record_total(record, ROLE_RECEIVER, COUNTER_bytes_delivered);
+}
+
 static int watch(struct run *run)
 {
     struct record *record = &run->record;
@@ -144,7 +154,7 @@ static int watch(struct run *run)
                 (struct poll){ json_incref(record->latest.daemons), record->latest.now_ns };
         note_progress(run);
     }
-    if (run->plan->warmup_ns > 0 && record->warm.daemons == NULL)
+    if (run->plan->warmup_ns > 0 && !has_moved_since_warm(record))
         return error_set(&run->error, -ENODATA,
                          "the stream ended within the warm-up; send more, or shorten --warmup");
     return 0;

@@ -25,18 +25,45 @@ static const struct suspect_def {
     const char *activity;
     const char *remedy;
     const char *setting;
-    enum role worker; /* whose core may do the work itself; ROLE_COUNT for none */
+    enum role worker;      /* whose core may do the work itself; ROLE_COUNT for none */
+    const char *stages[2]; /* its rows in the stage table */
 } suspects[SUSPECT_COUNT] = {
-    [SLOW_INPUT] = { "input", "waiting for the input", "a faster", "sender.input", ROLE_SENDER },
-    [SLOW_PULL] = { "network", "on hop 1", "another rail, or more", "sender_to_broker.channels",
-                    ROLE_BROKER },
-    [SLOW_LOG] = { "disk", "in writes and syncs", "a faster", "broker.log_dir", ROLE_COUNT },
-    [SLOW_RELOAD] = { "disk", "in reads of the log", "reuse_after_persist as",
-                      "broker.forward_strategy", ROLE_COUNT },
-    [SLOW_FORWARD] = { "network", "on hop 2", "another rail, or more",
-                       "broker_to_receiver.channels", ROLE_RECEIVER },
-    [SLOW_OUTPUT] = { "output", "waiting for the output", "a faster", "receiver.output",
-                      ROLE_COUNT },
+    [SLOW_INPUT] = { "input",
+                     "waiting for the input",
+                     "a faster",
+                     "sender.input",
+                     ROLE_SENDER,
+                     { "input" } },
+    [SLOW_PULL] = { "network",
+                    "on hop 1",
+                    "another rail, or more",
+                    "sender_to_broker.channels",
+                    ROLE_BROKER,
+                    { "pull" } },
+    [SLOW_LOG] = { "disk",
+                   "in writes and syncs",
+                   "a faster",
+                   "broker.log_dir",
+                   ROLE_COUNT,
+                   { "write", "sync" } },
+    [SLOW_RELOAD] = { "disk",
+                      "in reads of the log",
+                      "reuse_after_persist as",
+                      "broker.forward_strategy",
+                      ROLE_COUNT,
+                      { "reload" } },
+    [SLOW_FORWARD] = { "network",
+                       "on hop 2",
+                       "another rail, or more",
+                       "broker_to_receiver.channels",
+                       ROLE_RECEIVER,
+                       { "forward" } },
+    [SLOW_OUTPUT] = { "output",
+                      "waiting for the output",
+                      "a faster",
+                      "receiver.output",
+                      ROLE_COUNT,
+                      { "output" } },
 };
 
 static json_t *make_verdict(const char *bottleneck, const char *evidence, const char *remedy,
@@ -106,6 +133,17 @@ static json_t *blame_core(const struct period *period, enum role role, double bu
     return make_verdict("cpu", evidence, "several streams, and more", "broker.cores");
 }
 
+static unsigned percent_of(const struct period *period, const struct suspect_def *def)
+{
+    json_t *stages = period_stages(period);
+    unsigned percent = 0;
+    for (size_t i = 0; i < COUNT_OF(def->stages) && def->stages[i] != NULL; i++)
+        percent += stage_percent(stages, def->stages[i]);
+    json_decref(stages);
+    return (unsigned)min_u64(percent, 100);
+}
+
+/* `share` is of the window, and decides. The text quotes the stage table, which a reader has. */
 static json_t *blame(const struct period *period, enum suspect suspect, double share)
 {
     const struct suspect_def *def = &suspects[suspect];
@@ -115,15 +153,12 @@ static json_t *blame(const struct period *period, enum suspect suspect, double s
                       : (double)period->counts->roles[def->worker].busy_ns / (double)period->ns;
     if (busy >= BUSY_CORE)
         return blame_core(period, def->worker, busy);
-    if (share < MAJORITY) {
-        text_format(evidence, sizeof(evidence),
-                    "batches queue nowhere, and spend at most %.0f%% of their time %s", 100 * share,
-                    def->activity);
-        return make_verdict("window", evidence, "a higher",
-                            "sender_to_broker.max_concurrent_batches");
-    }
-    text_format(evidence, sizeof(evidence), "batches spend %.0f%% of their time %s",
-                100 * fmin(1, share), def->activity);
+    if (share < MAJORITY)
+        return make_verdict("window", "no stage held half of the batches that may be in flight",
+                            "a higher", "sender_to_broker.max_concurrent_batches");
+    unsigned percent = percent_of(period, def);
+    text_format(evidence, sizeof(evidence), "batches spend %u%% of their time %s%s", percent,
+                def->activity, percent < 50 ? ", and the other stages wait for that" : "");
     if (suspect == SLOW_INPUT && conf_generates(&period->conf->sender))
         return make_verdict(def->bottleneck, evidence, "several senders, or more", "sender.cores");
     if (suspect == SLOW_LOG && conf_shape(&period->conf->sender_to_broker).batch_bytes *

@@ -52,6 +52,10 @@ json_t *warnings_about(const json_t *result, const struct period *period)
     if (conf_persists(&period->conf->broker))
         check_log(warnings, json_find(result, "broker"), &period->conf->broker);
     check_paths(warnings, result, period->conf);
+    if (period->ns / 2 > period->elapsed_ns)
+        warn(warnings,
+             "The run was over in less than half of its time, which is what its bytes take at "
+             "sender.rate. Run for longer, or with smaller batches or bursts.");
     if (timed < messages)
         warn(warnings,
              "End-to-end latency leaves out the slowest %" PRIu64 " messages, whose receiver was "

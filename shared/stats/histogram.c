@@ -70,6 +70,17 @@ void histogram_catch_up(struct histogram *seen, const struct histogram *live,
     cell_set(&seen->count, count);
 }
 
+/* The buckets give the sum roughly, which is enough to tell how often the exact one has wrapped. */
+double histogram_sum(const struct histogram *histogram)
+{
+    double sum = (double)cell_get(&histogram->sum);
+    double rough = 0;
+    unsigned last = bucket_of(cell_get(&histogram->max));
+    for (unsigned i = bucket_of(cell_get(&histogram->min)); i <= last; i++)
+        rough += (double)cell_get(&histogram->buckets[i]) * (double)histogram_middle_of(i);
+    return sum + 0x1p64 * fmax(0, round((rough - sum) / 0x1p64));
+}
+
 uint64_t histogram_count_below(const struct histogram *histogram, uint64_t value)
 {
     uint64_t count = 0;

@@ -49,6 +49,8 @@ void histogram_merge(struct histogram *total, const struct histogram *part);
 /* Adds to `gain` the samples of `live` that `seen` lacks, and brings `seen` up to date. */
 void histogram_catch_up(struct histogram *seen, const struct histogram *live,
                         struct histogram *gain);
+/* The sum of the samples, even once `sum` has wrapped, as a busy stream's does within days. */
+double histogram_sum(const struct histogram *histogram);
 /* How many samples are below a value, to within its bucket. */
 uint64_t histogram_count_below(const struct histogram *histogram, uint64_t value);
 /* The nearest-rank percentile of a histogram that is not empty; `fraction` is in (0, 1]. */

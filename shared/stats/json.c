@@ -10,24 +10,34 @@ static json_t *label(const char *text, size_t size)
     return json_stringn(text, strnlen(text, size));
 }
 
-/* With no samples there is no minimum or percentile, so each is null. */
+/* Gives null if it lies among the `untimed` samples, which come after all others. */
+static json_t *percentile_of(const struct histogram *histogram, uint64_t untimed,
+                             unsigned per_mille)
+{
+    uint64_t count = cell_get(&histogram->count);
+    uint64_t rank = divide_up((count + untimed) * per_mille, 1000);
+    return count == 0 || rank > count
+               ? json_null()
+               : json_count(histogram_percentile(histogram, ((double)rank - 0.5) / (double)count));
+}
+
+json_t *histogram_summarize(const struct histogram *histogram, uint64_t untimed)
+{
+    uint64_t count = cell_get(&histogram->count);
+    bool has_all = count > 0 && untimed == 0;
+    return json_pack(
+        "{so so? so? so so so so so?}", "count", json_count(count), "min",
+        count > 0 ? json_count(cell_get(&histogram->min)) : NULL, "mean",
+        has_all ? json_count((uint64_t)(histogram_sum(histogram) / (double)count)) : NULL, "p50",
+        percentile_of(histogram, untimed, 500), "p95", percentile_of(histogram, untimed, 950),
+        "p99", percentile_of(histogram, untimed, 990), "p999",
+        percentile_of(histogram, untimed, 999), "max",
+        has_all ? json_count(cell_get(&histogram->max)) : NULL);
+}
+
 json_t *histogram_to_json(const struct histogram *histogram)
 {
-    static const char *const names[] = { "min", "mean", "p50", "p95", "p99", "p999", "max" };
-    uint64_t count = cell_get(&histogram->count);
-    const uint64_t values[] = {
-        cell_get(&histogram->min),
-        cell_get(&histogram->sum) / max_u64(count, 1),
-        histogram_percentile(histogram, 0.50),
-        histogram_percentile(histogram, 0.95),
-        histogram_percentile(histogram, 0.99),
-        histogram_percentile(histogram, 0.999),
-        cell_get(&histogram->max),
-    };
-    json_t *summary = json_pack("{so}", "count", json_count(count));
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        json_object_set_new(summary, names[i], count == 0 ? json_null() : json_count(values[i]));
-    return summary;
+    return histogram_summarize(histogram, 0);
 }
 
 json_t *histogram_to_full_json(const struct histogram *histogram)

@@ -13,8 +13,11 @@ json_t *stats_to_json(const struct stats_file *file);
 json_t *stats_to_full_json(const struct stats_file *file);
 /* { "name", "is_active", "stall", "counters", "batches" }, and in a broker "receivers". */
 json_t *stats_stream_to_json(const struct stats_file *file, const struct stats_stream *stream);
-/* { "count", "min", "mean", "p50", "p95", "p99", "p999", "max" } */
+/* { "count", "min", "mean", "p50", "p95", "p99", "p999", "max" }; what is not known is null. */
 json_t *histogram_to_json(const struct histogram *histogram);
-/* The same with "sum" and "buckets", { MIDDLE: COUNT }, so that it can be added to others. */
+/* The same where there were `untimed` more samples, known only to be the largest. */
+json_t *histogram_summarize(const struct histogram *histogram, uint64_t untimed);
+/* histogram_to_json() with "sum" and "buckets", { MIDDLE: COUNT }, so that it can be added to
+ * others. */
 json_t *histogram_to_full_json(const struct histogram *histogram);
 void histogram_add_json(struct histogram *total, const json_t *whole);

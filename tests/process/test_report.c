@@ -39,6 +39,9 @@ static void a_paced_run_reports_no_more_than_its_rate(void **state)
         0, "weir run pipeline.network_protocol=shm sender.rate=10MiB/s --duration 800ms --json -"));
     assert_in_range(json_find_number(result, "bytes_per_second"), 1, 10 * MIB);
     assert_true(json_find_number(result, "sender.seconds") >= 0.8);
+    const json_t *stream = json_array_get(json_at(result, "streams"), 0);
+    assert_true(json_find_number(stream, "bytes") <=
+                10 * MIB * json_find_number(stream, "seconds"));
     json_decref(result);
     struct process *weir =
         run(0, SMALL "pipeline.total_data_bytes=64KiB sender.rate=64B/s --senders 2");

@@ -133,6 +133,43 @@ static void a_paced_run_measures_its_rate(void **state)
     }
 }
 
+static void what_a_viewer_skips_is_no_throughput(void **state)
+{
+    struct sim *sim = start("reuse_after_persist", "sender.rate=64MiB/s receiver.lag=skip");
+    sim->receiver->payload_delay_ns = SLOW_NS; /* 12.5 MiB/s */
+    struct period period = finish(sim);
+    json_t *verdict = verdict_of(&period);
+    assert_true(sample_value(period.counts, ROLE_RECEIVER, COUNTER_bytes_dropped) > 0);
+    assert_in_range(period_throughput(&period), MIB, 13 * MIB);
+    assert_string_not_equal(json_find_text(verdict, "bottleneck"), "rate");
+    json_decref(verdict);
+    period_destroy(&period);
+    sim_destroy(sim);
+}
+
+/* In its pause the receiver falls 1,500 batches behind, and the broker keeps the times of 1,024. */
+static void the_slowest_messages_are_not_left_out_of_the_latency(void **state)
+{
+    struct sim *sim =
+        start("reuse_after_persist", "sender_to_broker.message_size=4KiB sender.rate=4000KiB/s "
+                                     "receiver.lag=catch_up");
+    sim_run_for(sim, 100 * MILLISECOND);
+    sim->receiver->holds = HOLD_ALL;
+    sim_run_for(sim, 1500 * MILLISECOND);
+    sim->receiver->holds = HOLD_NOTHING;
+    struct period period = finish(sim);
+    json_t *latency = period_latency(&period);
+    assert_in_range(json_find_count(latency, "untimed"), 300, 1000);
+    assert_int_equal(json_find_count(latency, "untimed") + json_find_count(latency, "count"), 4096);
+    assert_true(json_is_integer(json_find(latency, "p50")));
+    for (const char *const *name = (const char *const[]){ "mean", "p95", "p99", "max", NULL };
+         *name != NULL; name++)
+        assert_true(json_is_null(json_find(latency, *name)));
+    json_decref(latency);
+    period_destroy(&period);
+    sim_destroy(sim);
+}
+
 static void a_short_run_gets_no_verdict(void **state)
 {
     expect_verdict(start("reuse_after_persist", "pipeline.total_data_bytes=100KiB"), "", NULL);
@@ -201,6 +238,8 @@ int main(void)
         cmocka_unit_test(slow_reads_are_the_disks),
         cmocka_unit_test(a_rate_is_the_limit_only_if_it_was_kept),
         cmocka_unit_test(a_paced_run_measures_its_rate),
+        cmocka_unit_test(what_a_viewer_skips_is_no_throughput),
+        cmocka_unit_test(the_slowest_messages_are_not_left_out_of_the_latency),
         cmocka_unit_test(a_short_run_gets_no_verdict),
         cmocka_unit_test(a_pause_of_the_broker_shows_in_the_tail),
         cmocka_unit_test(a_burst_waits_behind_itself),

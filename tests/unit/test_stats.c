@@ -1,5 +1,6 @@
 /* Histograms and the counter file. */
 #include "base/clock.h"
+#include "stats/json.h"
 #include "stats/view.h"
 #include "support/test.h"
 
@@ -41,6 +42,17 @@ static void catching_up_gives_only_the_new_samples(void **state)
     assert_int_equal(gains[2].count, 0);
     assert_int_equal(histogram_count_below(&live, 60), 1001);
     assert_int_equal(histogram_count_below(&live, UINT64_MAX), 1002);
+}
+
+/* Ten million messages a second, each 50 ms on its way, for a day. */
+static void the_mean_outlasts_the_sum(void **state)
+{
+    static struct histogram day;
+    for (unsigned second = 0; second < 86400; second++)
+        histogram_record_many(&day, 50 * MILLISECOND, 10000000);
+    json_t *summary = histogram_to_json(&day);
+    assert_in_range(json_find_count(summary, "mean"), 50 * MILLISECOND - 1, 50 * MILLISECOND);
+    json_decref(summary);
 }
 
 static void one_still_core_makes_a_daemon_silent(void **state)
@@ -95,6 +107,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(percentiles_are_within_one_percent),
         cmocka_unit_test(catching_up_gives_only_the_new_samples),
+        cmocka_unit_test(the_mean_outlasts_the_sum),
         cmocka_unit_test(one_still_core_makes_a_daemon_silent),
         cmocka_unit_test(moments_are_not_added_up),
         cmocka_unit_test(totals_outlive_the_entries_of_closed_streams),

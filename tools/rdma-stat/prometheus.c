@@ -130,7 +130,7 @@ static void put_histogram(json_t *page, const struct counter_def *def, struct la
                 json_count(histogram_count_below(&still, ns)));
     }
     put(page, family, "_bucket", with(labels, "le", "+Inf"), json_count(count));
-    put(page, family, "_sum", labels, json_real(clock_seconds(cell_get(&still.sum))));
+    put(page, family, "_sum", labels, json_real(histogram_sum(&still) / (double)SECOND));
     put(page, family, "_count", labels, json_count(count));
 }
 

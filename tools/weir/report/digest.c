@@ -155,6 +155,20 @@ static void add_laggards(json_t *sheet, const json_t *result)
                        100 * json_find_number(slowest, "shortfall"));
 }
 
+static void add_data(json_t *sheet, const json_t *result)
+{
+    uint64_t messages = json_find_count(result, "messages");
+    char outcome[96];
+    if (json_find_count(result, "receiver.bytes_dropped") > 0)
+        text_format(outcome, sizeof(outcome), "receivers skipped %s",
+                    size_at(result, "receiver.bytes_dropped").text);
+    else
+        text_format(outcome, sizeof(outcome), "sent%s and received agree",
+                    has_log(result) ? ", logged" : "");
+    sheet_add_fact(sheet, "data", "%s in %" PRIu64 " message%s; %s", size_at(result, "bytes").text,
+                   messages, plural(messages), outcome);
+}
+
 json_t *digest_totals(const json_t *result)
 {
     json_t *sheet = json_array();
@@ -162,9 +176,7 @@ json_t *digest_totals(const json_t *result)
     sheet_add_fact(
         sheet, "throughput", "%s",
         unit_format_json(UNIT_BYTES_PER_SECOND, json_find(result, "bytes_per_second")).text);
-    sheet_add_fact(sheet, "data", "%s in %" PRIu64 " message%s; sent%s and received agree",
-                   size_at(result, "bytes").text, json_find_count(result, "messages"),
-                   plural(json_find_count(result, "messages")), has_log(result) ? ", logged" : "");
+    add_data(sheet, result);
     if (json_find_count(result, "files") > 0)
         sheet_add_fact(sheet, "files", "%" PRIu64, json_find_count(result, "files"));
     if (json_find_number(result, "warmup_seconds") > 0)

@@ -37,7 +37,7 @@ static void plot_latency(const json_t *histogram, FILE *out)
         "percentile of messages", SCALE_PERCENTILE, "latency", SCALE_LATENCY, NULL, false
     };
     json_t *points = chart_add_line(&chart, "end to end");
-    double count = json_find_number(histogram, "count");
+    double count = json_find_number(histogram, "count") + json_find_number(histogram, "untimed");
     double above = count;
     const char *ns = NULL;
     const json_t *samples = NULL;

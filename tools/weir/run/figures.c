@@ -158,16 +158,13 @@ json_t *figures_to_json(const struct figures *figures, const struct period *run)
                   "bytes_per_second", period_throughput(period), "checksum_errors",
                   json_count(sample_value(whole, ROLE_BROKER, COUNTER_checksum_errors) +
                              sample_value(whole, ROLE_RECEIVER, COUNTER_checksum_errors)));
-    json_merge(
-        result,
-        json_pack("{so so so so}", "at_risk_peak_bytes",
-                  conf_persists(&period->conf->broker)
-                      ? json_count(sample_value(whole, ROLE_BROKER, COUNTER_at_risk_peak_bytes))
-                      : json_null(),
-                  "cpu_seconds_per_gib", period_cpu(period), "stages_ns", period_stages(period),
-                  "latency_ns",
-                  histogram_to_full_json(sample_histogram(period->counts, ROLE_RECEIVER,
-                                                          HISTOGRAM_end_to_end_latency_ns))));
+    json_merge(result, json_pack("{so so so so}", "at_risk_peak_bytes",
+                                 conf_persists(&period->conf->broker)
+                                     ? json_count(sample_value(whole, ROLE_BROKER,
+                                                               COUNTER_at_risk_peak_bytes))
+                                     : json_null(),
+                                 "cpu_seconds_per_gib", period_cpu(period), "stages_ns",
+                                 period_stages(period), "latency_ns", period_latency(period)));
     for (enum role role = 0; role < ROLE_COUNT; role++)
         json_object_set_new(result, role_defs[role].name, role_to_json(figures, role));
     add_series(result, figures, run);

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "weir/common/sort.h"
+#include "weir/run/period.h"
 
 static const char *host_of(const struct record *record, size_t part)
 {
@@ -19,22 +20,24 @@ static json_t *stream_to_json(const struct record *record, const struct conf *co
     size_t broker = layout_broker(layout, stream);
     uint64_t start_ns = record_counter(record, sender, COUNTER_started_at_ns);
     uint64_t end_ns = record_counter(record, sender, COUNTER_finished_at_ns);
+    uint64_t bytes = record_counter(record, sender, COUNTER_bytes_sent);
     json_t *receivers = json_array();
     for (size_t copy = 0; copy < layout->copies; copy++) {
         size_t receiver = layout_receiver(layout, stream, copy);
         end_ns = max_u64(end_ns, record_counter(record, receiver, COUNTER_finished_at_ns));
         json_array_append_new(receivers, json_string(host_of(record, receiver)));
     }
+    uint64_t ns = max_u64(max_u64(end_ns, start_ns) - start_ns, paced_ns(conf, bytes, 1));
     return json_pack(
         "{ss ss ss so sO? so so so so sf}", "name", record_stream_name(record, conf, stream),
         "sender", host_of(record, sender), "broker", host_of(record, broker), "receivers",
         receivers, "log_dir",
         json_object_get(json_array_get(record->own_settings, broker), "broker.log_dir"), "bytes",
-        json_count(record_counter(record, sender, COUNTER_bytes_sent)), "messages",
+        json_count(bytes), "messages",
         json_count(record_counter(record, sender, COUNTER_messages_sent)), "files",
         json_count(record_counter(record, sender, COUNTER_files_sent)), "start_ns",
         start_ns != 0 ? json_count(start_ns - first_ns) : json_null(), "seconds",
-        start_ns != 0 ? clock_seconds(max_u64(end_ns, start_ns) - start_ns) : 0.0);
+        start_ns != 0 ? clock_seconds(ns) : 0.0);
 }
 
 /* The bytes a second of each of a host's streams in a role, or 0 if it has moved none. */

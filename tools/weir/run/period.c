@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "stats/json.h"
 
 static uint64_t bytes_done(const struct period *period, const struct sample *sample)
 {
@@ -13,11 +14,21 @@ static uint64_t bytes_done(const struct period *period, const struct sample *sam
                : delivered;
 }
 
+static uint64_t untimed_in(const struct sample *sample)
+{
+    uint64_t count = sample_value(sample, ROLE_RECEIVER, COUNTER_messages_received);
+    uint64_t timed =
+        cell_get(&sample_histogram(sample, ROLE_RECEIVER, HISTOGRAM_end_to_end_latency_ns)->count);
+    return count - min_u64(count, timed);
+}
+
 void period_init(struct period *period, const struct conf *conf, struct breadth breadth,
                  const struct sample *warm, const struct sample *last)
 {
     *period = (struct period){ conf, sample_between(warm, last), .breadth = breadth };
     period->bytes = bytes_done(period, last) - bytes_done(period, warm);
+    /* The warm-up's counts were read while they moved, so alone they could invent a few. */
+    period->untimed = min_u64(untimed_in(last), untimed_in(period->counts));
     /* An empty stream has no first offer. */
     uint64_t start_ns =
         max_u64(warm->at_ns, sample_value(last, ROLE_SENDER, COUNTER_started_at_ns));
@@ -31,15 +42,21 @@ void period_init(struct period *period, const struct conf *conf, struct breadth 
     period->ns = max_u64(period->role_ns[ROLE_BROKER], period->role_ns[ROLE_RECEIVER]);
 }
 
+uint64_t paced_ns(const struct conf *conf, uint64_t bytes, uint64_t streams)
+{
+    if (conf->sender.rate == UNLIMITED || streams == 0)
+        return 0;
+    double ns =
+        ceil((double)bytes * (double)SECOND / ((double)conf->sender.rate * (double)streams));
+    return ns < (double)INT64_MAX ? (uint64_t)ns : INT64_MAX;
+}
+
 void period_pace(struct period *period, enum role role, uint64_t streams)
 {
-    uint64_t rate = period->conf->sender.rate;
-    if (rate == UNLIMITED || streams == 0)
-        return;
-    double paced_ns = ceil((double)sample_moved(period->counts, role) * (double)SECOND /
-                           ((double)rate * (double)streams));
-    period->role_ns[role] = max_u64(period->role_ns[role],
-                                    paced_ns < (double)INT64_MAX ? (uint64_t)paced_ns : INT64_MAX);
+    uint64_t bytes = sample_moved(period->counts, role);
+    if (role == ROLE_RECEIVER)
+        bytes += sample_value(period->counts, role, COUNTER_bytes_dropped);
+    period->role_ns[role] = max_u64(period->role_ns[role], paced_ns(period->conf, bytes, streams));
 }
 
 void period_destroy(struct period *period)
@@ -50,6 +67,16 @@ void period_destroy(struct period *period)
 double period_throughput(const struct period *period)
 {
     return period->ns > 0 ? (double)period->bytes / clock_seconds(period->ns) : 0;
+}
+
+json_t *period_latency(const struct period *period)
+{
+    const struct histogram *timed =
+        sample_histogram(period->counts, ROLE_RECEIVER, HISTOGRAM_end_to_end_latency_ns);
+    json_t *latency = histogram_to_full_json(timed);
+    json_merge(latency, histogram_summarize(timed, period->untimed));
+    json_object_set_new(latency, "untimed", json_count(period->untimed));
+    return latency;
 }
 
 static json_t *mean(uint64_t sum, uint64_t count)

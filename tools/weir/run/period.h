@@ -18,12 +18,15 @@ struct period {
     uint64_t bytes;               /* that became both durable and delivered */
     struct breadth breadth;
     uint64_t elapsed_ns; /* by the clock alone, whatever the rate */
+    uint64_t untimed;    /* messages that waited for longer than the broker keeps their times */
 };
 
 /* Without a warm-up, `warm` is all zeros. */
 void period_init(struct period *period, const struct conf *conf, struct breadth breadth,
                  const struct sample *warm, const struct sample *last);
 void period_destroy(struct period *period);
+/* How long `streams` take for these bytes at sender.rate, or 0 without one. */
+uint64_t paced_ns(const struct conf *conf, uint64_t bytes, uint64_t streams);
 /*
  * A paced batch leaves at the start of its interval, so the clock sees one interval fewer than
  * there were batches. This gives a role that carried `streams` at least the time that its bytes
@@ -33,6 +36,8 @@ void period_pace(struct period *period, enum role role, uint64_t streams);
 
 /* In bytes a second. */
 double period_throughput(const struct period *period);
+/* The end-to-end histogram. The untimed messages rank as its slowest. */
+json_t *period_latency(const struct period *period);
 /* Each stage's mean time for one batch, in nanoseconds. One that no batch went through is null. */
 json_t *period_stages(const struct period *period);
 /* A stage's share of their sum. The stage table and the verdict both print this. */

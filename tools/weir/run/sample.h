@@ -27,13 +27,12 @@ static inline uint64_t sample_value(const struct sample *sample, enum role role,
     return sample->roles[role].values[counter];
 }
 
-/* The bytes that a role has done its part for. */
+/* The bytes that a role has done its part for. A receiver has not for those that it skipped. */
 static inline uint64_t sample_moved(const struct sample *sample, enum role role)
 {
     static const enum counter counters[] = { COUNTER_bytes_sent, COUNTER_bytes_durable,
                                              COUNTER_bytes_delivered };
-    return sample_value(sample, role, counters[role]) +
-           (role == ROLE_RECEIVER ? sample_value(sample, role, COUNTER_bytes_dropped) : 0);
+    return sample_value(sample, role, counters[role]);
 }
 
 static inline const struct histogram *sample_histogram(const struct sample *sample, enum role role,

@@ -40,15 +40,13 @@ static void check_paths(json_t *warnings, const json_t *result, const struct con
              "receiver.lag to block to measure that alone.",
              format_size(reloaded).text, json_find_text(result, "config.broker.forward_strategy"));
     if (dropped > 0)
-        warn(warnings, "A receiver skipped %s, which the throughput includes.",
+        warn(warnings, "A receiver skipped %s, which the throughput leaves out.",
              format_size(dropped).text);
 }
 
 json_t *warnings_about(const json_t *result, const struct period *period)
 {
     json_t *warnings = json_array();
-    uint64_t messages = sample_value(period->counts, ROLE_RECEIVER, COUNTER_messages_received);
-    uint64_t timed = json_find_count(result, "latency_ns.count");
     if (conf_persists(&period->conf->broker))
         check_log(warnings, json_find(result, "broker"), &period->conf->broker);
     check_paths(warnings, result, period->conf);
@@ -56,10 +54,11 @@ json_t *warnings_about(const json_t *result, const struct period *period)
         warn(warnings,
              "The run was over in less than half of its time, which is what its bytes take at "
              "sender.rate. Run for longer, or with smaller batches or bursts.");
-    if (timed < messages)
+    if (period->untimed > 0)
         warn(warnings,
-             "End-to-end latency leaves out the slowest %" PRIu64 " messages, whose receiver was "
-             "further behind than the broker keeps times for.",
-             messages - timed);
+             "The slowest %" PRIu64 " messages have no end-to-end latency, since their receiver "
+             "was further behind than the broker keeps times for. The figures that depend on them "
+             "are missing. Set receiver.lag to block, or lower sender.rate.",
+             period->untimed);
     return warnings;
 }

@@ -31,6 +31,7 @@ struct broker {
     struct task pump;
     struct timer stop_deadline;
     int exit_status;
+    uint64_t quiet_until_ns; /* about peers that are told to wait */
 };
 
 struct broker *broker_start(const struct broker_setup *setup);

@@ -12,6 +12,9 @@ struct budget {
     _Atomic uint64_t used_bytes;
 };
 
-/* `what` is such as "the stream". */
+/* `what` is such as "the stream". Fails with ERROR_SHORTAGE. */
 int budget_take(struct budget *budget, uint64_t bytes, const char *what, struct error *err);
+/* Fails with ERROR_TOO_LARGE if so much could not be taken even with nothing else taken. */
+int budget_check_fit(const struct budget *budget, uint64_t bytes, const char *what,
+                     struct error *err);
 void budget_return(struct budget *budget, uint64_t bytes);

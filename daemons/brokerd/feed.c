@@ -6,6 +6,7 @@
 #include "base/diag.h"
 #include "base/state.h"
 #include "brokerd/pinning.h"
+#include "brokerd/trouble.h"
 
 static const struct state_def phases[] = {
     [FEED_WAITING] = { "waiting", TO(FEED_LOCATING) | TO(FEED_GREETING) },
@@ -61,7 +62,7 @@ static int serve(struct feed *feed, struct error *err)
     if (feed->reader.error.code != 0 && feed->reader.is_active &&
         outlet->ack.confirmed.position == outlet->pushed.position) {
         *err = feed->reader.error;
-        return error_code(err);
+        return trouble_judge_disk(err);
     }
     if (!standing.has_ended || outlet->pushed.position < standing.end.position)
         return 0;
@@ -152,8 +153,10 @@ static void on_lost(struct feed *feed, const struct link *link, const struct err
     if (link->ending == ENDING_BY_US)
         error_format_prefix(&loss, "sent %s away", peer);
     counter_add(stream->counters, COUNTER_links_lost, 1);
-    diag_warning("stream %s: %s", stream->name, loss.text);
-    stream_tell(stream, stream->inflow.link, loss.text);
+    if (trouble_is_news(stream->broker, link)) {
+        diag_warning("stream %s: %s", stream->name, loss.text);
+        stream_tell(stream, stream->inflow.link, loss.text);
+    }
     if (stream->log == NULL && feed->phase == FEED_SERVING)
         unlogged_on_lost(stream, link, &loss);
 }
@@ -185,8 +188,7 @@ int feed_create(struct stream *stream, struct link *link, struct error *err)
     static const struct link_events events = { .on_closed = on_closed };
     const struct hello *hello = &link->hello;
     if (stream->feed_count == RECEIVERS_MAX)
-        return error_set(err, id_is_zero(hello->stream_id) ? -EMFILE : -ERROR_AWAY,
-                         "it already has %d receivers", RECEIVERS_MAX);
+        return error_set(err, -ERROR_SHORTAGE, "it already has %d receivers", RECEIVERS_MAX);
     if (stream->log == NULL && (hello->lag == LAG_SKIP || hello->from >= FROM_END))
         return error_set(err, -ERROR_CONFLICT,
                          "receiver.%s needs a log, and the broker has passthrough_persist = false",

@@ -31,7 +31,7 @@ static int place_cursor(struct feed *feed, struct error *err)
     const struct cursor *cursor = superblock_find_cursor(&log->superblock, feed->name);
     bool is_reconnecting = !id_is_zero(feed->link->hello.stream_id);
     if (cursor == NULL && log->superblock.cursor_count == CURSORS_MAX)
-        return error_set(err, -EMFILE,
+        return error_set(err, -ERROR_REFUSED,
                          "it already has %d cursors; drop one with \"weir stream forget\"",
                          CURSORS_MAX);
     feed->pending = *ack;

@@ -3,6 +3,7 @@
 #include "base/units.h"
 #include "brokerd/feed.h"
 #include "brokerd/pinning.h"
+#include "brokerd/trouble.h"
 
 /* Whether the stream exists, and its shape and its sender's address are not about to change. */
 static bool is_steady(const struct stream *stream, const struct standing *standing)
@@ -68,7 +69,7 @@ static int locate(struct feed *feed, const struct standing *standing, struct mar
             return -EAGAIN;
         *mark = feed->seek.mark;
         *err = feed->seek.error;
-        return err->code;
+        return err->code != 0 ? trouble_judge_disk(err) : 0;
     }
     if (position > standing->end.position)
         return error_set(err, -ERANGE,
@@ -199,8 +200,9 @@ static int plan(struct feed *feed, const struct standing *standing, struct start
     feed->claimed = start->mark.position;
     feed->counted_offset = start->mark.offset;
     feed->has_missed = source == SOURCE_LOG || feed->claimed < stream->route.retired.position;
-    if (make_pools(feed, &standing->shape, err) < 0 || plan_loans(feed, source, err) < 0 ||
-        check_agreement(feed, err) < 0)
+    if (make_pools(feed, &standing->shape, err) < 0 || plan_loans(feed, source, err) < 0)
+        return trouble_judge_receiver(feed, &standing->shape, err);
+    if (check_agreement(feed, err) < 0)
         return error_code(err);
 
     outlet_init(&feed->outlet, &(struct outlet_setup){

@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "brokerd/feed.h"
 #include "brokerd/pinning.h"
+#include "brokerd/trouble.h"
 
 static const struct state_def phases[] = {
     [INFLOW_IDLE] = { "idle", TO(INFLOW_PLACED) },
@@ -31,7 +32,7 @@ static void on_lost(struct stream *stream, const struct link *link, const struct
     link_explain(link, why, "the sender", &loss);
     if (link->ending == ENDING_BY_US)
         error_format_prefix(&loss, "sent the sender away");
-    if (!broker_is_stopping(stream->broker))
+    if (!broker_is_stopping(stream->broker) && trouble_is_news(stream->broker, link))
         diag_warning("stream %s: %s", stream->name, loss.text);
     if (stream->inflow.phase != INFLOW_FLOWING)
         return;
@@ -211,7 +212,7 @@ static int while_clearing(struct stream *stream, struct error *err)
         (stream->log != NULL && open_log(stream, shape, err) < 0)) {
         if (is_new)
             route_close(&stream->route);
-        return error_code(err);
+        return trouble_judge_sender(stream, err);
     }
     if (stream->log == NULL)
         unlogged_begin(stream);
@@ -328,9 +329,7 @@ static int check_stream(const struct stream *stream, struct error *err)
         *err = stream->log->error;
     else
         return 0;
-    if (disk_is_short(err->code))
-        err->code = -ERROR_AWAY;
-    return error_code(err);
+    return trouble_judge_disk(err);
 }
 
 void inflow_pump(struct stream *stream)

@@ -4,6 +4,7 @@
 
 #include "base/diag.h"
 #include "brokerd/feed.h"
+#include "brokerd/trouble.h"
 
 #define APPLICANTS_MAX (4 * RECEIVERS_MAX)
 
@@ -24,7 +25,8 @@ static void leave(struct applicant *applicant)
 static void on_closed(struct link *link, const struct error *why)
 {
     struct applicant *applicant = link->owner;
-    if (link->ending == ENDING_BY_US && why->code != -ERROR_AWAY)
+    if (link->ending == ENDING_BY_US && why->code != -ERROR_AWAY &&
+        trouble_is_news(applicant->stream->broker, link))
         diag_warning("stream %s: turned away %s: %s", applicant->stream->name,
                      address_format(&link->peer).text, why->text);
     stream_wake(applicant->stream);
@@ -66,10 +68,13 @@ static int contend(struct applicant *applicant, struct link *rival, struct error
         applicant->rival = rival->greeting.link;
         applicant->probe = link_probe(rival, &applicant->stream->pump);
     } else if (link_is_open(rival) && rival->probes_answered >= applicant->probe) {
+        /* A newcomer that is still comparing may yet be refused, so the earlier sender waits. */
+        bool may_leave =
+            !id_is_zero(hello->stream_id) && applicant->stream->inflow.phase <= INFLOW_PLACED;
         if (hello->role == PEER_SENDER)
-            return error_set(err, -EBUSY,
+            return error_set(err, may_leave ? -ERROR_AWAY : -ERROR_REFUSED,
                              "it already has a sender; choose another pipeline.stream");
-        return error_set(err, -EBUSY,
+        return error_set(err, -ERROR_REFUSED,
                          "it already has a receiver named %s; choose another receiver.name",
                          hello->name);
     }

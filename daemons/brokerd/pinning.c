@@ -2,7 +2,7 @@
 
 #include "brokerd/feed.h"
 
-static uint64_t pinned_by(const struct link *link, uint64_t pool_bytes)
+uint64_t pinning_cost(const struct link *link, uint64_t pool_bytes)
 {
     if (link == NULL)
         return 0;
@@ -21,11 +21,11 @@ int pinning_update(struct stream *stream, uint32_t more_buffers, struct error *e
     const struct route *route = &stream->route;
     uint64_t shared = payload_bytes(
         &route->pool, max_u64(route->pool.count, route->buffers_wanted + more_buffers));
-    uint64_t bytes = pinned_by(stream->inflow.link, shared);
+    uint64_t bytes = pinning_cost(stream->inflow.link, shared);
     LIST_EACH(feed, &stream->feeds, struct feed, node)
-        bytes +=
-            pinned_by(feed->link, (feed->plan.buffers > 0 ? shared : 0) +
-                                      payload_bytes(&feed->reader.pool, feed->reader.pool.count));
+        bytes += pinning_cost(feed->link,
+                              (feed->plan.buffers > 0 ? shared : 0) +
+                                  payload_bytes(&feed->reader.pool, feed->reader.pool.count));
 
     struct budget *locked = stream->broker->setup.locked;
     if (bytes < stream->pinned_bytes)

@@ -10,3 +10,5 @@
 int pinning_update(struct stream *stream, uint32_t more_buffers, struct error *err);
 /* Gives back what links that have closed had pinned. */
 void pinning_release(struct stream *stream);
+/* What one link pins, with pools of so many bytes. */
+uint64_t pinning_cost(const struct link *link, uint64_t pool_bytes);

@@ -270,19 +270,27 @@ void route_unwant_buffers(struct route *route, uint32_t count)
     route->buffers_wanted -= count;
 }
 
-int route_open(struct route *route, struct stream *stream, struct shape shape, struct error *err)
+static struct pool_layout layout_of(const struct stream *stream, struct shape shape)
 {
-    const struct broker *broker = stream->broker;
-    const struct pool_layout layout = {
+    return (struct pool_layout){
         .buffer_bytes = stream->log != NULL ? shape.batch_bytes : 0,
         .tag_bytes = sizeof(struct broker_batch) + shape.batch_messages * sizeof(struct message),
-        .shared = broker->setup.shares_memory && stream->strategy.source == SOURCE_BUFFER,
+        .shared = stream->broker->setup.shares_memory && stream->strategy.source == SOURCE_BUFFER,
     };
+}
+
+uint64_t route_cost(const struct stream *stream, struct shape shape)
+{
+    return pool_cost(layout_of(stream, shape), shape.window);
+}
+
+int route_open(struct route *route, struct stream *stream, struct shape shape, struct error *err)
+{
     *route = (struct route){ stream, shape, .retired = stream_standing(stream).end };
     counter_name_states(stream->counters, batch_states, COUNT_OF(batch_states));
     stamps_init(&route->stamps, shape.window);
     list_init(&route->live);
-    pool_init(&route->pool, broker->core, layout);
+    pool_init(&route->pool, stream->broker->core, layout_of(stream, shape));
     route->pool.on_return = on_buffer_returned;
     return route_want_buffers(route, shape.window, err);
 }

@@ -39,6 +39,8 @@ struct route {
     bool has_begun; /* the sender has had its first credit */
 };
 
+/* The memory that a route of that shape takes before any receiver adds to it. */
+uint64_t route_cost(const struct stream *stream, struct shape shape);
 /* It serves one sender after another, for as long as they have this shape. */
 int route_open(struct route *route, struct stream *stream, struct shape shape, struct error *err);
 /* It must have settled, and no receiver may borrow from it. */

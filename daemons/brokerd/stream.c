@@ -6,6 +6,7 @@
 #include "brokerd/feed.h"
 #include "brokerd/lobby.h"
 #include "brokerd/request.h"
+#include "brokerd/trouble.h"
 
 /* For a segment that is due, and that a cursor or damage keeps from going. */
 #define OVERDUE_REST_NS (600 * SECOND)
@@ -112,9 +113,8 @@ static void on_loaded(struct stream *stream)
         diag_error("stream %s: %s", stream->name, log->error.text);
         stream->failure = log->error;
         stream->is_broken = true;
-        stream->has_lost_writes = log->error.code == -EIO;
-        if (stream->has_lost_writes || disk_is_short(log->error.code))
-            stream->failure.code = -ERROR_AWAY;
+        stream->has_lost_writes = log->is_tail_in_doubt;
+        trouble_judge_disk(&stream->failure);
     } else if (stream->must_announce && log->is_stored) {
         diag_info("stream %s: recovered; it %s at %s", stream->name,
                   log->has_ended ? "has ended" : "is open", format_mark(log->durable).text);

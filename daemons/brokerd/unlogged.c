@@ -11,7 +11,8 @@ static void fail(struct stream *stream, const struct error *why)
 {
     if (stream->failure.code != 0)
         return;
-    error_format(&stream->failure, -EIO, "%s; without a log the stream cannot go on", why->text);
+    error_format(&stream->failure, -ERROR_REFUSED, "%s; without a log the stream cannot go on",
+                 why->text);
     stream->is_broken = true;
     if (!broker_is_stopping(stream->broker))
         diag_error("stream %s: %s", stream->name, stream->failure.text);
@@ -69,6 +70,9 @@ static bool misses_a_peer(const struct stream *stream)
     if (stream_sender(stream) != NULL)
         return (stream->route.has_begun || unlogged->is_resumed) &&
                unlogged_lacks_receivers(stream);
+    /* A sender that keeps coming back, to be told to wait, is not missing. */
+    if (stream->inflow.link != NULL && stream->inflow.phase == INFLOW_PLACED)
+        return false;
     LIST_EACH(feed, &stream->feeds, struct feed, node)
         if (feed->link != NULL && !id_is_zero(feed->link->hello.stream_id) &&
             id_is_zero(unlogged->id))
@@ -144,8 +148,7 @@ void unlogged_settle(struct stream *stream, bool left_well)
 
 void unlogged_on_lost(struct stream *stream, const struct link *link, const struct error *loss)
 {
-    bool may_return =
-        link->ending == ENDING_LOST || loss->code == -ERROR_REJOIN || loss->code == -ERROR_AWAY;
+    bool may_return = link->ending == ENDING_LOST || error_can_pass(loss->code);
     bool is_needed = link->hello.role == PEER_SENDER || unlogged_lacks_receivers(stream);
     if (!is_needed || !stream->route.has_begun || loss->code == -ERROR_REJOIN)
         return;

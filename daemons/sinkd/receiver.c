@@ -45,6 +45,7 @@ struct receiver {
     struct link *link; /* NULL once it has closed */
     struct tap tap;
     bool tap_has_failed; /* so the link to the broker was given up */
+    bool tap_is_failing; /* and nothing has arrived since */
     enum stall broker_stall;
     struct inlet inlet;
 
@@ -238,8 +239,10 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
     if (frame->type != FRAME_START || receiver->phase != PHASE_DIALING ||
         !frame_read(frame, &start, sizeof(start)) || !is_acceptable(receiver, &start))
         return frame_unexpected(frame, err);
-    if (start_receiving(receiver, &start, err) < 0)
-        fail(receiver, err);
+    int status = start_receiving(receiver, &start, err);
+    if (status == 0 || error_can_pass(status))
+        return status;
+    fail(receiver, err);
     return 0;
 }
 
@@ -259,12 +262,15 @@ static void on_lost(struct receiver *receiver, const struct link *link, const st
     const struct inlet *inlet = &receiver->inlet;
     struct error loss;
     link_explain(link, why, "the broker", &loss);
-    bool has_worked = loss.code == -ERROR_REJOIN || redial_link_lasted(link) ||
-                      (receiver->phase == PHASE_DRAINING &&
-                       inlet->received.position > inlet->setup.start.position);
+    bool has_moved =
+        receiver->phase == PHASE_DRAINING && inlet->received.position > inlet->setup.start.position;
+    bool has_worked = loss.code == -ERROR_REJOIN || redial_link_lasted(link) || has_moved;
+    receiver->tap_is_failing &= !has_moved;
+    /* The time allowed for reaching the sender runs from the first failure to. */
     if (receiver->tap_has_failed) {
         loss = receiver->tap.loss;
-        has_worked = receiver->tap.has_worked;
+        has_worked = receiver->tap.has_worked || !receiver->tap_is_failing;
+        receiver->tap_is_failing = true;
     }
     counter_add(receiver->counters, COUNTER_links_lost,
                 link->opened_ns != 0 && loss.code != -ERROR_REJOIN);

@@ -1,5 +1,7 @@
 #include "sinkd/tap.h"
 
+#include "hop/redial.h"
+
 static void on_welcome(struct link *link, const struct welcome *welcome)
 {
     struct tap *tap = link->owner;
@@ -12,7 +14,7 @@ static void on_closed(struct link *link, const struct error *why)
     struct tap *tap = link->owner;
     tap->link = NULL;
     tap->rail += link->ending == ENDING_LOST || link->ending == ENDING_NEVER_CONNECTED;
-    tap->has_worked = link->opened_ns != 0;
+    tap->has_worked = redial_link_lasted(link);
     link_explain(link, why, "the sender", &tap->loss);
     task_defer(tap->host->core, tap->wake);
 }
@@ -35,7 +37,7 @@ static int make_plan(struct tap *tap, const char *source, struct error *err)
             return error_code(err);
     }
     if (plan->remotes.count == 0)
-        return error_set(err, -EPROTO, "it has no port");
+        return error_set(err, -ERROR_PROTOCOL, "it has no port");
     return tap->host->find_transport(plan->remotes.items[0].scheme, &plan->transport, err);
 }
 

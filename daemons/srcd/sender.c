@@ -91,6 +91,11 @@ static void fail(struct sender *sender, const struct error *why)
     leave(sender, &sender->failure);
 }
 
+static void drop_link(struct sender *sender, const struct error *why)
+{
+    link_part(sender->link, why);
+}
+
 static void succeed(struct sender *sender)
 {
     footing_report_success(&sender->footing, sender->outlet.keeps_open, &sender->failure);
@@ -235,7 +240,7 @@ static void start_sending(struct sender *sender)
     move(sender, PHASE_SENDING);
     if (sender->passes_through &&
         taps_open(&sender->taps, &sender->setup.sources, sender->link, &err) < 0)
-        fail(sender, &err);
+        (error_can_pass(err.code) ? drop_link : fail)(sender, &err);
 }
 
 static int on_frame(struct link *link, const struct frame *frame, struct error *err)
@@ -299,7 +304,8 @@ static void on_closed(struct link *link, const struct error *why)
         return;
     counter_add(sender->counters, COUNTER_links_lost, link->opened_ns != 0);
     link_explain(link, why, "the broker", &loss);
-    if (!redial_after(&sender->redial, link, &loss, has_moved || redial_link_lasted(link)))
+    if ((was_sending && outlet_check_copy(outlet, link, &loss) < 0) ||
+        !redial_after(&sender->redial, link, &loss, has_moved || redial_link_lasted(link)))
         fail(sender, &loss);
 }
 
@@ -351,6 +357,8 @@ static void pump(struct task *task)
         sender->footing.confirmed = outlet->ack.confirmed;
     if (sender->footing.has_sent)
         show_watermarks(sender);
+    if (sender->taps.failure.code != 0)
+        fail(sender, &sender->taps.failure);
     if (sender->phase == PHASE_RECALLING && taps_are_gone(&sender->taps)) {
         supply_recall(&sender->supply, outlet);
         move(sender, PHASE_RESTING);

@@ -27,6 +27,7 @@ static void on_closed(struct link *link, const struct error *why)
     if (why->code != 0)
         diag_warning("stream %s: lost receiver %s: %s", link->hello.stream, link->hello.name,
                      why->text);
+    outlet_check_copy(taps->outlet, link, &taps->failure);
     if (tap->is_dismissed)
         outlet_pause(taps->outlet, --taps->dismissed_count > 0);
     forget(tap);
@@ -129,6 +130,14 @@ static int listen_on(struct taps *taps, const struct endpoint *source, const str
     return 0;
 }
 
+/* An address that has worked may work again, as when its interface comes back up. */
+static int judge(const struct taps *taps, struct error *err)
+{
+    if (taps->has_listened && err->code != -ERROR_CONFLICT)
+        err->code = -ERROR_AWAY;
+    return error_code(err);
+}
+
 int taps_open(struct taps *taps, const struct endpoint_list *sources, struct link *broker,
               struct error *err)
 {
@@ -141,13 +150,14 @@ int taps_open(struct taps *taps, const struct endpoint_list *sources, struct lin
         if (listen_on(taps, source, &facing.address, &told.items[told.count], err) == 0)
             continue;
         if (sources->count <= 1 || err->code == -ERROR_CONFLICT)
-            return error_code(err);
+            return judge(taps, err);
         diag_warning("%s; receivers will do without that rail", err->text);
         /* Port 0 keeps its place, so that the others still meet the right NICs. */
         told.items[told.count] = facing.address;
     }
     if (taps->listener_count == 0)
-        return error_code(err);
+        return judge(taps, err);
+    taps->has_listened = true;
     taps->door.is_shut = false;
     address_format_list(text, sizeof(text), &told);
     link_send(broker, FRAME_SOURCE, text, strlen(text));

@@ -17,6 +17,8 @@ struct taps {
     struct list taps;
     unsigned count;
     unsigned dismissed_count;
+    bool has_listened;
+    struct error failure; /* a receiver has found that the sender's own copy is wrong */
 };
 
 void taps_init(struct taps *taps, struct role_host *host, struct outlet *outlet, struct task *wake);

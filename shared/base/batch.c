@@ -177,3 +177,12 @@ enum batch_scan_result batch_verify(const struct batch *batch, struct batch_scan
     }
     return BATCH_SCAN_DONE;
 }
+
+bool batch_message_is_sound(const struct batch *batch, uint32_t index)
+{
+    struct batch_scan scan = { .message = index };
+    uint64_t budget = UINT64_MAX;
+    for (uint64_t left = mark_advance((struct mark){ 0 }, batch->table, index).offset; left > 0;)
+        left -= batch_step(batch, &scan.cursor, left).bytes;
+    return scan_message(batch, &scan, &budget) && scan.checksum == batch->table[index].checksum;
+}

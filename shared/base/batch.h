@@ -146,3 +146,5 @@ enum batch_scan_result {
 enum batch_scan_result batch_sum(struct batch *batch, struct batch_scan *scan, uint64_t *budget);
 enum batch_scan_result batch_verify(const struct batch *batch, struct batch_scan *scan,
                                     uint64_t *budget);
+/* Checks one message, in one go. */
+bool batch_message_is_sound(const struct batch *batch, uint32_t index);

@@ -2,30 +2,42 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/diag.h"
 
 static const struct kind_def {
-    bool can_pass;
+    enum retry retry;
     const char *meaning;
 } kinds[] = {
-#define X(kind, can_pass, meaning) { can_pass, meaning },
+#define X(kind, retry, meaning) { retry, meaning },
     ERROR_KINDS(X)
 #undef X
 };
 
 /* Returns NULL for an errno value. */
-static const struct kind_def *kind_of(int code)
+static const struct kind_def *find_kind(int code)
 {
     size_t index = (size_t)(-code - ERROR_LAST_ERRNO - 1);
     return index < COUNT_OF(kinds) ? &kinds[index] : NULL;
 }
 
-bool error_can_pass(int code)
+enum retry error_retry(int code)
 {
-    const struct kind_def *kind = kind_of(code);
-    return kind == NULL || kind->can_pass;
+    const struct kind_def *kind = find_kind(code);
+    return kind != NULL ? kind->retry : RETRY_UNTIL_TIMEOUT;
+}
+
+enum error_kind error_kind_of(int code)
+{
+    static const int shortages[] = { ENOMEM, ENOBUFS, EMFILE, ENFILE, ENOSPC, EDQUOT };
+    if (find_kind(code) != NULL)
+        return (enum error_kind)abs(code);
+    for (size_t i = 0; i < COUNT_OF(shortages); i++)
+        if (code == -shortages[i])
+            return ERROR_SHORTAGE;
+    return ERROR_REFUSED;
 }
 
 PRINTF_LIKE(3, 0)
@@ -50,7 +62,7 @@ void error_format_system(struct error *err, int code, const char *format, ...)
     va_start(arguments, format);
     store(err, code, format, arguments);
     va_end(arguments);
-    const struct kind_def *kind = kind_of(err->code);
+    const struct kind_def *kind = find_kind(err->code);
     text_append(err->text, sizeof(err->text), ": %s",
                 kind != NULL ? kind->meaning : strerror(-err->code));
 }

@@ -7,19 +7,30 @@
 
 #define ERROR_TEXT_BYTES 1024
 
+enum retry {
+    RETRY_NEVER,
+    RETRY_UNLESS_REPEATED, /* once is an accident, and again in the same place is a fault */
+    RETRY_UNTIL_TIMEOUT,
+};
+
 /*
- * Weir's own kinds of error, and whether trying again can cure each. A kind travels as an errno
- * value does: negated, in `error.code` and as a function's result.
+ * Weir's own kinds of error, and whether to try again after each. A kind travels as an errno value
+ * does: negated, in `error.code` and as a function's result. ERROR_CONFLICT gives EXIT_USAGE.
  */
-#define ERROR_KINDS(X)                                                                   \
-    X(ERROR_CONFLICT, false, "the settings cannot work together") /* gives EXIT_USAGE */ \
-    X(ERROR_REFUSED, false, "asking again will not change the answer")                   \
-    X(ERROR_AWAY, true, "the peer cannot serve now, and may later")                      \
-    X(ERROR_REJOIN, true, "nothing is wrong, but the link must be made anew")
+#define ERROR_KINDS(X)                                                                        \
+    X(ERROR_CONFLICT, RETRY_NEVER, "the settings cannot work together")                       \
+    X(ERROR_REFUSED, RETRY_NEVER, "asking again will not change the answer")                  \
+    X(ERROR_TOO_LARGE, RETRY_NEVER, "it would not fit even with nothing else running")        \
+    X(ERROR_MISMATCH, RETRY_UNLESS_REPEATED, "a message arrived with a wrong checksum")       \
+    X(ERROR_GARBLED, RETRY_UNLESS_REPEATED, "control frames arrived with a wrong checksum")   \
+    X(ERROR_PROTOCOL, RETRY_UNLESS_REPEATED, "what arrived is malformed or out of place")     \
+    X(ERROR_SHORTAGE, RETRY_UNTIL_TIMEOUT, "memory, slots or descriptors are taken just now") \
+    X(ERROR_AWAY, RETRY_UNTIL_TIMEOUT, "the peer cannot serve now, and may later")            \
+    X(ERROR_REJOIN, RETRY_UNTIL_TIMEOUT, "nothing is wrong, but the link must be made anew")
 
 enum error_kind {
     ERROR_LAST_ERRNO = 4095, /* Linux has none above it */
-#define X(kind, can_pass, meaning) kind,
+#define X(kind, retry, meaning) kind,
     ERROR_KINDS(X)
 #undef X
 };
@@ -46,8 +57,16 @@ static inline int error_code(const struct error *err)
 /* Puts context and ": " in front. */
 #define error_prefix(err, ...) (error_format_prefix(err, __VA_ARGS__), error_code(err))
 
-/* Whether to try again. An errno value, such as a connection's, counts as one that can pass. */
-bool error_can_pass(int code);
+/* For why a link ended. An errno value is then the connection's, and so can pass. */
+enum retry error_retry(int code);
+/* For why an operation failed. An errno value is ERROR_SHORTAGE or else ERROR_REFUSED. */
+enum error_kind error_kind_of(int code);
+
+/* Whether an operation that failed is worth another try. */
+static inline bool error_can_pass(int code)
+{
+    return error_retry(-(int)error_kind_of(code)) != RETRY_NEVER;
+}
 
 /* Prints the error and returns `status`. */
 int error_report(const struct error *err, int status);

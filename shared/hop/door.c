@@ -1,6 +1,7 @@
 #include "hop/door.h"
 
 #include "base/diag.h"
+#include "hop/integrity.h"
 
 #define STRANGERS_MAX 256
 
@@ -56,7 +57,7 @@ static bool make_room(struct door *door)
     }
     if (count >= STRANGERS_MAX && oldest != NULL) {
         struct error err;
-        error_format(&err, -EMFILE, "too many callers have not finished their handshake");
+        error_format(&err, -ERROR_SHORTAGE, "too many callers have not finished their handshake");
         link_close(oldest, &err);
     }
     return count < 2 * STRANGERS_MAX; /* with those that are still closing */
@@ -81,7 +82,8 @@ static void start_link(struct door *door, struct arrival *arrival, unsigned vers
 void door_receive(struct door *door, struct arrival *arrival)
 {
     const struct greeting greeting = greeting_of(arrival);
-    if (greeting.magic != PROTOCOL_MAGIC || door->is_shut) {
+    if (greeting.magic != PROTOCOL_MAGIC || integrity_of_greeting(&greeting) == INTEGRITY_BROKEN ||
+        door->is_shut) {
         arrival->transport->reject(arrival);
         return;
     }

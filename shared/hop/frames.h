@@ -25,7 +25,7 @@ struct greeting {
     uint32_t stream_hash;
     uint32_t attempt; /* at joining this rail to the link */
     struct id link;
-    uint8_t proof[16]; /* of the key, for a channel that joins */
+    uint8_t proof[16]; /* of the key, for a channel that joins; else the greeting's checksum */
 };
 
 /* The first channel of the first rail starts a link; any other joins the one with this id. */
@@ -38,7 +38,7 @@ enum frame_type {
     /* The link's own. */
     FRAME_REFUSE = 1,    /* struct refusal, then text: the link ends in an error */
     FRAME_BYE = 2,       /* empty: the link ends well */
-    FRAME_HEARTBEAT = 3, /* empty */
+    FRAME_HEARTBEAT = 3, /* empty, or the checksum of the rest of its control message */
     FRAME_HELLO = 4,
     FRAME_WELCOME = 5,
     FRAME_NOTICE = 6,    /* text, for the peer's diagnostics */
@@ -83,6 +83,21 @@ enum refusal_kind {
 
 struct refusal {
     uint32_t kind;
+};
+
+enum refusal_cause {
+    CAUSE_NONE,
+    CAUSE_SHORTAGE,
+    CAUSE_MISMATCH,
+    CAUSE_GARBLED,
+    CAUSE_PROTOCOL,
+};
+
+/* May follow a refusal's text and a NUL. A cause that is not known leaves the refusal's kind. */
+struct refusal_detail {
+    uint32_t cause;
+    uint32_t reserved;
+    uint64_t position; /* of the message, for CAUSE_MISMATCH */
 };
 
 enum peer_role {
@@ -238,7 +253,7 @@ struct frame {
 
 static inline int frame_unexpected(const struct frame *frame, struct error *err)
 {
-    return error_set(err, -EPROTO,
+    return error_set(err, -ERROR_PROTOCOL,
                      "protocol error: a frame of type %" PRIu32 " and %" PRIu32
                      " bytes is malformed or out of place",
                      frame->type, frame->bytes);

@@ -71,7 +71,8 @@ int imports_aim(struct imports *imports, const struct locator *locator, const st
         return -EAGAIN;
     if (locator->generation != region->generation ||
         !range_fits(locator->offset, locator->bytes, region->bytes))
-        return error_set(err, -EPROTO, "protocol error: an offer names memory that is not exposed");
+        return error_set(err, -ERROR_PROTOCOL,
+                         "protocol error: an offer names memory that is not exposed");
     pull->source = region->descriptor;
     pull->offset = locator->offset;
     pull->destination = landing_of(imports, pool, buffer);

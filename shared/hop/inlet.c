@@ -18,7 +18,7 @@ static int follow(struct inlet *inlet, struct mark mark, struct error *err)
     }
     if (mark_equal(mark, *due))
         return 0;
-    return error_set(err, -EPROTO, "the data at %s does not follow what came before %s",
+    return error_set(err, -ERROR_PROTOCOL, "the data at %s does not follow what came before %s",
                      format_mark(mark).text, format_mark(*due).text);
 }
 
@@ -74,7 +74,7 @@ static int on_table_complete(struct inlet *inlet, struct intake *intake, struct 
 {
     if (!batch_table_is_valid(&intake->batch, inlet->setup.shape.message_bytes) ||
         !locators_add_up(intake))
-        return error_set(err, -EPROTO,
+        return error_set(err, -ERROR_PROTOCOL,
                          "the batch at position %" PRIu64 " has lengths "
                          "that do not add up",
                          inlet->offered.position);
@@ -170,7 +170,10 @@ static void fill(struct flow *flow, struct frame_writer *writer)
 
 static void on_closed(struct flow *flow)
 {
-    port_of(flow)->link = NULL;
+    struct inlet_port *port = port_of(flow);
+    if (port->link->ending == ENDING_BY_US && port->link->why.code == -ERROR_GARBLED)
+        counter_add(port->inlet->setup.counters, COUNTER_checksum_errors, 1);
+    port->link = NULL;
 }
 
 void inlet_acknowledge(struct inlet *inlet, const struct ack *ack)

@@ -81,6 +81,23 @@ static void hand_on(struct inlet *inlet, struct intake *intake)
     task_defer(inlet->setup.core, inlet->setup.wake);
 }
 
+/* Whoever holds the bytes is told which message it was, so that it can check its own copy. */
+static int report_mismatch(struct inlet *inlet, const struct intake *intake, struct error *err)
+{
+    uint64_t position = intake->batch.mark.position + intake->scan.message;
+    counter_add(inlet->setup.counters, COUNTER_checksum_errors, 1);
+    error_format(err, -ERROR_MISMATCH,
+                 "the message at position %" PRIu64 " arrived with a wrong "
+                 "checksum; suspect the network or the memory of either host",
+                 position);
+    inlet->upstream.link->mismatch_position = position;
+    if (intake->from_sender && link_is_open(inlet->tap.link)) {
+        inlet->tap.link->mismatch_position = position;
+        link_part(inlet->tap.link, err);
+    }
+    return error_code(err);
+}
+
 static int receive_landed(struct inlet *inlet, struct error *err)
 {
     uint64_t budget = SLICE_BYTES;
@@ -94,13 +111,8 @@ static int receive_landed(struct inlet *inlet, struct error *err)
             task_yield(inlet->setup.core, &inlet->pump);
             return 0;
         }
-        if (result == BATCH_SCAN_MISMATCH) {
-            counter_add(inlet->setup.counters, COUNTER_checksum_errors, 1);
-            return error_set(err, -EBADMSG,
-                             "the message at position %" PRIu64 " arrived with a wrong "
-                             "checksum; suspect the network or the memory of either host",
-                             intake->batch.mark.position + intake->scan.message);
-        }
+        if (result == BATCH_SCAN_MISMATCH)
+            return report_mismatch(inlet, intake, err);
         hand_on(inlet, intake);
     }
     return 0;

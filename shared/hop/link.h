@@ -100,6 +100,7 @@ struct link {
     bool farewell_sent;
     enum link_ending ending;
     struct error why;
+    uint64_t mismatch_position; /* of the message, if `why` is ERROR_MISMATCH */
 };
 
 struct link_setup {

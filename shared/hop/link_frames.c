@@ -1,29 +1,16 @@
 /* A link's frames: packing them into messages, and handing each that arrives to its owner. */
 #include "base/diag.h"
+#include "hop/integrity.h"
 #include "hop/link_internal.h"
+#include "hop/refusal.h"
 
 /* One slice of inline payload. */
 #define MESSAGES_PER_FLUSH (SLICE_BYTES / CHANNEL_MESSAGE_BYTES)
 
-_Static_assert(LINK_OUTBOX_BYTES + ERROR_TEXT_BYTES + 64 <= CHANNEL_MESSAGE_BYTES,
+_Static_assert(LINK_OUTBOX_BYTES + REFUSAL_BYTES_MAX + 64 <= CHANNEL_MESSAGE_BYTES,
                "the outbox and a farewell go in one message");
 
 #define PROBES_MAX 16
-
-static const int refusal_codes[REFUSAL_KIND_COUNT] = {
-    [REFUSAL_FINAL] = -ERROR_REFUSED,
-    [REFUSAL_CONFLICT] = -ERROR_CONFLICT,
-    [REFUSAL_AWAY] = -ERROR_AWAY,
-    [REFUSAL_REJOIN] = -ERROR_REJOIN,
-};
-
-static enum refusal_kind refusal_kind_of(int code)
-{
-    for (enum refusal_kind kind = 0; kind < REFUSAL_KIND_COUNT; kind++)
-        if (refusal_codes[kind] == code)
-            return kind;
-    return REFUSAL_FINAL;
-}
 
 static bool try_send(struct link *link, enum frame_type type, const void *body, size_t bytes)
 {
@@ -68,42 +55,51 @@ static bool begin_message(struct lane *lane, struct frame_writer *writer, uint8_
 {
     *message = lane->is_open ? lane->channel->transport->claim(lane->channel) : NULL;
     if (*message != NULL)
-        *writer = (struct frame_writer){ *message, *message + CHANNEL_MESSAGE_BYTES };
+        *writer = (struct frame_writer){ *message + sizeof(struct checksum_frame),
+                                         *message + CHANNEL_MESSAGE_BYTES };
     return *message != NULL;
 }
 
-/* Returns whether there was anything to send. */
-static bool end_message(struct lane *lane, const struct frame_writer *writer,
-                        const uint8_t *message)
+static void send_message(struct lane *lane, size_t bytes)
 {
-    size_t bytes = (size_t)(writer->at - message);
-    if (bytes == 0)
-        return false;
     cell_add(&lane->wire->bytes_out, bytes);
     lane->channel->transport->send(lane->channel, bytes);
+}
+
+/* Returns whether there was anything to send. */
+static bool end_message(struct lane *lane, const struct frame_writer *writer, uint8_t *message)
+{
+    size_t bytes = (size_t)(writer->at - message);
+    if (bytes == sizeof(struct checksum_frame))
+        return false;
+    integrity_sum_message(message, bytes);
+    send_message(lane, bytes);
     return true;
 }
 
+/* A rail's proof must be its very first frame, and needs no checksum. */
 void link_send_on(struct lane *lane, enum frame_type type, const void *body, size_t bytes)
 {
     struct frame_writer writer;
     uint8_t *message = NULL;
-    if (begin_message(lane, &writer, &message) && frame_put(&writer, type, body, bytes))
+    if (!begin_message(lane, &writer, &message))
+        return;
+    if (type == FRAME_PROOF)
+        writer.at = message;
+    frame_put(&writer, type, body, bytes);
+    if (type == FRAME_PROOF)
+        send_message(lane, (size_t)(writer.at - message));
+    else
         end_message(lane, &writer, message);
 }
 
 static void write_farewell(struct link *link, struct frame_writer *writer)
 {
-    const struct refusal refusal = { refusal_kind_of(link->why.code) };
-    size_t length = strlen(link->why.text);
     link->farewell_sent = true;
-    if (link->why.code == 0) {
+    if (link->why.code == 0)
         frame_commit(writer, FRAME_BYE, 0);
-        return;
-    }
-    memcpy(frame_body(writer), &refusal, sizeof(refusal));
-    memcpy(frame_body(writer) + sizeof(refusal), link->why.text, length);
-    frame_commit(writer, FRAME_REFUSE, sizeof(refusal) + length);
+    else
+        refusal_write(writer, &link->why, link->mismatch_position);
 }
 
 static void write_message(struct link *link, struct frame_writer *writer)
@@ -155,13 +151,13 @@ void link_flush(struct task *task)
 
 static int on_refuse(struct link *link, const struct frame *frame, struct error *err)
 {
-    struct refusal refusal;
-    if (!frame_read(frame, &refusal, sizeof(refusal)) || refusal.kind >= REFUSAL_KIND_COUNT)
+    uint64_t position = 0;
+    if (!refusal_read(frame, err, &position))
         return frame_unexpected(frame, err);
-    error_format(err, refusal_codes[refusal.kind], "%.*s", (int)(frame->bytes - sizeof(refusal)),
-                 frame->body + sizeof(refusal));
-    if (link->state != LINK_PARTING)
+    if (link->state != LINK_PARTING) {
         link->ending = ENDING_BY_PEER;
+        link->mismatch_position = position;
+    }
     link_close(link, err);
     return 0;
 }
@@ -215,25 +211,44 @@ static int dispatch(struct lane *lane, const struct frame *frame, struct error *
     return frame_unexpected(frame, err);
 }
 
-void link_on_message(struct channel *channel, const uint8_t *data, size_t bytes)
+/* Once a channel's peer has sent a checksum, a message without one is damaged too. */
+static int check_message(struct lane *lane, const uint8_t *data, size_t bytes, struct error *err)
 {
-    struct lane *lane = lane_of(channel);
-    struct error err;
-    cell_add(&lane->wire->bytes_in, bytes);
+    enum integrity integrity = integrity_of_message(data, bytes);
+    lane->has_checksums |= integrity != INTEGRITY_UNKNOWN;
+    if (integrity == INTEGRITY_SOUND || !lane->has_checksums)
+        return 0;
+    return error_set(err, -ERROR_GARBLED,
+                     "a control message arrived with a wrong checksum; suspect the network or the "
+                     "memory of either host");
+}
+
+static int dispatch_all(struct lane *lane, const uint8_t *data, size_t bytes, struct error *err)
+{
+    const struct channel *channel = lane->channel;
     while (bytes > 0 && !channel->closing) {
         struct frame_header header = { 0 };
         memcpy(&header, data, min_u64(bytes, sizeof(header)));
         size_t size = sizeof(header) + header.bytes;
         const struct frame frame = { header.type, header.bytes,
                                      data + min_u64(bytes, sizeof(header)) };
-        if ((size <= bytes ? dispatch(lane, &frame, &err) : frame_unexpected(&frame, &err)) < 0) {
-            if (lane->rail->index == 0)
-                link_part(lane->rail->link, &err);
-            else
-                rail_fail(lane, &err);
-            return;
-        }
+        if ((size <= bytes ? dispatch(lane, &frame, err) : frame_unexpected(&frame, err)) < 0)
+            return error_code(err);
         data += size;
         bytes -= size;
     }
+    return 0;
+}
+
+void link_on_message(struct channel *channel, const uint8_t *data, size_t bytes)
+{
+    struct lane *lane = lane_of(channel);
+    struct error err;
+    cell_add(&lane->wire->bytes_in, bytes);
+    if (check_message(lane, data, bytes, &err) == 0 && dispatch_all(lane, data, bytes, &err) == 0)
+        return;
+    if (lane->rail->index == 0)
+        link_part(lane->rail->link, &err);
+    else
+        rail_fail(lane, &err);
 }

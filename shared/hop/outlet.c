@@ -177,6 +177,23 @@ void outlet_pause(struct outlet *outlet, bool paused)
         release(outlet);
 }
 
+int outlet_check_copy(const struct outlet *outlet, const struct link *link, struct error *err)
+{
+    uint64_t position = link->mismatch_position;
+    if (link->why.code != -ERROR_MISMATCH)
+        return 0;
+    LIST_EACH(offer, &outlet->offered, struct offer, node) {
+        const struct batch *batch = &offer->batch;
+        if (position >= batch->mark.position && position < batch->end.position &&
+            !batch_message_is_sound(batch, (uint32_t)(position - batch->mark.position)))
+            return error_set(err, -ERROR_REFUSED,
+                             "the message at position %" PRIu64 " has changed in the sender's "
+                             "memory since it was read; suspect this host's memory",
+                             position);
+    }
+    return 0;
+}
+
 static bool is_plausible(const struct outlet *outlet, const struct ack *ack)
 {
     const struct ack *last = &outlet->ack;

@@ -74,6 +74,11 @@ void outlet_push(struct outlet *outlet, struct offer *offer);
 void outlet_skip(struct outlet *outlet, struct mark mark);
 void outlet_end(struct outlet *outlet, bool keeps_open);
 void outlet_pause(struct outlet *outlet, bool paused);
+/*
+ * For a link that has closed. If it ended in a mismatch, sums that message again, and fails if the
+ * copy here has changed, since sending it again cannot help then.
+ */
+int outlet_check_copy(const struct outlet *outlet, const struct link *link, struct error *err);
 
 /* Whether a batch that was pushed now would be offered at once. */
 static inline bool outlet_has_credit(const struct outlet *outlet)

@@ -2,6 +2,7 @@
 
 #include "base/diag.h"
 #include "base/state.h"
+#include "hop/integrity.h"
 #include "hop/link_internal.h"
 
 #define FIRST_REST_NS (20 * MILLISECOND)
@@ -59,6 +60,8 @@ static void dial_lane(struct rail *rail, unsigned index)
     greeting.attempt = rail->attempt;
     if (greeting_joins(&greeting))
         link_sign_greeting(link, &greeting);
+    else
+        integrity_sum_greeting(&greeting);
     rail->lanes[index].channel = link->transport->connect(rail_plan_remote(link->plan, planned),
                                                           (const uint8_t *)&greeting, &setup);
 }

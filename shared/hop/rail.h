@@ -65,6 +65,7 @@ struct lane {
     struct rail *rail;
     struct channel *channel;
     bool is_open;
+    bool has_checksums; /* on the peer's control messages */
     uint32_t pulls;
     uint64_t untold_bytes; /* pulled, which the peer's NIC does not tell it */
     struct wire *wire;     /* its counters; `uncounted` until the link is open */

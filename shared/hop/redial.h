@@ -1,6 +1,7 @@
 /*
  * When and where to try a link again. Attempts back off and take the rails in turn. They stop after
- * pipeline.reconnect_timeout, but not before every rail has had one.
+ * pipeline.reconnect_timeout, but not before every rail has had one. The error's kind may stop
+ * them sooner.
  */
 #pragma once
 
@@ -18,6 +19,8 @@ struct redial {
     bool is_trying;    /* since the last link that worked */
     uint64_t until_ns; /* while trying */
     int last_codes[RAILS_MAX];
+    unsigned repeats; /* of an error that is final once it keeps coming */
+    uint64_t repeated_position;
 };
 
 /* The caller has set the first four fields. The first attempt is due at once. */
@@ -32,7 +35,7 @@ bool redial_link_lasted(const struct link *link);
 
 /*
  * For a link that closed too soon; `loss` says how. Reports it and arranges the next attempt, or
- * returns false if there will be none.
+ * returns false if there will be none, and then may add to the words of `loss`.
  */
-bool redial_after(struct redial *redial, const struct link *link, const struct error *loss,
+bool redial_after(struct redial *redial, const struct link *link, struct error *loss,
                   bool has_worked);

@@ -57,7 +57,8 @@ int host_check_locked_memory(uint64_t need_bytes, struct error *err)
 {
     if (need_bytes <= host_locked_memory_limit())
         return 0;
-    error_format(err, -ENOMEM, "the pools need %s of locked memory", format_size(need_bytes).text);
+    error_format(err, -ERROR_TOO_LARGE, "the pools need %s of locked memory",
+                 format_size(need_bytes).text);
     host_explain_locked_memory(err);
     return error_code(err);
 }

@@ -95,7 +95,7 @@ int mapping_create(struct region *region, uint64_t bytes, bool shared, int numa_
 {
     bytes = align_up(bytes, (uint64_t)sysconf(_SC_PAGESIZE));
     if (bytes > host_memory_bytes())
-        return error_set(err, -ENOMEM,
+        return error_set(err, -ERROR_TOO_LARGE,
                          "a pool of %s does not fit in this host's %s of memory; lower "
                          "message_size, messages_per_batch or max_concurrent_batches",
                          format_size(bytes).text, format_size(host_memory_bytes()).text);

@@ -50,7 +50,8 @@ int pool_grow(struct pool *pool, uint32_t count, struct error *err)
     struct region region = { .fd = -1 };
     uint64_t stride = align_up(pool->layout.buffer_bytes, BLOCK_BYTES);
     if (pool->region_count == POOL_REGIONS_MAX)
-        return error_set(err, -ENOMEM, "a pool cannot grow more than %d times", POOL_REGIONS_MAX);
+        return error_set(err, -ERROR_SHORTAGE, "a pool cannot grow more than %d times",
+                         POOL_REGIONS_MAX);
     if (stride > 0 &&
         pool->core->ops->map(pool->core, &region, stride * count, pool->layout.shared, err) < 0)
         return error_code(err);

@@ -134,12 +134,13 @@ static struct stats_stream *add_entry(struct stats *stats, const char *name, str
 {
     uint64_t count = atomic_load(&stats->file->stream_count);
     if (count == STATS_STREAMS_MAX) {
-        error_format(err, -EMFILE, "the broker already serves %d streams", STATS_STREAMS_MAX);
+        error_format(err, -ERROR_SHORTAGE, "the broker already serves %d streams",
+                     STATS_STREAMS_MAX);
         return NULL;
     }
     int status = count == 0 ? 0 : reserve(stats->fd, entry_offset(count), entry_offset(count + 1));
     if (status < 0) {
-        error_format(err, -EMFILE,
+        error_format(err, -ERROR_SHORTAGE,
                      "the broker's counter file cannot take another stream: %s; " ROOM_REMEDY,
                      strerror(-status));
         return NULL;

@@ -99,6 +99,7 @@ struct log {
     struct folder folder;
     enum log_state state;
     struct error error;
+    bool is_tail_in_doubt; /* loading could not sync it, and a second try would prove nothing */
     bool is_stored;
     bool was_deleted;
     bool has_ended; /* durably */

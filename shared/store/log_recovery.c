@@ -93,6 +93,12 @@ static void report_missing(struct log *log, struct scan *scan, size_t tail)
     }
 }
 
+static int doubt_tail(struct log *log, const struct error *err)
+{
+    log->is_tail_in_doubt = err->code == -EIO;
+    return error_code(err);
+}
+
 /*
  * A broker that was killed may have left records that are whole but not yet on the disk, so they
  * are synced before anyone hears of them. What lies beyond must never come back, so it is removed.
@@ -114,8 +120,8 @@ static int settle_tail(struct log *log, const struct scan *scan, size_t tail, st
     for (const struct log_segment *segment = log->segments + tail; segment < log->segments + kept;
          segment++)
         if (folder_sync_segment(&log->folder, segment->sequence, segment->file_bytes, err) < 0)
-            return error_code(err);
-    return folder_sync(&log->folder, err);
+            return doubt_tail(log, err);
+    return folder_sync(&log->folder, err) < 0 ? doubt_tail(log, err) : 0;
 }
 
 /* A crash can come between retention's entry in the superblock and the removal of the files. */

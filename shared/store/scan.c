@@ -357,7 +357,7 @@ int scan_open(struct scan *scan, const struct folder *folder, struct error *err)
     if (scan->window.data != NULL)
         return 0;
     scan_close(scan);
-    return error_set(err, -ENOMEM, "one batch of %s does not fit in this host's memory",
+    return error_set(err, -ERROR_TOO_LARGE, "one batch of %s does not fit in this host's memory",
                      folder->path);
 }
 

@@ -4,6 +4,7 @@
  */
 #include <netinet/in.h>
 
+#include "hop/integrity.h"
 #include "sim/sim.h"
 #include "transport/channel.h"
 
@@ -73,6 +74,12 @@ static struct sim_event *post(struct sim_channel *to, void (*run)(struct sim_eve
     return event;
 }
 
+static void garble(struct sim_node *node, enum sim_traffic traffic, uint8_t *data, size_t bytes)
+{
+    if (node->garble != NULL)
+        node->garble(node, traffic, data, bytes);
+}
+
 static void on_opened(struct sim_event *event)
 {
     struct channel *channel = event->subject;
@@ -126,6 +133,7 @@ static void on_arrived(struct sim_event *event)
     struct sim_listener *listener =
         arrival->caller == NULL ? NULL
                                 : find_listener(event->at->sim, &arrival->caller->channel.peer);
+    garble(event->at, TRAFFIC_GREETING, arrival->arrival.greeting, GREETING_BYTES);
     if (arrival->caller != NULL && (arrival->caller->is_cut || arrival->caller->rail->is_down)) {
         arrival->caller->arrival = NULL;
         arrival->caller = NULL;
@@ -211,12 +219,22 @@ static void on_message(struct sim_event *event)
     struct sim_channel *end = event->subject;
     if (end->peer != NULL)
         post(end->peer, on_credit, 0);
-    if (end->node->flips_inline && event->bytes == CHANNEL_MESSAGE_BYTES)
-        event->data[event->bytes - 1] ^= 1;
+    garble(end->node, TRAFFIC_CONTROL, event->data, event->bytes);
     end->node->message_bytes_in += event->bytes;
     end->channel.heard_ns = end->node->sim->now_ns;
     if (channel_is_live(&end->channel))
         end->channel.events->on_message(&end->channel, event->data, event->bytes);
+}
+
+/* As a peer would that meant it, and so with a checksum that fits. */
+static size_t tamper(struct sim *sim, uint8_t *message, size_t bytes)
+{
+    const size_t skipped = sizeof(struct checksum_frame);
+    if (integrity_of_message(message, bytes) != INTEGRITY_SOUND)
+        return sim->tamper(sim, message, bytes);
+    bytes = skipped + sim->tamper(sim, message + skipped, bytes - skipped);
+    integrity_sum_message(message, bytes);
+    return bytes;
 }
 
 static void sim_send(struct channel *channel, size_t bytes)
@@ -226,7 +244,7 @@ static void sim_send(struct channel *channel, size_t bytes)
     end->in_flight++;
     sim_hear(end->node, end->message, bytes);
     if (end->node->sim->tamper != NULL)
-        bytes = end->node->sim->tamper(end->node->sim, end->message, bytes);
+        bytes = tamper(end->node->sim, end->message, bytes);
     if (end->peer != NULL)
         memcpy(post(end->peer, on_message, bytes)->data, end->message, bytes);
 }
@@ -322,6 +340,7 @@ static void on_pulled(struct sim_event *event)
     if (node->flip_at_byte > node->pulled_bytes &&
         node->flip_at_byte <= node->pulled_bytes + pull->bytes)
         pull->data[node->flip_at_byte - node->pulled_bytes - 1] ^= 0x10;
+    garble(node, TRAFFIC_PAYLOAD, pull->data, pull->bytes);
     node->pulled_bytes += pull->bytes;
     node->pulled_in_place += sim_is_landing(node->sim, source) ? pull->bytes : 0;
     end->rail->pulled_bytes += pull->bytes;
@@ -405,6 +424,8 @@ void sim_network_crash(struct sim_node *node, enum sim_crash crash)
 static int sim_listen(struct listener **out, struct core *core, const struct address *address,
                       struct error *err)
 {
+    if (sim_node_of(core)->listen_error != 0)
+        return error_system(err, sim_node_of(core)->listen_error, "cannot listen");
     struct sim_listener *listener = allocate(1, sizeof(*listener));
     listener->listener = (struct listener){ .transport = &sim_transport, .address = *address };
     listener->at = sim_node_of(core);

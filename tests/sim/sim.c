@@ -62,8 +62,10 @@ static void fill_random(struct core *core, void *out, size_t bytes)
 static int map(struct core *core, struct region *region, uint64_t bytes, bool shared,
                struct error *err)
 {
+    if (sim_node_of(core)->map_error != 0)
+        return error_system(err, sim_node_of(core)->map_error, "cannot map a pool");
     if (bytes > 256 * MIB)
-        return error_set(err, -ENOMEM, "the simulator has no room for that pool");
+        return error_set(err, -ERROR_TOO_LARGE, "the simulator has no room for that pool");
     *region =
         (struct region){ memset(aligned_alloc(BLOCK_BYTES, bytes), 0, bytes), bytes, -1, false };
     return 0;

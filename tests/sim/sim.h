@@ -34,6 +34,12 @@ enum sim_crash {
     CRASH_POWER_CUT, /* peers hear nothing, and what was not synced is at the disk's mercy */
 };
 
+enum sim_traffic {
+    TRAFFIC_GREETING,
+    TRAFFIC_CONTROL,
+    TRAFFIC_PAYLOAD,
+};
+
 enum sim_role {
     SIM_SENDER,
     SIM_BROKER,
@@ -105,7 +111,10 @@ struct sim_node {
     struct sim_level exposures;
     struct sim_level window;
     uint64_t flip_at_byte; /* one bit of this pulled byte, counted from 1, is flipped */
-    bool flips_inline;     /* the same in a control message that is full */
+    /* May change what has arrived here, as a faulty network would. */
+    void (*garble)(struct sim_node *node, enum sim_traffic traffic, uint8_t *data, size_t bytes);
+    int listen_error; /* -errno, while it cannot listen */
+    int map_error;    /* the same, while it cannot map a pool */
 };
 
 struct sim_disk {

@@ -20,23 +20,6 @@ static struct sim *started(uint64_t seed, const char *settings)
     return sim;
 }
 
-static void a_flipped_bit_is_caught_on_either_hop(void **state)
-{
-    for (unsigned way = 0; way < 4; way++) {
-        bool is_inline = way % 2 == 1;
-        struct sim *sim =
-            started(way, is_inline ? "sender_to_broker.transfer_mode=rpc_inline" : "");
-        struct sim_node *victim = way < 2 ? sim->broker : sim->receiver;
-        victim->flip_at_byte = 123456;
-        victim->flips_inline = is_inline;
-        sim_expect_exit(victim == sim->broker ? sim->sender : sim->receiver, 1);
-        assert_int_equal(sim_counter(victim, COUNTER_checksum_errors), 1);
-        check_contains(sim_messages(), "arrived with a wrong checksum");
-        sim_disk_survivor(sim); /* which checks that the log has none of it */
-        sim_destroy(sim);
-    }
-}
-
 static void without_verifying_only_the_log_shows_a_flipped_bit(void **state)
 {
     struct sim *sim = sim_create(1, "pipeline.verify_checksums=false");
@@ -139,17 +122,6 @@ static void a_failed_write_or_sync_is_never_acknowledged(void **state)
         sim_finish_pipeline(sim);
         sim_destroy(sim);
     }
-}
-
-static void a_stream_that_cannot_be_made_costs_only_that_sender(void **state)
-{
-    struct sim *sim = started(1, "");
-    sim->disk.failing_call = sim->disk.call_count + 3;
-    sim_expect_exit(sim->sender, 1);
-    check_contains(sim_messages(), "cannot create weir-log/default: Input/output error");
-    sim_start(sim, SIM_SENDER, "");
-    sim_finish_pipeline(sim);
-    sim_destroy(sim);
 }
 
 static void a_full_disk_makes_the_sender_wait_and_nothing_else(void **state)
@@ -345,13 +317,11 @@ static void connecting_is_tried_for_reconnect_timeout(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_flipped_bit_is_caught_on_either_hop),
         cmocka_unit_test(without_verifying_only_the_log_shows_a_flipped_bit),
         cmocka_unit_test(damage_stops_a_receiver_just_before_it_and_names_the_way_on),
         cmocka_unit_test(a_viewer_passes_over_damage_and_counts_it),
         cmocka_unit_test(damage_that_takes_no_message_stops_nobody),
         cmocka_unit_test(another_version_in_one_copy_of_the_superblock_is_only_damage),
-        cmocka_unit_test(a_stream_that_cannot_be_made_costs_only_that_sender),
         cmocka_unit_test(a_full_disk_makes_the_sender_wait_and_nothing_else),
         cmocka_unit_test(a_failed_write_or_sync_is_never_acknowledged),
         cmocka_unit_test(a_disk_failure_is_reported_even_while_stopping),

@@ -126,7 +126,8 @@ static void on_socket_message(struct channel *socket, const uint8_t *data, size_
     if (!ofi->knows_peer && bytes == sizeof(ofi->peer))
         memcpy(&ofi->peer, data, bytes);
     if (ofi->knows_peer || ofi->peer.magic != INTRODUCTION_MAGIC)
-        channel_fail_with(&ofi->channel, -EPROTO, "the peer is not on ofi; give both one scheme");
+        channel_fail_with(&ofi->channel, -ERROR_PROTOCOL,
+                          "the peer is not on ofi; give both one scheme");
     ofi->knows_peer = true;
     ofi->channel.heard_ns = socket->heard_ns;
     wake(ofi);

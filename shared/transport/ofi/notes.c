@@ -102,7 +102,7 @@ void notes_flush(struct ofi_channel *ofi)
 
 static void break_off(struct ofi_channel *ofi)
 {
-    channel_fail_with(&ofi->channel, -EPROTO, "the peer does not speak Weir's protocol");
+    channel_fail_with(&ofi->channel, -ERROR_PROTOCOL, "the peer does not speak Weir's protocol");
 }
 
 static void take_counts(struct ofi_channel *ofi, const struct envelope *envelope)

@@ -153,7 +153,7 @@ int port_add_peer(struct port *port, const struct introduction *peer, struct err
     const char *own = port->offer->fabric_attr->prov_name;
     uint8_t name[ENDPOINT_NAME_BYTES + 1] = { 0 };
     if (strncmp(peer->provider, own, sizeof(peer->provider) - 1) != 0)
-        return error_set(err, -EPROTO,
+        return error_set(err, -ERROR_PROTOCOL,
                          "the peer's libfabric uses %.63s, and this one %s; name one provider "
                          "for both, as in ofi+NAME",
                          peer->provider, own);

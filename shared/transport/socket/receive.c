@@ -81,7 +81,7 @@ static void parse(struct socket_channel *socket)
            (used = parse_packet(socket, socket->in + start, socket->in_end - start)) > 0)
         start += (size_t)used;
     if (used < 0)
-        socket_fail(socket, -EPROTO);
+        socket_fail(socket, -ERROR_PROTOCOL);
     socket->in_end -= start;
     memmove(socket->in, socket->in + start, socket->in_end);
 }

@@ -56,7 +56,7 @@ void socket_put(struct socket_channel *socket, enum packet_type type, const void
 {
     /* Only a peer that answers requests which it has not read can leave this many behind. */
     if (socket->out_end + sizeof(struct packet) + bytes > SOCKET_OUT_BYTES) {
-        socket_fail(socket, -EPROTO);
+        socket_fail(socket, -ERROR_PROTOCOL);
         return;
     }
     memcpy(socket->out + socket->out_end + sizeof(struct packet), body, bytes);

@@ -16,9 +16,9 @@ static void stop_watching(struct socket_channel *socket)
 void socket_fail(struct socket_channel *socket, int code)
 {
     const char *text = code == -ECONNRESET || code == -EPIPE ? "the connection was closed"
-                       : code == -EPROTO ? "the peer does not speak Weir's protocol"
-                       : code == -ENOENT ? "nothing listens there"
-                                         : strerror(-code);
+                       : code == -ERROR_PROTOCOL ? "the peer does not speak Weir's protocol"
+                       : code == -ENOENT         ? "nothing listens there"
+                                                 : strerror(-code);
     stop_watching(socket);
     channel_fail_with(&socket->channel, code, text);
 }

@@ -49,7 +49,8 @@ static int set_ack_timeout(struct verbs_channel *verbs, struct error *err)
     while (ACK_TIMEOUT_UNIT_NS << exponent < verbs->conf.ack_timeout_ns)
         exponent++;
     if (exponent > 0 && set_option(verbs, RDMA_OPTION_ID_ACK_TIMEOUT, exponent) < 0)
-        return error_system(err, -errno, "cannot set pipeline.rdma_ack_timeout");
+        return error_set(err, -ERROR_REFUSED, "cannot set pipeline.rdma_ack_timeout: %s",
+                         strerror(errno));
     return 0;
 }
 
@@ -79,7 +80,8 @@ static int prepare(struct verbs_channel *verbs, struct rdma_conn_param *paramete
     parameters->retry_count = RETRY_COUNT;
     parameters->rnr_retry_count = RETRY_COUNT;
     if (parameters->initiator_depth == 0 || parameters->responder_resources == 0)
-        return error_set(err, -EOPNOTSUPP, "%s or its peer allows no RDMA READ", channel->device);
+        return error_set(err, -ERROR_REFUSED, "%s or its peer allows no RDMA READ",
+                         channel->device);
     device_watch(id->verbs);
     return set_ack_timeout(verbs, err) < 0 ? error_code(err) : queue_create(verbs, err);
 }
@@ -88,7 +90,8 @@ static int on_address_resolved(struct verbs_channel *verbs, struct error *err)
 {
     if (verbs->conf.traffic_class != 0 &&
         set_option(verbs, RDMA_OPTION_ID_TOS, (uint8_t)verbs->conf.traffic_class) < 0)
-        return error_system(err, -errno, "cannot set pipeline.rdma_traffic_class");
+        return error_set(err, -ERROR_REFUSED, "cannot set pipeline.rdma_traffic_class: %s",
+                         strerror(errno));
     if (rdma_resolve_route(verbs->id, RESOLVE_TIMEOUT_MS) < 0)
         return error_system(err, -errno, "cannot resolve an RDMA route");
     return 0;

@@ -64,6 +64,8 @@ int registration_failed(int code, uint64_t bytes, struct error *err)
     error_format_system(err, code, "cannot register %s more with the RDMA device",
                         format_size(bytes).text);
     host_explain_locked_memory(err);
+    if (bytes + verbs_transport.locked_bytes > host_locked_memory_limit())
+        err->code = -ERROR_TOO_LARGE;
     return error_code(err);
 }
 

@@ -157,7 +157,7 @@ static void on_receive(struct verbs_channel *verbs, const struct ibv_wc *complet
     if (completion->byte_len < PREFIX_BYTES ||
         completion->byte_len > PREFIX_BYTES + CHANNEL_MESSAGE_BYTES ||
         returned > CREDITS - verbs->credits) {
-        channel_fail_with(channel, -EPROTO, "the peer does not speak Weir's protocol");
+        channel_fail_with(channel, -ERROR_PROTOCOL, "the peer does not speak Weir's protocol");
         return;
     }
     verbs->credits += (uint32_t)returned;

@@ -8,6 +8,7 @@
 #include "host/memory.h"
 #include "reactor/files.h"
 #include "reactor/loop.h"
+#include "store/modes.h"
 
 /* What the cores have in common. Only the first touches the listeners. */
 static struct {
@@ -23,6 +24,20 @@ static struct {
     .locked = { .name = "locked memory", .remedy = "its \"ulimit -l\"" },
 };
 
+/* Only its owner can change a file's mode, and a log that stays open is no worse for being served.
+ */
+static int take_log_folder(const char *log_dir, struct error *err)
+{
+    struct disk *disk = NULL;
+    struct error why_not;
+    if (files_lock(log_dir, err) < 0 || files_create(&disk, NULL, ENGINE_THREADS, false, err) < 0)
+        return error_code(err);
+    if (log_make_private(disk, log_dir, &why_not) < 0)
+        diag_warning("%s; make the broker's user the owner of the log", why_not.text);
+    files_destroy(disk);
+    return 0;
+}
+
 static int check_disk(const struct conf *conf, bool is_real, struct error *err)
 {
     struct error why_not;
@@ -32,7 +47,7 @@ static int check_disk(const struct conf *conf, bool is_real, struct error *err)
         return conf_blame(conf, "broker.io_engine", err);
     }
     if (files_probe(conf->broker.log_dir, is_real, &common.direct_io, err) < 0 ||
-        (is_real && files_lock(conf->broker.log_dir, err) < 0))
+        (is_real && take_log_folder(conf->broker.log_dir, err) < 0))
         return conf_blame(conf, "broker.log_dir", err);
     if (why_not.code != 0)
         diag_warning("%s. Using threads, which is just as durable", why_not.text);

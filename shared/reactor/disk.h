@@ -1,6 +1,7 @@
 /*
  * What the log needs of a file system. `submit` is for a core and completes later; `close` is
- * quick; the rest block, and belong in a job or an offline tool. All return 0 or -errno.
+ * quick; the rest block, and belong in a job or an offline tool. All return 0 or -errno. The files
+ * and folders that they make are their owner's alone.
  */
 #pragma once
 
@@ -15,6 +16,8 @@ enum disk_verb {
 };
 
 #define DISK_PARTS_MAX 2
+/* The file in a log folder that its broker has locked. */
+#define LOCK_NAME ".lock"
 
 /* Addresses, lengths and offsets are multiples of BLOCK_BYTES. */
 struct disk_io {
@@ -58,6 +61,11 @@ struct disk_ops {
     /* Removes a file, or an empty folder. */
     int (*unlink)(struct disk *disk, const char *path);
     int (*make_folder)(struct disk *disk, const char *path);
+    /*
+     * Takes every right to a file or folder from all but its owner. It leaves alone a symbolic
+     * link, and a sticky folder such as /tmp.
+     */
+    int (*make_private)(struct disk *disk, const char *path);
     int (*sync_folder)(struct disk *disk, const char *path);
     /* Visits the names in order, but none that starts with a dot. */
     int (*list)(struct disk *disk, const char *path, disk_visit_fn *visit, void *context);

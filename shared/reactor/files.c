@@ -15,8 +15,6 @@
 #include "reactor/transfer.h"
 #include "reactor/uring.h"
 
-#define LOCK_NAME ".lock"
-
 struct files {
     struct disk disk;
     struct core *core;
@@ -99,7 +97,7 @@ static int files_open(struct disk *disk, const char *path, enum disk_access acce
         [DISK_CREATE] = O_RDWR | O_CREAT | O_EXCL,
     };
     int direct = files_of(disk)->direct ? O_DIRECT : 0;
-    return RETRIED(open(path, flags[access] | direct | O_CLOEXEC, 0640));
+    return RETRIED(open(path, flags[access] | direct | O_CLOEXEC, 0600));
 }
 
 static void files_close(struct disk *disk, int file)
@@ -144,7 +142,23 @@ static int files_unlink(struct disk *disk, const char *path)
 
 static int files_make_folder(struct disk *disk, const char *path)
 {
-    return checked(mkdir(path, 0750));
+    return checked(mkdir(path, 0700));
+}
+
+static int files_make_private(struct disk *disk, const char *path)
+{
+    struct stat status;
+    if (lstat(path, &status) < 0)
+        return -errno;
+    if (S_ISLNK(status.st_mode) || (status.st_mode & S_ISVTX) != 0 ||
+        (status.st_mode & (S_IRWXG | S_IRWXO)) == 0)
+        return 0;
+    int fd = RETRIED(open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+    if (fd < 0)
+        return fd;
+    int result = checked(fchmod(fd, S_ISDIR(status.st_mode) ? 0700 : 0600));
+    close(fd);
+    return result;
 }
 
 static int files_sync_folder(struct disk *disk, const char *path)
@@ -181,6 +195,7 @@ static const struct disk_ops files_ops = {
     .rename = files_rename,
     .unlink = files_unlink,
     .make_folder = files_make_folder,
+    .make_private = files_make_private,
     .sync_folder = files_sync_folder,
     .list = files_list,
 };
@@ -218,7 +233,7 @@ int files_choose_engine(enum io_engine *engine, struct error *why_not)
 }
 
 /* A folder survives a power cut only once its parent has been synced. */
-static int make_folders(const char *path)
+static int make_folders(const char *path, mode_t mode)
 {
     char copy[PATH_MAX];
     if (access(path, F_OK) == 0)
@@ -226,9 +241,9 @@ static int make_folders(const char *path)
     if (errno != ENOENT)
         return -errno;
     const char *parent = dirname(text_format(copy, sizeof(copy), "%s", path));
-    int status = strcmp(parent, path) == 0 ? -ENOENT : make_folders(parent);
+    int status = strcmp(parent, path) == 0 ? -ENOENT : make_folders(parent, 0750);
     if (status == 0)
-        status = files_make_folder(NULL, path);
+        status = checked(mkdir(path, mode));
     return status == 0 || status == -EEXIST ? files_sync_folder(NULL, parent) : status;
 }
 
@@ -289,7 +304,7 @@ int files_probe(const char *folder, bool create, struct direct_io *direct, struc
     char copy[PATH_MAX];
     if (path_format(copy, err, "%s", folder) < 0)
         return error_code(err);
-    int status = create ? make_folders(folder) : 0;
+    int status = create ? make_folders(folder, 0700) : 0;
     if (status == 0)
         status = write_probe(path_nearest_existing(copy), direct, err);
     if (status == 0)
@@ -304,7 +319,7 @@ int files_lock(const char *folder, struct error *err)
     char path[PATH_MAX];
     if (path_format(path, err, "%s/" LOCK_NAME, folder) < 0)
         return error_code(err);
-    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0640);
+    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (fd < 0)
         return error_system(err, -errno, "cannot open %s", path);
     int status = file_lock(fd);

@@ -41,6 +41,18 @@ struct file_path folder_segment_path(const struct folder *folder, uint64_t seque
                                        SEQUENCE_DIGITS, sequence));
 }
 
+static bool is_segment_name(const char *name)
+{
+    return strspn(name, "0123456789") == SEQUENCE_DIGITS &&
+           strcmp(name + SEQUENCE_DIGITS, SEGMENT_SUFFIX) == 0;
+}
+
+bool folder_owns_name(const char *name)
+{
+    return is_segment_name(name) || strcmp(name, SUPERBLOCK_NAME) == 0 ||
+           strcmp(name, DRAFT_NAME) == 0 || strcmp(name, TOMBSTONE_NAME) == 0;
+}
+
 static int write_copies(const struct folder *folder, const char *name, enum disk_access access,
                         const struct superblock *superblock, unsigned *whole_copy)
 {
@@ -103,6 +115,8 @@ int folder_create(const struct folder *folder, const struct superblock *superblo
                          "folder away",
                          folder->path);
     disk->ops->unlink(disk, draft.text);
+    /* It may have been there before. Where it cannot be changed, its files are private anyway. */
+    disk->ops->make_private(disk, path_of(folder, ".").text);
     if (status == 0)
         status = write_copies(folder, DRAFT_NAME, DISK_CREATE, superblock, &(unsigned){ 1 });
     if (status == 0)
@@ -295,8 +309,7 @@ static void note_segment(const char *name, void *context)
 {
     struct sequence_list *list = context;
     uint64_t sequence = strtoull(name, NULL, 10);
-    if (strspn(name, "0123456789") != SEQUENCE_DIGITS ||
-        strcmp(name + SEQUENCE_DIGITS, SEGMENT_SUFFIX) != 0 || sequence < list->first)
+    if (!is_segment_name(name) || sequence < list->first)
         return;
     list->items = reallocate(list->items, align_up(list->count + 1, 1024), sizeof(uint64_t));
     list->items[list->count++] = sequence;

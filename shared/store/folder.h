@@ -22,6 +22,9 @@ struct file_path {
 int folder_init(struct folder *folder, struct disk *disk, const char *log_dir, const char *stream,
                 struct error *err);
 
+/* Whether a stream's folder would have a file of this name. */
+bool folder_owns_name(const char *name);
+
 /* Makes the folder and its superblock durable. Gives -EEXIST if it holds anything else. */
 int folder_create(const struct folder *folder, const struct superblock *superblock,
                   struct error *err);

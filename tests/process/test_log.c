@@ -185,6 +185,47 @@ static void a_log_of_format_1_opens_with_its_cursor(void **state)
     assert_same_files(receiver->out, "input");
 }
 
+static void expect_private(const char *folder)
+{
+    assert_int_equal(shell("! find %s -type d ! -perm 700 -o -type f ! -perm 600 | grep .", folder),
+                     0);
+}
+
+static void a_log_is_private_whatever_the_umask(void **state)
+{
+    mode_t before = umask(0);
+    assert_int_equal(mkdir("other", 0777) | mkdir("other/default", 0777), 0);
+    struct process *brokers[] = { start_broker(""), start_broker("broker.log_dir=other") };
+    umask(before);
+    for (size_t i = 0; i < COUNT_OF(brokers); i++)
+        run(0, "srcd %s pipeline.total_data_bytes=1MB", address_of(brokers[i]));
+    expect_private("log other");
+}
+
+static void an_old_log_becomes_private(void **state)
+{
+    assert_int_equal(
+        shell("cp -r '%s/format-1/log' . && touch log/.lock && mv log/open elsewhere && "
+              "ln -s ../elsewhere log/open && chmod -R a+rX log elsewhere",
+              WEIR_FIXTURE_DIR),
+        0);
+    start_broker("");
+    expect_private("log elsewhere");
+}
+
+static void what_shares_a_folder_with_a_log_keeps_its_mode(void **state)
+{
+    assert_int_equal(
+        shell("umask 022 && mkdir -m 1777 tmp && mkdir log/work && touch log/work/notes && "
+              "ln -s ../work/notes " SEGMENT(9) " && chmod -R a+rX log"),
+        0);
+    start_broker("");
+    start_broker("broker.log_dir=tmp");
+    expect_private("log/default log/.lock tmp/.lock");
+    assert_int_equal(shell("stat -c %%a tmp log log/work log/work/notes >modes"), 0);
+    assert_file_holds("modes", "1777\n755\n755\n644\n");
+}
+
 #define log_test(name) cmocka_unit_test_setup_teardown(name, make_log, processes_leave)
 
 int main(void)
@@ -199,6 +240,9 @@ int main(void)
         log_test(another_format_is_refused_untouched),
         log_test(a_superblock_is_lost_only_with_both_copies),
         process_test(a_log_of_format_1_opens_with_its_cursor),
+        process_test(a_log_is_private_whatever_the_umask),
+        process_test(an_old_log_becomes_private),
+        log_test(what_shares_a_folder_with_a_log_keeps_its_mode),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -295,6 +295,12 @@ static int sim_unlink(struct disk *disk, const char *path)
     return sim_rename(disk, path, "");
 }
 
+/* The simulator has one user. */
+static int sim_make_private(struct disk *disk, const char *path)
+{
+    return 0;
+}
+
 static int sim_sync_folder(struct disk *disk, const char *path)
 {
     int status = enter(mount_of(disk));
@@ -333,6 +339,7 @@ void sim_mount_init(struct sim_mount *mount, struct sim *sim, struct sim_node *n
         .rename = sim_rename,
         .unlink = sim_unlink,
         .make_folder = sim_make,
+        .make_private = sim_make_private,
         .sync_folder = sim_sync_folder,
         .list = sim_list,
     };

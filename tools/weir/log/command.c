@@ -115,6 +115,14 @@ static int check_start(const struct survey *survey, const struct scan *scan, str
                      format_span((struct mark){ 0 }, scan->mark).text);
 }
 
+static int report(struct error *err, int exit_status)
+{
+    if (err->code == -EACCES)
+        text_append(err->text, sizeof(err->text),
+                    "; only the broker's user and root can read a log, so run this as either");
+    return error_report(err, exit_status);
+}
+
 /* Whatever holds no stream, such as lost+found, is passed over. */
 static void visit(const char *name, void *context)
 {
@@ -137,7 +145,7 @@ static void visit(const char *name, void *context)
     if (status < 0) {
         fflush(stdout);
         error_format_prefix(&err, "stream %s", name);
-        survey->exit_status = error_report(&err, EXIT_FAILURE);
+        survey->exit_status = report(&err, EXIT_FAILURE);
     }
 }
 
@@ -151,7 +159,7 @@ static int run_survey(struct survey *survey, const char *stream)
         status = survey->disk->ops->list(survey->disk, survey->log_dir, visit, survey);
     if (status < 0) {
         error_format_system(&err, status, "cannot read the log folder %s", survey->log_dir);
-        return error_report(&err, EXIT_USAGE);
+        return report(&err, EXIT_USAGE);
     }
     if (survey->stream_count == 0 && stream != NULL) {
         diag_error("%s holds no stream \"%s\"; \"weir log list\" shows what it holds",

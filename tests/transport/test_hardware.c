@@ -81,6 +81,55 @@ static void more_pulls_than_the_read_depth_wait_their_turn(void **state)
     assert_memory_equal(t.destination.base, t.source.base, COUNT_OF(pulls) * KIB);
 }
 
+/* An iWARP NIC on which a SEND completes without waiting for the unsignalled READs before it. */
+static struct {
+    int (*post)(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_send_wr **refused);
+    struct ibv_send_wr slow_reads[CHANNEL_PULLS_MAX];
+    unsigned slow_count;
+} iwarp;
+
+/* Such READs are as slow as they may be: they land only with a later READ that is signalled. */
+static int post_as_iwarp(struct ibv_qp *qp, struct ibv_send_wr *chain, struct ibv_send_wr **refused)
+{
+    for (; chain != NULL; chain = chain->next) {
+        struct ibv_send_wr request = *chain;
+        bool is_read = request.opcode == IBV_WR_RDMA_READ;
+        request.next = NULL;
+        if (is_read && (request.send_flags & IBV_SEND_SIGNALED) == 0) {
+            iwarp.slow_reads[iwarp.slow_count++] = request;
+            continue;
+        }
+        for (unsigned i = 0; is_read && i < iwarp.slow_count; i++)
+            assert_int_equal(iwarp.post(qp, &iwarp.slow_reads[i], refused), 0);
+        if (is_read)
+            iwarp.slow_count = 0;
+        assert_int_equal(iwarp.post(qp, &request, refused), 0);
+    }
+    return 0;
+}
+
+static void a_pull_is_not_finished_by_a_send_that_overtakes_it(void **state)
+{
+    static struct pull pulls[6];
+    const struct descriptor source = expose(1, EXPOSE_SOURCE, 0, MIB)->descriptor;
+    struct exposure *landing = expose(0, EXPOSE_DESTINATION, 0, MIB);
+    struct ibv_context_ops *operations = &id_of(0)->verbs->ops;
+    iwarp.post = operations->post_send;
+    operations->post_send = post_as_iwarp;
+    for (size_t i = 0; i < COUNT_OF(pulls); i++) {
+        pulls[i] =
+            (struct pull){ source, i * KIB, landing, t.destination.base + i * KIB, .bytes = KIB };
+        t.transport->pull(t.ends[0].channel, &pulls[i]);
+        if (i % 3 == 2)
+            send_message(&t.ends[0], (unsigned)i / 3);
+    }
+    UNTIL(t.ends[0].pull_count == COUNT_OF(pulls));
+    operations->post_send = iwarp.post;
+    assert_int_equal(iwarp.slow_count, 0);
+    assert_memory_equal(t.destination.base, t.source.base, COUNT_OF(pulls) * KIB);
+    UNTIL(t.ends[1].message_count == 2);
+}
+
 static void only_iwarp_lets_the_peer_write_to_a_destination(void **state)
 {
     struct ibv_device *device = id_of(0)->verbs->device;
@@ -124,6 +173,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         ends_test(more_pulls_than_the_read_depth_wait_their_turn),
+        ends_test(a_pull_is_not_finished_by_a_send_that_overtakes_it),
         ends_test(only_iwarp_lets_the_peer_write_to_a_destination),
         ends_test(the_settings_reach_the_device),
     };

@@ -53,6 +53,12 @@ static void post_receives(struct verbs_channel *verbs)
         check_post(verbs, ibv_post_recv(verbs->id->qp, requests, &refused));
 }
 
+/* On iWARP a SEND's completion waits for an earlier READ only if that READ is signalled. */
+static bool is_read_before_send(const struct ibv_send_wr *request)
+{
+    return request->opcode == IBV_WR_RDMA_READ && request->next->opcode == IBV_WR_SEND;
+}
+
 /* All that a turn has queued goes in one chain, after the receives that it gives credit for. */
 static void post(struct task *task)
 {
@@ -69,7 +75,8 @@ static void post(struct task *task)
         bool is_last = verbs->posted == verbs->queued;
         work->request.next = is_last ? NULL : &work_at(verbs, verbs->posted)->request;
         bytes += work->part.length;
-        if (is_last || ++count == SIGNAL_EVERY || bytes >= SIGNAL_EVERY_BYTES) {
+        if (is_last || is_read_before_send(&work->request) || ++count == SIGNAL_EVERY ||
+            bytes >= SIGNAL_EVERY_BYTES) {
             work->request.send_flags |= IBV_SEND_SIGNALED;
             count = bytes = 0;
         }
@@ -187,7 +194,7 @@ static void on_failure(struct verbs_channel *verbs, const struct ibv_wc *complet
     channel_fail(&verbs->channel, &err);
 }
 
-/* A completion stands for the unsignalled requests before it too. */
+/* A completion stands for the unsignalled requests before it too. A SEND has no READ among them. */
 static void complete_works(struct verbs_channel *verbs, uint64_t until, uint64_t now_ns)
 {
     struct channel *channel = &verbs->channel;

@@ -159,6 +159,8 @@ int taps_open(struct taps *taps, const struct endpoint_list *sources, struct lin
         return judge(taps, err);
     taps->has_listened = true;
     taps->door.is_shut = false;
+    /* A sender that is root may have receivers of the broker's user. */
+    taps->door.also_admits = broker->listener_user;
     address_format_list(text, sizeof(text), &told);
     link_send(broker, FRAME_SOURCE, text, strlen(text));
     diag_info("receivers will pull from %s", text);

@@ -80,7 +80,7 @@ const struct option_def options[] = {
     { KEY(pipeline.key_file, OPTION_TEXT), .preset = "",
       .help = "The secret that every peer must prove, made by \"weir keygen\"; empty for none." },
     { KEY(pipeline.trust_network, OPTION_SWITCH), .preset = "false",
-      .help = "Whether a daemon may listen beyond loopback without a key." },
+      .help = "Whether, without a key, to deal with any host and any user." },
 
     { KEY(sender.input, OPTION_TEXT), .preset = "generate", .check = check_path,
       .help = "\"generate\", a file, a folder, a FIFO, or \"-\" for standard input." },

@@ -4,6 +4,7 @@
 
 #include "base/diag.h"
 #include "conf/options.h"
+#include "hop/trust.h"
 #include "host/devices.h"
 #include "host/memory.h"
 
@@ -138,6 +139,8 @@ int endpoints_plan_rails(struct rail_plan *plan, const struct conf *conf, struct
     if (keys.channels != NULL &&
         check_channels(plan, option_number(option_find(keys.channels), conf), err) < 0)
         return conf_blame(conf, keys.channels, err);
+    if (probes && trust_is_by_user(&conf->pipeline))
+        user_packaged(); /* now, so that no core waits for the name service */
     if (probes && plan->transport->needs_device)
         warn_of_rails_without_device(plan);
     return 0;
@@ -163,8 +166,8 @@ void endpoints_find_nics(const struct rail_plan *plan, struct nic_list *nics)
 int endpoint_check_trust(const struct endpoint *endpoint, const struct conf *conf,
                          struct error *err)
 {
-    if (conf->pipeline.key.is_set || conf->pipeline.trust_network ||
-        endpoint->transport->is_local || address_is_loopback(&endpoint->address))
+    if (!trust_is_by_user(&conf->pipeline) || endpoint->transport->is_local ||
+        address_is_loopback(&endpoint->address))
         return 0;
     return error_set(
         err, -ERROR_CONFLICT,

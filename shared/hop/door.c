@@ -2,6 +2,7 @@
 
 #include "base/diag.h"
 #include "hop/integrity.h"
+#include "hop/trust.h"
 
 #define STRANGERS_MAX 256
 
@@ -63,39 +64,50 @@ static bool make_room(struct door *door)
     return count < 2 * STRANGERS_MAX; /* with those that are still closing */
 }
 
-static void start_link(struct door *door, struct arrival *arrival, unsigned version)
+/* A caller that is refused gets a link too, only to hear why. */
+static void start_link(struct door *door, struct arrival *arrival, const struct error *refusal)
 {
     const struct link_setup setup = { door->core, door->conf, &stranger_events, door, door->stats };
     struct link *link = link_accept(&setup, arrival);
     list_append(&door->links, &link->node);
+    if (refusal->code != 0)
+        link_part(link, refusal);
+}
+
+static int check_version(unsigned version, struct error *err)
+{
     if (version == PROTOCOL_VERSION)
-        return;
-    struct error err;
-    error_format(
-        &err, -ERROR_CONFLICT,
+        return 0;
+    return error_set(
+        err, -ERROR_CONFLICT,
         "the connecting side speaks protocol version %u and the listening side version %u; "
         "run the same release on both",
         version, PROTOCOL_VERSION);
-    link_part(link, &err);
 }
 
 void door_receive(struct door *door, struct arrival *arrival)
 {
     const struct greeting greeting = greeting_of(arrival);
+    bool is_by_user = trust_is_by_user(door->conf);
+    uid_t user = USER_UNKNOWN;
+    struct error refusal = { 0 };
     if (greeting.magic != PROTOCOL_MAGIC || integrity_of_greeting(&greeting) == INTEGRITY_BROKEN ||
-        door->is_shut) {
+        door->is_shut || (is_by_user && arrival->transport->identify(arrival, &user) < 0)) {
         arrival->transport->reject(arrival);
         return;
     }
+    if (check_version(greeting.version, &refusal) == 0 && is_by_user)
+        trust_check_caller(user, door->also_admits, &refusal);
     if (greeting.version == PROTOCOL_VERSION && greeting_joins(&greeting)) {
         LIST_EACH(link, &door->links, struct link, node) {
-            if (!door_owns(link) && id_equal(link->greeting.link, greeting.link)) {
+            if (refusal.code == 0 && !door_owns(link) &&
+                id_equal(link->greeting.link, greeting.link)) {
                 link_join(link, arrival, &greeting);
                 return;
             }
         }
     } else if (make_room(door)) {
-        start_link(door, arrival, greeting.version);
+        start_link(door, arrival, &refusal);
         return;
     }
     arrival->transport->reject(arrival);

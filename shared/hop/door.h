@@ -14,6 +14,7 @@ struct door {
     void (*on_hello)(struct door *door, struct link *link, const struct hello *hello);
     struct task *wake; /* deferred when a link that was never adopted has closed */
     struct list links; /* adopted or not */
+    uid_t also_admits; /* a user, where only its own and root would be; at first root */
     bool is_shut;
 };
 

@@ -83,6 +83,7 @@ struct link {
     bool tally_is_due;
 
     bool dials;
+    uid_t listener_user; /* where trust is by user */
     unsigned first_rail; /* of the plan's */
     const struct rail_plan *plan;
     uint64_t opened_ns; /* or 0 */

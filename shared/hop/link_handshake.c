@@ -4,6 +4,7 @@
  * so a stranger gets nothing to guess against.
  */
 #include "hop/link_internal.h"
+#include "hop/trust.h"
 
 enum prover {
     PROVER_CALLER = 1,
@@ -77,6 +78,28 @@ int link_on_rail_proof(struct rail *rail, const struct frame *frame, struct erro
         return error_set(err, -EACCES, "what listens there did not prove the key");
     rail_come_up(rail);
     return 0;
+}
+
+/*
+ * A caller that has had its stream from a broker waits for that one to get its port back. Or any
+ * user could make it drop what it holds of a pipe.
+ */
+void link_on_identified(struct channel *channel, uid_t user)
+{
+    struct lane *lane = lane_of(channel);
+    struct link *link = lane->rail->link;
+    struct error err;
+    if (trust_check_listener(user, &channel->peer, &err) == 0) {
+        if (link->state == LINK_DIALING)
+            link->listener_user = user;
+        return;
+    }
+    if (link_is_open(link) || (link->hello.role != PEER_TAP && !id_is_zero(link->hello.stream_id)))
+        err.code = -ERROR_AWAY;
+    if (link->state == LINK_DIALING && err.code != -ERROR_AWAY)
+        link_part(link, &err);
+    else
+        rail_fail(lane, &err);
 }
 
 static bool hello_is_valid(const struct link *link, const struct hello *hello)

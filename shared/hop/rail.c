@@ -4,6 +4,7 @@
 #include "base/state.h"
 #include "hop/integrity.h"
 #include "hop/link_internal.h"
+#include "hop/trust.h"
 
 #define FIRST_REST_NS (20 * MILLISECOND)
 #define LONGEST_REST_NS SECOND
@@ -55,6 +56,7 @@ static void dial_lane(struct rail *rail, unsigned index)
     struct channel_setup setup = begin_lane(rail, index);
     struct greeting greeting = link->greeting;
     setup.local = rail_plan_local(link->plan, planned);
+    setup.identifies = trust_is_by_user(link->conf);
     greeting.rail = rail->index;
     greeting.channel = (uint8_t)index;
     greeting.attempt = rail->attempt;
@@ -270,6 +272,7 @@ static const struct channel_events lane_events = {
     .on_pulled = link_on_pulled,
     .on_failed = on_lane_failed,
     .on_closed = on_lane_closed,
+    .on_identified = link_on_identified,
 };
 
 struct lane *rail_quietest_lane(struct rail *rail)

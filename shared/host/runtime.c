@@ -24,6 +24,22 @@ int runtime_dir_name(char path[PATH_MAX], struct error *err)
     return path_format(path, err, "/dev/shm/weir-%u", geteuid());
 }
 
+/* Anyone can make the default name first, and would then own our sockets and counter files. */
+int runtime_dir_check(const char *path, struct error *err)
+{
+    struct stat status;
+    if (chosen_dir() != NULL)
+        return 0;
+    if (lstat(path, &status) < 0)
+        return error_system(err, -errno, "cannot use the runtime folder %s", path);
+    if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid())
+        return error_set(err, -EPERM, "%s is not a folder of this user's" REMEDY, path);
+    if ((status.st_mode & (S_IWGRP | S_IWOTH)) != 0)
+        return error_set(err, -EPERM, "others can write to %s; remove it, and it is made anew",
+                         path);
+    return 0;
+}
+
 int runtime_dir_prepare(char path[PATH_MAX], struct error *err)
 {
     if (runtime_dir_name(path, err) < 0)
@@ -33,10 +49,5 @@ int runtime_dir_prepare(char path[PATH_MAX], struct error *err)
         text_append(err->text, sizeof(err->text), REMEDY);
         return error_code(err);
     }
-    /* Anyone can make the default name first, and would then own our sockets. */
-    struct stat status;
-    if (chosen_dir() == NULL &&
-        (lstat(path, &status) < 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid()))
-        return error_set(err, -EPERM, "%s is not a folder of this user's" REMEDY, path);
-    return 0;
+    return runtime_dir_check(path, err);
 }

@@ -8,5 +8,7 @@
 
 bool runtime_dir_is_chosen(void);
 int runtime_dir_name(char path[PATH_MAX], struct error *err);
+/* Fails for a default folder that is missing, or that another user could have filled. */
+int runtime_dir_check(const char *path, struct error *err);
 /* Also creates it, and checks that it can be written. */
 int runtime_dir_prepare(char path[PATH_MAX], struct error *err);

@@ -14,6 +14,7 @@ void channel_init(struct channel *channel, const struct transport *transport,
     channel->core = setup->core;
     channel->events = setup->events;
     channel->owner = setup->owner;
+    channel->identifies = setup->identifies;
     channel->pull_bytes_max = GIB;
     channel->heard_ns = core_now(setup->core);
     task_init(&channel->report, report_failure);

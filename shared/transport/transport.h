@@ -14,6 +14,7 @@
 
 #include "base/address.h"
 #include "conf/conf.h"
+#include "host/users.h"
 #include "reactor/core.h"
 
 #define GREETING_BYTES 48 /* rdma_cm carries 56 */
@@ -70,6 +71,8 @@ struct channel_events {
     void (*on_failed)(struct channel *channel, const struct error *err);
     /* The channel is freed when this returns. */
     void (*on_closed)(struct channel *channel);
+    /* Who listens, or USER_UNKNOWN. Nothing has been sent yet, so this may close it unheard. */
+    void (*on_identified)(struct channel *channel, uid_t user);
 };
 
 struct channel_setup {
@@ -79,6 +82,7 @@ struct channel_setup {
     struct channel *sibling;     /* an open channel to share a domain with, or NULL */
     const struct address *local; /* where to connect from, or NULL */
     struct rdma_conf rdma;
+    bool identifies; /* connect() is to raise on_identified before on_open */
 };
 
 struct channel {
@@ -93,6 +97,7 @@ struct channel {
     uint8_t port; /* of that device */
     uint64_t pull_bytes_max;
     uint64_t heard_ns; /* when any byte last came from the peer */
+    bool identifies;
     bool closing;
     struct error error;
     struct task report;
@@ -132,6 +137,8 @@ struct transport {
 
     struct channel *(*connect)(const struct address *address, const uint8_t *greeting,
                                const struct channel_setup *setup);
+    /* Who has called, or USER_UNKNOWN. After an error the arrival is of no use. */
+    int (*identify)(const struct arrival *arrival, uid_t *user);
     struct channel *(*accept)(struct arrival *arrival, const struct channel_setup *setup);
     void (*reject)(struct arrival *arrival);
     void (*close)(struct channel *channel);

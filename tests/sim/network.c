@@ -160,6 +160,13 @@ static struct channel *sim_connect(const struct address *address, const uint8_t 
     return &end->channel;
 }
 
+/* Every node runs as root. */
+static int sim_identify(const struct arrival *arrival, uid_t *user)
+{
+    *user = USER_ROOT;
+    return 0;
+}
+
 static struct channel *sim_accept(struct arrival *common, const struct channel_setup *setup)
 {
     struct sim_arrival *arrival = OWNER_OF(common, struct sim_arrival, arrival);
@@ -450,6 +457,7 @@ const struct transport sim_transport = {
     .listen = sim_listen,
     .unlisten = sim_unlisten,
     .connect = sim_connect,
+    .identify = sim_identify,
     .accept = sim_accept,
     .reject = sim_reject,
     .close = sim_close,

@@ -42,11 +42,16 @@ void punish_io_uring(void)
     filter_call(SYS_io_uring_setup, SECCOMP_RET_KILL_PROCESS);
 }
 
-void become_ordinary_user(void)
+void become_user(unsigned user)
 {
     const struct rlimit usual = { 8 * MIB, 8 * MIB };
     setrlimit(RLIMIT_MEMLOCK, &usual);
-    if (geteuid() == 0 && (chmod(".", 0777) < 0 || setgroups(0, NULL) < 0 || setgid(NOBODY) < 0 ||
-                           setuid(NOBODY) < 0))
+    if (geteuid() == 0 &&
+        (chmod(".", 0777) < 0 || setgroups(0, NULL) < 0 || setgid(user) < 0 || setuid(user) < 0))
         _exit(126);
+}
+
+void become_ordinary_user(void)
+{
+    become_user(NOBODY);
 }

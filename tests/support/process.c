@@ -102,7 +102,7 @@ static _Noreturn void become(const struct process *process, char *line)
             argv[count++] = "pipeline.trust_network=true";
         }
     }
-    for (char *word = NULL; (word = strtok(NULL, " ")) != NULL && count < WORDS_MAX - 2;) {
+    for (char *word = NULL; (word = strtok(NULL, " ")) != NULL && count < WORDS_MAX - 4;) {
         if (word[0] == '<') {
             redirect(STDIN_FILENO, word + 1, O_RDONLY);
             continue;
@@ -110,6 +110,10 @@ static _Noreturn void become(const struct process *process, char *line)
         if (word[0] != '-' && strchr(word, '=') != NULL)
             argv[count++] = "-s";
         argv[count++] = word;
+        if (count == 2 && strcmp(word, "stream") == 0 && test_is_on_verbs()) {
+            argv[count++] = "-s";
+            argv[count++] = "pipeline.trust_network=true";
+        }
     }
     if (before_next_exec != NULL)
         before_next_exec();

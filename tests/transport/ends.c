@@ -68,8 +68,12 @@ static void on_wake(struct task *task)
 
 static struct channel_setup setup_of(unsigned index, struct channel *sibling)
 {
-    static const struct channel_events events = { on_open,   on_message, on_room,
-                                                  on_pulled, on_failed,  on_closed };
+    static const struct channel_events events = { .on_open = on_open,
+                                                  .on_message = on_message,
+                                                  .on_room = on_room,
+                                                  .on_pulled = on_pulled,
+                                                  .on_failed = on_failed,
+                                                  .on_closed = on_closed };
     return (struct channel_setup){ .core = t.core,
                                    .events = &events,
                                    .owner = &t.ends[index],

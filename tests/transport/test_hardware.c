@@ -114,6 +114,7 @@ static void a_pull_is_not_finished_by_a_send_that_overtakes_it(void **state)
     const struct descriptor source = expose(1, EXPOSE_SOURCE, 0, MIB)->descriptor;
     struct exposure *landing = expose(0, EXPOSE_DESTINATION, 0, MIB);
     struct ibv_context_ops *operations = &id_of(0)->verbs->ops;
+    unsigned message_count = t.ends[1].message_count;
     iwarp.post = operations->post_send;
     operations->post_send = post_as_iwarp;
     for (size_t i = 0; i < COUNT_OF(pulls); i++) {
@@ -121,13 +122,13 @@ static void a_pull_is_not_finished_by_a_send_that_overtakes_it(void **state)
             (struct pull){ source, i * KIB, landing, t.destination.base + i * KIB, .bytes = KIB };
         t.transport->pull(t.ends[0].channel, &pulls[i]);
         if (i % 3 == 2)
-            send_message(&t.ends[0], (unsigned)i / 3);
+            send_message(&t.ends[0], message_count++);
     }
     UNTIL(t.ends[0].pull_count == COUNT_OF(pulls));
     operations->post_send = iwarp.post;
     assert_int_equal(iwarp.slow_count, 0);
     assert_memory_equal(t.destination.base, t.source.base, COUNT_OF(pulls) * KIB);
-    UNTIL(t.ends[1].message_count == 2);
+    UNTIL(t.ends[1].message_count == message_count);
 }
 
 static void only_iwarp_lets_the_peer_write_to_a_destination(void **state)

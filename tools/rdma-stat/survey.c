@@ -13,8 +13,13 @@ int survey_open(struct survey *survey, struct error *err)
     list_init(&survey->subjects);
     if (!runtime_dir_is_chosen())
         strcpy(survey->folders[survey->folder_count++], SYSTEM_RUNTIME_DIR);
-    if (runtime_dir_name(survey->folders[survey->folder_count++], err) < 0)
+    char *own = survey->folders[survey->folder_count++];
+    if (runtime_dir_name(own, err) < 0)
         return error_code(err);
+    if (runtime_dir_check(own, err) == -EPERM) {
+        diag_warning("%s", err->text);
+        survey->folder_count--;
+    }
     survey->warned = json_object();
     return 0;
 }

@@ -1,6 +1,7 @@
 /* A channel's life: from its socket, through the introductions, to the closing of its port. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "transport/ofi/internal.h"
 #include "transport/tcp/tcp.h"
@@ -133,6 +134,17 @@ static void on_socket_message(struct channel *socket, const uint8_t *data, size_
     wake(ofi);
 }
 
+static void on_socket_identified(struct channel *socket, uid_t user)
+{
+    struct ofi_channel *ofi = socket->owner;
+    ofi->channel.events->on_identified(&ofi->channel, user);
+    /* That provider's files are private, so not even a refusal could cross. */
+    if (user != geteuid() && strcmp(ofi->channel.transport->scheme, "ofi+shm") == 0)
+        channel_fail_with(socket, -ERROR_CONFLICT,
+                          "another user listens there, and ofi+shm joins only one user's "
+                          "processes; connect as that user, or use shm");
+}
+
 static void on_socket_room(struct channel *socket)
 {
 }
@@ -160,7 +172,8 @@ static struct ofi_channel *create(const struct provider *provider,
                                                   .on_message = on_socket_message,
                                                   .on_room = on_socket_room,
                                                   .on_failed = on_socket_failed,
-                                                  .on_closed = on_socket_closed };
+                                                  .on_closed = on_socket_closed,
+                                                  .on_identified = on_socket_identified };
     struct ofi_channel *ofi = allocate(1, sizeof(*ofi));
     channel_init(&ofi->channel, &provider->transport, setup);
     ofi->port =
@@ -173,7 +186,8 @@ static struct ofi_channel *create(const struct provider *provider,
     list_init(&ofi->spare_reads);
     list_init(&ofi->landed);
     list_init(&ofi->unconfirmed);
-    *socket_setup = (struct channel_setup){ setup->core, &events, ofi, .local = setup->local };
+    *socket_setup = (struct channel_setup){ setup->core, &events, ofi, .local = setup->local,
+                                            .identifies = setup->identifies };
     return ofi;
 }
 
@@ -195,6 +209,11 @@ static struct channel *ofi_connect(const struct address *address, const uint8_t 
     ofi->channel.peer = *address;
     ofi->socket = tcp_transport.connect(address, greeting, &socket_setup);
     return &ofi->channel;
+}
+
+static int ofi_identify(const struct arrival *arrival, uid_t *user)
+{
+    return tcp_transport.identify(arrival, user);
 }
 
 static struct channel *ofi_accept(struct arrival *arrival, const struct channel_setup *setup)
@@ -243,6 +262,7 @@ const struct transport ofi_template = {
     .listen = ofi_listen,
     .unlisten = ofi_unlisten,
     .connect = ofi_connect,
+    .identify = ofi_identify,
     .accept = ofi_accept,
     .reject = ofi_reject,
     .close = ofi_close,

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -43,6 +44,24 @@ static void remove_if_stale(const struct sockaddr_un *name)
     close(probe);
 }
 
+/* What root makes in a service's folder must let that service connect. */
+static int give_to_folder_owner(int folder, const struct sockaddr_un *name)
+{
+    struct stat owner;
+    struct stat made;
+    if (geteuid() != USER_ROOT || fstat(folder, &owner) < 0 || owner.st_uid == USER_ROOT)
+        return 0;
+    /* By descriptor, since the owner could put another file in its place. */
+    int fd = open(name->sun_path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0)
+        return -1;
+    int status = fstat(fd, &made);
+    if (status == 0 && S_ISSOCK(made.st_mode) && made.st_nlink == 1)
+        status = fchownat(fd, "", owner.st_uid, (gid_t)-1, AT_EMPTY_PATH);
+    close(fd);
+    return status;
+}
+
 static int bind_port(int fd, int folder, struct address *address)
 {
     bool any = address->port == 0;
@@ -51,7 +70,7 @@ static int bind_port(int fd, int folder, struct address *address)
         remove_if_stale(&name);
         if (bind(fd, (const struct sockaddr *)&name, sizeof(name)) == 0) {
             address_set_port(address, (uint16_t)port);
-            return 0;
+            return give_to_folder_owner(folder, &name);
         }
         if (!any || errno != EADDRINUSE || port == UINT16_MAX)
             return -1;
@@ -101,6 +120,11 @@ void endpoint_connect(struct socket_channel *socket, uint16_t port, const uint8_
         return;
     }
     const struct sockaddr_un name = socket_name(folder, port);
-    socket_connect(socket, (const struct sockaddr *)&name, sizeof(name), NULL, greeting);
+    if (faccessat(AT_FDCWD, name.sun_path, W_OK, AT_EACCESS) < 0 && errno == EACCES)
+        channel_fail_with(&socket->channel, -ERROR_CONFLICT,
+                          "its socket is another user's, and is closed to this one; connect as "
+                          "that user or as root");
+    else
+        socket_connect(socket, (const struct sockaddr *)&name, sizeof(name), NULL, greeting);
     close(folder);
 }

@@ -251,6 +251,7 @@ const struct transport shm_transport = {
     .listen = endpoint_listen,
     .unlisten = endpoint_unlisten,
     .connect = shm_connect,
+    .identify = socket_identify,
     .accept = shm_accept,
     .reject = socket_reject,
     .close = socket_close,

@@ -7,8 +7,12 @@
 
 #include "reactor/loop.h"
 
+#define FIRST_IDENTIFY_REST_NS (100 * MICROSECOND)
+#define LONGEST_IDENTIFY_REST_NS (100 * MILLISECOND)
+
 static void stop_watching(struct socket_channel *socket)
 {
+    timer_cancel(socket->channel.core, &socket->identify);
     ev_io_stop(loop_ev(socket->channel.core), &socket->readable);
     ev_io_stop(loop_ev(socket->channel.core), &socket->writable);
 }
@@ -28,6 +32,39 @@ static void on_readable(struct ev_loop *ev, ev_io *watcher, int events)
     socket_receive(OWNER_OF(watcher, struct socket_channel, readable));
 }
 
+static void on_identify_rested(struct timer *timer)
+{
+    struct socket_channel *socket = OWNER_OF(timer, struct socket_channel, identify);
+    ev_io_start(loop_ev(socket->channel.core), &socket->writable);
+}
+
+/*
+ * Returns whether to go on opening. A connection has no user until it is accepted, which no event
+ * tells of. One whose other end stays missing, with no reset to follow, has been forwarded.
+ */
+static bool identify_listener(struct socket_channel *socket)
+{
+    struct channel *channel = &socket->channel;
+    uid_t user = USER_UNKNOWN;
+    int status = user_of_peer(socket->fd, &user);
+    bool is_forwarded = status == -ENOENT && socket->identify_rest_ns == LONGEST_IDENTIFY_REST_NS &&
+                        socket->was_missing;
+    socket->was_missing = status == -ENOENT;
+    if (status == 0 || is_forwarded) {
+        channel->events->on_identified(channel, user);
+        return channel_is_live(channel);
+    }
+    if (status != -EINPROGRESS && status != -ENOENT) {
+        socket_fail(socket, status);
+        return false;
+    }
+    socket->identify_rest_ns = min_u64(
+        max_u64(2 * socket->identify_rest_ns, FIRST_IDENTIFY_REST_NS), LONGEST_IDENTIFY_REST_NS);
+    stop_watching(socket);
+    timer_set(channel->core, &socket->identify, core_now(channel->core) + socket->identify_rest_ns);
+    return false;
+}
+
 static void finish_opening(struct socket_channel *socket)
 {
     int code = 0;
@@ -37,6 +74,8 @@ static void finish_opening(struct socket_channel *socket)
         socket_fail(socket, -code);
         return;
     }
+    if (socket->channel.identifies && !identify_listener(socket))
+        return;
     socket->is_open = true;
     socket->kind->on_connected(socket);
     ev_io_start(loop_ev(socket->channel.core), &socket->readable);
@@ -48,7 +87,7 @@ static void on_writable(struct ev_loop *ev, ev_io *watcher, int events)
     struct socket_channel *socket = OWNER_OF(watcher, struct socket_channel, writable);
     if (!socket->is_open)
         finish_opening(socket);
-    if (channel_is_live(&socket->channel))
+    if (socket->is_open && channel_is_live(&socket->channel))
         task_defer(socket->channel.core, &socket->flush);
 }
 
@@ -83,6 +122,7 @@ struct socket_channel *socket_create(const struct socket_kind *kind,
     socket->out = allocate(SOCKET_OUT_BYTES, 1);
     list_init(&socket->pulls);
     list_init(&socket->borrowed);
+    timer_init(&socket->identify, on_identify_rested);
     task_init(&socket->flush, socket_flush);
     task_init(&socket->destroy, destroy);
     socket->domain =
@@ -105,6 +145,12 @@ void socket_connect(struct socket_channel *channel, const struct sockaddr *to, s
         socket_fail(channel, -errno);
     else
         watch(channel);
+}
+
+int socket_identify(const struct arrival *common, uid_t *user)
+{
+    int status = user_of_peer(OWNER_OF(common, struct socket_arrival, arrival)->fd, user);
+    return status == -ENOENT ? 0 : status;
 }
 
 struct channel *socket_accept(const struct socket_kind *kind, struct arrival *common,

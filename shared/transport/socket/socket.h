@@ -61,6 +61,9 @@ struct socket_channel {
     bool wants_room;
     ev_io readable;
     ev_io writable;
+    struct timer identify;
+    uint64_t identify_rest_ns;
+    bool was_missing; /* the other end, when last looked for */
     struct task flush;
     struct task destroy;
 
@@ -101,6 +104,7 @@ struct socket_channel *socket_create(const struct socket_kind *kind,
                                      const struct channel_setup *setup);
 void socket_connect(struct socket_channel *channel, const struct sockaddr *to, socklen_t to_bytes,
                     const struct address *from, const uint8_t *greeting);
+int socket_identify(const struct arrival *common, uid_t *user);
 struct channel *socket_accept(const struct socket_kind *kind, struct arrival *common,
                               const struct channel_setup *setup);
 void socket_reject(struct arrival *common);

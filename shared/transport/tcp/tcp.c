@@ -140,6 +140,7 @@ const struct transport tcp_transport = {
     .listen = tcp_listen,
     .unlisten = socket_unlisten,
     .connect = tcp_connect,
+    .identify = socket_identify,
     .accept = tcp_accept,
     .reject = socket_reject,
     .close = socket_close,

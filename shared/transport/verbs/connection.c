@@ -105,6 +105,10 @@ static int on_route_resolved(struct verbs_channel *verbs, struct error *err)
         .initiator_depth = CHANNEL_PULLS_MAX,
         .responder_resources = CHANNEL_PULLS_MAX,
     };
+    if (verbs->channel.identifies)
+        verbs->channel.events->on_identified(&verbs->channel, USER_UNKNOWN);
+    if (!channel_is_live(&verbs->channel))
+        return 0;
     if (prepare(verbs, &parameters, err) < 0)
         return error_code(err);
     move(verbs, VERBS_CONNECTING);

@@ -104,6 +104,7 @@ void verbs_open(struct verbs_channel *verbs);
 int verbs_listen(struct listener **out, struct core *core, const struct address *address,
                  struct error *err);
 void verbs_unlisten(struct listener *common);
+int verbs_identify(const struct arrival *arrival, uid_t *user);
 void verbs_reject(struct arrival *common);
 
 /* queue.c */

@@ -18,6 +18,13 @@ struct verbs_listener {
     struct timer relisten;
 };
 
+/* rdma_cm names no user, even on one host. */
+int verbs_identify(const struct arrival *arrival, uid_t *user)
+{
+    *user = USER_UNKNOWN;
+    return 0;
+}
+
 void verbs_reject(struct arrival *common)
 {
     struct verbs_arrival *arrival = OWNER_OF(common, struct verbs_arrival, arrival);

@@ -9,6 +9,7 @@ const struct transport verbs_transport = {
     .listen = verbs_listen,
     .unlisten = verbs_unlisten,
     .connect = verbs_connect,
+    .identify = verbs_identify,
     .accept = verbs_accept,
     .reject = verbs_reject,
     .close = verbs_close,

@@ -56,8 +56,12 @@ static void on_closed(struct channel *channel)
 
 static struct channel_setup setup_of(struct peer *peer)
 {
-    static const struct channel_events events = { on_open,   messages_on_piece, messages_on_room,
-                                                  on_pulled, on_failed,         on_closed };
+    static const struct channel_events events = { .on_open = on_open,
+                                                  .on_message = messages_on_piece,
+                                                  .on_room = messages_on_room,
+                                                  .on_pulled = on_pulled,
+                                                  .on_failed = on_failed,
+                                                  .on_closed = on_closed };
     return (struct channel_setup){ peer->comm->core, &events, peer,
                                    .rdma = peer->comm->setup.rdma };
 }

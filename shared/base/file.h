@@ -18,7 +18,10 @@ int file_lock(int fd);
  */
 uint16_t file_content_mode(int fd, mode_t mode);
 
-/* A new file, written beside the one that it replaces, so that no reader sees half of it. */
+/*
+ * A new file, written beside the one that it replaces, so that no reader sees half of it. It is
+ * never more open than that one.
+ */
 struct draft {
     FILE *file;
     const char *target;

@@ -229,6 +229,21 @@ static void rows_show_a_receiver_that_is_behind_and_no_stream_that_never_was(voi
     assert_null(strstr(output_of(run(0, "rdma-stat --json 1ms 1")), "\"name\":\"typo\""));
 }
 
+static void a_page_stays_as_closed_as_it_was(void **state)
+{
+    static const char *const modes[] = { "600", "640", "644" };
+    umask(022);
+    run(0, "rdma-stat --prometheus -o page");
+    assert_int_equal(shell("test $(stat -c %%a page) = 644"), 0);
+    if (geteuid() == 0)
+        assert_int_equal(chown("page", 0, 54321), 0);
+    for (size_t i = 0; i < COUNT_OF(modes); i++) {
+        assert_int_equal(shell("chmod %s page && stat -c '%%a %%g' page >before", modes[i]), 0);
+        run(0, "rdma-stat --prometheus -o page");
+        assert_int_equal(shell("stat -c '%%a %%g' page | cmp - before"), 0);
+    }
+}
+
 static void mistakes_are_named(void **state)
 {
     check_contains(errors_of(run(2, "rdma-stat --json --prometheus")), "only one of");
@@ -251,6 +266,7 @@ int main(int argc, char *argv[])
         process_test(polling_in_vain_is_not_busy),
         process_test(hung_and_dead_daemons_are_marked),
         process_test(rows_show_a_receiver_that_is_behind_and_no_stream_that_never_was),
+        process_test(a_page_stays_as_closed_as_it_was),
         process_test(mistakes_are_named),
     };
     choose_transport(argc, argv);

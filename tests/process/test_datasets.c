@@ -61,7 +61,7 @@ static void an_ordinary_user_fills_a_read_only_folder(void **state)
 {
     make_tree();
     assert_int_equal(shell("chmod -R a+rX in && chmod 777 ."), 0);
-    struct process *broker = start_broker("");
+    struct process *broker = start_broker("pipeline.trust_network=true"); /* for the other user */
     struct process *receivers[3];
     for (unsigned i = 0; i < COUNT_OF(receivers); i++) {
         run(0, "srcd %s sender.input=in sender.part=%u/3 pipeline.stream=s%u " SMALL,

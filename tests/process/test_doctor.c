@@ -49,8 +49,8 @@ static void a_fit_host_passes_and_hears_its_broker(void **state)
            "failed", "key", "key_file");
 
     end_process(broker, SIGTERM);
-    expect(run(1, "weir doctor --json --role sender %s", address_of(broker)), "broker", "failed",
-           "cannot connect", "start brokerd");
+    expect(run(1, "weir doctor --json --role sender pipeline.key_file=key %s", address_of(broker)),
+           "broker", "failed", "cannot connect", "start brokerd");
     const char *text =
         output_of(run(0, "weir doctor pipeline.key_file=key %s", address_of(broker)));
     check_contains(text, "fix: start it");

@@ -123,7 +123,7 @@ static void become_a_user_whose_syncfs_fails(void)
 
 static void a_drop_folder_is_synced_with_its_file_system(void **state)
 {
-    broker = start_broker("");
+    broker = start_broker("pipeline.trust_network=true"); /* for the other user */
     append(FIRST, "end");
     assert_int_equal(shell("mkdir -m 333 drop"), 0);
     before_next_exec = become_a_user_whose_syncfs_fails;

@@ -18,6 +18,7 @@ struct broker_setup {
     bool shares_memory;    /* some listener's transport does */
     struct homes *homes;
     unsigned core_index;
+    int lock_file; /* the log folder's */
 };
 
 struct broker {

@@ -115,6 +115,8 @@ int inflow_attach(struct stream *stream, struct link *link, struct error *err)
     inflow->told_stall = STALL_NONE;
     inflow->told_shortage = inflow->told_finish = false;
     welcome.checksums |= link->hello.verifies;
+    if (stream->log != NULL)
+        log_survey(stream->log);
     link_adopt(link, &events, stream);
     link_welcome(link, welcome);
     counter_add(stream->counters, COUNTER_links, 1);
@@ -139,7 +141,8 @@ static int while_idle(struct stream *stream, struct error *err)
     struct inflow *inflow = &stream->inflow;
     const struct hello *hello = &inflow->link->hello;
     const struct log *log = stream->log;
-    if (log != NULL && (log->superblock.has_ended != 0) != log->has_ended)
+    if (log != NULL &&
+        (log_is_surveying(log) || (log->superblock.has_ended != 0) != log->has_ended))
         return 0;
     if (log == NULL && unlogged_take_sender(stream, hello, err) < 0)
         return error_code(err);
@@ -157,6 +160,7 @@ static int while_idle(struct stream *stream, struct error *err)
         .has_ended = standing.has_ended,
         .has_expired = log != NULL && standing.first.position > standing.origin.mark.position,
     };
+    inflow->told_damage = standing.damage;
     link_send(inflow->link, FRAME_PLACE, &place, sizeof(place));
     move(stream, INFLOW_PLACED);
     return 0;
@@ -251,9 +255,22 @@ static void record_end_of_input(struct stream *stream)
             stream->route.inlet.keeps_open ? log_finish_input(log, INPUT_UNHEARD) : log_end(log);
 }
 
+/* A sender learns of damage when it is placed, so it is placed again before it hears of success. */
+static int check_damage(const struct stream *stream, struct error *err)
+{
+    const struct inflow *inflow = &stream->inflow;
+    if (inflow->finish == 0 || !log_has_saved(stream->log, inflow->finish) ||
+        log_damage(stream->log).end <=
+            max_u64(inflow->told_damage.end, inflow->origin.mark.position))
+        return 0;
+    return error_set(err, -ERROR_REJOIN, "the log has lost some of this input");
+}
+
 static int while_flowing(struct stream *stream, struct error *err)
 {
     record_end_of_input(stream);
+    if (check_damage(stream, err) < 0)
+        return error_code(err);
     route_answer_sender(&stream->route);
     return 0;
 }
@@ -292,8 +309,10 @@ static void while_settling(struct stream *stream)
     const struct standing standing = stream_standing(stream);
     if (!id_is_zero(standing.id))
         diag_info("stream %s: %s at %s", stream->name,
-                  standing.has_ended || (log != NULL && log->superblock.has_ended) ? "ended"
-                                                                                   : "left open",
+                  standing.has_ended ||
+                          (log != NULL && log->superblock.has_ended && log->error.code == 0)
+                      ? "ended"
+                      : "left open",
                   format_mark(standing.end).text);
     route_settle(&stream->route);
     move(stream, INFLOW_IDLE);

@@ -29,6 +29,7 @@ struct inflow {
     struct content content; /* the stream's, with this input in it */
     uint64_t log_bytes;     /* charged */
     uint64_t finish;        /* the change to the superblock that records the input's end, or 0 */
+    struct span told_damage;
     bool left_well;
     char source[SOURCE_TEXT_BYTES]; /* where the sender lets receivers pull */
 };

@@ -19,6 +19,7 @@ static struct {
     struct budget locked;
     enum io_engine engine;
     struct direct_io direct_io;
+    int lock_file;
 } common = {
     .budget = { .name = "memory", .remedy = "broker.memory_limit" },
     .locked = { .name = "locked memory", .remedy = "its \"ulimit -l\"" },
@@ -30,7 +31,8 @@ static int take_log_folder(const char *log_dir, struct error *err)
 {
     struct disk *disk = NULL;
     struct error why_not;
-    if (files_lock(log_dir, err) < 0 || files_create(&disk, NULL, ENGINE_THREADS, false, err) < 0)
+    if ((common.lock_file = files_lock(log_dir, err)) < 0 ||
+        files_create(&disk, NULL, ENGINE_THREADS, false, err) < 0)
         return error_code(err);
     if (log_make_private(disk, log_dir, &why_not) < 0)
         diag_warning("%s; make the broker's user the owner of the log", why_not.text);
@@ -153,6 +155,7 @@ static void announce_strategy(const struct role_host *host)
 static int start(struct daemon_core *core, struct error *err)
 {
     struct broker_setup setup = { .host = &core->host,
+                                  .lock_file = common.lock_file,
                                   .budget = &common.budget,
                                   .locked = &common.locked,
                                   .homes = &common.homes,

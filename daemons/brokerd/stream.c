@@ -85,7 +85,7 @@ static void load(struct stream *stream)
 {
     const struct broker *broker = stream->broker;
     const struct log_setup setup = { broker->core, &broker->conf->broker, &stream->pump,
-                                     stream->counters };
+                                     stream->counters, broker->setup.lock_file };
     if (stream->log != NULL)
         log_destroy(stream->log);
     stream->log = log_load(&setup, &stream->folder);
@@ -129,10 +129,8 @@ static void on_log_failed(struct stream *stream)
     stream->has_lost_writes = true;
     error_format(&stream->failure, -ERROR_AWAY,
                  "%s; nothing more is stored until the broker restarts", cause->text);
-    if (!broker_is_stopping(stream->broker) || !disk_is_short(cause->code))
+    if (!broker_is_stopping(stream->broker) || stream->log->has_fault)
         diag_error("stream %s: %s", stream->name, stream->failure.text);
-    if (broker_is_stopping(stream->broker) && !disk_is_short(cause->code))
-        stream->broker->exit_status = EXIT_FAILURE;
     LIST_EACH(feed, &stream->feeds, struct feed, node)
         stream_tell(stream, feed->link, stream->failure.text);
 }
@@ -152,6 +150,8 @@ static void follow_log(struct stream *stream)
     struct log *log = stream->log;
     if (!stream->has_loaded && log->state != LOG_CLOSED)
         return;
+    if (log->has_fault)
+        stream->broker->exit_status = EXIT_FAILURE;
     if (!stream->has_loaded && log->was_deleted) {
         stream->deletion = log->error;
         load(stream);

@@ -55,6 +55,8 @@ struct disk_ops {
     int (*open)(struct disk *disk, const char *path, enum disk_access access);
     void (*close)(struct disk *disk, int file);
     int (*stat)(struct disk *disk, int file, struct disk_stat *stat);
+    /* Gives the size of the file at a path. Unless `file` is -1, any other there gives -ESTALE. */
+    int (*find)(struct disk *disk, const char *path, int file, uint64_t *bytes);
     int (*allocate)(struct disk *disk, int file, uint64_t bytes);
     int (*truncate)(struct disk *disk, int file, uint64_t bytes);
     int (*rename)(struct disk *disk, const char *from, const char *to);

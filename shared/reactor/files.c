@@ -118,6 +118,22 @@ static int files_stat(struct disk *disk, int file, struct disk_stat *stat)
     return 0;
 }
 
+/* It asks for no times: that would flush NFS, and have a local disk record the next write's. */
+static int files_find(struct disk *disk, const char *path, int file, uint64_t *bytes)
+{
+    struct statx named = { 0 };
+    int status = RETRIED(statx(AT_FDCWD, path, 0, STATX_INO | STATX_SIZE, &named));
+    struct statx held = named;
+    if (status == 0 && file >= 0)
+        status = RETRIED(statx(file, "", AT_EMPTY_PATH, STATX_INO, &held));
+    if (status < 0)
+        return status;
+    *bytes = named.stx_size;
+    bool is_same = named.stx_ino == held.stx_ino && named.stx_dev_major == held.stx_dev_major &&
+                   named.stx_dev_minor == held.stx_dev_minor;
+    return is_same ? 0 : -ESTALE;
+}
+
 static int files_truncate(struct disk *disk, int file, uint64_t bytes)
 {
     return RETRIED(ftruncate(file, (off_t)bytes));
@@ -190,6 +206,7 @@ static const struct disk_ops files_ops = {
     .open = files_open,
     .close = files_close,
     .stat = files_stat,
+    .find = files_find,
     .allocate = files_allocate,
     .truncate = files_truncate,
     .rename = files_rename,
@@ -323,13 +340,13 @@ int files_lock(const char *folder, struct error *err)
     if (fd < 0)
         return error_system(err, -errno, "cannot open %s", path);
     int status = file_lock(fd);
-    if (status == 0)
-        return 0;
-    close(fd);
-    if (status == -EBUSY)
+    if (status == -EBUSY) {
+        close(fd);
         return error_set(err, -EBUSY,
                          "another broker is using %s; stop it, or choose another folder", folder);
-    diag_warning("cannot lock %s: %s; make sure that no other broker uses that folder", path,
-                 strerror(-status));
-    return 0;
+    }
+    if (status < 0)
+        diag_warning("cannot lock %s: %s; make sure that no other broker uses that folder", path,
+                     strerror(-status));
+    return fd;
 }

@@ -15,7 +15,8 @@ struct direct_io {
  */
 int files_probe(const char *folder, bool create, struct direct_io *direct, struct error *err);
 
-/* Keeps other brokers out of a log folder until this process ends. Without locks, it warns. */
+/* Returns a file that keeps other brokers out of a log folder while it is open. Without locks, it
+ * warns. */
 int files_lock(const char *folder, struct error *err);
 
 /* Turns ENGINE_AUTO into the engine that works. `why_not` has a code if io_uring does not. */

@@ -34,6 +34,11 @@ static struct file_path path_of(const struct folder *folder, const char *name)
     return path;
 }
 
+struct file_path folder_superblock_path(const struct folder *folder)
+{
+    return path_of(folder, SUPERBLOCK_NAME);
+}
+
 struct file_path folder_segment_path(const struct folder *folder, uint64_t sequence)
 {
     char name[48];
@@ -53,7 +58,7 @@ bool folder_owns_name(const char *name)
            strcmp(name, DRAFT_NAME) == 0 || strcmp(name, TOMBSTONE_NAME) == 0;
 }
 
-static int write_copies(const struct folder *folder, const char *name, enum disk_access access,
+static int write_copies(const struct folder *folder, int file, enum disk_access access,
                         const struct superblock *superblock, unsigned *whole_copy)
 {
     struct disk *disk = folder->disk;
@@ -62,8 +67,7 @@ static int write_copies(const struct folder *folder, const char *name, enum disk
     superblock_seal(&copy.superblock);
     uint64_t bytes = access == DISK_CREATE ? SUPERBLOCK_BYTES
                                            : align_up(superblock_bytes(superblock), BLOCK_BYTES);
-    int file = disk->ops->open(disk, path_of(folder, name).text, access);
-    int status = file < 0 ? file : 0;
+    int status = 0;
     for (unsigned turn = 0; turn < 2 && status == 0; turn++) {
         unsigned other = 1 - *whole_copy;
         status = disk_perform(disk, DISK_WRITE, file, other * SUPERBLOCK_BYTES, &copy, bytes);
@@ -72,15 +76,32 @@ static int write_copies(const struct folder *folder, const char *name, enum disk
         if (status == 0)
             *whole_copy = other;
     }
-    if (file >= 0)
-        disk->ops->close(disk, file);
     return status;
 }
 
-int folder_write_superblock(const struct folder *folder, const struct superblock *superblock,
-                            unsigned *whole_copy, struct error *err)
+static int write_draft(const struct folder *folder, const struct superblock *superblock)
 {
-    int status = write_copies(folder, SUPERBLOCK_NAME, DISK_OPEN_WRITE, superblock, whole_copy);
+    struct disk *disk = folder->disk;
+    int file = disk->ops->open(disk, path_of(folder, DRAFT_NAME).text, DISK_CREATE);
+    if (file < 0)
+        return file;
+    int status = write_copies(folder, file, DISK_CREATE, superblock, &(unsigned){ 1 });
+    disk->ops->close(disk, file);
+    return status;
+}
+
+int folder_open_superblock(const struct folder *folder, struct error *err)
+{
+    const struct file_path path = path_of(folder, SUPERBLOCK_NAME);
+    int file = folder->disk->ops->open(folder->disk, path.text, DISK_OPEN_WRITE);
+    return file >= 0 ? file : error_system(err, file, "cannot open %s", path.text);
+}
+
+int folder_write_superblock(const struct folder *folder, int file,
+                            const struct superblock *superblock, unsigned *whole_copy,
+                            struct error *err)
+{
+    int status = write_copies(folder, file, DISK_OPEN_WRITE, superblock, whole_copy);
     if (status == 0)
         return 0;
     return error_system(err, status, "cannot write %s", path_of(folder, SUPERBLOCK_NAME).text);
@@ -118,7 +139,7 @@ int folder_create(const struct folder *folder, const struct superblock *superblo
     /* It may have been there before. Where it cannot be changed, its files are private anyway. */
     disk->ops->make_private(disk, path_of(folder, ".").text);
     if (status == 0)
-        status = write_copies(folder, DRAFT_NAME, DISK_CREATE, superblock, &(unsigned){ 1 });
+        status = write_draft(folder, superblock);
     if (status == 0)
         status = disk->ops->rename(disk, draft.text, path_of(folder, SUPERBLOCK_NAME).text);
     if (status == 0)
@@ -133,11 +154,16 @@ static int sync_file(struct disk *disk, const char *path, uint64_t bytes_max, st
     int status = file < 0 ? file : disk->ops->stat(disk, file, &stat);
     if (status == 0 && stat.bytes > bytes_max)
         status = disk->ops->truncate(disk, file, bytes_max);
-    if (status == 0)
+    bool is_ready = status == 0;
+    if (is_ready)
         status = disk_perform(disk, DISK_SYNC, file, 0, NULL, 0);
     if (file >= 0)
         disk->ops->close(disk, file);
-    return status == 0 ? 0 : error_system(err, status, "cannot sync %s", path);
+    if (status == 0)
+        return 0;
+    error_format_system(err, status, "cannot sync %s", path);
+    /* Even one that failed for want of space may have dropped the data. */
+    return err->code = is_ready ? -EIO : status;
 }
 
 int folder_sync(const struct folder *folder, struct error *err)
@@ -205,9 +231,9 @@ int folder_read_superblock(const struct folder *folder, struct superblock *super
                          "%s has log format %" PRIu32 ", and needs what this release does not "
                          "know; use the release that wrote it",
                          folder->path, first == -EPROTO ? first_version : superblock->version);
-    if (status == -EBADMSG)
+    if (status == -EBADMSG && first == -EBADMSG)
         return error_set(err, status, "%s is damaged; restore it from a copy", path.text);
-    return error_system(err, status, "cannot read %s", path.text);
+    return error_system(err, status == -EBADMSG ? first : status, "cannot read %s", path.text);
 }
 
 int folder_remove_segment(const struct folder *folder, uint64_t sequence, struct error *err)
@@ -246,6 +272,8 @@ int folder_delete(const struct folder *folder, struct error *err)
                                    path_of(folder, TOMBSTONE_NAME).text);
     if (status == 0 || status == -ENOENT)
         status = disk->ops->sync_folder(disk, folder->path);
+    if (status == -ENOENT)
+        return 0;
     if (status < 0)
         return error_system(err, status, "cannot delete %s", folder->path);
     return remove_files(folder, err);

@@ -38,10 +38,14 @@ void folder_finish_deleting(const struct folder *folder);
 /* Returns which copy it took, 0 or 1. Gives -ENOENT if no stream is stored there. */
 int folder_read_superblock(const struct folder *folder, struct superblock *superblock,
                            struct error *err);
+/* Returns the file, open for writing. */
+int folder_open_superblock(const struct folder *folder, struct error *err);
 /* `*whole_copy` is replaced last. Even after a failure, it names a copy that is whole. */
-int folder_write_superblock(const struct folder *folder, const struct superblock *superblock,
-                            unsigned *whole_copy, struct error *err);
+int folder_write_superblock(const struct folder *folder, int file,
+                            const struct superblock *superblock, unsigned *whole_copy,
+                            struct error *err);
 
+struct file_path folder_superblock_path(const struct folder *folder);
 struct file_path folder_segment_path(const struct folder *folder, uint64_t sequence);
 /* Returns an open, preallocated file whose name is durable. */
 int folder_create_segment(const struct folder *folder, uint64_t sequence, uint64_t bytes,

@@ -29,17 +29,24 @@ void log_move(struct log *log, enum log_state next)
     log_wake(log);
 }
 
-void log_fail(struct log *log, const struct error *err)
+static void stop(struct log *log, const struct error *err)
 {
     if (log->error.code == 0)
         log->error = *err;
     log_wake(log);
 }
 
+void log_fail(struct log *log, const struct error *err)
+{
+    log->has_fault = true;
+    stop(log, err);
+}
+
 void log_suffer(struct log *log, const struct error *err, struct error *shortage)
 {
     if (!disk_is_short(err->code) || log->is_impatient) {
-        log_fail(log, err);
+        log->has_fault |= err->code == -EIO || (log->is_stored && !disk_is_short(err->code));
+        stop(log, err);
         return;
     }
     *shortage = *err;
@@ -92,7 +99,7 @@ static void while_open(struct log *log)
     bool is_over = log->error.code != 0 ||
                    (log->is_closing && log->durable.position == log->appended.position);
     bool may_get_stock = log->keeper.is_running && log->keeper.stocked_count > 0;
-    if (is_over && list_is_empty(&log->writes) && !log->is_syncing && !log->job_is_running &&
+    if (is_over && list_is_empty(&log->writes) && log->sync_parts == 0 && !log->job_is_running &&
         !may_get_stock)
         log_start_trimming(log);
 }
@@ -102,6 +109,7 @@ static void pump(struct task *task)
     struct log *log = OWNER_OF(task, struct log, pump);
     if (log->state == LOG_LOADING)
         return;
+    log_pump_survey(log);
     log_pump_keeper(log);
     if (log->state == LOG_OPENING)
         while_opening(log);
@@ -196,7 +204,7 @@ struct log *log_load(const struct log_setup *setup, const struct folder *folder)
     struct log *log = allocate(1, sizeof(*log));
     log->setup = *setup;
     log->folder = *folder;
-    log->spare.file = -1;
+    log->spare.file = log->superblock_file = -1;
     task_init(&log->pump, pump);
     timer_init(&log->retry, on_rested);
     list_init(&log->entries);
@@ -213,6 +221,7 @@ void log_destroy(struct log *log)
     task_cancel(&log->pump);
     timer_cancel(log->setup.core, &log->retry);
     timer_cancel(log->setup.core, &log->keeper.timer);
+    log_close_superblock(log);
     free(log->segments);
     free(log);
 }

@@ -1,7 +1,8 @@
 /*
  * One stream's log, with group commit. Writes overlap one another and the one sync in flight. What
  * is durable is the gapless prefix that had been written before a successful sync began. After a
- * write or sync has failed, nothing more becomes durable. A full disk is no failure: the log waits.
+ * write or sync has failed, or its files were taken away, nothing more becomes durable. A full disk
+ * is no failure: the log waits.
  *
  * It is loaded once, and then opened and closed for each sender. It can be read throughout.
  */
@@ -66,6 +67,7 @@ struct log_setup {
     const struct broker_conf *conf;
     struct task *wake; /* deferred whenever the state, a watermark or an error changes */
     struct counters *counters;
+    int lock_file; /* the log folder's */
 };
 
 /* The input that a log is opened for. */
@@ -94,13 +96,37 @@ struct log_keeper {
     struct superblock draft;
 };
 
+/* Looks, while a sync is in flight, whether the file being synced is still the log's. */
+struct sync_check {
+    struct job job;
+    struct log_segment segment;
+    struct error error;
+};
+
+struct surveyed_segment;
+
+/* Looks whether all the segments of the newest input are still there. */
+struct log_survey {
+    bool is_wanted;
+    struct log_pin pin;
+    /* The helper owns these while the job runs. */
+    struct job job;
+    bool is_running;
+    struct surveyed_segment *segments;
+    size_t count;
+    struct span missing; /* the last run of them */
+    struct error error;
+};
+
 struct log {
     struct log_setup setup;
     struct folder folder;
     enum log_state state;
     struct error error;
+    bool has_fault;        /* the disk has failed or its files were taken; a shortage is neither */
     bool is_tail_in_doubt; /* loading could not sync it, and a second try would prove nothing */
     bool is_stored;
+    int superblock_file; /* open while it is stored */
     bool was_deleted;
     bool has_ended; /* durably */
     bool is_closing;
@@ -128,7 +154,8 @@ struct log {
     uint64_t stored_bytes; /* of their files */
     struct list pins;
     struct disk_io sync;
-    bool is_syncing;
+    struct sync_check sync_check;
+    unsigned sync_parts; /* of those two, how many are not over */
     struct log_reach sync_target;
     uint64_t sync_began_ns;
 
@@ -148,6 +175,7 @@ struct log {
     struct span found_damage; /* while loading */
     struct error job_error;
 
+    struct log_survey survey;
     struct log_keeper keeper;
     struct superblock superblock; /* as it is to be saved next */
 };
@@ -176,6 +204,16 @@ void log_stop_waiting(struct log *log);
 
 const struct log_segment *log_find_segment(const struct log *log, uint64_t sequence);
 
+/* log_checks.c */
+
+/* Starts a survey. What it finds becomes the log's damage or its error. No save passes it. */
+void log_survey(struct log *log);
+
+static inline bool log_is_surveying(const struct log *log)
+{
+    return log->survey.is_wanted || log->survey.is_running;
+}
+
 /* log_keeper.c: changes to the superblock. The numbers are for log_has_saved(). */
 
 /* Everything appended must be durable before the input counts as finished, or the stream ends. */
@@ -198,7 +236,7 @@ static inline bool log_has_saved(const struct log *log, uint64_t change)
 /* Whether it is closed, and has nothing left to save. */
 static inline bool log_is_idle(const struct log *log)
 {
-    return log->state == LOG_CLOSED && !log->keeper.is_running &&
+    return log->state == LOG_CLOSED && !log->keeper.is_running && !log_is_surveying(log) &&
            (log->error.code != 0 || log_has_saved(log, log->keeper.changes));
 }
 

@@ -31,10 +31,19 @@ static struct log *end_job(struct job *job)
     return log;
 }
 
+void log_close_superblock(struct log *log)
+{
+    if (log->superblock_file >= 0)
+        log->folder.disk->ops->close(log->folder.disk, log->superblock_file);
+    log->superblock_file = -1;
+}
+
 static void create(struct job *job)
 {
     struct log *log = log_of(job);
-    folder_create(&log->folder, &log->keeper.draft, &log->job_error);
+    if (log_check_lock(log, &log->job_error) == 0 &&
+        folder_create(&log->folder, &log->keeper.draft, &log->job_error) == 0)
+        log->superblock_file = folder_open_superblock(&log->folder, &log->job_error);
 }
 
 static void on_created(struct job *job)
@@ -59,6 +68,9 @@ static void make_spare(struct job *job)
 {
     struct log *log = log_of(job);
     struct log_segment *spare = &log->spare;
+    log->was_recycled = false;
+    if (log_check_folder(log, &log->job_error) < 0)
+        return;
     if (log->taken.count > 0)
         spare->file = folder_recycle_segment(&log->folder, log->taken.sequences[0], spare->sequence,
                                              spare->file_bytes);
@@ -148,16 +160,19 @@ static void trim(struct job *job)
 {
     struct log *log = log_of(job);
     struct disk *disk = log->folder.disk;
-    if (log->spare.file >= 0) {
+    bool is_ours = log_check_folder(log, &log->job_error) == 0;
+    if (log->spare.file >= 0)
         disk->ops->close(disk, log->spare.file);
+    if (log->spare.file >= 0 && is_ours)
         folder_remove_segment(&log->folder, log->spare.sequence, &log->job_error);
-    }
-    for (unsigned i = 0; i < log->taken.count; i++)
+    for (unsigned i = 0; i < log->taken.count && is_ours; i++)
         folder_remove_segment(&log->folder, log->taken.sequences[i], &log->job_error);
-    if (log->last.file >= 0) {
+    if (log->last.file < 0)
+        return;
+    /* One that someone has cut short would grow again, with zeros that hide the loss. */
+    if (log_check_segment(log, &log->last, &log->job_error) == 0)
         disk->ops->truncate(disk, log->last.file, log->last.used_bytes);
-        disk->ops->close(disk, log->last.file);
-    }
+    disk->ops->close(disk, log->last.file);
 }
 
 static void on_trimmed(struct job *job)
@@ -187,7 +202,10 @@ void log_start_trimming(struct log *log)
 
 static void delete_folder(struct job *job)
 {
-    folder_delete(&log_of(job)->folder, &log_of(job)->job_error);
+    struct log *log = log_of(job);
+    log_close_superblock(log);
+    if (log_check_lock(log, &log->job_error) == 0)
+        folder_delete(&log->folder, &log->job_error);
 }
 
 static void on_deleted(struct job *job)

@@ -1,4 +1,5 @@
-/* Between the parts of a log: its life, its writes, its files, its recovery and its keeper. */
+/* Between the parts of a log: its life, its writes, its files, its checks, its recovery and its
+ * keeper. */
 #pragma once
 
 #include "store/log.h"
@@ -27,8 +28,19 @@ void log_start_spare(struct log *log, uint64_t bytes_needed);
 void log_start_trimming(struct log *log);
 void log_start_deleting(struct log *log);
 
+void log_close_superblock(struct log *log);
+
 /* Makes the spare segment the last. Returns false while there is none. */
 bool log_roll(struct log *log, struct mark start);
+
+/* log_checks.c. The first three block, and give -EIO if a file is no longer the one that is open.
+ */
+int log_check_lock(const struct log *log, struct error *err);
+/* The lock and the superblock. A job calls it before it changes a file by its name. */
+int log_check_folder(const struct log *log, struct error *err);
+/* Those and an open segment. */
+int log_check_segment(const struct log *log, const struct log_segment *segment, struct error *err);
+void log_pump_survey(struct log *log);
 
 /* log_keeper.c */
 void log_keeper_init(struct log *log);

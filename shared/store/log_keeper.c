@@ -14,11 +14,17 @@ static struct log *log_of(struct job *job)
 
 static void save(struct job *job)
 {
-    const struct folder *folder = &log_of(job)->folder;
+    const struct log *log = log_of(job);
+    const struct folder *folder = &log->folder;
     struct log_keeper *keeper = &log_of(job)->keeper;
     struct error err;
     keeper->error.code = 0;
-    if (folder_write_superblock(folder, &keeper->draft, &keeper->whole_copy, &keeper->error) < 0)
+    /* Before, so that another broker's is not overwritten; after, so that the next one finds this.
+     */
+    if (log_check_folder(log, &keeper->error) < 0 ||
+        folder_write_superblock(folder, log->superblock_file, &keeper->draft, &keeper->whole_copy,
+                                &keeper->error) < 0 ||
+        log_check_folder(log, &keeper->error) < 0)
         return;
     for (; keeper->removed_sequence < keeper->draft.first_sequence; keeper->removed_sequence++)
         if (keeper->removed_sequence + keeper->stocked_count < keeper->draft.first_sequence &&
@@ -47,7 +53,8 @@ void log_pump_keeper(struct log *log)
 {
     struct log_keeper *keeper = &log->keeper;
     if (log_has_saved(log, keeper->urgent_changes) || keeper->is_running || !log->is_stored ||
-        log->error.code != 0 || (keeper->shortage.code != 0 && log_is_resting(log)))
+        log_is_surveying(log) || log->error.code != 0 ||
+        (keeper->shortage.code != 0 && log_is_resting(log)))
         return;
     timer_cancel(log->setup.core, &keeper->timer);
     log->superblock.durable = log->durable;
@@ -92,6 +99,8 @@ void log_keeper_init(struct log *log)
 uint64_t log_finish_input(struct log *log, enum input_state state)
 {
     ASSERT(log->durable.position == log->appended.position);
+    if (log->superblock.origin.state == INPUT_UNFINISHED)
+        log_survey(log);
     log->superblock.origin.state = (uint8_t)state;
     return log_note_change(log, true);
 }

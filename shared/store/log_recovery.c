@@ -95,7 +95,7 @@ static void report_missing(struct log *log, struct scan *scan, size_t tail)
 
 static int doubt_tail(struct log *log, const struct error *err)
 {
-    log->is_tail_in_doubt = err->code == -EIO;
+    log->has_fault = log->is_tail_in_doubt = err->code == -EIO;
     return error_code(err);
 }
 
@@ -148,7 +148,8 @@ static int recover(struct log *log, struct scan *scan, struct error *err)
         if (item == SCAN_DAMAGE)
             report_damage(log, scan);
     }
-    if (settle_tail(log, scan, tail, err) < 0 ||
+    if ((log->superblock_file = folder_open_superblock(&log->folder, err)) < 0 ||
+        log_check_lock(log, err) < 0 || settle_tail(log, scan, tail, err) < 0 ||
         remove_expired(log, scan->superblock.first_sequence, err) < 0)
         return error_code(err);
 
@@ -166,6 +167,9 @@ static int recover(struct log *log, struct scan *scan, struct error *err)
     }
     scan->superblock.durable = log->durable;
     report_missing(log, scan, tail);
+    /* A missing segment must not go unnoticed because a read failed. */
+    if ((*err = scan->error).code != 0)
+        return error_code(err);
     recheck_damage(log, scan);
     log->superblock.damage = log->found_damage;
     return 0;
@@ -175,6 +179,11 @@ static void load(struct job *job)
 {
     struct log *log = OWNER_OF(job, struct log, job);
     struct scan scan;
+    if (log_check_lock(log, &log->job_error) < 0) {
+        text_append(log->job_error.text, sizeof(log->job_error.text), "; restart the broker");
+        log->has_fault = true;
+        return;
+    }
     int status = scan_open(&scan, &log->folder, &log->job_error);
     if (status == -ENOENT) {
         folder_finish_deleting(&log->folder);

@@ -167,6 +167,41 @@ static void start_writes(struct log *log)
         log_start_spare(log, 0);
 }
 
+static void end_sync_part(struct log *log)
+{
+    struct counters *counters = log->setup.counters;
+    if (--log->sync_parts > 0)
+        return;
+    if (log->error.code == 0) {
+        counter_add_progress(counters, COUNTER_bytes_durable,
+                             log->sync_target.mark.offset - log->durable.offset);
+        counter_set(counters, COUNTER_finished_at_ns, core_now(log->setup.core));
+        log_first_open(log)->durable_bytes = log->sync_target.bytes;
+        log->durable = log->sync_target.mark;
+        log->newest = log->sync_target.newest;
+        log_note_change(log, false);
+    }
+    log_wake(log);
+}
+
+/*
+ * This need not wait for the sync, and so adds nothing to its time. The records are written, so
+ * whoever takes the file away after this takes them too, as if it were just after the ack.
+ */
+static void check_sync(struct job *job)
+{
+    struct log *log = OWNER_OF(job, struct log, sync_check.job);
+    log_check_segment(log, &log->sync_check.segment, &log->sync_check.error);
+}
+
+static void on_sync_checked(struct job *job)
+{
+    struct log *log = OWNER_OF(job, struct log, sync_check.job);
+    if (log->sync_check.error.code != 0)
+        log_fail(log, &log->sync_check.error);
+    end_sync_part(log);
+}
+
 static void on_synced(struct disk_io *io)
 {
     struct log *log = OWNER_OF(io, struct log, sync);
@@ -175,23 +210,13 @@ static void on_synced(struct disk_io *io)
     counter_record(counters, HISTOGRAM_sync_latency_ns, now_ns - log->sync_began_ns);
     counter_add(counters, COUNTER_sync_ns, now_ns - log->sync_began_ns);
     counter_add(counters, COUNTER_syncs, 1);
-    log->is_syncing = false;
     /* Not even for want of space is a sync repeated: it may succeed although the data is gone. */
     if (io->result < 0) {
         struct error err;
         describe_io(log, io, log_first_open(log)->sequence, &err);
         log_fail(log, &err);
     }
-    if (log->error.code == 0) {
-        counter_add_progress(counters, COUNTER_bytes_durable,
-                             log->sync_target.mark.offset - log->durable.offset);
-        counter_set(counters, COUNTER_finished_at_ns, now_ns);
-        log_first_open(log)->durable_bytes = log->sync_target.bytes;
-        log->durable = log->sync_target.mark;
-        log->newest = log->sync_target.newest;
-        log_note_change(log, false);
-    }
-    log_wake(log);
+    end_sync_part(log);
 }
 
 /* One file at a time and oldest first, so that what is durable never has a gap. */
@@ -205,11 +230,14 @@ static void start_sync(struct log *log)
     }
     if (segment->durable_bytes == segment->written.bytes)
         return;
-    log->is_syncing = true;
+    log->sync_parts = 2;
     log->sync_target = segment->written;
     log->sync_began_ns = core_now(log->setup.core);
     log->sync = (struct disk_io){ .verb = DISK_SYNC, .file = segment->file, .done = on_synced };
     disk->ops->submit(disk, &log->sync);
+    log->sync_check.segment = *segment;
+    log->sync_check.job = (struct job){ .work = check_sync, .done = on_sync_checked };
+    core_offload(log->setup.core, &log->sync_check.job);
 }
 
 static void repeat_refused_writes(struct log *log)
@@ -225,7 +253,7 @@ void log_pump_writes(struct log *log)
         reap_writes(log);
         return;
     }
-    if (!log->is_syncing && log->open_count > 0)
+    if (log->sync_parts == 0 && log->open_count > 0)
         start_sync(log);
     if (log->refused_writes == 0)
         start_writes(log);

@@ -50,7 +50,12 @@ static void search(struct job *job)
     struct scan scan;
     if (scan_open(&scan, &seek->log->folder, &seek->error) < 0)
         return;
-    walk(seek, &scan);
+    if (id_equal(scan.superblock.id, seek->log->superblock.id))
+        walk(seek, &scan);
+    else
+        error_format(&seek->error, -EIO,
+                     "%s was replaced while the broker was using it; restart the broker",
+                     scan.folder.path);
     scan_close(&scan);
 }
 

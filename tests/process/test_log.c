@@ -185,6 +185,57 @@ static void a_log_of_format_1_opens_with_its_cursor(void **state)
     assert_same_files(receiver->out, "input");
 }
 
+/* With `sends_more` false, only the input's end is left to acknowledge. */
+static void take_away(const char *command, const char *news, bool sends_more)
+{
+    assert_int_equal(shell("rm -rf log old fifo && mkfifo fifo"), 0);
+    struct process *broker = start_broker("");
+    struct process *sender =
+        spawn("srcd %s sender.input=fifo pipeline.reconnect_timeout=0", address_of(broker));
+    int fifo = open("fifo", O_WRONLY | O_CLOEXEC);
+    assert_int_equal(write(fifo, "before", 6), 6);
+    await_counter(sender, COUNTER_bytes_acknowledged, 6);
+    assert_int_equal(shell("%s", command), 0);
+    if (sends_more)
+        assert_int_equal(write(fifo, "after", 5), 5);
+    close(fifo);
+    expect_exit(sender, 1);
+    check_contains(errors_of(sender), news);
+    assert_int_equal(counter_of(sender, COUNTER_bytes_acknowledged), 6);
+    end_process(broker, SIGTERM);
+    assert_int_equal(broker->exit_status, 1);
+}
+
+static void nothing_is_durable_in_a_log_that_was_taken_away(void **state)
+{
+    static const char *const ways[][2] = {
+        { "rm " SEGMENT(0), "0.segment was removed" },
+        { "truncate -s 0 " SEGMENT(0), "0.segment was cut short" },
+        { "rm log/.lock", "log/.lock was removed" },
+        { "rm -r log/default", "superblock was removed" },
+        { "mv log old && mkdir log", "log/.lock was removed" },
+        { "mv log old && cp -a old log", "log/.lock was replaced" },
+        { "mv log/default old && cp -a old log/default", "superblock was replaced" },
+    };
+    for (size_t i = 0; i < 2 * COUNT_OF(ways); i++)
+        take_away(ways[i / 2][0], ways[i / 2][1], i % 2 == 0);
+}
+
+static void of_two_brokers_on_one_folder_only_the_later_stores(void **state)
+{
+    struct process *first = start_broker("");
+    assert_int_equal(unlink("log/.lock"), 0);
+    struct process *second = start_broker("");
+    run(0, "srcd %s pipeline.stream=new sender.input=input", address_of(second));
+    check_contains(errors_of(run(1,
+                                 "srcd %s pipeline.stream=more sender.input=input "
+                                 "pipeline.reconnect_timeout=0",
+                                 address_of(first))),
+                   "log/.lock was replaced while the broker was using it; restart the broker");
+    run(1, "weir stream delete new %s", address_of(first));
+    assert_same_files(run(0, "weir log cat log new")->out, "input");
+}
+
 static void expect_private(const char *folder)
 {
     assert_int_equal(shell("! find %s -type d ! -perm 700 -o -type f ! -perm 600 | grep .", folder),
@@ -240,6 +291,8 @@ int main(void)
         log_test(another_format_is_refused_untouched),
         log_test(a_superblock_is_lost_only_with_both_copies),
         process_test(a_log_of_format_1_opens_with_its_cursor),
+        process_test(nothing_is_durable_in_a_log_that_was_taken_away),
+        log_test(of_two_brokers_on_one_folder_only_the_later_stores),
         process_test(a_log_is_private_whatever_the_umask),
         process_test(an_old_log_becomes_private),
         log_test(what_shares_a_folder_with_a_log_keeps_its_mode),

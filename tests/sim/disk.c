@@ -106,6 +106,12 @@ static void note_written(struct sim_file *file, uint64_t offset, uint64_t bytes)
     }
 }
 
+static bool read_fails(struct sim_disk *disk)
+{
+    return ++disk->read_count >= disk->failing_read && disk->failing_read != 0 &&
+           disk->read_count - disk->failing_read < disk->failing_read_count;
+}
+
 int sim_transfer(struct sim_mount *mount, const struct disk_io *io)
 {
     struct sim_file *file = file_of(mount, io->file);
@@ -114,6 +120,8 @@ int sim_transfer(struct sim_mount *mount, const struct disk_io *io)
     uint64_t offset = io->offset;
     if (io->verb == DISK_WRITE && is_segment && mount->sim->disk.refuses_writes)
         return -ENOSPC;
+    if (io->verb == DISK_READ && mount->node != NULL && read_fails(&mount->sim->disk))
+        return -EIO;
     for (const struct iovec *part = io->parts; part < io->parts + io->part_count;
          offset += part++->iov_len) {
         assert_int_equal((offset | part->iov_len | (uintptr_t)part->iov_base) % BLOCK_BYTES, 0);
@@ -149,7 +157,7 @@ static int sim_perform(struct disk *disk, struct disk_io *io)
         contents_assign(&file->durable, file->live.data, file->live.bytes);
     else if (!mount->node->is_dead)
         sim_lose_unsynced(mount->sim, file);
-    return status;
+    return status < 0 ? mount->sim->disk.sync_error : 0;
 }
 
 static int complete_sync(struct sim_mount *mount, const struct sim_event *event)
@@ -158,7 +166,7 @@ static int complete_sync(struct sim_mount *mount, const struct sim_event *event)
     struct sim_file *file = file_of(mount, ((struct disk_io *)event->subject)->file);
     if (++disk->sync_count == disk->failing_sync) {
         sim_lose_unsynced(mount->sim, file);
-        return -EIO;
+        return disk->sync_error;
     }
     contents_assign(&file->durable, event->data, event->bytes);
     return 0;
@@ -203,18 +211,24 @@ static void sim_submit(struct disk *disk, struct disk_io *io)
     memcpy(event->data, contents->data, saved);
 }
 
+struct sim_file *sim_add_file(struct sim *sim, const char *path)
+{
+    struct sim_file *file = allocate(1, sizeof(*file));
+    text_format(file->path, sizeof(file->path), "%s", path);
+    file->written_ns = sim->now_ns;
+    contents_resize(&file->live, 0);
+    contents_resize(&file->durable, 0);
+    list_append(&sim->disk.files, &file->node);
+    return file;
+}
+
 static int sim_make(struct disk *disk, const char *path)
 {
     struct sim_mount *mount = mount_of(disk);
     int status = enter(mount);
     if (status < 0 || sim_look_up(mount, path) != NULL)
         return status < 0 ? status : -EEXIST;
-    struct sim_file *file = allocate(1, sizeof(*file));
-    text_format(file->path, sizeof(file->path), "%s", path);
-    file->written_ns = mount->sim->now_ns;
-    contents_resize(&file->live, 0);
-    contents_resize(&file->durable, 0);
-    list_append(&mount->sim->disk.files, &file->node);
+    sim_add_file(mount->sim, path);
     return 0;
 }
 
@@ -245,6 +259,16 @@ static int sim_stat(struct disk *disk, int file, struct disk_stat *stat)
     stat->link_count = 1;
     stat->age_ns = mount->sim->now_ns - file_of(mount, file)->written_ns;
     return 0;
+}
+
+static int sim_find(struct disk *disk, const char *path, int file, uint64_t *bytes)
+{
+    struct sim_mount *mount = mount_of(disk);
+    const struct sim_file *found = sim_look_up(mount, path);
+    if (found == NULL)
+        return -ENOENT;
+    *bytes = found->live.bytes;
+    return file < 0 || found == file_of(mount, file) ? 0 : -ESTALE;
 }
 
 static int sim_truncate(struct disk *disk, int file, uint64_t bytes)
@@ -317,7 +341,8 @@ static int sim_list(struct disk *disk, const char *path, disk_visit_fn *visit, v
     for (const char *last = "", *next = NULL;; last = next, next = NULL) {
         LIST_EACH(file, &mount->sim->disk.files, struct sim_file, node) {
             const char *name = sim_name_within(path_of(mount, file), path);
-            if (name != NULL && strcmp(name, last) > 0 && (next == NULL || strcmp(name, next) < 0))
+            if (name != NULL && name[0] != '.' && strcmp(name, last) > 0 &&
+                (next == NULL || strcmp(name, next) < 0))
                 next = name;
         }
         if (next == NULL)
@@ -334,6 +359,7 @@ void sim_mount_init(struct sim_mount *mount, struct sim *sim, struct sim_node *n
         .open = sim_open,
         .close = sim_close,
         .stat = sim_stat,
+        .find = sim_find,
         .allocate = sim_allocate,
         .truncate = sim_truncate,
         .rename = sim_rename,
@@ -346,8 +372,18 @@ void sim_mount_init(struct sim_mount *mount, struct sim *sim, struct sim_node *n
     *mount = (struct sim_mount){ .disk.ops = &ops, .sim = sim, .node = node };
 }
 
+void sim_mount_lock(struct sim_mount *mount)
+{
+    static const char path[] = SIM_LOG_DIR "/" LOCK_NAME;
+    if (sim_look_up(mount, path) == NULL)
+        memcpy(sim_add_file(mount->sim, path)->durable_path, path, sizeof(path));
+    mount->lock_file = sim_open(&mount->disk, path, DISK_OPEN_WRITE);
+}
+
 void sim_disk_init(struct sim_disk *disk)
 {
+    disk->sync_error = -EIO;
+    disk->failing_read_count = 1;
     disk->capacity_bytes = UINT64_MAX;
     list_init(&disk->files);
 }

@@ -24,6 +24,7 @@ struct sim_file {
 void contents_resize(struct contents *contents, uint64_t bytes);
 void contents_assign(struct contents *contents, const uint8_t *data, uint64_t bytes);
 
+struct sim_file *sim_add_file(struct sim *sim, const char *path);
 struct sim_file *sim_look_up(struct sim_mount *mount, const char *path);
 const char *sim_name_within(const char *path, const char *folder);
 int sim_transfer(struct sim_mount *mount, const struct disk_io *io);

@@ -113,10 +113,13 @@ static void start_broker(struct sim_node *node, const struct address_list *rails
     node->budget = (struct budget){ "memory", "broker.memory_limit", limit_bytes, 0 };
     node->locked = (struct budget){ "locked memory", "the limit", UINT64_MAX, 0 };
     sim_mount_init(&node->mount, sim, node);
+    if (conf_persists(&node->conf.broker))
+        sim_mount_lock(&node->mount);
     homes_init(&node->homes, 1);
     sim->broker = node;
-    node->instance = broker_start(&(struct broker_setup){
-        &node->host, &node->mount.disk, &node->budget, &node->locked, .homes = &node->homes });
+    node->instance = broker_start(
+        &(struct broker_setup){ &node->host, &node->mount.disk, &node->budget, &node->locked,
+                                .homes = &node->homes, .lock_file = node->mount.lock_file });
     for (unsigned i = 0; i < rails->count; i++) {
         check_ok(sim_transport.listen(&node->listeners[i], &node->core, &rails->items[i], &err),
                  &err);
@@ -259,6 +262,8 @@ static void destroy_node(struct sim_node *node)
         receiver_destroy(node->instance);
     else
         broker_destroy(node->instance);
+    if (node->role == SIM_BROKER && conf_persists(&node->conf.broker))
+        node->mount.disk.ops->close(&node->mount.disk, node->mount.lock_file);
     assert_true(list_is_empty(&node->core.timers));
     assert_int_equal(node->exposures.now, 0);
     assert_int_equal(atomic_load(&node->budget.used_bytes) + atomic_load(&node->locked.used_bytes),

@@ -58,6 +58,7 @@ struct sim_mount {
     struct sim *sim;
     struct sim_node *node;
     struct sim_file *open_files[128];
+    int lock_file;           /* a broker's */
     bool shows_only_durable; /* what a power cut is sure to leave */
 };
 
@@ -129,7 +130,11 @@ struct sim_disk {
     uint64_t free_at_ns;
     uint64_t failing_write; /* counted from 1 */
     uint64_t failing_sync;
-    uint64_t call_count; /* of blocking calls that change something */
+    int sync_error;      /* that it fails with */
+    uint64_t read_count; /* by brokers */
+    uint64_t failing_read;
+    uint64_t failing_read_count; /* from that one on */
+    uint64_t call_count;         /* of blocking calls that change something */
     uint64_t failing_call;
     uint64_t fatal_call;
     enum sim_crash fatal_crash;
@@ -263,10 +268,20 @@ struct survivor {
 void sim_disk_init(struct sim_disk *disk);
 void sim_disk_destroy(struct sim_disk *disk);
 void sim_mount_init(struct sim_mount *mount, struct sim *sim, struct sim_node *node);
+/* Opens the log folder's lock, or makes it. Nothing keeps a second broker out. */
+void sim_mount_lock(struct sim_mount *mount);
 uint64_t sim_disk_used_bytes(const struct sim_disk *disk);
 void sim_disk_crash(struct sim_node *broker, enum sim_crash crash);
 /* What a power cut is sure to leave of the stream "default". Each byte is checked. */
 struct survivor sim_disk_survivor(struct sim *sim);
+enum sim_theft {
+    THEFT_REMOVE,
+    THEFT_REPLACE, /* by a copy */
+    THEFT_EMPTY,
+};
+
+/* What someone does to a file behind the broker's back. */
+void sim_disk_steal(struct sim *sim, const char *path, enum sim_theft theft);
 void sim_disk_flip_bit(struct sim *sim, const char *path, uint64_t offset);
 
 /* promises.c */

@@ -48,7 +48,8 @@ static void a_log_checks_a_sender_that_began_under_another_broker(void **state)
 static void run_until_delivered(struct sim *sim, uint64_t bytes)
 {
     while (sim->receiver->output_bytes < bytes) {
-        assert_false(sim->sender->is_done || sim->receiver->is_done);
+        if (sim->sender->is_done || sim->receiver->is_done)
+            sim_fail(sim, "a daemon has left early");
         sim_run_steps(sim, 1);
     }
 }
@@ -60,7 +61,11 @@ static void checksums_go_on_while_a_broker_has_no_use_for_them(void **state)
                                  strategy_settings[FIRST_PASSTHROUGH]);
     sim_start_pipeline(sim);
     run_until_delivered(sim, 500000);
+    /* A broker without a log has nothing for a receiver that is behind the sender. */
+    sim->sender->holds = HOLD_INPUT;
+    sim_run_for(sim, SECOND);
     restart_broker(sim, strategy_settings[NO_LOG], "");
+    sim->sender->holds = HOLD_NOTHING;
     run_until_delivered(sim, 1500000);
     restart_broker(sim, "", "");
     sim_finish_pipeline(sim);
@@ -89,6 +94,10 @@ static void start_anyhow(struct sim *sim, enum sim_role role)
         const char *strategy = strategy_settings[PICK(sim, 0, 1, 2, 3, NO_LOG, NO_LOG, NO_LOG)];
         text_append(settings, sizeof(settings), " %s broker.ack_timing=%s", strategy,
                     ack_timing_names[sim_random(sim, ACK_TIMING_COUNT)]);
+        text_append(settings, sizeof(settings), " broker.segment_size=%" PRIu64,
+                    PICK(sim, 64 * KIB, 128 * KIB, MIB));
+        text_append(settings, sizeof(settings), " broker.concurrent_writes=%" PRIu64,
+                    PICK(sim, 1, 8));
     } else {
         add_random_hop(sim, settings, sizeof(settings),
                        role == SIM_SENDER ? "sender_to_broker" : "broker_to_receiver", 10000,

@@ -56,7 +56,7 @@ static void what_a_lost_link_never_acknowledged_is_counted_on_the_next(void **st
                                             "broker.forward_strategy=passthrough" };
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
         unsigned unheard_count = 0;
-        for (uint64_t steps = 0; steps < 400; steps += 7) {
+        for (uint64_t steps = 0; steps < 400; steps += steps < 120 ? 1 : 7) {
             struct sim *sim = started(settings[i]);
             sim_run_steps(sim, steps);
             sim_cut_rail(sim, 0);

@@ -125,7 +125,7 @@ static void a_log_folder_is_held_by_a_record_lock(void **state)
     struct flock found = { .l_type = F_RDLCK };
     struct error err;
     assert_non_null(mkdtemp(folder));
-    check_ok(files_lock(folder, &err), &err);
+    assert_true(files_lock(folder, &err) >= 0);
     assert_int_equal(files_lock(folder, &err), -EBUSY);
     int fd = open(text_format(path, sizeof(path), "%s/.lock", folder), O_RDONLY | O_CLOEXEC);
     assert_int_equal(fcntl(fd, F_GETLK, &found), 0);

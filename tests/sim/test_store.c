@@ -1,0 +1,210 @@
+/* A log whose files are taken away, or whose disk fails, never passes for one that is whole. */
+#include "sim/stories.h"
+
+#define LOCK "weir-log/.lock"
+#define SUPERBLOCK "weir-log/default/superblock"
+#define SEGMENT(n) "weir-log/default/000000000000000" #n ".segment"
+
+static const struct {
+    const char *path;
+    enum sim_theft theft;
+    const char *news;
+} thefts[] = {
+    { SEGMENT(0), THEFT_REMOVE, SEGMENT(0) " was removed or moved away while the broker" },
+    { SEGMENT(0), THEFT_EMPTY, SEGMENT(0) " was cut short while the broker" },
+    { SUPERBLOCK, THEFT_REMOVE, SUPERBLOCK " was removed" },
+    { SUPERBLOCK, THEFT_REPLACE, SUPERBLOCK " was replaced" },
+    { LOCK, THEFT_REMOVE, LOCK " was removed" },
+    { LOCK, THEFT_REPLACE, LOCK " was replaced" },
+    { SEGMENT(0), THEFT_REPLACE, SEGMENT(0) " was replaced" }, /* harmless once it is closed */
+};
+
+/* All that the sender has read is durable, and it reads no more until resume(). */
+static struct sim *paused_after(uint64_t seed, uint64_t bytes, const char *settings)
+{
+    struct sim *sim = sim_create(seed, "sender_to_broker.max_concurrent_batches=1 %s", settings);
+    sim_start(sim, SIM_BROKER, "");
+    sim_start(sim, SIM_SENDER, "");
+    while (sim_counter(sim->broker, COUNTER_bytes_durable) < bytes)
+        sim_run_steps(sim, 1);
+    sim->sender->holds = HOLD_INPUT;
+    sim_run_for(sim, 2 * SECOND);
+    assert_false(sim->sender->is_done);
+    return sim;
+}
+
+static void resume(struct sim *sim, int exit_status)
+{
+    sim->sender->holds = HOLD_NOTHING;
+    sim_expect_exit(sim->sender, exit_status);
+}
+
+static void expect_stop(struct sim *sim, int exit_status)
+{
+    sim_stop(sim->broker);
+    assert_int_equal(sim->broker->exit_status, exit_status);
+}
+
+static void nothing_is_durable_once_a_file_is_taken_away(void **state)
+{
+    for (size_t i = 0; i < COUNT_OF(thefts); i++) {
+        struct sim *sim = paused_after(i, 1, "broker.segment_size=4MiB");
+        uint64_t before = sim_counter(sim->sender, COUNTER_bytes_acknowledged);
+        sim_disk_steal(sim, thefts[i].path, thefts[i].theft);
+        resume(sim, 1);
+        check_contains(sim_messages(), thefts[i].news);
+        assert_int_equal(sim_counter(sim->sender, COUNTER_bytes_acknowledged), before);
+        expect_stop(sim, 1);
+        sim_destroy(sim);
+    }
+}
+
+static void a_restarted_broker_has_the_file_sent_again(void **state)
+{
+    struct sim *sim = paused_after(1, 1, "broker.segment_size=4MiB");
+    sim_disk_steal(sim, SEGMENT(0), THEFT_REMOVE);
+    sim->sender->holds = HOLD_NOTHING;
+    sim_run_for(sim, SECOND);
+    expect_stop(sim, 1);
+    sim_start(sim, SIM_BROKER, "");
+    sim_start(sim, SIM_RECEIVER, "");
+    sim_finish_pipeline(sim);
+    expect_stop(sim, 0);
+    sim_destroy(sim);
+}
+
+/* A receiver keeps the stream in the broker's memory, so nothing has it read from the disk anew. */
+static void a_broker_does_not_vouch_from_memory(void **state)
+{
+    for (size_t i = 0; i + 1 < COUNT_OF(thefts); i++) {
+        struct sim *sim = sim_create(i, "broker.segment_size=4MiB");
+        sim_start_pipeline(sim);
+        sim->receiver->holds = HOLD_OUTPUT;
+        sim_expect_exit(sim->sender, 0);
+        sim_run_for(sim, 2 * SECOND);
+        sim_disk_steal(sim, thefts[i].path, thefts[i].theft);
+        sim_expect_exit(sim_start(sim, SIM_SENDER, ""), 1);
+        check_contains(sim_messages(), thefts[i].news);
+        sim_destroy(sim);
+    }
+}
+
+static void a_sender_fails_if_an_earlier_segment_of_its_input_is_gone(void **state)
+{
+    static const char *const inputs[] = { "", "sender.input=pipe", "sender.on_eof=keep_open" };
+    for (size_t i = 0; i < COUNT_OF(inputs); i++) {
+        struct sim *sim = paused_after(i, 300000, inputs[i]);
+        sim_disk_steal(sim, SEGMENT(1), THEFT_REMOVE);
+        resume(sim, 1);
+        check_contains(sim_messages(), i == 1 ? "of this input are lost"
+                                              : "positions 8 to 15 of this input are lost");
+        sim_destroy(sim);
+    }
+}
+
+/* Another broker may have the folder by now, and files under the same names. */
+static void a_broker_that_has_lost_its_lock_changes_nothing(void **state)
+{
+    for (uint64_t seed = 0; seed < 10; seed++) {
+        struct sim *sim = paused_after(seed, 1 + seed * 40000, "");
+        sim_disk_steal(sim, LOCK, THEFT_REMOVE);
+        uint64_t call_count = sim->disk.call_count;
+        resume(sim, 1);
+        sim_expect_exit(sim_start(sim, SIM_SENDER, "pipeline.stream=other"), 1);
+        expect_stop(sim, 1);
+        assert_int_equal(sim->disk.call_count, call_count);
+        sim_start_pipeline(sim);
+        sim_finish_pipeline(sim);
+        sim_destroy(sim);
+    }
+}
+
+static void a_broker_exits_1_after_any_failed_sync(void **state)
+{
+    for (unsigned way = 0; way < 4; way++) {
+        struct sim *sim = paused_after(way, 1, "");
+        sim->disk.sync_error = way % 2 == 0 ? -EIO : -ENOSPC;
+        if (way < 2) {
+            sim->disk.failing_sync = sim->disk.sync_count + 1;
+        } else {
+            sim_crash(sim->broker, CRASH_KILL);
+            sim_run_for(sim, MILLISECOND);
+            sim->disk.failing_call = sim->disk.call_count + 3; /* recovery's */
+            sim_start(sim, SIM_BROKER, "");
+        }
+        resume(sim, 1);
+        check_contains(sim_messages(), "cannot sync " SEGMENT(0));
+        expect_stop(sim, 1);
+        sim_destroy(sim);
+    }
+}
+
+/* Returns whether there were that many reads. */
+static bool fail_reads(uint64_t first, uint64_t count, unsigned strategy)
+{
+    struct sim *sim = paused_after(first, 300000, strategy_settings[strategy]);
+    uint64_t acknowledged = sim_counter(sim->sender, COUNTER_bytes_acknowledged);
+    sim_crash(sim->broker, first % 2 == 0 ? CRASH_KILL : CRASH_POWER_CUT);
+    sim->disk.failing_read = sim->disk.read_count + first;
+    sim->disk.failing_read_count = count;
+    sim->after_step = sim_check_promises;
+    sim_start(sim, SIM_BROKER, "");
+    sim_start(sim, SIM_RECEIVER, "receiver.output=file");
+    sim_run_for(sim, SECOND);
+    assert_true(sim_disk_survivor(sim).end.offset >= acknowledged);
+    resume(sim, 0);
+    sim_run_until_done(sim, sim->receiver);
+    bool has_failed = sim->disk.read_count >= sim->disk.failing_read;
+    if (sim->receiver->exit_status != 0) {
+        check_contains(sim_messages(), "Input/output error");
+        sim->disk.failing_read = 0;
+        sim_start(sim, SIM_RECEIVER, "receiver.output=file");
+    }
+    sim_finish_pipeline(sim);
+    if (strstr(sim_messages(), "damaged") != NULL)
+        sim_fail(sim, "a failed read was taken for damage");
+    expect_stop(sim, 0);
+    sim_destroy(sim);
+    return has_failed;
+}
+
+static void a_failed_read_is_never_taken_for_the_end_or_for_damage(void **state)
+{
+    for (uint64_t count = 1; count <= 3; count++) {
+        uint64_t first = 1;
+        while (fail_reads(first, count, (unsigned)(first + count) % FIRST_PASSTHROUGH))
+            first++;
+        assert_true(first > 20);
+    }
+}
+
+static void a_failed_read_does_not_hide_a_missing_segment(void **state)
+{
+    for (uint64_t first = 1; first < 50; first++) {
+        struct sim *sim = sim_create(first, "pipeline.reconnect_timeout=5s");
+        sim_start_pipeline(sim);
+        sim_finish_pipeline(sim);
+        sim_stop(sim->broker);
+        sim_disk_steal(sim, SEGMENT(1), THEFT_REMOVE);
+        sim->disk.failing_read = sim->disk.read_count + first;
+        sim_start(sim, SIM_BROKER, "");
+        sim_expect_exit(sim_start(sim, SIM_SENDER, ""), 1);
+        check_contains(sim_messages(), "positions 8 to 15 of this input are lost");
+        sim_destroy(sim);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(nothing_is_durable_once_a_file_is_taken_away),
+        cmocka_unit_test(a_restarted_broker_has_the_file_sent_again),
+        cmocka_unit_test(a_broker_does_not_vouch_from_memory),
+        cmocka_unit_test(a_sender_fails_if_an_earlier_segment_of_its_input_is_gone),
+        cmocka_unit_test(a_broker_that_has_lost_its_lock_changes_nothing),
+        cmocka_unit_test(a_broker_exits_1_after_any_failed_sync),
+        cmocka_unit_test(a_failed_read_is_never_taken_for_the_end_or_for_damage),
+        cmocka_unit_test(a_failed_read_does_not_hide_a_missing_segment),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -37,8 +37,9 @@ static int place_cursor(struct feed *feed, struct error *err)
     feed->pending = *ack;
     /* One that only reconnects, with the same file, has a cursor that will do for now. */
     if (!is_reconnecting || cursor == NULL ||
-        (is_durable(feed, ack) && (cursor->bookmark.file_identity != ack->bookmark.file_identity ||
-                                   cursor->mark.position > ack->confirmed.position)))
+        (is_durable(feed, ack) && !ack->holds_cursor &&
+         (cursor->bookmark.file_identity != ack->bookmark.file_identity ||
+          cursor->mark.position > ack->confirmed.position)))
         put(feed, ack);
     feed->cursor_change = log_save_now(log);
     return 0;
@@ -66,7 +67,7 @@ void feed_move_cursor(struct feed *feed)
 {
     const struct ack *latest = &feed->outlet.ack;
     if (!feed->keeps_cursor || feed->phase != FEED_SERVING || !feed->is_verified ||
-        !is_durable(feed, &feed->pending))
+        latest->holds_cursor || !is_durable(feed, &feed->pending))
         return;
     const struct ack *ack = is_durable(feed, latest) ? latest : &feed->pending;
     if (!is_stored(feed, ack))

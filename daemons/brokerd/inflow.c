@@ -80,7 +80,8 @@ static int on_begin(struct stream *stream, const struct frame *frame, struct err
         return frame_unexpected(frame, err);
     if (framing_check(&standing.origin, standing.end, origin->framing, err) < 0)
         return error_code(err);
-    const struct content input = { origin->framing, begin.has_mode != 0, begin.mode & ACCESSPERMS };
+    const struct content input = { origin->framing, begin.has_mode != 0,
+                                   begin.mode & CONTENT_MODE_BITS };
     inflow->origin = *origin;
     inflow->content = standing.end.position > 0 ? content_add(standing.content, input) : input;
     move(stream, INFLOW_CLEARING);

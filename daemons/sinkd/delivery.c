@@ -2,6 +2,9 @@
 
 #include "base/state.h"
 
+#define POLL_PAUSE_MIN_NS (250 * MICROSECOND)
+#define POLL_PAUSE_MAX_NS (20 * MILLISECOND)
+
 enum batch_state {
     BATCH_FREE,
     BATCH_ARRIVING, /* being pulled and checked */
@@ -70,13 +73,35 @@ static void on_begun(struct output_request *request)
     counter_set(delivery->counters, COUNTER_finished_at_ns, core_now(delivery->core));
 }
 
+static void on_closed(struct output_request *request)
+{
+    struct delivery *delivery = OWNER_OF(request, struct delivery, closing);
+    delivery->has_closed = take_result(delivery, request);
+    if (delivery->has_closed)
+        delivery->delivered.bookmark = request->bookmark;
+}
+
+static void on_poll_due(struct timer *timer)
+{
+    struct delivery *delivery = OWNER_OF(timer, struct delivery, poll_timer);
+    delivery->poll_pause_ns = min_u64(2 * delivery->poll_pause_ns, POLL_PAUSE_MAX_NS);
+    task_defer(delivery->core, delivery->wake);
+}
+
 void delivery_init(struct delivery *delivery)
 {
+    timer_init(&delivery->poll_timer, on_poll_due);
+    delivery->poll_pause_ns = POLL_PAUSE_MIN_NS;
     list_init(&delivery->arriving);
     counter_name_states(delivery->counters, batch_states, COUNT_OF(batch_states));
     /* A FIFO's reader is let in at once, so that it sees an end even if no byte ever comes. */
     delivery->opening = (struct output_request){ .done = on_opened };
     submit(delivery, &delivery->opening);
+}
+
+void delivery_destroy(struct delivery *delivery)
+{
+    timer_cancel(delivery->core, &delivery->poll_timer);
 }
 
 void delivery_begin(struct delivery *delivery, const struct output_start *start)
@@ -153,6 +178,10 @@ void delivery_write(struct delivery *delivery, struct intake *intake)
 {
     struct receiver_batch *batch = OWNER_OF(intake, struct receiver_batch, intake);
     ASSERT(!delivery->is_closed);
+    if (delivery->closing.closing != CLOSING_NONE) { /* the next receiver gets it */
+        batch_move(batch, BATCH_FREE);
+        return;
+    }
     batch->request = (struct output_request){
         .batch = &intake->batch,
         .message_bytes = delivery->message_bytes,
@@ -164,22 +193,51 @@ void delivery_write(struct delivery *delivery, struct intake *intake)
     submit(delivery, &batch->request);
 }
 
+static void note_delivered(struct delivery *delivery, const struct progress *progress)
+{
+    counter_add_progress(delivery->counters, COUNTER_bytes_delivered,
+                         progress->bytes - delivery->delivered.bytes);
+    delivery->delivered = *progress;
+    counter_set(delivery->counters, COUNTER_delivered_offset, delivery->delivered.mark.offset);
+    counter_set(delivery->counters, COUNTER_finished_at_ns, core_now(delivery->core));
+}
+
 static void on_flushed(struct output_request *request)
 {
     struct delivery *delivery = OWNER_OF(request, struct delivery, flush);
     delivery->is_flushing = false;
     if (!take_result(delivery, request))
         return;
-    counter_add_progress(delivery->counters, COUNTER_bytes_delivered,
-                         delivery->flush_target.bytes - delivery->delivered.bytes);
-    delivery->delivered = delivery->flush_target;
     counter_add(delivery->counters, COUNTER_files_delivered, request->files);
-    counter_set(delivery->counters, COUNTER_delivered_offset, delivery->delivered.mark.offset);
-    counter_set(delivery->counters, COUNTER_finished_at_ns, core_now(delivery->core));
+    note_delivered(delivery, &delivery->flush_target);
+}
+
+/* Also after a write has failed, for what the reader took before it left. */
+static void poll_reader(struct delivery *delivery)
+{
+    struct progress taken = delivery->delivered;
+    bool is_there = delivery->output->ops->poll(delivery->output, &taken.mark, &taken.bytes);
+    taken.bookmark = delivery->written.bookmark;
+    if (taken.mark.position != delivery->delivered.mark.position) {
+        delivery->poll_pause_ns = POLL_PAUSE_MIN_NS;
+        note_delivered(delivery, &taken);
+    }
+    if (delivery->error.code != 0 || delivery_is_settled(delivery))
+        return;
+    if (is_there)
+        timer_set(delivery->core, &delivery->poll_timer,
+                  core_now(delivery->core) + delivery->poll_pause_ns);
+    else if (delivery->busy_count == 0)
+        delivery_close(delivery, CLOSING_EARLY);
 }
 
 void delivery_pump(struct delivery *delivery)
 {
+    if (delivery->output->has_reader) {
+        if (delivery->has_begun && !delivery->is_closed)
+            poll_reader(delivery);
+        return;
+    }
     if (delivery->is_closed || delivery->is_flushing || delivery->error.code != 0 ||
         delivery->delivered.mark.position == delivery->written.mark.position)
         return;
@@ -188,6 +246,15 @@ void delivery_pump(struct delivery *delivery)
     delivery->flush = (struct output_request){ .done = on_flushed };
     delivery->busy_count++;
     delivery->output->ops->flush(delivery->output, &delivery->flush);
+}
+
+bool delivery_close(struct delivery *delivery, enum output_closing why)
+{
+    if (delivery->closing.closing == CLOSING_NONE && !delivery->is_closed) {
+        delivery->closing = (struct output_request){ .closing = why, .done = on_closed };
+        submit(delivery, &delivery->closing);
+    }
+    return delivery->has_closed && delivery->closing.closing == why;
 }
 
 void delivery_end(struct delivery *delivery)

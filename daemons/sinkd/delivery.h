@@ -26,7 +26,9 @@ struct delivery {
     uint64_t written_count; /* from this pool */
     struct progress written;
     struct progress delivered;
-    bool is_closed; /* nothing more is asked of the output */
+    bool is_closed;          /* nothing more is asked of the output */
+    struct timer poll_timer; /* no event says that a reader has emptied its pipe */
+    uint64_t poll_pause_ns;
 
     struct output_request opening;
     struct output_request beginning;
@@ -35,11 +37,14 @@ struct delivery {
     struct output_request flush;
     bool is_flushing;
     struct progress flush_target;
+    struct output_request closing;
+    bool has_closed; /* and that went well */
     struct output_request ending;
 };
 
 /* The caller has set the first five fields. */
 void delivery_init(struct delivery *delivery);
+void delivery_destroy(struct delivery *delivery);
 /* Once. Only now does a file get checked, cut back or emptied. */
 void delivery_begin(struct delivery *delivery, const struct output_start *start);
 
@@ -49,13 +54,15 @@ void delivery_close_pool(struct delivery *delivery);
 
 struct intake *delivery_take(struct delivery *delivery);
 void delivery_write(struct delivery *delivery, struct intake *intake);
-/* Starts a flush if one is due. */
+/* Starts a flush if one is due, or asks how far the output's reader has got. */
 void delivery_pump(struct delivery *delivery);
-/* Tells a settled output that the stream has ended. Only the first call counts. */
+/* Tells a settled output that nothing more comes. Returns true once it has proved whole. */
+bool delivery_close(struct delivery *delivery, enum output_closing why);
+/* Tells a closed output that the broker has heard of the end. Only the first call counts. */
 void delivery_end(struct delivery *delivery);
 void delivery_cancel(struct delivery *delivery);
 
-/* Whether all that it was given has been written and flushed. */
+/* Whether all that it was given has been written, and flushed or read. */
 static inline bool delivery_is_settled(const struct delivery *delivery)
 {
     return delivery->busy_count == 0 && delivery->error.code == 0 &&

@@ -139,24 +139,46 @@ static uint64_t credit_of(struct receiver *receiver)
     return receiver->delivery.written_count + inlet->setup.shape.window;
 }
 
-static void serve(struct receiver *receiver)
+static void acknowledge(struct receiver *receiver, bool is_complete)
 {
     struct inlet *inlet = &receiver->inlet;
     const struct delivery *delivery = &receiver->delivery;
-    bool is_settled = delivery_is_settled(delivery);
-    bool is_complete = inlet_is_finished(inlet) && is_settled;
-    inlet_acknowledge(inlet,
-                      &(struct ack){
-                          .credit = credit_of(receiver),
-                          .released = (is_complete ? inlet->offered : inlet->received).position,
-                          .confirmed = is_complete ? inlet->offered : delivery->delivered.mark,
-                          .end_confirmed = is_complete,
-                          .bookmark = delivery->delivered.bookmark,
-                      });
+    inlet_acknowledge(
+        inlet, &(struct ack){
+                   .credit = credit_of(receiver),
+                   .released = (is_complete ? inlet->offered : inlet->received).position,
+                   .confirmed = is_complete ? inlet->offered : delivery->delivered.mark,
+                   .end_confirmed = is_complete,
+                   .holds_cursor = delivery->output->is_all_or_nothing && !delivery->has_closed,
+                   .bookmark = delivery->delivered.bookmark,
+               });
+}
+
+/* Batches that were on their way when it was stopped are written first, on credit already given. */
+static bool has_stopped(struct receiver *receiver)
+{
+    struct delivery *delivery = &receiver->delivery;
+    if (!receiver->is_stopping || !delivery->has_begun)
+        return receiver->is_stopping;
+    return delivery_is_settled(delivery) && inlet_is_idle(&receiver->inlet) &&
+           (!delivery->output->is_all_or_nothing || delivery_close(delivery, CLOSING_EARLY));
+}
+
+static bool has_all(struct receiver *receiver)
+{
+    return inlet_is_finished(&receiver->inlet) && delivery_is_settled(&receiver->delivery) &&
+           delivery_close(&receiver->delivery, CLOSING_ENDED);
+}
+
+static void serve(struct receiver *receiver)
+{
+    struct inlet *inlet = &receiver->inlet;
+    bool is_complete = has_all(receiver);
+    bool is_over = !is_complete && has_stopped(receiver);
+    acknowledge(receiver, is_complete);
     if (is_complete) {
         succeed(receiver);
-    } else if (receiver->is_stopping &&
-               (!delivery->has_begun || (is_settled && inlet_is_idle(inlet)))) {
+    } else if (is_over) {
         fail_stopped(receiver);
     } else if (link_is_open(receiver->link) && receiver->tap.link == NULL &&
                inlet_needs_tap(inlet)) {
@@ -314,11 +336,21 @@ static void while_draining(struct receiver *receiver)
 {
     if (receiver->tap.link != NULL || receiver->delivery.busy_count > 0)
         return;
-    if (!receiver->is_leaving && inlet_is_finished(&receiver->inlet))
+    if (!receiver->is_leaving && has_all(receiver))
         succeed(receiver);
+    /* The next link starts where the reader is, and so must wait for it. */
+    if (!receiver->is_leaving && !delivery_is_settled(&receiver->delivery))
+        return;
     inlet_destroy(&receiver->inlet);
     delivery_close_pool(&receiver->delivery);
     move(receiver, PHASE_RESTING);
+}
+
+/* Whether no part of a failed output can be vouched for. */
+static bool is_spoiled(const struct delivery *delivery)
+{
+    return delivery->error.code == -ESTALE ||
+           (delivery->output->is_all_or_nothing && !delivery->has_closed);
 }
 
 /* The output keeps what it needs to resume until the broker has been told of the end. */
@@ -330,9 +362,11 @@ static void finish(struct receiver *receiver)
     if (delivery->busy_count > 0)
         return;
     move(receiver, PHASE_DONE);
-    if (receiver->exit_status != 0 && delivery->has_begun) {
+    if (receiver->exit_status == EXIT_FAILURE && delivery->has_begun && !is_spoiled(delivery)) {
+        const struct mark whole =
+            delivery->output->has_reader ? delivery->delivered.mark : delivery->written.mark;
         diag_error("stream %s: the output is incomplete; it is whole only before %s",
-                   receiver->stream, format_mark(delivery->written.mark).text);
+                   receiver->stream, format_mark(whole).text);
     } else if (receiver->exit_status == 0 && delivery->error.code != 0) {
         diag_error("stream %s: %s", receiver->stream, delivery->error.text);
         receiver->exit_status = EXIT_FAILURE;
@@ -344,10 +378,10 @@ static void pump(struct task *task)
 {
     struct receiver *receiver = OWNER_OF(task, struct receiver, pump);
     delivery_pump(&receiver->delivery);
-    if (receiver->delivery.error.code != 0)
-        fail(receiver, &receiver->delivery.error);
     if (receiver->phase == PHASE_RECEIVING && !receiver->is_leaving)
         serve(receiver);
+    if (receiver->delivery.error.code != 0)
+        fail(receiver, &receiver->delivery.error);
     if (receiver->phase == PHASE_DRAINING)
         while_draining(receiver);
     if (receiver->phase <= PHASE_DIALING && receiver->is_stopping)
@@ -364,7 +398,7 @@ static enum stall stall_cause(struct stall_watch *watch)
 {
     const struct receiver *receiver = OWNER_OF(watch, struct receiver, stall);
     enum stall told = receiver->broker_stall;
-    if (receiver->delivery.busy_count > 0)
+    if (!delivery_is_settled(&receiver->delivery))
         return STALL_OUTPUT;
     if (!link_is_open(receiver->link))
         return STALL_CONNECTING;
@@ -445,6 +479,7 @@ void receiver_destroy(struct receiver *receiver)
 {
     stall_watch_stop(&receiver->stall);
     redial_destroy(&receiver->redial);
+    delivery_destroy(&receiver->delivery);
     timer_cancel(receiver->core, &receiver->deadline);
     task_cancel(&receiver->pump);
     stats_close_stream(receiver->counters);

@@ -1,13 +1,16 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <isa-l/crc64.h>
+#include <libgen.h>
+#include <linux/magic.h>
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
+#include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
-
-#define ACL_NAME "system.posix_acl_access"
 
 /* A record lock, since on GPFS flock() keeps out only the processes of the same host. */
 int file_lock(int fd)
@@ -16,6 +19,13 @@ int file_lock(int fd)
     if (TEMP_FAILURE_RETRY(fcntl(fd, F_OFD_SETLK, &lock)) == 0)
         return 0;
     return errno == EAGAIN || errno == EACCES ? -EBUSY : -errno;
+}
+
+struct fd_path file_path_of(int fd)
+{
+    struct fd_path path;
+    text_format(path.text, sizeof(path.text), "/proc/self/fd/%d", fd);
+    return path;
 }
 
 /*
@@ -28,7 +38,9 @@ uint16_t file_content_mode(int fd, mode_t mode)
         struct posix_acl_xattr_header header;
         struct posix_acl_xattr_entry entries[512];
     } acl;
-    ssize_t bytes = fgetxattr(fd, ACL_NAME, &acl, sizeof(acl));
+    ssize_t bytes = fgetxattr(fd, ACCESS_ACL, &acl, sizeof(acl));
+    if (bytes < 0 && errno == EBADF) /* it was opened with O_PATH */
+        bytes = getxattr(file_path_of(fd).text, ACCESS_ACL, &acl, sizeof(acl));
     if (bytes < 0)
         return (uint16_t)(mode & (errno == ENODATA || errno == ENOTSUP ? ACCESSPERMS : S_IRWXU));
     mode_t mask = (mode & S_IRWXG) >> 3;
@@ -42,6 +54,44 @@ uint16_t file_content_mode(int fd, mode_t mode)
     return (uint16_t)(mode & ACCESSPERMS);
 }
 
+/* An inode's number is soon used again, so its time of birth counts too where it has one. */
+int file_identity(int fd, uint64_t *identity)
+{
+    struct statx status;
+    if (statx(fd, "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &status) < 0)
+        return -errno;
+    bool has_birth = (status.stx_mask & STATX_BTIME) != 0;
+    const uint64_t words[] = { status.stx_ino, has_birth ? (uint64_t)status.stx_btime.tv_sec : 0,
+                               has_birth ? status.stx_btime.tv_nsec : 0 };
+    *identity = crc64_ecma_refl(0, (const uint8_t *)words, sizeof(words));
+    return 0;
+}
+
+/* On FUSE it succeeds without asking the server, and NFS and Lustre promise nothing. */
+bool file_can_sync_all(int fd)
+{
+    struct statfs system;
+    if (fstatfs(fd, &system) < 0)
+        return false;
+    uint32_t type = (uint32_t)system.f_type;
+    return type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC ||
+           type == F2FS_SUPER_MAGIC || type == TMPFS_MAGIC;
+}
+
+/*
+ * Syncs the folder of the file itself, and not of a link to it. Where that cannot be opened, as a
+ * drop folder cannot, the whole file system is synced.
+ */
+int file_sync_name(int fd, const char *path)
+{
+    char real[PATH_MAX];
+    int folder = realpath(path, real) != NULL ? open(dirname(real), O_RDONLY | O_CLOEXEC) : -1;
+    int status = (folder < 0 ? syncfs(fd) : fsync(folder)) < 0 ? -errno : 0;
+    if (folder >= 0)
+        close(folder);
+    return status;
+}
+
 /* Without the old file's group or ACL, everyone but the owner gets what all of them had. */
 static void copy_access(int fd, int old_fd)
 {
@@ -49,10 +99,10 @@ static void copy_access(int fd, int old_fd)
     struct stat old;
     if (fstat(old_fd, &old) < 0)
         return;
-    ssize_t bytes = fgetxattr(old_fd, ACL_NAME, acl, sizeof(acl));
-    fremovexattr(fd, ACL_NAME); /* what the folder has handed down */
+    ssize_t bytes = fgetxattr(old_fd, ACCESS_ACL, acl, sizeof(acl));
+    fremovexattr(fd, ACCESS_ACL); /* what the folder has handed down */
     bool has_group = fchown(fd, (uid_t)-1, old.st_gid) == 0;
-    if (has_group && bytes > 0 && fsetxattr(fd, ACL_NAME, acl, (size_t)bytes, 0) == 0)
+    if (has_group && bytes > 0 && fsetxattr(fd, ACCESS_ACL, acl, (size_t)bytes, 0) == 0)
         return;
     mode_t mode = file_content_mode(old_fd, old.st_mode);
     mode_t common = mode >> 3 & mode & S_IRWXO;

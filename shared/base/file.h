@@ -18,6 +18,24 @@ int file_lock(int fd);
  */
 uint16_t file_content_mode(int fd, mode_t mode);
 
+#define ACCESS_ACL "system.posix_acl_access"
+
+struct fd_path {
+    char text[32];
+};
+
+/* A path that leads to an open file, wherever that is now. */
+struct fd_path file_path_of(int fd);
+
+/* Whether syncfs() is known to make all files and names on this file system last. */
+bool file_can_sync_all(int fd);
+
+/* What tells an open file or folder from any other. Returns 0 or -errno. */
+int file_identity(int fd, uint64_t *identity);
+
+/* Makes the name of a file or folder, which is open as `fd`, last. Returns 0 or -errno. */
+int file_sync_name(int fd, const char *path);
+
 /*
  * A new file, written beside the one that it replaces, so that no reader sees half of it. It is
  * never more open than that one.

@@ -1,6 +1,8 @@
 /* What the two ends of a stream leave with the broker, for a successor to take up their work. */
 #pragma once
 
+#include <sys/stat.h>
+
 #include "base/batch.h"
 
 /* Positions from `first` up to, and without, `end`. */
@@ -30,14 +32,18 @@ struct origin {
 struct content {
     uint8_t framing;
     uint8_t has_mode; /* some input was a file; without one, an output follows the umask */
-    uint16_t mode;    /* the permission bits that every such file had */
+    uint16_t mode; /* the permission bits that every such file had; S_IFDIR if one was a folder */
 };
+
+#define CONTENT_MODE_BITS (S_IFDIR | ACCESSPERMS)
 
 /* What a stream that holds `held` has once an input is added. It never becomes more open. */
 static inline struct content content_add(struct content held, struct content input)
 {
     if (held.has_mode)
-        input.mode = input.has_mode ? input.mode & held.mode : held.mode;
+        input.mode = input.has_mode
+                         ? (input.mode & held.mode) | ((input.mode | held.mode) & S_IFDIR)
+                         : held.mode;
     input.has_mode |= held.has_mode;
     return input;
 }

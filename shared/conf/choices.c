@@ -31,6 +31,12 @@ const char *const framing_names[FRAMING_COUNT + 1] = {
     [FRAMING_LENGTH_PREFIXED] = "length_prefixed",
 };
 
+const char *const receiver_framing_names[FRAMING_AUTO + 2] = {
+    [FRAMING_BYTES] = "bytes", [FRAMING_FIXED] = "fixed",
+    [FRAMING_LINES] = "lines", [FRAMING_LENGTH_PREFIXED] = "length_prefixed",
+    [FRAMING_AUTO] = "auto",
+};
+
 const char *const on_eof_names[ON_EOF_COUNT + 1] = {
     [ON_EOF_END] = "end",
     [ON_EOF_KEEP_OPEN] = "keep_open",

@@ -38,6 +38,7 @@ enum framing {
     FRAMING_LINES,
     FRAMING_LENGTH_PREFIXED,
     FRAMING_COUNT,
+    FRAMING_AUTO = FRAMING_COUNT, /* a receiver's: that of the stream */
 };
 
 enum on_eof {
@@ -98,6 +99,7 @@ extern const char *const ack_timing_names[ACK_TIMING_COUNT + 1];
 extern const char *const forward_strategy_names[FORWARD_STRATEGY_COUNT + 1];
 extern const char *const lag_policy_names[LAG_POLICY_COUNT + 1];
 extern const char *const framing_names[FRAMING_COUNT + 1];
+extern const char *const receiver_framing_names[FRAMING_AUTO + 2];
 extern const char *const on_eof_names[ON_EOF_COUNT + 1];
 extern const char *const distribution_names[DISTRIBUTION_COUNT + 1];
 extern const char *const size_distribution_names[SIZES_COUNT + 1];

@@ -202,8 +202,8 @@ const struct option_def options[] = {
       .takes_number = true,
       .help = "Where to start: \"resume\" at the cursor, \"start\", the \"oldest\" that is kept, "
               "\"end\", or a position." },
-    { KEY(receiver.framing, OPTION_CHOICE), .preset = "bytes", .choices = framing_names,
-      .help = "How the output shows where messages end." },
+    { KEY(receiver.framing, OPTION_CHOICE), .preset = "auto", .choices = receiver_framing_names,
+      .help = "How the output shows where messages end; \"auto\" is as the sender's input did." },
     { KEY(receiver.rotate, OPTION_LIST), .preset = "", .check = check_rotation,
       .help = "The size or age, or both, at which the next output file starts; empty for never." },
     { KEY(receiver.lag, OPTION_CHOICE), .preset = "catch_up", .choices = lag_policy_names,

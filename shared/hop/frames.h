@@ -226,7 +226,7 @@ struct ack {
     uint64_t released;     /* before this position, the outlet may reuse its buffers */
     struct mark confirmed; /* before this, all is durable or delivered */
     uint32_t end_confirmed;
-    uint32_t reserved;
+    uint32_t holds_cursor;    /* a receiver's: its output may yet fail as a whole */
     struct bookmark bookmark; /* a receiver's, at `confirmed` */
 };
 

@@ -3,11 +3,36 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/path.h"
 #include "reactor/workers.h"
+
+static int cannot_run(const char *name, int code, struct error *err)
+{
+    return error_set(err, code, "cannot run %s: %s; check its name and the PATH", name,
+                     strerror(-code));
+}
+
+int command_check(char *const words[], struct error *err)
+{
+    char path[PATH_MAX];
+    const char *folders = getenv("PATH");
+    if (strchr(words[0], '/') != NULL)
+        return access(words[0], X_OK) == 0 ? 0 : cannot_run(words[0], -errno, err);
+    for (const char *at = folders != NULL ? folders : "/bin:/usr/bin";; at++) {
+        int length = (int)strcspn(at, ":");
+        text_format(path, sizeof(path), "%.*s%s%s", length, at, length > 0 ? "/" : "", words[0]);
+        if (access(path, X_OK) == 0)
+            return 0;
+        at += length;
+        if (*at == '\0')
+            return cannot_run(words[0], -ENOENT, err);
+    }
+}
 
 /* The command gets the signals that a shell would give it, whatever the daemon ignores. */
 static int spawn(pid_t *pid, char *const words[], int fd, int their_fd)
@@ -44,8 +69,7 @@ int command_start(struct command *command, char *const words[], int their_fd, st
         return ends[1 - theirs];
     command->pid = 0;
     close(ends[1 - theirs]);
-    return error_set(err, status, "cannot run %s: %s; check its name and the PATH", words[0],
-                     strerror(-status));
+    return cannot_run(words[0], status, err);
 }
 
 int command_wait(const struct command *command, struct error *err)

@@ -10,6 +10,8 @@ struct command {
     pid_t pid;      /* 0 if there is no command; it is not reaped before command_destroy() */
 };
 
+/* Whether there is such a program, for a daemon that will start it only later. */
+int command_check(char *const words[], struct error *err);
 /*
  * Runs the words, found on the PATH, with a pipe as `their_fd`: standard input or standard output.
  * Returns our end of that pipe.

@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <isa-l/crc64.h>
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +14,7 @@
 #include "base/diag.h"
 #include "base/file.h"
 #include "base/units.h"
-#include "reactor/workers.h"
+#include "payload/outmode.h"
 
 #define POSITION_DIGITS 20
 #define SERIES_ATTRIBUTE "user.weir.series"
@@ -49,9 +48,9 @@ static int name_file(const struct outfile *file, uint64_t position, char path[PA
 }
 
 /* A file system without locks cannot say that the file is taken, and is not refused for that. */
-static int open_locked(const char *path, int flags, struct error *err)
+static int open_locked(const struct outfile *file, const char *path, int flags, struct error *err)
 {
-    int fd = open(path, O_RDWR | O_CLOEXEC | flags, 0666);
+    int fd = open(path, O_RDWR | O_CLOEXEC | flags, outmode_of_file(path, file->content));
     if (fd < 0)
         return error_system(err, -errno, "cannot open %s", path);
     if (file_lock(fd) != -EBUSY)
@@ -61,36 +60,17 @@ static int open_locked(const char *path, int flags, struct error *err)
                      path);
 }
 
-/* An inode's number is soon used again, so its time of birth counts too where it has one. */
 static int learn(const struct outfile *file, struct facts *facts, struct error *err)
 {
-    struct statx status;
+    struct stat status;
+    uint64_t identity = 0;
     off_t end = lseek(file->fd, 0, SEEK_END);
-    if (end < 0 || statx(file->fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &status) < 0)
-        return error_system(err, -errno, "cannot examine %s", file->path);
-    bool is_device = S_ISBLK(status.stx_mode);
-    bool has_birth = (status.stx_mask & STATX_BTIME) != 0;
-    const uint64_t words[] = { status.stx_ino, has_birth ? (uint64_t)status.stx_btime.tv_sec : 0,
-                               has_birth ? status.stx_btime.tv_nsec : 0 };
-    *facts =
-        (struct facts){ (uint64_t)end,
-                        crc64_ecma_refl(0, (const uint8_t *)words, sizeof(words)) | 1, is_device };
+    int code =
+        end < 0 || fstat(file->fd, &status) < 0 ? -errno : file_identity(file->fd, &identity);
+    if (code < 0)
+        return error_system(err, code, "cannot examine %s", file->path);
+    *facts = (struct facts){ (uint64_t)end, identity | 1, S_ISBLK(status.st_mode) };
     return 0;
-}
-
-/*
- * Syncs the folder of the file itself, and not of a link to it. Where that cannot be opened, as a
- * drop folder cannot, the whole file system is synced.
- */
-static int sync_folder(const struct outfile *file)
-{
-    char path[PATH_MAX];
-    int folder =
-        realpath(file->path, path) != NULL ? open(dirname(path), O_RDONLY | O_CLOEXEC) : -1;
-    int status = (folder < 0 ? syncfs(file->fd) : fsync(folder)) < 0 ? -errno : 0;
-    if (folder >= 0)
-        close(folder);
-    return status;
 }
 
 /* The cursor will name this file at this length, so both must outlast a power cut. */
@@ -99,14 +79,18 @@ static int cut(struct outfile *file, const struct facts *facts, struct error *er
     off_t bytes = (off_t)file->bookmark.file_bytes;
     file->bookmark.file_identity = facts->identity;
     file->begun_ns = clock_now_ns();
+    if (outmode_narrow(file->fd, file->path, file->content, err) < 0)
+        return error_code(err);
     if (outfile_rotates(file->conf))
         fsetxattr(file->fd, SERIES_ATTRIBUTE, &file->bookmark.series, sizeof(file->bookmark.series),
                   0);
     if ((!facts->is_device && facts->bytes > (uint64_t)bytes && ftruncate(file->fd, bytes) < 0) ||
         lseek(file->fd, bytes, SEEK_SET) < 0 || fsync(file->fd) < 0)
         return error_system(err, -errno, "cannot write %s", file->path);
-    int status = sync_folder(file);
-    return status == 0 ? 0 : error_system(err, status, "cannot sync the folder of %s", file->path);
+    int status = file_sync_name(file->fd, file->path);
+    if (status < 0)
+        return error_system(err, status, "cannot sync the folder of %s", file->path);
+    return facts->is_device ? 0 : outwatch_begin(&file->watch, file->fd, file->path, true, err);
 }
 
 /* Where a file system has no attributes, the files after one that is ours count as ours. */
@@ -126,7 +110,7 @@ static int remove_file(const struct outfile *file, const char *path, uint32_t se
         status.st_size > 0)
         return outfile_refuse_foreign(path, err);
     diag_info("removing %s, which is to be written anew", path);
-    int fd = open_locked(path, 0, err);
+    int fd = open_locked(file, path, 0, err);
     if (fd < 0)
         return fd;
     int code = unlink(path) < 0 ? -errno : 0;
@@ -169,7 +153,7 @@ static int open_file(struct outfile *file, uint64_t position, int flags, struct 
     *facts = (struct facts){ 0 };
     if (name_file(file, position, file->path, err) < 0)
         return error_code(err);
-    if (file->fd < 0 && (file->fd = open_locked(file->path, flags, err)) < 0)
+    if (file->fd < 0 && (file->fd = open_locked(file, file->path, flags, err)) < 0)
         return file->fd == -ENOENT && flags == 0 ? 0 : error_code(err);
     return learn(file, facts, err);
 }
@@ -191,25 +175,17 @@ static int check_contents(const struct outfile *file, const struct output_start 
                           struct error *err)
 {
     const struct bookmark *bookmark = &start->bookmark;
-    uint8_t *piece = allocate(MIB, 1);
     uint32_t checksum = 0;
-    int status = 0;
     if (bookmark->file_bytes >= GIB)
         diag_info("checking %s of %s against the cursor", format_size(bookmark->file_bytes).text,
                   file->path);
-    for (uint64_t at = 0; at < bookmark->file_bytes && status == 0;) {
-        ssize_t got = pread(file->fd, piece, min_u64(MIB, bookmark->file_bytes - at), (off_t)at);
-        status = workers_interrupted() ? -ECANCELED : got < 0 ? -errno : got == 0 ? -ENODATA : 0;
-        at += status == 0 ? (uint64_t)got : 0;
-        checksum = checksum_extend(checksum, piece, status == 0 ? (uint64_t)got : 0);
-    }
-    free(piece);
+    int status = outwatch_read_back(file->fd, 0, bookmark->file_bytes, &checksum);
     if (status < 0)
         return error_system(err, status, "cannot read %s", file->path);
     if (checksum == bookmark->checksum)
         return 0;
     return error_set(
-        err, -EBADMSG,
+        err, -ERROR_CONFLICT,
         "%s does not hold what this receiver wrote before its cursor at %s; " START_OVER,
         file->path, format_mark(start->mark).text);
 }
@@ -222,14 +198,16 @@ static int resume(struct outfile *file, const struct output_start *start, struct
     if (open_file(file, bookmark->file_position, 0, &facts, err) < 0)
         return error_code(err);
     bool is_ours = facts.identity == bookmark->file_identity;
-    if (!is_ours && bookmark->file_bytes == 0)
-        return begin_afresh(file, start->mark.position, err);
+    if (!is_ours && start->mark.position == 0)
+        return begin_afresh(file, 0, err);
+    if (facts.bytes == 0 && (bookmark->file_bytes > 0 || !is_ours))
+        return output_refuse_tail(file->path, facts.identity == 0 ? "missing" : "empty",
+                                  start->mark, err);
     if (facts.bytes < bookmark->file_bytes)
-        return error_set(err, -ENODATA,
-                         "%s is %s, but this receiver's output held %" PRIu64
+        return error_set(err, -ERROR_CONFLICT,
+                         "%s is shorter now, but this receiver's output held %" PRIu64
                          " bytes at its cursor at %s; " START_OVER,
-                         file->path, facts.identity == 0 ? "missing" : "shorter now",
-                         bookmark->file_bytes, format_mark(start->mark).text);
+                         file->path, bookmark->file_bytes, format_mark(start->mark).text);
     bool may_cut = is_ours || file->conf->overwrite;
     if (check_contents(file, start, err) < 0)
         return error_code(err);
@@ -246,14 +224,17 @@ static int resume(struct outfile *file, const struct output_start *start, struct
 
 int outfile_begin(struct outfile *file, const struct output_start *start, struct error *err)
 {
-    if (start->is_at_cursor && start->bookmark.file_identity != 0)
+    bool is_from_folder = bookmark_is_of_folder(&start->bookmark);
+    file->content = start->content;
+    if (start->is_at_cursor && start->bookmark.file_identity != 0 && !is_from_folder)
         return resume(file, start, err);
     if (!start->is_at_cursor || start->mark.position == 0)
         return begin_afresh(file, start->mark.position, err);
-    return error_set(err, -ENODATA,
-                     "this receiver's cursor at %s is from a pipe, so %s would lack what came "
+    return error_set(err, -ERROR_CONFLICT,
+                     "this receiver's cursor at %s is from a %s, so %s would lack what came "
                      "before; set receiver.from to start, or to %" PRIu64,
-                     format_mark(start->mark).text, file->conf->output, start->mark.position);
+                     format_mark(start->mark).text, is_from_folder ? "folder" : "pipe",
+                     file->conf->output, start->mark.position);
 }
 
 uint64_t outfile_room(const struct outfile *file)
@@ -265,32 +246,46 @@ uint64_t outfile_room(const struct outfile *file)
     return rotation->bytes - min_u64(rotation->bytes, file->bookmark.file_bytes);
 }
 
-int outfile_sync(struct outfile *file)
+int outfile_sync(struct outfile *file, struct error *err)
 {
     pthread_mutex_lock(&file->sync_lock);
     if (file->sync_failure == 0 && fdatasync(file->fd) < 0)
         file->sync_failure = -errno;
-    int status = file->sync_failure;
+    int status = file->sync_failure < 0
+                     ? error_system(err, file->sync_failure, "cannot write %s", file->path)
+                     : outwatch_check_place(&file->watch, err);
     pthread_mutex_unlock(&file->sync_lock);
     return status;
 }
 
-int outfile_rotate(struct outfile *file, uint64_t position, struct error *err)
+int outfile_check(struct outfile *file, struct error *err)
+{
+    return outwatch_check(&file->watch, file->bookmark.file_bytes, file->bookmark.checksum, err);
+}
+
+static int begin_next(struct outfile *file, uint64_t position, struct error *err)
 {
     struct facts facts;
-    int status = outfile_sync(file);
-    if (status < 0)
-        return error_system(err, status, "cannot write %s", file->path);
     int fd = name_file(file, position, file->path, err);
-    if (fd < 0 || (fd = open_locked(file->path, O_CREAT | O_EXCL, err)) < 0)
+    if (fd < 0 || (fd = open_locked(file, file->path, O_CREAT | O_EXCL, err)) < 0)
         return fd;
-    status = dup3(fd, file->fd, O_CLOEXEC) < 0 ? -errno : 0;
+    int status = dup3(fd, file->fd, O_CLOEXEC) < 0 ? -errno : 0;
     close(fd);
     if (status < 0)
         return error_system(err, status, "cannot open %s", file->path);
     file->bookmark =
         (struct bookmark){ .file_position = position, .series = file->bookmark.series };
     return learn(file, &facts, err) < 0 ? error_code(err) : cut(file, &facts, err);
+}
+
+int outfile_rotate(struct outfile *file, uint64_t position, struct error *err)
+{
+    if (outfile_sync(file, err) < 0 || outfile_check(file, err) < 0)
+        return error_code(err);
+    pthread_mutex_lock(&file->sync_lock);
+    int status = file->sync_failure = begin_next(file, position, err);
+    pthread_mutex_unlock(&file->sync_lock);
+    return status;
 }
 
 void outfile_count(struct outfile *file, const void *data, uint64_t bytes)
@@ -302,13 +297,14 @@ void outfile_count(struct outfile *file, const void *data, uint64_t bytes)
 int outfile_init(struct outfile *file, const struct receiver_conf *conf, struct error *err)
 {
     struct facts facts;
-    *file =
-        (struct outfile){ conf, conf_rotation(conf), -1, .sync_lock = PTHREAD_MUTEX_INITIALIZER };
+    *file = (struct outfile){ conf, conf_rotation(conf), -1, .sync_lock = PTHREAD_MUTEX_INITIALIZER,
+                              .watch = OUTWATCH_NONE };
     return outfile_rotates(conf) ? 0 : open_file(file, 0, 0, &facts, err);
 }
 
 void outfile_destroy(struct outfile *file)
 {
+    outwatch_destroy(&file->watch);
     if (file->fd >= 0)
         close(file->fd);
 }

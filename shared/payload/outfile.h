@@ -8,6 +8,7 @@
 #include <pthread.h>
 
 #include "payload/output.h"
+#include "payload/outwatch.h"
 
 struct outfile {
     const struct receiver_conf *conf;
@@ -18,6 +19,8 @@ struct outfile {
     char path[PATH_MAX];
     struct bookmark bookmark;
     uint64_t begun_ns;
+    struct content content; /* which says how open a file may be */
+    struct outwatch watch;
 };
 
 bool outfile_rotates(const struct receiver_conf *conf);
@@ -34,5 +37,7 @@ uint64_t outfile_room(const struct outfile *file);
 int outfile_rotate(struct outfile *file, uint64_t position, struct error *err);
 /* Counts bytes that are being written to `fd`. */
 void outfile_count(struct outfile *file, const void *data, uint64_t bytes);
-/* Returns 0 or -errno. */
-int outfile_sync(struct outfile *file);
+/* Fails too if the file is no longer at its path. */
+int outfile_sync(struct outfile *file, struct error *err);
+/* Whether the file is at its path, and holds what was written. */
+int outfile_check(struct outfile *file, struct error *err);

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "payload/command.h"
 #include "payload/dataset/unpacker.h"
 #include "payload/outfile.h"
 #include "payload/writer.h"
@@ -35,6 +36,15 @@ const char *output_path(const struct conf *conf)
                                      : conf->receiver.output;
 }
 
+int output_refuse_tail(const char *name, const char *state, struct mark cursor, struct error *err)
+{
+    return error_set(err, -ERROR_CONFLICT,
+                     "%s is %s, so it would lack what came before this receiver's cursor at %s; "
+                     "set receiver.from to start for the whole stream, or to %" PRIu64
+                     " for the rest",
+                     name, state, format_mark(cursor).text, cursor.position);
+}
+
 static int unwritable(const struct conf *conf, int code, struct error *err)
 {
     error_format(err, code, "cannot write %s: %s; %s", conf->receiver.output, strerror(-code),
@@ -49,6 +59,8 @@ int output_check(const struct conf *conf, struct error *err)
     char copy[PATH_MAX];
     struct stat status;
     bool is_path = !is_named(conf, "discard") && !is_named(conf, "-");
+    if (conf->command != NULL && command_check(conf->command, err) < 0)
+        return error_code(err);
     if (unpacker_is_needed(receiver))
         return unpacker_check(conf, err);
     bool exists = is_path && stat(receiver->output, &status) == 0;
@@ -85,7 +97,9 @@ int output_open(struct output **out, struct core *core, const struct conf *conf,
         **out = (struct output){ .ops = &discard_ops, .name = "nothing (discard)" };
         return 0;
     }
-    int status = unpacker_is_needed(&conf->receiver) ? unpacker_open(out, core, conf, err)
-                                                     : writer_open(out, core, conf, err);
-    return status == 0 ? 0 : conf_blame(conf, "receiver.output", err);
+    if (unpacker_is_needed(&conf->receiver)) {
+        *out = unpacker_create(core, conf);
+        return 0;
+    }
+    return writer_open(out, core, conf, err) == 0 ? 0 : conf_blame(conf, "receiver.output", err);
 }

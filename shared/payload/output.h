@@ -1,4 +1,4 @@
-/* Where a receiver's bytes go: nowhere, a file or a series, a tree, a FIFO or standard output. */
+/* Where a receiver's bytes go: nowhere, a file or a series, a tree, a pipe or a command. */
 #pragma once
 
 #include "base/path.h"
@@ -16,16 +16,24 @@ struct output_start {
     struct content content;
 };
 
+/* Why an output is given nothing more. It then proves that it holds all that it was given. */
+enum output_closing {
+    CLOSING_NONE,
+    CLOSING_EARLY, /* the receiver was stopped, or the output's reader has left */
+    CLOSING_ENDED, /* with the stream; the broker hears of that only if this goes well */
+};
+
 /* `done` may be called before the call that was given the request returns. */
 struct output_request {
     const struct output_start *start; /* first makes the output ready to go on from there */
     const struct batch *batch;        /* of one extent; with neither, it only opens a FIFO */
     uint32_t message_bytes;           /* what fixed framing expects */
     struct content content;           /* the stream's, as the batch's link has it */
-    bool is_last;                     /* it follows the flush of the stream's end */
+    enum output_closing closing;
+    bool is_last; /* the broker has heard of the end, so what a resume needs can go */
     void (*done)(struct output_request *request);
     struct error *error;      /* NULL if it went well */
-    struct bookmark bookmark; /* after a write */
+    struct bookmark bookmark; /* after a write or a closing */
     uint64_t files;           /* that a flush has put in place */
     struct output *output;
     struct job job;
@@ -36,6 +44,11 @@ struct output_ops {
     void (*write)(struct output *output, struct output_request *request);
     /* Makes the writes that have finished last. Later writes may overlap it. */
     void (*flush)(struct output *output, struct output_request *request);
+    /*
+     * In place of `flush`, for an output with a reader. Moves `taken` past the whole messages that
+     * have been read, and adds their size to `bytes`. Returns false once the reader has left.
+     */
+    bool (*poll)(struct output *output, struct mark *taken, uint64_t *bytes);
     /* Has every request that is left finish soon, failed if need be. No more may follow. */
     void (*cancel)(struct output *output);
     void (*destroy)(struct output *output);
@@ -46,9 +59,20 @@ struct output_ops {
 struct output {
     const struct output_ops *ops;
     char name[PATH_MAX];
+    bool has_reader;
+    bool is_all_or_nothing; /* what it takes counts for the cursor only once it has closed well */
     struct workers *worker; /* of an output that blocks */
     struct error error;     /* the worker's, until a request has failed */
 };
+
+/* A file's identity is odd, a folder's even, and any other output has none. */
+static inline bool bookmark_is_of_folder(const struct bookmark *bookmark)
+{
+    return bookmark->file_identity != 0 && bookmark->file_identity % 2 == 0;
+}
+
+/* The refusal for an output, in such a `state` as "missing", that lacks all before the cursor. */
+int output_refuse_tail(const char *name, const char *state, struct mark cursor, struct error *err);
 
 /* A path that names the output; empty for discard. */
 const char *output_path(const struct conf *conf);

@@ -1,6 +1,5 @@
 #include "payload/writer.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +7,10 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "payload/outfd.h"
 #include "payload/outfile.h"
+#include "payload/outframing.h"
+#include "payload/outmode.h"
 #include "payload/threaded.h"
 #include "reactor/workers.h"
 
@@ -18,13 +20,14 @@
 struct writer {
     struct output output;
     struct core *core;
-    enum framing framing;
-    bool is_own_file; /* or else a pipe, a terminal, or a file that we were handed */
+    bool is_own_file; /* so `file` is in use, and not `other` */
     bool keeps_data;  /* so a flush is a sync */
     struct outfile file;
+    struct outfd other;
     struct error flush_error;
-    /* The worker's. A FIFO is opened there, since that waits for a reader. */
-    int fd;
+    /* The worker's. */
+    struct outframing framing;
+    struct content content;
     struct iovec parts[PARTS_MAX];
     unsigned part_count;
 };
@@ -39,14 +42,31 @@ static bool is_well(struct writer *writer)
     return threaded_output_is_well(&writer->output);
 }
 
-static void note_trouble(struct writer *writer)
+static int fd_of(const struct writer *writer)
 {
-    struct pollfd wanted = { .fd = writer->fd, .events = POLLOUT };
-    if (errno == EAGAIN)
+    return writer->is_own_file ? writer->file.fd : writer->other.fd;
+}
+
+static const char *name_of(const struct writer *writer)
+{
+    return writer->is_own_file ? writer->file.path : writer->output.name;
+}
+
+/* `written` is what the call returned. */
+static void note_write(struct writer *writer, ssize_t written)
+{
+    struct error *err = &writer->output.error;
+    struct pollfd wanted = { .fd = fd_of(writer), .events = POLLOUT };
+    if (written >= 0 && writer->is_own_file)
+        outwatch_count(&writer->file.watch, (uint64_t)written, err);
+    else if (written >= 0)
+        outfd_count(&writer->other, (uint64_t)written, err);
+    else if (errno == EAGAIN)
         poll(&wanted, 1, -1); /* whoever gave us standard output made it non-blocking */
+    else if (errno == EPIPE && writer->output.has_reader)
+        outfd_fail_unread(&writer->other, err);
     else if (errno != EINTR)
-        error_format_system(&writer->output.error, -errno, "cannot write %s",
-                            writer->is_own_file ? writer->file.path : writer->output.name);
+        error_format_system(err, -errno, "cannot write %s", name_of(writer));
 }
 
 static void write_parts(struct writer *writer)
@@ -54,12 +74,15 @@ static void write_parts(struct writer *writer)
     struct iovec *part = writer->parts;
     const struct iovec *end = part + writer->part_count;
     writer->part_count = 0;
-    for (const struct iovec *each = part; each < end && writer->is_own_file; each++)
-        outfile_count(&writer->file, each->iov_base, each->iov_len);
+    for (const struct iovec *each = part; each < end; each++) {
+        if (writer->is_own_file)
+            outfile_count(&writer->file, each->iov_base, each->iov_len);
+        else
+            outfd_sum(&writer->other, each->iov_base, each->iov_len);
+    }
     while (part < end && is_well(writer)) {
-        ssize_t written = writev(writer->fd, part, (int)(end - part));
-        if (written < 0)
-            note_trouble(writer);
+        ssize_t written = writev(fd_of(writer), part, (int)(end - part));
+        note_write(writer, written);
         for (size_t left = written < 0 ? 0 : (size_t)written, step = 0; left > 0; left -= step) {
             step = min_u64(left, part->iov_len);
             part->iov_base = (uint8_t *)part->iov_base + step;
@@ -86,13 +109,14 @@ static void write_batch(struct writer *writer, const struct output_request *requ
 {
     const struct batch *batch = request->batch;
     const uint8_t *data = extent_data(&batch->extents[0]);
-    bool is_prefixed = writer->framing == FRAMING_LENGTH_PREFIXED;
+    enum framing framing = writer->framing.chosen;
+    bool is_prefixed = framing == FRAMING_LENGTH_PREFIXED;
     uint64_t room = writer->is_own_file ? outfile_room(&writer->file) : UNLIMITED;
     for (uint32_t i = 0; i < batch->count && writer->output.error.code == 0; i++) {
         const uint32_t *bytes = &batch->table[i].bytes;
-        bool lacks_newline = writer->framing == FRAMING_LINES && data[*bytes - 1] != '\n';
-        uint64_t framed = *bytes + (is_prefixed ? sizeof(*bytes) : lacks_newline);
-        if (writer->framing == FRAMING_FIXED && *bytes != request->message_bytes) {
+        uint8_t added = outframing_bytes(framing, data, *bytes);
+        uint64_t framed = (uint64_t)*bytes + added;
+        if (framing == FRAMING_FIXED && *bytes != request->message_bytes) {
             write_parts(writer);
             if (is_well(writer))
                 error_format(&writer->output.error, -EMSGSIZE,
@@ -110,7 +134,7 @@ static void write_batch(struct writer *writer, const struct output_request *requ
         if (is_prefixed)
             add_part(writer, bytes, sizeof(*bytes));
         add_part(writer, data, *bytes);
-        if (lacks_newline)
+        if (!is_prefixed && added > 0)
             add_part(writer, "\n", 1);
         data += *bytes;
         room -= min_u64(room, framed);
@@ -118,43 +142,82 @@ static void write_batch(struct writer *writer, const struct output_request *requ
     write_parts(writer);
 }
 
-static void begin(struct writer *writer, const struct output_start *start, struct error *err)
+static int begin(struct writer *writer, const struct output_start *saved, struct error *err)
 {
+    struct output_start start = *saved;
+    start.bookmark = outframing_strip(saved->bookmark);
+    writer->content = start.content;
+    outframing_choose(&writer->framing, start.content);
     if (writer->is_own_file) {
-        outfile_begin(&writer->file, start, err);
-        writer->fd = writer->file.fd;
-    } else if (start->is_at_cursor && start->bookmark.file_bytes > 0) {
-        error_format(err, -ERROR_CONFLICT,
-                     "this receiver's cursor belongs to a file, which could not be resumed once %s "
-                     "had moved it; choose another receiver.name, or set receiver.from",
-                     writer->output.name);
+        if (outfile_begin(&writer->file, &start, err) < 0)
+            return error_code(err);
+        return writer->file.bookmark.file_bytes > 0
+                   ? outframing_resume(&writer->framing, saved, writer->file.fd, err)
+                   : 0;
     }
+    if (outfd_begin(&writer->other, &start, err) < 0 ||
+        (start.is_at_cursor && start.mark.position > 0 &&
+         outframing_resume(&writer->framing, saved, -1, err) < 0))
+        return error_code(err);
+    return writer->keeps_data ? outmode_narrow(fd_of(writer), name_of(writer), start.content, err)
+                              : 0;
+}
+
+/* A later input may be more private, and an empty stream may yet get another framing. */
+static int follow_content(struct writer *writer, const struct output_request *request,
+                          struct error *err)
+{
+    if (content_equal(request->content, writer->content))
+        return 0;
+    writer->content = writer->file.content = request->content;
+    if (request->batch->mark.position == 0)
+        outframing_choose(&writer->framing, writer->content);
+    return writer->keeps_data ? outmode_narrow(fd_of(writer), name_of(writer), writer->content, err)
+                              : 0;
+}
+
+static void take_batch(struct writer *writer, const struct output_request *request,
+                       struct error *err)
+{
+    if (follow_content(writer, request, err) < 0)
+        return;
+    if (writer->output.has_reader)
+        outpipe_expect(&writer->other.pipe, request->batch, writer->framing.chosen);
+    write_batch(writer, request);
 }
 
 static void writer_take(struct output *output, struct output_request *request)
 {
     struct writer *writer = writer_of(output);
-    while (!writer->is_own_file && writer->fd < 0 && is_well(writer))
-        if ((writer->fd = open(output->name, O_WRONLY | O_CLOEXEC)) < 0)
-            note_trouble(writer);
-    if (request->start != NULL && is_well(writer))
-        begin(writer, request->start, &output->error);
-    if (request->batch != NULL)
-        write_batch(writer, request);
-    request->bookmark = writer->file.bookmark;
+    struct error *err = &output->error;
+    /* A command that was run with nothing to give it might empty what its last run made. */
+    bool opens = !writer->is_own_file && writer->other.fd < 0 &&
+                 (writer->other.words == NULL || request->batch != NULL);
+    if (opens && outfd_open(&writer->other, err) < 0)
+        return;
+    if (request->start != NULL)
+        begin(writer, request->start, err);
+    else if (request->batch != NULL)
+        take_batch(writer, request, err);
+    else if (request->closing != CLOSING_NONE && !writer->is_own_file)
+        outfd_close(&writer->other, request->closing, err);
+    else if (request->closing == CLOSING_ENDED)
+        outfile_check(&writer->file, err);
+    request->bookmark =
+        outframing_put(&writer->framing, writer->is_own_file ? writer->file.bookmark
+                                                             : outfd_bookmark(&writer->other));
 }
 
 static void sync_request(struct job *job)
 {
     struct output_request *request = output_request_of(job);
     struct writer *writer = writer_of(request->output);
-    int status = writer->is_own_file         ? outfile_sync(&writer->file)
-                 : fdatasync(writer->fd) < 0 ? -errno
-                                             : 0;
-    if (status == 0)
-        return;
-    error_format_system(&writer->flush_error, status, "cannot write %s", writer->output.name);
-    request->error = &writer->flush_error;
+    struct error *err = &writer->flush_error;
+    int status = writer->is_own_file ? outfile_sync(&writer->file, err)
+                 : fdatasync(writer->other.fd) < 0
+                     ? error_system(err, -errno, "cannot write %s", writer->output.name)
+                     : outwatch_check_place(&writer->other.watch, err);
+    request->error = status < 0 ? err : NULL;
 }
 
 static void writer_flush(struct output *output, struct output_request *request)
@@ -168,41 +231,61 @@ static void writer_flush(struct output *output, struct output_request *request)
     core_offload(writer_of(output)->core, &request->job);
 }
 
+static bool writer_poll(struct output *output, struct mark *taken, uint64_t *bytes)
+{
+    return outpipe_poll(&writer_of(output)->other.pipe, taken, bytes);
+}
+
 static void writer_destroy(struct output *output)
 {
     struct writer *writer = writer_of(output);
     threaded_cancel_output(output);
     if (writer->is_own_file)
         outfile_destroy(&writer->file);
-    else if (writer->fd >= 0)
-        close(writer->fd);
+    else
+        outfd_destroy(&writer->other);
     free(writer);
 }
 
 int writer_open(struct output **out, struct core *core, const struct conf *conf, struct error *err)
 {
-    static const struct output_ops ops = { threaded_write, writer_flush, threaded_cancel_output,
-                                           writer_destroy, writer_take };
-    bool is_standard = strcmp(conf->receiver.output, "-") == 0;
-    struct stat status = { .st_mode = S_IFREG }; /* what one that is missing will be */
-    if (!is_standard)
-        stat(conf->receiver.output, &status);
-    else if (fstat(STDOUT_FILENO, &status) < 0)
+    static const struct output_ops ops = {
+        .write = threaded_write,
+        .flush = writer_flush,
+        .poll = writer_poll,
+        .cancel = threaded_cancel_output,
+        .destroy = writer_destroy,
+        .take = writer_take,
+    };
+    bool is_command = conf->command != NULL;
+    bool is_standard = !is_command && strcmp(conf->receiver.output, "-") == 0;
+    struct stat status = { .st_mode = is_command ? S_IFIFO : S_IFREG }; /* or what it will be */
+    if (is_standard && fstat(STDOUT_FILENO, &status) < 0)
         return error_system(err, -errno, "cannot write standard output");
+    if (!is_standard && !is_command)
+        stat(conf->receiver.output, &status);
     struct writer *writer = allocate(1, sizeof(*writer));
-    writer->output.ops = &ops;
-    text_format(writer->output.name, sizeof(writer->output.name), "%s",
-                is_standard ? "standard output" : conf->receiver.output);
+    struct output *output = &writer->output;
+    output->ops = &ops;
+    if (is_command)
+        text_format(output->name, sizeof(output->name), "the command %s", conf->command[0]);
+    else
+        text_format(output->name, sizeof(output->name), "%s",
+                    is_standard ? "standard output" : conf->receiver.output);
     writer->core = core;
-    writer->framing = conf->receiver.framing;
-    writer->fd = is_standard ? STDOUT_FILENO : -1;
+    writer->framing.wanted = conf->receiver.framing;
     writer->keeps_data = writer_keeps_data(status.st_mode);
     writer->is_own_file = writer->keeps_data && !is_standard;
-    if (writer->is_own_file && outfile_init(&writer->file, &conf->receiver, err) < 0) {
-        writer_destroy(&writer->output);
+    if (!writer->is_own_file) {
+        outfd_init(&writer->other, output->name, is_standard ? STDOUT_FILENO : -1, status.st_mode,
+                   conf->command);
+    } else if (outfile_init(&writer->file, &conf->receiver, err) < 0) {
+        writer_destroy(output);
         return error_code(err);
     }
-    writer->output.worker = workers_create(core, 1);
-    *out = &writer->output;
+    output->has_reader = writer->other.has_reader;
+    output->is_all_or_nothing = is_command;
+    output->worker = workers_create(core, 1);
+    *out = output;
     return 0;
 }

@@ -1,4 +1,4 @@
-/* The output that writes a descriptor: a file or a series, a device, a FIFO or standard output. */
+/* The output that writes a descriptor: a file or a series, a device, a pipe or a command. */
 #pragma once
 
 #include <sys/stat.h>

@@ -4,8 +4,10 @@
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "support/confine.h"
 #include "support/process.h"
 
 /* From the kernel's fs/ext4/ext4.h, which older systems do not install. */
@@ -31,13 +33,14 @@ static int remove_disk(void **state)
     return processes_leave(state);
 }
 
-static void cut_power(struct process *broker)
+static void cut_power(struct process *daemon)
 {
     uint32_t flags = EXT4_GOING_FLAGS_NOLOGFLUSH;
     int disk = open("disk", O_RDONLY | O_CLOEXEC);
     assert_int_equal(ioctl(disk, EXT4_IOC_SHUTDOWN, &flags), 0);
     close(disk);
-    end_process(broker, SIGKILL);
+    if (daemon != NULL)
+        end_process(daemon, SIGKILL);
     /* The kernel lets go of a dead process's io_uring, and so of its files, a moment later. */
     while (umount("disk") < 0)
         assert_true(errno == EBUSY && sched_yield() == 0);
@@ -102,6 +105,47 @@ static void a_power_cut_on_recycled_segments_loses_nothing_and_revives_nothing(v
     assert_int_equal(shell("tail -c $(wc -c <%1$s) expected | cmp - %1$s",
                            run(0, "weir log cat --from oldest disk/log default")->out),
                      0);
+}
+
+/* As on FUSE, whose syncfs() succeeds and does nothing. */
+static void make_syncfs_idle(void)
+{
+    fail_call(SYS_fstatfs, ENOSYS);
+    fail_call(SYS_syncfs, 0);
+}
+
+static void a_dataset_outlasts_a_power_cut_and_its_partial_folder_does_not(void **state)
+{
+    make_disk(64);
+    run(0, "weir dataset create in --total-files 200 --file-size 5000");
+    struct process *broker = start_broker("");
+    run(0, "srcd %s in", address_of(broker));
+    for (unsigned i = 0; i < 2; i++) {
+        before_next_exec = i == 0 ? make_syncfs_idle : NULL;
+        run(0, "sinkd %s disk/out%u/ receiver.from=start", address_of(broker), i);
+        cut_power(NULL);
+        assert_int_equal(shell("diff -r in disk/out%u", i), 0);
+    }
+}
+
+static void a_dataset_goes_on_within_a_file_after_a_power_cut(void **state)
+{
+    make_disk(64);
+    assert_int_equal(shell("mkdir in && echo small >in/a"), 0);
+    make_generated("in/large", 2 * MIB);
+    struct process *broker = start_broker("");
+    struct process *sender =
+        spawn("srcd %s in sender.rate=1KB/s sender.burst=500KB sender_to_broker.message_size=7001",
+              address_of(broker));
+    before_next_exec = make_syncfs_idle;
+    struct process *receiver = spawn("sinkd %s disk/out/", address_of(broker));
+    await_counter(broker, COUNTER_bytes_delivered, 300000);
+    cut_power(receiver);
+    end_process(sender, SIGKILL);
+    run(0, "srcd %s in sender_to_broker.message_size=7001", address_of(broker));
+    check_contains(errors_of(run(0, "sinkd %s disk/out/", address_of(broker))),
+                   "where the cursor is");
+    assert_int_equal(shell("diff -r in disk/out"), 0);
 }
 
 static void a_full_disk_only_makes_the_sender_wait(void **state)
@@ -177,6 +221,8 @@ int main(int argc, char *argv[])
     const struct CMUnitTest tests[] = {
         disk_test(a_power_cut_loses_nothing_acknowledged),
         disk_test(a_power_cut_on_recycled_segments_loses_nothing_and_revives_nothing),
+        disk_test(a_dataset_outlasts_a_power_cut_and_its_partial_folder_does_not),
+        disk_test(a_dataset_goes_on_within_a_file_after_a_power_cut),
         disk_test(a_full_disk_only_makes_the_sender_wait),
         disk_test(retention_lets_a_stream_outgrow_the_disk),
         disk_test(a_full_runtime_folder_turns_away_only_what_is_new),

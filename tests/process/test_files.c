@@ -63,11 +63,11 @@ static void a_file_that_does_not_match_the_cursor_is_left_alone(void **state)
     stop_halfway("");
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         file_write_text("output", cases[i][0]);
-        check_contains(receive(1, "receiver.overwrite=true"), cases[i][1]);
+        check_contains(receive(2, "receiver.overwrite=true"), cases[i][1]);
         assert_file_holds("output", cases[i][0]);
     }
     assert_int_equal(rename("output", "moved"), 0);
-    check_contains(receive(1, ""), "output is missing");
+    check_contains(receive(2, ""), "output is missing");
     assert_int_equal(access("output", F_OK), -1);
 
     file_write_text("output", FIRST "someone else's");
@@ -100,9 +100,9 @@ static void a_foreign_file_is_replaced_only_when_asked(void **state)
 static void a_pipe_goes_on_from_the_cursor_and_says_where(void **state)
 {
     stop_halfway("receiver.output=-");
-    check_contains(receive(1, ""), "is from a pipe, so output would lack what came before");
-    struct process *receiver = finished(start_receiver("receiver.output=-"), 0);
-    assert_string_equal(output_of(receiver), REST);
+    check_contains(receive(2, ""), "is from a pipe, so output would lack what came before");
+    struct process *receiver = run(0, "sinkd %s -- tee rest", address_of(broker));
+    assert_file_holds("rest", REST);
     check_contains(errors_of(receiver), "starting at position 3 (byte 14)");
 }
 

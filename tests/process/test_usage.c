@@ -68,13 +68,13 @@ static void what_cannot_work_is_refused_at_start(void **state)
         { "brokerd stray", "unexpected argument" },
         { "srcd one two", "unexpected argument" },
         { "srcd file -- cat", "give a file, or a command" },
-        { "sinkd --", "give a file, or a command" },
     };
     file_write_text("full", "precious");
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         check_contains(errors_of(run(2, "%s", cases[i][0])), cases[i][1]);
         check_contains(errors_of(run(2, "%s --check", cases[i][0])), cases[i][1]);
     }
+    check_contains(errors_of(run(2, "sinkd --")), "give a file, or a command");
     file_write_text("expected", "precious");
     assert_same_files("full", "expected");
 }

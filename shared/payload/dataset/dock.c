@@ -35,7 +35,7 @@ int dock_open(struct dock *dock, const struct tree *tree, const struct conf *con
     dock->tree = tree;
     text_format(dock->name, sizeof(dock->name), PARTIAL_PREFIX "%s+%s", conf->pipeline.stream,
                 conf->receiver.name);
-    if (mkdirat(tree->fd, dock->name, S_IRWXU) < 0 && errno != EEXIST)
+    if ((mkdirat(tree->fd, dock->name, S_IRWXU) < 0 && errno != EEXIST) || fsync(tree->fd) < 0)
         return fail(dock, -errno, err);
     int fd = openat(tree->fd, dock->name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0)
@@ -54,7 +54,8 @@ void dock_close(struct dock *dock)
 {
     if (dock->fd < 0)
         return;
-    unlinkat(dock->tree->fd, dock->name, AT_REMOVEDIR);
+    if (unlinkat(dock->tree->fd, dock->name, AT_REMOVEDIR) == 0)
+        fsync(dock->tree->fd);
     close(dock->fd);
 }
 
@@ -79,14 +80,21 @@ static int remove_files(const struct dock *dock, const char *initials, const cha
 int dock_clear(const struct dock *dock, const struct item *kept, bool keeps_state,
                struct error *err)
 {
-    if (!keeps_state && unlinkat(dock->fd, STATE, 0) < 0 && errno != ENOENT)
+    if (!keeps_state && ((unlinkat(dock->fd, STATE, 0) < 0 && errno != ENOENT) ||
+                         (unlinkat(dock->fd, DOCK_PLACED, 0) < 0 && errno != ENOENT)))
         return fail(dock, -errno, err);
     return remove_files(dock, DIGITS, kept != NULL ? dock_name_of(kept).text : "", err);
 }
 
-int dock_empty(const struct dock *dock, struct error *err)
+int dock_remove(struct dock *dock, struct error *err)
 {
-    return remove_files(dock, DIGITS STATE RANGE_PREFIX, "", err);
+    if (remove_files(dock, DIGITS STATE DOCK_PLACED RANGE_PREFIX, "", err) < 0)
+        return error_code(err);
+    if (unlinkat(dock->tree->fd, dock->name, AT_REMOVEDIR) < 0 || fsync(dock->tree->fd) < 0)
+        return fail(dock, -errno, err);
+    close(dock->fd);
+    dock->fd = -1;
+    return 0;
 }
 
 struct checkpoint *dock_load(const struct dock *dock)
@@ -119,7 +127,7 @@ int dock_save(const struct dock *dock, const struct checkpoint *checkpoint, stru
         return fail(dock, -errno, err);
     errno = ENOSPC; /* for a short write */
     int status = writev(fd, parts, COUNT_OF(parts)) != (ssize_t)(bytes + sizeof(checksum)) ||
-                         syncfs(dock->fd) < 0 ||
+                         fsync(fd) < 0 || fsync(dock->fd) < 0 ||
                          renameat(dock->fd, NEXT_STATE, dock->fd, STATE) < 0 || fsync(dock->fd) < 0
                      ? -errno
                      : 0;

@@ -1,7 +1,7 @@
 /*
  * A receiver's partial folder in its tree. It holds the files that are on their way, each named by
- * its item's number; an empty one for each range that it has written; and "state": a checkpoint,
- * its header's bytes, and a CRC32C of both.
+ * its item's number; an empty one for each range that it has written; "state": a checkpoint,
+ * its header's bytes, and a CRC32C of both; and "placed": the list of what is already in the tree.
  */
 #pragma once
 
@@ -9,6 +9,7 @@
 #include "payload/dataset/header.h"
 #include "payload/dataset/tree.h"
 
+#define DOCK_PLACED "placed"
 #define CHECKPOINT_MAGIC 0x3145455254525757 /* "WWRTREE1" */
 
 /* All that came before `mark` is in place, but for the item that it lies in. */
@@ -41,9 +42,10 @@ void dock_close(struct dock *dock);
 /* Removes the files on their way, but for one item's. `kept` may be NULL. */
 int dock_clear(const struct dock *dock, const struct item *kept, bool keeps_state,
                struct error *err);
-int dock_empty(const struct dock *dock, struct error *err);
+/* Removes it with all that it holds, so that no power cut brings it back. */
+int dock_remove(struct dock *dock, struct error *err);
 
 /* Gives NULL where there is no good one. The caller frees it. */
 struct checkpoint *dock_load(const struct dock *dock);
-/* First makes every change to the file system last. */
+/* Makes the names in the dock last too. */
 int dock_save(const struct dock *dock, const struct checkpoint *checkpoint, struct error *err);

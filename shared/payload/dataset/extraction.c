@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/checksum.h"
 #include "payload/dataset/ranges.h"
 
 void extraction_init(struct extraction *extraction)
@@ -13,10 +14,19 @@ void extraction_init(struct extraction *extraction)
     extraction->fd = -1;
 }
 
+void extraction_free_items(struct list *items)
+{
+    LIST_EACH(item, items, struct item, node) {
+        if (item->fd >= 0)
+            close(item->fd);
+        free(item);
+    }
+    list_init(items);
+}
+
 void extraction_destroy(struct extraction *extraction)
 {
-    LIST_EACH(item, &extraction->finished, struct item, node)
-        free(item);
+    extraction_free_items(&extraction->finished);
     if (extraction->fd >= 0)
         close(extraction->fd);
     free(extraction->item);
@@ -33,8 +43,10 @@ static int make_link(struct extraction *extraction)
 {
     const struct dock_name name = dock_name_of(extraction->item);
     const struct timespec times[] = { { .tv_nsec = UTIME_OMIT }, extraction->item->time };
+    const char *target = extraction->header.link;
     int dock = extraction->dock->fd;
-    return symlinkat(extraction->header.link, dock, name.text) < 0 ||
+    extraction->item->checksum = checksum_extend(0, target, strlen(target));
+    return symlinkat(target, dock, name.text) < 0 ||
                    utimensat(dock, name.text, times, AT_SYMLINK_NOFOLLOW) < 0
                ? -errno
                : 0;
@@ -54,21 +66,36 @@ static int open_file(const struct extraction *extraction, bool creates)
     return fd < 0 ? -errno : fd;
 }
 
+/* A file system may keep a coarser time than it was given. */
+static int take_kept_time(struct item *item, int fd, const char *path)
+{
+    struct stat status;
+    if (fstatat(fd, path, &status, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW) < 0)
+        return -errno;
+    item->time = status.st_mtim;
+    return 0;
+}
+
 /* A receiver may have been killed between putting a file in place and noting that. */
 static int begin_file(struct extraction *extraction, bool is_new)
 {
-    const struct item *item = extraction->item;
+    struct item *item = extraction->item;
     bool may_be_gone =
         !is_new || (item->range.count > 0 &&
                     faccessat(extraction->dock->fd, range_file_name(item).text, F_OK, 0) == 0);
     int fd = open_file(extraction, !may_be_gone);
-    extraction->is_in_place = may_be_gone && fd == -ENOENT && tree_has_file(extraction->tree, item);
-    if (extraction->is_in_place)
-        return 0;
+    item->is_in_place = may_be_gone && fd == -ENOENT && tree_has_file(extraction->tree, item);
+    item->is_summed = is_new && item->range.count == 0;
+    if (item->is_in_place)
+        return item->range.count == 0 ? take_kept_time(item, extraction->tree->fd, item->path) : 0;
     if (fd == -ENOENT && may_be_gone && is_new)
         fd = open_file(extraction, true);
     extraction->fd = fd < 0 ? -1 : fd;
-    return fd < 0 ? fd : 0;
+    if (fd < 0 || is_new || item->range.count > 0)
+        return fd < 0 ? fd : 0;
+    /* To go on in a file that was cut would leave a hole. */
+    return lseek(fd, 0, SEEK_END) < (off_t)min_u64(extraction->data_bytes, item->bytes) ? -ENODATA
+                                                                                        : 0;
 }
 
 static int rename_item(struct extraction *extraction, struct error *err)
@@ -87,7 +114,10 @@ static int begin_item(struct extraction *extraction, bool is_new, struct error *
     if (header_parse(&extraction->header, &extraction->item, err) < 0)
         return error_code(err);
     extraction->item->number = extraction->offset - extraction->data_bytes;
-    extraction->is_after_end = extraction->is_in_place = false;
+    extraction->item->allowed = extraction->allowed;
+    extraction->item->fd = -1;
+    extraction->has_items |= extraction->item->path[0] != '\0';
+    extraction->is_after_end = false;
     if (extraction->only_name != NULL && rename_item(extraction, err) < 0)
         return error_code(err);
     mode_t mode = extraction->item->mode;
@@ -97,26 +127,42 @@ static int begin_item(struct extraction *extraction, bool is_new, struct error *
     return status == 0 ? 0 : fail(extraction, status, err);
 }
 
-static int finish_item(struct extraction *extraction, struct error *err)
+static int stamp_file(struct item *item, int fd)
+{
+    int status = item_stamp(item, fd);
+    return status < 0 ? status : take_kept_time(item, fd, "");
+}
+
+static int note_range(const struct extraction *extraction)
+{
+    const struct range_name name = range_file_name(extraction->item);
+    return mknodat(extraction->dock->fd, name.text, S_IFREG | 0600, 0) < 0 && errno != EEXIST
+               ? -errno
+               : 0;
+}
+
+static int finish_file(struct extraction *extraction)
 {
     struct item *item = extraction->item;
-    int status =
-        extraction->fd >= 0 && item->range.count == 0 ? item_stamp(item, extraction->fd) : 0;
-    if (extraction->fd >= 0 && item->range.count > 0 &&
-        mknodat(extraction->dock->fd, range_file_name(item).text, S_IFREG | 0600, 0) < 0 &&
-        errno != EEXIST)
-        status = -errno;
-    if (extraction->fd >= 0 && close(extraction->fd) < 0)
-        status = -errno;
+    int fd = extraction->fd;
+    int status = item->range.count == 0 ? stamp_file(item, fd) : note_range(extraction);
+    if (status < 0)
+        return status;
+    bool is_held = extraction->finished_count < UNSYNCED_FILES_MAX;
+    if (!is_held && !extraction->tree->can_sync_all && fsync(fd) < 0)
+        return -errno;
     extraction->fd = -1;
+    item->fd = is_held ? fd : -1;
+    return !is_held && close(fd) < 0 ? -errno : 0;
+}
+
+static int finish_item(struct extraction *extraction, struct error *err)
+{
+    int status = extraction->fd >= 0 ? finish_file(extraction) : 0;
     if (status < 0)
         return fail(extraction, status, err);
-    if (extraction->is_in_place) {
-        free(item);
-    } else {
-        list_append(&extraction->finished, &item->node);
-        extraction->finished_count++;
-    }
+    list_append(&extraction->finished, &extraction->item->node);
+    extraction->finished_count++;
     extraction->item = NULL;
     extraction->header.bytes = extraction->data_bytes = 0;
     return 0;
@@ -148,7 +194,7 @@ static int64_t add_to_header(struct extraction *extraction, const uint8_t *data,
 static int64_t add_to_data(struct extraction *extraction, const uint8_t *data, uint64_t bytes,
                            struct error *err)
 {
-    const struct item *item = extraction->item;
+    struct item *item = extraction->item;
     uint64_t done = extraction->data_bytes;
     bool is_padding = done >= item->bytes;
     int64_t taken = (int64_t)min_u64(
@@ -158,6 +204,8 @@ static int64_t add_to_data(struct extraction *extraction, const uint8_t *data, u
     if (!is_padding && extraction->fd >= 0 &&
         (taken = pwrite(extraction->fd, data, (size_t)taken, (off_t)done)) < 0)
         return fail(extraction, -errno, err);
+    if (!is_padding && item->is_summed)
+        item->checksum = checksum_extend(item->checksum, data, (uint64_t)taken);
     extraction->data_bytes += (uint64_t)taken;
     extraction->offset += (uint64_t)taken;
     return taken;

@@ -3,25 +3,33 @@
 
 #include "payload/dataset/dock.h"
 
+/*
+ * So many finished files stay open, for the owner to sync. Any more are synced as they finish,
+ * unless the whole file system can be.
+ */
+#define UNSYNCED_FILES_MAX 64
+
 struct extraction {
     const struct tree *tree;
     const struct dock *dock;
     const char *only_name; /* what the one file is to be called; NULL for a tree */
     struct list finished;  /* items that the owner is to put in place */
     size_t finished_count;
+    mode_t allowed; /* the bits that an item may keep */
+    bool has_items;
 
     uint64_t offset; /* in the stream */
     struct header header;
     struct item *item; /* once the header is whole */
     uint64_t data_bytes;
     int fd;
-    bool is_in_place; /* since before a restart, so the item's data is not needed */
     bool is_after_end;
 };
 
 /* The caller has set the first three fields. */
 void extraction_init(struct extraction *extraction);
 void extraction_destroy(struct extraction *extraction);
+void extraction_free_items(struct list *items);
 
 int extraction_add(struct extraction *extraction, const uint8_t *data, uint64_t bytes,
                    struct error *err);

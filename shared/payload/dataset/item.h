@@ -24,6 +24,12 @@ struct item {
     uint64_t bytes;
     struct share range;
     uint64_t file_bytes;
+    /* The rest is for a receiver. */
+    mode_t allowed;   /* the bits that it, and a folder that is made for it, may have */
+    int fd;           /* of a finished file that has yet to be synced, or -1 */
+    bool is_in_place; /* since before a restart, so its data is not needed */
+    bool is_summed;   /* all of its data, or a link's target, is in `checksum` */
+    uint32_t checksum;
     char path[];
 };
 

@@ -2,10 +2,12 @@
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "payload/dataset/item.h"
 #include "payload/dataset/tour.h"
 #include "payload/threaded.h"
@@ -95,7 +97,7 @@ static int begin_entry(struct packer *packer, struct error *err)
     const struct stat *status = &tour->status;
     struct archive_entry *entry = archive_entry_clear(packer->entry);
     archive_entry_copy_pathname(entry, tour->path);
-    archive_entry_set_mode(entry, status->st_mode);
+    archive_entry_set_mode(entry, tour_mode(tour));
     archive_entry_set_uid(entry, status->st_uid);
     archive_entry_set_gid(entry, status->st_gid);
     archive_entry_set_mtime(entry, status->st_mtim.tv_sec, status->st_mtim.tv_nsec);
@@ -207,6 +209,25 @@ static void packer_destroy(struct input *input)
     free(packer);
 }
 
+/* Of the top folder, or of the one file. An input that cannot be opened fails when it is read. */
+static uint16_t top_mode(struct listing *listing, const struct sender_conf *conf)
+{
+    struct error err;
+    struct stat status;
+    uint16_t mode = S_IFDIR | S_IRWXU;
+    int fd = listing_open(listing, conf, &err) < 0 ? -1
+                                                   : open(listing->is_single         ? conf->input
+                                                          : listing->root[0] != '\0' ? listing->root
+                                                                                     : "/",
+                                                          O_PATH | O_CLOEXEC);
+    if (fd >= 0 && fstat(fd, &status) == 0)
+        mode = file_content_mode(fd, status.st_mode) | (listing->is_single ? 0 : S_IFDIR);
+    if (fd >= 0)
+        close(fd);
+    listing_close(listing);
+    return mode;
+}
+
 struct input *packer_create(struct core *core, const struct conf *conf)
 {
     static const struct input_ops ops = {
@@ -221,6 +242,8 @@ struct input *packer_create(struct core *core, const struct conf *conf)
     packer->input.ops = &ops;
     packer->input.total_bytes = UINT64_MAX;
     packer->input.is_repeatable = true;
+    packer->input.has_mode = true;
+    packer->input.mode = top_mode(&packer->tour.listing, sender);
     text_format(packer->input.name, sizeof(packer->input.name), "%s%s",
                 sender->manifest[0] != '\0' ? "the files in " : "",
                 sender->manifest[0] != '\0' ? sender->manifest : sender->input);

@@ -53,9 +53,23 @@ int range_open(const struct tree *tree, const struct item *item, bool creates)
     unlinkat(folder, mark_name(item, item->range.index).text, 0);
     int fd = openat(folder, range_file_name(item).text,
                     O_WRONLY | O_NOFOLLOW | O_CLOEXEC | (creates ? O_CREAT : 0), 0600);
-    fd = fd < 0 ? -errno : fd;
+    int status = fd < 0 || fsync(folder) < 0 || fsync(tree->fd) < 0 ? -errno : fd;
+    if (status < 0 && fd >= 0)
+        close(fd);
     close(folder);
-    return fd;
+    return status;
+}
+
+/* The marks go only after the file has been put in place, so they are looked for first. */
+bool range_is_kept(const struct tree *tree, const struct item *item)
+{
+    int folder = open_folder(tree, item);
+    bool is_waiting = folder >= 0 &&
+                      faccessat(folder, mark_name(item, item->range.index).text, F_OK, 0) == 0 &&
+                      faccessat(folder, range_file_name(item).text, F_OK, 0) == 0;
+    if (folder >= 0)
+        close(folder);
+    return is_waiting || tree_has_file(tree, item);
 }
 
 void range_clean_up(const struct tree *tree, const struct item *item)
@@ -73,13 +87,16 @@ void range_clean_up(const struct tree *tree, const struct item *item)
 static int put_in_place(struct tree *tree, const struct item *item, int folder, struct error *err)
 {
     int fd = openat(folder, range_file_name(item).text, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
-    int status = fd < 0 ? -errno : item_stamp(item, fd);
+    int status = fd < 0 || item_stamp(item, fd) < 0 || fsync(fd) < 0 ? -errno : 0;
     if (fd >= 0)
         close(fd);
     status = status < 0 ? error_system(err, status, "cannot write %s/%s", tree->path, item->path)
                         : tree_put_file(tree, item, folder, range_file_name(item).text, err);
     if (status < 0 && status != -ENOENT)
         return status;
+    /* Until the file's new name lasts, the marks are all that vouches for the other ranges. */
+    if (tree_sync(tree, err) < 0)
+        return error_code(err);
     range_clean_up(tree, item);
     return status == 0;
 }
@@ -89,7 +106,8 @@ int range_finish(struct tree *tree, const struct item *item, struct error *err)
     int folder = open_folder(tree, item);
     if (folder < 0 ||
         (mknodat(folder, mark_name(item, item->range.index).text, S_IFREG | 0600, 0) < 0 &&
-         errno != EEXIST)) {
+         errno != EEXIST) ||
+        fsync(folder) < 0) {
         error_format_system(err, -errno, "cannot write %s/%s", tree->path, item->path);
         if (folder >= 0)
             close(folder);

@@ -20,5 +20,7 @@ struct range_name range_file_name(const struct item *item);
 int range_open(const struct tree *tree, const struct item *item, bool creates);
 /* For a range that is synced. Returns 1 if that has completed the file. */
 int range_finish(struct tree *tree, const struct item *item, struct error *err);
+/* Whether a finished range still waits for the others, or its file is in place. */
+bool range_is_kept(const struct tree *tree, const struct item *item);
 /* Removes what this and earlier attempts have left of a file that is now in place. */
 void range_clean_up(const struct tree *tree, const struct item *item);

@@ -7,6 +7,7 @@
 #include "base/checksum.h"
 #include "base/clock.h"
 #include "base/diag.h"
+#include "base/file.h"
 #include "base/name.h"
 #include "payload/dataset/item.h"
 #include "reactor/workers.h"
@@ -59,11 +60,28 @@ static int find_name(struct tour *tour, struct error *err)
     return 0;
 }
 
+mode_t tour_mode(const struct tour *tour)
+{
+    mode_t mode = tour->status.st_mode;
+    if (S_ISLNK(mode))
+        return mode;
+    return (mode & ~(mode_t)ACCESSPERMS) |
+           (S_ISDIR(mode) ? tour->folder_mode : file_content_mode(tour->fd, mode));
+}
+
+static int stop_at_folder(struct tour *tour, int fd, struct error *err)
+{
+    if (fstat(fd, &tour->status) < 0)
+        return tour_fail(tour, -errno, err);
+    tour->folder_mode = file_content_mode(fd, tour->status.st_mode);
+    return 1;
+}
+
 static int leave_folder(struct tour *tour, struct error *err)
 {
     const struct tour_folder *folder = &tour->folders[--tour->depth];
     tour->path[folder->length] = '\0';
-    int status = fstat(folder->fd, &tour->status) < 0 ? tour_fail(tour, -errno, err) : 1;
+    int status = stop_at_folder(tour, folder->fd, err);
     close(folder->fd);
     return status;
 }
@@ -74,7 +92,7 @@ static int enter_folder(struct tour *tour, int parent, const char *name, struct 
     if (fd < 0)
         return tour_fail(tour, -errno, err);
     tour->folders[tour->depth++] = (struct tour_folder){ fd, strlen(tour->path) };
-    return fstat(fd, &tour->status) < 0 ? tour_fail(tour, -errno, err) : 1;
+    return stop_at_folder(tour, fd, err);
 }
 
 /* Returns 0 for what is passed over. */

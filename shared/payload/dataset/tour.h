@@ -25,6 +25,7 @@ struct tour {
     /* The stop that it is at. */
     char path[PATH_MAX];
     struct stat status;
+    mode_t folder_mode; /* its permission bits, as file_content_mode() gives them */
     char link[PATH_MAX];
     int fd;             /* of a file, or -1 */
     struct share range; /* of that file */
@@ -35,5 +36,7 @@ int tour_open(struct tour *tour, const struct sender_conf *conf, struct error *e
 void tour_close(struct tour *tour);
 /* Returns 1 at the next stop, or 0 at the end. */
 int tour_next(struct tour *tour, struct error *err);
+/* The mode of the stop, which without its ACL lets in nobody whom that kept out. */
+mode_t tour_mode(const struct tour *tour);
 /* The error for a stop that cannot be read, or with -ESTALE for one that has changed. */
 int tour_fail(const struct tour *tour, int code, struct error *err);

@@ -1,9 +1,13 @@
 #include "payload/dataset/tree.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "base/file.h"
+#include "payload/outmode.h"
 
 #define FOLDER_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 #define OPENINGS_MAX 16
@@ -12,8 +16,8 @@ int item_stamp(const struct item *item, int fd)
 {
     const struct timespec times[] = { { .tv_nsec = UTIME_OMIT }, item->time };
     /* Owners are not kept, so no file may come to run as the receiver's user. */
-    mode_t mode = item->mode & (S_ISDIR(item->mode) ? ALLPERMS : ACCESSPERMS);
-    return fchmod(fd, mode) < 0 || futimens(fd, times) < 0 ? -errno : 0;
+    mode_t mode = item->mode & item->allowed & (S_ISDIR(item->mode) ? ALLPERMS : ACCESSPERMS);
+    return outmode_set(fd, mode) < 0 || futimens(fd, times) < 0 ? -errno : 0;
 }
 
 /*
@@ -31,47 +35,58 @@ static bool open_up(const struct tree *tree, int folder, unsigned *openings)
 }
 
 /* Makes it if need be. Returns a descriptor or -errno. */
-static int enter(const struct tree *tree, int parent, const char *name)
+static int enter(const struct tree *tree, int parent, const char *name, mode_t mode)
 {
     unsigned openings = 0;
     int fd = -1;
     while ((fd = openat(parent, name, FOLDER_FLAGS)) < 0)
-        if ((errno != ENOENT || (mkdirat(parent, name, ACCESSPERMS) < 0 && errno != EEXIST)) &&
+        if ((errno != ENOENT || (mkdirat(parent, name, mode) < 0 && errno != EEXIST)) &&
             !open_up(tree, parent, &openings))
             return -errno;
     return fd;
 }
 
-static void forget_parent(struct tree *tree)
+/*
+ * A folder is synced even if it was only passed through, since another receiver may have made the
+ * next one in it, and not synced that yet.
+ */
+static int leave_parent(struct tree *tree, int next)
 {
-    if (tree->parent_fd != tree->fd)
-        close(tree->parent_fd);
-    tree->parent_fd = tree->fd;
-    tree->parent_path[0] = '\0';
+    int fd = tree->parent_fd;
+    tree->parent_fd = next;
+    if (next == tree->fd)
+        tree->parent_path[0] = '\0';
+    if (fd == tree->fd)
+        return 0;
+    int status = !tree->syncs_all && fsync(fd) < 0 ? -errno : 0;
+    close(fd);
+    return status;
 }
 
-/* Goes to the folder whose path is the first `length` bytes. Returns 0 or -errno. */
-static int go_to(struct tree *tree, const char *path, size_t length)
+/*
+ * Goes to the folder whose path is the first `length` bytes of the item's. A folder that is the
+ * item is private until it is stamped. Returns 0 or -errno.
+ */
+static int go_to(struct tree *tree, const struct item *item, size_t length)
 {
+    const char *path = item->path;
     size_t done = strlen(tree->parent_path);
+    int status = 0;
     if (done > length || strncmp(path, tree->parent_path, done) != 0 ||
         (done > 0 && done < length && path[done] != '/'))
-        forget_parent(tree);
-    for (done = strlen(tree->parent_path); done < length;) {
+        status = leave_parent(tree, tree->fd);
+    for (done = strlen(tree->parent_path); status == 0 && done < length;) {
         size_t start = done + (done > 0);
         done = start + strcspn(path + start, "/");
         memcpy(tree->parent_path, path, done);
         tree->parent_path[done] = '\0';
-        int fd = enter(tree, tree->parent_fd, tree->parent_path + start);
-        if (fd < 0) {
-            forget_parent(tree);
+        int fd = enter(tree, tree->parent_fd, tree->parent_path + start,
+                       path[done] == '\0' ? S_IRWXU : item->allowed & ACCESSPERMS);
+        status = leave_parent(tree, fd < 0 ? tree->fd : fd);
+        if (fd < 0)
             return fd;
-        }
-        if (tree->parent_fd != tree->fd)
-            close(tree->parent_fd);
-        tree->parent_fd = fd;
     }
-    return 0;
+    return status;
 }
 
 static int fail(const struct tree *tree, const struct item *item, int code, struct error *err)
@@ -86,7 +101,7 @@ static int fail(const struct tree *tree, const struct item *item, int code, stru
 
 int tree_put_folder(struct tree *tree, const struct item *item, struct error *err)
 {
-    int status = item->path[0] == '\0' ? 0 : go_to(tree, item->path, strlen(item->path));
+    int status = item->path[0] == '\0' ? 0 : go_to(tree, item, strlen(item->path));
     if (status == 0 && item->path[0] != '\0')
         status = item_stamp(item, tree->parent_fd);
     return status == 0 ? 0 : fail(tree, item, status, err);
@@ -120,7 +135,7 @@ int tree_put_file(struct tree *tree, const struct item *item, int from, const ch
     const char *last = slash != NULL ? slash + 1 : item->path;
     struct stat there;
     unsigned openings = 0;
-    int status = go_to(tree, item->path, slash != NULL ? (size_t)(slash - item->path) : 0);
+    int status = go_to(tree, item, slash != NULL ? (size_t)(slash - item->path) : 0);
     if (status < 0)
         return fail(tree, item, status, err);
     if (!tree->overwrites && fstatat(tree->parent_fd, last, &there, AT_SYMLINK_NOFOLLOW) == 0 &&
@@ -146,21 +161,71 @@ bool tree_has_file(const struct tree *tree, const struct item *item)
            status.st_mtim.tv_sec == item->time.tv_sec;
 }
 
-int tree_open(struct tree *tree, const char *path, bool overwrites, struct error *err)
+int tree_sync(struct tree *tree, struct error *err)
+{
+    int status = leave_parent(tree, tree->fd);
+    if (status == 0 && (tree->syncs_all ? syncfs : fsync)(tree->fd) < 0)
+        status = -errno;
+    return status == 0 ? 0 : error_system(err, status, "cannot write %s", tree->path);
+}
+
+int tree_check_place(const struct tree *tree, struct error *err)
+{
+    struct stat held;
+    struct stat named;
+    if (fstat(tree->fd, &held) == 0 && stat(tree->path, &named) == 0 &&
+        held.st_ino == named.st_ino && held.st_dev == named.st_dev)
+        return 0;
+    return error_set(err, -ESTALE,
+                     "%s was removed, moved or replaced while it was being written; put it back "
+                     "and start the receiver again, or receive it again with receiver.from = start",
+                     tree->path);
+}
+
+bool tree_holds_only(const struct tree *tree, const char *name)
+{
+    DIR *folder = opendir(file_path_of(tree->fd).text);
+    const struct dirent *entry = NULL;
+    if (folder == NULL)
+        return true;
+    do {
+        entry = readdir(folder);
+    } while (entry != NULL &&
+             (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0 ||
+              strcmp(entry->d_name, name) == 0));
+    bool is_empty = entry == NULL;
+    closedir(folder);
+    return is_empty;
+}
+
+void tree_init(struct tree *tree, const char *path, bool overwrites)
 {
     size_t length = strlen(path);
     while (length > 1 && path[length - 1] == '/')
         length--;
     *tree = (struct tree){ .fd = -1, .parent_fd = -1, .overwrites = overwrites };
     text_format(tree->path, sizeof(tree->path), "%.*s", (int)length, path);
-    mkdir(path, ACCESSPERMS);
-    tree->parent_fd = tree->fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return tree->fd >= 0 ? 0 : error_system(err, -errno, "cannot open the folder %s", path);
+}
+
+int tree_open(struct tree *tree, mode_t mode, struct error *err)
+{
+    if (mkdir(tree->path, mode) < 0 && errno != EEXIST && !path_is_folder(tree->path))
+        return error_system(err, -errno, "cannot make the folder %s", tree->path);
+    tree->parent_fd = tree->fd = open(tree->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (tree->fd < 0)
+        return error_system(err, -errno, "cannot open the folder %s", tree->path);
+    tree->can_sync_all = file_can_sync_all(tree->fd);
+    /* Whoever made it may not have synced it. A mount point may lie where nothing can be synced. */
+    int status = file_sync_name(tree->fd, tree->path);
+    return status == 0 || status == -EINVAL || status == -EROFS
+               ? 0
+               : error_system(err, status, "cannot sync the folder of %s", tree->path);
 }
 
 void tree_close(struct tree *tree)
 {
-    forget_parent(tree);
+    if (tree->parent_fd != tree->fd)
+        close(tree->parent_fd);
     if (tree->fd >= 0)
         close(tree->fd);
 }

@@ -1,34 +1,43 @@
 #include "payload/dataset/unpacker.h"
 
+#include <fcntl.h>
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "payload/dataset/extraction.h"
+#include "payload/dataset/placed.h"
 #include "payload/dataset/ranges.h"
 #include "payload/outfile.h"
+#include "payload/outmode.h"
 #include "payload/threaded.h"
 #include "reactor/workers.h"
 
 #define WAITING_ITEMS_MAX 32768
 #define START_OVER "start again with receiver.from = start"
 
-/* In a bookmark, where a file has its identity and its first position. */
-#define TREE_IDENTITY 2 /* a file's is odd */
+/* In a bookmark, where a file has its identity, its first position and its series. */
+#define UNNAMED_FOLDER 2
 #define AFTER_END 1
+#define HAS_ITEMS 1
 
 struct unpacker {
     struct output output;
     struct core *core;
+    const struct conf *conf;
     struct tree tree;
     struct dock dock;
     pthread_mutex_t commit_lock;
     /* The worker's. */
+    uint64_t identity;
+    struct content content;
     struct extraction extraction;
     struct mark mark; /* that the extraction has reached, which after a restart is ahead */
     /* The flush's. */
     struct list items;
+    int unfinished_fd; /* of the file that the checkpoint lies in, or -1 */
     struct checkpoint *checkpoint;
     struct error flush_error;
 };
@@ -38,26 +47,94 @@ static struct unpacker *unpacker_of(struct output *output)
     return OWNER_OF(output, struct unpacker, output);
 }
 
+static int refuse_tail(const struct unpacker *unpacker, struct mark mark, struct error *err)
+{
+    return error_set(err, -ERROR_CONFLICT,
+                     "%s does not hold what came before %s; set receiver.from = start for the "
+                     "whole stream",
+                     unpacker->output.name, format_mark(mark).text);
+}
+
+static int open_tree(struct unpacker *unpacker, struct content content, struct error *err)
+{
+    struct tree *tree = &unpacker->tree;
+    const char *name = unpacker->extraction.only_name;
+    uint64_t identity = 0;
+    if (tree_open(tree, outmode_of_folder(tree->path, content), err) < 0 ||
+        dock_open(&unpacker->dock, tree, unpacker->conf, err) < 0)
+        return error_code(err);
+    int status = file_identity(tree->fd, &identity);
+    if (status < 0)
+        return error_system(err, status, "cannot examine %s", tree->path);
+    unpacker->identity = ((identity ^ (name != NULL ? name_hash(name) : 0)) | 1ULL << 63) & ~1ULL;
+    unpacker->content = content;
+    unpacker->extraction.allowed = outmode_of_entries(tree->fd, content);
+    return 0;
+}
+
+/* A copy of the folder will do, since the checkpoint and the list vouch for what it holds. */
+static int resume(struct unpacker *unpacker, const struct checkpoint *saved, struct error *err)
+{
+    unpacker->mark = saved->mark;
+    if (extraction_restore(&unpacker->extraction, saved, err) < 0) {
+        error_format_prefix(err, "cannot resume, so " START_OVER);
+        err->code = err->code == -ENOENT || err->code == -ENODATA ? -ERROR_CONFLICT : err->code;
+    } else if (placed_check(&unpacker->dock, err) == -ESTALE) {
+        err->code = -ERROR_CONFLICT;
+    }
+    return err->code;
+}
+
+/* Once the dock has gone, only the cursor says that this is the folder that got it all. */
+static bool has_had_all(const struct unpacker *unpacker, const struct bookmark *bookmark)
+{
+    const char *name = unpacker->extraction.only_name;
+    bool is_unnamed = bookmark->file_identity == UNNAMED_FOLDER;
+    if (bookmark->file_position != AFTER_END ||
+        (!is_unnamed && bookmark->file_identity != unpacker->identity))
+        return false;
+    if (name != NULL)
+        return faccessat(unpacker->tree.fd, name, F_OK, 0) == 0;
+    return (!is_unnamed && bookmark->series != HAS_ITEMS) ||
+           !tree_holds_only(&unpacker->tree, unpacker->dock.name);
+}
+
+static int go_on(struct unpacker *unpacker, const struct output_start *start, struct error *err)
+{
+    const struct bookmark *bookmark = &start->bookmark;
+    struct extraction *extraction = &unpacker->extraction;
+    struct checkpoint *saved = dock_load(&unpacker->dock);
+    bool is_other =
+        bookmark->file_identity != unpacker->identity && bookmark->file_identity != UNNAMED_FOLDER;
+    bool is_saved =
+        saved != NULL && !(is_other && extraction->only_name != NULL) &&
+        (saved->mark.position > start->mark.position || mark_equal(saved->mark, start->mark));
+    int status = is_saved                          ? resume(unpacker, saved, err)
+                 : has_had_all(unpacker, bookmark) ? 0
+                                                   : refuse_tail(unpacker, start->mark, err);
+    free(saved);
+    if (status < 0)
+        return status;
+    extraction->has_items |=
+        bookmark->series == HAS_ITEMS || bookmark->file_identity == UNNAMED_FOLDER;
+    if (!is_saved) {
+        unpacker->identity = bookmark->file_identity;
+        extraction->offset = start->mark.offset;
+        extraction->is_after_end = true;
+    }
+    return dock_clear(&unpacker->dock, extraction->item, is_saved, err);
+}
+
 static int begin(struct unpacker *unpacker, const struct output_start *start, struct error *err)
 {
-    struct extraction *extraction = &unpacker->extraction;
-    bool resumes = start->mark.position > 0 && start->is_at_cursor &&
-                   start->bookmark.file_identity == TREE_IDENTITY;
-    struct checkpoint *saved = resumes ? dock_load(&unpacker->dock) : NULL;
-    bool is_saved = saved != NULL && saved->mark.position >= start->mark.position;
-    int status = is_saved ? extraction_restore(extraction, saved, err) : 0;
-    unpacker->mark = is_saved ? saved->mark : start->mark;
-    free(saved);
-    if (!is_saved) {
-        extraction->offset = start->mark.offset;
-        extraction->is_after_end = resumes && start->bookmark.file_position == AFTER_END;
-    }
-    if (status < 0)
-        return error_prefix(err, "cannot resume, so " START_OVER);
-    if (!is_saved && start->mark.position > 0 && !extraction->is_after_end)
-        return error_set(err, -ENODATA, "%s has no record of what came before %s; " START_OVER,
-                         unpacker->tree.path, format_mark(start->mark).text);
-    return dock_clear(&unpacker->dock, extraction->item, is_saved, err);
+    bool resumes = start->mark.position > 0;
+    unpacker->mark = start->mark;
+    if (resumes && !(start->is_at_cursor && bookmark_is_of_folder(&start->bookmark) &&
+                     path_is_folder(unpacker->tree.path)))
+        return refuse_tail(unpacker, start->mark, err);
+    if (open_tree(unpacker, start->content, err) < 0)
+        return error_code(err);
+    return resumes ? go_on(unpacker, start, err) : dock_clear(&unpacker->dock, NULL, false, err);
 }
 
 static int take_batch(struct unpacker *unpacker, const struct batch *batch, struct error *err)
@@ -66,7 +143,7 @@ static int take_batch(struct unpacker *unpacker, const struct batch *batch, stru
         return 0;
     const struct mark from = batch_mark_at(batch, unpacker->mark.position);
     if (!mark_equal(from, unpacker->mark))
-        return error_set(err, -EBADMSG, "%s was begun from another stream; " START_OVER,
+        return error_set(err, -ERROR_CONFLICT, "%s was begun from another stream; " START_OVER,
                          unpacker->tree.path);
     if (unpacker->extraction.finished_count > WAITING_ITEMS_MAX) {
         pthread_mutex_lock(&unpacker->commit_lock); /* only to wait for the flush */
@@ -85,23 +162,30 @@ static int end(struct unpacker *unpacker, struct error *err)
                          "the stream has ended, but no archive with it, so %s is incomplete; send "
                          "a folder, or make receiver.output a file",
                          unpacker->output.name);
-    return dock_empty(&unpacker->dock, err);
+    return dock_remove(&unpacker->dock, err);
 }
 
 static void unpacker_take(struct output *output, struct output_request *request)
 {
     struct unpacker *unpacker = unpacker_of(output);
     struct error *err = &output->error;
+    if (request->batch != NULL && !content_equal(request->content, unpacker->content)) {
+        unpacker->content = request->content; /* a later input may be more private */
+        unpacker->extraction.allowed = outmode_of_entries(unpacker->tree.fd, request->content);
+    }
     if (request->start != NULL)
         begin(unpacker, request->start, err);
-    if (err->code == 0 && request->batch != NULL)
+    else if (request->batch != NULL)
         take_batch(unpacker, request->batch, err);
-    if (err->code == 0 && request->is_last)
+    else if (request->closing == CLOSING_ENDED && tree_check_place(&unpacker->tree, err) == 0)
+        placed_check(&unpacker->dock, err);
+    else if (request->is_last)
         end(unpacker, err);
     const struct mark *reached = request->batch != NULL ? &request->batch->end : &unpacker->mark;
     bool is_after_end =
         extraction_is_whole(&unpacker->extraction) && reached->position == unpacker->mark.position;
-    request->bookmark = (struct bookmark){ .file_identity = TREE_IDENTITY,
+    request->bookmark = (struct bookmark){ .file_identity = unpacker->identity,
+                                           .series = unpacker->extraction.has_items ? HAS_ITEMS : 0,
                                            .file_position = is_after_end ? AFTER_END : 0 };
 }
 
@@ -119,26 +203,49 @@ static int put(struct unpacker *unpacker, const struct item *item, struct error 
     return 1;
 }
 
+static int sync_files(struct unpacker *unpacker, struct error *err)
+{
+    const struct tree *tree = &unpacker->tree;
+    if (tree->syncs_all && syncfs(tree->fd) < 0)
+        return error_system(err, -errno, "cannot write %s", tree->path);
+    LIST_EACH(item, &unpacker->items, struct item, node)
+        if (!tree->syncs_all && item->fd >= 0 && fsync(item->fd) < 0)
+            return error_system(err, -errno, "cannot write %s/%s", tree->path, item->path);
+    if (unpacker->unfinished_fd >= 0 && fsync(unpacker->unfinished_fd) < 0)
+        return error_system(err, -errno, "cannot write %s", tree->path);
+    return 0;
+}
+
+/* Each step is synced before the next one relies on it. */
+static int commit_items(struct unpacker *unpacker, uint64_t *files, struct error *err)
+{
+    if (tree_check_place(&unpacker->tree, err) < 0 || sync_files(unpacker, err) < 0)
+        return error_code(err);
+    LIST_EACH(item, &unpacker->items, struct item, node) {
+        int count = item->is_in_place ? 0 : put(unpacker, item, err);
+        if (count < 0)
+            return count;
+        *files += (unsigned)count;
+    }
+    if (!list_is_empty(&unpacker->items) &&
+        (tree_sync(&unpacker->tree, err) < 0 ||
+         placed_add(&unpacker->dock, &unpacker->items, err) < 0))
+        return error_code(err);
+    return dock_save(&unpacker->dock, unpacker->checkpoint, err);
+}
+
 static void commit(struct job *job)
 {
     struct output_request *request = output_request_of(job);
     struct unpacker *unpacker = unpacker_of(request->output);
-    struct error *err = &unpacker->flush_error;
     pthread_mutex_lock(&unpacker->commit_lock);
-    int status = request->error != NULL ? request->error->code : 0;
-    if (status == 0 && !list_is_empty(&unpacker->items) && syncfs(unpacker->tree.fd) < 0)
-        status = error_system(err, -errno, "cannot write %s", unpacker->tree.path);
-    LIST_EACH(item, &unpacker->items, struct item, node) {
-        status = status < 0 ? status : put(unpacker, item, err);
-        request->files += status > 0;
-        free(item);
-    }
-    list_init(&unpacker->items);
-    if (status >= 0)
-        status = dock_save(&unpacker->dock, unpacker->checkpoint, err);
+    if (request->error == NULL &&
+        commit_items(unpacker, &request->files, &unpacker->flush_error) < 0)
+        request->error = &unpacker->flush_error;
+    extraction_free_items(&unpacker->items);
+    if (unpacker->unfinished_fd >= 0)
+        close(unpacker->unfinished_fd);
     free(unpacker->checkpoint);
-    if (status < 0 && request->error == NULL)
-        request->error = err;
     pthread_mutex_unlock(&unpacker->commit_lock);
 }
 
@@ -146,9 +253,15 @@ static void take_finished(struct job *job)
 {
     struct output_request *request = output_request_of(job);
     struct unpacker *unpacker = unpacker_of(request->output);
-    list_splice(&unpacker->items, &unpacker->extraction.finished);
-    unpacker->extraction.finished_count = 0;
-    unpacker->checkpoint = extraction_save(&unpacker->extraction, unpacker->mark);
+    struct extraction *extraction = &unpacker->extraction;
+    struct tree *tree = &unpacker->tree;
+    list_splice(&unpacker->items, &extraction->finished);
+    tree->syncs_all = tree->can_sync_all && extraction->finished_count > UNSYNCED_FILES_MAX;
+    extraction->finished_count = 0;
+    unpacker->checkpoint = extraction_save(extraction, unpacker->mark);
+    unpacker->unfinished_fd = extraction->fd >= 0 ? fcntl(extraction->fd, F_DUPFD_CLOEXEC, 0) : -1;
+    if (extraction->fd >= 0 && unpacker->unfinished_fd < 0 && unpacker->output.error.code == 0)
+        error_format_system(&unpacker->output.error, -errno, "cannot write %s", tree->path);
     request->error = unpacker->output.error.code != 0 ? &unpacker->output.error : NULL;
 }
 
@@ -189,28 +302,34 @@ bool unpacker_is_needed(const struct receiver_conf *conf)
 int unpacker_check(const struct conf *conf, struct error *err)
 {
     const struct receiver_conf *receiver = &conf->receiver;
-    const char *key = outfile_rotates(receiver)            ? "receiver.rotate"
-                      : receiver->framing != FRAMING_BYTES ? "receiver.framing"
-                      : receiver->lag == LAG_SKIP          ? "receiver.lag"
-                                                           : NULL;
+    const char *key = outfile_rotates(receiver) ? "receiver.rotate"
+                      : receiver->framing != FRAMING_BYTES && receiver->framing != FRAMING_AUTO
+                          ? "receiver.framing"
+                      : receiver->lag == LAG_SKIP ? "receiver.lag"
+                                                  : NULL;
     char copy[PATH_MAX];
     text_format(copy, sizeof(copy), "%s", receiver->output);
     if (key != NULL) {
         error_format(err, -EINVAL, "a dataset is rebuilt whole and as it was; leave this out");
         return conf_blame(conf, key, err);
     }
-    if (access(path_is_folder(copy) ? copy : dirname(copy), W_OK | X_OK) == 0)
+    bool is_blocked = access(copy, F_OK) < 0 && errno == ENOTDIR;
+    if (!is_blocked && access(path_is_folder(copy) ? copy : dirname(copy), W_OK | X_OK) == 0)
         return 0;
     error_format(err, -errno, "cannot write %s: %s; %s", receiver->output, strerror(errno),
                  errno == EROFS ? READ_ONLY_REMEDY : "give a folder that can be written or made");
     return conf_blame(conf, "receiver.output", err);
 }
 
-int unpacker_open(struct output **out, struct core *core, const struct conf *conf,
-                  struct error *err)
+struct output *unpacker_create(struct core *core, const struct conf *conf)
 {
-    static const struct output_ops ops = { threaded_write, unpacker_flush, threaded_cancel_output,
-                                           unpacker_destroy, unpacker_take };
+    static const struct output_ops ops = {
+        .write = threaded_write,
+        .flush = unpacker_flush,
+        .cancel = threaded_cancel_output,
+        .destroy = unpacker_destroy,
+        .take = unpacker_take,
+    };
     const char *path = conf->receiver.output;
     const char *slash = strrchr(path, '/');
     char copy[PATH_MAX];
@@ -218,6 +337,7 @@ int unpacker_open(struct output **out, struct core *core, const struct conf *con
     unpacker->output.ops = &ops;
     text_format(unpacker->output.name, sizeof(unpacker->output.name), "%s", path);
     unpacker->core = core;
+    unpacker->conf = conf;
     unpacker->dock.fd = -1;
     pthread_mutex_init(&unpacker->commit_lock, NULL);
     list_init(&unpacker->items);
@@ -228,12 +348,7 @@ int unpacker_open(struct output **out, struct core *core, const struct conf *con
         path = dirname(text_format(copy, sizeof(copy), "%s", path));
     }
     extraction_init(&unpacker->extraction);
-    if (tree_open(&unpacker->tree, path, conf->receiver.overwrite, err) < 0 ||
-        dock_open(&unpacker->dock, &unpacker->tree, conf, err) < 0) {
-        unpacker_destroy(&unpacker->output);
-        return error_code(err);
-    }
+    tree_init(&unpacker->tree, path, conf->receiver.overwrite);
     unpacker->output.worker = workers_create(core, 1);
-    *out = &unpacker->output;
-    return 0;
+    return &unpacker->output;
 }

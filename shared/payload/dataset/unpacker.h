@@ -1,7 +1,7 @@
 /*
- * The output that rebuilds a dataset. A write goes to the dock. A flush syncs the file system, puts
- * the finished items in place, and saves a checkpoint. So no file is seen before it is whole and
- * durable, and the checkpoint is never behind the cursor.
+ * The output that rebuilds a dataset. A write goes to the dock. A flush syncs the finished items,
+ * puts them in place, and saves a checkpoint. So no file is seen before it is whole and durable,
+ * and the checkpoint is never behind the cursor.
  */
 #pragma once
 
@@ -9,5 +9,5 @@
 
 bool unpacker_is_needed(const struct receiver_conf *conf);
 int unpacker_check(const struct conf *conf, struct error *err);
-int unpacker_open(struct output **out, struct core *core, const struct conf *conf,
-                  struct error *err);
+/* The folder is made only once the stream has said how open it may be. */
+struct output *unpacker_create(struct core *core, const struct conf *conf);

@@ -1,0 +1,178 @@
+#include "payload/dataset/placed.h"
+
+#include <fcntl.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/checksum.h"
+#include "payload/dataset/ranges.h"
+#include "payload/outwatch.h"
+#include "reactor/workers.h"
+
+/* The path follows. */
+struct placed_record {
+    uint32_t own_checksum; /* of the rest, and of the path */
+    uint32_t path_bytes;
+    uint64_t file_bytes;
+    int64_t seconds;
+    uint32_t nanoseconds;
+    uint32_t mode;
+    uint32_t range_index;
+    uint32_t range_count;
+    uint32_t is_summed;
+    uint32_t checksum;
+};
+
+_Static_assert(sizeof(struct placed_record) == 48, "changing this changes the disk format");
+
+static uint32_t checksum_of(struct placed_record record, const char *path)
+{
+    record.own_checksum = 0;
+    return checksum_extend(checksum_extend(0, &record, sizeof(record)), path, record.path_bytes);
+}
+
+static FILE *open_list(const struct dock *dock, int flags)
+{
+    int fd =
+        openat(dock->fd, DOCK_PLACED, O_RDWR | O_APPEND | O_NOFOLLOW | O_CLOEXEC | flags, 0600);
+    FILE *list = fd >= 0 ? fdopen(fd, "a+") : NULL;
+    ASSERT(fd < 0 || list != NULL);
+    return list;
+}
+
+static int fail(const struct dock *dock, int code, struct error *err)
+{
+    return error_system(err, code, "cannot use %s/%s/" DOCK_PLACED, dock->tree->path, dock->name);
+}
+
+static void write_item(FILE *list, const struct item *item)
+{
+    struct placed_record record = {
+        .path_bytes = (uint32_t)strlen(item->path),
+        .file_bytes = item->file_bytes,
+        .seconds = item->time.tv_sec,
+        .nanoseconds = (uint32_t)item->time.tv_nsec,
+        .mode = item->mode,
+        .range_index = item->range.index,
+        .range_count = item->range.count,
+        .is_summed = item->is_summed,
+        .checksum = item->checksum,
+    };
+    record.own_checksum = checksum_of(record, item->path);
+    fwrite(&record, sizeof(record), 1, list);
+    fputs(item->path, list);
+}
+
+int placed_add(const struct dock *dock, struct list *items, struct error *err)
+{
+    FILE *list = open_list(dock, O_CREAT);
+    if (list == NULL)
+        return fail(dock, -errno, err);
+    LIST_EACH(item, items, struct item, node)
+        if (item->path[0] != '\0')
+            write_item(list, item);
+    int status = fflush(list) != 0 || ferror(list) || fsync(fileno(list)) < 0 ? -errno : 0;
+    fclose(list);
+    return status == 0 ? 0 : fail(dock, status, err);
+}
+
+/* `item` has room for any path. */
+static bool read_item(FILE *list, struct item *item)
+{
+    struct placed_record record;
+    if (fread(&record, sizeof(record), 1, list) != 1 || record.path_bytes >= PATH_MAX ||
+        fread(item->path, record.path_bytes, 1, list) != 1 ||
+        record.own_checksum != checksum_of(record, item->path))
+        return false;
+    item->path[record.path_bytes] = '\0';
+    item->file_bytes = record.file_bytes;
+    item->time = (struct timespec){ record.seconds, record.nanoseconds };
+    item->mode = record.mode;
+    item->range = (struct share){ .index = record.range_index, .count = record.range_count };
+    item->is_summed = record.is_summed != 0;
+    item->checksum = record.checksum;
+    return true;
+}
+
+static bool has_contents(const struct tree *tree, const struct item *item)
+{
+    uint32_t checksum = 0;
+    int fd = openat(tree->fd, item->path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    int status = outwatch_read_back(fd, 0, item->file_bytes, &checksum);
+    close(fd);
+    return status == 0 && checksum == item->checksum;
+}
+
+static bool has_target(const struct tree *tree, const struct item *item)
+{
+    char target[PATH_MAX];
+    ssize_t bytes = readlinkat(tree->fd, item->path, target, sizeof(target));
+    return bytes >= 0 && checksum_extend(0, target, (uint64_t)bytes) == item->checksum;
+}
+
+/* A file is read only if its time has moved, so that "touch" is no failure. */
+static bool is_kept(const struct tree *tree, const struct item *item)
+{
+    struct stat status;
+    if (item->range.count > 0)
+        return range_is_kept(tree, item);
+    if (S_ISLNK(item->mode))
+        return has_target(tree, item);
+    if (fstatat(tree->fd, item->path, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+        (status.st_mode & S_IFMT) != (item->mode & S_IFMT))
+        return false;
+    return S_ISDIR(item->mode) || ((uint64_t)status.st_size == item->file_bytes &&
+                                   (memcmp(&status.st_mtim, &item->time, sizeof(item->time)) == 0 ||
+                                    (item->is_summed && has_contents(tree, item))));
+}
+
+static int by_text(const void *one, const void *other)
+{
+    return strcmp(one, other);
+}
+
+/* A later item may have taken an earlier one's path, so the last for each path decides. */
+static void note(void **lost, const char *path, bool is_lost)
+{
+    char **found = tfind(path, lost, by_text);
+    char *copy = found != NULL ? *found : NULL;
+    if (copy != NULL && !is_lost) {
+        tdelete(copy, lost, by_text);
+        free(copy);
+    } else if (copy == NULL && is_lost) {
+        copy = memcpy(allocate(1, strlen(path) + 1), path, strlen(path) + 1);
+        found = tsearch(copy, lost, by_text);
+        ASSERT(found != NULL);
+    }
+}
+
+int placed_check(const struct dock *dock, struct error *err)
+{
+    FILE *list = open_list(dock, 0);
+    if (list == NULL)
+        return errno == ENOENT ? 0 : fail(dock, -errno, err);
+    struct item *item = allocate(1, sizeof(*item) + PATH_MAX);
+    void *lost = NULL;
+    off_t sound_bytes = 0;
+    rewind(list);
+    while (!workers_interrupted() && read_item(list, item)) {
+        note(&lost, item->path, !is_kept(dock->tree, item));
+        sound_bytes += (off_t)(sizeof(struct placed_record) + strlen(item->path));
+    }
+    int status = 0;
+    if (workers_interrupted() || ferror(list) || ftruncate(fileno(list), sound_bytes) < 0)
+        status = fail(dock, workers_interrupted() ? -ECANCELED : -errno, err);
+    else if (lost != NULL)
+        status = error_set(err, -ESTALE,
+                           "%s/%s was removed or changed after it had arrived; put it back, or "
+                           "receive it again with receiver.from = start",
+                           dock->tree->path, *(char **)lost);
+    tdestroy(lost, free);
+    free(item);
+    fclose(list);
+    return status;
+}

@@ -1,10 +1,12 @@
 #include "stats/stats.h"
 
 #include <fcntl.h>
+#include <libgen.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -36,11 +38,24 @@ static size_t entry_offset(uint64_t index)
     return offsetof(struct stats_file, streams) + index * sizeof(struct stats_stream);
 }
 
+/* A folder that only its group can read, as /run/weir, lets that group watch whatever the umask. */
+static void show_to_folders_group(int fd, const char *path)
+{
+    char copy[PATH_MAX];
+    struct stat folder;
+    struct stat file;
+    text_format(copy, sizeof(copy), "%s", path);
+    if (stat(dirname(copy), &folder) == 0 && fstat(fd, &file) == 0 &&
+        (folder.st_mode & (S_IRGRP | S_IRWXO)) == S_IRGRP && folder.st_gid == file.st_gid)
+        fchmod(fd, (file.st_mode & ACCESSPERMS) | S_IRGRP);
+}
+
 static int create_file(const char *path, struct error *err)
 {
     int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
     if (fd < 0)
         return error_system(err, -errno, "cannot create the counter file %s", path);
+    show_to_folders_group(fd, path);
     int status = file_lock(fd);
     if (status == 0)
         status =

@@ -1,8 +1,11 @@
 /* Histograms and the counter file. */
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include "base/clock.h"
 #include "stats/json.h"
 #include "stats/view.h"
-#include "support/test.h"
+#include "support/process.h"
 
 static void percentiles_are_within_one_percent(void **state)
 {
@@ -86,6 +89,24 @@ static void totals_outlive_the_entries_of_closed_streams(void **state)
     stats_destroy(stats);
 }
 
+static void only_a_groups_folder_opens_the_file_beyond_the_umask(void **state)
+{
+    static const mode_t modes[][2] = { { 0750, 0640 }, { 0700, 0600 }, { 0755, 0600 } };
+    mode_t mask = umask(077);
+    for (size_t i = 0; i < COUNT_OF(modes); i++) {
+        struct stats *stats = NULL;
+        struct error err;
+        struct stat file;
+        assert_int_equal(mkdir("run", 0700) | chmod("run", modes[i][0]), 0);
+        check_ok(stats_create(&stats, "run/a" STATS_SUFFIX, ROLE_BROKER, &err), &err);
+        stats_destroy(stats);
+        assert_int_equal(stat("run/a" STATS_SUFFIX, &file), 0);
+        assert_int_equal(file.st_mode & ACCESSPERMS, modes[i][1]);
+        assert_int_equal(unlink("run/a" STATS_SUFFIX) | rmdir("run"), 0);
+    }
+    umask(mask);
+}
+
 static void moments_are_not_added_up(void **state)
 {
     struct stats *stats = NULL;
@@ -109,6 +130,7 @@ int main(void)
         cmocka_unit_test(catching_up_gives_only_the_new_samples),
         cmocka_unit_test(the_mean_outlasts_the_sum),
         cmocka_unit_test(one_still_core_makes_a_daemon_silent),
+        process_test(only_a_groups_folder_opens_the_file_beyond_the_umask),
         cmocka_unit_test(moments_are_not_added_up),
         cmocka_unit_test(totals_outlive_the_entries_of_closed_streams),
     };

@@ -51,14 +51,14 @@ static uid_t unless_unmapped(uid_t user)
     return user != USER_OVERFLOW || every_user_has_a_number() ? user : USER_UNKNOWN;
 }
 
-static int learn_address(struct address *address, int fd, __typeof__(getsockname) *ask)
+static bool learn_address(struct address *address, int fd, __typeof__(getsockname) *ask)
 {
     struct sockaddr_storage name = { 0 };
     socklen_t size = sizeof(name);
     if (ask(fd, (struct sockaddr *)&name, &size) < 0)
-        return -errno;
+        return false;
     address_from_socket(address, "", (struct sockaddr *)&name);
-    return 0;
+    return true;
 }
 
 static void copy_host(uint32_t out[4], const struct address *address)
@@ -137,7 +137,7 @@ static int user_of_tcp_peer(int fd, uid_t *user)
     struct address local;
     struct address peer;
     struct inet_diag_msg found = { 0 };
-    if (learn_address(&local, fd, getsockname) < 0 || learn_address(&peer, fd, getpeername) < 0)
+    if (!learn_address(&local, fd, getsockname) || !learn_address(&peer, fd, getpeername))
         return -ECONNRESET;
     int status = find_socket(&peer, &local, &found);
     /* Only afterwards: had our end gone, a new connection could have taken the same two ports. */

@@ -27,8 +27,8 @@
 #define NOT_TRUSTED "user 54322 listens on"
 
 static const char *const clients[] = {
-    "srcd sender.input=input" SMALL FOREVER_TRYING,
-    "sinkd receiver.output=output" FOREVER_TRYING,
+    ("srcd sender.input=input" SMALL FOREVER_TRYING),
+    ("sinkd receiver.output=output" FOREVER_TRYING),
     "weir stream list",
     "weir stream end",
     "weir stream delete default",

@@ -4,6 +4,7 @@
 #include "brokerd/budget.h"
 #include "brokerd/homes.h"
 #include "brokerd/rounds.h"
+#include "brokerd/waiters.h"
 #include "daemon/role.h"
 #include "hop/door.h"
 #include "reactor/disk.h"
@@ -32,7 +33,7 @@ struct broker {
     struct task pump;
     struct timer stop_deadline;
     int exit_status;
-    uint64_t quiet_until_ns; /* about peers that are told to wait */
+    struct waiters waiters;
 };
 
 struct broker *broker_start(const struct broker_setup *setup);

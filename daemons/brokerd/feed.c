@@ -73,6 +73,14 @@ static int serve(struct feed *feed, struct error *err)
     return 0;
 }
 
+static void announce(struct feed *feed)
+{
+    if (!feed->is_announced)
+        diag_info("stream %s: receiver %s attached from %s, with lag = %s", feed->stream->name,
+                  feed->name, address_format(&feed->link->peer).text, lag_policy_names[feed->lag]);
+    feed->is_announced = true;
+}
+
 static int advance(struct feed *feed, struct error *err)
 {
     struct stream *stream = feed->stream;
@@ -85,6 +93,7 @@ static int advance(struct feed *feed, struct error *err)
         return error_code(err);
     if (!feed_is_planned(feed))
         return 0;
+    announce(feed);
     feed_join_route(feed);
     if (feed->phase < FEED_SERVING && feed_open_cursor(feed, err) < 0)
         return error_code(err);
@@ -153,7 +162,7 @@ static void on_lost(struct feed *feed, const struct link *link, const struct err
     if (link->ending == ENDING_BY_US)
         error_format_prefix(&loss, "sent %s away", peer);
     counter_add(stream->counters, COUNTER_links_lost, 1);
-    if (trouble_is_news(stream->broker, link)) {
+    if (waiters_note(&stream->broker->waiters, link)) {
         diag_warning("stream %s: %s", stream->name, loss.text);
         stream_tell(stream, stream->inflow.link, loss.text);
     }
@@ -204,7 +213,7 @@ int feed_create(struct stream *stream, struct link *link, struct error *err)
     link_adopt(link, &events, feed);
     link_welcome(link, stream_welcome(stream));
     counter_add(stream->counters, COUNTER_links, 1);
-    diag_info("stream %s: receiver %s attached from %s, with lag = %s", stream->name, feed->name,
-              address_format(&link->peer).text, lag_policy_names[feed->lag]);
+    if (!waiters_include(&stream->broker->waiters, link))
+        announce(feed);
     return 0;
 }

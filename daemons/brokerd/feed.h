@@ -24,6 +24,7 @@ struct feed {
     char name[NAME_BYTES];
     enum lag_policy lag;
     bool keeps_cursor;
+    bool is_announced; /* one that was told to wait is announced only once it has its memory */
     enum feed_phase phase;
     enum stall told_stall;
     struct id ticket;

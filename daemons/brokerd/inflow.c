@@ -32,7 +32,7 @@ static void on_lost(struct stream *stream, const struct link *link, const struct
     link_explain(link, why, "the sender", &loss);
     if (link->ending == ENDING_BY_US)
         error_format_prefix(&loss, "sent the sender away");
-    if (!broker_is_stopping(stream->broker) && trouble_is_news(stream->broker, link))
+    if (!broker_is_stopping(stream->broker) && waiters_note(&stream->broker->waiters, link))
         diag_warning("stream %s: %s", stream->name, loss.text);
     if (stream->inflow.phase != INFLOW_FLOWING)
         return;
@@ -114,7 +114,7 @@ int inflow_attach(struct stream *stream, struct link *link, struct error *err)
                          "forward_strategy is passthrough; use rdma_registered or rdma_direct");
     inflow->link = link;
     inflow->told_stall = STALL_NONE;
-    inflow->told_shortage = inflow->told_finish = false;
+    inflow->needs_room = inflow->told_shortage = inflow->told_finish = false;
     welcome.checksums |= link->hello.verifies;
     if (stream->log != NULL)
         log_survey(stream->log);
@@ -201,6 +201,8 @@ static int while_clearing(struct stream *stream, struct error *err)
 {
     struct inflow *inflow = &stream->inflow;
     const struct shape *shape = &inflow->link->hello.shape;
+    if (inflow->needs_room && !trouble_make_room(stream))
+        return 0;
     if (!fits_present_plans(stream, *shape)) {
         bool is_clear = true;
         LIST_EACH(feed, &stream->feeds, struct feed, node) {
@@ -217,7 +219,10 @@ static int while_clearing(struct stream *stream, struct error *err)
         (stream->log != NULL && open_log(stream, shape, err) < 0)) {
         if (is_new)
             route_close(&stream->route);
-        return trouble_judge_sender(stream, err);
+        inflow->needs_room = trouble_judge_sender(stream, err) == -ERROR_SHORTAGE &&
+                             stream->is_over_budget && stream->feed_count > 0;
+        stream_wake(stream);
+        return inflow->needs_room ? 0 : error_code(err);
     }
     if (stream->log == NULL)
         unlogged_begin(stream);

@@ -22,6 +22,7 @@ struct inflow {
     enum inflow_phase phase;
     struct link *link; /* while settling, it is already the next sender's */
     enum stall told_stall;
+    bool needs_room; /* which its receivers hold */
     bool told_shortage;
     bool told_finish;
     struct id id; /* that the sender was told */

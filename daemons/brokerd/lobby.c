@@ -4,7 +4,6 @@
 
 #include "base/diag.h"
 #include "brokerd/feed.h"
-#include "brokerd/trouble.h"
 
 #define APPLICANTS_MAX (4 * RECEIVERS_MAX)
 
@@ -26,7 +25,7 @@ static void on_closed(struct link *link, const struct error *why)
 {
     struct applicant *applicant = link->owner;
     if (link->ending == ENDING_BY_US && why->code != -ERROR_AWAY &&
-        trouble_is_news(applicant->stream->broker, link))
+        waiters_note(&applicant->stream->broker->waiters, link))
         diag_warning("stream %s: turned away %s: %s", applicant->stream->name,
                      address_format(&link->peer).text, why->text);
     stream_wake(applicant->stream);

@@ -28,9 +28,10 @@ int pinning_update(struct stream *stream, uint32_t more_buffers, struct error *e
                                   payload_bytes(&feed->reader.pool, feed->reader.pool.count));
 
     struct budget *locked = stream->broker->setup.locked;
+    stream->is_over_budget = bytes > locked->limit_bytes;
     if (bytes < stream->pinned_bytes)
         budget_return(locked, stream->pinned_bytes - bytes);
-    else if (budget_take(locked, bytes - stream->pinned_bytes, "it", err) < 0)
+    else if (budget_take(locked, bytes - stream->pinned_bytes, "the stream", err) < 0)
         return error_code(err);
     stream->pinned_bytes = bytes;
     return 0;

@@ -13,7 +13,9 @@
 
 int stream_charge(struct stream *stream, uint64_t bytes, const char *what, struct error *err)
 {
-    if (budget_take(stream->broker->setup.budget, bytes, what, err) < 0)
+    struct budget *budget = stream->broker->setup.budget;
+    stream->is_over_budget = !range_fits(stream->charged_bytes, bytes, budget->limit_bytes);
+    if (budget_take(budget, bytes, what, err) < 0)
         return error_code(err);
     stream->charged_bytes += bytes;
     counter_set_pool(stream->counters, stream->charged_bytes);

@@ -20,6 +20,7 @@ struct stream {
     struct stall_watch stall;
     struct strategy strategy;
     uint64_t charged_bytes;
+    bool is_over_budget; /* by its last request, even if no other stream took anything */
     uint64_t pinned_bytes;
 
     struct folder folder;

@@ -2,8 +2,6 @@
 
 #include "brokerd/pinning.h"
 
-#define QUIET_NS (10 * SECOND)
-
 struct need {
     uint64_t bytes;
     uint64_t pinned_bytes;
@@ -35,12 +33,42 @@ int trouble_judge_sender(const struct stream *stream, struct error *err)
     return judge(stream, need_of_sender(stream), "the stream", err);
 }
 
-/* Such a sender does not finish first, so it and the receiver have to fit together. */
+bool trouble_make_room(struct stream *stream)
+{
+    static const struct error why = {
+        -ERROR_SHORTAGE, "its memory is needed for the stream's sender; raise broker.memory_limit, "
+                         "or on verbs the broker's \"ulimit -l\""
+    };
+    LIST_EACH(feed, &stream->feeds, struct feed, node)
+        if (feed->link != NULL)
+            link_part(feed->link, &why);
+    if (stream->feed_count == 0)
+        route_close(&stream->route);
+    return stream->feed_count == 0;
+}
+
+/* Such a sender does not finish first, so it and the receivers have to fit together. */
 static bool sender_waits_for_receivers(const struct stream *stream)
 {
     return stream_passes_through(stream) && stream_sender(stream) != NULL &&
-           (stream->log == NULL || (stream->log->durable.position == 0 &&
-                                    stream->broker->conf->broker.passthrough_receivers > 0));
+           (stream->log == NULL || stream->log->durable.position == 0);
+}
+
+static uint64_t reader_payload_bytes(const struct feed *feed)
+{
+    return feed->reader.pool.count * feed->reader.pool.layout.buffer_bytes;
+}
+
+static struct need need_of_other_peers(const struct feed *feed)
+{
+    struct need need = need_of_sender(feed->stream);
+    LIST_EACH(other, &feed->stream->feeds, struct feed, node) {
+        if (other != feed && link_is_open(other->link)) {
+            need.bytes += other->charged_bytes;
+            need.pinned_bytes += pinning_cost(other->link, reader_payload_bytes(other));
+        }
+    }
+    return need;
 }
 
 /* Otherwise the least that a receiver needs is to read the log, once the sender has left. */
@@ -51,13 +79,13 @@ int trouble_judge_receiver(const struct feed *feed, const struct shape *cover, s
     bool is_joint = sender_waits_for_receivers(stream);
     bool reads_log = stream->log != NULL && (!is_joint || feed->lag != LAG_BLOCK);
     uint64_t reader_bytes = reads_log ? log_reader_cost(cover, plan->window_bytes) : 0;
-    struct need need = is_joint ? need_of_sender(stream) : (struct need){ 0 };
+    struct need need = is_joint ? need_of_other_peers(feed) : (struct need){ 0 };
     need.bytes += pool_cost(feed_offer_layout(&plan->shape), plan->shape.window) + reader_bytes;
     need.pinned_bytes += pinning_cost(feed->link, feed->reader.pool.count > 0
-                                                      ? feed->reader.pool.count *
-                                                            feed->reader.pool.layout.buffer_bytes
+                                                      ? reader_payload_bytes(feed)
                                                       : min_u64(reader_bytes, plan->window_bytes));
-    return judge(stream, need, is_joint ? "the receiver, with its sender," : "the receiver", err);
+    return judge(stream, need,
+                 is_joint ? "the receiver, with its stream's other peers," : "the receiver", err);
 }
 
 int trouble_judge_disk(struct error *err)
@@ -68,16 +96,4 @@ int trouble_judge_disk(struct error *err)
         if (err->code == -faults[i])
             err->code = -ERROR_AWAY;
     return error_code(err);
-}
-
-bool trouble_is_news(struct broker *broker, const struct link *link)
-{
-    enum error_kind kind = error_kind_of(link->why.code);
-    uint64_t now_ns = core_now(broker->core);
-    if (link->ending != ENDING_BY_US || (kind != ERROR_SHORTAGE && kind != ERROR_AWAY))
-        return true;
-    if (now_ns < broker->quiet_until_ns)
-        return false;
-    broker->quiet_until_ns = now_ns + QUIET_NS;
-    return true;
 }

@@ -9,9 +9,11 @@
  */
 int trouble_judge_sender(const struct stream *stream, struct error *err);
 int trouble_judge_receiver(const struct feed *feed, const struct shape *cover, struct error *err);
+/*
+ * For a sender that fits only without the stream's receivers, which would wait for it for ever.
+ * Has them wait in its place, and returns whether they have all gone.
+ */
+bool trouble_make_room(struct stream *stream);
 
 /* For a failure of the log's. What the disk did can pass, and what the log holds cannot. */
 int trouble_judge_disk(struct error *err);
-
-/* Whether to log why a peer was sent away. One that waits comes back twice a second. */
-bool trouble_is_news(struct broker *broker, const struct link *link);

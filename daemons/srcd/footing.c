@@ -83,7 +83,9 @@ int footing_compare(struct footing *footing, struct error *err)
     }
     if (is_there ? !mark_equal(supply->next, place->end) : supply_is_exhausted(supply))
         return on_difference(footing, err);
-    supply_read(supply);
+    /* The broker may still turn the sender away, and what was read from a pipe would be lost. */
+    if (!is_there || place->has_ended || supply->input->is_repeatable)
+        supply_read(supply);
     if (!is_there)
         return FOOTING_PENDING;
     if (footing->persists)

@@ -141,9 +141,6 @@ static void begin(struct sender *sender)
     };
     const struct input *input = sender->setup.input;
     const struct begin frame = { origin, input->mode, input->has_mode, { 0 } };
-    if (sender->footing.place.end.position > sender->footing.origin.position)
-        diag_info("stream %s: going on from %s", sender->stream,
-                  format_mark(sender->footing.place.end).text);
     link_send(sender->link, FRAME_BEGIN, &frame, sizeof(frame));
     move(sender, PHASE_BEGUN);
 }
@@ -225,6 +222,9 @@ static void start_sending(struct sender *sender)
 {
     struct outlet *outlet = &sender->outlet;
     struct error err;
+    if (sender->footing.place.end.position > sender->footing.origin.position)
+        diag_info("stream %s: going on from %s", sender->stream,
+                  format_mark(sender->footing.place.end).text);
     outlet_init(outlet, &(struct outlet_setup){
                             .core = sender->core,
                             .events = &supply_outlet_events,

@@ -96,7 +96,7 @@ struct channel {
     char device[64];
     uint8_t port; /* of that device */
     uint64_t pull_bytes_max;
-    uint64_t heard_ns; /* when any byte last came from the peer */
+    uint64_t heard_ns; /* when a message, or any byte of a pull, last came from the peer */
     bool identifies;
     bool closing;
     struct error error;

@@ -185,6 +185,31 @@ static void only_verbs_needs_locked_memory(void **state)
     expect_exit(receiver, 0);
 }
 
+/* The broker has room for one such stream: on verbs in its 8 MiB of locked memory. */
+static void a_sender_waits_for_memory_unless_it_can_never_fit(void **state)
+{
+    const char *shape = "sender_to_broker.message_size=128KiB pipeline.reconnect_timeout=forever";
+    make_input("input", HALF);
+    assert_int_equal(mkfifo("fifo", 0600), 0);
+    before_next_exec = test_is_on_verbs() ? become_ordinary_user : NULL;
+    struct process *broker = start_broker(test_is_on_verbs() ? "sender_to_broker.message_size=8KiB"
+                                                             : COMMON "broker.memory_limit=8MiB");
+    struct process *first = start_peer(SENDER, broker, shape);
+    await_message(broker, "attached at");
+    struct process *waiter = spawn("srcd %s pipeline.stream=second sender.input=input "
+                                   "sender.on_eof=keep_open %s",
+                                   address_of(broker), shape);
+    await_message(waiter, test_is_on_verbs() ? "locked memory, but" : "memory, but");
+    check_contains(errors_of(run(1,
+                                 "srcd %s pipeline.stream=third pipeline.total_data_bytes=1GB "
+                                 "%s sender_to_broker.max_concurrent_batches=32",
+                                 address_of(broker), shape)),
+                   "which is only 8 MiB in all");
+    end_process(first, SIGTERM);
+    expect_exit(waiter, 0);
+    assert_same_files(run(0, "weir log cat log second")->out, "input");
+}
+
 static void an_address_that_cannot_be_used_is_refused_at_start(void **state)
 {
     struct process *broker = start_broker("");
@@ -217,8 +242,9 @@ static void a_daemon_that_is_blocked_on_a_fifo_still_stops(void **state)
 
 int main(int argc, char *argv[])
 {
-    struct CMUnitTest tests[COUNT_OF(accidents) + 6] = {
+    struct CMUnitTest tests[COUNT_OF(accidents) + 7] = {
         [COUNT_OF(accidents)] = process_test(only_verbs_needs_locked_memory),
+        process_test(a_sender_waits_for_memory_unless_it_can_never_fit),
         process_test(a_late_pull_never_gives_wrong_bytes),
         process_test(a_daemon_that_was_paused_does_not_blame_its_peer),
         process_test(an_address_that_cannot_be_used_is_refused_at_start),

@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 
 #include "hop/integrity.h"
+#include "payload/generator.h"
 #include "sim/sim.h"
 #include "transport/channel.h"
 
@@ -308,6 +309,22 @@ bool sim_is_landing(struct sim *sim, const void *data)
             (uintptr_t)data - (uintptr_t)exposure->request.region->base < exposure->request.bytes)
             return true;
     return false;
+}
+
+void sim_flip_exposed(struct sim_node *node, uint64_t offset)
+{
+    uint8_t wanted[32];
+    generator_fill(wanted, offset, sizeof(wanted));
+    LIST_EACH(exposure, &node->sim->exposures, struct sim_exposure, node) {
+        const struct exposure_request *range = &exposure->request;
+        uint8_t *found =
+            memmem(range->region->base + range->offset, range->bytes, wanted, sizeof(wanted));
+        if (exposure->owner == node && found != NULL) {
+            *found ^= 1;
+            return;
+        }
+    }
+    sim_fail(node->sim, "byte %" PRIu64 " is not exposed", offset);
 }
 
 static bool has_older_pull(const struct sim_event *event)

@@ -253,6 +253,8 @@ extern const struct transport sim_transport;
 /* Each end may or may not be told, and may lose what was on its way. */
 void sim_cut_any_link(struct sim *sim);
 bool sim_is_landing(struct sim *sim, const void *data);
+/* Changes that byte of the input where the node has exposed it, as faulty memory would. */
+void sim_flip_exposed(struct sim_node *node, uint64_t offset);
 /* Its channels never work again. */
 void sim_cut_rail(struct sim *sim, unsigned rail);
 void sim_network_crash(struct sim_node *node, enum sim_crash crash);

@@ -27,9 +27,16 @@ static uint8_t *reply_cursor(struct socket_channel *socket)
     return first_pull(socket)->data + first_pull(socket)->bytes - socket->reply_missing;
 }
 
+/* Part of a packet does not count: after a wrong length, heartbeats would only pad it out. */
+static void note_heard(struct socket_channel *socket)
+{
+    socket->channel.heard_ns = core_now(socket->channel.core);
+}
+
 static void advance_reply(struct socket_channel *socket, size_t bytes)
 {
     struct pull *pull = first_pull(socket);
+    note_heard(socket);
     socket->reply_missing -= bytes;
     if (socket->reply_missing > 0)
         return;
@@ -66,6 +73,7 @@ static ssize_t parse_packet(struct socket_channel *socket, const uint8_t *data, 
         return -1;
     if (bytes < header.bytes)
         return 0;
+    note_heard(socket);
     if (header.type == PACKET_MESSAGE)
         socket->channel.events->on_message(&socket->channel, data, header.bytes);
     else if (!socket->kind->on_packet(socket, header.type, data, header.bytes))
@@ -123,7 +131,6 @@ static size_t receive_once(struct socket_channel *socket)
     if (got <= 0)
         return 0;
 
-    socket->channel.heard_ns = core_now(socket->channel.core);
     size_t landed = min_u64((size_t)got, direct);
     socket->in_end += (size_t)got - landed;
     if (landed > 0)

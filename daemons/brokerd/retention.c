@@ -53,6 +53,7 @@ static void name_holder(struct stream *stream, const char *name)
 void retention_pump(struct stream *stream)
 {
     const struct cursor *holder = NULL;
+    log_keep_time(stream->log);
     if (log_time_to_expiry(stream->log) == 0) {
         prune(stream);
         holder = find_holder(stream);

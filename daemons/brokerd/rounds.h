@@ -1,6 +1,6 @@
 /*
  * Visits to stored streams that no peer is using: each once at the start, to recover it, and again
- * whenever a segment of it comes of age.
+ * whenever a segment of it comes of age, or its note of the clocks is due.
  */
 #pragma once
 

@@ -202,7 +202,8 @@ static void destroy(struct stream *stream)
     struct broker *broker = stream->broker;
     uint64_t expiry_ns = stream->log != NULL ? log_time_to_expiry(stream->log) : FOREVER;
     if (expiry_ns != FOREVER)
-        rounds_plan(broker, stream->name, expiry_ns > 0 ? expiry_ns : OVERDUE_REST_NS);
+        rounds_plan(broker, stream->name,
+                    expiry_ns > 0 ? min_u64(expiry_ns, CLOCK_NOTE_NS) : OVERDUE_REST_NS);
     bool exists = stream->log == NULL ? counter_get(stream->counters, COUNTER_pool_peak_bytes) > 0
                                       : stream->log->is_stored || stream->is_broken;
     gauges_close(stream);

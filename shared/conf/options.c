@@ -165,7 +165,7 @@ const struct option_def options[] = {
       .help = "A stream's oldest segments are deleted while it is larger than this." },
     { KEY_AT(broker.retention.age, broker.retention.age_ns, OPTION_TIME), .preset = "forever",
       .min = MILLISECOND, .max = INT64_MAX, .word = "forever", .word_value = FOREVER,
-      .help = "A segment is deleted this long after its last write." },
+      .help = "A segment is deleted this long after its last write, counted while the host is up." },
     { KEY(broker.retention.wait_for_receivers, OPTION_CHOICE), .preset = "known",
       .choices = retention_wait_names,
       .help = "Whether retention waits for every cursor; with none, only true keeps everything." },

@@ -32,6 +32,14 @@ bool kernel_read_number(uint64_t *value, const char *folder, const char *name)
     return true;
 }
 
+uint64_t kernel_boot_id(void)
+{
+    char line[KERNEL_LINE_BYTES];
+    const char *last_part =
+        kernel_read_line(line, "/proc/sys/kernel/random", "boot_id") ? strrchr(line, '-') : NULL;
+    return last_part != NULL ? strtoull(last_part + 1, NULL, 16) : 0;
+}
+
 void kernel_raise_file_limit(void)
 {
     struct rlimit limit;

@@ -1,7 +1,7 @@
 /*
- * What the log needs of a file system. `submit` is for a core and completes later; `close` is
- * quick; the rest block, and belong in a job or an offline tool. All return 0 or -errno. The files
- * and folders that they make are their owner's alone.
+ * What the log needs of a file system. `submit` is for a core and completes later; `close` and
+ * `read_clock` are quick; the rest block, and belong in a job or an offline tool. A status is 0 or
+ * -errno. The files and folders that they make are their owner's alone.
  */
 #pragma once
 
@@ -46,6 +46,13 @@ struct disk_stat {
     uint64_t link_count;
 };
 
+/* The wall clock, from which files take their times, against one that nobody can set. */
+struct disk_clock {
+    uint64_t boot;      /* differs each time that the host starts */
+    uint64_t booted_ns; /* the wall clock less the uptime, which only a step changes */
+    uint64_t uptime_ns;
+};
+
 typedef void disk_visit_fn(const char *name, void *context);
 
 struct disk_ops {
@@ -57,6 +64,9 @@ struct disk_ops {
     int (*stat)(struct disk *disk, int file, struct disk_stat *stat);
     /* Gives the size of the file at a path. Unless `file` is -1, any other there gives -ESTALE. */
     int (*find)(struct disk *disk, const char *path, int file, uint64_t *bytes);
+    /* Durably gives a file the time of a write that long ago. */
+    int (*set_age)(struct disk *disk, const char *path, uint64_t age_ns);
+    struct disk_clock (*read_clock)(struct disk *disk);
     int (*allocate)(struct disk *disk, int file, uint64_t bytes);
     int (*truncate)(struct disk *disk, int file, uint64_t bytes);
     int (*rename)(struct disk *disk, const char *from, const char *to);

@@ -12,6 +12,7 @@
 #include "base/clock.h"
 #include "base/diag.h"
 #include "base/file.h"
+#include "host/kernel.h"
 #include "reactor/transfer.h"
 #include "reactor/uring.h"
 
@@ -20,6 +21,7 @@ struct files {
     struct core *core;
     struct uring *uring; /* NULL with the `threads` engine */
     bool direct;
+    uint64_t boot;
 };
 
 static struct files *files_of(struct disk *disk)
@@ -105,13 +107,19 @@ static void files_close(struct disk *disk, int file)
     close(file);
 }
 
+static uint64_t read_ns(clockid_t clock)
+{
+    struct timespec now = { 0 };
+    clock_gettime(clock, &now);
+    return clock_ns(now);
+}
+
 static int files_stat(struct disk *disk, int file, struct disk_stat *stat)
 {
     struct stat status;
-    struct timespec now;
-    if (fstat(file, &status) < 0 || clock_gettime(CLOCK_REALTIME, &now) < 0)
+    if (fstat(file, &status) < 0)
         return -errno;
-    uint64_t now_ns = clock_ns(now);
+    uint64_t now_ns = read_ns(CLOCK_REALTIME);
     stat->bytes = (uint64_t)status.st_size;
     stat->link_count = status.st_nlink;
     stat->age_ns = now_ns - min_u64(now_ns, clock_ns(status.st_mtim));
@@ -132,6 +140,28 @@ static int files_find(struct disk *disk, const char *path, int file, uint64_t *b
     bool is_same = named.stx_ino == held.stx_ino && named.stx_dev_major == held.stx_dev_major &&
                    named.stx_dev_minor == held.stx_dev_minor;
     return is_same ? 0 : -ESTALE;
+}
+
+static int files_set_age(struct disk *disk, const char *path, uint64_t age_ns)
+{
+    uint64_t now_ns = read_ns(CLOCK_REALTIME);
+    const struct timespec times[] = { { .tv_nsec = UTIME_OMIT },
+                                      clock_timespec(now_ns - min_u64(now_ns, age_ns)) };
+    int fd = RETRIED(open(path, O_RDONLY | O_CLOEXEC));
+    if (fd < 0)
+        return fd;
+    int status = checked(futimens(fd, times));
+    if (status == 0)
+        status = checked(fsync(fd));
+    close(fd);
+    return status;
+}
+
+static struct disk_clock files_read_clock(struct disk *disk)
+{
+    uint64_t now_ns = read_ns(CLOCK_REALTIME);
+    uint64_t uptime_ns = read_ns(CLOCK_BOOTTIME);
+    return (struct disk_clock){ files_of(disk)->boot, now_ns - uptime_ns, uptime_ns };
 }
 
 static int files_truncate(struct disk *disk, int file, uint64_t bytes)
@@ -207,6 +237,8 @@ static const struct disk_ops files_ops = {
     .close = files_close,
     .stat = files_stat,
     .find = files_find,
+    .set_age = files_set_age,
+    .read_clock = files_read_clock,
     .allocate = files_allocate,
     .truncate = files_truncate,
     .rename = files_rename,
@@ -224,7 +256,7 @@ int files_create(struct disk **out, struct core *core, enum io_engine engine, bo
     if (engine == ENGINE_IO_URING && uring_create(&uring, core, err) < 0)
         return error_code(err);
     struct files *files = allocate(1, sizeof(*files));
-    *files = (struct files){ { &files_ops }, core, uring, direct };
+    *files = (struct files){ { &files_ops }, core, uring, direct, kernel_boot_id() };
     *out = &files->disk;
     return 0;
 }

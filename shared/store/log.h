@@ -152,6 +152,7 @@ struct log {
     size_t open_count; /* the last ones, which have a file */
     uint64_t next_sequence;
     uint64_t stored_bytes; /* of their files */
+    uint64_t clock_due_ns;
     struct list pins;
     struct disk_io sync;
     struct sync_check sync_check;
@@ -239,6 +240,14 @@ static inline bool log_is_idle(const struct log *log)
     return log->state == LOG_CLOSED && !log->keeper.is_running && !log_is_surveying(log) &&
            (log->error.code != 0 || log_has_saved(log, log->keeper.changes));
 }
+
+/* log_ages.c */
+
+/* What a reboot can take from an age, beside the time that the host was down. */
+#define CLOCK_NOTE_NS (3600 * SECOND)
+
+/* Saves a note of the clocks, if one is due. A log that ages needs this call that often. */
+void log_keep_time(struct log *log);
 
 /* log_retention.c */
 

@@ -59,6 +59,7 @@ void log_start_creating(struct log *log)
 {
     if (log_is_resting(log))
         return;
+    log_note_clock(log);
     memcpy(&log->keeper.draft, &log->superblock, superblock_bytes(&log->superblock));
     start_job(log, create, on_created);
 }

@@ -1,5 +1,4 @@
-/* Between the parts of a log: its life, its writes, its files, its checks, its recovery and its
- * keeper. */
+/* What the parts of a log, each in a file of its own, use of one another. */
 #pragma once
 
 #include "store/log.h"
@@ -41,6 +40,11 @@ int log_check_folder(const struct log *log, struct error *err);
 /* Those and an open segment. */
 int log_check_segment(const struct log *log, const struct log_segment *segment, struct error *err);
 void log_pump_survey(struct log *log);
+
+/* log_ages.c */
+void log_note_clock(struct log *log);
+/* For recovery, which has taken each segment's age from its file. It blocks. */
+void log_correct_ages(struct log *log);
 
 /* log_keeper.c */
 void log_keeper_init(struct log *log);

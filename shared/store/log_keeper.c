@@ -58,6 +58,7 @@ void log_pump_keeper(struct log *log)
         return;
     timer_cancel(log->setup.core, &keeper->timer);
     log->superblock.durable = log->durable;
+    log_note_clock(log);
     memcpy(&keeper->draft, &log->superblock, superblock_bytes(&log->superblock));
     keeper->draft_changes = keeper->changes;
     unsigned room = log->state == LOG_OPEN && !log->is_closing ? STOCK_MAX - log->stock.count : 0;

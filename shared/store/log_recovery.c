@@ -170,6 +170,7 @@ static int recover(struct log *log, struct scan *scan, struct error *err)
     /* A missing segment must not go unnoticed because a read failed. */
     if ((*err = scan->error).code != 0)
         return error_code(err);
+    log_correct_ages(log);
     recheck_damage(log, scan);
     log->superblock.damage = log->found_damage;
     return 0;

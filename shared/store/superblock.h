@@ -19,6 +19,7 @@
 /* What a reader may ignore, and keeps as it finds it. */
 enum log_optional_feature {
     LOG_FEATURE_MODE = 1 << 0,
+    LOG_FEATURE_CLOCK = 1 << 1,
 };
 
 /* What a reader must know. */
@@ -31,6 +32,14 @@ struct cursor {
     struct mark mark;         /*  64: the receiver has confirmed all before it */
     struct bookmark bookmark; /*  88 */
     uint64_t reserved;        /* 120 */
+};
+
+/* The host's clocks at the last save, as in struct disk_clock. */
+struct clock_note {
+    uint64_t boot;      /*  0 */
+    uint64_t booted_ns; /*  8 */
+    uint64_t uptime_ns; /* 16: or 0 if the note is not being kept fresh */
+    uint64_t gain_ns;   /* 24: by which the segments' times may make them look too old */
 };
 
 /* The magic and the version never move. */
@@ -51,7 +60,9 @@ struct superblock {
     uint32_t optional_features; /* 176 */
     uint32_t required_features; /* 180 */
     uint16_t mode;              /* 184: with LOG_FEATURE_MODE, as in struct content */
-    uint8_t reserved[70];       /* 186 */
+    uint8_t padding[6];         /* 186 */
+    struct clock_note clock;    /* 192: with LOG_FEATURE_CLOCK */
+    uint8_t reserved[32];       /* 224 */
     struct cursor cursors[CURSORS_MAX];
 };
 

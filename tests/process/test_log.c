@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "store/superblock.h"
 #include "support/process.h"
 
 /* Ten records of 40960 bytes, each behind one block of header, and three to a segment. */
@@ -236,6 +237,27 @@ static void of_two_brokers_on_one_folder_only_the_later_stores(void **state)
     assert_same_files(run(0, "weir log cat log new")->out, "input");
 }
 
+/* A test cannot step the host's clock, so it makes the log one from before a step of two days. */
+static void a_step_of_the_wall_clock_deletes_nothing(void **state)
+{
+    static struct superblock superblock;
+    int file = open("log/default/superblock", O_RDWR | O_CLOEXEC);
+    assert_int_equal(read(file, &superblock, SUPERBLOCK_BYTES), SUPERBLOCK_BYTES);
+    superblock.clock.booted_ns -= 48 * (3600 * SECOND);
+    superblock_seal(&superblock);
+    assert_int_equal(pwrite(file, &superblock, SUPERBLOCK_BYTES, 0), SUPERBLOCK_BYTES);
+    close(file);
+    for (int status = 0; status < 2; status++) {
+        assert_int_equal(shell("touch -d '48 hours ago' log/default/*.segment"), 0);
+        struct process *broker = start_broker("broker.retention.age=1d");
+        await_message(broker, "recovered");
+        end_process(broker, SIGTERM);
+        /* The second time, no step accounts for their age. */
+        expect_cat(status, status == 0 ? BYTES : 0);
+        assert_int_equal(shell("! find log -name '*.segment' -mmin +60 | grep ."), 0);
+    }
+}
+
 static void expect_private(const char *folder)
 {
     assert_int_equal(shell("! find %s -type d ! -perm 700 -o -type f ! -perm 600 | grep .", folder),
@@ -293,6 +315,7 @@ int main(void)
         process_test(a_log_of_format_1_opens_with_its_cursor),
         process_test(nothing_is_durable_in_a_log_that_was_taken_away),
         log_test(of_two_brokers_on_one_folder_only_the_later_stores),
+        log_test(a_step_of_the_wall_clock_deletes_nothing),
         process_test(a_log_is_private_whatever_the_umask),
         process_test(an_old_log_becomes_private),
         log_test(what_shares_a_folder_with_a_log_keeps_its_mode),

@@ -67,6 +67,7 @@ void sim_disk_crash(struct sim_node *broker, enum sim_crash crash)
     LIST_EACH(file, &sim->disk.files, struct sim_file, node)
         cut_power_to_file(sim, file);
     settle_names(sim);
+    sim->disk.booted_ns = sim->now_ns;
 }
 
 struct survivor sim_disk_survivor(struct sim *sim)

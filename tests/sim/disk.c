@@ -11,6 +11,11 @@ static struct sim_mount *mount_of(struct disk *disk)
     return OWNER_OF(disk, struct sim_mount, disk);
 }
 
+static uint64_t wall_ns(const struct sim *sim)
+{
+    return sim->now_ns + sim->disk.wall_offset_ns;
+}
+
 static const char *path_of(const struct sim_mount *mount, const struct sim_file *file)
 {
     return mount->shows_only_durable ? file->durable_path : file->path;
@@ -139,7 +144,7 @@ int sim_transfer(struct sim_mount *mount, const struct disk_io *io)
         mount->sim->disk.bytes_in_place +=
             sim_is_landing(mount->sim, part->iov_base) ? part->iov_len : 0;
         memcpy(place, part->iov_base, part->iov_len);
-        file->written_ns = mount->sim->now_ns;
+        file->written_ns = wall_ns(mount->sim);
     }
     return 0;
 }
@@ -215,7 +220,7 @@ struct sim_file *sim_add_file(struct sim *sim, const char *path)
 {
     struct sim_file *file = allocate(1, sizeof(*file));
     text_format(file->path, sizeof(file->path), "%s", path);
-    file->written_ns = sim->now_ns;
+    file->written_ns = wall_ns(sim);
     contents_resize(&file->live, 0);
     contents_resize(&file->durable, 0);
     list_append(&sim->disk.files, &file->node);
@@ -257,8 +262,26 @@ static int sim_stat(struct disk *disk, int file, struct disk_stat *stat)
     struct sim_mount *mount = mount_of(disk);
     stat->bytes = contents_of(mount, file)->bytes;
     stat->link_count = 1;
-    stat->age_ns = mount->sim->now_ns - file_of(mount, file)->written_ns;
+    stat->age_ns =
+        wall_ns(mount->sim) - min_u64(wall_ns(mount->sim), file_of(mount, file)->written_ns);
     return 0;
+}
+
+static int sim_set_age(struct disk *disk, const char *path, uint64_t age_ns)
+{
+    struct sim_mount *mount = mount_of(disk);
+    int status = enter(mount);
+    if (status == 0)
+        sim_look_up(mount, path)->written_ns = wall_ns(mount->sim) - age_ns;
+    return status;
+}
+
+static struct disk_clock sim_read_clock(struct disk *disk)
+{
+    const struct sim *sim = mount_of(disk)->sim;
+    uint64_t booted_ns = sim->disk.booted_ns;
+    return (struct disk_clock){ booted_ns, booted_ns + sim->disk.wall_offset_ns,
+                                sim->now_ns - booted_ns };
 }
 
 static int sim_find(struct disk *disk, const char *path, int file, uint64_t *bytes)
@@ -360,6 +383,8 @@ void sim_mount_init(struct sim_mount *mount, struct sim *sim, struct sim_node *n
         .close = sim_close,
         .stat = sim_stat,
         .find = sim_find,
+        .set_age = sim_set_age,
+        .read_clock = sim_read_clock,
         .allocate = sim_allocate,
         .truncate = sim_truncate,
         .rename = sim_rename,
@@ -383,6 +408,7 @@ void sim_mount_lock(struct sim_mount *mount)
 void sim_disk_init(struct sim_disk *disk)
 {
     disk->sync_error = -EIO;
+    disk->wall_offset_ns = 1000000000 * SECOND;
     disk->failing_read_count = 1;
     disk->capacity_bytes = UINT64_MAX;
     list_init(&disk->files);

@@ -139,6 +139,8 @@ struct sim_disk {
     uint64_t fatal_call;
     enum sim_crash fatal_crash;
     uint64_t segments_made;
+    uint64_t wall_offset_ns; /* of the clock that files take their times from */
+    uint64_t booted_ns;      /* on the simulator's clock */
     uint64_t capacity_bytes;
     bool refuses_writes; /* as one does that cannot reserve space */
     bool was_troubled;   /* so a receiver may have been served without a cursor */

@@ -125,6 +125,88 @@ static void a_full_disk_names_the_cursor_that_keeps_it_full(void **state)
     sim_destroy(sim);
 }
 
+#define HOUR (3600 * SECOND)
+#define YEAR (8760 * HOUR)
+
+static struct sim *aging(void)
+{
+    struct sim *sim = sim_create(1, "broker.retention.age=5h");
+    sim_start(sim, SIM_BROKER, "");
+    return sim;
+}
+
+static void send_and_wait(struct sim *sim, uint64_t wait_ns)
+{
+    uint64_t base = sim_disk_survivor(sim).end.offset;
+    sim_start(sim, SIM_SENDER, "sender.on_eof=keep_open")->input_base = base;
+    sim_expect_exit(sim->sender, 0);
+    sim_run_for(sim, wait_ns);
+}
+
+/* Each look has the broker load the stream, and so read its files' times. */
+static void expect_expiry_between(struct sim *sim, uint64_t earliest_ns, uint64_t latest_ns)
+{
+    const struct survivor before = sim_disk_survivor(sim);
+    for (unsigned look = 0; look < 2; look++) {
+        sim_start(sim, SIM_RECEIVER, "receiver.lag=skip receiver.from=end");
+        sim_run_for(sim, SECOND);
+        sim_stop(sim->receiver);
+        assert_int_equal(first_kept(sim), before.first.offset);
+        sim_run_for(sim,
+                    look == 0 ? earliest_ns - 60 * SECOND : latest_ns - earliest_ns + 120 * SECOND);
+    }
+    assert_int_equal(first_kept(sim), before.end.offset);
+}
+
+static void a_step_of_the_wall_clock_ages_nothing(void **state)
+{
+    for (unsigned way = 0; way < 3; way++) {
+        struct sim *sim = aging();
+        send_and_wait(sim, 2 * HOUR + 60 * SECOND);
+        if (way == 1)
+            sim_stop(sim->broker);
+        if (way == 2)
+            sim_crash(sim->broker, CRASH_POWER_CUT);
+        sim->disk.wall_offset_ns += YEAR;
+        if (way > 0)
+            sim_start(sim, SIM_BROKER, "");
+        expect_expiry_between(sim, 3 * HOUR - 60 * SECOND, 3 * HOUR);
+        /* Nor does the step keep what comes after it. */
+        send_and_wait(sim, 0);
+        expect_expiry_between(sim, 5 * HOUR, 5 * HOUR);
+        sim_destroy(sim);
+    }
+}
+
+static void what_was_written_while_the_clock_was_behind_stays_fresh(void **state)
+{
+    struct sim *sim = aging();
+    sim->disk.wall_offset_ns -= YEAR;
+    send_and_wait(sim, 60 * SECOND);
+    sim->disk.wall_offset_ns += YEAR;
+    expect_expiry_between(sim, 5 * HOUR - 60 * SECOND, 5 * HOUR);
+    sim_destroy(sim);
+}
+
+static void a_stream_ages_on_a_host_that_keeps_rebooting(void **state)
+{
+    for (unsigned has_viewer = 0; has_viewer < 2; has_viewer++) {
+        struct sim *sim = sim_create(1, "broker.retention.age=5h pipeline.peer_timeout=1h");
+        sim_start(sim, SIM_BROKER, "");
+        send_and_wait(sim, 0);
+        if (has_viewer)
+            sim_start(sim, SIM_RECEIVER, "receiver.lag=skip pipeline.reconnect_timeout=forever");
+        for (unsigned boots = 0; boots < 3; boots++) {
+            assert_int_equal(first_kept(sim), 0);
+            sim_run_for(sim, 2 * HOUR + 600 * SECOND);
+            sim_crash(sim->broker, CRASH_POWER_CUT);
+            sim_start(sim, SIM_BROKER, "");
+        }
+        assert_true(first_kept(sim) > 0);
+        sim_destroy(sim);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -135,6 +217,9 @@ int main(void)
         cmocka_unit_test(by_default_retention_waits_for_a_known_receiver),
         cmocka_unit_test(retention_that_is_told_not_to_wait_passes_a_cursor),
         cmocka_unit_test(a_full_disk_names_the_cursor_that_keeps_it_full),
+        cmocka_unit_test(a_step_of_the_wall_clock_ages_nothing),
+        cmocka_unit_test(what_was_written_while_the_clock_was_behind_stays_fresh),
+        cmocka_unit_test(a_stream_ages_on_a_host_that_keeps_rebooting),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

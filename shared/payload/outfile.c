@@ -65,8 +65,9 @@ static int learn(const struct outfile *file, struct facts *facts, struct error *
     struct stat status;
     uint64_t identity = 0;
     off_t end = lseek(file->fd, 0, SEEK_END);
-    int code =
-        end < 0 || fstat(file->fd, &status) < 0 ? -errno : file_identity(file->fd, &identity);
+    if (end < 0 || fstat(file->fd, &status) < 0)
+        return error_system(err, -errno, "cannot examine %s", file->path);
+    int code = file_identity(file->fd, &identity);
     if (code < 0)
         return error_system(err, code, "cannot examine %s", file->path);
     *facts = (struct facts){ (uint64_t)end, identity | 1, S_ISBLK(status.st_mode) };

@@ -47,6 +47,20 @@ uint64_t feed_spared_position(const struct feed *feed)
     return feed->outlet.ack.confirmed.position;
 }
 
+/* Each is told as the receiver comes to it, ahead of the stream's end. */
+static int tell_gaps(struct feed *feed, const struct gap_list *gaps, struct error *err)
+{
+    for (const struct gap *gap = NULL;
+         (gap = gap_list_find(gaps, feed->untold_gaps_from)) != NULL &&
+         gap->position <= feed->outlet.pushed.position;) {
+        if (link_require(feed->link, FEATURE_GAPS, "this receiver", err) < 0)
+            return error_code(err);
+        link_send(feed->link, FRAME_GAP, gap, sizeof(*gap));
+        feed->untold_gaps_from = gap->last_position + 1;
+    }
+    return 0;
+}
+
 static int serve(struct feed *feed, struct error *err)
 {
     struct outlet *outlet = &feed->outlet;
@@ -58,17 +72,24 @@ static int serve(struct feed *feed, struct error *err)
         return error_code(err);
     if (feed->lag == LAG_SKIP)
         feed_skip_damage(feed);
+    if (standing.gaps->count > 0 && tell_gaps(feed, standing.gaps, err) < 0)
+        return error_code(err);
     /* The receiver still gets all that lies before the place that cannot be read. */
     if (feed->reader.error.code != 0 && feed->reader.is_active &&
         outlet->ack.confirmed.position == outlet->pushed.position) {
         *err = feed->reader.error;
         return trouble_judge_disk(err);
     }
-    if (!standing.has_ended || outlet->pushed.position < standing.end.position)
+    if (!standing.has_ended || outlet->is_ending || outlet->pushed.position < standing.end.position)
         return 0;
     if (!mark_equal(outlet->pushed, standing.end))
         return feed_refuse_mark(feed, err);
     feed->is_verified = true;
+    if (standing.abort != NULL) {
+        if (link_require(feed->link, FEATURE_ABORT, "this receiver", err) < 0)
+            return error_code(err);
+        link_send(feed->link, FRAME_ABORT, standing.abort, sizeof(*standing.abort));
+    }
     outlet_end(outlet, false);
     return 0;
 }

@@ -36,7 +36,9 @@ struct feed {
     struct pool offers;
 
     struct log_seek seek;
-    bool is_verified; /* the stream has the mark that it started from */
+    bool is_verified;   /* the stream has the mark that it started from */
+    uint64_t gaps_from; /* as its start gave it */
+    uint64_t untold_gaps_from;
     uint64_t cursor_change;
     struct ack pending; /* for the cursor, once the log has got that far */
 

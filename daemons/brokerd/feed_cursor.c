@@ -6,7 +6,9 @@
 
 static void put(struct feed *feed, const struct ack *ack)
 {
-    struct cursor cursor = { .mark = ack->confirmed, .bookmark = ack->bookmark };
+    struct cursor cursor = { .mark = ack->confirmed,
+                             .bookmark = ack->bookmark,
+                             .gaps_from = feed->gaps_from };
     memcpy(cursor.name, feed->name, sizeof(cursor.name));
     log_put_cursor(feed->stream->log, &cursor);
 }

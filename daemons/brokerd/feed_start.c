@@ -101,6 +101,7 @@ static int choose_start(struct feed *feed, const struct standing *standing, stru
         start->is_at_cursor = true;
         start->mark = cursor->mark;
         start->bookmark = cursor->bookmark;
+        start->gaps_from = cursor->gaps_from;
     } else if (hello->from == FROM_POSITION) {
         int status = locate(feed, standing, &start->mark, err);
         if (status < 0)
@@ -197,6 +198,11 @@ static int plan(struct feed *feed, const struct standing *standing, struct start
     enum batch_source source = choose_source(feed);
     feed->plan = feed_plan_make(standing->shape, hello->shape, stream_total_bytes(stream));
     feed->may_join_route = source == SOURCE_LOG && stream->strategy.source == SOURCE_BUFFER;
+    if (!start->is_at_cursor)
+        start->gaps_from = id_is_zero(hello->stream_id)
+                               ? gap_list_counts_from(standing->gaps, start->mark.position)
+                               : hello->gaps_from;
+    feed->gaps_from = feed->untold_gaps_from = start->gaps_from;
     feed->claimed = start->mark.position;
     feed->counted_offset = start->mark.offset;
     feed->has_missed = source == SOURCE_LOG || feed->claimed < stream->route.retired.position;

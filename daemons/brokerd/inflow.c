@@ -67,16 +67,31 @@ static void on_closed(struct link *link, const struct error *why)
     stream_wake(stream);
 }
 
+/* A stream that its sender aborted is still open to that input. */
+static bool is_closed(const struct standing *standing)
+{
+    return standing->has_ended &&
+           (standing->abort == NULL || standing->abort->by != ABORTED_BY_SENDER);
+}
+
+static bool leaves_gap(const struct origin *last, const struct begin *begin)
+{
+    if (begin->succession != SUCCESSION_PLAIN)
+        return begin->succession == SUCCESSION_GAP;
+    return last->state == INPUT_UNFINISHED && begin->origin.mark.position > last->mark.position;
+}
+
 static int on_begin(struct stream *stream, const struct frame *frame, struct error *err)
 {
     struct inflow *inflow = &stream->inflow;
     const struct standing standing = stream_standing(stream);
     struct begin begin;
     const struct origin *origin = &begin.origin;
-    if (inflow->phase != INFLOW_PLACED || standing.has_ended ||
+    if (inflow->phase != INFLOW_PLACED || is_closed(&standing) ||
         !frame_read_grown(frame, &begin, sizeof(*origin), sizeof(begin)) ||
         origin->framing >= FRAMING_COUNT || origin->state != INPUT_UNFINISHED ||
-        origin->mark.position > standing.end.position)
+        origin->mark.position > standing.end.position || begin.succession >= SUCCESSION_COUNT ||
+        (standing.has_ended && !mark_equal(origin->mark, standing.origin.mark)))
         return frame_unexpected(frame, err);
     if (framing_check(&standing.origin, standing.end, origin->framing, err) < 0)
         return error_code(err);
@@ -84,7 +99,34 @@ static int on_begin(struct stream *stream, const struct frame *frame, struct err
                                    begin.mode & CONTENT_MODE_BITS };
     inflow->origin = *origin;
     inflow->content = standing.end.position > 0 ? content_add(standing.content, input) : input;
+    inflow->follows_gap = leaves_gap(&standing.origin, &begin);
+    inflow->abort.by = ABORTED_BY_NOBODY;
+    inflow->owes_gap = false;
     move(stream, INFLOW_CLEARING);
+    return 0;
+}
+
+/* The sender waits for all before the gap to be confirmed, and then for the answer. */
+static int on_gap(struct stream *stream, const struct frame *frame, struct error *err)
+{
+    struct inflow *inflow = &stream->inflow;
+    const struct mark end = stream_standing(stream).end;
+    if (inflow->phase != INFLOW_FLOWING || stream->route.inlet.end_offered ||
+        !frame_read(frame, &inflow->gap, sizeof(inflow->gap)) ||
+        inflow->gap.position != end.position)
+        return frame_unexpected(frame, err);
+    inflow->gap_change = stream_add_gap(stream, end);
+    inflow->owes_gap = true;
+    return 0;
+}
+
+static int on_abort(struct stream *stream, const struct frame *frame, struct error *err)
+{
+    struct abort_reason reason;
+    if (stream->inflow.phase != INFLOW_FLOWING || stream->route.inlet.end_offered ||
+        !frame_read_abort(frame, &reason) || reason.by != ABORTED_BY_SENDER)
+        return frame_unexpected(frame, err);
+    stream->inflow.abort = stream->unlogged.abort = reason;
     return 0;
 }
 
@@ -94,6 +136,10 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
     struct inflow *inflow = &stream->inflow;
     if (frame->type == FRAME_BEGIN)
         return on_begin(stream, frame, err);
+    if (frame->type == FRAME_GAP)
+        return on_gap(stream, frame, err);
+    if (frame->type == FRAME_ABORT)
+        return on_abort(stream, frame, err);
     if (frame->type != FRAME_SOURCE || inflow->phase != INFLOW_FLOWING ||
         !stream_passes_through(stream) || inflow->source[0] != '\0' ||
         frame->bytes >= sizeof(inflow->source))
@@ -148,8 +194,12 @@ static int while_idle(struct stream *stream, struct error *err)
     if (log == NULL && unlogged_take_sender(stream, hello, err) < 0)
         return error_code(err);
     const struct standing standing = stream_standing(stream);
-    if (check_identity(&standing, hello, err) < 0)
+    if (check_identity(&standing, hello, err) < 0 ||
+        (standing.abort != NULL &&
+         link_require(inflow->link, FEATURE_ABORT, "this sender", err) < 0))
         return error_code(err);
+    if (standing.abort != NULL)
+        link_send(inflow->link, FRAME_ABORT, standing.abort, sizeof(*standing.abort));
     inflow->id = !id_is_zero(standing.id) ? standing.id : hello->stream_id;
     if (id_is_zero(inflow->id))
         core_random(stream->broker->core, &inflow->id, sizeof(inflow->id));
@@ -158,7 +208,7 @@ static int while_idle(struct stream *stream, struct error *err)
         .end = standing.end,
         .origin = standing.origin,
         .damage = standing.damage,
-        .has_ended = standing.has_ended,
+        .has_ended = is_closed(&standing),
         .has_expired = log != NULL && standing.first.position > standing.origin.mark.position,
     };
     inflow->told_damage = standing.damage;
@@ -176,7 +226,7 @@ static int while_placed(struct stream *stream, struct error *err)
 static bool fits_present_plans(const struct stream *stream, struct shape shape)
 {
     const struct standing standing = stream_standing(stream);
-    return !stream_passes_through(stream) &&
+    return !stream_passes_through(stream) && !standing.has_ended &&
            shape_equal(shape_cover(standing.shape, shape), standing.shape) &&
            content_equal(standing.content, stream->inflow.content) &&
            (!route_is_open(&stream->route) || shape_equal(stream->route.shape, shape));
@@ -188,7 +238,8 @@ static int open_log(struct stream *stream, const struct shape *shape, struct err
     uint64_t bytes = log_cost(shape, stream->broker->conf->broker.concurrent_writes);
     if (stream_charge(stream, bytes, "the log", err) < 0)
         return error_code(err);
-    const struct log_input input = { inflow->id, *shape, inflow->origin, inflow->content };
+    const struct log_input input = { inflow->id, *shape, inflow->origin, inflow->content,
+                                     inflow->follows_gap };
     if (log_open(stream->log, &input, err) < 0) {
         stream_refund(stream, bytes);
         return error_code(err);
@@ -226,6 +277,9 @@ static int while_clearing(struct stream *stream, struct error *err)
     }
     if (stream->log == NULL)
         unlogged_begin(stream);
+    if (inflow->follows_gap && id_is_zero(inflow->link->hello.stream_id))
+        diag_warning("stream %s: its new sender follows a gap at %s", stream->name,
+                     format_mark(inflow->origin.mark).text);
     inflow->finish = 0;
     memset(inflow->source, 0, sizeof(inflow->source));
     move(stream, INFLOW_OPENING);
@@ -253,12 +307,17 @@ static int while_opening(struct stream *stream, struct error *err)
 static void record_end_of_input(struct stream *stream)
 {
     struct log *log = stream->log;
-    if (log == NULL || stream->inflow.finish != 0 || !route_has_everything(&stream->route))
+    struct inflow *inflow = &stream->inflow;
+    if (log == NULL || inflow->finish != 0 || !route_has_everything(&stream->route))
         return;
     log_close(log);
-    if (log->durable.position == log->appended.position)
-        stream->inflow.finish =
-            stream->route.inlet.keeps_open ? log_finish_input(log, INPUT_UNHEARD) : log_end(log);
+    if (log->durable.position != log->appended.position)
+        return;
+    if (inflow->abort.by != ABORTED_BY_NOBODY)
+        inflow->finish = stream_end(stream, &inflow->abort);
+    else
+        inflow->finish = stream->route.inlet.keeps_open ? log_finish_input(log, INPUT_UNHEARD)
+                                                        : stream_end(stream, NULL);
 }
 
 /* A sender learns of damage when it is placed, so it is placed again before it hears of success. */
@@ -274,6 +333,11 @@ static int check_damage(const struct stream *stream, struct error *err)
 
 static int while_flowing(struct stream *stream, struct error *err)
 {
+    struct inflow *inflow = &stream->inflow;
+    if (inflow->owes_gap && stream_has_saved(stream, inflow->gap_change)) {
+        link_send(inflow->link, FRAME_GAP, &inflow->gap, sizeof(inflow->gap));
+        inflow->owes_gap = false;
+    }
     record_end_of_input(stream);
     if (check_damage(stream, err) < 0)
         return error_code(err);

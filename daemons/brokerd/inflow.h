@@ -28,8 +28,13 @@ struct inflow {
     struct id id; /* that the sender was told */
     struct origin origin;
     struct content content; /* the stream's, with this input in it */
-    uint64_t log_bytes;     /* charged */
-    uint64_t finish;        /* the change to the superblock that records the input's end, or 0 */
+    bool follows_gap;
+    struct abort_reason abort; /* that the sender has given for its end */
+    struct gap gap;            /* that it has told of, while `owes_gap` */
+    bool owes_gap;
+    uint64_t gap_change;
+    uint64_t log_bytes; /* charged */
+    uint64_t finish;    /* the change to the superblock that records the input's end, or 0 */
     struct span told_damage;
     bool left_well;
     char source[SOURCE_TEXT_BYTES]; /* where the sender lets receivers pull */

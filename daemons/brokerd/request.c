@@ -27,6 +27,7 @@ struct operator_request {
     uint64_t change;
     struct timer timer;
     uint64_t began_ns;
+    struct abort_reason abort; /* once the operator has sent it */
 
     /* The helper owns these while it lists the log folder. */
     struct job job;
@@ -139,7 +140,16 @@ static int stat_step(struct operator_request *request, struct error *err)
         .has_sender = stream->inflow.link != NULL,
         .stall = (uint8_t)counter_get(stream->counters, COUNTER_stall),
     };
+    if ((standing.abort != NULL &&
+         link_require(request->link, FEATURE_ABORT, "this weir", err) < 0) ||
+        (standing.gaps->count > 0 &&
+         link_require(request->link, FEATURE_GAPS, "this weir", err) < 0))
+        return error_code(err);
     answer(request, FRAME_STATUS, &status, sizeof(status));
+    if (standing.abort != NULL)
+        answer(request, FRAME_ABORT, standing.abort, sizeof(*standing.abort));
+    for (uint64_t i = 0; i < standing.gaps->count; i++)
+        answer(request, FRAME_GAP, &standing.gaps->items[i], sizeof(struct gap));
     for (uint32_t i = 0; log != NULL && i < log->superblock.cursor_count; i++)
         answer_receiver(request, log->superblock.cursors[i].name);
     LIST_EACH(feed, &stream->feeds, struct feed, node)
@@ -161,8 +171,11 @@ static int check_writable(const struct stream *stream, struct error *err)
     return err->code;
 }
 
-/* A sender that is only reconnecting may hold much that exists nowhere else. */
-static int await_unfinished_sender(struct operator_request *request, struct error *err)
+/*
+ * Records a gap after an input that was cut short. It first gives that sender time to return, since
+ * one that is only reconnecting may hold much that exists nowhere else.
+ */
+static int give_up_input(struct operator_request *request, struct error *err)
 {
     struct stream *stream = request->stream;
     struct core *core = request->broker->core;
@@ -176,9 +189,19 @@ static int await_unfinished_sender(struct operator_request *request, struct erro
         timer_set(core, &request->timer, request->began_ns + RETURN_NS);
         return REQUEST_WAITS;
     }
+    stream_add_gap(stream, stream_standing(stream).end);
     stream_tell(stream, request->link,
-                "its last input was cut short, and can no longer be resumed");
+                "its last input was cut short, so it has a gap there, and receivers will fail");
     return REQUEST_IS_DONE;
+}
+
+static int check_not_aborted(const struct stream *stream, struct error *err)
+{
+    const struct abort_reason *reason = stream_standing(stream).abort;
+    if (reason == NULL)
+        return 0;
+    return error_set(err, -ERROR_REFUSED, "%s has aborted it: %s; delete it, and send it anew",
+                     abort_reason_author(reason), reason->text);
 }
 
 /* A sender that keeps the stream open is asked to end it, so that what it holds goes in first. */
@@ -187,7 +210,7 @@ static int end_step(struct operator_request *request, struct error *err)
     struct stream *stream = request->stream;
     struct inflow *inflow = &stream->inflow;
     if (stream_standing(stream).has_ended)
-        return stat_step(request, err);
+        return check_not_aborted(stream, err) < 0 ? error_code(err) : stat_step(request, err);
     if (check_writable(stream, err) < 0 || (inflow->link == NULL && check_exists(stream, err) < 0))
         return error_code(err);
     if (stream_sender(stream) != NULL && !inflow->told_finish) {
@@ -203,15 +226,60 @@ static int end_step(struct operator_request *request, struct error *err)
         return REQUEST_WAITS;
     if (stream->log != NULL && stream->log->superblock.has_ended)
         return REQUEST_WAITS;
-    int status = await_unfinished_sender(request, err);
+    int status = give_up_input(request, err);
     if (status != REQUEST_IS_DONE)
         return status;
     diag_info("stream %s: an operator has ended it at %s", stream->name,
               format_mark(stream_standing(stream).end).text);
-    if (stream->log != NULL)
-        log_end(stream->log);
-    stream->unlogged.has_ended = true;
-    stream_wake(stream);
+    stream_end(stream, NULL);
+    return REQUEST_WAITS;
+}
+
+/* A sender is sent away. Without a log that fails the stream, and its receivers with it. */
+static int abort_step(struct operator_request *request, struct error *err)
+{
+    struct stream *stream = request->stream;
+    struct inflow *inflow = &stream->inflow;
+    if (check_writable(stream, err) < 0 || check_exists(stream, err) < 0)
+        return error_code(err);
+    if (request->has_begun)
+        return stream_has_saved(stream, request->change) ? stat_step(request, err) : REQUEST_WAITS;
+    if (request->abort.by == ABORTED_BY_NOBODY)
+        return REQUEST_WAITS;
+    if (link_is_open(inflow->link)) {
+        error_format(err, -ERROR_REFUSED, "an operator has aborted it: %s", request->abort.text);
+        link_part(inflow->link, err);
+        if (stream->log == NULL && stream->route.has_begun)
+            return stat_step(request, err);
+    }
+    if (inflow->link != NULL || inflow->phase != INFLOW_IDLE)
+        return REQUEST_WAITS;
+    request->has_begun = true;
+    request->change = stream_end(stream, &request->abort);
+    return REQUEST_WAITS;
+}
+
+/* Afterwards the input counts as finished, so that any sender may append. */
+static int gap_step(struct operator_request *request, struct error *err)
+{
+    struct stream *stream = request->stream;
+    if (check_writable(stream, err) < 0 || check_exists(stream, err) < 0 ||
+        check_not_aborted(stream, err) < 0)
+        return error_code(err);
+    if (request->change != 0)
+        return stream_has_saved(stream, request->change) ? stat_step(request, err) : REQUEST_WAITS;
+    if (link_is_open(stream_sender(stream)))
+        return error_set(err, -ERROR_REFUSED, "it has a sender attached, which needs no gap");
+    if (stream->inflow.link != NULL || stream->inflow.phase != INFLOW_IDLE)
+        return REQUEST_WAITS;
+    if (stream->log == NULL || stream_standing(stream).origin.state != INPUT_UNFINISHED)
+        return error_set(
+            err, -ERROR_REFUSED,
+            "it has no input that was cut short and can be followed, and needs no gap");
+    int status = give_up_input(request, err);
+    if (status != REQUEST_IS_DONE)
+        return status;
+    request->change = log_finish_input(stream->log, INPUT_FINISHED);
     return REQUEST_WAITS;
 }
 
@@ -278,8 +346,10 @@ static int forget_step(struct operator_request *request, struct error *err)
 static int step(struct operator_request *request, struct error *err)
 {
     static int (*const steps[REQUEST_COUNT])(struct operator_request *, struct error *) = {
-        [REQUEST_LIST] = list_step,     [REQUEST_STAT] = stat_step,     [REQUEST_END] = end_step,
-        [REQUEST_DELETE] = delete_step, [REQUEST_FORGET] = forget_step,
+        [REQUEST_LIST] = list_step,     [REQUEST_STAT] = stat_step,
+        [REQUEST_END] = end_step,       [REQUEST_DELETE] = delete_step,
+        [REQUEST_FORGET] = forget_step, [REQUEST_ABORT] = abort_step,
+        [REQUEST_GAP] = gap_step,
     };
     const struct stream *stream = request->stream;
     enum request kind = request->link->hello.request;
@@ -318,6 +388,17 @@ static void on_flow_closed(struct flow *flow)
 {
 }
 
+static int on_frame(struct link *link, const struct frame *frame, struct error *err)
+{
+    struct operator_request *request = link->owner;
+    struct abort_reason reason;
+    if (!frame_read_abort(frame, &reason) || reason.by != ABORTED_BY_OPERATOR)
+        return frame_unexpected(frame, err);
+    request->abort = reason;
+    task_defer(request->broker->core, request->wake);
+    return 0;
+}
+
 static void on_closed(struct link *link, const struct error *why)
 {
     struct operator_request *request = link->owner;
@@ -327,7 +408,7 @@ static void on_closed(struct link *link, const struct error *why)
 
 int request_create(struct broker *broker, struct link *link, struct error *err)
 {
-    static const struct link_events events = { .on_closed = on_closed };
+    static const struct link_events events = { .on_frame = on_frame, .on_closed = on_closed };
     const struct hello *hello = &link->hello;
     struct stream *stream = NULL;
     if (hello->request == 0 || hello->request >= REQUEST_COUNT)

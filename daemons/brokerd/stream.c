@@ -45,13 +45,21 @@ struct standing stream_standing(const struct stream *stream)
     const struct log *log = stream->log;
     if (log == NULL)
         return unlogged_standing(stream);
+    static const struct gap_list no_gaps;
     if (!stream->has_loaded || !log->is_stored)
-        return (struct standing){ 0 };
+        return (struct standing){ .gaps = &no_gaps };
     const struct superblock *superblock = &log->superblock;
-    return (struct standing){ superblock->id,     superblock->shape,
-                              superblock->first,  log->durable,
-                              superblock->origin, log->has_ended,
-                              log_damage(log),    superblock_content(superblock) };
+    const struct abort_reason *reason = &superblock->extension.abort;
+    return (struct standing){ superblock->id,
+                              superblock->shape,
+                              superblock->first,
+                              log->durable,
+                              superblock->origin,
+                              log->has_ended,
+                              log_damage(log),
+                              superblock_content(superblock),
+                              log->has_ended && reason->by != ABORTED_BY_NOBODY ? reason : NULL,
+                              &superblock->extension.gaps };
 }
 
 uint64_t stream_total_bytes(const struct stream *stream)
@@ -93,6 +101,29 @@ static void load(struct stream *stream)
     stream->log = log_load(&setup, &stream->folder);
     stream->has_loaded = stream->is_broken = stream->has_lost_writes = false;
     stream->failure.code = 0;
+}
+
+uint64_t stream_add_gap(struct stream *stream, struct mark mark)
+{
+    diag_warning("stream %s: recording a gap at %s", stream->name, format_mark(mark).text);
+    stream_wake(stream);
+    if (stream->log != NULL)
+        return log_add_gap(stream->log, mark);
+    gap_list_add(&stream->unlogged.gaps, mark);
+    return 0;
+}
+
+uint64_t stream_end(struct stream *stream, const struct abort_reason *reason)
+{
+    stream_wake(stream);
+    if (reason != NULL)
+        diag_warning("stream %s: %s has aborted it: %s", stream->name, abort_reason_author(reason),
+                     reason->text);
+    if (stream->log != NULL)
+        return reason != NULL ? log_abort(stream->log, reason) : log_end(stream->log);
+    stream->unlogged.has_ended = true;
+    stream->unlogged.abort = reason != NULL ? *reason : (struct abort_reason){ 0 };
+    return 0;
 }
 
 void stream_delete(struct stream *stream)

@@ -53,6 +53,8 @@ struct standing {
     bool has_ended;
     struct span damage;
     struct content content;
+    const struct abort_reason *abort; /* NULL unless it has ended so */
+    const struct gap_list *gaps;
 };
 
 int stream_create(struct stream **out, struct broker *broker, const char *name, struct error *err);
@@ -69,6 +71,16 @@ void stream_tell_stall(const struct stream *stream, struct link *link, enum stal
 /* Takes memory from the broker's budget, until stream_refund(). */
 int stream_charge(struct stream *stream, uint64_t bytes, const char *what, struct error *err);
 void stream_refund(struct stream *stream, uint64_t bytes);
+
+/* Each of these returns a number for stream_has_saved(). All that was received must be durable. */
+uint64_t stream_add_gap(struct stream *stream, struct mark mark);
+/* With a reason, it is aborted. */
+uint64_t stream_end(struct stream *stream, const struct abort_reason *reason);
+
+static inline bool stream_has_saved(const struct stream *stream, uint64_t change)
+{
+    return stream->log == NULL || log_has_saved(stream->log, change);
+}
 
 /* It must have no peer and an idle log. It counts as not loaded until that is over. */
 void stream_delete(struct stream *stream);

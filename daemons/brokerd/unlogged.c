@@ -45,14 +45,17 @@ struct standing unlogged_standing(const struct stream *stream)
 {
     const struct unlogged *unlogged = &stream->unlogged;
     const struct route *route = &stream->route;
-    struct standing standing = { unlogged->id,  unlogged->shape,  unlogged->end,
-                                 unlogged->end, unlogged->origin, unlogged->has_ended,
-                                 { 0 },         unlogged->content };
+    struct standing standing = { unlogged->id,   unlogged->shape,   unlogged->end,
+                                 unlogged->end,  unlogged->origin,  unlogged->has_ended,
+                                 { 0 },          unlogged->content, NULL,
+                                 &unlogged->gaps };
     if (stream->inflow.phase == INFLOW_FLOWING) {
         standing.first = route->retired;
         standing.end = route->inlet.offered;
         standing.has_ended = route_has_everything(route) && !route->inlet.keeps_open;
     }
+    if (standing.has_ended && unlogged->abort.by != ABORTED_BY_NOBODY)
+        standing.abort = &unlogged->abort;
     return standing;
 }
 
@@ -131,6 +134,9 @@ void unlogged_begin(struct stream *stream)
     unlogged->shape = hello->shape;
     unlogged->origin = stream->inflow.origin;
     unlogged->content = stream->inflow.content;
+    unlogged->abort.by = ABORTED_BY_NOBODY;
+    if (stream->inflow.follows_gap)
+        gap_list_add(&unlogged->gaps, unlogged->origin.mark);
     unlogged->has_checksums = hello->verifies || stream_welcome(stream).checksums;
 }
 

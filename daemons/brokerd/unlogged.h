@@ -16,6 +16,8 @@ struct unlogged {
     struct mark end; /* while no sender is flowing */
     struct origin origin;
     struct content content;
+    struct abort_reason abort; /* counts once it has ended */
+    struct gap_list gaps;
     bool has_ended;
     bool has_checksums;
     bool is_interrupted;     /* its sender was lost in the middle of an input */

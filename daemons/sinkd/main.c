@@ -58,6 +58,7 @@ int main(int argc, char *argv[])
         .summary = "Receives one stream from a Weir broker, and exits at its end.",
         .example = "sinkd -c weir.conf copy.dat",
         .file_key = "receiver.output",
+        .more_statuses = ",\n3 the stream has a gap or was aborted",
         .check = check,
         .find_nics = find_nics,
         .start = start,

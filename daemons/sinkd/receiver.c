@@ -8,6 +8,7 @@
 #include "hop/redial.h"
 #include "hop/stall.h"
 #include "sinkd/delivery.h"
+#include "sinkd/losses.h"
 #include "sinkd/tap.h"
 
 /* How long a receiver that has failed lets its output take what had already arrived. */
@@ -37,6 +38,7 @@ struct receiver {
     struct counters *counters;
     struct task pump;
     struct delivery delivery;
+    struct losses losses;
     struct redial redial;
     struct stall_watch stall;
     struct hello hello; /* its stream_id is zero until the first start */
@@ -53,6 +55,7 @@ struct receiver {
     bool is_stopping;
     struct timer deadline; /* for a stop, and then for the output */
     bool is_leaving;
+    bool is_incomplete; /* it has all that there is, with a gap or an abort */
     int exit_status;
 };
 
@@ -119,10 +122,12 @@ static void succeed(struct receiver *receiver)
         text_format(drops, sizeof(drops), "; %" PRIu64 " messages (%" PRIu64 " bytes) were dropped",
                     dropped, counter_get(receiver->counters, COUNTER_bytes_dropped));
     uint64_t messages = counter_get(receiver->counters, COUNTER_messages_received);
-    diag_info("stream %s: it has ended at %s; %" PRIu64 " bytes, in %" PRIu64
-              " message%s, are delivered%s",
-              receiver->stream, format_mark(receiver->inlet.offered).text, bytes, messages,
-              plural(messages), drops);
+    receiver->is_incomplete = losses_report(&receiver->losses, receiver->inlet.offered, bytes);
+    if (!receiver->is_incomplete)
+        diag_info("stream %s: it has ended at %s; %" PRIu64 " bytes, in %" PRIu64
+                  " message%s, are delivered%s",
+                  receiver->stream, format_mark(receiver->inlet.offered).text, bytes, messages,
+                  plural(messages), drops);
     leave(receiver, NULL);
 }
 
@@ -229,6 +234,9 @@ static int start_receiving(struct receiver *receiver, const struct start *start,
                        &(struct output_start){ start->mark, start->is_at_cursor, start->bookmark,
                                                start->content });
     receiver->hello.stream_id = start->stream;
+    if (is_first)
+        receiver->hello.gaps_from = start->gaps_from;
+    receiver->losses.abort.by = ABORTED_BY_NOBODY;
     inlet_init(&receiver->inlet,
                &(struct inlet_setup){
                    .core = receiver->core,
@@ -258,8 +266,12 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
     struct start start;
     if (frame->type == FRAME_STALL)
         return stall_read(frame, &receiver->broker_stall, err);
+    if ((frame->type == FRAME_GAP || frame->type == FRAME_ABORT) &&
+        receiver->phase == PHASE_RECEIVING)
+        return losses_on_frame(&receiver->losses, frame, err);
     if (frame->type != FRAME_START || receiver->phase != PHASE_DIALING ||
-        !frame_read(frame, &start, sizeof(start)) || !is_acceptable(receiver, &start))
+        !frame_read_grown(frame, &start, offsetof(struct start, gaps_from), sizeof(start)) ||
+        !is_acceptable(receiver, &start))
         return frame_unexpected(frame, err);
     int status = start_receiving(receiver, &start, err);
     if (status == 0 || error_can_pass(status))
@@ -357,7 +369,7 @@ static bool is_spoiled(const struct delivery *delivery)
 static void finish(struct receiver *receiver)
 {
     struct delivery *delivery = &receiver->delivery;
-    if (receiver->exit_status == 0)
+    if (receiver->exit_status == 0 && receiver->losses.abort.by == ABORTED_BY_NOBODY)
         delivery_end(delivery);
     if (delivery->busy_count > 0)
         return;
@@ -370,6 +382,8 @@ static void finish(struct receiver *receiver)
     } else if (receiver->exit_status == 0 && delivery->error.code != 0) {
         diag_error("stream %s: %s", receiver->stream, delivery->error.text);
         receiver->exit_status = EXIT_FAILURE;
+    } else if (receiver->is_incomplete) {
+        receiver->exit_status = EXIT_INCOMPLETE;
     }
     receiver->setup.host->on_done(receiver->setup.host, receiver->exit_status);
 }
@@ -439,6 +453,7 @@ struct receiver *receiver_start(const struct receiver_setup *setup)
     receiver->core = setup->host->core;
     receiver->stream = receiver->conf->pipeline.stream;
     receiver->counters = stats_open_stream(setup->host->stats, receiver->stream, &err);
+    receiver->losses.stream = receiver->stream;
     make_hello(receiver);
     task_init(&receiver->pump, pump);
     timer_init(&receiver->deadline, on_deadline);

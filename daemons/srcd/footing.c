@@ -9,12 +9,33 @@ static void say_appending(const struct footing *footing)
               format_mark(footing->place.end).text);
 }
 
+static struct takeover takeover_of(const struct footing *footing)
+{
+    return (struct takeover){ footing->conf, footing->supply->input, &footing->place,
+                              &footing->abort };
+}
+
+static int refuse(const struct footing *footing, struct mark origin, struct error *err)
+{
+    const struct takeover takeover = takeover_of(footing);
+    return takeover_refuse(&takeover, origin, err);
+}
+
 int footing_choose(struct footing *footing, struct error *err)
 {
     const struct place *place = &footing->place;
     const struct input *input = footing->supply->input;
-    if (takeover_choose(footing->conf, input, place, &footing->origin, err) < 0)
-        return error_code(err);
+    const struct takeover takeover = takeover_of(footing);
+    if (footing->abort.by == ABORTED_BY_OPERATOR)
+        return takeover_refuse_aborted(&takeover, err);
+    int succession = takeover_choose(&takeover, &footing->origin, err);
+    if (succession < 0)
+        return succession;
+    footing->succession = (enum succession)succession;
+    if (succession == SUCCESSION_GAP)
+        diag_warning("stream %s: its last sender was cut short, and what that one held is lost; "
+                     "recording a gap at %s",
+                     footing->conf->pipeline.stream, format_mark(place->end).text);
     footing->supply->next = footing->confirmed = footing->origin;
     if (footing->origin.position < place->end.position)
         diag_info("stream %s: comparing %s with the broker's %s", footing->conf->pipeline.stream,
@@ -27,6 +48,8 @@ int footing_choose(struct footing *footing, struct error *err)
 int footing_accept(struct footing *footing, struct error *err)
 {
     const struct place *place = &footing->place;
+    if (footing->abort.by == ABORTED_BY_OPERATOR)
+        return refuse(footing, place->end, err);
     if (!footing->supply->input->is_repeatable &&
         place->end.position > max_u64(footing->pushed_position, footing->origin.position))
         return error_set(err, -EBUSY, "another sender has appended to it meanwhile, up to %s",
@@ -60,7 +83,7 @@ static int on_difference(struct footing *footing, struct error *err)
     if (footing->has_sent || !takeover_may_append(place) ||
         !mark_equal(footing->origin, place->origin.mark) || !supply->input->is_repeatable ||
         footing->origin.position == place->end.position)
-        return takeover_refuse(supply->input, place, footing->origin, err);
+        return refuse(footing, footing->origin, err);
     if (supply_rewind(supply, place->end, place->end)) {
         footing->origin = footing->confirmed = place->end;
         say_appending(footing);
@@ -93,9 +116,35 @@ int footing_compare(struct footing *footing, struct error *err)
     if (!place->has_ended)
         return FOOTING_GO_ON;
     if (supply->held_bytes > 0 || supply->has_failed)
-        return takeover_refuse(supply->input, place,
-                               footing->has_sent ? place->end : footing->origin, err);
+        return refuse(footing, footing->has_sent ? place->end : footing->origin, err);
     return supply_is_exhausted(supply) ? FOOTING_ALL_THERE : FOOTING_PENDING;
+}
+
+int footing_note_reading(struct footing *footing, struct error *err)
+{
+    const struct pipe_history *history = &footing->supply->input->history;
+    struct pipe_note *note = &footing->note;
+    const struct id id = footing->has_sent ? footing->place.stream : (struct id){ 0 };
+    if (note->state == PIPE_READING && id_equal(note->stream_id, id))
+        return 0;
+    *note = (struct pipe_note){ .state = PIPE_READING, .stream_id = id, .pipe = history->pipe };
+    text_format(note->stream, sizeof(note->stream), "%s", footing->conf->pipeline.stream);
+    return pipe_history_save(history, note, err);
+}
+
+void footing_note_exit(struct footing *footing, bool has_finished)
+{
+    const struct supply *supply = footing->supply;
+    const struct pipe_history *history = &supply->input->history;
+    struct pipe_note *note = &footing->note;
+    struct error err;
+    if (note->state != PIPE_READING || supply->held_bytes > 0 || supply->input->holds_partial ||
+        supply->ends_in_gap || footing->confirmed.position < supply->next.position)
+        return;
+    note->state = has_finished ? PIPE_UNKNOWN : PIPE_STOPPED;
+    note->position = supply->next.position;
+    if (pipe_history_save(history, footing->has_sent ? note : &history->found, &err) < 0)
+        diag_warning("%s", err.text);
 }
 
 static const char *confirmed_word(const struct footing *footing)

@@ -11,8 +11,11 @@ struct footing {
     const struct conf *conf;
     struct supply *supply;
 
-    struct place place; /* as the last link gave it */
-    struct mark origin; /* before the input's first message */
+    struct place place;        /* as the last link gave it */
+    struct abort_reason abort; /* likewise */
+    struct mark origin;        /* before the input's first message */
+    enum succession succession;
+    struct pipe_note note; /* as this sender last saved it */
     struct mark confirmed;
     uint64_t pushed_position; /* the furthest on any link */
     bool persists;            /* so confirmed means durable, and not delivered */
@@ -31,6 +34,11 @@ int footing_choose(struct footing *footing, struct error *err);
 int footing_accept(struct footing *footing, struct error *err);
 /* Brings the supply nearer to the place. Returns a footing_result, or -errno. */
 int footing_compare(struct footing *footing, struct error *err);
+
+/* Before a pipe is read, and again once a broker has accepted it: leaves a note for a successor. */
+int footing_note_reading(struct footing *footing, struct error *err);
+/* At the exit. Unless bytes were lost, tells a successor so. */
+void footing_note_exit(struct footing *footing, bool has_finished);
 
 /* For an input that is all in the stream. Fails if the log has lost part of it since. */
 int footing_report_success(const struct footing *footing, bool keeps_open, struct error *err);

@@ -38,6 +38,17 @@ static int check_sources(const struct conf *conf, bool is_real, struct error *er
     return 0;
 }
 
+static int check_input_is_chosen(const struct conf *conf, struct error *err)
+{
+    if (!conf_generates(&conf->sender) || conf_is_set(conf, "sender.input") ||
+        conf_is_set(conf, "pipeline.total_data_bytes") || conf->sender.duration_ns != FOREVER)
+        return 0;
+    return error_set(
+        err, -EINVAL,
+        "there is no input; write srcd FILE, srcd - or srcd -- COMMAND, or set sender.input. "
+        "For generated test data, set it to \"generate\"");
+}
+
 static int check(const struct conf *conf, bool is_real, struct error *err)
 {
     if (endpoints_plan_rails(&setup.broker, conf, sender_rail_keys, is_real, err) < 0 ||
@@ -45,7 +56,9 @@ static int check(const struct conf *conf, bool is_real, struct error *err)
         return error_code(err);
     const struct needs needs =
         sender_needs(conf, setup.broker.transport, rail_plan_count(&setup.broker));
-    return endpoint_check_locked(setup.broker.transport, needs.locked_bytes, err);
+    if (endpoint_check_locked(setup.broker.transport, needs.locked_bytes, err) < 0)
+        return error_code(err);
+    return check_input_is_chosen(conf, err);
 }
 
 static void find_nics(struct nic_list *nics)

@@ -8,6 +8,7 @@
 #include "hop/redial.h"
 #include "hop/stall.h"
 #include "srcd/footing.h"
+#include "srcd/takeover.h"
 #include "srcd/taps.h"
 
 enum phase {
@@ -46,12 +47,14 @@ struct sender {
     enum phase phase;
     struct link *link;
     bool passes_through;
+    bool has_told_gap; /* and awaits the broker's answer */
     enum stall broker_stall;
     struct outlet outlet;
     struct taps taps;
 
     bool keeps_open;
-    bool is_welcome; /* by any link so far */
+    bool is_welcome;        /* by any link so far */
+    bool has_missed_broker; /* an attempt has failed */
     bool is_stopping;
     struct timer stop_deadline;
     bool is_leaving;
@@ -96,9 +99,15 @@ static void drop_link(struct sender *sender, const struct error *why)
     link_part(sender->link, why);
 }
 
-static void succeed(struct sender *sender)
+/* The broker has confirmed the input's end, which may be an abort. */
+static void conclude(struct sender *sender)
 {
-    footing_report_success(&sender->footing, sender->outlet.keeps_open, &sender->failure);
+    if (sender->supply.has_failed) {
+        sender->failure = sender->setup.input->error;
+        error_format_prefix(&sender->failure, "it is aborted");
+    } else {
+        footing_report_success(&sender->footing, sender->outlet.keeps_open, &sender->failure);
+    }
     counter_set(sender->counters, COUNTER_finished_at_ns, core_now(sender->core));
     leave(sender, NULL);
 }
@@ -106,6 +115,7 @@ static void succeed(struct sender *sender)
 static void finish(struct sender *sender)
 {
     move(sender, PHASE_DONE);
+    footing_note_exit(&sender->footing, sender->failure.code == 0);
     uint64_t dropped_bytes = counter_get(sender->counters, COUNTER_bytes_dropped);
     int status = dropped_bytes > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
     if (sender->failure.code != 0) {
@@ -140,7 +150,15 @@ static void begin(struct sender *sender)
         .keeps_open = sender->conf->sender.on_eof == ON_EOF_KEEP_OPEN,
     };
     const struct input *input = sender->setup.input;
-    const struct begin frame = { origin, input->mode, input->has_mode, { 0 } };
+    const struct begin frame = {
+        origin, input->mode, input->has_mode, (uint8_t)sender->footing.succession, { 0 }
+    };
+    struct error err;
+    if (frame.succession == SUCCESSION_GAP &&
+        link_require(sender->link, FEATURE_GAPS, "the broker", &err) < 0) {
+        fail(sender, &err);
+        return;
+    }
     link_send(sender->link, FRAME_BEGIN, &frame, sizeof(frame));
     move(sender, PHASE_BEGUN);
 }
@@ -154,7 +172,7 @@ static void check(struct sender *sender)
     else if (result == FOOTING_GO_ON)
         begin(sender);
     else if (result == FOOTING_ALL_THERE)
-        succeed(sender);
+        conclude(sender);
 }
 
 /* A pipe that stays open has no other end than a stop, so there a stop finishes the input. */
@@ -164,12 +182,47 @@ static bool may_finish_input(const struct sender *sender)
            (!sender->is_stopping || (sender->keeps_open && !sender->setup.input->is_repeatable));
 }
 
+static bool has_all_confirmed(const struct outlet *outlet, const struct mark *due)
+{
+    return outlet->sending == NULL && outlet->ack.confirmed.position >= due->position;
+}
+
+static void tell_gap(struct sender *sender)
+{
+    const struct mark mark = sender->supply.next;
+    const struct gap gap = { mark.position, mark.offset, mark.position };
+    struct error err;
+    if (sender->has_told_gap || !has_all_confirmed(&sender->outlet, &mark))
+        return;
+    sender->has_told_gap = true;
+    if (link_require(sender->link, FEATURE_GAPS, "the broker", &err) < 0)
+        fail(sender, &err);
+    else
+        link_send(sender->link, FRAME_GAP, &gap, sizeof(gap));
+}
+
+/* For an input that has failed, once all that it gave is confirmed. */
+static void give_up_input(struct sender *sender)
+{
+    const struct input *input = sender->setup.input;
+    const struct abort_reason reason = abort_reason_make(ABORTED_BY_SENDER, input->error.text);
+    struct error err;
+    if (input->must_abort && link_require(sender->link, FEATURE_ABORT, "the broker", &err) < 0) {
+        diag_error("stream %s: %s", sender->stream, err.text);
+    } else if (input->must_abort) {
+        link_send(sender->link, FRAME_ABORT, &reason, sizeof(reason));
+        outlet_end(&sender->outlet, false);
+        return;
+    }
+    fail(sender, &input->error);
+}
+
 static void send_on(struct sender *sender)
 {
     struct supply *supply = &sender->supply;
     struct outlet *outlet = &sender->outlet;
     if (outlet_is_finished(outlet)) {
-        succeed(sender);
+        conclude(sender);
         return;
     }
     if (sender->setup.host->is_held && !sender->is_stopping) {
@@ -186,15 +239,18 @@ static void send_on(struct sender *sender)
     }
     sender->footing.pushed_position =
         max_u64(sender->footing.pushed_position, outlet->pushed.position);
+    if (supply_is_at_gap(supply)) {
+        tell_gap(sender);
+        return;
+    }
     if (supply_is_exhausted(supply) && may_finish_input(sender))
         outlet_end(outlet, sender->keeps_open);
-    const struct mark *due = holds_back ? &outlet->sent : &outlet->pushed;
-    if (outlet->is_ending || outlet->sending != NULL ||
-        outlet->ack.confirmed.position < due->position ||
+    if (outlet->is_ending ||
+        !has_all_confirmed(outlet, holds_back ? &outlet->sent : &outlet->pushed) ||
         !(holds_back || supply_is_exhausted(supply)))
         return;
-    if (supply->has_failed)
-        fail(sender, &sender->setup.input->error);
+    if (supply->has_failed && supply_is_exhausted(supply))
+        give_up_input(sender);
     else
         fail_stopped(sender);
 }
@@ -237,9 +293,12 @@ static void start_sending(struct sender *sender)
     outlet_attach(outlet, sender->link, sender->footing.persists);
     outlet_prepare(outlet, &sender->supply.pool);
     sender->footing.has_sent = true;
+    sender->has_told_gap = false;
     move(sender, PHASE_SENDING);
-    if (sender->passes_through &&
-        taps_open(&sender->taps, &sender->setup.sources, sender->link, &err) < 0)
+    if (footing_note_reading(&sender->footing, &err) < 0)
+        fail(sender, &err);
+    else if (sender->passes_through &&
+             taps_open(&sender->taps, &sender->setup.sources, sender->link, &err) < 0)
         (error_can_pass(err.code) ? drop_link : fail)(sender, &err);
 }
 
@@ -252,6 +311,14 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
         take_place(sender);
         return 0;
     }
+    if (sender->phase == PHASE_DIALING && frame_read_abort(frame, &sender->footing.abort))
+        return 0;
+    if (frame->type == FRAME_GAP && sender->phase == PHASE_SENDING && sender->has_told_gap) {
+        sender->has_told_gap = false;
+        supply_pass_gap(&sender->supply);
+        wake(sender);
+        return 0;
+    }
     if (frame->type == FRAME_READY && sender->phase == PHASE_BEGUN) {
         start_sending(sender);
         return 0;
@@ -259,7 +326,9 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
     if (frame->type == FRAME_FINISH) {
         diag_info("stream %s: an operator is ending it", sender->stream);
         sender->keeps_open = false;
-        supply_drain(&sender->supply);
+        /* To stop a command would cut its output short. */
+        if (!sender->setup.input->is_command)
+            supply_drain(&sender->supply);
         return 0;
     }
     if (frame->type == FRAME_STALL)
@@ -277,7 +346,7 @@ static void on_welcome(struct link *link, const struct welcome *welcome)
                   passes_through ? "" : ack_timing_names[welcome->ack_timing]);
     if (welcome->checksums)
         supply_require_sums(&sender->supply);
-    else if (!sender->is_welcome)
+    else if (!sender->is_welcome && !sender->setup.input->may_change)
         sender->supply.sums = false;
     sender->is_welcome = true;
     sender->passes_through = passes_through;
@@ -294,12 +363,13 @@ static void on_closed(struct link *link, const struct error *why)
     bool has_moved = was_sending && outlet->ack.released > outlet->setup.start.position;
     struct error loss;
     sender->link = NULL;
+    sender->has_missed_broker = true;
     sender->broker_stall = STALL_NONE;
     counter_set(sender->counters, COUNTER_links, 0);
     taps_close(&sender->taps);
     move(sender, was_sending ? PHASE_RECALLING : PHASE_RESTING);
     if (was_sending && !sender->is_leaving && outlet_is_finished(outlet))
-        succeed(sender);
+        conclude(sender);
     if (sender->is_leaving)
         return;
     counter_add(sender->counters, COUNTER_links_lost, link->opened_ns != 0);
@@ -319,19 +389,38 @@ static void dial(struct sender *sender)
     const struct link_setup setup = { sender->core, &sender->conf->pipeline, &events, sender,
                                       sender->setup.host->stats };
     sender->hello.mark = sender->supply.next;
+    sender->footing.abort.by = ABORTED_BY_NOBODY;
     sender->link = link_dial(&setup, &sender->setup.broker, sender->redial.rail, &sender->hello);
     move(sender, PHASE_DIALING);
 }
 
-/* A pipe cannot give its bytes twice, so unless asked to, it waits for the broker's yes. */
+/*
+ * A pipe cannot give its bytes twice, so unless sender.buffer asks for it, it waits for the
+ * broker's yes. One that may stand in the middle of a message waits in any case, and one of which
+ * nothing is known waits while the broker may yet tell.
+ */
+static bool may_read_early(const struct sender *sender)
+{
+    const struct input *input = sender->setup.input;
+    return sender->conf->sender.buffer > 0 && !input->is_contested &&
+           (takeover_knows_boundary(sender->conf, input) ||
+            (sender->has_missed_broker &&
+             (input->history.found.state == PIPE_UNKNOWN || !input->history.is_same_pipe)));
+}
+
 static void while_away(struct sender *sender)
 {
     struct supply *supply = &sender->supply;
     bool is_pipe = !sender->setup.input->is_repeatable;
-    if (is_pipe && (sender->footing.has_sent ||
-                    (sender->conf->sender.buffer > 0 && !sender->setup.input->is_contested)))
-        supply_read(supply);
+    struct error err;
+    if (is_pipe && (sender->footing.has_sent || may_read_early(sender))) {
+        if (footing_note_reading(&sender->footing, &err) < 0)
+            fail(sender, &err);
+        else
+            supply_read(supply);
+    }
     bool has_unsent = supply->filling_count + supply->pushed_count + supply->held_bytes > 0 ||
+                      supply->ends_in_gap ||
                       sender->footing.confirmed.position < supply->next.position;
     if (sender->is_stopping && !(is_pipe && has_unsent))
         fail_stopped(sender);
@@ -375,6 +464,8 @@ static void pump(struct task *task)
         while_away(sender);
     if (!sender->is_leaving && sender->phase == PHASE_CHECKING)
         check(sender);
+    if (!sender->is_leaving)
+        supply_recheck(&sender->supply, sender->footing.origin);
     if (!sender->is_leaving && sender->phase == PHASE_RESTING && redial_take_turn(&sender->redial))
         dial(sender);
     atomic_store_explicit(&sender->setup.input->is_patient,

@@ -31,6 +31,7 @@ struct sender_batch {
     uint64_t filled_ns;
     uint64_t ready_ns;
     bool was_offered; /* on any link */
+    bool follows_gap;
     struct offer offer;
     struct message table[];
 };
@@ -73,15 +74,14 @@ static void on_filled(struct input_request *request)
     if (request->files > counter_get(supply->counters, COUNTER_files_sent))
         counter_set(supply->counters, COUNTER_files_sent, request->files);
     task_defer(supply->core, supply->wake);
+    batch->follows_gap = supply->ends_in_gap;
+    supply->ends_in_gap =
+        request->dropped_bytes > 0 || (supply->ends_in_gap && request->bytes == 0);
     if (request->bytes == 0 || supply->is_cut_off) {
         batch_move(batch, BATCH_FREE, NULL);
         return;
     }
-    batch_reset(contents, batch->table);
-    batch_set_payload(contents, batch->buffer, request->bytes);
-    contents->count = request->count;
-    if (contents->count == 0)
-        batch_cut(contents, supply->shape.message_bytes);
+    input_request_describe(request, batch->buffer, supply->shape.message_bytes, contents);
     batch->filled_ns = core_now(supply->core);
     batch->scan = (struct batch_scan){ 0 };
     batch_move(batch, BATCH_SUMMING, &supply->summing);
@@ -161,7 +161,7 @@ static void drop_held(struct supply *supply)
 void supply_push(struct supply *supply, struct outlet *outlet)
 {
     LIST_EACH(batch, &supply->ready, struct sender_batch, node) {
-        if (supply->pushed_count == supply->shape.window)
+        if (supply->pushed_count == supply->shape.window || batch->follows_gap)
             return;
         enum schedule_answer answer =
             schedule_ask(&supply->schedule, supply->next.offset, supply->pushed_count == 0);
@@ -172,10 +172,62 @@ void supply_push(struct supply *supply, struct outlet *outlet)
         if (answer != SCHEDULE_GO)
             return;
         batch_place(&batch->offer.batch, supply->next);
+        if (batch->request.is_last && supply->recheck_state != RECHECK_OVER) {
+            supply->recheck.to = batch->offer.batch.end;
+            if (supply->recheck_state == RECHECK_NEEDED)
+                supply->recheck_state = RECHECK_DUE;
+            return;
+        }
         supply->next = batch->offer.batch.end;
         batch_move(batch, BATCH_QUEUED, NULL);
         outlet_push(outlet, &batch->offer);
     }
+}
+
+/* A short last message must not be stored, or a file that has grown could never go on from it. */
+static void on_rechecked(struct input_recheck *recheck)
+{
+    struct supply *supply = OWNER_OF(recheck, struct supply, recheck);
+    supply->filling_count--;
+    supply->recheck_state = RECHECK_OVER;
+    supply->has_failed |= recheck->has_changed;
+    LIST_EACH(batch, &supply->ready, struct sender_batch, node)
+        if (recheck->has_changed && batch->request.is_last)
+            batch_move(batch, BATCH_FREE, NULL);
+    task_defer(supply->core, supply->wake);
+}
+
+void supply_recheck(struct supply *supply, struct mark origin)
+{
+    bool is_spent = supply->has_ended && supply->held_bytes == 0;
+    if (supply->filling_count > 0 || !(supply->recheck_state == RECHECK_DUE ||
+                                       (supply->recheck_state == RECHECK_NEEDED && is_spent)))
+        return;
+    if (is_spent)
+        supply->recheck.to = supply->next;
+    supply->recheck.from = origin;
+    supply->recheck.done = on_rechecked;
+    supply->recheck_state = RECHECK_RUNNING;
+    supply->filling_count++;
+    supply->input->ops->recheck(supply->input, &supply->recheck);
+}
+
+static struct sender_batch *first_held(const struct supply *supply)
+{
+    const struct list *list = list_is_empty(&supply->ready) ? &supply->summing : &supply->ready;
+    return list_is_empty(list) ? NULL : OWNER_OF(list->next, struct sender_batch, node);
+}
+
+bool supply_is_at_gap(const struct supply *supply)
+{
+    const struct sender_batch *batch = first_held(supply);
+    return batch != NULL ? batch->follows_gap : supply->ends_in_gap;
+}
+
+void supply_pass_gap(struct supply *supply)
+{
+    struct sender_batch *batch = first_held(supply);
+    *(batch != NULL ? &batch->follows_gap : &supply->ends_in_gap) = false;
 }
 
 static struct sender_batch *batch_of(struct offer *offer)
@@ -271,6 +323,7 @@ bool supply_rewind(struct supply *supply, struct mark origin, struct mark mark)
     drop_held(supply);
     supply->next = mark;
     supply->has_ended = supply->has_failed = supply->is_cut_off = false;
+    supply->recheck_state = supply->input->may_change ? RECHECK_NEEDED : RECHECK_OVER;
     supply->input->ops->seek(supply->input,
                              input_bytes_between(supply->conf->framing, origin, mark));
     return true;
@@ -301,6 +354,7 @@ int supply_init(struct supply *supply, uint64_t batch_count, bool shared, struct
         (struct schedule){ .core = supply->core, .conf = supply->conf, .wake = supply->wake };
     schedule_init(&supply->schedule);
     supply->sums = true;
+    supply->recheck_state = supply->input->may_change ? RECHECK_NEEDED : RECHECK_OVER;
     counter_set_pool(supply->counters, pool_cost(layout, batch_count));
     counter_set(supply->counters, COUNTER_pool_buffers, batch_count);
     counter_name_states(supply->counters, batch_states, COUNT_OF(batch_states));

@@ -8,6 +8,13 @@
 #include "payload/input.h"
 #include "srcd/schedule.h"
 
+enum recheck_state {
+    RECHECK_NEEDED,
+    RECHECK_DUE, /* only the input's last batch is left, and it could go now */
+    RECHECK_RUNNING,
+    RECHECK_OVER, /* or of no use for this input */
+};
+
 struct supply {
     struct core *core;
     struct input *input;
@@ -22,14 +29,17 @@ struct supply {
     struct list summing;
     struct list ready;
     struct list returned;
-    uint32_t filling_count;
-    uint32_t pushed_count; /* that the outlet has */
-    uint64_t held_bytes;   /* summing or ready */
-    struct mark next;      /* before the first ready batch */
+    uint32_t filling_count; /* requests that the input has, a recheck among them */
+    uint32_t pushed_count;  /* that the outlet has */
+    uint64_t held_bytes;    /* summing or ready */
+    struct mark next;       /* before the first ready batch */
     bool sums;
     bool has_ended; /* the input has no more to give */
     bool has_failed;
-    bool is_cut_off; /* by sender.duration, so what is still filling is not wanted */
+    bool is_cut_off;  /* by sender.duration, so what is still filling is not wanted */
+    bool ends_in_gap; /* bytes were dropped after the last batch that is held */
+    enum recheck_state recheck_state;
+    struct input_recheck recheck;
 };
 
 /* Batches in the pool: the window, and for a pipe those of sender.buffer. */
@@ -46,7 +56,14 @@ void supply_drain(struct supply *supply);
 void supply_sum(struct supply *supply);
 /* For a broker that asks for checksums. No batch may be in an outlet. */
 void supply_require_sums(struct supply *supply);
+/* It stops at a gap, and at the last batch of an input that has yet to be rechecked. */
 void supply_push(struct supply *supply, struct outlet *outlet);
+/* Has the input rechecked once that is due. `origin` lies before its first message. */
+void supply_recheck(struct supply *supply, struct mark origin);
+
+/* Whether the input dropped bytes at `next`. Nothing more is pushed until the gap is passed. */
+bool supply_is_at_gap(const struct supply *supply);
+void supply_pass_gap(struct supply *supply);
 
 extern const struct outlet_events supply_outlet_events;
 /* Destroys the outlet, and takes back what it had. */
@@ -60,17 +77,11 @@ bool supply_skip_to(struct supply *supply, uint64_t position);
 /* Has a repeatable input start again at a mark. Returns false while reads are still in flight. */
 bool supply_rewind(struct supply *supply, struct mark origin, struct mark mark);
 
-/* The bytes of an input that lie between two marks. */
-static inline uint64_t input_bytes_between(enum framing framing, struct mark from, struct mark to)
-{
-    return to.offset - from.offset +
-           (framing == FRAMING_LENGTH_PREFIXED ? (to.position - from.position) * PREFIX_BYTES : 0);
-}
-
 /* Whether the input is over, and all of it has been pushed or skipped. */
 static inline bool supply_is_exhausted(const struct supply *supply)
 {
-    return supply->has_ended && supply->filling_count == 0 && supply->held_bytes == 0;
+    return supply->has_ended && supply->filling_count == 0 && supply->held_bytes == 0 &&
+           supply->recheck_state == RECHECK_OVER;
 }
 
 /* Whether a first batch could be offered at once. A pipe's may never come, so is not awaited. */

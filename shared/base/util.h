@@ -23,6 +23,7 @@
 #define BLOCK_BYTES ((uint64_t)4096)
 
 #define EXIT_USAGE 2
+#define EXIT_INCOMPLETE 3 /* all that there is was written out, and it has a gap or an abort */
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define OWNER_OF(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))

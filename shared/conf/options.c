@@ -57,7 +57,7 @@ const struct option_def options[] = {
     { KEY(pipeline.network_protocol, OPTION_TEXT), .preset = "tcp",
       .help = "The transport of addresses that name none: verbs, tcp, shm, ofi or ofi+PROVIDER." },
     { KEY(pipeline.total_data_bytes, OPTION_SIZE), .preset = "1GiB", .max = INT64_MAX,
-      .help = "How much the generator makes." },
+      .help = "How much the generator makes. To set it is to ask srcd for generated data." },
     { KEY(pipeline.verify_checksums, OPTION_SWITCH), .preset = "true",
       .help = "Whether broker and receiver check each message in flight." },
     { KEY_AT(pipeline.peer_timeout, pipeline.peer_timeout_ns, OPTION_TIME), .preset = "10s",
@@ -83,7 +83,7 @@ const struct option_def options[] = {
       .help = "Whether, without a key, to deal with any host and any user." },
 
     { KEY(sender.input, OPTION_TEXT), .preset = "generate", .check = check_path,
-      .help = "\"generate\", a file, a folder, a FIFO, or \"-\" for standard input." },
+      .help = "A file, a folder, a FIFO, \"-\" for standard input, or \"generate\". srcd generates only if this, pipeline.total_data_bytes or sender.duration is set." },
     { KEY(sender.manifest, OPTION_TEXT), .preset = "",
       .help = "A file that lists the files to send, a path on each line; empty for none." },
     { KEY(sender.distribution, OPTION_CHOICE), .preset = "partitioned",

@@ -33,14 +33,26 @@ static void add_option(config_t *config, const struct option_def *option, const 
         config_setting_set_string(config_setting_add(group, name, CONFIG_TYPE_STRING), text);
 }
 
+/* To set one of these, even to its default, is to ask for generated data. */
+static bool asks_to_generate(const struct option_def *option)
+{
+    return strcmp(option->name, "sender.input") == 0 ||
+           strcmp(option->name, "pipeline.total_data_bytes") == 0;
+}
+
 void conf_print(const struct conf *conf, bool with_defaults, FILE *out)
 {
     config_t config;
     config_init(&config);
     config_set_options(&config, CONFIG_OPTION_SEMICOLON_SEPARATORS);
-    for (const struct option_def *option = options; option < options + option_count; option++)
-        if (with_defaults || conf_is_set(conf, option->name))
+    for (const struct option_def *option = options; option < options + option_count; option++) {
+        struct quantity room;
+        if (conf_is_set(conf, option->name) || (with_defaults && !asks_to_generate(option)))
             add_option(&config, option, conf);
+        else if (with_defaults)
+            fprintf(out, "# %s is not set; \"weir run\" takes \"%s\"\n", option->name,
+                    option_format(option, conf, &room));
+    }
     config_write(&config, out);
     config_destroy(&config);
 }

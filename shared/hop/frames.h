@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/batch.h"
+#include "base/gap.h"
 #include "base/name.h"
 #include "base/resume.h"
 #include "transport/transport.h"
@@ -61,6 +62,10 @@ enum frame_type {
     FRAME_NAME = 25,    /* broker to operator; these three are in requests.h */
     FRAME_STATUS = 26,
     FRAME_RECEIVER = 27,
+    /* A struct gap. The broker tells of one, or a sender does and gets it back once it is saved. */
+    FRAME_GAP = 28,
+    /* A struct abort_reason, for the END or the PLACE that follows, or an operator's request. */
+    FRAME_ABORT = 29,
     /* Between an outlet and an inlet. */
     FRAME_OFFER = 32,
     FRAME_PART = 33, /* the next bytes of an offer's body: locators, table, inline payload */
@@ -131,7 +136,10 @@ struct hello {
     uint32_t features;
     uint64_t peer_timeout_ns;
     struct shape shape;
-    uint64_t input_bytes; /* or SIZE_UNKNOWN; pools are made no larger than it can fill */
+    union {
+        uint64_t input_bytes; /* a sender's, or SIZE_UNKNOWN; pools are made no larger */
+        uint64_t gaps_from;   /* a receiver's with a `stream_id`: as its first start gave it */
+    };
     struct id ticket;
     struct id instance;  /* random, and the same on all of one process's links */
     struct id stream_id; /* zero until an earlier link has told it */
@@ -160,17 +168,27 @@ struct place {
     uint8_t reserved[3];
 };
 
+/* How a new input follows one that was cut short. */
+enum succession {
+    SUCCESSION_PLAIN, /* that is a gap if the last input has messages, and this is another */
+    SUCCESSION_GAP,   /* the sender knows that bytes were lost */
+    SUCCESSION_EXACT, /* it knows that none were */
+    SUCCESSION_COUNT,
+};
+
 /* It may end after `origin`. */
 struct begin {
     struct origin origin;
     uint16_t mode; /* the input's permission bits */
     uint8_t has_mode;
-    uint8_t reserved[5];
+    uint8_t succession;
+    uint8_t reserved[4];
 };
 
 /* Room for an address in numbers on each rail. */
 #define SOURCE_TEXT_BYTES 1280
 
+/* It may end after `source`. */
 struct start {
     struct id stream;
     struct mark mark;
@@ -180,6 +198,7 @@ struct start {
     struct content content;
     struct bookmark bookmark;
     char source[SOURCE_TEXT_BYTES]; /* empty unless the sender's memory may be offered */
+    uint64_t gaps_from; /* gaps before this position are not in what the receiver asked for */
 };
 
 /* Bytes that can be pulled: a range of the exposure that a region frame has put at `index`. */
@@ -232,7 +251,7 @@ struct ack {
 
 _Static_assert(sizeof(struct greeting) == GREETING_BYTES && sizeof(struct hello) == 256 &&
                    sizeof(struct welcome) == 16 && sizeof(struct place) == 96 &&
-                   sizeof(struct start) == 1400 && sizeof(struct tally) == 16 &&
+                   sizeof(struct start) == 1408 && sizeof(struct tally) == 16 &&
                    sizeof(struct locator) == 24 && sizeof(struct offer_frame) == 48 &&
                    sizeof(struct region_frame) == 32 && sizeof(struct end_frame) == 32 &&
                    sizeof(struct ack) == 80 && sizeof(struct begin) == 40,
@@ -273,6 +292,12 @@ static inline bool frame_read_grown(const struct frame *frame, void *out, size_t
 {
     memset(out, 0, bytes);
     return frame->bytes >= least_bytes && frame_read(frame, out, min_u64(frame->bytes, bytes));
+}
+
+static inline bool frame_read_abort(const struct frame *frame, struct abort_reason *reason)
+{
+    return frame->type == FRAME_ABORT && frame_read(frame, reason, sizeof(*reason)) &&
+           abort_reason_is_valid(reason) && reason->by != ABORTED_BY_NOBODY;
 }
 
 /* The free part of a control message. */

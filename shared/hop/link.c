@@ -306,6 +306,15 @@ void link_part(struct link *link, const struct error *why)
     link_wake(link);
 }
 
+int link_require(const struct link *link, enum feature feature, const char *peer, struct error *err)
+{
+    if ((link->peer_features & feature) != 0)
+        return 0;
+    return error_set(err, -ERROR_CONFLICT,
+                     "it has %s, and %s is too old to know of those; upgrade that",
+                     feature == FEATURE_GAPS ? "a gap" : "an abort", peer);
+}
+
 void link_explain(const struct link *link, const struct error *why, const char *peer,
                   struct error *out)
 {

@@ -137,6 +137,10 @@ void link_close(struct link *link, const struct error *why);
 void link_explain(const struct link *link, const struct error *why, const char *peer,
                   struct error *out);
 
+/* Fails unless the peer's hello or welcome has a feature. `peer` is such as "the broker". */
+int link_require(const struct link *link, enum feature feature, const char *peer,
+                 struct error *err);
+
 /* Queues a frame between roles. It goes out before anything that the flow has yet to write. */
 void link_send(struct link *link, enum frame_type type, const void *body, size_t bytes);
 void link_notify(struct link *link, const char *text);
@@ -161,12 +165,6 @@ static inline void link_wake(struct link *link)
 static inline bool link_is_open(const struct link *link)
 {
     return link != NULL && link->state == LINK_OPEN;
-}
-
-/* Known from the peer's hello or welcome on. */
-static inline bool link_peer_has(const struct link *link, enum feature feature)
-{
-    return (link->peer_features & feature) != 0;
 }
 
 /* The first channel of an open link. */

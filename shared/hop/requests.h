@@ -5,10 +5,12 @@
 
 enum request {
     REQUEST_LIST = 1, /* answered by a FRAME_NAME for each stream */
-    REQUEST_STAT = 2, /* by FRAME_STATUS, and a FRAME_RECEIVER for each */
+    REQUEST_STAT = 2, /* by FRAME_STATUS, any abort and gaps, and each receiver */
     REQUEST_END = 3,  /* by FRAME_STATUS, once the end is durable */
     REQUEST_DELETE = 4,
     REQUEST_FORGET = 5, /* the cursor that the hello names */
+    REQUEST_ABORT = 6,  /* as REQUEST_END, after a FRAME_ABORT from the operator */
+    REQUEST_GAP = 7,    /* after an input that was cut short; answered by FRAME_STATUS */
     REQUEST_COUNT,
 };
 

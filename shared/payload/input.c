@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "payload/command.h"
 #include "payload/dataset/packer.h"
 #include "payload/generator.h"
 #include "payload/reader.h"
@@ -11,6 +12,16 @@
 static bool is_standard_input(const struct conf *conf)
 {
     return strcmp(conf->sender.input, "-") == 0;
+}
+
+void input_request_describe(const struct input_request *request, struct buffer *buffer,
+                            uint32_t message_bytes, struct batch *batch)
+{
+    batch_reset(batch, request->table);
+    batch_set_payload(batch, buffer, request->bytes);
+    batch->count = request->count;
+    if (batch->count == 0)
+        batch_cut(batch, message_bytes);
 }
 
 const char *input_path(const struct conf *conf)
@@ -48,6 +59,11 @@ int input_check(const struct conf *conf, struct error *err)
 {
     const char *path = conf->sender.input;
     struct stat status;
+    if (conf->command != NULL && packer_is_needed(&conf->sender))
+        return error_set(err, -EINVAL,
+                         "a command's output is no dataset; unset sender.manifest and sender.part");
+    if (conf->command != NULL)
+        return command_check(conf->command, err);
     if (conf_generates(&conf->sender))
         return check_generated(conf, err);
     if (packer_is_needed(&conf->sender))
@@ -60,12 +76,11 @@ int input_check(const struct conf *conf, struct error *err)
 
 int input_open(struct input **out, struct core *core, const struct conf *conf, struct error *err)
 {
-    int status = 0;
     if (conf_generates(&conf->sender))
         *out = generator_create(core, conf);
     else if (packer_is_needed(&conf->sender))
         *out = packer_create(core, conf);
     else
-        status = reader_open(out, core, conf);
-    return status == 0 ? 0 : unreadable(conf, status, err);
+        return reader_open(out, core, conf, err);
+    return 0;
 }

@@ -1,10 +1,11 @@
-/* Where a sender's bytes come from: the generator, a file, a dataset, a FIFO or standard input. */
+/* Where a sender's bytes come from: the generator, a file, a dataset, a pipe or a command. */
 #pragma once
 
 #include <stdatomic.h>
 
 #include "base/path.h"
 #include "conf/conf.h"
+#include "payload/pipe_history.h"
 #include "reactor/core.h"
 
 /* Of a message with length_prefixed framing. */
@@ -23,7 +24,7 @@ struct input_request {
     void (*done)(struct input_request *request);
     uint64_t bytes; /* short at the end, or when a pipe trickles */
     uint32_t count;
-    uint64_t dropped_bytes; /* that a FIFO's writer left in the middle of a message */
+    uint64_t dropped_bytes; /* after these: a FIFO's writer left in the middle of a message */
     uint64_t files;         /* of a dataset, so far */
     uint32_t listing_digest;
     bool is_last;    /* so is every later one, and those are empty */
@@ -32,15 +33,28 @@ struct input_request {
     struct job job;
 };
 
+/* Asks whether a file that has been read to its end, or to an error, is still what was read. */
+struct input_recheck {
+    struct mark from; /* before its first message */
+    struct mark to;   /* after the last that was read */
+    void (*done)(struct input_recheck *recheck);
+    bool has_changed; /* the input's `error` says how */
+    struct input *input;
+    struct job job;
+};
+
 struct input_ops {
     void (*read)(struct input *input, struct input_request *request);
     /* For a repeatable input that has no request. */
     void (*seek)(struct input *input, uint64_t offset);
-    /* For an input that is not repeatable: has it end after what is in it now. */
+    /* For an input that is not repeatable: has it end after what is in it now, or stops its
+     * command. */
     void (*drain)(struct input *input);
     /* Has every request that is left finish soon, failed if need be. No more may follow. */
     void (*cancel)(struct input *input);
     void (*destroy)(struct input *input);
+    /* For an input that `may_change`. Its messages must have had their checksums made. */
+    void (*recheck)(struct input *input, struct input_recheck *recheck);
     /* What threaded_read() runs on the worker. */
     void (*fill)(struct input *input, struct input_request *request);
 };
@@ -49,19 +63,38 @@ struct input {
     const struct input_ops *ops;
     uint64_t total_bytes; /* UINT64_MAX if nobody can tell */
     bool is_repeatable;
+    bool may_change; /* while it is read, so it is rechecked before its last batch goes */
+    bool is_command;
     bool has_mode; /* it is a file */
     uint16_t mode;
     bool is_contested; /* a FIFO that another sender has open */
     /* Set while a short batch could not be sent anyway, so that it goes on filling. */
     atomic_bool is_patient;
     char name[PATH_MAX];
+    struct pipe_history history;
     struct workers *worker; /* of an input that blocks */
     struct error error;     /* the worker's, until a request has failed */
+    bool must_abort;        /* likewise: that error spoils the stream */
+    bool
+        holds_partial; /* likewise, until it is cancelled: it has taken bytes that no request got */
 };
+
+/* The bytes of an input that lie between two marks. */
+static inline uint64_t input_bytes_between(enum framing framing, struct mark from, struct mark to)
+{
+    return to.offset - from.offset +
+           (framing == FRAMING_LENGTH_PREFIXED ? (to.position - from.position) * PREFIX_BYTES : 0);
+}
+
+/* Makes a batch of a filled request, whose data is the buffer's. It has no checksums or mark yet.
+ */
+void input_request_describe(const struct input_request *request, struct buffer *buffer,
+                            uint32_t message_bytes, struct batch *batch);
 
 /* A path that names the input; empty for the generator. */
 const char *input_path(const struct conf *conf);
 
-/* Neither takes a byte from the input, or waits for a FIFO's writer. */
+/* Neither takes a byte from the input, or waits for a FIFO's writer.
+ */
 int input_check(const struct conf *conf, struct error *err);
 int input_open(struct input **out, struct core *core, const struct conf *conf, struct error *err);

@@ -15,7 +15,9 @@
 #include "base/clock.h"
 #include "base/diag.h"
 #include "base/file.h"
+#include "payload/command.h"
 #include "payload/framer.h"
+#include "payload/recheck.h"
 #include "payload/threaded.h"
 #include "reactor/workers.h"
 
@@ -29,9 +31,13 @@ struct reader {
     uint64_t linger_ns;
     uint64_t patience_ns; /* at a drain, for the rest of a message */
     int lock_fd;
-    bool reopens; /* a named FIFO, which outlasts its writers */
+    bool reopens;       /* a named FIFO, which outlasts its writers */
+    char *const *words; /* of a command that is yet to start */
+    struct command command;
+    atomic_bool has_stopped_command;
     /* The worker's, while it has a request. */
     int fd;
+    struct watched_file file; /* from the first read of an input that may change */
     struct framer framer;
     uint64_t drain_bytes; /* what is left to take, or UNLIMITED before a drain */
     uint64_t drain_deadline_ns;
@@ -127,6 +133,18 @@ static void await_next_writer(struct reader *reader, struct input_request *reque
                      "%s is no longer a FIFO; make it again with mkfifo", reader->input.name);
 }
 
+/* A command's status says more than the partial message that its failure may have left. */
+static void reach_end(struct reader *reader)
+{
+    struct error *err = &reader->input.error;
+    reader->has_ended = true;
+    if (reader->input.is_command && command_wait(&reader->command, err) < 0)
+        reader->input.must_abort =
+            err->code == -ECHILD && !atomic_load(&reader->has_stopped_command);
+    else if (reader->framer.held > 0 && framer_describe_partial(&reader->framer, err) < 0)
+        error_format_prefix(err, "%s", reader->input.name);
+}
+
 static void read_once(struct reader *reader, struct input_request *request)
 {
     struct error *err = &reader->input.error;
@@ -146,9 +164,7 @@ static void read_once(struct reader *reader, struct input_request *request)
     } else if (got == 0 && reader->reopens && !is_draining(reader)) {
         await_next_writer(reader, request);
     } else if (got == 0) {
-        reader->has_ended = true;
-        if (reader->framer.held > 0 && framer_describe_partial(&reader->framer, err) < 0)
-            error_format_prefix(err, "%s", reader->input.name);
+        reach_end(reader);
     }
 }
 
@@ -162,7 +178,7 @@ static void fill(struct reader *reader, struct input_request *request)
     uint64_t deadline_ns = FOREVER;
     if (framer_begin(&reader->framer, request, &reader->input.error) < 0)
         error_format_prefix(&reader->input.error, "%s", reader->input.name);
-    while (!reader->framer.is_full && !is_over(reader)) {
+    while (!reader->framer.is_full && !is_over(reader) && request->dropped_bytes == 0) {
         if (deadline_ns == FOREVER && request->bytes > 0)
             deadline_ns = clock_now_ns() + reader->linger_ns;
         if (workers_interrupted())
@@ -184,12 +200,75 @@ static void fill(struct reader *reader, struct input_request *request)
         request->bytes -= request->bytes % reader->framer.message_bytes;
 }
 
+static int compare(const struct watched_file *file, void *context, struct error *err)
+{
+    const struct input_recheck *recheck = context;
+    const struct reader *reader = reader_of(recheck->input);
+    return recheck_messages(file, reader->first_offset, reader->framer.framing,
+                            reader->framer.message_bytes, recheck->from, recheck->to, err);
+}
+
+static void watch_file(struct reader *reader)
+{
+    reader->file = (struct watched_file){ reader->fd, reader->input.name, .compare = compare };
+    if (fstat(reader->fd, &reader->file.status) < 0)
+        fail_reading(reader, -errno);
+    recheck_settle(&reader->file.status);
+}
+
+static void run_recheck(struct job *job)
+{
+    struct input_recheck *recheck = OWNER_OF(job, struct input_recheck, job);
+    struct input *input = recheck->input;
+    struct reader *reader = reader_of(input);
+    struct error err;
+    const struct framer *framer = &reader->framer;
+    reader->file.context = recheck;
+    int change = recheck_file(
+        &reader->file,
+        reader->has_ended ? reader->first_offset + framer->offset + framer->held : UNLIMITED, &err);
+    recheck->has_changed = change != FILE_SAME;
+    input->must_abort = change == FILE_DIFFERS;
+    if (recheck->has_changed)
+        input->error = err;
+}
+
+static void on_rechecked(struct job *job)
+{
+    struct input_recheck *recheck = OWNER_OF(job, struct input_recheck, job);
+    recheck->done(recheck);
+}
+
+static void reader_recheck(struct input *input, struct input_recheck *recheck)
+{
+    recheck->input = input;
+    recheck->job = (struct job){ .work = run_recheck, .done = on_rechecked };
+    workers_submit(input->worker, &recheck->job);
+}
+
 static void reader_fill(struct input *input, struct input_request *request)
 {
     struct reader *reader = reader_of(input);
+    if (input->may_change && reader->file.compare == NULL)
+        watch_file(reader);
     if (!is_over(reader))
         fill(reader, request);
     request->is_last = is_over(reader);
+    input->holds_partial = reader->framer.held > 0;
+}
+
+/* A command starts only now, so that a sender that is refused has made it do nothing. */
+static void reader_read(struct input *input, struct input_request *request)
+{
+    struct reader *reader = reader_of(input);
+    if (reader->words != NULL && atomic_load(&reader->has_stopped_command))
+        reader->has_ended = true;
+    else if (reader->words != NULL &&
+             (reader->fd = command_start(&reader->command, reader->words, STDOUT_FILENO,
+                                         &input->error)) >= 0)
+        fcntl(reader->fd, F_SETPIPE_SZ, (int)MIB);
+    reader->words = NULL;
+    threaded_read(input, request);
 }
 
 static void reader_seek(struct input *input, uint64_t offset)
@@ -197,6 +276,7 @@ static void reader_seek(struct input *input, uint64_t offset)
     struct reader *reader = reader_of(input);
     reader->has_ended = false;
     input->error.code = 0;
+    input->must_abort = false;
     framer_reset(&reader->framer, offset);
     if (lseek(reader->fd, (off_t)(reader->first_offset + offset), SEEK_SET) < 0)
         fail_reading(reader, -errno);
@@ -204,7 +284,11 @@ static void reader_seek(struct input *input, uint64_t offset)
 
 static void reader_drain(struct input *input)
 {
-    eventfd_write(reader_of(input)->drain_event, 1);
+    struct reader *reader = reader_of(input);
+    if (!input->is_command)
+        eventfd_write(reader->drain_event, 1);
+    else if (!atomic_exchange(&reader->has_stopped_command, true))
+        command_stop(&reader->command);
 }
 
 static void reader_destroy(struct input *input)
@@ -215,63 +299,93 @@ static void reader_destroy(struct input *input)
     close(reader->drain_event);
     if (reader->lock_fd >= 0)
         close(reader->lock_fd);
-    close(reader->fd);
+    if (reader->fd >= 0)
+        close(reader->fd);
+    command_stop(&reader->command);
+    command_destroy(&reader->command);
     free(reader);
 }
 
-static void learn_kind(struct reader *reader, bool may_reopen)
+static void learn_file(struct reader *reader, const struct stat *status, off_t offset)
 {
-    struct stat status = { 0 };
-    fstat(reader->fd, &status);
-    off_t offset = lseek(reader->fd, 0, SEEK_CUR);
-    reader->input.is_repeatable =
-        (S_ISREG(status.st_mode) || S_ISBLK(status.st_mode)) && offset >= 0;
-    reader->input.has_mode = reader->input.is_repeatable;
-    reader->input.mode = reader->input.has_mode ? file_content_mode(reader->fd, status.st_mode) : 0;
-    reader->first_offset = reader->input.is_repeatable ? (uint64_t)offset : 0;
-    reader->input.total_bytes = S_ISREG(status.st_mode) && status.st_size >= offset && offset >= 0
-                                    ? (uint64_t)(status.st_size - offset)
-                                    : UINT64_MAX;
-    /* A path such as /dev/fd/63 leads to a pipe that has no name, and so no next writer. */
-    struct statfs system = { 0 };
-    reader->reopens = S_ISFIFO(status.st_mode) && may_reopen && fstatfs(reader->fd, &system) == 0 &&
-                      system.f_type != PIPEFS_MAGIC;
-    reader->lock_fd = S_ISFIFO(status.st_mode) ? fcntl(reader->fd, F_DUPFD_CLOEXEC, 0) : -1;
-    reader->input.is_contested =
-        reader->lock_fd >= 0 && flock(reader->lock_fd, LOCK_EX | LOCK_NB) < 0;
-    /* Hints: a file is read ahead further, and a pipe's writer is woken less often. */
+    struct input *input = &reader->input;
+    input->is_repeatable = input->has_mode = true;
+    input->may_change = S_ISREG(status->st_mode);
+    input->mode = file_content_mode(reader->fd, status->st_mode);
+    reader->first_offset = (uint64_t)offset;
+    if (S_ISREG(status->st_mode) && status->st_size >= offset)
+        input->total_bytes = (uint64_t)(status->st_size - offset);
     posix_fadvise(reader->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
-    if (S_ISFIFO(status.st_mode) && fcntl(reader->fd, F_GETPIPE_SZ) < (int)MIB)
-        fcntl(reader->fd, F_SETPIPE_SZ, (int)MIB);
 }
 
-int reader_open(struct input **out, struct core *core, const struct conf *conf)
+static int learn_pipe(struct reader *reader, bool may_reopen, struct error *err)
 {
-    static const struct input_ops ops = { threaded_read,         reader_seek,    reader_drain,
-                                          threaded_cancel_input, reader_destroy, reader_fill };
-    bool is_standard = strcmp(conf->sender.input, "-") == 0;
-    int fd = is_standard ? STDIN_FILENO : open(conf->sender.input, OPEN_FLAGS);
-    if (fd < 0)
-        return -errno;
+    /* A path such as /dev/fd/63 leads to a pipe that has no name, and so no next writer. */
+    struct statfs system = { 0 };
+    bool has_name = fstatfs(reader->fd, &system) < 0 || system.f_type != PIPEFS_MAGIC;
+    reader->reopens = may_reopen && has_name;
+    reader->lock_fd = fcntl(reader->fd, F_DUPFD_CLOEXEC, 0);
+    reader->input.is_contested = flock(reader->lock_fd, LOCK_EX | LOCK_NB) < 0;
+    return pipe_history_load(&reader->input.history, reader->fd, has_name, err);
+}
+
+static void learn_command(struct reader *reader, char *const words[])
+{
+    struct input *input = &reader->input;
+    text_format(input->name, sizeof(input->name), "the output of %s", words[0]);
+    input->is_command = input->history.is_fresh = true;
+    reader->words = words;
+}
+
+static int open_path(struct reader *reader, const struct sender_conf *conf, struct error *err)
+{
+    struct input *input = &reader->input;
+    struct stat status;
+    bool is_standard = strcmp(conf->input, "-") == 0;
+    text_format(input->name, sizeof(input->name), "%s",
+                is_standard ? "standard input" : conf->input);
+    reader->fd = is_standard ? STDIN_FILENO : open(conf->input, OPEN_FLAGS);
+    if (reader->fd < 0 || fstat(reader->fd, &status) < 0)
+        return error_system(err, -errno, "cannot read %s", input->name);
+    if (S_ISFIFO(status.st_mode))
+        return learn_pipe(reader, !is_standard && conf->on_eof == ON_EOF_KEEP_OPEN, err);
+    off_t offset = lseek(reader->fd, 0, SEEK_CUR);
+    if ((S_ISREG(status.st_mode) || S_ISBLK(status.st_mode)) && offset >= 0)
+        learn_file(reader, &status, offset);
+    return 0;
+}
+
+int reader_open(struct input **out, struct core *core, const struct conf *conf, struct error *err)
+{
+    static const struct input_ops ops = {
+        .read = reader_read,
+        .seek = reader_seek,
+        .drain = reader_drain,
+        .cancel = threaded_cancel_input,
+        .destroy = reader_destroy,
+        .recheck = reader_recheck,
+        .fill = reader_fill,
+    };
     int drain_event = eventfd(0, EFD_CLOEXEC);
-    if (drain_event < 0) {
-        int code = -errno;
-        close(fd);
-        return code;
-    }
+    if (drain_event < 0)
+        return error_system(err, -errno, "cannot make an eventfd");
     struct reader *reader = allocate(1, sizeof(*reader));
     reader->input.ops = &ops;
-    text_format(reader->input.name, sizeof(reader->input.name), "%s",
-                is_standard ? "standard input" : conf->sender.input);
+    reader->input.total_bytes = UINT64_MAX;
     reader->input.worker = workers_create(core, 1);
-    reader->fd = fd;
+    reader->fd = reader->lock_fd = -1;
     reader->linger_ns = conf->sender.linger_ns;
     reader->drain_event = drain_event;
     reader->drain_bytes = UNLIMITED;
     reader->patience_ns = conf->pipeline.peer_timeout_ns / 4;
     framer_init(&reader->framer, conf->sender.framing,
                 (uint32_t)conf->sender_to_broker.message_size);
-    learn_kind(reader, !is_standard && conf->sender.on_eof == ON_EOF_KEEP_OPEN);
+    if (conf->command != NULL) {
+        learn_command(reader, conf->command);
+    } else if (open_path(reader, &conf->sender, err) < 0) {
+        reader_destroy(&reader->input);
+        return error_code(err);
+    }
     *out = &reader->input;
     return 0;
 }

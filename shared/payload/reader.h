@@ -1,7 +1,7 @@
-/* The input that reads a descriptor: a file, a device, a FIFO or standard input. */
+/* The input that reads a descriptor: a file, a device, a FIFO, standard input or a command's
+ * output. */
 #pragma once
 
 #include "payload/input.h"
 
-/* Returns 0 or -errno. */
-int reader_open(struct input **out, struct core *core, const struct conf *conf);
+int reader_open(struct input **out, struct core *core, const struct conf *conf, struct error *err);

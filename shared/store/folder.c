@@ -63,7 +63,7 @@ static int write_copies(const struct folder *folder, int file, enum disk_access 
 {
     struct disk *disk = folder->disk;
     struct superblock_copy copy = { 0 };
-    memcpy(&copy.superblock, superblock, superblock_bytes(superblock));
+    superblock_copy(&copy.superblock, superblock);
     superblock_seal(&copy.superblock);
     uint64_t bytes = access == DISK_CREATE ? SUPERBLOCK_BYTES
                                            : align_up(superblock_bytes(superblock), BLOCK_BYTES);
@@ -71,6 +71,9 @@ static int write_copies(const struct folder *folder, int file, enum disk_access 
     for (unsigned turn = 0; turn < 2 && status == 0; turn++) {
         unsigned other = 1 - *whole_copy;
         status = disk_perform(disk, DISK_WRITE, file, other * SUPERBLOCK_BYTES, &copy, bytes);
+        if (status == 0 && (access == DISK_CREATE || copy.superblock.required_features != 0))
+            status = disk_perform(disk, DISK_WRITE, file, superblock_extension_at(other),
+                                  &copy.superblock.extension, sizeof(copy.superblock.extension));
         if (status == 0)
             status = disk_perform(disk, DISK_SYNC, file, 0, NULL, 0);
         if (status == 0)
@@ -203,7 +206,11 @@ static bool has_tombstone(const struct folder *folder)
 static int read_copy(struct disk *disk, int file, unsigned index, struct superblock *superblock)
 {
     struct superblock_copy copy = { 0 };
-    int status = disk_perform(disk, DISK_READ, file, index * SUPERBLOCK_BYTES, &copy, sizeof(copy));
+    int status =
+        disk_perform(disk, DISK_READ, file, index * SUPERBLOCK_BYTES, &copy, SUPERBLOCK_BYTES);
+    if (status == 0 && copy.superblock.version == LOG_FORMAT_FEATURES)
+        status = disk_perform(disk, DISK_READ, file, superblock_extension_at(index),
+                              &copy.superblock.extension, sizeof(copy.superblock.extension));
     *superblock = copy.superblock;
     return status < 0 && status != -ENODATA ? status : superblock_check(superblock);
 }

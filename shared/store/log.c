@@ -145,9 +145,16 @@ static void describe_input(struct log *log, const struct log_input *input)
 {
     struct superblock *superblock = &log->superblock;
     const struct shape cover = shape_cover(input->shape, superblock->shape);
-    bool is_new = !shape_equal(cover, superblock->shape) ||
+    struct superblock_extension *extension = &superblock->extension;
+    if (input->follows_gap)
+        gap_list_add(&extension->gaps, input->origin.mark);
+    /* With a gap, no record may come while a crash has left one copy of an earlier version. */
+    bool is_new = superblock->has_ended || extension->gaps.count > 0 ||
+                  !shape_equal(cover, superblock->shape) ||
                   memcmp(&input->origin, &superblock->origin, sizeof(input->origin)) != 0 ||
                   !content_equal(input->content, superblock_content(superblock));
+    superblock->has_ended = log->has_ended = false;
+    extension->abort = (struct abort_reason){ 0 };
     superblock->shape = cover;
     superblock->origin = input->origin;
     superblock->mode = input->content.mode;
@@ -160,7 +167,8 @@ static void describe_input(struct log *log, const struct log_input *input)
 int log_open(struct log *log, const struct log_input *input, struct error *err)
 {
     struct superblock *superblock = &log->superblock;
-    ASSERT(log->error.code == 0 && !superblock->has_ended);
+    ASSERT(log->error.code == 0 &&
+           (!superblock->has_ended || superblock->extension.abort.by == ABORTED_BY_SENDER));
     pool_init(&log->write_pool, log->setup.core, log_write_layout(&input->shape));
     if (pool_grow(&log->write_pool, log->setup.conf->concurrent_writes, err) < 0)
         return error_code(err);

@@ -76,6 +76,7 @@ struct log_input {
     struct shape shape;
     struct origin origin;
     struct content content; /* the stream's, with this input in it */
+    bool follows_gap;
 };
 
 /* Saves the superblock, and then removes the segments that it no longer counts, or stocks them. */
@@ -191,7 +192,7 @@ struct log *log_load(const struct log_setup *setup, const struct folder *folder)
 /* It must be idle. */
 void log_destroy(struct log *log);
 
-/* Starts to open a closed log for one input. */
+/* Starts to open a closed log for one input. That reopens a stream which its sender aborted. */
 int log_open(struct log *log, const struct log_input *input, struct error *err);
 void log_append(struct log *log, struct log_entry *entry);
 /* Makes all that was appended durable, and closes. */
@@ -220,6 +221,10 @@ static inline bool log_is_surveying(const struct log *log)
 /* Everything appended must be durable before the input counts as finished, or the stream ends. */
 uint64_t log_finish_input(struct log *log, enum input_state state);
 uint64_t log_end(struct log *log);
+/* Ends the stream, if it is open, and leaves its input as finished or not as it was. */
+uint64_t log_abort(struct log *log, const struct abort_reason *reason);
+/* At a mark that is durable. */
+uint64_t log_add_gap(struct log *log, struct mark mark);
 /* There must be room for it. It is saved within a second. */
 void log_put_cursor(struct log *log, const struct cursor *cursor);
 uint64_t log_drop_cursor(struct log *log, const char *name);

@@ -60,7 +60,7 @@ void log_start_creating(struct log *log)
     if (log_is_resting(log))
         return;
     log_note_clock(log);
-    memcpy(&log->keeper.draft, &log->superblock, superblock_bytes(&log->superblock));
+    superblock_copy(&log->keeper.draft, &log->superblock);
     start_job(log, create, on_created);
 }
 

@@ -45,7 +45,7 @@ static void on_saved(struct job *job)
     keeper->saved_changes = keeper->draft_changes;
     for (unsigned i = 1; i <= keeper->stocked_count; i++)
         log->stock.sequences[log->stock.count++] = keeper->draft.first_sequence - i;
-    log->has_ended = keeper->draft.has_ended != 0;
+    log->has_ended = keeper->draft.has_ended && log->superblock.has_ended; /* unless reopened */
     log_wake(log);
 }
 
@@ -59,7 +59,7 @@ void log_pump_keeper(struct log *log)
     timer_cancel(log->setup.core, &keeper->timer);
     log->superblock.durable = log->durable;
     log_note_clock(log);
-    memcpy(&keeper->draft, &log->superblock, superblock_bytes(&log->superblock));
+    superblock_copy(&keeper->draft, &log->superblock);
     keeper->draft_changes = keeper->changes;
     unsigned room = log->state == LOG_OPEN && !log->is_closing ? STOCK_MAX - log->stock.count : 0;
     keeper->stocked_count =
@@ -110,6 +110,20 @@ uint64_t log_end(struct log *log)
 {
     log->superblock.has_ended = true;
     return log_finish_input(log, INPUT_FINISHED);
+}
+
+uint64_t log_abort(struct log *log, const struct abort_reason *reason)
+{
+    ASSERT(log->durable.position == log->appended.position);
+    log->superblock.has_ended = true;
+    log->superblock.extension.abort = *reason;
+    return log_note_change(log, true);
+}
+
+uint64_t log_add_gap(struct log *log, struct mark mark)
+{
+    gap_list_add(&log->superblock.extension.gaps, mark);
+    return log_note_change(log, true);
 }
 
 void log_note_damage(struct log *log, struct span damage)

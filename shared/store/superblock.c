@@ -8,13 +8,26 @@
 static uint32_t checksum_of(const struct superblock *superblock)
 {
     const size_t skipped = offsetof(struct superblock, id);
-    return checksum_extend(0, (const uint8_t *)superblock + skipped,
-                           superblock_bytes(superblock) - skipped);
+    uint32_t checksum = checksum_extend(0, (const uint8_t *)superblock + skipped,
+                                        superblock_bytes(superblock) - skipped);
+    if (superblock->version == LOG_FORMAT_PLAIN)
+        return checksum;
+    return checksum_extend(checksum, &superblock->extension, sizeof(superblock->extension));
+}
+
+void superblock_copy(struct superblock *to, const struct superblock *from)
+{
+    memcpy(to, from, superblock_bytes(from));
+    to->extension = from->extension;
 }
 
 void superblock_seal(struct superblock *superblock)
 {
+    const struct superblock_extension *extension = &superblock->extension;
     superblock->magic = SUPERBLOCK_MAGIC;
+    superblock->required_features =
+        (extension->gaps.count > 0 ? LOG_FEATURE_GAPS : 0U) |
+        (extension->abort.by != ABORTED_BY_NOBODY ? LOG_FEATURE_ABORT : 0U);
     superblock->version =
         superblock->required_features != 0 ? LOG_FORMAT_FEATURES : LOG_FORMAT_PLAIN;
     superblock->checksum = checksum_of(superblock);
@@ -32,7 +45,13 @@ int superblock_check(const struct superblock *superblock)
         superblock->version != LOG_FORMAT_FEATURES)
         return -EPROTO;
     if (superblock->magic != SUPERBLOCK_MAGIC || superblock->cursor_count > CURSORS_MAX ||
-        superblock->checksum != checksum_of(superblock) || !shape_is_valid(&superblock->shape) ||
+        superblock->checksum != checksum_of(superblock))
+        return -EBADMSG;
+    if ((superblock->required_features & ~(uint32_t)LOG_REQUIRED_KNOWN) != 0)
+        return -EPROTO;
+    if (superblock->extension.gaps.count > GAPS_MAX ||
+        !abort_reason_is_valid(&superblock->extension.abort) ||
+        !shape_is_valid(&superblock->shape) ||
         superblock->first.position > superblock->durable.position ||
         superblock->origin.framing >= FRAMING_COUNT ||
         superblock->origin.state >= INPUT_STATE_COUNT)
@@ -40,7 +59,7 @@ int superblock_check(const struct superblock *superblock)
     for (uint32_t i = 0; i < superblock->cursor_count; i++)
         if (!cursor_is_valid(&superblock->cursors[i]))
             return -EBADMSG;
-    return (superblock->required_features & ~(uint32_t)LOG_REQUIRED_KNOWN) != 0 ? -EPROTO : 0;
+    return 0;
 }
 
 struct content superblock_content(const struct superblock *superblock)

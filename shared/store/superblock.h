@@ -2,10 +2,11 @@
  * All that a stream's folder holds beside its records: its identity, how far it reaches, its newest
  * input and its receivers' cursors. The file has two copies, SUPERBLOCK_BYTES apart, that are
  * rewritten in place one after the other. So a power cut leaves one whole, and a full disk is no
- * obstacle.
+ * obstacle. Each copy has an extension, after both, that counts while a feature is required.
  */
 #pragma once
 
+#include "base/gap.h"
 #include "base/name.h"
 #include "base/resume.h"
 
@@ -24,14 +25,22 @@ enum log_optional_feature {
 
 /* What a reader must know. */
 enum log_required_feature {
-    LOG_REQUIRED_KNOWN = 0,
+    LOG_FEATURE_GAPS = 1 << 0,
+    LOG_FEATURE_ABORT = 1 << 1,
+    LOG_REQUIRED_KNOWN = LOG_FEATURE_GAPS | LOG_FEATURE_ABORT,
 };
 
 struct cursor {
     char name[NAME_BYTES];    /*   0 */
     struct mark mark;         /*  64: the receiver has confirmed all before it */
     struct bookmark bookmark; /*  88 */
-    uint64_t reserved;        /* 120 */
+    uint64_t gaps_from;       /* 120: the first position whose gap its output has */
+};
+
+struct superblock_extension {
+    struct abort_reason abort; /*   0 */
+    struct gap_list gaps;      /* 256 */
+    uint8_t reserved[760];     /* 3336 */
 };
 
 /* The host's clocks at the last save, as in struct disk_clock. */
@@ -44,16 +53,16 @@ struct clock_note {
 
 /* The magic and the version never move. */
 struct superblock {
-    uint64_t magic;          /*   0 */
-    uint32_t version;        /*   8 */
-    uint32_t checksum;       /*  12: of all that follows, up to the last cursor */
-    struct id id;            /*  16 */
-    uint64_t salt;           /*  32: known to no peer */
-    struct shape shape;      /*  40: no record is larger */
-    struct mark durable;     /*  64: at least this much was, so that the loss of the tail shows */
-    uint32_t has_ended;      /*  88: `durable` then holds the stream's totals */
-    uint32_t cursor_count;   /*  92 */
-    struct mark first;       /*  96: retention has deleted all before it */
+    uint64_t magic;        /*   0 */
+    uint32_t version;      /*   8 */
+    uint32_t checksum;     /*  12: of all that follows, up to the last cursor, and any extension */
+    struct id id;          /*  16 */
+    uint64_t salt;         /*  32: known to no peer */
+    struct shape shape;    /*  40: no record is larger */
+    struct mark durable;   /*  64: at least this much was, so that the loss of the tail shows */
+    uint32_t has_ended;    /*  88: `durable` then holds the stream's totals */
+    uint32_t cursor_count; /*  92 */
+    struct mark first;     /*  96: retention has deleted all before it */
     uint64_t first_sequence; /* 120: the segment that starts there */
     struct origin origin;    /* 128 */
     struct span damage;      /* 160: the latest that is known, which may since have been repaired */
@@ -64,9 +73,12 @@ struct superblock {
     struct clock_note clock;    /* 192: with LOG_FEATURE_CLOCK */
     uint8_t reserved[32];       /* 224 */
     struct cursor cursors[CURSORS_MAX];
+    struct superblock_extension extension; /* zeros while no feature is required */
 };
 
-_Static_assert(sizeof(struct cursor) == 128 && sizeof(struct superblock) == SUPERBLOCK_BYTES,
+_Static_assert(sizeof(struct cursor) == 128 &&
+                   offsetof(struct superblock, extension) == SUPERBLOCK_BYTES &&
+                   sizeof(struct superblock_extension) == BLOCK_BYTES,
                "changing these changes the disk format");
 
 static inline size_t superblock_bytes(const struct superblock *superblock)
@@ -74,7 +86,14 @@ static inline size_t superblock_bytes(const struct superblock *superblock)
     return offsetof(struct superblock, cursors) + superblock->cursor_count * sizeof(struct cursor);
 }
 
-/* Sets the magic, the version and the checksum. */
+static inline uint64_t superblock_extension_at(unsigned copy)
+{
+    return 2 * SUPERBLOCK_BYTES + copy * sizeof(struct superblock_extension);
+}
+
+/* Passes over the room for cursors that is not used. */
+void superblock_copy(struct superblock *to, const struct superblock *from);
+/* Sets the magic, the version, the required features and the checksum. */
 void superblock_seal(struct superblock *superblock);
 /* For a copy from a disk. Gives -EPROTO for an unknown version or feature, and -EBADMSG for damage.
  */

@@ -204,7 +204,7 @@ static void a_full_runtime_folder_turns_away_only_what_is_new(void **state)
                    "No space left on device; free some space there");
     struct process *receiver = spawn("sinkd %s", address_of(broker));
     await_counter(receiver, COUNTER_links, 1);
-    check_contains(errors_of(run(1, "srcd %s pipeline.stream=other", address_of(broker))),
+    check_contains(errors_of(run(1, "srcd %s generate pipeline.stream=other", address_of(broker))),
                    "counter file cannot take another stream");
     run(0, "srcd %s %s", address_of(broker), data);
     expect_exit(receiver, 0);

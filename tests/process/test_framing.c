@@ -80,7 +80,8 @@ static void what_is_no_whole_message_is_reported_and_the_rest_is_kept(void **sta
                                      "sender_to_broker.message_size=4 pipeline.stream=s%zu",
                                      address_of(broker), cases[i].framing, i)),
                        cases[i].news);
-        assert_string_equal(output_of(run(0, "weir log cat log s%zu", i)), cases[i].kept);
+        assert_string_equal(output_of(run(0, "weir log cat --framing bytes log s%zu", i)),
+                            cases[i].kept);
     }
 
     /* The stream stays open, so each remedy works. */
@@ -93,7 +94,7 @@ static void what_is_no_whole_message_is_reported_and_the_rest_is_kept(void **sta
     }
     run(0, "srcd %s sender.input=prefixed sender.framing=length_prefixed pipeline.stream=s3",
         address_of(broker));
-    assert_string_equal(output_of(run(0, "weir log cat log s3")), "abc");
+    assert_same_files(run(0, "weir log cat log s3")->out, "prefixed");
 }
 
 static void a_fixed_receiver_refuses_a_short_frame(void **state)
@@ -173,7 +174,7 @@ static void a_trickle_is_cut_only_between_frames(void **state)
     write_and_leave("nopq");
     run(0, "weir stream end %s", address_of(broker));
     check_contains(errors_of(finished(sender, 1)), "1 bytes of partial messages were not sent");
-    expect_exit(receiver, 0);
+    check_contains(errors_of(finished(receiver, 3)), "it has a gap at position 2 (byte 8)");
     assert_file_holds("output", "abcd\nefgh\njklm\nnopq\n");
 }
 
@@ -207,7 +208,8 @@ static void a_stop_reads_on_to_the_end_of_a_message(void **state)
         size_t bytes = cases[i].bytes - cases[i].begun;
         assert_int_equal(write(fifo, cases[i].text + cases[i].begun, bytes), bytes);
         expect_exit(sender, 0);
-        assert_string_equal(output_of(run(0, "weir log cat log s%zu", i)), cases[i].stored);
+        assert_string_equal(output_of(run(0, "weir log cat --framing bytes log s%zu", i)),
+                            cases[i].stored);
         assert_int_equal(read(fifo, rest, sizeof(rest)), 1);
         close(fifo);
     }

@@ -32,7 +32,7 @@ static void expect_cat(int status, size_t bytes)
 static void a_whole_log_is_listed_and_verified(void **state)
 {
     check_contains(output_of(run(0, "weir log list log")),
-                   "default                  ended              40             409600         4");
+                   "default                  ended               40             409600         4");
     check_contains(output_of(run(0, "weir log verify log")),
                    "default: ok, ended, 40 messages, 409600 bytes\n");
     check_contains(errors_of(run(2, "weir log cat log other")), "holds no stream \"other\"");
@@ -87,7 +87,7 @@ static void a_lost_end_or_superblock_is_damage(void **state)
     assert_int_equal(unlink("log/default/superblock"), 0);
     check_contains(errors_of(run(1, "weir log verify log")), "superblock is missing");
     broker = start_broker("");
-    check_contains(errors_of(run(1, "srcd %s", address_of(broker))), "superblock is missing");
+    check_contains(errors_of(run(1, "srcd %s input", address_of(broker))), "superblock is missing");
     run(0, "weir stream delete default %s", address_of(broker));
     run(0, "srcd %s sender.input=input", address_of(broker));
 }
@@ -151,7 +151,7 @@ static void another_format_is_refused_untouched(void **state)
     assert_int_equal(shell("cp -r log/default before"), 0);
     check_contains(errors_of(run(1, "weir log verify log")), "has log format 5");
     struct process *broker = start_broker("broker.retention.age=1ms");
-    static const char *const commands[] = { "srcd", "sinkd", "weir stream end",
+    static const char *const commands[] = { "srcd input", "sinkd", "weir stream end",
                                             "weir stream delete default", "weir stream list" };
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         check_contains(errors_of(run(1, "%s %s", commands[i], address_of(broker))),
@@ -184,6 +184,21 @@ static void a_log_of_format_1_opens_with_its_cursor(void **state)
         address_of(broker));
     receiver = run(0, "sinkd %s pipeline.stream=open receiver.output=-", address_of(broker));
     assert_same_files(receiver->out, "input");
+}
+
+/* Its files must never change either. */
+static void a_log_with_a_gap_an_abort_and_a_mode_opens(void **state)
+{
+    assert_int_equal(shell("cp -r '%s/gaps-and-aborts/.' .", WEIR_FIXTURE_DIR), 0);
+    struct process *broker = start_broker("");
+    check_contains(errors_of(run(3, "sinkd %s pipeline.stream=gap gap", address_of(broker))),
+                   "a gap at position 1 (byte 4)");
+    assert_file_holds("gap", "one\ntwo\n");
+    assert_int_equal(shell("test $((0$(stat -c %%a gap) & ~0640)) = 0"), 0);
+    check_contains(
+        errors_of(run(3, "sinkd %s pipeline.stream=aborted aborted", address_of(broker))),
+        "the command sh exited with status 7");
+    assert_file_holds("aborted", "one\n");
 }
 
 /* With `sends_more` false, only the input's end is left to acknowledge. */
@@ -313,6 +328,7 @@ int main(void)
         log_test(another_format_is_refused_untouched),
         log_test(a_superblock_is_lost_only_with_both_copies),
         process_test(a_log_of_format_1_opens_with_its_cursor),
+        process_test(a_log_with_a_gap_an_abort_and_a_mode_opens),
         process_test(nothing_is_durable_in_a_log_that_was_taken_away),
         log_test(of_two_brokers_on_one_folder_only_the_later_stores),
         log_test(a_step_of_the_wall_clock_deletes_nothing),

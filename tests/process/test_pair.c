@@ -281,7 +281,7 @@ static void a_daemon_on_another_interface_lists_those_that_would_work(void **sta
                                    "pipeline.reconnect_timeout=0 pipeline.key_file=key";
     static const char advice[] = "which on this host is 198.51.100.2 or 198.51.100.130";
     check_contains(errors_of(run(2, "brokerd %s", settings)), advice);
-    check_contains(errors_of(run(1, "srcd %s", settings)), advice);
+    check_contains(errors_of(run(1, "srcd generate %s", settings)), advice);
     check_contains(errors_of(run(1, "sinkd %s", settings)), advice);
 }
 

@@ -15,7 +15,7 @@ static void cores_pins_the_reactor(void **state)
     int cpu = sched_getcpu();
     struct process *daemons[] = {
         spawn("brokerd broker.address=127.0.0.1:0 broker.cores=%d", cpu),
-        spawn("srcd broker.address=shm://localhost:1 sender.cores=%d", cpu),
+        spawn("srcd generate broker.address=shm://localhost:1 sender.cores=%d", cpu),
         spawn("sinkd broker.address=shm://localhost:1 receiver.cores=%d", cpu),
     };
     for (size_t i = 0; i < COUNT_OF(daemons); i++) {

@@ -76,11 +76,11 @@ static void write_past_journal(void)
 static void only_the_journal_gets_priorities(void **state)
 {
     before_next_exec = write_to_journal;
-    assert_string_equal(errors_of(run(0, "srcd --check")), "<6>the configuration is good\n");
+    assert_string_equal(errors_of(run(0, "srcd --check -")), "<6>the configuration is good\n");
     before_next_exec = write_to_journal;
     check_contains(errors_of(run(2, "srcd sender.input=missing")), "<3>error: ");
     before_next_exec = write_past_journal;
-    assert_string_equal(errors_of(run(0, "srcd --check")), "srcd: the configuration is good\n");
+    assert_string_equal(errors_of(run(0, "srcd --check -")), "srcd: the configuration is good\n");
 }
 
 static void an_optional_file_may_be_missing_but_not_broken(void **state)

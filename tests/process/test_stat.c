@@ -152,7 +152,7 @@ static void a_stall_shows_its_cause_and_where_the_batches_are(void **state)
     struct process *receiver =
         spawn("sinkd %s receiver.output=pipe receiver.lag=block", address_of(broker));
     await_counter(receiver, COUNTER_links, 1);
-    struct process *sender = spawn("srcd %s", address_of(broker));
+    struct process *sender = spawn("srcd generate %s", address_of(broker));
     /* A busy host can stall on the way there too. The broker holds a window, and lends 9. */
     await_counter(broker, COUNTER_bytes_acknowledged, 4 * MIB * 8);
     await_counter(broker, COUNTER_bytes_durable, 4 * MIB * (8 + 9 + 8));

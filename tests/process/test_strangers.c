@@ -184,7 +184,7 @@ static void the_senders_own_port_needs_the_key_too(void **state)
     char address[ADDRESS_TEXT_BYTES];
     write_key("key", DIGITS, 0600);
     struct process *broker = start_broker(KEYED "broker.forward_strategy=passthrough");
-    struct process *sender = spawn("srcd %s" KEYED, address_of(broker));
+    struct process *sender = spawn("srcd generate %s" KEYED, address_of(broker));
     await_message(sender, said);
     const char *text = strstr(errors_of(sender), said) + strlen(said);
     text_format(address, sizeof(address), "%.*s", (int)strcspn(text, "\n"), text);
@@ -204,7 +204,7 @@ static void a_caller_demands_proof_in_return(void **state)
     write_key("key", DIGITS, 0600);
     for (unsigned pretends = 0; pretends < 2; pretends++) {
         struct process *sender =
-            spawn("srcd broker.address=127.0.0.1:%d" KEYED, ntohs(place.sin_port));
+            spawn("srcd generate broker.address=127.0.0.1:%d" KEYED, ntohs(place.sin_port));
         int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
         if (pretends) {
             say_frame(fd, FRAME_CHALLENGE, &(struct id){ 0 }, sizeof(struct id));

@@ -39,11 +39,12 @@ static void list_and_stat_show_streams_and_cursors(void **state)
     await_counter(spawn("sinkd %s pipeline.stream=awaited", address_of(broker)), COUNTER_links, 1);
 
     const char *table = output_of(ask(0, "list"));
-    check_contains(table, "\nawaited              absent            0               0");
-    check_contains(table, "\ndefault              open           1000         1000000");
-    check_contains(table, "\ndone                 ended           500          500000");
-    check_contains(table, "no         1\ndefault"); /* a receiver counts while it is attached */
-    check_contains(table, "no         0\ndone");
+    check_contains(table, "\nawaited              absent             0               0");
+    check_contains(table, "\ndefault              open            1000         1000000");
+    check_contains(table, "\ndone                 ended            500          500000");
+    check_contains(table,
+                   "no         1    0\ndefault"); /* a receiver counts while it is attached */
+    check_contains(table, "no         0    0\ndone");
     check_contains(output_of(ask(0, "stat")),
                    "archive              no       yes             500          500000    488 KiB");
     assert_int_equal(stat_number("end.position"), 1000);
@@ -53,22 +54,6 @@ static void list_and_stat_show_streams_and_cursors(void **state)
     check_contains(errors_of(ask(2, "--unheard-of")), "see weir stream --help");
     end_process(broker, SIGTERM);
     check_contains(errors_of(ask(1, "list")), "check that the broker runs there");
-}
-
-static void a_sender_that_takes_over_frames_warns_of_where_they_begin(void **state)
-{
-    static const char frames[] = "sender.input=fifo sender.on_eof=keep_open sender.framing=fixed "
-                                 "sender_to_broker.message_size=8";
-    assert_int_equal(mkfifo("fifo", 0600), 0);
-    int fifo = open("fifo", O_RDWR | O_CLOEXEC);
-    broker = start_broker("");
-    struct process *sender = spawn("srcd %s %s", address_of(broker), frames);
-    assert_int_equal(write(fifo, "AAAAAAAABBBB", 12), 12);
-    await_counter(sender, COUNTER_bytes_acknowledged, 8);
-    end_process(sender, SIGKILL);
-    await_message(spawn("srcd %s %s", address_of(broker), frames),
-                  "Unless the writer starts at a whole message");
-    close(fifo);
 }
 
 static void end_needs_a_stream_that_no_sender_will_end(void **state)
@@ -90,7 +75,7 @@ static void end_needs_a_stream_that_no_sender_will_end(void **state)
     const char *news = errors_of(ask(0, "end"));
     check_contains(news, "its last input was cut short");
     check_contains(news, "has ended at position 1 (byte 4)");
-    expect_exit(receiver, 0);
+    check_contains(errors_of(finished(receiver, 3)), "it has a gap at position 1 (byte 4)");
     assert_file_holds("output", "held");
     ask(0, "end");
     check_contains(output_of(run(0, "weir log list log")), "ended");
@@ -201,7 +186,6 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         process_test(list_and_stat_show_streams_and_cursors),
-        process_test(a_sender_that_takes_over_frames_warns_of_where_they_begin),
         process_test(end_needs_a_stream_that_no_sender_will_end),
         process_test(end_fails_if_the_sender_leaves_before_it_has_finished),
         process_test(delete_removes_a_stream_that_nobody_uses),

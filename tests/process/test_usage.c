@@ -90,7 +90,8 @@ static void check_changes_nothing_and_minds_only_its_own_role(void **state)
 {
     run(0, "brokerd --check broker.log_dir=new/log sender.input=missing");
     run(0, "sinkd --check receiver.output=output broker.log_dir=/proc/weir");
-    run(0, "srcd --check -c " WEIR_CONF_DIR "/default.conf receiver.output=missing/output");
+    run(0,
+        "srcd generate --check -c " WEIR_CONF_DIR "/default.conf receiver.output=missing/output");
     assert_int_equal(access("new", F_OK) & access("output", F_OK), -1);
 }
 

@@ -54,6 +54,12 @@ static void fill_request(struct sim_event *event)
         request->data[node->odd_byte - node->input_offset - 1] ^= 1;
     node->input_offset += request->bytes;
     request->is_last = request->bytes < wanted && node->input_offset == node->input_bytes;
+    request->dropped_bytes = node->drop_at > 0 && node->input_offset >= node->drop_at;
+    if (request->dropped_bytes > 0)
+        node->drop_at = 0;
+    request->has_failed = node->input.must_abort = request->is_last && node->aborts;
+    if (request->has_failed)
+        error_format(&node->input.error, -ECHILD, "the producer crashed");
     request->done(request);
 }
 

@@ -95,6 +95,8 @@ struct sim_node {
     struct sim_sink *sink;
     uint64_t input_base; /* where in the stream its input belongs */
     uint64_t odd_byte;   /* this byte of the input, counted from 1, differs */
+    uint64_t drop_at;    /* a pipe drops part of a message once it has given this much */
+    bool aborts;         /* it fails at its end, as a command may */
     uint64_t input_offset;
     uint64_t input_bytes;
     uint64_t output_bytes; /* the offset that it has reached, comparing each byte with the input */

@@ -7,9 +7,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/checksum.h"
 #include "base/file.h"
 #include "payload/dataset/item.h"
 #include "payload/dataset/tour.h"
+#include "payload/recheck.h"
 #include "payload/threaded.h"
 #include "reactor/workers.h"
 
@@ -27,6 +29,8 @@ struct packer {
     size_t stash_end;
     uint64_t file_offset;
     uint64_t file_left;
+    uint64_t file_read;
+    uint32_t file_checksum; /* of those bytes */
     uint64_t skip_bytes;
     uint64_t files;
     bool has_ended;
@@ -83,6 +87,8 @@ static void describe_file(struct packer *packer)
     char text[64];
     packer->file_offset = range.count > 0 ? range_offset(range.index, range.count, bytes) : 0;
     packer->file_left = range.count > 0 ? range_bytes(range, bytes) : bytes;
+    packer->file_read = packer->file_checksum = 0;
+    recheck_settle(&packer->tour.status);
     archive_entry_set_size(packer->entry, (la_int64_t)packer->file_left);
     if (range.count == 0)
         return;
@@ -113,13 +119,37 @@ static int begin_entry(struct packer *packer, struct error *err)
                      archive_error_string(packer->archive));
 }
 
+static int compare(const struct watched_file *file, void *context, struct error *err)
+{
+    const struct packer *packer = context;
+    return recheck_bytes(file, packer->file_offset - packer->file_read, packer->file_read,
+                         packer->file_checksum, err);
+}
+
+/* A header gives the size before the bytes, so a file that turns out longer cannot be archived. */
+static int finish_file(struct packer *packer, struct error *err)
+{
+    const struct tour *tour = &packer->tour;
+    struct watched_file file = { tour->fd, tour->path, tour->status, compare, packer };
+    uint8_t more;
+    int change = recheck_file(&file, (uint64_t)tour->status.st_size, err);
+    packer->input.must_abort = change == FILE_DIFFERS;
+    if (change != FILE_SAME)
+        return change < 0 ? change : tour_fail(tour, -ESTALE, err);
+    if (packer->file_left > 0 || pread(tour->fd, &more, 1, tour->status.st_size) > 0)
+        return error_set(err, -EINVAL,
+                         "%s does not have the %" PRIu64
+                         " bytes that its size claims, as happens in /proc; copy it first, or send "
+                         "it as a stream of its own",
+                         tour->path, (uint64_t)tour->status.st_size);
+    return 0;
+}
+
 static int next_entry(struct packer *packer, struct error *err)
 {
     struct tour *tour = &packer->tour;
-    struct stat now;
-    if (tour->fd >= 0 && (fstat(tour->fd, &now) < 0 || now.st_size != tour->status.st_size ||
-                          memcmp(&now.st_mtim, &tour->status.st_mtim, sizeof(now.st_mtim)) != 0))
-        return tour_fail(tour, -ESTALE, err);
+    if (tour->fd >= 0 && finish_file(packer, err) < 0)
+        return error_code(err);
     int status = tour_next(tour, err);
     if (status != 0)
         return status < 0 ? status : begin_entry(packer, err);
@@ -132,14 +162,18 @@ static uint64_t read_file(struct packer *packer, uint8_t *data, uint64_t room, s
 {
     ssize_t got =
         pread(packer->tour.fd, data, min_u64(room, packer->file_left), (off_t)packer->file_offset);
-    if (got == 0 || (got < 0 && errno != EINTR))
-        tour_fail(&packer->tour, got == 0 ? -ESTALE : -errno, err);
+    if (got == 0)
+        finish_file(packer, err);
+    else if (got < 0 && errno != EINTR)
+        tour_fail(&packer->tour, -errno, err);
     if (got <= 0)
         return 0;
     packer->in_place = data;
     archive_write_data(packer->archive, data, (size_t)got);
     packer->file_offset += (uint64_t)got;
     packer->file_left -= (uint64_t)got;
+    packer->file_read += (uint64_t)got;
+    packer->file_checksum = checksum_extend(packer->file_checksum, data, (uint64_t)got);
     return (uint64_t)got;
 }
 
@@ -195,6 +229,7 @@ static void packer_fill(struct input *input, struct input_request *request)
 static void packer_seek(struct input *input, uint64_t offset)
 {
     input->error.code = 0;
+    input->must_abort = false;
     packer_of(input)->must_restart = true;
     packer_of(input)->skip_bytes = offset;
 }

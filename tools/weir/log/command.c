@@ -12,31 +12,40 @@
 static const char usage[] =
     "Usage: weir log list DIR\n"
     "       weir log verify DIR\n"
-    "       weir log cat [--from oldest] DIR STREAM\n"
+    "       weir log cat [--from oldest] [--framing bytes] DIR STREAM\n"
     "Reads the log folder DIR. It changes nothing, and needs no broker.\n\n"
     "  list    each stream's state and size\n"
     "  verify  check every record and every message's checksum\n"
     "  cat     write a stream's bytes to standard output, checking them on the way\n\n"
     "      --from start|oldest  cat from position 0, which must be kept (the default), or from\n"
-    "                           the oldest message that retention has left\n\n"
+    "                           the oldest message that retention has left\n"
+    "      --framing auto|bytes|length_prefixed\n"
+    "                           cat as the stream was sent (the default), or with or without\n"
+    "                           each message's length before it\n\n"
     "Example:\n  weir log cat weir-log default | cmp - run.dat\n\n"
-    "Exit status: 0 done, 1 damage, a deleted start or a failed read, 2 bad usage.\n";
+    "Exit status: 0 done, 1 damage, a deleted start or a failed read, 2 bad usage,\n"
+    "3 what cat wrote has a gap, or the stream was aborted.\n";
 
 enum {
-    FLAG_FROM = FLAG_OWN
+    FLAG_FROM = FLAG_OWN,
+    FLAG_FRAMING,
 };
 
 struct survey {
     struct disk *disk;
     const char *log_dir;
-    int (*inspect)(struct scan *scan, const char *stream, struct error *err);
+    int (*inspect)(struct survey *survey, struct scan *scan, const char *stream, struct error *err);
     bool takes_oldest;
+    const char *framing;
     unsigned stream_count;
+    bool is_incomplete;
     int exit_status;
 };
 
 static const char *state_of(const struct scan *scan)
 {
+    if (scan->superblock.extension.abort.by != ABORTED_BY_NOBODY)
+        return "aborted";
     return scan->superblock.has_ended ? "ended" : "open";
 }
 
@@ -49,18 +58,20 @@ static int describe_damage(const struct scan *scan, struct error *err)
                      format_span(scan->lost_from, scan->mark).text);
 }
 
-static int list_stream(struct scan *scan, const char *stream, struct error *err)
+static int list_stream(struct survey *survey, struct scan *scan, const char *stream,
+                       struct error *err)
 {
     scan_seek_tail(scan);
     for (int item = 0; (item = scan_next(scan, err)) != SCAN_OVER;)
         if (item < 0)
             return item;
-    printf("%-24s %-6s %14" PRIu64 " %18" PRIu64 " %9zu\n", stream, state_of(scan),
+    printf("%-24s %-7s %14" PRIu64 " %18" PRIu64 " %9zu\n", stream, state_of(scan),
            scan->mark.position, scan->mark.offset, scan->segment_count);
     return 0;
 }
 
-static int verify_stream(struct scan *scan, const char *stream, struct error *err)
+static int verify_stream(struct survey *survey, struct scan *scan, const char *stream,
+                         struct error *err)
 {
     unsigned damaged_count = 0;
     for (int item = 0; (item = scan_next(scan, err)) != SCAN_OVER;) {
@@ -83,11 +94,46 @@ static int verify_stream(struct scan *scan, const char *stream, struct error *er
     printf("%s: ok, %s, %" PRIu64 " messages, %" PRIu64 " bytes%s%s\n", stream, state_of(scan),
            scan->mark.position, scan->mark.offset, kept,
            scan->is_torn ? ", and then a tail that is torn or still being written" : "");
+    const struct gap_list *gaps = &scan->superblock.extension.gaps;
+    for (uint64_t i = 0; i < gaps->count; i++)
+        printf("%s: its input has %s\n", stream, format_gap(&gaps->items[i]).text);
     return 0;
 }
 
-static int cat_stream(struct scan *scan, const char *stream, struct error *err)
+static bool write_batch(const struct batch *batch, bool is_prefixed)
 {
+    const uint8_t *data = extent_data(&batch->extents[0]);
+    if (!is_prefixed)
+        return fwrite(data, batch->bytes, 1, stdout) == 1;
+    for (uint32_t i = 0; i < batch->count; data += batch->table[i++].bytes)
+        if (fwrite(&batch->table[i].bytes, sizeof(uint32_t), 1, stdout) != 1 ||
+            fwrite(data, batch->table[i].bytes, 1, stdout) != 1)
+            return false;
+    return true;
+}
+
+/* Returns whether what was written out from `start` on has a gap, or ends in an abort. */
+static bool report_losses(const struct scan *scan, const char *stream, uint64_t start)
+{
+    const struct gap_list *gaps = &scan->superblock.extension.gaps;
+    const struct abort_reason *reason = &scan->superblock.extension.abort;
+    const struct gap *first = gap_list_find(gaps, gap_list_counts_from(gaps, start));
+    for (const struct gap *gap = first; gap != NULL && gap < gaps->items + gaps->count; gap++)
+        diag_error("stream %s: it is incomplete: it has %s", stream, format_gap(gap).text);
+    if (reason->by != ABORTED_BY_NOBODY)
+        diag_error("stream %s: it is incomplete: %s aborted it at %s: %s", stream,
+                   abort_reason_author(reason), format_mark(scan->mark).text, reason->text);
+    return first != NULL || reason->by != ABORTED_BY_NOBODY;
+}
+
+static int cat_stream(struct survey *survey, struct scan *scan, const char *stream,
+                      struct error *err)
+{
+    uint64_t start = scan->mark.position;
+    const char *framing = strcmp(survey->framing, "auto") != 0
+                              ? survey->framing
+                              : framing_names[scan->superblock.origin.framing];
+    bool is_prefixed = strcmp(framing, framing_names[FRAMING_LENGTH_PREFIXED]) == 0;
     if (scan->mark.position > 0)
         diag_info("stream %s: retention has deleted all before %s", stream,
                   format_mark(scan->mark).text);
@@ -98,12 +144,13 @@ static int cat_stream(struct scan *scan, const char *stream, struct error *err)
             continue;
         if (item == SCAN_DAMAGE)
             return describe_damage(scan, err);
-        if (fwrite(extent_data(&scan->batch.extents[0]), scan->batch.bytes, 1, stdout) != 1)
+        if (!write_batch(&scan->batch, is_prefixed))
             return error_system(err, -errno, "cannot write standard output");
     }
     if (!scan->superblock.has_ended)
         diag_warning("stream %s has not ended; this is what it holds up to %s", stream,
                      format_mark(scan->mark).text);
+    survey->is_incomplete = report_losses(scan, stream, start);
     return 0;
 }
 
@@ -136,10 +183,10 @@ static void visit(const char *name, void *context)
     if (status == 0 && (status = scan_open(&scan, &folder, &err)) == -ENOENT)
         return;
     if (survey->stream_count++ == 0 && survey->inspect == list_stream)
-        printf("%-24s %-6s %14s %18s %9s\n", "STREAM", "STATE", "MESSAGES", "BYTES", "SEGMENTS");
+        printf("%-24s %-7s %14s %18s %9s\n", "STREAM", "STATE", "MESSAGES", "BYTES", "SEGMENTS");
     if (status == 0) {
         if ((status = check_start(survey, &scan, &err)) == 0)
-            status = survey->inspect(&scan, name, &err);
+            status = survey->inspect(survey, &scan, name, &err);
         scan_close(&scan);
     }
     if (status < 0) {
@@ -172,30 +219,39 @@ static int run_survey(struct survey *survey, const char *stream)
         /* Having checked nothing must not pass for a clean bill of health. */
         return survey->inspect == verify_stream ? EXIT_USAGE : EXIT_SUCCESS;
     }
-    return survey->exit_status != EXIT_SUCCESS ? survey->exit_status : command_flush(EXIT_SUCCESS);
+    return survey->exit_status != EXIT_SUCCESS
+               ? survey->exit_status
+               : command_flush(survey->is_incomplete ? EXIT_INCOMPLETE : EXIT_SUCCESS);
 }
 
 int log_command(int argc, char *argv[])
 {
     static const struct option flags[] = {
         { "from", required_argument, NULL, FLAG_FROM },
+        { "framing", required_argument, NULL, FLAG_FRAMING },
         COMMON_FLAGS,
     };
     static const struct {
         const char *name;
         int operands;
-        int (*inspect)(struct scan *scan, const char *stream, struct error *err);
+        int (*inspect)(struct survey *survey, struct scan *scan, const char *stream,
+                       struct error *err);
     } actions[] = { { "list", 1, list_stream },
                     { "verify", 1, verify_stream },
                     { "cat", 2, cat_stream } };
-    struct survey survey = { 0 };
+    struct survey survey = { .framing = "auto" };
+    const char *from = "start";
     for (int flag = 0; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
-        if (flag != FLAG_FROM)
+        if (flag != FLAG_FROM && flag != FLAG_FRAMING)
             return flags_finish(flag, argv, usage);
-        survey.takes_oldest = strcmp(optarg, "oldest") == 0;
-        if (!survey.takes_oldest && strcmp(optarg, "start") != 0)
-            return flags_mistake("--from takes start or oldest");
+        *(flag == FLAG_FROM ? &from : &survey.framing) = optarg;
     }
+    survey.takes_oldest = strcmp(from, "oldest") == 0;
+    if (!survey.takes_oldest && strcmp(from, "start") != 0)
+        return flags_mistake("--from takes start or oldest");
+    if (strcmp(survey.framing, "auto") != 0 && strcmp(survey.framing, "bytes") != 0 &&
+        strcmp(survey.framing, "length_prefixed") != 0)
+        return flags_mistake("--framing takes auto, bytes or length_prefixed");
     for (size_t i = 0; i < COUNT_OF(actions); i++) {
         if (argc - optind != 1 + actions[i].operands || strcmp(argv[optind], actions[i].name) != 0)
             continue;

@@ -165,6 +165,8 @@ static int choose_defaults(struct run *run)
         { "receiver.lag", "block" },
         /* The log is new, so no cursor can account for what an output already holds. */
         { "receiver.from", "start" },
+        /* A run measures, so with no input it generates one. */
+        { "sender.input", "generate" },
         /* Nothing restarts a daemon that has failed. */
         { "pipeline.reconnect_timeout", "0" },
         { "broker.passthrough_receivers",

@@ -6,6 +6,7 @@
 
 struct call {
     json_t *answer;
+    const char *reason; /* of an abort that is asked for */
     struct mark end;
     bool is_over;
     bool was_heard;
@@ -26,13 +27,13 @@ static void take_status(struct call *call, const struct stream_status *status)
                 status->id.words[1]);
     call->end = status->end;
     json_merge(call->answer,
-               json_pack("{ss ss sb sb so so sI sI ss s[]}", "state", state, "id", id, "persists",
-                         status->persists, "has_sender", status->has_sender, "first",
+               json_pack("{ss ss sb sb so so sI sI ss s[] s[]}", "state", state, "id", id,
+                         "persists", status->persists, "has_sender", status->has_sender, "first",
                          mark_to_json(status->first), "end", mark_to_json(status->end), "segments",
                          (json_int_t)status->segment_count, "stored_bytes",
                          (json_int_t)status->stored_bytes, "stall",
                          stall_defs[status->stall < STALL_COUNT ? status->stall : STALL_NONE].name,
-                         "receivers"));
+                         "gaps", "receivers"));
     if (status->damage.end > status->damage.first)
         json_object_set_new(call->answer, "damage",
                             json_pack("{sI sI}", "first_position", (json_int_t)status->damage.first,
@@ -50,11 +51,28 @@ static void take_receiver(struct call *call, const struct receiver_status *statu
                                     (json_int_t)lag_bytes));
 }
 
+static void take_abort(struct call *call, struct abort_reason *reason)
+{
+    json_merge(call->answer, json_pack("{ss s{ss so}}", "state", "aborted", "abort", "by",
+                                       reason->by == ABORTED_BY_SENDER ? "sender" : "operator",
+                                       "reason", json_readable(reason->text)));
+}
+
+static void take_gap(struct call *call, const struct gap *gap)
+{
+    json_array_append_new(json_object_get(call->answer, "gaps"),
+                          json_pack("{sI sI sI}", "position", (json_int_t)gap->position, "offset",
+                                    (json_int_t)gap->offset, "last_position",
+                                    (json_int_t)gap->last_position));
+}
+
 static int on_frame(struct link *link, const struct frame *frame, struct error *err)
 {
     struct call *call = link->owner;
     struct stream_status stream;
     struct receiver_status receiver;
+    struct abort_reason reason;
+    struct gap gap;
     char name[NAME_BYTES] = "";
     if (frame->type == FRAME_NAME && frame->bytes < sizeof(name) &&
         name_check(memcpy(name, frame->body, frame->bytes), err) == 0)
@@ -64,6 +82,10 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
     else if (frame->type == FRAME_RECEIVER && frame_read(frame, &receiver, sizeof(receiver)) &&
              receiver.name[NAME_BYTES - 1] == '\0' && name_check(receiver.name, err) == 0)
         take_receiver(call, &receiver);
+    else if (frame_read_abort(frame, &reason))
+        take_abort(call, &reason);
+    else if (frame->type == FRAME_GAP && frame_read(frame, &gap, sizeof(gap)))
+        take_gap(call, &gap);
     else
         return frame_unexpected(frame, err);
     return 0;
@@ -71,6 +93,11 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
 
 static void on_welcome(struct link *link, const struct welcome *welcome)
 {
+    const struct call *call = link->owner;
+    if (link->hello.request != REQUEST_ABORT)
+        return;
+    const struct abort_reason reason = abort_reason_make(ABORTED_BY_OPERATOR, call->reason);
+    link_send(link, FRAME_ABORT, &reason, sizeof(reason));
 }
 
 static void on_closed(struct link *link, const struct error *why)
@@ -84,16 +111,16 @@ static void on_closed(struct link *link, const struct error *why)
 }
 
 json_t *client_ask(struct client *client, enum request request, const char *stream,
-                   const char *receiver, struct error *err)
+                   const char *argument, struct error *err)
 {
     static const struct link_events events = { .on_welcome = on_welcome,
                                                .on_frame = on_frame,
                                                .on_closed = on_closed };
-    struct call call = { .answer = json_object(), .err = err };
+    struct call call = { .answer = json_object(), .reason = argument, .err = err };
     const struct link_setup setup = { client->core, &client->conf->pipeline, &events, &call, NULL };
     struct hello hello = { .role = PEER_OPERATOR, .channels = 1, .request = (uint8_t)request };
     text_format(hello.stream, sizeof(hello.stream), "%s", stream);
-    text_format(hello.name, sizeof(hello.name), "%s", receiver);
+    text_format(hello.name, sizeof(hello.name), "%s", request == REQUEST_FORGET ? argument : "");
     do {
         call.is_over = false;
         link_dial(&setup, &client->broker, client->rail, &hello);

@@ -17,7 +17,8 @@ void client_close(struct client *client);
 
 /*
  * The answer to REQUEST_LIST is an object with the streams' names as its keys. To the rest it is
- * the stream's status, where the broker gives one. `receiver` is empty except for REQUEST_FORGET.
+ * the stream's status, where the broker gives one. `argument` is the receiver to forget, or the
+ * reason for an abort.
  */
 json_t *client_ask(struct client *client, enum request request, const char *stream,
-                   const char *receiver, struct error *err);
+                   const char *argument, struct error *err);

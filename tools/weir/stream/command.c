@@ -10,23 +10,28 @@
 
 static const char usage[] =
     "Usage: weir stream list\n"
-    "       weir stream stat | end [STREAM]\n"
+    "       weir stream stat | end | gap [STREAM]\n"
+    "       weir stream abort [--reason TEXT] [STREAM]\n"
     "       weir stream delete STREAM\n"
     "       weir stream forget STREAM RECEIVER\n"
     "Asks the broker at broker.address. STREAM defaults to pipeline.stream.\n\n"
     "  list    each stream's state and size\n"
     "  stat    one stream, with its receivers and their cursors\n"
     "  end     end a stream that is open, after what its sender still holds\n"
+    "  abort   mark a stream as incomplete, even one that has ended, so that its receivers fail\n"
+    "  gap     say that the writer of a pipe that was cut short has restarted; records a gap\n"
     "  delete  remove a stream that nobody is attached to, with its log and cursors\n"
     "  forget  drop a receiver's cursor, so that retention no longer waits for it\n\n"
     "  -c, --conf FILE      read a configuration file; a later file or -s wins\n"
     "  -s, --set KEY=VALUE  set one key\n"
-    "      --json           print list and stat as JSON\n\n"
+    "      --json           print list and stat as JSON\n"
+    "      --reason TEXT    for abort: what receivers are told\n\n"
     "Example:\n  weir stream stat beamline-7 -c weir.conf\n\n"
     "Exit status: 0 done, 1 refused or no broker, 2 bad usage or configuration.\n";
 
 enum {
-    FLAG_JSON = FLAG_OWN
+    FLAG_JSON = FLAG_OWN,
+    FLAG_REASON,
 };
 
 struct order {
@@ -34,6 +39,7 @@ struct order {
     enum request request;
     const char *stream;
     const char *receiver;
+    const char *reason;
     bool as_json;
 };
 
@@ -59,7 +65,8 @@ static bool is_nothing(const json_t *status)
 static json_t *ask_about(struct order *order, enum request request, const char *stream,
                          struct error *err)
 {
-    json_t *status = client_ask(&order->client, request, stream, order->receiver, err);
+    json_t *status = client_ask(&order->client, request, stream,
+                                request == REQUEST_ABORT ? order->reason : order->receiver, err);
     if (status == NULL) {
         error_format_prefix(err, "stream %s", stream);
         return NULL;
@@ -79,14 +86,15 @@ static size_t count_attached(const json_t *stream)
 
 static void print_list(const json_t *streams)
 {
-    printf("%-20s %-6s %12s %15s %10s %6s %9s\n", "STREAM", "STATE", "MESSAGES", "BYTES", "STORED",
-           "SENDER", "RECEIVERS");
+    printf("%-20s %-7s %12s %15s %10s %6s %9s %4s\n", "STREAM", "STATE", "MESSAGES", "BYTES",
+           "STORED", "SENDER", "RECEIVERS", "GAPS");
     JSON_EACH(stream, streams)
-        printf("%-20s %-6s %12" PRIu64 " %15" PRIu64 " %10s %6s %9zu\n",
+        printf("%-20s %-7s %12" PRIu64 " %15" PRIu64 " %10s %6s %9zu %4zu\n",
                json_find_text(stream, "name"), json_find_text(stream, "state"),
                mark_at(stream, "end").position, mark_at(stream, "end").offset,
                format_size(json_find_count(stream, "stored_bytes")).text,
-               is_true_at(stream, "has_sender") ? "yes" : "no", count_attached(stream));
+               is_true_at(stream, "has_sender") ? "yes" : "no", count_attached(stream),
+               json_array_size(json_find(stream, "gaps")));
 }
 
 static int compare_names(const void *a, const void *b)
@@ -127,6 +135,20 @@ static int list_streams(struct order *order)
     return exit_status;
 }
 
+static void print_losses(const json_t *status)
+{
+    const json_t *reason = json_find(status, "abort");
+    if (reason != NULL)
+        printf("abort   by the %s: %s\n", json_find_text(reason, "by"),
+               json_find_text(reason, "reason"));
+    JSON_EACH(entry, json_find(status, "gaps")) {
+        const struct gap gap = { json_find_count(entry, "position"),
+                                 json_find_count(entry, "offset"),
+                                 json_find_count(entry, "last_position") };
+        printf("lost    %s\n", format_gap(&gap).text);
+    }
+}
+
 static void print_status(const json_t *status)
 {
     const json_t *receivers = json_find(status, "receivers");
@@ -138,6 +160,7 @@ static void print_status(const json_t *status)
            format_size(json_find_count(status, "stored_bytes")).text,
            json_find_count(status, "segments"), plural(json_find_count(status, "segments")),
            json_find_text(status, "stall"));
+    print_losses(status);
     const json_t *damage = json_find(status, "damage");
     if (damage != NULL)
         printf("damage  positions %" PRIu64 " to %" PRIu64 "; \"weir log verify\" finds any more\n",
@@ -169,6 +192,12 @@ static int act_on_stream(struct order *order)
     if (order->request == REQUEST_END) {
         diag_info("stream %s has ended at %s", order->stream,
                   format_mark(mark_at(status, "end")).text);
+    } else if (order->request == REQUEST_ABORT) {
+        diag_info("stream %s is aborted at %s", order->stream,
+                  format_mark(mark_at(status, "end")).text);
+    } else if (order->request == REQUEST_GAP) {
+        diag_info("stream %s has a gap at %s, and its next sender appends there", order->stream,
+                  format_mark(mark_at(status, "end")).text);
     } else if (order->request == REQUEST_DELETE) {
         diag_info("stream %s is deleted", order->stream);
     } else if (order->request == REQUEST_FORGET) {
@@ -194,7 +223,8 @@ static bool parse_operands(struct order *order, int count, char *words[])
     } actions[REQUEST_COUNT] = {
         [REQUEST_LIST] = { "list", 0, 0 },     [REQUEST_STAT] = { "stat", 0, 1 },
         [REQUEST_END] = { "end", 0, 1 },       [REQUEST_DELETE] = { "delete", 1, 1 },
-        [REQUEST_FORGET] = { "forget", 2, 2 },
+        [REQUEST_FORGET] = { "forget", 2, 2 }, [REQUEST_ABORT] = { "abort", 0, 1 },
+        [REQUEST_GAP] = { "gap", 0, 1 },
     };
     for (enum request request = REQUEST_LIST; count > 0 && request < REQUEST_COUNT; request++) {
         if (strcmp(words[0], actions[request].name) != 0)
@@ -211,6 +241,7 @@ static int run_order(struct conf *conf, int argc, char *argv[])
 {
     static const struct option flags[] = {
         { "json", no_argument, NULL, FLAG_JSON },
+        { "reason", required_argument, NULL, FLAG_REASON },
         CONF_FLAGS,
         COMMON_FLAGS,
     };
@@ -219,6 +250,8 @@ static int run_order(struct conf *conf, int argc, char *argv[])
     for (int flag = 0; (flag = getopt_long(argc, argv, ":hc:s:", flags, NULL)) != -1;) {
         if (flag == FLAG_JSON)
             order.as_json = true;
+        else if (flag == FLAG_REASON)
+            order.reason = optarg;
         else if (flag != 'c' && flag != 's')
             return flags_finish(flag, argv, usage);
         else if (command_take_conf(conf, flag, optarg, &err) < 0)
@@ -229,8 +262,14 @@ static int run_order(struct conf *conf, int argc, char *argv[])
     order.stream = conf->pipeline.stream;
     if (!parse_operands(&order, argc - optind, argv + optind))
         return flags_mistake(
-            "write weir stream list, stat [STREAM], end [STREAM], delete STREAM or "
-            "forget STREAM RECEIVER");
+            "write weir stream list, stat [STREAM], end [STREAM], abort [STREAM], gap [STREAM], "
+            "delete STREAM or forget STREAM RECEIVER");
+    if (order.reason != NULL && order.request != REQUEST_ABORT)
+        return flags_mistake("--reason goes with weir stream abort");
+    if (order.reason == NULL)
+        order.reason = "no reason was given";
+    if (strlen(order.reason) >= sizeof((struct abort_reason){ 0 }.text))
+        return flags_mistake("--reason takes at most 254 bytes");
     if (name_check(order.stream, &err) < 0 ||
         (order.request == REQUEST_FORGET && name_check(order.receiver, &err) < 0) ||
         client_open(&order.client, conf, &err) < 0)

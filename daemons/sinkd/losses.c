@@ -1,0 +1,43 @@
+#include "sinkd/losses.h"
+
+#include "base/diag.h"
+
+int losses_on_frame(struct losses *losses, const struct frame *frame, struct error *err)
+{
+    struct gap gap;
+    if (frame_read_abort(frame, &losses->abort))
+        return 0;
+    if (frame->type != FRAME_GAP || !frame_read(frame, &gap, sizeof(gap))) {
+        losses->abort = (struct abort_reason){ 0 };
+        return frame_unexpected(frame, err);
+    }
+    if (losses->gap_count > 0 && gap.last_position <= losses->last_gap.last_position)
+        return 0;
+    diag_warning("stream %s: it has %s, where input was lost that cannot be sent again",
+                 losses->stream, format_gap(&gap).text);
+    if (losses->gap_count++ == 0)
+        losses->first_gap = gap;
+    losses->last_gap = gap;
+    return 0;
+}
+
+bool losses_report(const struct losses *losses, struct mark end, uint64_t bytes)
+{
+    const struct abort_reason *reason = &losses->abort;
+    char more[96] = "";
+    if (losses->gap_count > 1)
+        text_format(more, sizeof(more), ", and %" PRIu64 " more up to position %" PRIu64,
+                    losses->gap_count - 1, losses->last_gap.last_position);
+    if (losses->gap_count > 0)
+        diag_error(
+            "stream %s: it is incomplete: it has %s%s. All that there is up to %s is written "
+            "out; \"weir stream stat\" lists the gaps, and receiver.from starts after one",
+            losses->stream, format_gap(&losses->first_gap).text, more, format_mark(end).text);
+    if (reason->by != ABORTED_BY_NOBODY)
+        diag_error(
+            "stream %s: it is incomplete: %s aborted it at %s: %s. This receiver wrote out %" PRIu64
+            " bytes; have the input sent anew",
+            losses->stream, abort_reason_author(reason), format_mark(end).text, reason->text,
+            bytes);
+    return losses->gap_count > 0 || reason->by != ABORTED_BY_NOBODY;
+}

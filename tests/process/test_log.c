@@ -120,7 +120,7 @@ static void a_torn_tail_is_dropped_and_the_stream_goes_on(void **state)
     file_flip_bit(SEGMENT(3), 20000);
     check_contains(output_of(run(0, "weir log verify log")),
                    "ok, open, 36 messages, 368640 bytes, and then a tail");
-    check_contains(output_of(run(0, "weir log list log")), "open               36");
+    check_contains(output_of(run(0, "weir log list log")), "open                36");
     expect_cat(0, 368640);
 
     struct process *broker = start_broker("");
@@ -140,7 +140,7 @@ static void recovery_keeps_the_records_after_damage(void **state)
     await_message(broker, "is damaged: positions 28 to 31 (bytes 286720 to 327679) are lost");
     await_message(broker, "recovered; it is open at position 36");
     run(0, "weir stream end %s", address_of(broker));
-    struct process *rest = run(0, "sinkd %s receiver.from=32", address_of(broker));
+    struct process *rest = run(3, "sinkd %s receiver.from=32", address_of(broker));
     assert_int_equal(counter_of(rest, COUNTER_bytes_delivered), 40960);
 }
 

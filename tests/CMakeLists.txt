@@ -50,7 +50,7 @@ function(weir_test label name)
   set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 1500 SKIP_RETURN_CODE 77)
 endfunction()
 
-foreach(name base conf mochi layout links search stats generator seating loop nic)
+foreach(name base conf mochi layout links search stats generator placement loop nic)
   weir_test(unit ${name} test_${name})
 endforeach()
 foreach(name matrix options faults flips shortages resume restarts receivers retention store losses rails verdict chaos)
@@ -59,7 +59,7 @@ endforeach()
 foreach(name ${fuzz_targets})
   weir_test(simulator fuzz_${name} fuzz_${name} ${CMAKE_CURRENT_SOURCE_DIR}/fuzz/${name}.cases)
 endforeach()
-foreach(name usage run report sweep log stat doctor service framing files folders copies streams strangers placement scale disk
+foreach(name usage run report sweep log stat doctor service framing files folders copies streams strangers cores scale disk
              noise wire pipes datasets agents ranks readme)
   weir_test(process ${name} test_${name})
 endforeach()

@@ -33,10 +33,10 @@ static int admit(struct broker *broker, struct link *link, const struct hello *h
     return lobby_enter(stream, link, err);
 }
 
-static void on_hello(struct door *door, struct link *link, const struct hello *hello)
+static void on_hello(struct acceptor *acceptor, struct link *link, const struct hello *hello)
 {
     struct error err;
-    if (admit(OWNER_OF(door, struct broker, door), link, hello, &err) < 0)
+    if (admit(OWNER_OF(acceptor, struct broker, acceptor), link, hello, &err) < 0)
         link_part(link, &err);
 }
 
@@ -46,7 +46,7 @@ static bool is_used(uint32_t stream_hash, void *context)
     LIST_EACH(stream, &broker->streams, struct stream, node)
         if (stream->name_hash == stream_hash)
             return true;
-    LIST_EACH(link, &broker->door.links, struct link, node)
+    LIST_EACH(link, &broker->acceptor.links, struct link, node)
         if (link->greeting.stream_hash == stream_hash)
             return true;
     return false;
@@ -65,7 +65,7 @@ static void pump(struct task *task)
     requests_pump(&broker->listings);
     rounds_pump(broker);
     sweep_homes(broker);
-    if (broker_is_stopping(broker) && list_is_empty(&broker->door.links) &&
+    if (broker_is_stopping(broker) && list_is_empty(&broker->acceptor.links) &&
         list_is_empty(&broker->streams) && list_is_empty(&broker->listings) &&
         !broker->rounds.is_listing)
         broker->setup.host->on_done(broker->setup.host, broker->exit_status);
@@ -80,7 +80,7 @@ void broker_dismiss(struct link *link)
 static void on_stop_deadline(struct timer *timer)
 {
     struct broker *broker = OWNER_OF(timer, struct broker, stop_deadline);
-    LIST_EACH(link, &broker->door.links, struct link, node)
+    LIST_EACH(link, &broker->acceptor.links, struct link, node)
         broker_dismiss(link);
 }
 
@@ -90,12 +90,12 @@ struct broker *broker_start(const struct broker_setup *setup)
     broker->setup = *setup;
     broker->core = setup->host->core;
     broker->conf = setup->host->conf;
-    broker->door = (struct door){ .core = broker->core,
-                                  .conf = &broker->conf->pipeline,
-                                  .stats = setup->host->stats,
-                                  .on_hello = on_hello,
-                                  .wake = &broker->pump };
-    door_open(&broker->door);
+    broker->acceptor = (struct acceptor){ .core = broker->core,
+                                          .conf = &broker->conf->pipeline,
+                                          .stats = setup->host->stats,
+                                          .on_hello = on_hello,
+                                          .wake = &broker->pump };
+    acceptor_open(&broker->acceptor);
     list_init(&broker->streams);
     list_init(&broker->listings);
     task_init(&broker->pump, pump);
@@ -107,13 +107,13 @@ struct broker *broker_start(const struct broker_setup *setup)
 void broker_receive(struct broker *broker, struct arrival *arrival)
 {
     homes_arrived(broker->setup.homes, arrival_stream_hash(arrival));
-    door_receive(&broker->door, arrival);
+    acceptor_receive(&broker->acceptor, arrival);
     task_defer(broker->core, &broker->pump); /* which lets go of the home, if that was all */
 }
 
 void broker_stop(struct broker *broker)
 {
-    door_shut(&broker->door, &stopped);
+    acceptor_shut(&broker->acceptor, &stopped);
     LIST_EACH(stream, &broker->streams, struct stream, node)
         stream_wake(stream);
     timer_set(broker->core, &broker->stop_deadline,

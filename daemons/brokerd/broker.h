@@ -1,4 +1,4 @@
-/* One core's part of the broker: its door, and the streams that belong to it. */
+/* One core's part of the broker: its acceptor, and the streams that belong to it. */
 #pragma once
 
 #include "brokerd/budget.h"
@@ -6,7 +6,7 @@
 #include "brokerd/rounds.h"
 #include "brokerd/waiters.h"
 #include "daemon/role.h"
-#include "hop/door.h"
+#include "hop/acceptor.h"
 #include "reactor/disk.h"
 
 struct stream;
@@ -26,7 +26,7 @@ struct broker {
     struct broker_setup setup;
     struct core *core;
     const struct conf *conf;
-    struct door door;
+    struct acceptor acceptor;
     struct list streams;
     struct list listings; /* operators' requests that concern no one stream */
     struct rounds rounds;
@@ -51,5 +51,5 @@ void broker_dismiss(struct link *link);
 
 static inline bool broker_is_stopping(const struct broker *broker)
 {
-    return broker->door.is_shut;
+    return broker->acceptor.is_shut;
 }

@@ -97,7 +97,7 @@ static void on_arrival(struct listener *listener, struct arrival *arrival)
 {
     const struct daemon_core *cores = listener->owner;
     bool is_near[CORES_MAX];
-    seating_mark_near(cores->seating, &arrival->local, is_near);
+    placement_mark_near(cores->placement, &arrival->local, is_near);
     struct broker *broker =
         cores[homes_expect(&common.homes, arrival_stream_hash(arrival), is_near)].role;
     arrival->context = broker;

@@ -31,7 +31,7 @@ static void on_closed(struct link *link, const struct error *why)
     if (tap->is_dismissed)
         outlet_pause(taps->outlet, --taps->dismissed_count > 0);
     forget(tap);
-    task_defer(taps->door.core, taps->door.wake);
+    task_defer(taps->acceptor.core, taps->acceptor.wake);
 }
 
 static struct tap *find(struct taps *taps, struct id ticket)
@@ -42,11 +42,11 @@ static struct tap *find(struct taps *taps, struct id ticket)
     return NULL;
 }
 
-/* A receiver may be here before its ticket is. It waits at the door, and can read nothing. */
-static void on_hello(struct door *door, struct link *link, const struct hello *hello)
+/* A receiver may be here before its ticket is. It waits in the acceptor, and can read nothing. */
+static void on_hello(struct acceptor *acceptor, struct link *link, const struct hello *hello)
 {
     static const struct link_events events = { .on_closed = on_closed };
-    struct taps *taps = OWNER_OF(door, struct taps, door);
+    struct taps *taps = OWNER_OF(acceptor, struct taps, acceptor);
     struct tap *tap = find(taps, hello->ticket);
     if (hello->role != PEER_TAP) {
         struct error err;
@@ -67,9 +67,9 @@ static void admit(struct taps *taps, struct id ticket)
     tap->ticket = ticket;
     list_append(&taps->taps, &tap->node);
     taps->count++;
-    LIST_EACH(link, &taps->door.links, struct link, node)
+    LIST_EACH(link, &taps->acceptor.links, struct link, node)
         if (link->state == LINK_DECIDING)
-            on_hello(&taps->door, link, &link->hello);
+            on_hello(&taps->acceptor, link, &link->hello);
 }
 
 /*
@@ -105,7 +105,7 @@ int taps_on_frame(struct taps *taps, const struct frame *frame, struct error *er
 
 static void on_arrival(struct listener *listener, struct arrival *arrival)
 {
-    door_receive(listener->owner, arrival);
+    acceptor_receive(listener->owner, arrival);
 }
 
 /* The address is told in numbers, since a receiver's core cannot wait to look a name up. */
@@ -117,10 +117,10 @@ static int listen_on(struct taps *taps, const struct endpoint *source, const str
         return error_set(err, -ENETUNREACH,
                          "one of the broker's addresses had no route when this sender started");
     if (endpoint_check_trust(source, taps->conf, err) < 0 ||
-        source->transport->listen(&listener, taps->door.core, &source->address, err) < 0)
+        source->transport->listen(&listener, taps->acceptor.core, &source->address, err) < 0)
         return error_prefix(err, "sender.address");
     listener->on_arrival = on_arrival;
-    listener->owner = &taps->door;
+    listener->owner = &taps->acceptor;
     taps->listeners[taps->listener_count++] = listener;
     const struct address *bound = &listener->address;
     address_from_socket(
@@ -158,9 +158,9 @@ int taps_open(struct taps *taps, const struct endpoint_list *sources, struct lin
     if (taps->listener_count == 0)
         return judge(taps, err);
     taps->has_listened = true;
-    taps->door.is_shut = false;
+    taps->acceptor.is_shut = false;
     /* A sender that is root may have receivers of the broker's user. */
-    taps->door.also_admits = broker->listener_user;
+    taps->acceptor.also_admits = broker->listener_user;
     address_format_list(text, sizeof(text), &told);
     link_send(broker, FRAME_SOURCE, text, strlen(text));
     diag_info("receivers will pull from %s", text);
@@ -170,15 +170,15 @@ int taps_open(struct taps *taps, const struct endpoint_list *sources, struct lin
 void taps_init(struct taps *taps, struct role_host *host, struct outlet *outlet, struct task *wake)
 {
     *taps = (struct taps){
-        .door = { .core = host->core,
-                  .conf = &host->conf->pipeline,
-                  .stats = host->stats,
-                  .on_hello = on_hello,
-                  .wake = wake },
+        .acceptor = { .core = host->core,
+                      .conf = &host->conf->pipeline,
+                      .stats = host->stats,
+                      .on_hello = on_hello,
+                      .wake = wake },
         .conf = host->conf,
         .outlet = outlet,
     };
-    door_open(&taps->door);
+    acceptor_open(&taps->acceptor);
     list_init(&taps->taps);
 }
 
@@ -188,7 +188,7 @@ void taps_close(struct taps *taps)
         struct listener *listener = taps->listeners[--taps->listener_count];
         listener->transport->unlisten(listener);
     }
-    door_shut(&taps->door, NULL);
+    acceptor_shut(&taps->acceptor, NULL);
     LIST_EACH(tap, &taps->taps, struct tap, node)
         dismiss(tap);
 }

@@ -5,11 +5,11 @@
 #pragma once
 
 #include "daemon/role.h"
-#include "hop/door.h"
+#include "hop/acceptor.h"
 #include "hop/outlet.h"
 
 struct taps {
-    struct door door;
+    struct acceptor acceptor;
     const struct conf *conf;
     struct outlet *outlet;
     struct listener *listeners[RAILS_MAX];
@@ -30,5 +30,5 @@ void taps_close(struct taps *taps);
 
 static inline bool taps_are_gone(const struct taps *taps)
 {
-    return list_is_empty(&taps->door.links);
+    return list_is_empty(&taps->acceptor.links);
 }

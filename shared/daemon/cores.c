@@ -28,8 +28,8 @@ struct runner {
 /* Signals belong to the process, so there is one of these. */
 static struct {
     const struct daemon_def *def;
-    struct seating seating;
-    pthread_barrier_t seated;
+    struct placement placement;
+    pthread_barrier_t bound;
     struct daemon_core cores[CORES_MAX];
     struct runner runners[CORES_MAX];
     ev_signal signal_watchers[COUNT_OF(stop_signals)];
@@ -119,19 +119,19 @@ static void on_heartbeat(struct timer *timer)
 }
 
 /* What is reported is what the kernel then says, and not what was asked for. */
-static void take_seat(const struct daemon_core *core)
+static void bind_core(const struct daemon_core *core)
 {
     struct timer *heartbeat = &process.runners[core->index].heartbeat;
     cpu_set_t cpus;
-    cpus_bind(&process.seating.seats[core->index].cpus);
+    cpus_bind(&process.placement.bindings[core->index].cpus);
     sched_getaffinity(0, sizeof(cpus), &cpus);
     cpus_format(stats_file(core->host.stats)->cores[core->index].cpus, STATS_CPUS_BYTES, &cpus);
     timer_init(heartbeat, on_heartbeat);
     on_heartbeat(heartbeat);
-    pthread_barrier_wait(&process.seated);
+    pthread_barrier_wait(&process.bound);
 }
 
-static void announce_seats(struct stats_file *file, unsigned count)
+static void announce_placement(struct stats_file *file, unsigned count)
 {
     char text[ERROR_TEXT_BYTES] = "";
     for (unsigned i = 0, alike = 1; i < count; i++, alike++) {
@@ -139,8 +139,9 @@ static void announce_seats(struct stats_file *file, unsigned count)
             continue;
         text_append(text, sizeof(text), "%s%u on CPU %s", text[0] != '\0' ? "; " : "", alike,
                     file->cores[i].cpus);
-        if (process.seating.seats[i].numa_node != NO_NUMA_NODE)
-            text_append(text, sizeof(text), " (NUMA node %d)", process.seating.seats[i].numa_node);
+        if (process.placement.bindings[i].numa_node != NO_NUMA_NODE)
+            text_append(text, sizeof(text), " (NUMA node %d)",
+                        process.placement.bindings[i].numa_node);
         alike = 0;
     }
     atomic_store(&file->core_count, count);
@@ -150,7 +151,7 @@ static void announce_seats(struct stats_file *file, unsigned count)
 static void *run_core(void *argument)
 {
     struct daemon_core *core = argument;
-    take_seat(core);
+    bind_core(core);
     loop_run(core->host.core);
     report_core(core, 0);
     return NULL;
@@ -166,11 +167,11 @@ static int run_all(unsigned count)
     ev_signal_init(&process.release_watcher, on_release, SIGUSR1);
     if (process.cores[0].host.is_held && process.def->release != NULL)
         ev_signal_start(loop_ev(first), &process.release_watcher);
-    pthread_barrier_init(&process.seated, NULL, count);
+    pthread_barrier_init(&process.bound, NULL, count);
     for (unsigned i = 1; i < count; i++)
         process.runners[i].thread = thread_start(run_core, &process.cores[i]);
-    take_seat(process.cores);
-    announce_seats(stats_file(process.cores[0].host.stats), count);
+    bind_core(process.cores);
+    announce_placement(stats_file(process.cores[0].host.stats), count);
     atomic_store(&stats_file(process.cores[0].host.stats)->is_ready, true);
     service_say_ready();
     loop_run(first);
@@ -192,20 +193,21 @@ static int start_core(struct daemon_core *core, struct error *err)
 {
     if (loop_create(&core->host.core, err) < 0)
         return error_code(err);
-    loop_seat(core->host.core, &process.seating.seats[core->index], core->host.conf->pipeline.poll);
+    loop_bind(core->host.core, &process.placement.bindings[core->index],
+              core->host.conf->pipeline.poll);
     return process.def->start(core, err);
 }
 
-static int plan_seats(const struct conf *conf, const cpu_set_t *listed, struct error *err)
+static int plan_placement(const struct conf *conf, const cpu_set_t *listed, struct error *err)
 {
-    const struct seating_wish wish = { cpus_allowed(), listed, process.def->uses_many_cores,
-                                       conf->pipeline.poll == POLL_BUSY };
+    const struct placement_request request = { cpus_allowed(), listed, process.def->uses_many_cores,
+                                               conf->pipeline.poll == POLL_BUSY };
     hwloc_topology_t topology = topology_load();
     if (topology == NULL)
         return error_system(err, -errno,
                             "hwloc cannot read this host's topology (is a HWLOC_ variable set?)");
-    process.def->find_nics(&process.seating.nics);
-    seating_plan(&process.seating, topology, &wish);
+    process.def->find_nics(&process.placement.nics);
+    placement_plan(&process.placement, topology, &request);
     hwloc_topology_destroy(topology);
     return 0;
 }
@@ -216,16 +218,16 @@ int cores_run(const struct daemon_def *def, struct role_host host, const cpu_set
     process.def = def;
     host.find_transport = transport_find;
     host.on_done = on_done;
-    if (plan_seats(host.conf, listed, &err) < 0)
+    if (plan_placement(host.conf, listed, &err) < 0)
         return error_report(&err, EXIT_USAGE);
-    unsigned count = process.seating.count;
+    unsigned count = process.placement.count;
     int started = 0;
     for (unsigned i = count; i-- > 0 && started == 0;) {
         process.cores[i] = (struct daemon_core){
             .host = host,
             .index = i,
             .count = count,
-            .seating = &process.seating,
+            .placement = &process.placement,
         };
         started = start_core(&process.cores[i], &err);
     }

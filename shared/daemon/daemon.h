@@ -2,13 +2,13 @@
 #pragma once
 
 #include "daemon/role.h"
-#include "host/seating.h"
+#include "host/placement.h"
 
 struct daemon_core {
     struct role_host host;
     unsigned index; /* core 0 runs on the main thread */
     unsigned count; /* the cores lie in one array */
-    const struct seating *seating;
+    const struct placement *placement;
     void *role;
 };
 

@@ -64,7 +64,7 @@ struct link {
     void *owner;
     struct flow *flow;
     enum link_state state;
-    struct list node; /* in the door that accepted it */
+    struct list node; /* in the acceptor that accepted it */
     struct address peer;
     struct greeting greeting;
     struct hello hello;

@@ -28,7 +28,7 @@ struct loop {
     pthread_mutex_t mail_lock;
     struct list mail;
     struct workers *helpers;
-    struct seat seat;
+    struct binding binding;
     uint64_t huge_bytes;
     uint64_t huge_peak_bytes;
     struct list gatherings;
@@ -142,7 +142,7 @@ static int loop_map(struct core *core, struct region *region, uint64_t bytes, bo
                     struct error *err)
 {
     struct loop *loop = loop_of(core);
-    if (mapping_create(region, bytes, shared, loop->seat.numa_node, err) < 0)
+    if (mapping_create(region, bytes, shared, loop->binding.numa_node, err) < 0)
         return error_code(err);
     if (shared)
         start_gathering(loop, region);
@@ -320,7 +320,7 @@ int loop_create(struct core **out, struct error *err)
     struct loop *loop = allocate(1, sizeof(*loop));
     core_init(&loop->core, &loop_ops);
     loop->ev = ev;
-    loop->seat = (struct seat){ *cpus_allowed(), *cpus_allowed(), NO_NUMA_NODE };
+    loop->binding = (struct binding){ *cpus_allowed(), *cpus_allowed(), NO_NUMA_NODE };
     loop->poll = POLL_SLEEP;
     list_init(&loop->pollers);
     list_init(&loop->gatherings);
@@ -339,15 +339,15 @@ int loop_create(struct core **out, struct error *err)
     return 0;
 }
 
-void loop_seat(struct core *core, const struct seat *seat, enum poll_mode poll)
+void loop_bind(struct core *core, const struct binding *binding, enum poll_mode poll)
 {
-    loop_of(core)->seat = *seat;
+    loop_of(core)->binding = *binding;
     loop_of(core)->poll = poll;
 }
 
 const cpu_set_t *loop_helper_cpus(struct core *core)
 {
-    return &loop_of(core)->seat.helper_cpus;
+    return &loop_of(core)->binding.helper_cpus;
 }
 
 uint64_t loop_huge_page_bytes(struct core *core)

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "conf/choices.h"
-#include "host/seating.h"
+#include "host/placement.h"
 #include "reactor/core.h"
 
-/* It sleeps when idle, and its helpers and pools go anywhere, unless it is then seated. */
+/* It sleeps when idle, and its helpers and pools go anywhere, unless it is then bound. */
 int loop_create(struct core **out, struct error *err);
-void loop_seat(struct core *core, const struct seat *seat, enum poll_mode poll);
+void loop_bind(struct core *core, const struct binding *binding, enum poll_mode poll);
 const cpu_set_t *loop_helper_cpus(struct core *core);
 /* The most memory that it has had on reserved huge pages. */
 uint64_t loop_huge_page_bytes(struct core *core);

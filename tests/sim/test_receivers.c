@@ -7,7 +7,7 @@
 #define RETAINS LONG " broker.retention.bytes=512KiB"
 #define WAITS RETAINS " broker.retention.wait_for_receivers=true"
 #define OVERTAKES RETAINS " broker.retention.wait_for_receivers=false"
-#define SUPERBLOCK_FILE_BYTES (64 * KIB)
+#define SUPERBLOCK_FILE_BYTES (72 * KIB)
 
 static struct sim *stored(const char *settings)
 {

@@ -42,7 +42,8 @@ static void serve(enum poll_mode mode, unsigned count, unsigned unarmed)
     queue = (struct queue){ .poller = { .poll = look, .arm = arm } };
     list_init(&queue.poller.node);
     check_ok(loop_create(&queue.core, &err), &err);
-    loop_seat(queue.core, &(struct seat){ *cpus_allowed(), *cpus_allowed(), NO_NUMA_NODE }, mode);
+    loop_bind(queue.core, &(struct binding){ *cpus_allowed(), *cpus_allowed(), NO_NUMA_NODE },
+              mode);
     loop_poll(queue.core, &queue.poller);
     while (queue.found_armed + queue.found_unarmed < count && queue.found_unarmed < unarmed)
         loop_turn(queue.core);

@@ -124,8 +124,8 @@ int comm_create(struct comm **out, const struct comm_setup *setup, struct error 
         comm_destroy(comm);
         return error_code(err);
     }
-    const struct seat seat = { *cpus_allowed(), *cpus_allowed(), NO_NUMA_NODE };
-    loop_seat(comm->core, &seat, setup->poll);
+    const struct binding binding = { *cpus_allowed(), *cpus_allowed(), NO_NUMA_NODE };
+    loop_bind(comm->core, &binding, setup->poll);
     comm->listener->on_arrival = on_arrival;
     comm->listener->owner = comm;
     if (setup->stop_fd >= 0)

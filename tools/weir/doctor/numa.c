@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "conf/options.h"
-#include "host/seating.h"
+#include "host/placement.h"
 #include "weir/doctor/exam.h"
 
 #define CHECK "NUMA distance"
@@ -25,35 +25,36 @@ static uint64_t distance_between(hwloc_topology_t topology, int from, int to)
     return there;
 }
 
-static bool has_seat_in(const struct seating *seating, const cpu_set_t *cpus)
+static bool has_binding_in(const struct placement *placement, const cpu_set_t *cpus)
 {
-    for (unsigned i = 0; i < seating->count; i++)
-        if (cpus_overlap(&seating->seats[i].cpus, cpus))
+    for (unsigned i = 0; i < placement->count; i++)
+        if (cpus_overlap(&placement->bindings[i].cpus, cpus))
             return true;
     return false;
 }
 
 /* A daemon with one thread can be beside only one of its NICs, and takes the first. */
 static void examine_nic(struct exam *exam, hwloc_topology_t topology, enum role role,
-                        const struct seating *seating, unsigned index)
+                        const struct placement *placement, unsigned index)
 {
     const struct role_def *def = &role_defs[role];
-    const struct nic *nic = &seating->nics.items[index];
-    const struct seat home = seating_home_of(topology, nic);
+    const struct nic *nic = &placement->nics.items[index];
+    const struct binding home = placement_near(topology, nic);
     char far[256];
     char cpus[STATS_CPUS_BYTES];
     if (home.numa_node == NO_NUMA_NODE) {
         exam_note(exam, FINDING_OK, CHECK, "%s belongs to no one node", nic->interface);
         return;
     }
-    if (has_seat_in(seating, &home.cpus)) {
+    if (has_binding_in(placement, &home.cpus)) {
         exam_note(exam, FINDING_OK, CHECK, "%s would run on node %d, with %s", def->program,
                   home.numa_node, nic->interface);
         return;
     }
-    uint64_t distance = distance_between(topology, seating->seats[0].numa_node, home.numa_node);
+    uint64_t distance =
+        distance_between(topology, placement->bindings[0].numa_node, home.numa_node);
     text_format(far, sizeof(far), "%s would run on CPU %s, away from %s on node %d", def->program,
-                cpus_format(cpus, sizeof(cpus), &seating->seats[0].cpus), nic->interface,
+                cpus_format(cpus, sizeof(cpus), &placement->bindings[0].cpus), nic->interface,
                 home.numa_node);
     if (distance != 0)
         text_append(far, sizeof(far), " (distance %" PRIu64 ", where 10 is local)", distance);
@@ -78,18 +79,18 @@ static void examine_role(struct exam *exam, hwloc_topology_t topology, enum role
                   err.text);
         return;
     }
-    struct seating *seating = allocate(1, sizeof(*seating));
+    struct placement *placement = allocate(1, sizeof(*placement));
     for (unsigned i = 0; i < locals->count; i++)
-        interface_add_nics(&seating->nics, &locals->items[i].address);
-    seating_plan(seating, topology,
-                 &(struct seating_wish){ cpus_allowed(), &listed, role == ROLE_BROKER,
-                                         conf->pipeline.poll == POLL_BUSY });
+        interface_add_nics(&placement->nics, &locals->items[i].address);
+    placement_plan(placement, topology,
+                   &(struct placement_request){ cpus_allowed(), &listed, role == ROLE_BROKER,
+                                                conf->pipeline.poll == POLL_BUSY });
     if (hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE) == 1)
         exam_note(exam, FINDING_OK, CHECK, "this host has one node");
     else
-        for (unsigned i = 0; i < seating->nics.count; i++)
-            examine_nic(exam, topology, role, seating, i);
-    free(seating);
+        for (unsigned i = 0; i < placement->nics.count; i++)
+            examine_nic(exam, topology, role, placement, i);
+    free(placement);
 }
 
 void examine_numa(struct exam *exam)

@@ -2,7 +2,7 @@
 #include <hwloc/glibc-sched.h>
 
 #include "brokerd/homes.h"
-#include "host/seating.h"
+#include "host/placement.h"
 #include "support/scratch.h"
 #include "support/topology.h"
 
@@ -10,7 +10,7 @@
 #define FIRST_SOCKET "0-55,112-167"
 #define SECOND_SOCKET "56-111,168-223"
 
-static struct seating seating;
+static struct placement placement;
 
 static cpu_set_t set_of(const char *list)
 {
@@ -36,14 +36,14 @@ static struct address address_of(char number)
 }
 
 static void plan(const char *nics, const char *allowed, const char *listed,
-                 struct seating_wish wish)
+                 struct placement_request wish)
 {
     const cpu_set_t sets[] = { set_of(allowed), set_of(listed) };
     wish.allowed = &sets[0];
     wish.listed = &sets[1];
-    seating = (struct seating){ 0 };
+    placement = (struct placement){ 0 };
     for (; *nics != '\0'; nics++) {
-        struct nic *nic = &seating.nics.items[seating.nics.count++];
+        struct nic *nic = &placement.nics.items[placement.nics.count++];
         nic->address = address_of(*nics);
         /* The last is known only by its RDMA device, as one behind a VLAN is. */
         text_format(nic->interface, sizeof(nic->interface), *nics == '3' ? "ib%c.100" : "ib%c",
@@ -52,66 +52,66 @@ static void plan(const char *nics, const char *allowed, const char *listed,
     }
     hwloc_topology_t topology = topology_load();
     assert_non_null(topology);
-    seating_plan(&seating, topology, &wish);
+    placement_plan(&placement, topology, &wish);
     hwloc_topology_destroy(topology);
 }
 
-static const struct seating_wish one = { 0 };
-static const struct seating_wish many = { .wants_many = true };
+static const struct placement_request one = { 0 };
+static const struct placement_request many = { .wants_many = true };
 
-static void expect_seat(unsigned index, const char *cpus, const char *helper_cpus, int numa_node)
+static void expect_binding(unsigned index, const char *cpus, const char *helper_cpus, int numa_node)
 {
     char text[256];
-    assert_true(index < seating.count);
-    assert_string_equal(cpus_format(text, sizeof(text), &seating.seats[index].cpus), cpus);
-    assert_string_equal(cpus_format(text, sizeof(text), &seating.seats[index].helper_cpus),
+    assert_true(index < placement.count);
+    assert_string_equal(cpus_format(text, sizeof(text), &placement.bindings[index].cpus), cpus);
+    assert_string_equal(cpus_format(text, sizeof(text), &placement.bindings[index].helper_cpus),
                         helper_cpus);
-    assert_int_equal(seating.seats[index].numa_node, numa_node);
+    assert_int_equal(placement.bindings[index].numa_node, numa_node);
 }
 
 static void one_core_sits_beside_its_first_nic(void **state)
 {
     plan("13", ALL, "", one);
-    expect_seat(0, FIRST_SOCKET, FIRST_SOCKET, 0);
+    expect_binding(0, FIRST_SOCKET, FIRST_SOCKET, 0);
     plan("31", ALL, "", one);
-    expect_seat(0, SECOND_SOCKET, SECOND_SOCKET, 1);
+    expect_binding(0, SECOND_SOCKET, SECOND_SOCKET, 1);
     plan("2", ALL, "8-21,60,112-125", one);
-    expect_seat(0, "60", SECOND_SOCKET, 1);
+    expect_binding(0, "60", SECOND_SOCKET, 1);
     plan("2", ALL, "8-21,112-125", one);
-    expect_seat(0, "8", FIRST_SOCKET, 0);
-    assert_int_equal(seating.count, 1);
+    expect_binding(0, "8", FIRST_SOCKET, 0);
+    assert_int_equal(placement.count, 1);
     plan("9", ALL, "", one);
-    expect_seat(0, ALL, ALL, NO_NUMA_NODE);
+    expect_binding(0, ALL, ALL, NO_NUMA_NODE);
 }
 
 static void auto_stays_within_the_allowed_set(void **state)
 {
     plan("2", "50-58,168", "", many);
-    assert_int_equal(seating.count, 3); /* 56 and 168 are one core */
-    expect_seat(2, "56-58,168", "56-58,168", 1);
+    assert_int_equal(placement.count, 3); /* 56 and 168 are one core */
+    expect_binding(2, "56-58,168", "56-58,168", 1);
     plan("2", "4-5", "", many);
-    assert_int_equal(seating.count, 2);
-    expect_seat(1, "4-5", "4-5", 0);
+    assert_int_equal(placement.count, 2);
+    expect_binding(1, "4-5", "4-5", 0);
 }
 
 static void auto_covers_the_sockets_that_have_a_nic_in_use(void **state)
 {
     plan("23", ALL, "", many);
-    assert_int_equal(seating.count, 8);
-    expect_seat(7, SECOND_SOCKET, SECOND_SOCKET, 1);
+    assert_int_equal(placement.count, 8);
+    expect_binding(7, SECOND_SOCKET, SECOND_SOCKET, 1);
     plan("0123", ALL, "", many);
-    assert_int_equal(seating.count, 16);
-    expect_seat(14, FIRST_SOCKET, FIRST_SOCKET, 0);
-    expect_seat(15, SECOND_SOCKET, SECOND_SOCKET, 1);
-    plan("0123", ALL, "", (struct seating_wish){ .wants_many = true, .is_busy = true });
-    assert_int_equal(seating.count, 2);
+    assert_int_equal(placement.count, 16);
+    expect_binding(14, FIRST_SOCKET, FIRST_SOCKET, 0);
+    expect_binding(15, SECOND_SOCKET, SECOND_SOCKET, 1);
+    plan("0123", ALL, "", (struct placement_request){ .wants_many = true, .is_busy = true });
+    assert_int_equal(placement.count, 2);
 }
 
 static unsigned arrive(struct homes *homes, uint32_t stream, char nic)
 {
     const struct address local = address_of(nic);
     bool is_near[CORES_MAX];
-    seating_mark_near(&seating, &local, is_near);
+    placement_mark_near(&placement, &local, is_near);
     unsigned core = homes_expect(homes, stream, is_near);
     homes_arrived(homes, stream);
     return core;
@@ -126,8 +126,8 @@ static void a_stream_goes_to_the_idlest_core_by_its_nic_and_stays(void **state)
 {
     struct homes homes;
     plan("0123", ALL, "8,9,60,61", many);
-    expect_seat(2, "60", SECOND_SOCKET, 1);
-    homes_init(&homes, seating.count);
+    expect_binding(2, "60", SECOND_SOCKET, 1);
+    homes_init(&homes, placement.count);
     assert_int_equal(arrive(&homes, 1, '3'), 2);
     assert_int_equal(arrive(&homes, 2, '2'), 3);
     assert_int_equal(arrive(&homes, 3, '2'), 2);
@@ -142,7 +142,7 @@ static void a_stream_goes_to_the_idlest_core_by_its_nic_and_stays(void **state)
     homes_arrived(&homes, 2);
     assert_int_equal(homes_sweep(&homes, 3, is_unused, NULL), 0);
     assert_int_equal(arrive(&homes, 2, '0'), 0);
-    for (unsigned core = 0; core < seating.count; core++)
+    for (unsigned core = 0; core < placement.count; core++)
         homes_sweep(&homes, core, is_unused, NULL);
 }
 

@@ -1,4 +1,4 @@
-#include "hop/door.h"
+#include "hop/acceptor.h"
 
 #include "base/diag.h"
 #include "hop/integrity.h"
@@ -8,30 +8,30 @@
 
 static void on_hello(struct link *link, const struct hello *hello)
 {
-    struct door *door = link->owner;
-    door->on_hello(door, link, hello);
+    struct acceptor *acceptor = link->owner;
+    acceptor->on_hello(acceptor, link, hello);
 }
 
 static void on_closed(struct link *link, const struct error *why)
 {
-    struct door *door = link->owner;
-    if (why->code != 0 && !door->is_shut)
+    struct acceptor *acceptor = link->owner;
+    if (why->code != 0 && !acceptor->is_shut)
         diag_warning("turned away %s: %s",
                      link->peer.host[0] != '\0' ? address_format(&link->peer).text : "a connection",
                      why->text);
-    task_defer(door->core, door->wake);
+    task_defer(acceptor->core, acceptor->wake);
 }
 
 static const struct link_events stranger_events = { .on_hello = on_hello, .on_closed = on_closed };
 
-static bool door_owns(const struct link *link)
+static bool acceptor_owns(const struct link *link)
 {
     return link->events == &stranger_events;
 }
 
-void door_open(struct door *door)
+void acceptor_open(struct acceptor *acceptor)
 {
-    list_init(&door->links);
+    list_init(&acceptor->links);
 }
 
 static struct greeting greeting_of(const struct arrival *arrival)
@@ -47,13 +47,13 @@ uint32_t arrival_stream_hash(const struct arrival *arrival)
 }
 
 /* The oldest gives way, or silent callers could keep out the rest until their deadlines. */
-static bool make_room(struct door *door)
+static bool make_room(struct acceptor *acceptor)
 {
     struct link *oldest = NULL;
     unsigned count = 0;
-    LIST_EACH(link, &door->links, struct link, node) {
-        count += door_owns(link);
-        if (oldest == NULL && door_owns(link) && link->state != LINK_CLOSING)
+    LIST_EACH(link, &acceptor->links, struct link, node) {
+        count += acceptor_owns(link);
+        if (oldest == NULL && acceptor_owns(link) && link->state != LINK_CLOSING)
             oldest = link;
     }
     if (count >= STRANGERS_MAX && oldest != NULL) {
@@ -65,11 +65,13 @@ static bool make_room(struct door *door)
 }
 
 /* A caller that is refused gets a link too, only to hear why. */
-static void start_link(struct door *door, struct arrival *arrival, const struct error *refusal)
+static void start_link(struct acceptor *acceptor, struct arrival *arrival,
+                       const struct error *refusal)
 {
-    const struct link_setup setup = { door->core, door->conf, &stranger_events, door, door->stats };
+    const struct link_setup setup = { acceptor->core, acceptor->conf, &stranger_events, acceptor,
+                                      acceptor->stats };
     struct link *link = link_accept(&setup, arrival);
-    list_append(&door->links, &link->node);
+    list_append(&acceptor->links, &link->node);
     if (refusal->code != 0)
         link_part(link, refusal);
 }
@@ -85,38 +87,38 @@ static int check_version(unsigned version, struct error *err)
         version, PROTOCOL_VERSION);
 }
 
-void door_receive(struct door *door, struct arrival *arrival)
+void acceptor_receive(struct acceptor *acceptor, struct arrival *arrival)
 {
     const struct greeting greeting = greeting_of(arrival);
-    bool is_by_user = trust_is_by_user(door->conf);
+    bool is_by_user = trust_is_by_user(acceptor->conf);
     uid_t user = USER_UNKNOWN;
     struct error refusal = { 0 };
     if (greeting.magic != PROTOCOL_MAGIC || integrity_of_greeting(&greeting) == INTEGRITY_BROKEN ||
-        door->is_shut || (is_by_user && arrival->transport->identify(arrival, &user) < 0)) {
+        acceptor->is_shut || (is_by_user && arrival->transport->identify(arrival, &user) < 0)) {
         arrival->transport->reject(arrival);
         return;
     }
     if (check_version(greeting.version, &refusal) == 0 && is_by_user)
-        trust_check_caller(user, door->also_admits, &refusal);
+        trust_check_caller(user, acceptor->also_admits, &refusal);
     if (greeting.version == PROTOCOL_VERSION && greeting_joins(&greeting)) {
-        LIST_EACH(link, &door->links, struct link, node) {
-            if (refusal.code == 0 && !door_owns(link) &&
+        LIST_EACH(link, &acceptor->links, struct link, node) {
+            if (refusal.code == 0 && !acceptor_owns(link) &&
                 id_equal(link->greeting.link, greeting.link)) {
                 link_join(link, arrival, &greeting);
                 return;
             }
         }
-    } else if (make_room(door)) {
-        start_link(door, arrival, &refusal);
+    } else if (make_room(acceptor)) {
+        start_link(acceptor, arrival, &refusal);
         return;
     }
     arrival->transport->reject(arrival);
 }
 
-void door_shut(struct door *door, const struct error *why)
+void acceptor_shut(struct acceptor *acceptor, const struct error *why)
 {
-    door->is_shut = true;
-    LIST_EACH(link, &door->links, struct link, node)
-        if (door_owns(link))
+    acceptor->is_shut = true;
+    LIST_EACH(link, &acceptor->links, struct link, node)
+        if (acceptor_owns(link))
             link_part(link, why);
 }

@@ -1,4 +1,4 @@
-#include "host/seating.h"
+#include "host/placement.h"
 
 #include <hwloc/glibc-sched.h>
 #include <string.h>
@@ -55,45 +55,47 @@ static hwloc_obj_t next_node(hwloc_topology_t topology, hwloc_obj_t node)
     return hwloc_get_next_obj_by_type(topology, HWLOC_OBJ_NUMANODE, node);
 }
 
-static struct seat make_seat(hwloc_topology_t topology, const cpu_set_t *cpus,
-                             const cpu_set_t *allowed)
+static struct binding make_binding(hwloc_topology_t topology, const cpu_set_t *cpus,
+                                   const cpu_set_t *allowed)
 {
     for (hwloc_obj_t node = NULL; (node = next_node(topology, node)) != NULL;) {
         cpu_set_t own = cpus_of(topology, node, allowed);
         cpu_set_t both;
         CPU_AND(&both, &own, cpus);
         if (CPU_EQUAL(&both, cpus))
-            return (struct seat){ *cpus, own, (int)node->os_index };
+            return (struct binding){ *cpus, own, (int)node->os_index };
     }
-    return (struct seat){ *cpus, *allowed, NO_NUMA_NODE };
+    return (struct binding){ *cpus, *allowed, NO_NUMA_NODE };
 }
 
-static void add_seat(struct seating *seating, hwloc_topology_t topology, const cpu_set_t *cpus,
-                     const cpu_set_t *allowed)
+static void add_binding(struct placement *placement, hwloc_topology_t topology,
+                        const cpu_set_t *cpus, const cpu_set_t *allowed)
 {
-    seating->seats[seating->count++] = make_seat(topology, cpus, allowed);
+    placement->bindings[placement->count++] = make_binding(topology, cpus, allowed);
 }
 
-struct seat seating_home_of(hwloc_topology_t topology, const struct nic *nic)
+struct binding placement_near(hwloc_topology_t topology, const struct nic *nic)
 {
     cpu_set_t any;
     memset(&any, UINT8_MAX, sizeof(any));
     const cpu_set_t near = cpus_near(topology, nic, &any);
-    return make_seat(topology, &near, &any);
+    return make_binding(topology, &near, &any);
 }
 
-static void seat_listed(struct seating *seating, hwloc_topology_t topology,
-                        const struct seating_wish *wish)
+static void bind_listed(struct placement *placement, hwloc_topology_t topology,
+                        const struct placement_request *request)
 {
-    cpu_set_t chosen = *wish->listed;
-    if (!wish->wants_many && seating->nics.count > 0 && cpus_overlap(&chosen, &seating->near[0]))
-        CPU_AND(&chosen, &chosen, &seating->near[0]);
-    for (size_t cpu = 0; cpu < CPU_SETSIZE && (wish->wants_many || seating->count == 0); cpu++) {
+    cpu_set_t chosen = *request->listed;
+    if (!request->wants_many && placement->nics.count > 0 &&
+        cpus_overlap(&chosen, &placement->near[0]))
+        CPU_AND(&chosen, &chosen, &placement->near[0]);
+    for (size_t cpu = 0; cpu < CPU_SETSIZE && (request->wants_many || placement->count == 0);
+         cpu++) {
         cpu_set_t one;
         CPU_ZERO(&one);
         CPU_SET(cpu, &one);
         if (CPU_ISSET(cpu, &chosen))
-            add_seat(seating, topology, &one, wish->allowed);
+            add_binding(placement, topology, &one, request->allowed);
     }
 }
 
@@ -111,49 +113,50 @@ static unsigned count_cores(hwloc_topology_t topology, const cpu_set_t *cpus)
 }
 
 /* Node by node in turn. Where two kinds of memory have the same CPUs, the first stands for both. */
-static void seat_by_nodes(struct seating *seating, hwloc_topology_t topology,
-                          const struct seating_wish *wish)
+static void bind_by_nodes(struct placement *placement, hwloc_topology_t topology,
+                          const struct placement_request *request)
 {
     cpu_set_t wanted;
     CPU_ZERO(&wanted);
-    for (unsigned i = 0; i < seating->nics.count; i++)
-        CPU_OR(&wanted, &wanted, &seating->near[i]);
-    for (unsigned turn = 0; turn < (wish->is_busy ? 1 : AUTO_CORES_PER_NODE); turn++) {
-        cpu_set_t left = seating->nics.count > 0 ? wanted : *wish->allowed;
+    for (unsigned i = 0; i < placement->nics.count; i++)
+        CPU_OR(&wanted, &wanted, &placement->near[i]);
+    for (unsigned turn = 0; turn < (request->is_busy ? 1 : AUTO_CORES_PER_NODE); turn++) {
+        cpu_set_t left = placement->nics.count > 0 ? wanted : *request->allowed;
         for (hwloc_obj_t node = NULL; (node = next_node(topology, node)) != NULL;) {
             cpu_set_t cpus = cpus_of(topology, node, &left);
             CPU_XOR(&left, &left, &cpus);
-            if (count_cores(topology, &cpus) > turn && seating->count < AUTO_CORES_MAX)
-                add_seat(seating, topology, &cpus, wish->allowed);
+            if (count_cores(topology, &cpus) > turn && placement->count < AUTO_CORES_MAX)
+                add_binding(placement, topology, &cpus, request->allowed);
         }
     }
 }
 
-void seating_plan(struct seating *seating, hwloc_topology_t topology,
-                  const struct seating_wish *wish)
+void placement_plan(struct placement *placement, hwloc_topology_t topology,
+                    const struct placement_request *request)
 {
-    seating->count = 0;
-    for (unsigned i = 0; i < seating->nics.count; i++)
-        seating->near[i] = cpus_near(topology, &seating->nics.items[i], wish->allowed);
-    if (CPU_COUNT(wish->listed) > 0)
-        seat_listed(seating, topology, wish);
-    else if (wish->wants_many)
-        seat_by_nodes(seating, topology, wish);
-    if (seating->count == 0)
-        add_seat(seating, topology, seating->nics.count > 0 ? &seating->near[0] : wish->allowed,
-                 wish->allowed);
+    placement->count = 0;
+    for (unsigned i = 0; i < placement->nics.count; i++)
+        placement->near[i] = cpus_near(topology, &placement->nics.items[i], request->allowed);
+    if (CPU_COUNT(request->listed) > 0)
+        bind_listed(placement, topology, request);
+    else if (request->wants_many)
+        bind_by_nodes(placement, topology, request);
+    if (placement->count == 0)
+        add_binding(placement, topology,
+                    placement->nics.count > 0 ? &placement->near[0] : request->allowed,
+                    request->allowed);
 }
 
-void seating_mark_near(const struct seating *seating, const struct address *local,
-                       bool is_near[CORES_MAX])
+void placement_mark_near(const struct placement *placement, const struct address *local,
+                         bool is_near[CORES_MAX])
 {
     const cpu_set_t *near = NULL;
     unsigned count = 0;
-    for (unsigned i = 0; i < seating->nics.count; i++)
-        if (address_is_same_host(&seating->nics.items[i].address, local))
-            near = &seating->near[i];
-    for (unsigned i = 0; i < seating->count; i++)
-        count += is_near[i] = near != NULL && cpus_overlap(near, &seating->seats[i].cpus);
+    for (unsigned i = 0; i < placement->nics.count; i++)
+        if (address_is_same_host(&placement->nics.items[i].address, local))
+            near = &placement->near[i];
+    for (unsigned i = 0; i < placement->count; i++)
+        count += is_near[i] = near != NULL && cpus_overlap(near, &placement->bindings[i].cpus);
     if (count == 0)
-        memset(is_near, true, seating->count);
+        memset(is_near, true, placement->count);
 }

@@ -1,8 +1,8 @@
 #include "base/diag.h"
+#include "client/receiver/needs.h"
+#include "client/receiver/receiver.h"
 #include "daemon/daemon.h"
 #include "daemon/endpoints.h"
-#include "sinkd/needs.h"
-#include "sinkd/receiver.h"
 
 static struct receiver_setup setup;
 

@@ -1,9 +1,9 @@
 #include "base/diag.h"
 #include "base/units.h"
+#include "client/sender/needs.h"
+#include "client/sender/sender.h"
 #include "daemon/daemon.h"
 #include "daemon/endpoints.h"
-#include "srcd/needs.h"
-#include "srcd/sender.h"
 
 static struct sender_setup setup;
 

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "brokerd/broker.h"
-#include "sinkd/receiver.h"
-#include "srcd/sender.h"
+#include "client/receiver/receiver.h"
+#include "client/sender/sender.h"
 #include "support/test.h"
 
 #define SIM_NODES_MAX 48

@@ -1,10 +1,10 @@
 /* Whether the broker answers on each rail, and takes this host's key. */
 #include <string.h>
 
+#include "client/operator.h"
 #include "host/runtime.h"
 #include "reactor/loop.h"
 #include "weir/doctor/exam.h"
-#include "weir/stream/client.h"
 
 static void note_absence(struct exam *exam, const struct rail_plan *plan, const struct error *why)
 {

@@ -3,10 +3,10 @@
 
 #include "base/units.h"
 #include "brokerd/needs.h"
+#include "client/receiver/needs.h"
+#include "client/sender/needs.h"
 #include "host/kernel.h"
 #include "host/memory.h"
-#include "sinkd/needs.h"
-#include "srcd/needs.h"
 #include "weir/doctor/exam.h"
 
 static struct needs needs_of(const struct exam *exam, enum role role)

@@ -4,9 +4,9 @@
 
 #include "base/diag.h"
 #include "base/units.h"
+#include "client/operator.h"
 #include "weir/common/command.h"
 #include "weir/report/report.h"
-#include "weir/stream/client.h"
 
 static const char usage[] =
     "Usage: weir stream list\n"

@@ -1,15 +1,15 @@
 /* A sender's life: one link after another, each taken up where the stream stands. */
-#include "srcd/sender.h"
+#include "client/sender/sender.h"
 
 #include <stdlib.h>
 
 #include "base/diag.h"
 #include "base/state.h"
-#include "hop/redial.h"
+#include "client/dialer.h"
+#include "client/sender/direct_server.h"
+#include "client/sender/resume.h"
+#include "client/sender/takeover.h"
 #include "hop/stall.h"
-#include "srcd/footing.h"
-#include "srcd/takeover.h"
-#include "srcd/taps.h"
 
 enum phase {
     PHASE_RESTING,

@@ -4,9 +4,9 @@
  */
 #pragma once
 
+#include "client/sender/schedule.h"
 #include "hop/outlet.h"
 #include "payload/input.h"
-#include "srcd/schedule.h"
 
 enum recheck_state {
     RECHECK_NEEDED,

@@ -1,4 +1,4 @@
-#include "srcd/schedule.h"
+#include "client/sender/schedule.h"
 
 #include "base/clock.h"
 

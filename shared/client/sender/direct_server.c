@@ -1,4 +1,4 @@
-#include "srcd/taps.h"
+#include "client/sender/direct_server.h"
 
 #include <stdlib.h>
 

@@ -1,15 +1,15 @@
 /* A receiver's life: one link after another, each starting where the output has got to. */
-#include "sinkd/receiver.h"
+#include "client/receiver/receiver.h"
 
 #include <stdlib.h>
 
 #include "base/diag.h"
 #include "base/state.h"
-#include "hop/redial.h"
+#include "client/dialer.h"
+#include "client/receiver/delivery.h"
+#include "client/receiver/direct_client.h"
+#include "client/receiver/losses.h"
 #include "hop/stall.h"
-#include "sinkd/delivery.h"
-#include "sinkd/losses.h"
-#include "sinkd/tap.h"
 
 /* How long a receiver that has failed lets its output take what had already arrived. */
 #define OUTPUT_TIMEOUT_NS SECOND

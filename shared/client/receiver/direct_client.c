@@ -1,6 +1,6 @@
-#include "sinkd/tap.h"
+#include "client/receiver/direct_client.h"
 
-#include "hop/redial.h"
+#include "client/dialer.h"
 
 static void on_welcome(struct link *link, const struct welcome *welcome)
 {

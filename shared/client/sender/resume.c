@@ -1,7 +1,7 @@
-#include "srcd/footing.h"
+#include "client/sender/resume.h"
 
 #include "base/diag.h"
-#include "srcd/takeover.h"
+#include "client/sender/takeover.h"
 
 static void say_appending(const struct footing *footing)
 {

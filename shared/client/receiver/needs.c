@@ -1,4 +1,4 @@
-#include "sinkd/needs.h"
+#include "client/receiver/needs.h"
 
 #include "hop/rail.h"
 

@@ -1,4 +1,4 @@
-#include "weir/stream/client.h"
+#include "client/operator.h"
 
 #include "daemon/endpoints.h"
 #include "hop/link.h"

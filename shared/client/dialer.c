@@ -1,4 +1,4 @@
-#include "hop/redial.h"
+#include "client/dialer.h"
 
 #include "base/clock.h"
 #include "base/diag.h"

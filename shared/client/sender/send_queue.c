@@ -1,4 +1,4 @@
-#include "srcd/supply.h"
+#include "client/sender/send_queue.h"
 
 #include "base/state.h"
 

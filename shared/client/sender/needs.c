@@ -1,4 +1,4 @@
-#include "srcd/needs.h"
+#include "client/sender/needs.h"
 
 #include "hop/rail.h"
 

@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "client/sender/send_queue.h"
 #include "hop/frames.h"
-#include "srcd/supply.h"
 
 struct footing {
     const struct conf *conf;

@@ -1,4 +1,4 @@
-#include "srcd/takeover.h"
+#include "client/sender/takeover.h"
 
 #include "base/units.h"
 

@@ -1,4 +1,4 @@
-#include "sinkd/losses.h"
+#include "client/receiver/losses.h"
 
 #include "base/diag.h"
 

@@ -1,4 +1,4 @@
-#include "sinkd/delivery.h"
+#include "client/receiver/delivery.h"
 
 #include "base/state.h"
 

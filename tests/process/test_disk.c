@@ -77,7 +77,7 @@ static void a_power_cut_loses_nothing_acknowledged(void **state)
     end_process(sender, SIGTERM);
     assert_null(strstr(errors_of(sender), "the broker has lost"));
     run(0, "weir stream end %s", address_of(broker));
-    run(0, "sinkd %s receiver.output=output", address_of(broker));
+    run(3, "sinkd %s receiver.output=output", address_of(broker)); /* its input was cut short */
     make_generated("expected", verified_bytes());
     assert_same_files("output", "expected");
 }

@@ -92,7 +92,9 @@ static void the_others_say_so_and_the_stream_goes_on(void **state)
                       accident->victim == SENDER && accident->signal != SIGSTOP ? HALF : 2 * HALF);
         run(0, "weir stream end %s", address_of(daemons[BROKER]));
         expect_exit(daemons[SENDER], 0);
-        expect_exit(daemons[RECEIVER], 0);
+        /* Nobody can tell what a sender that was killed had read. */
+        expect_exit(daemons[RECEIVER],
+                    accident->victim == SENDER && accident->signal == SIGKILL ? 3 : 0);
         assert_same_files("output", "input");
     }
     close(fifo);
@@ -141,7 +143,7 @@ static void a_late_pull_never_gives_wrong_bytes(void **state)
         await_counter(receiver, COUNTER_links_lost, 1);
         end_process(sender, SIGTERM);
         run(0, "weir stream end %s", address_of(broker));
-        expect_exit(receiver, 0);
+        expect_exit(receiver, 3); /* for the input that was cut short */
         make_generated("expected", counter_of(broker, COUNTER_bytes_durable));
         assert_same_files("output", "expected");
         end_process(broker, SIGTERM);

@@ -128,7 +128,8 @@ static void daemons_start_in_any_order_and_a_stored_stream_is_served_again(void 
     broker = start_broker("");
     assert_same_files(run(0, "sinkd %s receiver.output=-" SMALL, address_of(broker))->out, "input");
     assert_int_equal(counter_of(broker, COUNTER_bytes_reloaded), ODD);
-    check_contains(errors_of(run(1, "srcd %s" SMALL, address_of(broker))), "is not the input");
+    check_contains(errors_of(run(1, "srcd generate %s" SMALL, address_of(broker))),
+                   "is not the input");
     check_contains(errors_of(run(0, "srcd %s sender.input=input" SMALL, address_of(broker))),
                    "nothing was sent");
     stop_and_check_log(broker, true);
@@ -206,7 +207,7 @@ static void receivers_pull_from_the_senders_own_address(void **state)
 
 static void every_link_proves_the_key(void **state)
 {
-    static const char *const callers[] = { "srcd" SMALL, "sinkd" SMALL, "weir stream list" };
+    static const char *const callers[] = { "srcd input" SMALL, "sinkd" SMALL, "weir stream list" };
     make_input("input", 300001);
     run(0, "weir keygen right");
     run(0, "weir keygen wrong");

@@ -47,8 +47,12 @@ static void an_interrupted_job_leaves_nothing(void **state)
 
 static void two_jobs_at_once_do_not_mix(void **state)
 {
-    struct process *one = spawn(MPIRUN "-np 4 " RUN "--json one --senders 2");
-    struct process *other = spawn(MPIRUN "-np 4 " RUN "--json other --senders 6 --brokers 2");
+    /* Two launchers that start together race to make their common temporary folder. */
+    assert_int_equal(shell("mkdir tmp1 tmp2"), 0);
+    struct process *one =
+        spawn(MPIRUN "--mca orte_tmpdir_base tmp1 -np 4 " RUN "--json one --senders 2");
+    struct process *other = spawn(MPIRUN "--mca orte_tmpdir_base tmp2 -np 4 " RUN
+                                         "--json other --senders 6 --brokers 2");
     expect_exit(one, 0);
     expect_exit(other, 0);
     expect_streams("one", 4, 2);

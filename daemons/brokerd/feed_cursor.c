@@ -59,7 +59,7 @@ int feed_open_cursor(struct feed *feed, struct error *err)
     }
     /* A disk that cannot take the cursor can still be read. */
     if (!feed->keeps_cursor || log_has_saved(log, feed->cursor_change) || log->error.code != 0 ||
-        log->keeper.shortage.code != 0)
+        log->saver.shortage.code != 0)
         feed_move(feed, FEED_SERVING);
     return 0;
 }

@@ -7,7 +7,7 @@
 _Static_assert(CURSORS_MAX + RECEIVERS_MAX <= STATS_RECEIVERS_MAX, "every receiver is shown");
 
 struct roll_call {
-    struct roster *roster;
+    struct receiver_table *roster;
     uint64_t end_offset;
     uint64_t count;
     uint64_t least_offset; /* of those that are owed every byte */
@@ -20,7 +20,7 @@ static uint64_t lag_of(const struct roll_call *roll, uint64_t offset)
 
 static void call(struct roll_call *roll, const char *name, const struct feed *feed, uint64_t offset)
 {
-    struct roster_entry *entry = &roll->roster->entries[roll->count++];
+    struct receiver_entry *entry = &roll->roster->entries[roll->count++];
     memcpy(entry->name, name, sizeof(entry->name));
     cell_set(&entry->is_attached, feed != NULL);
     cell_set(&entry->delivered_offset, offset);
@@ -40,7 +40,8 @@ static void write_roster(struct stream *stream)
     const struct standing standing = stream_standing(stream);
     const struct superblock *superblock =
         stream->log != NULL && !id_is_zero(standing.id) ? &stream->log->superblock : NULL;
-    struct roll_call roll = { &stream->counters->roster, standing.end.offset, 0, COUNTER_ABSENT };
+    struct roll_call roll = { &stream->counters->receivers, standing.end.offset, 0,
+                              COUNTER_ABSENT };
     for (uint32_t i = 0; superblock != NULL && i < superblock->cursor_count; i++) {
         const struct cursor *cursor = &superblock->cursors[i];
         const struct feed *feed = feed_find(stream, cursor->name);

@@ -163,7 +163,7 @@ int inflow_attach(struct stream *stream, struct link *link, struct error *err)
     inflow->needs_room = inflow->told_shortage = inflow->told_finish = false;
     welcome.checksums |= link->hello.verifies;
     if (stream->log != NULL)
-        log_survey(stream->log);
+        log_start_segment_check(stream->log);
     link_adopt(link, &events, stream);
     link_welcome(link, welcome);
     counter_add(stream->counters, COUNTER_links, 1);
@@ -189,7 +189,7 @@ static int while_idle(struct stream *stream, struct error *err)
     const struct hello *hello = &inflow->link->hello;
     const struct log *log = stream->log;
     if (log != NULL &&
-        (log_is_surveying(log) || (log->superblock.has_ended != 0) != log->has_ended))
+        (log_is_checking_segments(log) || (log->superblock.has_ended != 0) != log->has_ended))
         return 0;
     if (log == NULL && unlogged_take_sender(stream, hello, err) < 0)
         return error_code(err);

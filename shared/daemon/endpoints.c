@@ -107,7 +107,7 @@ static void warn_of_rails_without_device(const struct rail_plan *plan)
     for (unsigned i = 0; i < rail_plan_count(plan); i++) {
         struct address local;
         struct error err;
-        struct rdma_place place;
+        struct rdma_port place;
         if (!endpoints_find_local(plan, i, &local) || host_rdma_locate(&local, &place))
             continue;
         error_format(&err, -ENODEV, "%s would be reached from %s, which no active RDMA port has",

@@ -111,7 +111,7 @@ static void start_counting(struct lane *lane)
     const struct channel *channel = lane->channel;
     if (link->stats == NULL || lane->rail->state != RAIL_UP || !lane->is_open)
         return;
-    const struct wire_name name = {
+    const struct traffic_name name = {
         .stream = link->hello.stream,
         .receiver = link->hello.name,
         .local = channel->local.host,
@@ -120,7 +120,7 @@ static void start_counting(struct lane *lane)
         .port = channel->port,
         .number = (unsigned)(lane - lane->rail->lanes),
     };
-    struct wire *wire = stats_open_wire(link->stats, &name);
+    struct traffic *wire = stats_open_traffic(link->stats, &name);
     lane->wire = wire != NULL ? wire : &lane->uncounted;
 }
 
@@ -232,7 +232,7 @@ static void on_lane_closed(struct channel *channel)
     struct lane *lane = lane_of(channel);
     struct rail *rail = lane->rail;
     if (lane->wire != &lane->uncounted)
-        stats_close_wire(lane->wire);
+        stats_close_traffic(lane->wire);
     *lane = (struct lane){ .rail = rail, .wire = &lane->uncounted };
     for (unsigned i = 0; i < RAIL_CHANNELS_MAX; i++)
         if (rail->lanes[i].channel != NULL)

@@ -9,7 +9,7 @@
 #include "hop/exports.h"
 #include "hop/imports.h"
 #include "hop/pace.h"
-#include "stats/wires.h"
+#include "stats/traffic.h"
 
 struct link;
 
@@ -68,8 +68,8 @@ struct lane {
     bool has_checksums; /* on the peer's control messages */
     uint32_t pulls;
     uint64_t untold_bytes; /* pulled, which the peer's NIC does not tell it */
-    struct wire *wire;     /* its counters; `uncounted` until the link is open */
-    struct wire uncounted;
+    struct traffic *wire;  /* its counters; `uncounted` until the link is open */
+    struct traffic uncounted;
 };
 
 enum rail_state {

@@ -17,11 +17,11 @@ bool host_has_rdma_device(void)
 
 /* Binding is the one test that holds for InfiniBand, RoCE and iWARP alike. It sends nothing. */
 static bool locate(struct rdma_event_channel *events, struct sockaddr *address,
-                   struct rdma_place *place)
+                   struct rdma_port *place)
 {
     struct rdma_cm_id *id = NULL;
     struct ibv_port_attr port;
-    *place = (struct rdma_place){ 0 };
+    *place = (struct rdma_port){ 0 };
     if (events == NULL || rdma_create_id(events, &id, NULL, RDMA_PS_TCP) < 0)
         return false;
     if (rdma_bind_addr(id, address) == 0 && id->verbs != NULL &&
@@ -41,7 +41,7 @@ static struct rdma_event_channel *open_events(void)
     return host_has_rdma_device() ? rdma_create_event_channel() : NULL;
 }
 
-bool host_rdma_locate(const struct address *local, struct rdma_place *place)
+bool host_rdma_locate(const struct address *local, struct rdma_port *place)
 {
     struct rdma_event_channel *events = address_is_loopback(local) ? NULL : open_events();
     struct address any_port = *local; /* since a daemon may be listening on its own */
@@ -64,7 +64,7 @@ static bool is_candidate(const struct ifaddrs *interface, int family)
 void host_rdma_addresses(struct address_list *list)
 {
     static const int families[] = { AF_INET, AF_INET6 };
-    struct rdma_place place;
+    struct rdma_port place;
     list->count = 0;
     struct rdma_event_channel *events = open_events();
     if (events == NULL)

@@ -9,7 +9,7 @@ void host_rdma_addresses(struct address_list *list);
 /* Appends those to an error about another address. */
 void host_suggest_rdma_addresses(struct error *err);
 
-struct rdma_place {
+struct rdma_port {
     char device[64]; /* empty if none has the address */
     uint8_t port;
     bool is_active;
@@ -17,4 +17,4 @@ struct rdma_place {
 };
 
 /* Finds the port that has a local address. Returns whether there is one, and it is active. */
-bool host_rdma_locate(const struct address *local, struct rdma_place *place);
+bool host_rdma_locate(const struct address *local, struct rdma_port *place);

@@ -69,7 +69,7 @@ struct input {
     uint16_t mode;
     bool is_contested; /* a FIFO that another sender has open */
     /* Set while a short batch could not be sent anyway, so that it goes on filling. */
-    atomic_bool is_patient;
+    atomic_bool fills_whole_batches;
     char name[PATH_MAX];
     struct pipe_history history;
     struct workers *worker; /* of an input that blocks */

@@ -254,7 +254,7 @@ int outfile_sync(struct outfile *file, struct error *err)
         file->sync_failure = -errno;
     int status = file->sync_failure < 0
                      ? error_system(err, file->sync_failure, "cannot write %s", file->path)
-                     : outwatch_check_place(&file->watch, err);
+                     : outwatch_check_path(&file->watch, err);
     pthread_mutex_unlock(&file->sync_lock);
     return status;
 }

@@ -76,7 +76,7 @@ int outwatch_count(struct outwatch *watch, uint64_t bytes, struct error *err)
 }
 
 /* It asks for no size or time, for which NFS would first write everything back. */
-int outwatch_check_place(const struct outwatch *watch, struct error *err)
+int outwatch_check_path(const struct outwatch *watch, struct error *err)
 {
     struct statx held;
     struct statx named;
@@ -137,7 +137,7 @@ int outwatch_check(struct outwatch *watch, uint64_t bytes, uint32_t checksum, st
     if (watch->fd < 0)
         return 0;
     off_t found = lseek(watch->fd, 0, SEEK_END);
-    if (outwatch_check_place(watch, err) < 0 || check_size(watch, found, err) < 0)
+    if (outwatch_check_path(watch, err) < 0 || check_size(watch, found, err) < 0)
         return error_code(err);
     /* Where others have appended too, as with 2>&1, nothing says which bytes are the stream's. */
     bool is_alone = (uint64_t)found == watch->file_bytes;

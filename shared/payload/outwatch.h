@@ -31,7 +31,7 @@ void outwatch_destroy(struct outwatch *watch);
 /* After each write. */
 int outwatch_count(struct outwatch *watch, uint64_t bytes, struct error *err);
 /* Whether it is still where it was. This alone may run beside outwatch_count(). */
-int outwatch_check_place(const struct outwatch *watch, struct error *err);
+int outwatch_check_path(const struct outwatch *watch, struct error *err);
 /* Whether it is in place, and its last `bytes` have this checksum. */
 int outwatch_check(struct outwatch *watch, uint64_t bytes, uint32_t checksum, struct error *err);
 

@@ -188,7 +188,7 @@ static void fill(struct reader *reader, struct input_request *request)
             read_once(reader, request);
         else if (is_draining(reader) || clock_now_ns() < deadline_ns)
             continue;
-        else if (atomic_load(&reader->input.is_patient))
+        else if (atomic_load(&reader->input.fills_whole_batches))
             deadline_ns = clock_now_ns() + max_u64(reader->linger_ns, MILLISECOND);
         else
             break;

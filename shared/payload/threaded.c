@@ -34,7 +34,7 @@ void threaded_cancel_input(struct input *input)
     cancel(&input->worker);
 }
 
-bool threaded_output_is_well(struct output *output)
+bool threaded_output_is_ok(struct output *output)
 {
     if (output->error.code == 0 && workers_interrupted())
         error_format(&output->error, -ECANCELED, "%s did not take its data", output->name);
@@ -46,7 +46,7 @@ static void take(struct job *job)
 {
     struct output_request *request = output_request_of(job);
     struct output *output = request->output;
-    if (threaded_output_is_well(output))
+    if (threaded_output_is_ok(output))
         output->ops->take(output, request);
     request->error = output->error.code != 0 ? &output->error : NULL;
 }

@@ -15,7 +15,7 @@ void threaded_cancel_input(struct input *input);
 void threaded_write(struct output *output, struct output_request *request);
 void threaded_cancel_output(struct output *output);
 /* On the worker: whether the output has neither failed nor been cancelled. */
-bool threaded_output_is_well(struct output *output);
+bool threaded_output_is_ok(struct output *output);
 
 static inline struct output_request *output_request_of(struct job *job)
 {

@@ -39,7 +39,7 @@ static struct writer *writer_of(struct output *output)
 
 static bool is_well(struct writer *writer)
 {
-    return threaded_output_is_well(&writer->output);
+    return threaded_output_is_ok(&writer->output);
 }
 
 static int fd_of(const struct writer *writer)
@@ -216,7 +216,7 @@ static void sync_request(struct job *job)
     int status = writer->is_own_file ? outfile_sync(&writer->file, err)
                  : fdatasync(writer->other.fd) < 0
                      ? error_system(err, -errno, "cannot write %s", writer->output.name)
-                     : outwatch_check_place(&writer->other.watch, err);
+                     : outwatch_check_path(&writer->other.watch, err);
     request->error = status < 0 ? err : NULL;
 }
 

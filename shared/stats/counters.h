@@ -6,7 +6,7 @@
 
 #include "base/roles.h"
 #include "base/state.h"
-#include "stats/roster.h"
+#include "stats/receivers.h"
 
 /* clang-format off */
 #define COUNTERS(X)                                                                                \
@@ -154,7 +154,7 @@ struct counters {
     _Atomic uint64_t progress; /* the sum of all that counter_add_progress() was given */
     char state_names[STATS_STATES_MAX][STATS_LABEL_BYTES];
     struct histogram histograms[HISTOGRAM_COUNT];
-    struct roster roster;
+    struct receiver_table receivers;
 };
 
 void counter_name_states(struct counters *counters, const struct state_def *states, size_t count);

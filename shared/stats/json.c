@@ -81,21 +81,21 @@ static json_t *label_or_null(const char *text, size_t size)
     return text[0] != '\0' ? label(text, size) : NULL;
 }
 
-static json_t *with_figures(json_t *entry, const struct wire *wire)
+static json_t *with_figures(json_t *entry, const struct traffic *totals)
 {
-    json_object_set_new(entry, "bytes_in", json_count(cell_get(&wire->bytes_in)));
-    json_object_set_new(entry, "bytes_out", json_count(cell_get(&wire->bytes_out)));
-    json_object_set_new(entry, "errors", json_count(cell_get(&wire->errors)));
+    json_object_set_new(entry, "bytes_in", json_count(cell_get(&totals->bytes_in)));
+    json_object_set_new(entry, "bytes_out", json_count(cell_get(&totals->bytes_out)));
+    json_object_set_new(entry, "errors", json_count(cell_get(&totals->errors)));
     return entry;
 }
 
-static json_t *rails_to_json(const struct stats_wires *wires)
+static json_t *rails_to_json(const struct stats_traffic *traffic)
 {
     json_t *rails = json_array();
-    for (uint32_t i = 0; i < wires_rail_count(wires); i++) {
-        const struct stats_rail *rail = &wires->rails[i];
-        struct wire sum;
-        unsigned open_count = wires_sum_rail(wires, i, &sum);
+    for (uint32_t i = 0; i < traffic_rail_count(traffic); i++) {
+        const struct stats_rail *rail = &traffic->rails[i];
+        struct traffic sum;
+        unsigned open_count = traffic_sum_rail(traffic, i, &sum);
         json_t *entry =
             json_pack("{so? so* so* so}", "address", label(rail->address, STATS_HOST_BYTES),
                       "device", label_or_null(rail->device, STATS_HOST_BYTES), "port",
@@ -106,18 +106,18 @@ static json_t *rails_to_json(const struct stats_wires *wires)
     return rails;
 }
 
-static json_t *channels_to_json(const struct stats_wires *wires)
+static json_t *channels_to_json(const struct stats_traffic *traffic)
 {
     json_t *channels = json_array();
-    for (uint32_t i = 0; i < wires_channel_count(wires); i++) {
-        const struct stats_channel *channel = &wires->channels[i];
+    for (uint32_t i = 0; i < traffic_channel_count(traffic); i++) {
+        const struct stats_channel *channel = &traffic->channels[i];
         json_t *entry = json_pack(
             "{so? so* so? so? so sb}", "stream", label(channel->stream, NAME_BYTES), "receiver",
             label_or_null(channel->receiver, NAME_BYTES), "rail",
-            label(wires->rails[channel->rail % STATS_RAILS_MAX].address, STATS_HOST_BYTES), "peer",
-            label(channel->remote, STATS_HOST_BYTES), "number", json_count(channel->number),
+            label(traffic->rails[channel->rail % STATS_RAILS_MAX].address, STATS_HOST_BYTES),
+            "peer", label(channel->remote, STATS_HOST_BYTES), "number", json_count(channel->number),
             "is_open", atomic_load(&channel->is_open) != 0);
-        json_array_append_new(channels, with_figures(entry, &channel->wire));
+        json_array_append_new(channels, with_figures(entry, &channel->totals));
     }
     return channels;
 }
@@ -155,11 +155,11 @@ static json_t *batches_to_json(const struct counters *counters)
     return batches;
 }
 
-static json_t *roster_to_json(const struct roster *roster)
+static json_t *receivers_to_json(const struct receiver_table *table)
 {
     json_t *receivers = json_array();
-    for (uint64_t i = 0; i < min_u64(atomic_load(&roster->count), STATS_RECEIVERS_MAX); i++) {
-        const struct roster_entry *entry = &roster->entries[i];
+    for (uint64_t i = 0; i < min_u64(atomic_load(&table->count), STATS_RECEIVERS_MAX); i++) {
+        const struct receiver_entry *entry = &table->entries[i];
         json_array_append_new(receivers,
                               json_pack("{so sb so* so*}", "name", label(entry->name, NAME_BYTES),
                                         "is_attached", cell_get(&entry->is_attached) != 0,
@@ -182,7 +182,7 @@ json_t *stats_stream_to_json(const struct stats_file *file, const struct stats_s
                      atomic_load(&stream->is_open) != 0, "stall",
                      stall_defs[counter_stall(counters)].name, "counters", values, "batches",
                      batches_to_json(counters), "receivers",
-                     file->role == ROLE_BROKER ? roster_to_json(&counters->roster) : NULL);
+                     file->role == ROLE_BROKER ? receivers_to_json(&counters->receivers) : NULL);
 }
 
 static json_t *histograms_to_json(const struct stats_file *file,
@@ -214,8 +214,8 @@ json_t *stats_to_json(const struct stats_file *file)
                      label(file->program, STATS_LABEL_BYTES), "pid", json_count(file->pid), "stall",
                      stall_defs[stats_stall(file)].name, "facts", facts, "counters", counters,
                      "histograms", histograms_to_json(file, histogram_to_json), "cores",
-                     cores_to_json(file), "rails", rails_to_json(&file->wires), "channels",
-                     channels_to_json(&file->wires));
+                     cores_to_json(file), "rails", rails_to_json(&file->traffic), "channels",
+                     channels_to_json(&file->traffic));
 }
 
 json_t *stats_to_full_json(const struct stats_file *file)

@@ -216,12 +216,12 @@ void stats_each_open_stream(struct stats *stats, void (*visit)(const char *name,
     pthread_mutex_unlock(&stats->lock);
 }
 
-struct wire *stats_open_wire(struct stats *stats, const struct wire_name *name)
+struct traffic *stats_open_traffic(struct stats *stats, const struct traffic_name *name)
 {
     pthread_mutex_lock(&stats->lock);
-    struct wire *wire = wires_open(&stats->file->wires, name);
+    struct traffic *totals = traffic_open(&stats->file->traffic, name);
     pthread_mutex_unlock(&stats->lock);
-    return wire;
+    return totals;
 }
 
 void stats_set_fact(struct stats *stats, enum fact fact, const char *value)

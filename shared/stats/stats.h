@@ -7,7 +7,7 @@
 #include "base/name.h"
 #include "base/path.h"
 #include "stats/counters.h"
-#include "stats/wires.h"
+#include "stats/traffic.h"
 
 #define STATS_MAGIC 0x5354415452494557 /* "WEIRTATS" */
 #define STATS_VERSION 1
@@ -52,7 +52,7 @@ struct stats_file {
     char facts[FACT_COUNT][STATS_FACT_BYTES];
     struct counters retired; /* the totals of streams whose entries were used again */
     struct stats_core cores[STATS_CORES_MAX];
-    struct stats_wires wires;
+    struct stats_traffic traffic;
     struct stats_stream streams[STATS_STREAMS_MAX]; /* last, since the file grows by them */
 };
 

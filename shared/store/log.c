@@ -42,9 +42,9 @@ void log_fail(struct log *log, const struct error *err)
     stop(log, err);
 }
 
-void log_suffer(struct log *log, const struct error *err, struct error *shortage)
+void log_handle_error(struct log *log, const struct error *err, struct error *shortage)
 {
-    if (!disk_is_short(err->code) || log->is_impatient) {
+    if (!disk_is_short(err->code) || log->fails_on_shortage) {
         log->has_fault |= err->code == -EIO || (log->is_stored && !disk_is_short(err->code));
         stop(log, err);
         return;
@@ -54,7 +54,7 @@ void log_suffer(struct log *log, const struct error *err, struct error *shortage
     log_wake(log);
 }
 
-static void on_rested(struct timer *timer)
+static void on_backoff_over(struct timer *timer)
 {
     log_wake(OWNER_OF(timer, struct log, retry));
 }
@@ -62,7 +62,7 @@ static void on_rested(struct timer *timer)
 const struct error *log_shortage(const struct log *log)
 {
     const struct error *const causes[] = { &log->file_shortage, &log->write_shortage,
-                                           &log->keeper.shortage };
+                                           &log->saver.shortage };
     for (size_t i = 0; i < COUNT_OF(causes) && log->error.code == 0; i++)
         if (causes[i]->code != 0)
             return causes[i];
@@ -71,9 +71,9 @@ const struct error *log_shortage(const struct log *log)
 
 void log_stop_waiting(struct log *log)
 {
-    if (log->is_impatient)
+    if (log->fails_on_shortage)
         return;
-    log->is_impatient = true;
+    log->fails_on_shortage = true;
     timer_cancel(log->setup.core, &log->retry);
     task_defer(log->setup.core, &log->pump);
 }
@@ -98,9 +98,9 @@ static void while_open(struct log *log)
     log_pump_writes(log);
     bool is_over = log->error.code != 0 ||
                    (log->is_closing && log->durable.position == log->appended.position);
-    bool may_get_stock = log->keeper.is_running && log->keeper.stocked_count > 0;
+    bool may_get_recyclable = log->saver.is_running && log->saver.recyclable_count > 0;
     if (is_over && list_is_empty(&log->writes) && log->sync_parts == 0 && !log->job_is_running &&
-        !may_get_stock)
+        !may_get_recyclable)
         log_start_trimming(log);
 }
 
@@ -109,8 +109,8 @@ static void pump(struct task *task)
     struct log *log = OWNER_OF(task, struct log, pump);
     if (log->state == LOG_LOADING)
         return;
-    log_pump_survey(log);
-    log_pump_keeper(log);
+    log_pump_segment_check(log);
+    log_pump_saver(log);
     if (log->state == LOG_OPENING)
         while_opening(log);
     else if (log->state == LOG_OPEN)
@@ -214,11 +214,11 @@ struct log *log_load(const struct log_setup *setup, const struct folder *folder)
     log->folder = *folder;
     log->spare.file = log->superblock_file = -1;
     task_init(&log->pump, pump);
-    timer_init(&log->retry, on_rested);
+    timer_init(&log->retry, on_backoff_over);
     list_init(&log->entries);
     list_init(&log->writes);
     list_init(&log->pins);
-    log_keeper_init(log);
+    log_saver_init(log);
     log_start_loading(log);
     return log;
 }
@@ -228,7 +228,7 @@ void log_destroy(struct log *log)
     ASSERT(log_is_idle(log) && list_is_empty(&log->pins));
     task_cancel(&log->pump);
     timer_cancel(log->setup.core, &log->retry);
-    timer_cancel(log->setup.core, &log->keeper.timer);
+    timer_cancel(log->setup.core, &log->saver.timer);
     log_close_superblock(log);
     free(log->segments);
     free(log);

@@ -29,19 +29,19 @@ enum log_state {
     LOG_DELETING,
 };
 
-#define STOCK_MAX 3
+#define RECYCLE_LIST_MAX 3
 
 /* Files that retention has let go, by their old numbers, kept to be the next segments. */
-struct stock {
-    uint64_t sequences[STOCK_MAX];
+struct recycle_list {
+    uint64_t sequences[RECYCLE_LIST_MAX];
     unsigned count;
 };
 
 /* How far a segment has got. */
-struct log_reach {
+struct segment_progress {
     uint64_t bytes;
     struct mark mark;
-    struct log_place newest; /* its last batch */
+    struct record_location newest; /* its last batch */
 };
 
 struct log_segment {
@@ -51,7 +51,7 @@ struct log_segment {
     struct mark start;
     uint64_t file_bytes;
     uint64_t used_bytes;
-    struct log_reach written;
+    struct segment_progress written;
     uint64_t durable_bytes;
     uint64_t written_ns; /* wraps below 0 for one that is older than the clock */
 };
@@ -80,7 +80,7 @@ struct log_input {
 };
 
 /* Saves the superblock, and then removes the segments that it no longer counts, or stocks them. */
-struct log_keeper {
+struct log_saver {
     uint64_t changes;
     uint64_t saved_changes;
     uint64_t urgent_changes; /* these do not wait for the timer */
@@ -91,8 +91,8 @@ struct log_keeper {
     bool is_running;
     uint64_t draft_changes;
     unsigned whole_copy;
-    uint64_t removed_sequence; /* no file before it is left, but for the stock */
-    unsigned stocked_count;    /* it leaves the last of them */
+    uint64_t removed_sequence; /* no file before it is left, but for the recycle list */
+    unsigned recyclable_count; /* it leaves the last of them */
     struct error error;
     struct superblock draft;
 };
@@ -104,16 +104,16 @@ struct sync_check {
     struct error error;
 };
 
-struct surveyed_segment;
+struct checked_segment;
 
 /* Looks whether all the segments of the newest input are still there. */
-struct log_survey {
+struct segment_check {
     bool is_wanted;
     struct log_pin pin;
     /* The helper owns these while the job runs. */
     struct job job;
     bool is_running;
-    struct surveyed_segment *segments;
+    struct checked_segment *segments;
     size_t count;
     struct span missing; /* the last run of them */
     struct error error;
@@ -131,12 +131,12 @@ struct log {
     bool was_deleted;
     bool has_ended; /* durably */
     bool is_closing;
-    bool is_impatient; /* a shortage is a failure */
+    bool fails_on_shortage; /* a shortage is a failure */
     uint64_t opening_change;
     struct mark appended;
     struct mark written;
     struct mark durable;
-    struct log_place newest; /* the last durable batch, if one is known and kept */
+    struct record_location newest; /* the last durable batch, if one is known and kept */
 
     struct task pump;
     struct list entries; /* not yet in a write */
@@ -158,18 +158,18 @@ struct log {
     struct disk_io sync;
     struct sync_check sync_check;
     unsigned sync_parts; /* of those two, how many are not over */
-    struct log_reach sync_target;
+    struct segment_progress sync_target;
     uint64_t sync_began_ns;
 
     uint32_t spares_made; /* since it was opened */
     bool has_tried_spare; /* since the last roll */
-    struct stock stock;
+    struct recycle_list recycle_list;
     struct error file_shortage;
     /* The helper owns these while the job runs. */
     struct job job;
     bool job_is_running;
     bool was_recycled;
-    struct stock taken;
+    struct recycle_list taken;
     struct log_segment spare; /* the next segment, made ahead of need */
     uint64_t spare_bytes_min;
     struct log_segment last; /* being trimmed */
@@ -177,8 +177,8 @@ struct log {
     struct span found_damage; /* while loading */
     struct error job_error;
 
-    struct log_survey survey;
-    struct log_keeper keeper;
+    struct segment_check segment_check;
+    struct log_saver saver;
     struct superblock superblock; /* as it is to be saved next */
 };
 
@@ -208,15 +208,16 @@ const struct log_segment *log_find_segment(const struct log *log, uint64_t seque
 
 /* log_checks.c */
 
-/* Starts a survey. What it finds becomes the log's damage or its error. No save passes it. */
-void log_survey(struct log *log);
+/* Starts a segment check. What it finds becomes the log's damage or its error. No save passes it.
+ */
+void log_start_segment_check(struct log *log);
 
-static inline bool log_is_surveying(const struct log *log)
+static inline bool log_is_checking_segments(const struct log *log)
 {
-    return log->survey.is_wanted || log->survey.is_running;
+    return log->segment_check.is_wanted || log->segment_check.is_running;
 }
 
-/* log_keeper.c: changes to the superblock. The numbers are for log_has_saved(). */
+/* log_saver.c: changes to the superblock. The numbers are for log_has_saved(). */
 
 /* Everything appended must be durable before the input counts as finished, or the stream ends. */
 uint64_t log_finish_input(struct log *log, enum input_state state);
@@ -236,14 +237,14 @@ struct span log_damage(const struct log *log);
 
 static inline bool log_has_saved(const struct log *log, uint64_t change)
 {
-    return log->keeper.saved_changes >= change;
+    return log->saver.saved_changes >= change;
 }
 
 /* Whether it is closed, and has nothing left to save. */
 static inline bool log_is_idle(const struct log *log)
 {
-    return log->state == LOG_CLOSED && !log->keeper.is_running && !log_is_surveying(log) &&
-           (log->error.code != 0 || log_has_saved(log, log->keeper.changes));
+    return log->state == LOG_CLOSED && !log->saver.is_running && !log_is_checking_segments(log) &&
+           (log->error.code != 0 || log_has_saved(log, log->saver.changes));
 }
 
 /* log_ages.c */

@@ -9,7 +9,7 @@
 #include "store/log_internal.h"
 #include "store/seek.h"
 
-struct surveyed_segment {
+struct checked_segment {
     uint64_t sequence;
     uint64_t bytes;
     struct span positions;
@@ -61,38 +61,38 @@ int log_check_segment(const struct log *log, const struct log_segment *segment, 
 
 /* The log can go on without an earlier segment. Where its tail is in doubt, only recovery can tell.
  */
-static void survey_segments(struct job *job)
+static void check_segments(struct job *job)
 {
-    struct log *log = OWNER_OF(job, struct log, survey.job);
-    struct log_survey *survey = &log->survey;
-    log_check_folder(log, &survey->error);
-    for (size_t i = 0; i < survey->count && survey->error.code == 0; i++) {
-        const struct surveyed_segment *segment = &survey->segments[i];
+    struct log *log = OWNER_OF(job, struct log, segment_check.job);
+    struct segment_check *segment_check = &log->segment_check;
+    log_check_folder(log, &segment_check->error);
+    for (size_t i = 0; i < segment_check->count && segment_check->error.code == 0; i++) {
+        const struct checked_segment *segment = &segment_check->segments[i];
         const struct file_path path = folder_segment_path(&log->folder, segment->sequence);
         int status = find(log, path.text, -1, segment->bytes);
-        if (status != -ENOENT || i + 1 == survey->count)
-            explain(path.text, status, &survey->error);
-        else if (survey->missing.end == segment->positions.first)
-            survey->missing.end = segment->positions.end;
+        if (status != -ENOENT || i + 1 == segment_check->count)
+            explain(path.text, status, &segment_check->error);
+        else if (segment_check->missing.end == segment->positions.first)
+            segment_check->missing.end = segment->positions.end;
         else
-            survey->missing = segment->positions;
+            segment_check->missing = segment->positions;
     }
 }
 
-static void on_surveyed(struct job *job)
+static void on_segments_checked(struct job *job)
 {
-    struct log *log = OWNER_OF(job, struct log, survey.job);
-    struct log_survey *survey = &log->survey;
-    survey->is_running = false;
-    log_unpin(&survey->pin);
-    free(survey->segments);
-    if (survey->error.code != 0) {
-        log_fail(log, &survey->error);
-    } else if (survey->missing.end > log->superblock.damage.end) {
+    struct log *log = OWNER_OF(job, struct log, segment_check.job);
+    struct segment_check *segment_check = &log->segment_check;
+    segment_check->is_running = false;
+    log_unpin(&segment_check->pin);
+    free(segment_check->segments);
+    if (segment_check->error.code != 0) {
+        log_fail(log, &segment_check->error);
+    } else if (segment_check->missing.end > log->superblock.damage.end) {
         diag_error("%s is damaged: a segment was removed, and positions %" PRIu64 " to %" PRIu64
                    " are lost",
-                   log->folder.path, survey->missing.first, survey->missing.end - 1);
-        log_note_damage(log, survey->missing);
+                   log->folder.path, segment_check->missing.first, segment_check->missing.end - 1);
+        log_note_damage(log, segment_check->missing);
     }
     log_wake(log);
 }
@@ -100,43 +100,47 @@ static void on_surveyed(struct job *job)
 /* A segment whose start is unknown counts with the one before it, and is known to be damaged. */
 static void list_segments(struct log *log)
 {
-    struct log_survey *survey = &log->survey;
+    struct segment_check *segment_check = &log->segment_check;
     const struct log_segment *first = log_segment_before(log, log->superblock.origin.mark.position);
     size_t index = first != NULL ? (size_t)(first - log->segments) : 0;
-    survey->segments = allocate(log->segment_count - index + 1, sizeof(*survey->segments));
-    for (survey->count = 0; index < log->segment_count; index++) {
+    segment_check->segments =
+        allocate(log->segment_count - index + 1, sizeof(*segment_check->segments));
+    for (segment_check->count = 0; index < log->segment_count; index++) {
         const struct log_segment *segment = &log->segments[index];
         if (!segment->has_start)
             continue;
-        if (survey->count > 0)
-            survey->segments[survey->count - 1].positions.end = segment->start.position;
-        survey->segments[survey->count++] =
-            (struct surveyed_segment){ segment->sequence,
-                                       segment->durable_bytes,
-                                       { segment->start.position, log->durable.position } };
+        if (segment_check->count > 0)
+            segment_check->segments[segment_check->count - 1].positions.end =
+                segment->start.position;
+        segment_check->segments[segment_check->count++] =
+            (struct checked_segment){ segment->sequence,
+                                      segment->durable_bytes,
+                                      { segment->start.position, log->durable.position } };
     }
 }
 
-void log_pump_survey(struct log *log)
+void log_pump_segment_check(struct log *log)
 {
-    struct log_survey *survey = &log->survey;
-    if (!survey->is_wanted || survey->is_running)
+    struct segment_check *segment_check = &log->segment_check;
+    if (!segment_check->is_wanted || segment_check->is_running)
         return;
     if (!log->is_stored || log->error.code != 0) {
-        survey->is_wanted = false;
+        segment_check->is_wanted = false;
         log_wake(log);
         return;
     }
-    *survey = (struct log_survey){ .job = { .work = survey_segments, .done = on_surveyed },
-                                   .is_running = true };
+    *segment_check =
+        (struct segment_check){ .job = { .work = check_segments, .done = on_segments_checked },
+                                .is_running = true };
     list_segments(log);
-    list_init(&survey->pin.node);
-    log_pin(log, &survey->pin, survey->count > 0 ? survey->segments[0].sequence : UINT64_MAX);
-    core_offload(log->setup.core, &survey->job);
+    list_init(&segment_check->pin.node);
+    log_pin(log, &segment_check->pin,
+            segment_check->count > 0 ? segment_check->segments[0].sequence : UINT64_MAX);
+    core_offload(log->setup.core, &segment_check->job);
 }
 
-void log_survey(struct log *log)
+void log_start_segment_check(struct log *log)
 {
-    log->survey.is_wanted = true;
+    log->segment_check.is_wanted = true;
     task_defer(log->setup.core, &log->pump);
 }

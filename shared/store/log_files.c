@@ -42,7 +42,7 @@ static void create(struct job *job)
 {
     struct log *log = log_of(job);
     if (log_check_lock(log, &log->job_error) == 0 &&
-        folder_create(&log->folder, &log->keeper.draft, &log->job_error) == 0)
+        folder_create(&log->folder, &log->saver.draft, &log->job_error) == 0)
         log->superblock_file = folder_open_superblock(&log->folder, &log->job_error);
 }
 
@@ -52,15 +52,15 @@ static void on_created(struct job *job)
     log->file_shortage.code = 0;
     log->is_stored = log->job_error.code == 0;
     if (!log->is_stored)
-        log_suffer(log, &log->job_error, &log->file_shortage);
+        log_handle_error(log, &log->job_error, &log->file_shortage);
 }
 
 void log_start_creating(struct log *log)
 {
-    if (log_is_resting(log))
+    if (log_is_backing_off(log))
         return;
     log_note_clock(log);
-    superblock_copy(&log->keeper.draft, &log->superblock);
+    superblock_copy(&log->saver.draft, &log->superblock);
     start_job(log, create, on_created);
 }
 
@@ -101,7 +101,7 @@ static void on_spare_needed(struct job *job)
         log->file_shortage.code = 0;
     else if (log->durable.position ==
              LIST_FIRST(&log->entries, struct log_entry, node)->batch->mark.position)
-        log_suffer(log, &log->job_error, &log->file_shortage);
+        log_handle_error(log, &log->job_error, &log->file_shortage);
 }
 
 static uint64_t usual_segment_bytes(const struct log *log)
@@ -115,15 +115,16 @@ static uint64_t usual_segment_bytes(const struct log *log)
                    record_bytes_max(&log->superblock.shape) + BLOCK_BYTES);
 }
 
-static void take_stock(struct log *log, unsigned most)
+static void take_recyclable(struct log *log, unsigned most)
 {
-    for (log->taken.count = 0; log->taken.count < most && log->stock.count > 0;)
-        log->taken.sequences[log->taken.count++] = log->stock.sequences[--log->stock.count];
+    for (log->taken.count = 0; log->taken.count < most && log->recycle_list.count > 0;)
+        log->taken.sequences[log->taken.count++] =
+            log->recycle_list.sequences[--log->recycle_list.count];
 }
 
 void log_start_spare(struct log *log, uint64_t bytes_needed)
 {
-    if (log->job_is_running || log->spare.file >= 0 || log_is_resting(log))
+    if (log->job_is_running || log->spare.file >= 0 || log_is_backing_off(log))
         return;
     log->has_tried_spare = true;
     log->spare = (struct log_segment){
@@ -132,7 +133,7 @@ void log_start_spare(struct log *log, uint64_t bytes_needed)
         .file_bytes = usual_segment_bytes(log),
     };
     log->spare_bytes_min = bytes_needed > 0 ? bytes_needed : log->spare.file_bytes;
-    take_stock(log, 1);
+    take_recyclable(log, 1);
     start_job(log, make_spare, bytes_needed > 0 ? on_spare_needed : on_spare_ahead);
 }
 
@@ -197,7 +198,7 @@ void log_start_trimming(struct log *log)
     log->open_count = 0;
     list_init(&log->entries);
     log_move(log, LOG_TRIMMING);
-    take_stock(log, STOCK_MAX);
+    take_recyclable(log, RECYCLE_LIST_MAX);
     start_job(log, trim, on_trimmed);
 }
 
@@ -218,6 +219,6 @@ static void on_deleted(struct job *job)
 
 void log_start_deleting(struct log *log)
 {
-    log->keeper.saved_changes = log->keeper.changes;
+    log->saver.saved_changes = log->saver.changes;
     start_job(log, delete_folder, on_deleted);
 }

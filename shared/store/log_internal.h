@@ -8,9 +8,9 @@ void log_wake(struct log *log);
 void log_move(struct log *log, enum log_state next);
 void log_fail(struct log *log, const struct error *err);
 /* Fails the log, unless the error is a shortage: that is kept in `shortage`, and the log rests. */
-void log_suffer(struct log *log, const struct error *err, struct error *shortage);
+void log_handle_error(struct log *log, const struct error *err, struct error *shortage);
 
-static inline bool log_is_resting(const struct log *log)
+static inline bool log_is_backing_off(const struct log *log)
 {
     return list_is_linked(&log->retry.node);
 }
@@ -39,17 +39,17 @@ int log_check_lock(const struct log *log, struct error *err);
 int log_check_folder(const struct log *log, struct error *err);
 /* Those and an open segment. */
 int log_check_segment(const struct log *log, const struct log_segment *segment, struct error *err);
-void log_pump_survey(struct log *log);
+void log_pump_segment_check(struct log *log);
 
 /* log_ages.c */
 void log_note_clock(struct log *log);
 /* For recovery, which has taken each segment's age from its file. It blocks. */
 void log_correct_ages(struct log *log);
 
-/* log_keeper.c */
-void log_keeper_init(struct log *log);
+/* log_saver.c */
+void log_saver_init(struct log *log);
 uint64_t log_note_change(struct log *log, bool is_urgent);
-void log_pump_keeper(struct log *log);
+void log_pump_saver(struct log *log);
 
 /* The first segment that still has its file open. There must be one. */
 static inline struct log_segment *log_first_open(const struct log *log)

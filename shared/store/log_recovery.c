@@ -154,8 +154,8 @@ static int recover(struct log *log, struct scan *scan, struct error *err)
         return error_code(err);
 
     log->superblock = scan->superblock;
-    log->keeper.whole_copy = scan->whole_copy;
-    log->keeper.removed_sequence = scan->superblock.first_sequence;
+    log->saver.whole_copy = scan->whole_copy;
+    log->saver.removed_sequence = scan->superblock.first_sequence;
     log->appended = log->written = log->durable = scan->mark;
     log->newest = scan->newest;
     log->has_ended = scan->superblock.has_ended != 0;
@@ -202,7 +202,7 @@ static void on_loaded(struct job *job)
     log->error = log->job_error;
     log->is_stored = log->superblock.magic == SUPERBLOCK_MAGIC;
     if (log->is_stored &&
-        (log->durable.position != log->superblock.durable.position || log->keeper.whole_copy != 0))
+        (log->durable.position != log->superblock.durable.position || log->saver.whole_copy != 0))
         log->opening_change = log_note_change(log, true);
     log_move(log, LOG_CLOSED);
 }

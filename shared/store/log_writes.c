@@ -1,6 +1,6 @@
 /* An open log's writes and syncs. */
 #include "store/log_internal.h"
-#include "store/staging.h"
+#include "store/write_buffer.h"
 
 enum write_state {
     WRITE_IN_FLIGHT,
@@ -17,13 +17,13 @@ struct log_write {
     struct disk_io request; /* the disk consumes `io` */
     struct disk_io io;
     uint64_t sequence;
-    struct log_reach reach;
+    struct segment_progress progress;
     uint64_t began_ns;
 };
 
 struct pool_layout log_write_layout(const struct shape *shape)
 {
-    return (struct pool_layout){ staging_capacity(shape), sizeof(struct log_write), false };
+    return (struct pool_layout){ write_buffer_capacity(shape), sizeof(struct log_write), false };
 }
 
 static void describe_io(const struct log *log, const struct disk_io *io, uint64_t sequence,
@@ -41,9 +41,9 @@ static void reap_writes(struct log *log)
         if (log->error.code == 0) {
             struct log_segment *oldest = log_first_open(log);
             struct log_segment *segment = oldest + (write->sequence - oldest->sequence);
-            segment->written = write->reach;
+            segment->written = write->progress;
             segment->written_ns = write->began_ns;
-            log->written = write->reach.mark;
+            log->written = write->progress.mark;
         }
         list_remove(&write->node);
         buffer_drop(write->buffer);
@@ -62,7 +62,7 @@ static void on_written(struct disk_io *io)
     if (io->result < 0) {
         struct error err;
         describe_io(log, io, write->sequence, &err);
-        log_suffer(log, &err, &log->write_shortage);
+        log_handle_error(log, &err, &log->write_shortage);
         log->refused_writes += !write->was_refused;
         write->was_refused = true;
     } else if (write->was_refused && --log->refused_writes == 0) {
@@ -82,7 +82,7 @@ static void submit(struct log *log, struct log_write *write)
     log->folder.disk->ops->submit(log->folder.disk, &write->io);
 }
 
-static void stage_segment_record(struct log *log, struct staging *staging)
+static void stage_segment_record(struct log *log, struct write_buffer *write_buffer)
 {
     const struct log_segment *segment = log_last_segment(log);
     const struct segment_body body = {
@@ -91,22 +91,23 @@ static void stage_segment_record(struct log *log, struct staging *staging)
         .sequence = segment->sequence,
         .previous_bytes = log->segment_count > 1 ? segment[-1].used_bytes : 0,
     };
-    staging_add_note(staging, RECORD_SEGMENT, segment->start, &body, sizeof(body));
+    write_buffer_add_control(write_buffer, RECORD_SEGMENT, segment->start, &body, sizeof(body));
 }
 
-static void stage_records(struct log *log, struct staging *staging, struct log_reach *reach)
+static void stage_records(struct log *log, struct write_buffer *write_buffer,
+                          struct segment_progress *progress)
 {
     const struct log_segment *segment = log_last_segment(log);
     if (segment->used_bytes == 0)
-        stage_segment_record(log, staging);
+        stage_segment_record(log, write_buffer);
     LIST_EACH(entry, &log->entries, struct log_entry, node) {
         entry->address =
-            (struct log_address){ segment->sequence, segment->used_bytes + staging->used };
-        if (!staging_add_batch(staging, entry->batch))
+            (struct log_address){ segment->sequence, segment->used_bytes + write_buffer->used };
+        if (!write_buffer_add_batch(write_buffer, entry->batch))
             break;
         list_remove(&entry->node);
-        reach->mark = entry->batch->end;
-        reach->newest = (struct log_place){ entry->batch->mark, entry->address };
+        progress->mark = entry->batch->end;
+        progress->newest = (struct record_location){ entry->batch->mark, entry->address };
     }
 }
 
@@ -115,7 +116,7 @@ static void start_write(struct log *log)
     struct log_segment *segment = log_last_segment(log);
     struct buffer *buffer = pool_take(&log->write_pool);
     struct log_write *write = pool_tag(buffer);
-    struct staging staging = {
+    struct write_buffer write_buffer = {
         .data = buffer->data,
         .capacity = log->write_pool.layout.buffer_bytes,
         .room = segment->file_bytes - segment->used_bytes,
@@ -131,9 +132,10 @@ static void start_write(struct log *log)
                      .done = on_written },
         .sequence = segment->sequence,
     };
-    stage_records(log, &staging, &write->reach);
-    ASSERT(write->reach.mark.position > 0);
-    write->reach.bytes = segment->used_bytes += staging_finish(&staging, &write->request);
+    stage_records(log, &write_buffer, &write->progress);
+    ASSERT(write->progress.mark.position > 0);
+    write->progress.bytes = segment->used_bytes +=
+        write_buffer_finish(&write_buffer, &write->request);
     list_append(&log->writes, &write->node);
     submit(log, write);
 }
@@ -148,15 +150,16 @@ static bool has_room(const struct log *log, uint64_t bytes)
 static bool is_time_for_spare(const struct log *log)
 {
     const struct log_segment *segment = log_last_segment(log);
-    bool awaits_stock = log->stock.count == 0 && !log_has_saved(log, log->keeper.urgent_changes);
-    return segment->used_bytes > segment->file_bytes / 4 * (awaits_stock ? 3 : 1);
+    bool awaits_recyclable =
+        log->recycle_list.count == 0 && !log_has_saved(log, log->saver.urgent_changes);
+    return segment->used_bytes > segment->file_bytes / 4 * (awaits_recyclable ? 3 : 1);
 }
 
 static void start_writes(struct log *log)
 {
     while (log->write_pool.spare_count > 0 && !list_is_empty(&log->entries)) {
         const struct batch *batch = LIST_FIRST(&log->entries, struct log_entry, node)->batch;
-        uint64_t bytes = staging_batch_bytes(batch);
+        uint64_t bytes = write_buffer_batch_bytes(batch);
         if (!has_room(log, bytes) && !log_roll(log, batch->mark)) {
             log_start_spare(log, bytes + BLOCK_BYTES);
             return;
@@ -257,6 +260,6 @@ void log_pump_writes(struct log *log)
         start_sync(log);
     if (log->refused_writes == 0)
         start_writes(log);
-    else if (!log_is_resting(log))
+    else if (!log_is_backing_off(log))
         repeat_refused_writes(log);
 }

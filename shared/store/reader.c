@@ -125,7 +125,7 @@ void log_reader_start(struct log_reader *reader, uint64_t position,
     reader->error.code = 0;
     reader->position = position;
     reader->has_sought = false;
-    reader->course = record != NULL ? COURSE_KNOWN : COURSE_UNKNOWN;
+    reader->state = record != NULL ? READER_POSITIONED : READER_UNPOSITIONED;
     reader->start = record != NULL ? *record : (struct log_address){ 0 };
     reader->limit = no_limit;
 }
@@ -258,11 +258,11 @@ static bool request(struct log_reader *reader)
     return true;
 }
 
-static void find_course(struct log_reader *reader)
+static void find_start(struct log_reader *reader)
 {
     struct log *log = reader->log;
-    if (reader->course == COURSE_SEEKING) {
-        reader->course = COURSE_KNOWN;
+    if (reader->state == READER_SEEKING) {
+        reader->state = READER_POSITIONED;
         reader->has_sought = true;
         reader->error = reader->seek.error;
         reader->start = reader->seek.address;
@@ -272,12 +272,12 @@ static void find_course(struct log_reader *reader)
         reader->position >= log->durable.position)
         return;
     const struct log_segment *segment = log_segment_before(log, reader->position);
-    if (reader->course == COURSE_UNKNOWN && segment != NULL &&
+    if (reader->state == READER_UNPOSITIONED && segment != NULL &&
         segment->start.position == reader->position) {
-        reader->course = COURSE_KNOWN;
+        reader->state = READER_POSITIONED;
         reader->start = (struct log_address){ segment->sequence, 0 };
     } else {
-        reader->course = COURSE_SEEKING;
+        reader->state = READER_SEEKING;
         log_seek_start(&reader->seek, log, reader->position, reader->wake);
     }
 }
@@ -290,10 +290,10 @@ static bool is_reading(const struct log_reader *reader)
 void log_reader_fetch(struct log_reader *reader)
 {
     if (reader->must_restart && log_reader_is_quiet(reader)) {
-        if (reader->is_active && reader->course != COURSE_KNOWN && reader->error.code == 0)
-            find_course(reader);
+        if (reader->is_active && reader->state != READER_POSITIONED && reader->error.code == 0)
+            find_start(reader);
         restart(reader);
-        reader->must_restart = reader->is_active && reader->course != COURSE_KNOWN;
+        reader->must_restart = reader->is_active && reader->state != READER_POSITIONED;
     }
     while (is_reading(reader) && !reader->is_opening && reader->read_error.code == 0 &&
            reader->reads_begun - reader->reads_ended < READER_READS_MAX && request(reader))
@@ -315,7 +315,7 @@ static void copy_out(const struct log_reader *reader, uint64_t at, void *out, ui
     }
 }
 
-static bool lose_course(struct log_reader *reader)
+static bool require_seek(struct log_reader *reader)
 {
     bool is_gone = log_find_segment(reader->log, reader->parse_at.segment) == NULL;
     if (reader->has_sought && !is_gone && reader->read_error.code != 0)
@@ -326,7 +326,7 @@ static bool lose_course(struct log_reader *reader)
                      reader->log->folder.path, reader->position);
     log_reader_stop(reader);
     reader->is_active = true;
-    reader->course = COURSE_LOST;
+    reader->state = READER_MUST_SEEK;
     task_defer(reader->log->setup.core, reader->wake);
     return false;
 }
@@ -336,7 +336,7 @@ static bool has_landed(struct log_reader *reader, uint64_t bytes)
 {
     if (reader->landed >= reader->parsed + bytes)
         return true;
-    return reader->read_error.code != 0 && lose_course(reader);
+    return reader->read_error.code != 0 && require_seek(reader);
 }
 
 static void take_payload(struct log_reader *reader, const struct record_header *header)
@@ -358,21 +358,21 @@ static bool parse_record(struct log_reader *reader)
     struct record_header header;
     const struct log_segment *segment = step_segment(log, &reader->parse_at, &reader->parsed);
     if (segment == NULL)
-        return lose_course(reader);
+        return require_seek(reader);
     if (!range_fits(reader->parse_at.offset, sizeof(header), segment->durable_bytes))
-        return reader->position < log->durable.position && lose_course(reader);
+        return reader->position < log->durable.position && require_seek(reader);
     if (!has_landed(reader, sizeof(header)))
         return false;
     copy_out(reader, reader->parsed, &header, sizeof(header));
     if (!record_is_plausible(&header, &log->superblock.shape) ||
         !range_fits(reader->parse_at.offset, record_bytes(&header), segment->durable_bytes))
-        return lose_course(reader);
+        return require_seek(reader);
     if (!has_landed(reader, sizeof(header) + header.body_bytes))
         return false;
     copy_out(reader, reader->parsed + sizeof(header), reader->batch.table, header.body_bytes);
     uint32_t salt = record_salt(log->superblock.salt, reader->parse_at.segment);
     if (header.checksum != record_checksum(&header, reader->batch.table, salt))
-        return lose_course(reader);
+        return require_seek(reader);
     if (!has_landed(reader, record_bytes(&header)))
         return false;
 
@@ -380,7 +380,7 @@ static bool parse_record(struct log_reader *reader)
         if (!record_to_batch(&header, &log->superblock.shape, &reader->batch) ||
             header.mark.position > reader->position ||
             reader->batch.end.position <= reader->position)
-            return lose_course(reader);
+            return require_seek(reader);
         take_payload(reader, &header);
     }
     reader->parsed += record_bytes(&header);
@@ -402,7 +402,7 @@ const struct batch *log_reader_peek(struct log_reader *reader, uint64_t *budget)
         task_yield(reader->log->setup.core, reader->wake);
     if (result == BATCH_SCAN_MISMATCH) {
         counter_add(reader->log->setup.counters, COUNTER_checksum_errors, 1);
-        lose_course(reader);
+        require_seek(reader);
     }
     return result == BATCH_SCAN_DONE ? &reader->batch : NULL;
 }

@@ -22,11 +22,11 @@ struct reader_io {
     bool is_done;
 };
 
-enum reader_course {
-    COURSE_UNKNOWN,
-    COURSE_LOST, /* only a seek will do */
-    COURSE_SEEKING,
-    COURSE_KNOWN, /* it reads from `start` */
+enum reader_state {
+    READER_UNPOSITIONED,
+    READER_MUST_SEEK, /* only a seek will do */
+    READER_SEEKING,
+    READER_POSITIONED, /* it reads from `start` */
 };
 
 struct log_reader {
@@ -39,7 +39,7 @@ struct log_reader {
     bool is_active;
     bool must_restart;
     uint64_t position; /* the next batch holds it */
-    enum reader_course course;
+    enum reader_state state;
     bool has_sought; /* since the last good batch */
     struct log_seek seek;
     struct log_pin pin;

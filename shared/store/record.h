@@ -54,7 +54,7 @@ struct log_address {
 };
 
 /* A batch's record, and the mark before it. */
-struct log_place {
+struct record_location {
     struct mark mark;
     struct log_address address;
 };

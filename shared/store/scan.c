@@ -96,36 +96,38 @@ static bool use_segment(struct scan *scan, size_t index)
 }
 
 /* The bytes at a place, until the next call; or NULL if the file does not have them. */
-static const uint8_t *view(struct scan *scan, struct scan_place place, uint64_t bytes)
+static const uint8_t *view(struct scan *scan, struct scan_location location, uint64_t bytes)
 {
-    if (!use_segment(scan, place.index) || !range_fits(place.offset, bytes, scan->file_bytes))
+    if (!use_segment(scan, location.index) || !range_fits(location.offset, bytes, scan->file_bytes))
         return NULL;
-    if (place.offset < scan->window_offset ||
-        !range_fits(place.offset - scan->window_offset, bytes, scan->window_bytes)) {
-        uint64_t start = place.offset - place.offset % BLOCK_BYTES;
-        uint64_t wanted = max_u64(align_up(place.offset + bytes, BLOCK_BYTES) - start, READ_BYTES);
+    if (location.offset < scan->window_offset ||
+        !range_fits(location.offset - scan->window_offset, bytes, scan->window_bytes)) {
+        uint64_t start = location.offset - location.offset % BLOCK_BYTES;
+        uint64_t wanted =
+            max_u64(align_up(location.offset + bytes, BLOCK_BYTES) - start, READ_BYTES);
         scan->window_offset = start;
         scan->window_bytes = min_u64(wanted, align_up(scan->file_bytes, BLOCK_BYTES) - start);
-        if (!succeeded(scan, place.index,
+        if (!succeeded(scan, location.index,
                        disk_perform(disk_of(scan), DISK_READ, scan->file, start, scan->window.data,
                                     scan->window_bytes)))
             return NULL;
     }
-    return scan->window.data + (place.offset - scan->window_offset);
+    return scan->window.data + (location.offset - scan->window_offset);
 }
 
 /* Whether a sound header and body lie at a place. The body is left in the batch's table. */
-static bool read_record(struct scan *scan, struct scan_place place, struct record_header *header)
+static bool read_record(struct scan *scan, struct scan_location location,
+                        struct record_header *header)
 {
-    const uint8_t *data = view(scan, place, sizeof(*header));
+    const uint8_t *data = view(scan, location, sizeof(*header));
     if (data == NULL)
         return false;
     memcpy(header, data, sizeof(*header));
     if (!record_is_plausible(header, &scan->superblock.shape) ||
-        (data = view(scan, place, sizeof(*header) + header->body_bytes)) == NULL)
+        (data = view(scan, location, sizeof(*header) + header->body_bytes)) == NULL)
         return false;
     memcpy(scan->batch.table, data + sizeof(*header), header->body_bytes);
-    return is_sound(scan, place.index, header, scan->batch.table);
+    return is_sound(scan, location.index, header, scan->batch.table);
 }
 
 static bool read_batch(struct scan *scan, const struct record_header *header)
@@ -136,8 +138,9 @@ static bool read_batch(struct scan *scan, const struct record_header *header)
         return false;
     if (batch->end.position <= scan->check_from)
         return true;
-    const struct scan_place place = { scan->at.index, scan->at.offset + record_payload_at(header) };
-    const uint8_t *payload = view(scan, place, batch->bytes);
+    const struct scan_location location = { scan->at.index,
+                                            scan->at.offset + record_payload_at(header) };
+    const uint8_t *payload = view(scan, location, batch->bytes);
     if (payload == NULL)
         return false;
     batch_set_payload(batch, &scan->window, batch->bytes);
@@ -148,10 +151,10 @@ static bool read_batch(struct scan *scan, const struct record_header *header)
 }
 
 /* A recycled segment is full of records, but all of them are from earlier in the stream. */
-static void note_if_torn(struct scan *scan, struct scan_place place)
+static void note_if_torn(struct scan *scan, struct scan_location location)
 {
     struct record_header header;
-    const uint8_t *data = view(scan, place, sizeof(header));
+    const uint8_t *data = view(scan, location, sizeof(header));
     if (data == NULL)
         return;
     memcpy(&header, data, sizeof(header));
@@ -160,22 +163,25 @@ static void note_if_torn(struct scan *scan, struct scan_place place)
 }
 
 /* Moves to the first sound record at or after a place that does not lead back in the stream. */
-static bool find_record(struct scan *scan, struct scan_place *place, struct record_header *header)
+static bool find_record(struct scan *scan, struct scan_location *location,
+                        struct record_header *header)
 {
-    for (; use_segment(scan, place->index); *place = (struct scan_place){ place->index + 1, 0 }) {
-        for (const uint8_t *data = NULL; (data = view(scan, *place, RECORD_ALIGNMENT)) != NULL;) {
+    for (; use_segment(scan, location->index);
+         *location = (struct scan_location){ location->index + 1, 0 }) {
+        for (const uint8_t *data = NULL;
+             (data = view(scan, *location, RECORD_ALIGNMENT)) != NULL;) {
             const uint32_t magic = RECORD_MAGIC;
-            uint64_t seen = scan->window_offset + scan->window_bytes - place->offset;
+            uint64_t seen = scan->window_offset + scan->window_bytes - location->offset;
             bool is_blank = data[0] == 0 && memcmp(data, data + 1, seen - 1) == 0;
             const uint8_t *match = is_blank ? NULL : memmem(data, seen, &magic, sizeof(magic));
-            place->offset += match == NULL ? seen : (uint64_t)(match - data);
+            location->offset += match == NULL ? seen : (uint64_t)(match - data);
             if (match == NULL)
                 continue;
-            note_if_torn(scan, *place);
-            if (place->offset % RECORD_ALIGNMENT == 0 && read_record(scan, *place, header) &&
+            note_if_torn(scan, *location);
+            if (location->offset % RECORD_ALIGNMENT == 0 && read_record(scan, *location, header) &&
                 header->mark.position >= scan->mark.position)
                 return true;
-            place->offset = align_up(place->offset + 1, RECORD_ALIGNMENT);
+            location->offset = align_up(location->offset + 1, RECORD_ALIGNMENT);
         }
     }
     return false;
@@ -190,7 +196,7 @@ static bool enter_next_segment(struct scan *scan)
     const struct segment_head head = scan_read_head(scan, next);
     if (!head.is_sound || !mark_equal(head.mark, scan->mark))
         return false;
-    scan->at = (struct scan_place){ next, 0 };
+    scan->at = (struct scan_location){ next, 0 };
     return true;
 }
 
@@ -204,16 +210,16 @@ static enum scan_item lose_until(struct scan *scan, struct mark mark)
     return SCAN_DAMAGE;
 }
 
-static enum scan_item judge_bad_record(struct scan *scan)
+static enum scan_item classify_bad_record(struct scan *scan)
 {
-    struct scan_place resume = { scan->at.index, scan->at.offset + RECORD_ALIGNMENT };
+    struct scan_location resume = { scan->at.index, scan->at.offset + RECORD_ALIGNMENT };
     struct record_header next;
     note_if_torn(scan, scan->at);
     bool has_next = find_record(scan, &resume, &next);
-    struct scan_place place = resume;
+    struct scan_location location = resume;
     for (struct record_header later = next; has_next && scan->proven <= scan->mark.position;) {
-        place.offset += record_bytes(&later);
-        if (!find_record(scan, &place, &later))
+        location.offset += record_bytes(&later);
+        if (!find_record(scan, &location, &later))
             break;
     }
     if (!has_next || scan->proven <= scan->mark.position) {
@@ -242,14 +248,14 @@ static enum scan_item next_item(struct scan *scan)
         if (!is_whole || !mark_equal(header.mark, scan->mark) ||
             (header.kind == RECORD_BATCH && !read_batch(scan, &header))) {
             if (!enter_next_segment(scan))
-                return judge_bad_record(scan);
+                return classify_bad_record(scan);
             continue;
         }
         const struct log_address address = { scan->sequences[scan->at.index], scan->at.offset };
         scan->at.offset += record_bytes(&header);
         scan->end = scan->at;
         if (header.kind == RECORD_BATCH) {
-            scan->newest = (struct log_place){ header.mark, address };
+            scan->newest = (struct record_location){ header.mark, address };
             scan->mark = scan->batch.end;
             return SCAN_BATCH;
         }
@@ -299,7 +305,7 @@ int scan_find(struct scan *scan, uint64_t position, uint64_t *sound, struct erro
 
 static void stand_at(struct scan *scan, size_t index, struct mark mark)
 {
-    scan->at = scan->end = (struct scan_place){ index, 0 };
+    scan->at = scan->end = (struct scan_location){ index, 0 };
     scan->mark = mark;
     scan->is_torn = scan->end_is_lost = false;
 }
@@ -332,8 +338,8 @@ size_t scan_seek_tail(struct scan *scan)
     }
     struct record_header header;
     for (size_t index = tail; index < scan->segment_count; index++)
-        for (struct scan_place place = { index, 0 }; read_record(scan, place, &header);)
-            place.offset += record_bytes(&header);
+        for (struct scan_location location = { index, 0 }; read_record(scan, location, &header);)
+            location.offset += record_bytes(&header);
     stand_at(scan, tail, mark);
     scan->check_from = scan->proven;
     scan->proven = max_u64(scan->proven, scan->superblock.durable.position);

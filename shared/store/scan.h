@@ -8,7 +8,7 @@
 #include "store/folder.h"
 
 /* A place in the list of segments. */
-struct scan_place {
+struct scan_location {
     size_t index;
     uint64_t offset;
 };
@@ -27,16 +27,16 @@ struct scan {
     unsigned whole_copy; /* of the superblock */
     uint64_t *sequences;
     size_t segment_count;
-    struct scan_place at;
-    struct scan_place end; /* after the last record that belongs to the log */
-    uint64_t check_from;   /* the payload of batches before this position is not read */
+    struct scan_location at;
+    struct scan_location end; /* after the last record that belongs to the log */
+    uint64_t check_from;      /* the payload of batches before this position is not read */
 
-    struct mark mark;        /* after the last item */
-    struct mark lost_from;   /* SCAN_DAMAGE: the loss runs from here to `mark` */
-    bool end_is_lost;        /* no record follows the last loss */
-    struct batch batch;      /* SCAN_BATCH: valid until the next call */
-    struct log_place newest; /* of the last batch */
-    uint64_t proven;         /* the highest durable position that anything has named */
+    struct mark mark;              /* after the last item */
+    struct mark lost_from;         /* SCAN_DAMAGE: the loss runs from here to `mark` */
+    bool end_is_lost;              /* no record follows the last loss */
+    struct batch batch;            /* SCAN_BATCH: valid until the next call */
+    struct record_location newest; /* of the last batch */
+    uint64_t proven;               /* the highest durable position that anything has named */
     bool is_torn;
 
     int file;

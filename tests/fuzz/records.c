@@ -3,7 +3,7 @@
 #include "sim/disk.h"
 #include "store/record.h"
 
-static void mend_checksums(struct contents *segment, uint32_t salt)
+static void fix_checksums(struct contents *segment, uint32_t salt)
 {
     for (uint64_t at = 0; at + sizeof(struct record_header) <= segment->bytes;
          at += RECORD_ALIGNMENT) {
@@ -31,7 +31,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
             case_edit(&input, segment->data, segment->bytes);
     }
     for (size_t i = 0; i < COUNT_OF(segments) && (flags & 1) == 0; i++)
-        mend_checksums(segments[i], record_salt(superblock->salt, i));
+        fix_checksums(segments[i], record_salt(superblock->salt, i));
     if ((flags & 2) != 0) { /* as after a crash, nothing else vouches for the records */
         superblock->durable = (struct mark){ 0 };
         superblock_seal(superblock);

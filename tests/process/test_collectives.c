@@ -9,9 +9,9 @@
 #include "base/clock.h"
 #include "support/process.h"
 #include "weir/comm/collectives.h"
-#include "weir/comm/drill.h"
 #include "weir/comm/internal.h"
 #include "weir/comm/probe.h"
+#include "weir/comm/selftest.h"
 #include "weir/comm/timebase.h"
 
 #define RANKS_MAX 8
@@ -278,7 +278,7 @@ static void play_over_a_long_wire(struct comm *comm)
     channel->events = &events;
     for (atomic_fetch_add(&board->arrived, 1); atomic_load(&board->arrived) < 2;)
         CHECK(comm_progress(comm) == 0);
-    json_t *times = drill_run(comm, 64, 10 * LINK_DELAY_NS);
+    json_t *times = selftest_run(comm, 64, 10 * LINK_DELAY_NS);
     CHECK(json_array_size(times) == 17);
     JSON_EACH(time, times)
         CHECK(json_find_count(time, "ns") >= LINK_DELAY_NS / 2);
@@ -298,15 +298,15 @@ static void a_drifting_clock_is_converted(void **state)
     assert_int_equal(timebase_convert(&timebase, 11 * SECOND), 6 * SECOND + 500);
 }
 
-static int accident;
+static int fault;
 
 /* Rank 0 waits for the victim, and rank 1 for rank 0. */
-static void play_an_accident(struct comm *comm)
+static void play_a_fault(struct comm *comm)
 {
     struct comm_request request;
     CHECK(comm_barrier(comm) == 0 || comm_rank(comm) < 2);
     if (comm_rank(comm) == 2)
-        raise(accident);
+        raise(fault);
     comm_receive(comm, &request, comm_rank(comm) == 0 ? 2 : 0, 0, NULL, 0);
     CHECK(comm_wait(comm, &request) < 0 && strstr(comm_error(comm)->text, "rank") != NULL);
     CHECK(comm_barrier(comm) < 0);
@@ -314,10 +314,10 @@ static void play_an_accident(struct comm *comm)
 
 static void a_dead_or_frozen_rank_is_an_error(void **state)
 {
-    accident = SIGKILL;
-    run_ranks(3, 1, 1000 * SECOND, play_an_accident);
-    accident = SIGSTOP;
-    run_ranks(3, 1, test_is_on_verbs() ? 8 * SECOND : 3 * SECOND, play_an_accident);
+    fault = SIGKILL;
+    run_ranks(3, 1, 1000 * SECOND, play_a_fault);
+    fault = SIGSTOP;
+    run_ranks(3, 1, test_is_on_verbs() ? 8 * SECOND : 3 * SECOND, play_a_fault);
 }
 
 int main(int argc, char *argv[])

@@ -82,9 +82,9 @@ static void it_names_the_fix_for_seccomp(void **state)
     expect(run(0, doctor, "auto"), "io_uring", "warning", "seccomp", "allow io_uring_setup");
     before_next_exec = forbid_io_uring;
     expect(run(1, doctor, "io_uring"), "io_uring", "failed", "seccomp", "allow io_uring_setup");
-    before_next_exec = punish_io_uring;
+    before_next_exec = die_on_io_uring;
     expect(run(1, doctor, "auto"), "io_uring", "failed", "seccomp", "threads");
-    before_next_exec = punish_io_uring;
+    before_next_exec = die_on_io_uring;
     expect(run(0, doctor, "threads"), "io_uring", "ok", "not used", "");
 }
 

@@ -20,7 +20,7 @@ enum {
     RECEIVER
 };
 
-struct accident {
+struct fault {
     const char *name;
     unsigned victim;
     int signal;
@@ -28,7 +28,7 @@ struct accident {
     const char *news; /* which both of the others must print */
 };
 
-static const struct accident accidents[] = {
+static const struct fault faults[] = {
     { "sender_killed", SENDER, SIGKILL, "", "lost the sender" },
     { "sender_frozen", SENDER, SIGSTOP, "", "lost the sender: the peer was silent for 3 s" },
     { "sender_terminated", SENDER, SIGTERM, "", NULL },
@@ -52,17 +52,17 @@ static struct process *start_peer(unsigned role, struct process *broker, const c
                  address_of(broker), settings);
 }
 
-/* The input is a FIFO that the test holds open, so the accident always comes mid-stream. */
+/* The input is a FIFO that the test holds open, so the fault always comes mid-stream. */
 static void the_others_say_so_and_the_stream_goes_on(void **state)
 {
-    const struct accident *accident = *state;
+    const struct fault *fault = *state;
     char settings[256];
     struct process *daemons[3];
     make_input("input", 2 * HALF);
     char *data = file_read("input", NULL);
     assert_int_equal(mkfifo("fifo", 0600), 0);
     daemons[BROKER] =
-        start_broker(text_format(settings, sizeof(settings), COMMON "%s", accident->settings));
+        start_broker(text_format(settings, sizeof(settings), COMMON "%s", fault->settings));
     daemons[RECEIVER] = start_peer(RECEIVER, daemons[BROKER], settings);
     daemons[SENDER] = start_peer(SENDER, daemons[BROKER], settings);
     int fifo = open("fifo", O_RDWR | O_CLOEXEC);
@@ -70,31 +70,30 @@ static void the_others_say_so_and_the_stream_goes_on(void **state)
     await_counter(daemons[RECEIVER], COUNTER_bytes_delivered, HALF);
     await_counter(daemons[SENDER], COUNTER_bytes_acknowledged, HALF);
 
-    struct process **victim = &daemons[accident->victim];
-    kill((*victim)->pid, accident->signal);
+    struct process **victim = &daemons[fault->victim];
+    kill((*victim)->pid, fault->signal);
     for (unsigned i = 0; i < COUNT_OF(daemons); i++)
-        if (i != accident->victim && accident->news != NULL)
-            await_message(daemons[i], accident->news);
-    if (strcmp(accident->settings, IMPATIENT) == 0) {
-        expect_exit(daemons[accident->victim == SENDER ? RECEIVER : SENDER], 1);
+        if (i != fault->victim && fault->news != NULL)
+            await_message(daemons[i], fault->news);
+    if (strcmp(fault->settings, IMPATIENT) == 0) {
+        expect_exit(daemons[fault->victim == SENDER ? RECEIVER : SENDER], 1);
     } else {
         /* All that a pipe which stays open has given is durable, so its sender has done well. */
-        if (accident->signal == SIGTERM)
-            expect_exit(*victim, accident->victim == RECEIVER);
-        if (accident->signal == SIGSTOP)
+        if (fault->signal == SIGTERM)
+            expect_exit(*victim, fault->victim == RECEIVER);
+        if (fault->signal == SIGSTOP)
             kill((*victim)->pid, SIGCONT);
-        else if (accident->victim == BROKER)
+        else if (fault->victim == BROKER)
             *victim = restart_broker(*victim, settings);
         else if (await_exit(*victim) >= 0)
-            *victim = start_peer(accident->victim, daemons[BROKER], settings);
+            *victim = start_peer(fault->victim, daemons[BROKER], settings);
         assert_int_equal(write(fifo, data + HALF, HALF), HALF);
         await_counter(daemons[SENDER], COUNTER_bytes_acknowledged,
-                      accident->victim == SENDER && accident->signal != SIGSTOP ? HALF : 2 * HALF);
+                      fault->victim == SENDER && fault->signal != SIGSTOP ? HALF : 2 * HALF);
         run(0, "weir stream end %s", address_of(daemons[BROKER]));
         expect_exit(daemons[SENDER], 0);
         /* Nobody can tell what a sender that was killed had read. */
-        expect_exit(daemons[RECEIVER],
-                    accident->victim == SENDER && accident->signal == SIGKILL ? 3 : 0);
+        expect_exit(daemons[RECEIVER], fault->victim == SENDER && fault->signal == SIGKILL ? 3 : 0);
         assert_same_files("output", "input");
     }
     close(fifo);
@@ -117,9 +116,9 @@ static void pause_within_a_pull(struct process *receiver)
 /* The receiver is given up on, and the buffer carries other bytes, before its pull goes on. */
 static void a_late_pull_never_gives_wrong_bytes(void **state)
 {
-    static const char *const lenders[] = { "", PASSTHROUGH };
+    static const char *const zerocopy_senders[] = { "", PASSTHROUGH };
     uint64_t batch_bytes = test_is_on_verbs() ? 64 * KIB : MIB;
-    for (size_t i = 0; i < COUNT_OF(lenders); i++) {
+    for (size_t i = 0; i < COUNT_OF(zerocopy_senders); i++) {
         char settings[512];
         assert_int_equal(shell("rm -rf log output"), 0);
         text_format(
@@ -128,7 +127,7 @@ static void a_late_pull_never_gives_wrong_bytes(void **state)
             "pipeline.total_data_bytes=1PiB sender_to_broker.message_size=%" PRIu64
             " sender_to_broker.messages_per_batch=1 sender_to_broker.max_concurrent_batches=2 "
             "pipeline.peer_timeout=3s",
-            lenders[i], batch_bytes);
+            zerocopy_senders[i], batch_bytes);
         struct process *broker = start_broker(settings);
         struct process *receiver =
             spawn("sinkd %s receiver.output=output %s pipeline.peer_timeout=1h", address_of(broker),
@@ -244,8 +243,8 @@ static void a_daemon_that_is_blocked_on_a_fifo_still_stops(void **state)
 
 int main(int argc, char *argv[])
 {
-    struct CMUnitTest tests[COUNT_OF(accidents) + 7] = {
-        [COUNT_OF(accidents)] = process_test(only_verbs_needs_locked_memory),
+    struct CMUnitTest tests[COUNT_OF(faults) + 7] = {
+        [COUNT_OF(faults)] = process_test(only_verbs_needs_locked_memory),
         process_test(a_sender_waits_for_memory_unless_it_can_never_fit),
         process_test(a_late_pull_never_gives_wrong_bytes),
         process_test(a_daemon_that_was_paused_does_not_blame_its_peer),
@@ -253,9 +252,9 @@ int main(int argc, char *argv[])
         process_test(an_output_that_fails_ends_only_its_receiver),
         process_test(a_daemon_that_is_blocked_on_a_fifo_still_stops),
     };
-    for (size_t i = 0; i < COUNT_OF(accidents); i++)
-        tests[i] = (struct CMUnitTest){ accidents[i].name, the_others_say_so_and_the_stream_goes_on,
-                                        scratch_enter, processes_leave, (void *)&accidents[i] };
+    for (size_t i = 0; i < COUNT_OF(faults); i++)
+        tests[i] = (struct CMUnitTest){ faults[i].name, the_others_say_so_and_the_stream_goes_on,
+                                        scratch_enter, processes_leave, (void *)&faults[i] };
     choose_transport(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

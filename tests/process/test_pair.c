@@ -44,7 +44,7 @@ static void there_and_back(void **state)
     assert_same_files("output", "input");
 }
 
-static void lend_on_the_second_rail(void **state)
+static void use_the_second_rail(void **state)
 {
     make_input("input", BYTES);
     struct process *sender =
@@ -132,13 +132,13 @@ static uint64_t packets_sent(unsigned rail)
 
 static uint64_t bytes_sent(struct process *sender, unsigned rail)
 {
-    const struct stats_wires *wires = &sender->counters.file->wires;
-    struct wire sum = { 0 };
+    const struct stats_traffic *traffic = &sender->counters.file->traffic;
+    struct traffic sum = { 0 };
     char device[16];
     text_format(device, sizeof(device), "rxe%u", rail);
-    for (uint32_t i = 0; i < wires_rail_count(wires); i++)
-        if (strcmp(wires->rails[i].device, device) == 0)
-            wires_sum_rail(wires, i, &sum);
+    for (uint32_t i = 0; i < traffic_rail_count(traffic); i++)
+        if (strcmp(traffic->rails[i].device, device) == 0)
+            traffic_sum_rail(traffic, i, &sum);
     return sum.bytes_out;
 }
 
@@ -305,7 +305,7 @@ static void a_broker_listens_again_after_its_bond_fails_over(void **state)
 int main(int argc, char *argv[])
 {
     const struct CMUnitTest first[] = {
-        pair_test(there_and_back), pair_test(lend_on_the_second_rail),
+        pair_test(there_and_back), pair_test(use_the_second_rail),
         pair_test(coordinate_both_guests), pair_test(send_over_two_rails_and_lose_each),
         pair_test(a_broker_listens_again_after_its_bond_fails_over)
     };

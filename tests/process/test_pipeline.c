@@ -30,7 +30,7 @@
 #define DIRECT MODE_RDMA_DIRECT
 #define POOLED MODE_RDMA_REGISTERED
 
-struct journey {
+struct scenario {
     size_t bytes;
     enum forward_strategy strategy;
     enum ack_timing timing;
@@ -41,7 +41,7 @@ struct journey {
 
 /* Each strategy meets both ack timings and every mode, and all nine pairs of modes occur. */
 /* clang-format off */
-static const struct journey journeys[] = {
+static const struct scenario scenarios[] = {
     { ODD,     RELOAD,  ACK_ON_RECEIVE, INLINE, INLINE, "" },
     { ODD,     RELOAD,  ACK_ON_PERSIST, DIRECT, POOLED, THREADS SPLIT },
     { ODD,     RELOAD,  ACK_ON_PERSIST, POOLED, DIRECT, UNVERIFIED GATHER },
@@ -68,17 +68,17 @@ static const struct journey journeys[] = {
 /* clang-format on */
 
 /* A journey's settings are also its test's name. */
-static char journey_settings[COUNT_OF(journeys)][512];
+static char scenario_settings[COUNT_OF(scenarios)][512];
 
 static const char *describe(size_t index)
 {
-    const struct journey *journey = &journeys[index];
-    return text_format(journey_settings[index], sizeof(journey_settings[index]),
+    const struct scenario *scenario = &scenarios[index];
+    return text_format(scenario_settings[index], sizeof(scenario_settings[index]),
                        "broker.forward_strategy=%s broker.ack_timing=%s "
                        "sender_to_broker.transfer_mode=%s broker_to_receiver.transfer_mode=%s%s",
-                       forward_strategy_names[journey->strategy], ack_timing_names[journey->timing],
-                       transfer_mode_names[journey->hop1], transfer_mode_names[journey->hop2],
-                       journey->more);
+                       forward_strategy_names[scenario->strategy],
+                       ack_timing_names[scenario->timing], transfer_mode_names[scenario->hop1],
+                       transfer_mode_names[scenario->hop2], scenario->more);
 }
 
 static void stop_and_check_log(struct process *broker, bool persists)
@@ -93,11 +93,11 @@ static void stop_and_check_log(struct process *broker, bool persists)
 
 static void a_file_arrives_byte_for_byte(void **state)
 {
-    const struct journey *journey = *state;
+    const struct scenario *scenario = *state;
     char settings[1024];
-    make_input("input", journey->bytes);
-    struct process *broker = start_broker(
-        text_format(settings, sizeof(settings), SMALL " %s", journey_settings[journey - journeys]));
+    make_input("input", scenario->bytes);
+    struct process *broker = start_broker(text_format(settings, sizeof(settings), SMALL " %s",
+                                                      scenario_settings[scenario - scenarios]));
     struct process *receiver =
         spawn("sinkd %s receiver.output=output %s", address_of(broker), settings);
     await_counter(receiver, COUNTER_links, 1);
@@ -245,8 +245,8 @@ static void weir_run_takes_the_transport(void **state)
 
 int main(int argc, char *argv[])
 {
-    struct CMUnitTest tests[COUNT_OF(journeys) + 6] = {
-        [COUNT_OF(journeys)] =
+    struct CMUnitTest tests[COUNT_OF(scenarios) + 6] = {
+        [COUNT_OF(scenarios)] =
             process_test(daemons_start_in_any_order_and_a_stored_stream_is_served_again),
         process_test(a_trickle_passes_through_fifos_without_waiting_for_a_batch),
         process_test(streams_spread_over_cores_and_transports),
@@ -254,9 +254,9 @@ int main(int argc, char *argv[])
         process_test(every_link_proves_the_key),
         process_test(weir_run_takes_the_transport),
     };
-    for (size_t i = 0; i < COUNT_OF(journeys); i++)
+    for (size_t i = 0; i < COUNT_OF(scenarios); i++)
         tests[i] = (struct CMUnitTest){ describe(i), a_file_arrives_byte_for_byte, scratch_enter,
-                                        processes_leave, (void *)&journeys[i] };
+                                        processes_leave, (void *)&scenarios[i] };
     choose_transport(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

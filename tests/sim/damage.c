@@ -105,20 +105,20 @@ void sim_disk_flip_bit(struct sim *sim, const char *path, uint64_t offset)
     file->live.data[offset] ^= 1;
 }
 
-void sim_disk_steal(struct sim *sim, const char *path, enum sim_theft theft)
+void sim_disk_steal(struct sim *sim, const char *path, enum sim_tamper tampering)
 {
     struct sim_mount mount;
     sim_mount_init(&mount, sim, NULL);
     struct sim_file *file = sim_look_up(&mount, path);
     if (file == NULL)
         fail_with("there is no %s", path);
-    if (theft == THEFT_EMPTY) {
+    if (tampering == TAMPER_EMPTY) {
         contents_resize(&file->live, 0);
         contents_resize(&file->durable, 0);
         return;
     }
     file->path[0] = file->durable_path[0] = '\0';
-    if (theft == THEFT_REPLACE) {
+    if (tampering == TAMPER_REPLACE) {
         struct sim_file *copy = sim_add_file(sim, path);
         memcpy(copy->durable_path, copy->path, sizeof(copy->path));
         contents_assign(&copy->live, file->live.data, file->live.bytes);

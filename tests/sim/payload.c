@@ -43,7 +43,7 @@ static void fill_request(struct sim_event *event)
 {
     struct sim_node *node = event->at;
     struct input_request *request = event->subject;
-    bool is_short = !node->input.is_repeatable && !atomic_load(&node->input.is_patient);
+    bool is_short = !node->input.is_repeatable && !atomic_load(&node->input.fills_whole_batches);
     uint64_t wanted = is_short ? 1 + sim_random(node->sim, request->capacity) : request->capacity;
     request->bytes = min_u64(wanted, node->input_bytes - node->input_offset);
     if (framing_varies(node->conf.sender.framing))

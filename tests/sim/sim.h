@@ -280,14 +280,14 @@ uint64_t sim_disk_used_bytes(const struct sim_disk *disk);
 void sim_disk_crash(struct sim_node *broker, enum sim_crash crash);
 /* What a power cut is sure to leave of the stream "default". Each byte is checked. */
 struct survivor sim_disk_survivor(struct sim *sim);
-enum sim_theft {
-    THEFT_REMOVE,
-    THEFT_REPLACE, /* by a copy */
-    THEFT_EMPTY,
+enum sim_tamper {
+    TAMPER_REMOVE,
+    TAMPER_REPLACE, /* by a copy */
+    TAMPER_EMPTY,
 };
 
 /* What someone does to a file behind the broker's back. */
-void sim_disk_steal(struct sim *sim, const char *path, enum sim_theft theft);
+void sim_disk_steal(struct sim *sim, const char *path, enum sim_tamper tampering);
 void sim_disk_flip_bit(struct sim *sim, const char *path, uint64_t offset);
 
 /* promises.c */

@@ -5,9 +5,9 @@
 #include "sim/stories.h"
 
 #define RECEIVER_COUNT 2
-#define ACCIDENTS_MAX 14
-/* So that a daemon which is left down through every accident is back within reconnect_timeout. */
-#define LULL_MAX_NS (3 * SECOND)
+#define FAULTS_MAX 14
+/* So that a daemon which is left down through every fault is back within reconnect_timeout. */
+#define PAUSE_MAX_NS (3 * SECOND)
 
 struct story {
     struct sim *sim;
@@ -204,19 +204,19 @@ static void choose_settings(struct story *story)
     }
 }
 
-static void have_accidents(struct story *story)
+static void inject_faults(struct story *story)
 {
-    static void (*const accidents[])(struct story * story) = {
+    static void (*const faults[])(struct story * story) = {
         crash,      crash,      crash_within_a_call, stop,          pause_one,
         cut_a_link, cut_a_rail, cut_a_link,          fail_the_disk, fill_the_disk,
     };
     struct sim *sim = story->sim;
-    for (uint64_t left = 1 + sim_random(sim, ACCIDENTS_MAX); left > 0; left--) {
+    for (uint64_t left = 1 + sim_random(sim, FAULTS_MAX); left > 0; left--) {
         /* Mostly while data is moving, since a reconnection takes far longer than a batch. */
         uint64_t steps = sim_random(sim, PICK(sim, 3, 30, 100, 400));
-        for (uint64_t end_ns = sim->now_ns + LULL_MAX_NS; steps-- > 0 && sim->now_ns < end_ns;)
+        for (uint64_t end_ns = sim->now_ns + PAUSE_MAX_NS; steps-- > 0 && sim->now_ns < end_ns;)
             sim_run_steps(sim, 1);
-        accidents[sim_random(sim, COUNT_OF(accidents))](story);
+        faults[sim_random(sim, COUNT_OF(faults))](story);
         if (sim_random(sim, 4) != 0)
             restart_the_fallen(story);
     }
@@ -232,7 +232,7 @@ static bool is_over(const struct story *story)
 }
 
 /* Without a log, a receiver's last word can be lost with a link, and the sender cannot tell. */
-static void check_unlogged_outcome(struct story *story)
+static void check_outcome_without_log(struct story *story)
 {
     struct sim *sim = story->sim;
     uint64_t total = sim->sender->conf.pipeline.total_data_bytes;
@@ -258,7 +258,7 @@ static void check_outcome(struct story *story)
             sim->sender->conf.pipeline.total_data_bytes)
         sim_fail(sim, "the sender's bytes_acknowledged is not the size of its input");
     if (story->strategy == NO_LOG) {
-        check_unlogged_outcome(story);
+        check_outcome_without_log(story);
         return;
     }
     if (story->may_lose && has_failed(sim->sender)) {
@@ -284,7 +284,7 @@ static void run_story(uint64_t seed)
     start_sender(&story);
     for (unsigned i = 0; i < RECEIVER_COUNT; i++)
         start_receiver(&story, i);
-    have_accidents(&story);
+    inject_faults(&story);
     for (unsigned seconds = 0; restart_the_fallen(&story), !is_over(&story); seconds++) {
         if (seconds == 300)
             sim_fail(sim, "it hangs");
@@ -295,13 +295,13 @@ static void run_story(uint64_t seed)
     sim_destroy(sim);
 }
 
-static void a_stream_outlasts_every_accident(void **state)
+static void a_stream_outlasts_every_fault(void **state)
 {
     run_seeds(1000, run_story);
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = { cmocka_unit_test(a_stream_outlasts_every_accident) };
+    const struct CMUnitTest tests[] = { cmocka_unit_test(a_stream_outlasts_every_fault) };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

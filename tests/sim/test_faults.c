@@ -248,15 +248,15 @@ static void no_daemon_exits_0_with_data_missing(void **state)
  */
 static void a_late_read_is_never_taken_for_data(void **state)
 {
-    static const char *const lenders[] = { "reuse_after_persist", "forward_immediate",
-                                           "passthrough" };
-    for (uint64_t seed = 0; seed < 4 * COUNT_OF(lenders); seed++) {
+    static const char *const zerocopy_senders[] = { "reuse_after_persist", "forward_immediate",
+                                                    "passthrough" };
+    for (uint64_t seed = 0; seed < 4 * COUNT_OF(zerocopy_senders); seed++) {
         bool is_draining = seed % 2 == 1;
         struct sim *sim = sim_create(
             seed,
             "broker.forward_strategy=%s sender_to_broker.transfer_mode=%s "
             "pipeline.total_data_bytes=3MB pipeline.verify_checksums=false receiver.lag=block",
-            lenders[seed / 4], seed / 2 % 2 ? "rdma_direct" : "rdma_registered");
+            zerocopy_senders[seed / 4], seed / 2 % 2 ? "rdma_direct" : "rdma_registered");
         sim_start(sim, SIM_BROKER, "pipeline.peer_timeout=1s");
         sim_start(sim, SIM_RECEIVER, "pipeline.peer_timeout=1h")->holds = HOLD_PULLS;
         sim_start(sim, SIM_SENDER, "pipeline.peer_timeout=1h");

@@ -45,17 +45,17 @@ struct figures {
 
 static struct figures rail_of(const struct sim_node *node, const char *address)
 {
-    const struct stats_wires *wires = &stats_file(node->host.stats)->wires;
-    struct wire sum = { 0 };
-    for (uint32_t i = 0; i < wires_rail_count(wires); i++)
-        if (strcmp(wires->rails[i].address, address) == 0)
-            wires_sum_rail(wires, i, &sum);
+    const struct stats_traffic *traffic = &stats_file(node->host.stats)->traffic;
+    struct traffic sum = { 0 };
+    for (uint32_t i = 0; i < traffic_rail_count(traffic); i++)
+        if (strcmp(traffic->rails[i].address, address) == 0)
+            traffic_sum_rail(traffic, i, &sum);
     return (struct figures){ sum.bytes_in, sum.bytes_out, sum.errors };
 }
 
 static uint32_t channels_of(const struct sim_node *node)
 {
-    return wires_channel_count(&stats_file(node->host.stats)->wires);
+    return traffic_channel_count(&stats_file(node->host.stats)->traffic);
 }
 
 static void channels_are_dealt_out_and_counted_at_both_ends(void **state)

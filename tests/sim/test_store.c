@@ -7,16 +7,16 @@
 
 static const struct {
     const char *path;
-    enum sim_theft theft;
+    enum sim_tamper tampering;
     const char *news;
-} thefts[] = {
-    { SEGMENT(0), THEFT_REMOVE, SEGMENT(0) " was removed or moved away while the broker" },
-    { SEGMENT(0), THEFT_EMPTY, SEGMENT(0) " was cut short while the broker" },
-    { SUPERBLOCK, THEFT_REMOVE, SUPERBLOCK " was removed" },
-    { SUPERBLOCK, THEFT_REPLACE, SUPERBLOCK " was replaced" },
-    { LOCK, THEFT_REMOVE, LOCK " was removed" },
-    { LOCK, THEFT_REPLACE, LOCK " was replaced" },
-    { SEGMENT(0), THEFT_REPLACE, SEGMENT(0) " was replaced" }, /* harmless once it is closed */
+} tamperings[] = {
+    { SEGMENT(0), TAMPER_REMOVE, SEGMENT(0) " was removed or moved away while the broker" },
+    { SEGMENT(0), TAMPER_EMPTY, SEGMENT(0) " was cut short while the broker" },
+    { SUPERBLOCK, TAMPER_REMOVE, SUPERBLOCK " was removed" },
+    { SUPERBLOCK, TAMPER_REPLACE, SUPERBLOCK " was replaced" },
+    { LOCK, TAMPER_REMOVE, LOCK " was removed" },
+    { LOCK, TAMPER_REPLACE, LOCK " was replaced" },
+    { SEGMENT(0), TAMPER_REPLACE, SEGMENT(0) " was replaced" }, /* harmless once it is closed */
 };
 
 /* All that the sender has read is durable, and it reads no more until resume(). */
@@ -47,12 +47,12 @@ static void expect_stop(struct sim *sim, int exit_status)
 
 static void nothing_is_durable_once_a_file_is_taken_away(void **state)
 {
-    for (size_t i = 0; i < COUNT_OF(thefts); i++) {
+    for (size_t i = 0; i < COUNT_OF(tamperings); i++) {
         struct sim *sim = paused_after(i, 1, "broker.segment_size=4MiB");
         uint64_t before = sim_counter(sim->sender, COUNTER_bytes_acknowledged);
-        sim_disk_steal(sim, thefts[i].path, thefts[i].theft);
+        sim_disk_steal(sim, tamperings[i].path, tamperings[i].tampering);
         resume(sim, 1);
-        check_contains(sim_messages(), thefts[i].news);
+        check_contains(sim_messages(), tamperings[i].news);
         assert_int_equal(sim_counter(sim->sender, COUNTER_bytes_acknowledged), before);
         expect_stop(sim, 1);
         sim_destroy(sim);
@@ -62,7 +62,7 @@ static void nothing_is_durable_once_a_file_is_taken_away(void **state)
 static void a_restarted_broker_has_the_file_sent_again(void **state)
 {
     struct sim *sim = paused_after(1, 1, "broker.segment_size=4MiB");
-    sim_disk_steal(sim, SEGMENT(0), THEFT_REMOVE);
+    sim_disk_steal(sim, SEGMENT(0), TAMPER_REMOVE);
     sim->sender->holds = HOLD_NOTHING;
     sim_run_for(sim, SECOND);
     expect_stop(sim, 1);
@@ -76,15 +76,15 @@ static void a_restarted_broker_has_the_file_sent_again(void **state)
 /* A receiver keeps the stream in the broker's memory, so nothing has it read from the disk anew. */
 static void a_broker_does_not_vouch_from_memory(void **state)
 {
-    for (size_t i = 0; i + 1 < COUNT_OF(thefts); i++) {
+    for (size_t i = 0; i + 1 < COUNT_OF(tamperings); i++) {
         struct sim *sim = sim_create(i, "broker.segment_size=4MiB");
         sim_start_pipeline(sim);
         sim->receiver->holds = HOLD_OUTPUT;
         sim_expect_exit(sim->sender, 0);
         sim_run_for(sim, 2 * SECOND);
-        sim_disk_steal(sim, thefts[i].path, thefts[i].theft);
+        sim_disk_steal(sim, tamperings[i].path, tamperings[i].tampering);
         sim_expect_exit(sim_start(sim, SIM_SENDER, ""), 1);
-        check_contains(sim_messages(), thefts[i].news);
+        check_contains(sim_messages(), tamperings[i].news);
         sim_destroy(sim);
     }
 }
@@ -94,7 +94,7 @@ static void a_sender_fails_if_an_earlier_segment_of_its_input_is_gone(void **sta
     static const char *const inputs[] = { "", "sender.input=pipe", "sender.on_eof=keep_open" };
     for (size_t i = 0; i < COUNT_OF(inputs); i++) {
         struct sim *sim = paused_after(i, 300000, inputs[i]);
-        sim_disk_steal(sim, SEGMENT(1), THEFT_REMOVE);
+        sim_disk_steal(sim, SEGMENT(1), TAMPER_REMOVE);
         resume(sim, 1);
         check_contains(sim_messages(), i == 1 ? "of this input are lost"
                                               : "positions 8 to 15 of this input are lost");
@@ -107,7 +107,7 @@ static void a_broker_that_has_lost_its_lock_changes_nothing(void **state)
 {
     for (uint64_t seed = 0; seed < 10; seed++) {
         struct sim *sim = paused_after(seed, 1 + seed * 40000, "");
-        sim_disk_steal(sim, LOCK, THEFT_REMOVE);
+        sim_disk_steal(sim, LOCK, TAMPER_REMOVE);
         uint64_t call_count = sim->disk.call_count;
         resume(sim, 1);
         sim_expect_exit(sim_start(sim, SIM_SENDER, "pipeline.stream=other"), 1);
@@ -185,7 +185,7 @@ static void a_failed_read_does_not_hide_a_missing_segment(void **state)
         sim_start_pipeline(sim);
         sim_finish_pipeline(sim);
         sim_stop(sim->broker);
-        sim_disk_steal(sim, SEGMENT(1), THEFT_REMOVE);
+        sim_disk_steal(sim, SEGMENT(1), TAMPER_REMOVE);
         sim->disk.failing_read = sim->disk.read_count + first;
         sim_start(sim, SIM_BROKER, "");
         sim_expect_exit(sim_start(sim, SIM_SENDER, ""), 1);

@@ -1,7 +1,7 @@
 /* What a report makes of the counters, where the simulator decides what is slow. */
 #include "sim/sim.h"
 #include "stats/json.h"
-#include "weir/report/digest.h"
+#include "weir/report/summary.h"
 #include "weir/run/verdict.h"
 
 #define SHAPE                                                              \
@@ -21,7 +21,7 @@ static struct period finish(struct sim *sim)
         sample_add_daemon(&samples[1], role, daemon);
         json_decref(daemon);
     }
-    period_init(&period, &sim->sender->conf, (struct breadth){ 1, 1 }, &samples[0], &samples[1]);
+    period_init(&period, &sim->sender->conf, (struct fanout){ 1, 1 }, &samples[0], &samples[1]);
     free(samples);
     return period;
 }
@@ -38,7 +38,7 @@ static void check_against_table(const char *text, json_t *stages)
     const char *quote = strstr(text, "batches spend ");
     json_t *result = json_pack("{sO}", "stages_ns", stages);
     json_t *bars = json_array();
-    json_t *table = digest_stages(result, bars);
+    json_t *table = summary_stages(result, bars);
     uint64_t sum = 0;
     JSON_EACH(row, table)
         for (size_t i = 0; i < COUNT_OF(activities); i++)

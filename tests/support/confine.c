@@ -37,7 +37,7 @@ void forbid_io_uring(void)
     fail_call(SYS_io_uring_setup, EPERM);
 }
 
-void punish_io_uring(void)
+void die_on_io_uring(void)
 {
     filter_call(SYS_io_uring_setup, SECCOMP_RET_KILL_PROCESS);
 }

@@ -5,7 +5,7 @@
 void fail_call(unsigned number, unsigned code);
 /* By seccomp: with an error, or with death. */
 void forbid_io_uring(void);
-void punish_io_uring(void);
+void die_on_io_uring(void);
 /* With the usual 8 MiB of locked memory. Only root changes its user. */
 void become_user(unsigned user);
 void become_ordinary_user(void);

@@ -4,13 +4,13 @@
 
 /* A row for each host that data comes from: "b" is a link short of bandwidth, "l" one with a high
  * latency, and "~" one that is a little worse in both. */
-static void expect(size_t count, const char *matrix, const char *hosts, const char *pairs)
+static void expect(size_t count, const char *matrix, const char *slow_hosts, const char *pairs)
 {
     struct link_figures all[25];
     struct links links = { .host_count = count, .all = all };
-    struct crew crew = { 0 };
+    struct hosts hosts = { 0 };
     for (size_t i = 0; i < count; i++)
-        crew_add(&crew, (const char[]){ (char)('a' + i), '\0' });
+        hosts_add(&hosts, (const char[]){ (char)('a' + i), '\0' });
     for (size_t i = 0; i < count * count; i++) {
         char kind = matrix[i + i / count];
         all[i] = (struct link_figures){ kind == 'b'   ? 4e9
@@ -21,15 +21,15 @@ static void expect(size_t count, const char *matrix, const char *hosts, const ch
                                                       : 2e3 };
     }
     links_find_normal(&links);
-    json_t *result = links_to_json(&links, &crew);
+    json_t *result = links_to_json(&links, &hosts);
     char *found[] = { json_dumps(json_find(result, "slow_hosts"), JSON_COMPACT),
                       json_dumps(json_find(result, "slow_links"), JSON_COMPACT) };
-    assert_string_equal(found[0], hosts);
+    assert_string_equal(found[0], slow_hosts);
     assert_string_equal(found[1], pairs);
     free(found[0]);
     free(found[1]);
     json_decref(result);
-    crew_dismiss(&crew);
+    hosts_shut_down(&hosts);
 }
 
 static void a_link_or_a_host_is_named(void **state)

@@ -1,24 +1,24 @@
 /* Which points a sweep tries and how it ranks them, with a formula in place of the runs. */
 #include "support/test.h"
-#include "weir/sweep/standings.h"
+#include "weir/sweep/results.h"
 
 #define TWELVE "=1,2,3,4,5,6,7,8,9,10,11,12"
 
 static char order[512];
 
 /* A hill with its top at the choices 7, 3 and 9. What has 0 first cannot run. */
-static int climb(struct sweep *sweep, struct entrant *entrant)
+static int climb(struct sweep *sweep, struct candidate *candidate)
 {
     static const int top[] = { 7, 3, 9 };
-    double height = 1000 + 10 * (double)json_array_size(entrant->trials);
+    double height = 1000 + 10 * (double)json_array_size(candidate->trials);
     for (size_t i = 0; i < min_u64(json_array_size(sweep->space), COUNT_OF(top)); i++)
-        height -= (entrant->point.choices[i] - top[i]) * (entrant->point.choices[i] - top[i]);
-    text_append(order, sizeof(order), "%x", entrant->point.choices[0]);
+        height -= (candidate->point.choices[i] - top[i]) * (candidate->point.choices[i] - top[i]);
+    text_append(order, sizeof(order), "%x", candidate->point.choices[0]);
     return json_array_append_new(
-        entrant->trials, entrant->point.choices[0] == 0
-                             ? json_pack("{ss ss}", "status", "skipped", "reason", "too low")
-                             : json_pack("{ss ss s{sf}}", "status", "ok", "transport", "shm",
-                                         "figures", "bytes_per_second", height));
+        candidate->trials, candidate->point.choices[0] == 0
+                               ? json_pack("{ss ss}", "status", "skipped", "reason", "too low")
+                               : json_pack("{ss ss s{sf}}", "status", "ok", "transport", "shm",
+                                           "figures", "bytes_per_second", height));
 }
 
 static json_t *sweep_over(size_t axis_count, uint64_t budget, uint64_t repeats, uint64_t seed)
@@ -35,7 +35,7 @@ static json_t *sweep_over(size_t axis_count, uint64_t budget, uint64_t repeats, 
     for (size_t i = 0; i < axis_count; i++)
         check_ok(space_add_axis(sweep.space, axes[i], &sweep.error), &sweep.error);
     check_ok(search_run(&sweep, climb), &sweep.error);
-    json_t *result = standings_to_json(&sweep, true);
+    json_t *result = results_to_json(&sweep, true);
     search_destroy(&sweep);
     json_decref(sweep.space);
     return result;

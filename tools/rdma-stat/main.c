@@ -37,16 +37,16 @@ struct wish {
     uint64_t count;
 };
 
-static void print_json(const struct survey *survey, json_t *daemons)
+static void print_json(const struct sampler *sampler, json_t *daemons)
 {
     json_t *line = json_pack("{sI sf sO}", "unix_seconds", (json_int_t)time(NULL),
-                             "interval_seconds", survey->seconds, "daemons", daemons);
+                             "interval_seconds", sampler->seconds, "daemons", daemons);
     json_dumpf(line, stdout, JSON_COMPACT | JSON_REAL_PRECISION(12));
     putchar('\n');
     json_decref(line);
 }
 
-static int replace_page(const struct survey *survey, const char *path, struct error *err)
+static int replace_page(const struct sampler *sampler, const char *path, struct error *err)
 {
     struct draft draft;
     struct stat status;
@@ -54,22 +54,22 @@ static int replace_page(const struct survey *survey, const char *path, struct er
         return error_set(err, -EINVAL, "%s is not a file; leave out -o to print the metrics", path);
     if (draft_open(&draft, path, err) < 0)
         return error_code(err);
-    prometheus_print(survey, draft.file);
+    prometheus_print(sampler, draft.file);
     return draft_commit(&draft, err);
 }
 
-static int show(const struct wish *wish, const struct survey *survey, json_t *daemons,
+static int show(const struct wish *wish, const struct sampler *sampler, json_t *daemons,
                 struct error *err)
 {
     if (wish->output != NULL)
-        return replace_page(survey, wish->output, err);
+        return replace_page(sampler, wish->output, err);
     if (wish->format == FLAG_PROMETHEUS) {
-        prometheus_print(survey, stdout);
+        prometheus_print(sampler, stdout);
     } else if (wish->format == FLAG_JSON) {
-        print_json(survey, daemons);
+        print_json(sampler, daemons);
     } else if (json_array_size(daemons) == 0) {
-        diag_info("no daemon has a counter file in %s%s%s", survey->folders[0],
-                  survey->folder_count > 1 ? " or " : "", survey->folders[1]);
+        diag_info("no daemon has a counter file in %s%s%s", sampler->folders[0],
+                  sampler->folder_count > 1 ? " or " : "", sampler->folders[1]);
     } else if (wish->format == 'a') {
         views_print_all(daemons);
         fputs(wish->count > 1 ? "\n" : "", stdout);
@@ -80,7 +80,7 @@ static int show(const struct wish *wish, const struct survey *survey, json_t *da
 }
 
 /* Rates take two samples. Prometheus works out its own, so its first page comes at once. */
-static int watch(struct wish *wish, struct survey *survey, struct error *err)
+static int watch(struct wish *wish, struct sampler *sampler, struct error *err)
 {
     int status = 0;
     for (bool is_first = true; status == 0 && wish->count > 0; is_first = false) {
@@ -88,9 +88,9 @@ static int watch(struct wish *wish, struct survey *survey, struct error *err)
             const struct timespec pause = clock_timespec(wish->interval_ns);
             nanosleep(&pause, NULL);
         }
-        json_t *daemons = survey_sample(survey);
+        json_t *daemons = sampler_sample(sampler);
         if (!is_first || wish->format == FLAG_PROMETHEUS) {
-            status = show(wish, survey, daemons, err);
+            status = show(wish, sampler, daemons, err);
             wish->count--;
         }
         json_decref(daemons);
@@ -144,12 +144,12 @@ int main(int argc, char *argv[])
         else
             wish.format = flag;
     }
-    struct survey survey;
+    struct sampler sampler;
     struct error err;
     if (parse_operands(&wish, argc - optind, argv + optind, &err) < 0 ||
-        survey_open(&survey, &err) < 0)
+        sampler_open(&sampler, &err) < 0)
         return flags_mistake("%s", err.text);
-    int status = watch(&wish, &survey, &err);
-    survey_close(&survey);
+    int status = watch(&wish, &sampler, &err);
+    sampler_close(&sampler);
     return status == 0 ? EXIT_SUCCESS : error_report(&err, EXIT_FAILURE);
 }

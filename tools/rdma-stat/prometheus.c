@@ -172,13 +172,13 @@ static void put_rail(json_t *page, struct labels labels, const json_t *rail)
     put_fields(page, nic_fields, nic, json_find(rail, "nic"));
 }
 
-static void put_daemon(json_t *page, const struct subject *subject)
+static void put_daemon(json_t *page, const struct target *target)
 {
     static const struct family state = { "daemon_state", "gauge",
                                          "1 for the state that it is in." };
     static const char *const states[] = { "running", "hung", "dead", "exited" };
-    const struct stats_file *file = subject->view.file;
-    const json_t *daemon = subject->entry;
+    const struct stats_file *file = target->view.file;
+    const json_t *daemon = target->entry;
     struct labels labels =
         with((struct labels){ "" }, "program", json_find_text(daemon, "program"));
     labels = with_number(labels, "pid", file->pid);
@@ -187,7 +187,7 @@ static void put_daemon(json_t *page, const struct subject *subject)
     for (size_t i = 0; i < COUNT_OF(states); i++)
         put_value(page, state, with(labels, "state", states[i]),
                   json_boolean(strcmp(json_find_text(daemon, "state"), states[i]) == 0));
-    JSON_EACH(stream, subject->slots) {
+    JSON_EACH(stream, target->slots) {
         if (json_is_null(stream))
             continue;
         const struct labels own = with(labels, "stream", json_find_text(stream, "name"));
@@ -203,14 +203,14 @@ static void put_daemon(json_t *page, const struct subject *subject)
         put_rail(page, labels, rail);
 }
 
-void prometheus_print(const struct survey *survey, FILE *out)
+void prometheus_print(const struct sampler *sampler, FILE *out)
 {
     static const struct family daemons = { "daemons", "gauge", "Daemons that were found." };
     json_t *page = json_object();
     uint64_t counts[ROLE_COUNT] = { 0 };
-    LIST_EACH(subject, &survey->subjects, struct subject, node) {
-        put_daemon(page, subject);
-        counts[subject->view.file->role % ROLE_COUNT]++;
+    LIST_EACH(target, &sampler->targets, struct target, node) {
+        put_daemon(page, target);
+        counts[target->view.file->role % ROLE_COUNT]++;
     }
     for (enum role role = 0; role < ROLE_COUNT; role++)
         put(page, daemons, "", with((struct labels){ "" }, "program", role_defs[role].program),

@@ -1,6 +1,6 @@
 /* The latest sample in Prometheus's text format: totals and gauges, in seconds and bytes. */
 #pragma once
 
-#include "rdma-stat/survey.h"
+#include "rdma-stat/sampler.h"
 
-void prometheus_print(const struct survey *survey, FILE *out);
+void prometheus_print(const struct sampler *sampler, FILE *out);

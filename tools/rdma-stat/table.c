@@ -23,7 +23,7 @@ void cell_count(char out[CELL_BYTES], const json_t *value)
 }
 
 /* "1.50 GiB" becomes "1.50G", and "12.3 ms" "12.3ms". */
-static void squeeze(char out[CELL_BYTES], const char *text, int unit_length)
+static void shorten(char out[CELL_BYTES], const char *text, int unit_length)
 {
     int digits = (int)strcspn(text, " ");
     text_format(out, CELL_BYTES, "%.*s%.*s", digits, text, unit_length, text + digits + 1);
@@ -31,12 +31,12 @@ static void squeeze(char out[CELL_BYTES], const char *text, int unit_length)
 
 void cell_size(char out[CELL_BYTES], const json_t *value)
 {
-    squeeze(out, format_size((uint64_t)json_number_value(value)).text, 1);
+    shorten(out, format_size((uint64_t)json_number_value(value)).text, 1);
 }
 
 void cell_time(char out[CELL_BYTES], const json_t *value)
 {
-    squeeze(out, format_duration((uint64_t)json_number_value(value)).text, 2);
+    shorten(out, format_duration((uint64_t)json_number_value(value)).text, 2);
 }
 
 void cell_share(char out[CELL_BYTES], const json_t *value)

@@ -468,7 +468,7 @@ static void pump(struct task *task)
         supply_recheck(&sender->supply, sender->footing.origin);
     if (!sender->is_leaving && sender->phase == PHASE_RESTING && redial_take_turn(&sender->redial))
         dial(sender);
-    atomic_store_explicit(&sender->setup.input->is_patient,
+    atomic_store_explicit(&sender->setup.input->fills_whole_batches,
                           sender->phase != PHASE_SENDING || !outlet_has_credit(outlet),
                           memory_order_relaxed);
 }

@@ -41,13 +41,13 @@ static int fail(const struct extraction *extraction, int code, struct error *err
 
 static int make_link(struct extraction *extraction)
 {
-    const struct dock_name name = dock_name_of(extraction->item);
+    const struct staged_name name = staged_name_of(extraction->item);
     const struct timespec times[] = { { .tv_nsec = UTIME_OMIT }, extraction->item->time };
     const char *target = extraction->header.link;
-    int dock = extraction->dock->fd;
+    int staging = extraction->staging->fd;
     extraction->item->checksum = checksum_extend(0, target, strlen(target));
-    return symlinkat(target, dock, name.text) < 0 ||
-                   utimensat(dock, name.text, times, AT_SYMLINK_NOFOLLOW) < 0
+    return symlinkat(target, staging, name.text) < 0 ||
+                   utimensat(staging, name.text, times, AT_SYMLINK_NOFOLLOW) < 0
                ? -errno
                : 0;
 }
@@ -56,12 +56,12 @@ static int make_link(struct extraction *extraction)
 static int open_file(const struct extraction *extraction, bool creates)
 {
     const struct item *item = extraction->item;
-    const struct dock_name name = dock_name_of(item);
+    const struct staged_name name = staged_name_of(item);
     if (item->range.count > 0)
         return range_open(extraction->tree, item, creates);
     if (!creates)
-        fchmodat(extraction->dock->fd, name.text, 0600, 0);
-    int fd = openat(extraction->dock->fd, name.text,
+        fchmodat(extraction->staging->fd, name.text, 0600, 0);
+    int fd = openat(extraction->staging->fd, name.text,
                     O_WRONLY | O_NOFOLLOW | O_CLOEXEC | (creates ? O_CREAT | O_EXCL : 0), 0600);
     return fd < 0 ? -errno : fd;
 }
@@ -82,7 +82,7 @@ static int begin_file(struct extraction *extraction, bool is_new)
     struct item *item = extraction->item;
     bool may_be_gone =
         !is_new || (item->range.count > 0 &&
-                    faccessat(extraction->dock->fd, range_file_name(item).text, F_OK, 0) == 0);
+                    faccessat(extraction->staging->fd, range_file_name(item).text, F_OK, 0) == 0);
     int fd = open_file(extraction, !may_be_gone);
     item->is_in_place = may_be_gone && fd == -ENOENT && tree_has_file(extraction->tree, item);
     item->is_summed = is_new && item->range.count == 0;
@@ -136,7 +136,7 @@ static int stamp_file(struct item *item, int fd)
 static int note_range(const struct extraction *extraction)
 {
     const struct range_name name = range_file_name(extraction->item);
-    return mknodat(extraction->dock->fd, name.text, S_IFREG | 0600, 0) < 0 && errno != EEXIST
+    return mknodat(extraction->staging->fd, name.text, S_IFREG | 0600, 0) < 0 && errno != EEXIST
                ? -errno
                : 0;
 }

@@ -1,7 +1,8 @@
-/* Turns an archive's bytes into items, whose files it writes to the dock. All of this blocks. */
+/* Turns an archive's bytes into items, whose files it writes to the staging folder. All of this
+ * blocks. */
 #pragma once
 
-#include "payload/dataset/dock.h"
+#include "payload/dataset/staging_folder.h"
 
 /*
  * So many finished files stay open, for the owner to sync. Any more are synced as they finish,
@@ -11,7 +12,7 @@
 
 struct extraction {
     const struct tree *tree;
-    const struct dock *dock;
+    const struct staging_folder *staging;
     const char *only_name; /* what the one file is to be called; NULL for a tree */
     struct list finished;  /* items that the owner is to put in place */
     size_t finished_count;

@@ -8,7 +8,7 @@
 #include "payload/dataset/item.h"
 #include "reactor/workers.h"
 
-int listing_blame(const struct listing *listing, struct error *err)
+int listing_add_context(const struct listing *listing, struct error *err)
 {
     if (listing->manifest == NULL)
         return error_code(err);
@@ -71,7 +71,7 @@ static int resolve_line(const struct listing *listing, char *text, char path[PAT
             return 1;
         *--end = '\0';
     }
-    return listing_blame(listing, err);
+    return listing_add_context(listing, err);
 }
 
 /* Returns 1 with the manifest's next path, made absolute, or 0 at the end. */
@@ -85,7 +85,7 @@ static int read_path(struct listing *listing, char path[PATH_MAX], struct error 
         if (first != '\0' && first != '#')
             return resolve_line(listing, text, path, err);
     }
-    return status < 0 ? listing_blame(listing, err) : 0;
+    return status < 0 ? listing_add_context(listing, err) : 0;
 }
 
 /* The deepest folder that holds, or is, everything in the manifest. */
@@ -130,7 +130,7 @@ static int next_in_manifest(struct listing *listing, struct error *err)
         if (!path_is_under(path, root)) {
             error_format(err, -EINVAL, "%s is outside %s; list only what is in that folder", path,
                          listing->root);
-            return listing_blame(listing, err);
+            return listing_add_context(listing, err);
         }
         if (path[strlen(root)] != '\0') {
             text_format(listing->name, sizeof(listing->name), "%s", path + strlen(root) + 1);
@@ -152,7 +152,7 @@ static int next_in_folder(struct listing *listing, struct error *err)
 {
     size_t skipped = strcmp(listing->root, "/") == 0 ? 1 : strlen(listing->root) + 1;
     FTSENT *entry = NULL;
-    for (errno = 0; (entry = fts_read(listing->walk)) != NULL; errno = 0) {
+    for (errno = 0; (entry = fts_read(listing->fts)) != NULL; errno = 0) {
         if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR)
             return error_system(err, -entry->fts_errno, "cannot read %s", entry->fts_path);
         if (entry->fts_level == 1 &&
@@ -172,7 +172,7 @@ static int next_in_folder(struct listing *listing, struct error *err)
 int listing_next(struct listing *listing, struct error *err)
 {
     int status = listing->manifest != NULL ? next_in_manifest(listing, err)
-                 : listing->walk != NULL   ? next_in_folder(listing, err)
+                 : listing->fts != NULL    ? next_in_folder(listing, err)
                                            : listing->count == 0;
     listing->count += status > 0;
     return status;
@@ -193,16 +193,16 @@ int listing_open(struct listing *listing, const struct sender_conf *conf, struct
         return 0;
     }
     char *const roots[] = { listing->root, NULL };
-    listing->walk = fts_open(roots, FTS_PHYSICAL | FTS_NOCHDIR | FTS_NOSTAT, by_name);
-    return listing->walk != NULL ? 0 : error_system(err, -errno, "cannot read %s", conf->input);
+    listing->fts = fts_open(roots, FTS_PHYSICAL | FTS_NOCHDIR | FTS_NOSTAT, by_name);
+    return listing->fts != NULL ? 0 : error_system(err, -errno, "cannot read %s", conf->input);
 }
 
 void listing_close(struct listing *listing)
 {
-    if (listing->walk != NULL)
-        fts_close(listing->walk);
+    if (listing->fts != NULL)
+        fts_close(listing->fts);
     if (listing->manifest != NULL)
         fclose(listing->manifest);
-    listing->walk = NULL;
+    listing->fts = NULL;
     listing->manifest = NULL;
 }

@@ -15,7 +15,7 @@ struct listing {
     char name[PATH_MAX];
     bool is_single;
     uint64_t count; /* of the names given so far */
-    FTS *walk;
+    FTS *fts;
     FILE *manifest;
     char base[PATH_MAX];  /* of the manifest's relative paths */
     char alias[PATH_MAX]; /* the root as it was typed, where that is through a link */
@@ -28,4 +28,4 @@ void listing_close(struct listing *listing);
 /* Returns 1 with the next in `name`, or 0 at the end. */
 int listing_next(struct listing *listing, struct error *err);
 /* Puts the manifest's line, if there is one, in front of an error. Returns the code. */
-int listing_blame(const struct listing *listing, struct error *err);
+int listing_add_context(const struct listing *listing, struct error *err);

@@ -10,7 +10,7 @@
 #include "base/checksum.h"
 #include "base/file.h"
 #include "payload/dataset/item.h"
-#include "payload/dataset/tour.h"
+#include "payload/dataset/walk.h"
 #include "payload/recheck.h"
 #include "payload/threaded.h"
 #include "reactor/workers.h"
@@ -19,7 +19,7 @@ struct packer {
     struct input input;
     const struct sender_conf *conf;
     /* The worker's, while it has a request. */
-    struct tour tour;
+    struct walk walk;
     struct archive *archive; /* NULL before the first request, and after a seek */
     struct archive_entry *entry;
     const uint8_t *in_place; /* payload that libarchive is given where it already belongs */
@@ -64,7 +64,7 @@ static void close_archive(struct packer *packer)
     archive_write_fail(packer->archive); /* or it would pad the rest of a file */
     archive_write_free(packer->archive);
     packer->archive = NULL;
-    tour_close(&packer->tour);
+    walk_close(&packer->walk);
 }
 
 static int restart(struct packer *packer, struct error *err)
@@ -77,18 +77,18 @@ static int restart(struct packer *packer, struct error *err)
     archive_write_set_format_pax(packer->archive);
     archive_write_set_bytes_per_block(packer->archive, 0);
     archive_write_open(packer->archive, packer, NULL, on_write, NULL);
-    return tour_open(&packer->tour, packer->conf, err);
+    return walk_open(&packer->walk, packer->conf, err);
 }
 
 static void describe_file(struct packer *packer)
 {
-    const struct share range = packer->tour.range;
-    uint64_t bytes = (uint64_t)packer->tour.status.st_size;
+    const struct share range = packer->walk.range;
+    uint64_t bytes = (uint64_t)packer->walk.status.st_size;
     char text[64];
     packer->file_offset = range.count > 0 ? range_offset(range.index, range.count, bytes) : 0;
     packer->file_left = range.count > 0 ? range_bytes(range, bytes) : bytes;
     packer->file_read = packer->file_checksum = 0;
-    recheck_settle(&packer->tour.status);
+    recheck_settle(&packer->walk.status);
     archive_entry_set_size(packer->entry, (la_int64_t)packer->file_left);
     if (range.count == 0)
         return;
@@ -99,23 +99,23 @@ static void describe_file(struct packer *packer)
 
 static int begin_entry(struct packer *packer, struct error *err)
 {
-    const struct tour *tour = &packer->tour;
-    const struct stat *status = &tour->status;
+    const struct walk *walk = &packer->walk;
+    const struct stat *status = &walk->status;
     struct archive_entry *entry = archive_entry_clear(packer->entry);
-    archive_entry_copy_pathname(entry, tour->path);
-    archive_entry_set_mode(entry, tour_mode(tour));
+    archive_entry_copy_pathname(entry, walk->path);
+    archive_entry_set_mode(entry, walk_mode(walk));
     archive_entry_set_uid(entry, status->st_uid);
     archive_entry_set_gid(entry, status->st_gid);
     archive_entry_set_mtime(entry, status->st_mtim.tv_sec, status->st_mtim.tv_nsec);
     if (S_ISLNK(status->st_mode))
-        archive_entry_copy_symlink(entry, tour->link);
+        archive_entry_copy_symlink(entry, walk->link);
     if (S_ISREG(status->st_mode))
         describe_file(packer);
-    packer->files += !S_ISDIR(status->st_mode) && tour->range.index == 0;
+    packer->files += !S_ISDIR(status->st_mode) && walk->range.index == 0;
     /* A name that is not ASCII gives a warning, and is stored as its own bytes. */
     if (archive_write_header(packer->archive, entry) >= ARCHIVE_WARN)
         return 0;
-    return error_set(err, -EINVAL, "cannot archive %s: %s", tour->path,
+    return error_set(err, -EINVAL, "cannot archive %s: %s", walk->path,
                      archive_error_string(packer->archive));
 }
 
@@ -129,28 +129,28 @@ static int compare(const struct watched_file *file, void *context, struct error 
 /* A header gives the size before the bytes, so a file that turns out longer cannot be archived. */
 static int finish_file(struct packer *packer, struct error *err)
 {
-    const struct tour *tour = &packer->tour;
-    struct watched_file file = { tour->fd, tour->path, tour->status, compare, packer };
+    const struct walk *walk = &packer->walk;
+    struct watched_file file = { walk->fd, walk->path, walk->status, compare, packer };
     uint8_t more;
-    int change = recheck_file(&file, (uint64_t)tour->status.st_size, err);
+    int change = recheck_file(&file, (uint64_t)walk->status.st_size, err);
     packer->input.must_abort = change == FILE_DIFFERS;
     if (change != FILE_SAME)
-        return change < 0 ? change : tour_fail(tour, -ESTALE, err);
-    if (packer->file_left > 0 || pread(tour->fd, &more, 1, tour->status.st_size) > 0)
+        return change < 0 ? change : walk_fail(walk, -ESTALE, err);
+    if (packer->file_left > 0 || pread(walk->fd, &more, 1, walk->status.st_size) > 0)
         return error_set(err, -EINVAL,
                          "%s does not have the %" PRIu64
                          " bytes that its size claims, as happens in /proc; copy it first, or send "
                          "it as a stream of its own",
-                         tour->path, (uint64_t)tour->status.st_size);
+                         walk->path, (uint64_t)walk->status.st_size);
     return 0;
 }
 
 static int next_entry(struct packer *packer, struct error *err)
 {
-    struct tour *tour = &packer->tour;
-    if (tour->fd >= 0 && finish_file(packer, err) < 0)
+    struct walk *walk = &packer->walk;
+    if (walk->fd >= 0 && finish_file(packer, err) < 0)
         return error_code(err);
-    int status = tour_next(tour, err);
+    int status = walk_next(walk, err);
     if (status != 0)
         return status < 0 ? status : begin_entry(packer, err);
     packer->has_ended = true;
@@ -161,11 +161,11 @@ static int next_entry(struct packer *packer, struct error *err)
 static uint64_t read_file(struct packer *packer, uint8_t *data, uint64_t room, struct error *err)
 {
     ssize_t got =
-        pread(packer->tour.fd, data, min_u64(room, packer->file_left), (off_t)packer->file_offset);
+        pread(packer->walk.fd, data, min_u64(room, packer->file_left), (off_t)packer->file_offset);
     if (got == 0)
         finish_file(packer, err);
     else if (got < 0 && errno != EINTR)
-        tour_fail(&packer->tour, -errno, err);
+        walk_fail(&packer->walk, -errno, err);
     if (got <= 0)
         return 0;
     packer->in_place = data;
@@ -219,7 +219,7 @@ static void packer_fill(struct input *input, struct input_request *request)
             produce(packer, request->data, min_u64(request->capacity, packer->skip_bytes));
     request->bytes = produce(packer, request->data, request->capacity);
     request->files = packer->files;
-    request->listing_digest = packer->tour.digest;
+    request->listing_digest = packer->walk.digest;
     request->is_last = is_over(packer);
     /* A short batch would be cut unlike the next sender's, which could then not go on from it. */
     if (input->error.code != 0)
@@ -278,7 +278,7 @@ struct input *packer_create(struct core *core, const struct conf *conf)
     packer->input.total_bytes = UINT64_MAX;
     packer->input.is_repeatable = true;
     packer->input.has_mode = true;
-    packer->input.mode = top_mode(&packer->tour.listing, sender);
+    packer->input.mode = top_mode(&packer->walk.listing, sender);
     text_format(packer->input.name, sizeof(packer->input.name), "%s%s",
                 sender->manifest[0] != '\0' ? "the files in " : "",
                 sender->manifest[0] != '\0' ? sender->manifest : sender->input);

@@ -33,18 +33,19 @@ static uint32_t checksum_of(struct placed_record record, const char *path)
     return checksum_extend(checksum_extend(0, &record, sizeof(record)), path, record.path_bytes);
 }
 
-static FILE *open_list(const struct dock *dock, int flags)
+static FILE *open_list(const struct staging_folder *staging, int flags)
 {
-    int fd =
-        openat(dock->fd, DOCK_PLACED, O_RDWR | O_APPEND | O_NOFOLLOW | O_CLOEXEC | flags, 0600);
+    int fd = openat(staging->fd, PLACED_LIST_NAME,
+                    O_RDWR | O_APPEND | O_NOFOLLOW | O_CLOEXEC | flags, 0600);
     FILE *list = fd >= 0 ? fdopen(fd, "a+") : NULL;
     ASSERT(fd < 0 || list != NULL);
     return list;
 }
 
-static int fail(const struct dock *dock, int code, struct error *err)
+static int fail(const struct staging_folder *staging, int code, struct error *err)
 {
-    return error_system(err, code, "cannot use %s/%s/" DOCK_PLACED, dock->tree->path, dock->name);
+    return error_system(err, code, "cannot use %s/%s/" PLACED_LIST_NAME, staging->tree->path,
+                        staging->name);
 }
 
 static void write_item(FILE *list, const struct item *item)
@@ -65,17 +66,17 @@ static void write_item(FILE *list, const struct item *item)
     fputs(item->path, list);
 }
 
-int placed_add(const struct dock *dock, struct list *items, struct error *err)
+int placed_add(const struct staging_folder *staging, struct list *items, struct error *err)
 {
-    FILE *list = open_list(dock, O_CREAT);
+    FILE *list = open_list(staging, O_CREAT);
     if (list == NULL)
-        return fail(dock, -errno, err);
+        return fail(staging, -errno, err);
     LIST_EACH(item, items, struct item, node)
         if (item->path[0] != '\0')
             write_item(list, item);
     int status = fflush(list) != 0 || ferror(list) || fsync(fileno(list)) < 0 ? -errno : 0;
     fclose(list);
-    return status == 0 ? 0 : fail(dock, status, err);
+    return status == 0 ? 0 : fail(staging, status, err);
 }
 
 /* `item` has room for any path. */
@@ -150,27 +151,27 @@ static void note(void **lost, const char *path, bool is_lost)
     }
 }
 
-int placed_check(const struct dock *dock, struct error *err)
+int placed_check(const struct staging_folder *staging, struct error *err)
 {
-    FILE *list = open_list(dock, 0);
+    FILE *list = open_list(staging, 0);
     if (list == NULL)
-        return errno == ENOENT ? 0 : fail(dock, -errno, err);
+        return errno == ENOENT ? 0 : fail(staging, -errno, err);
     struct item *item = allocate(1, sizeof(*item) + PATH_MAX);
     void *lost = NULL;
     off_t sound_bytes = 0;
     rewind(list);
     while (!workers_interrupted() && read_item(list, item)) {
-        note(&lost, item->path, !is_kept(dock->tree, item));
+        note(&lost, item->path, !is_kept(staging->tree, item));
         sound_bytes += (off_t)(sizeof(struct placed_record) + strlen(item->path));
     }
     int status = 0;
     if (workers_interrupted() || ferror(list) || ftruncate(fileno(list), sound_bytes) < 0)
-        status = fail(dock, workers_interrupted() ? -ECANCELED : -errno, err);
+        status = fail(staging, workers_interrupted() ? -ECANCELED : -errno, err);
     else if (lost != NULL)
         status = error_set(err, -ESTALE,
                            "%s/%s was removed or changed after it had arrived; put it back, or "
                            "receive it again with receiver.from = start",
-                           dock->tree->path, *(char **)lost);
+                           staging->tree->path, *(char **)lost);
     tdestroy(lost, free);
     free(item);
     fclose(list);

@@ -169,7 +169,7 @@ int tree_sync(struct tree *tree, struct error *err)
     return status == 0 ? 0 : error_system(err, status, "cannot write %s", tree->path);
 }
 
-int tree_check_place(const struct tree *tree, struct error *err)
+int tree_check_path(const struct tree *tree, struct error *err)
 {
     struct stat held;
     struct stat named;

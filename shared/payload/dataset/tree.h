@@ -23,7 +23,7 @@ void tree_init(struct tree *tree, const char *path, bool overwrites);
 int tree_open(struct tree *tree, mode_t mode, struct error *err);
 void tree_close(struct tree *tree);
 /* Fails if its path no longer leads to it. It may be called from any thread. */
-int tree_check_place(const struct tree *tree, struct error *err);
+int tree_check_path(const struct tree *tree, struct error *err);
 /* Whether it holds nothing but this name. */
 bool tree_holds_only(const struct tree *tree, const char *name);
 /* Makes all that has been put in it last, provided that the files' contents were synced. */

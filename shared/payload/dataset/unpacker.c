@@ -28,7 +28,7 @@ struct unpacker {
     struct core *core;
     const struct conf *conf;
     struct tree tree;
-    struct dock dock;
+    struct staging_folder staging;
     pthread_mutex_t commit_lock;
     /* The worker's. */
     uint64_t identity;
@@ -61,7 +61,7 @@ static int open_tree(struct unpacker *unpacker, struct content content, struct e
     const char *name = unpacker->extraction.only_name;
     uint64_t identity = 0;
     if (tree_open(tree, outmode_of_folder(tree->path, content), err) < 0 ||
-        dock_open(&unpacker->dock, tree, unpacker->conf, err) < 0)
+        staging_folder_open(&unpacker->staging, tree, unpacker->conf, err) < 0)
         return error_code(err);
     int status = file_identity(tree->fd, &identity);
     if (status < 0)
@@ -79,13 +79,14 @@ static int resume(struct unpacker *unpacker, const struct checkpoint *saved, str
     if (extraction_restore(&unpacker->extraction, saved, err) < 0) {
         error_format_prefix(err, "cannot resume, so " START_OVER);
         err->code = err->code == -ENOENT || err->code == -ENODATA ? -ERROR_CONFLICT : err->code;
-    } else if (placed_check(&unpacker->dock, err) == -ESTALE) {
+    } else if (placed_check(&unpacker->staging, err) == -ESTALE) {
         err->code = -ERROR_CONFLICT;
     }
     return err->code;
 }
 
-/* Once the dock has gone, only the cursor says that this is the folder that got it all. */
+/* Once the staging folder has gone, only the cursor says that this is the folder that got it all.
+ */
 static bool has_had_all(const struct unpacker *unpacker, const struct bookmark *bookmark)
 {
     const char *name = unpacker->extraction.only_name;
@@ -96,14 +97,14 @@ static bool has_had_all(const struct unpacker *unpacker, const struct bookmark *
     if (name != NULL)
         return faccessat(unpacker->tree.fd, name, F_OK, 0) == 0;
     return (!is_unnamed && bookmark->series != HAS_ITEMS) ||
-           !tree_holds_only(&unpacker->tree, unpacker->dock.name);
+           !tree_holds_only(&unpacker->tree, unpacker->staging.name);
 }
 
 static int go_on(struct unpacker *unpacker, const struct output_start *start, struct error *err)
 {
     const struct bookmark *bookmark = &start->bookmark;
     struct extraction *extraction = &unpacker->extraction;
-    struct checkpoint *saved = dock_load(&unpacker->dock);
+    struct checkpoint *saved = staging_folder_load(&unpacker->staging);
     bool is_other =
         bookmark->file_identity != unpacker->identity && bookmark->file_identity != UNNAMED_FOLDER;
     bool is_saved =
@@ -122,7 +123,7 @@ static int go_on(struct unpacker *unpacker, const struct output_start *start, st
         extraction->offset = start->mark.offset;
         extraction->is_after_end = true;
     }
-    return dock_clear(&unpacker->dock, extraction->item, is_saved, err);
+    return staging_folder_clear(&unpacker->staging, extraction->item, is_saved, err);
 }
 
 static int begin(struct unpacker *unpacker, const struct output_start *start, struct error *err)
@@ -134,7 +135,8 @@ static int begin(struct unpacker *unpacker, const struct output_start *start, st
         return refuse_tail(unpacker, start->mark, err);
     if (open_tree(unpacker, start->content, err) < 0)
         return error_code(err);
-    return resumes ? go_on(unpacker, start, err) : dock_clear(&unpacker->dock, NULL, false, err);
+    return resumes ? go_on(unpacker, start, err)
+                   : staging_folder_clear(&unpacker->staging, NULL, false, err);
 }
 
 static int take_batch(struct unpacker *unpacker, const struct batch *batch, struct error *err)
@@ -162,7 +164,7 @@ static int end(struct unpacker *unpacker, struct error *err)
                          "the stream has ended, but no archive with it, so %s is incomplete; send "
                          "a folder, or make receiver.output a file",
                          unpacker->output.name);
-    return dock_remove(&unpacker->dock, err);
+    return staging_folder_remove(&unpacker->staging, err);
 }
 
 static void unpacker_take(struct output *output, struct output_request *request)
@@ -177,8 +179,8 @@ static void unpacker_take(struct output *output, struct output_request *request)
         begin(unpacker, request->start, err);
     else if (request->batch != NULL)
         take_batch(unpacker, request->batch, err);
-    else if (request->closing == CLOSING_ENDED && tree_check_place(&unpacker->tree, err) == 0)
-        placed_check(&unpacker->dock, err);
+    else if (request->closing == CLOSING_ENDED && tree_check_path(&unpacker->tree, err) == 0)
+        placed_check(&unpacker->staging, err);
     else if (request->is_last)
         end(unpacker, err);
     const struct mark *reached = request->batch != NULL ? &request->batch->end : &unpacker->mark;
@@ -196,7 +198,8 @@ static int put(struct unpacker *unpacker, const struct item *item, struct error 
         return tree_put_folder(&unpacker->tree, item, err);
     if (item->range.count > 0)
         return range_finish(&unpacker->tree, item, err);
-    if (tree_put_file(&unpacker->tree, item, unpacker->dock.fd, dock_name_of(item).text, err) < 0)
+    if (tree_put_file(&unpacker->tree, item, unpacker->staging.fd, staged_name_of(item).text, err) <
+        0)
         return error_code(err);
     if (item->bytes >= SPLIT_BYTES_MIN)
         range_clean_up(&unpacker->tree, item);
@@ -219,7 +222,7 @@ static int sync_files(struct unpacker *unpacker, struct error *err)
 /* Each step is synced before the next one relies on it. */
 static int commit_items(struct unpacker *unpacker, uint64_t *files, struct error *err)
 {
-    if (tree_check_place(&unpacker->tree, err) < 0 || sync_files(unpacker, err) < 0)
+    if (tree_check_path(&unpacker->tree, err) < 0 || sync_files(unpacker, err) < 0)
         return error_code(err);
     LIST_EACH(item, &unpacker->items, struct item, node) {
         int count = item->is_in_place ? 0 : put(unpacker, item, err);
@@ -229,9 +232,9 @@ static int commit_items(struct unpacker *unpacker, uint64_t *files, struct error
     }
     if (!list_is_empty(&unpacker->items) &&
         (tree_sync(&unpacker->tree, err) < 0 ||
-         placed_add(&unpacker->dock, &unpacker->items, err) < 0))
+         placed_add(&unpacker->staging, &unpacker->items, err) < 0))
         return error_code(err);
-    return dock_save(&unpacker->dock, unpacker->checkpoint, err);
+    return staging_folder_save(&unpacker->staging, unpacker->checkpoint, err);
 }
 
 static void commit(struct job *job)
@@ -283,7 +286,7 @@ static void unpacker_destroy(struct output *output)
     struct unpacker *unpacker = unpacker_of(output);
     threaded_cancel_output(output);
     extraction_destroy(&unpacker->extraction);
-    dock_close(&unpacker->dock);
+    staging_folder_close(&unpacker->staging);
     tree_close(&unpacker->tree);
     free(unpacker);
 }
@@ -338,11 +341,11 @@ struct output *unpacker_create(struct core *core, const struct conf *conf)
     text_format(unpacker->output.name, sizeof(unpacker->output.name), "%s", path);
     unpacker->core = core;
     unpacker->conf = conf;
-    unpacker->dock.fd = -1;
+    unpacker->staging.fd = -1;
     pthread_mutex_init(&unpacker->commit_lock, NULL);
     list_init(&unpacker->items);
     unpacker->extraction.tree = &unpacker->tree;
-    unpacker->extraction.dock = &unpacker->dock;
+    unpacker->extraction.staging = &unpacker->staging;
     if (!is_folder(&conf->receiver)) {
         unpacker->extraction.only_name = slash != NULL ? slash + 1 : path;
         path = dirname(text_format(copy, sizeof(copy), "%s", path));

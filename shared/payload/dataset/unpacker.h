@@ -1,7 +1,7 @@
 /*
- * The output that rebuilds a dataset. A write goes to the dock. A flush syncs the finished items,
- * puts them in place, and saves a checkpoint. So no file is seen before it is whole and durable,
- * and the checkpoint is never behind the cursor.
+ * The output that rebuilds a dataset. A write goes to the staging folder. A flush syncs the
+ * finished items, puts them in place, and saves a checkpoint. So no file is seen before it is whole
+ * and durable, and the checkpoint is never behind the cursor.
  */
 #pragma once
 

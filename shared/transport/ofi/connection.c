@@ -6,7 +6,7 @@
 #include "transport/ofi/internal.h"
 #include "transport/tcp/tcp.h"
 
-#define INTRODUCTION_MAGIC 0x3149464f52494557 /* "WEIROFI1" */
+#define ENDPOINT_INFO_MAGIC 0x3149464f52494557 /* "WEIROFI1" */
 
 static void wake(struct ofi_channel *ofi)
 {
@@ -27,14 +27,14 @@ void connection_fail_all(struct port *port, const struct error *err)
         channel_fail(&ofi->channel, err);
 }
 
-static void introduce(struct ofi_channel *ofi)
+static void send_endpoint_info(struct ofi_channel *ofi)
 {
     const struct port *port = ofi->port;
-    struct introduction own = { INTRODUCTION_MAGIC, ofi->token, .name_bytes = port->name_bytes };
+    struct endpoint_info own = { ENDPOINT_INFO_MAGIC, ofi->token, .name_bytes = port->name_bytes };
     uint8_t *room = tcp_transport.claim(ofi->socket);
     text_format(own.provider, sizeof(own.provider), "%s", port->offer->fabric_attr->prov_name);
     memcpy(own.name, port->name, sizeof(own.name));
-    ofi->is_introduced = true;
+    ofi->has_sent_info = true;
     if (room == NULL)
         return; /* the socket has failed, and will say so */
     memcpy(room, &own, sizeof(own));
@@ -46,14 +46,15 @@ static int finish_opening(struct ofi_channel *ofi, struct error *err)
     struct port *port = ofi->port;
     struct channel *channel = &ofi->channel;
     if (port_add_peer(port, &ofi->peer, err) < 0 ||
-        channel->core->ops->map(channel->core, &ofi->notes, NOTE_MEMORY_BYTES, false, err) < 0)
+        channel->core->ops->map(channel->core, &ofi->datagrams, DATAGRAM_MEMORY_BYTES, false, err) <
+            0)
         return error_code(err);
-    const struct exposure_request request = { &ofi->notes, 0, NOTE_MEMORY_BYTES,
+    const struct exposure_request request = { &ofi->datagrams, 0, DATAGRAM_MEMORY_BYTES,
                                               .wake = &ofi->step };
-    ofi->notes_exposure = memory_expose(port, &request, FI_SEND | FI_RECV);
+    ofi->datagrams_exposure = memory_expose(port, &request, FI_SEND | FI_RECV);
     if (!channel_is_live(channel))
         return 0;
-    notes_start(ofi);
+    datagrams_start(ofi);
     channel->pull_bytes_max = min_u64(channel->pull_bytes_max, port->offer->ep_attr->max_msg_size);
     text_format(channel->device, sizeof(channel->device), "%s", port->offer->domain_attr->name);
     ofi->is_open = true;
@@ -61,7 +62,7 @@ static int finish_opening(struct ofi_channel *ofi, struct error *err)
     return 0;
 }
 
-/* An endpoint is costly, so the called end makes none before the caller's introduction. */
+/* An endpoint is costly, so the called end makes none before the caller's endpoint info. */
 static void go_on_opening(struct ofi_channel *ofi)
 {
     struct error err;
@@ -71,8 +72,8 @@ static void go_on_opening(struct ofi_channel *ofi)
         port_open(ofi->port, &ofi->channel.local);
     if (ofi->port->state != PORT_OPEN)
         return;
-    if (!ofi->is_introduced)
-        introduce(ofi);
+    if (!ofi->has_sent_info)
+        send_endpoint_info(ofi);
     if (ofi->knows_peer && finish_opening(ofi, &err) < 0)
         channel_fail(&ofi->channel, &err);
 }
@@ -81,10 +82,10 @@ static void destroy(struct ofi_channel *ofi)
 {
     struct core *core = ofi->channel.core;
     list_remove(&ofi->port_node);
-    if (ofi->notes_exposure != NULL)
-        ofi_revoke(ofi->notes_exposure);
-    if (ofi->notes.base != NULL)
-        core->ops->unmap(core, &ofi->notes);
+    if (ofi->datagrams_exposure != NULL)
+        ofi_revoke(ofi->datagrams_exposure);
+    if (ofi->datagrams.base != NULL)
+        core->ops->unmap(core, &ofi->datagrams);
     channel_finish(&ofi->channel);
     port_drop(ofi->port);
     free(ofi);
@@ -103,8 +104,8 @@ static void on_step(struct task *task)
         channel_fail_with(&ofi->channel, -ECONNRESET, "the connection was closed");
     if (channel_is_live(&ofi->channel) && !ofi->is_open)
         go_on_opening(ofi);
-    notes_deliver(ofi);
-    notes_flush(ofi);
+    datagrams_deliver(ofi);
+    datagrams_flush(ofi);
 }
 
 static void copy_address(struct address *to, const struct address *from, const char *scheme)
@@ -126,7 +127,7 @@ static void on_socket_message(struct channel *socket, const uint8_t *data, size_
     struct ofi_channel *ofi = socket->owner;
     if (!ofi->knows_peer && bytes == sizeof(ofi->peer))
         memcpy(&ofi->peer, data, bytes);
-    if (ofi->knows_peer || ofi->peer.magic != INTRODUCTION_MAGIC)
+    if (ofi->knows_peer || ofi->peer.magic != ENDPOINT_INFO_MAGIC)
         channel_fail_with(&ofi->channel, -ERROR_PROTOCOL,
                           "the peer is not on ofi; give both one scheme");
     ofi->knows_peer = true;

@@ -1,7 +1,8 @@
 /*
  * The transport on libfabric. A channel starts as a tcp one, which carries the greeting and each
- * end's `struct introduction`, and afterwards only tells of a peer's death. A rail's channels share
- * a *port*: a domain with one reliable-datagram endpoint, which closes with the first of them.
+ * end's `struct endpoint_info`, and afterwards only tells of a peer's death. A rail's channels
+ * share a *port*: a domain with one reliable-datagram endpoint, which closes with the first of
+ * them.
  *
  * Providers differ in what they promise, so little is asked of them. Messages are numbered and
  * credited here. Some providers read memory after its key is closed, or check no key at all, so a
@@ -29,7 +30,7 @@ struct provider {
     struct provider *next;
 };
 
-struct introduction {
+struct endpoint_info {
     uint64_t magic;
     uint64_t token; /* that messages to this end must carry */
     char provider[64];
@@ -37,18 +38,18 @@ struct introduction {
     uint8_t name[ENDPOINT_NAME_BYTES];
 };
 
-enum note_kind {
-    NOTE_MESSAGE = 1,
-    NOTE_RECEIPTS, /* of pulls that have landed */
-    NOTE_COUNTS,   /* only the envelope, and without a number */
+enum datagram_kind {
+    DATAGRAM_MESSAGE = 1,
+    DATAGRAM_RECEIPTS, /* of pulls that have landed */
+    DATAGRAM_COUNTS,   /* only the header, and without a number */
 };
 
 /* Counts only grow, and wrap. */
-struct envelope {
+struct datagram_header {
     uint64_t token;
     uint32_t kind;
     uint32_t number;
-    uint32_t taken;     /* of the other end's numbered notes */
+    uint32_t taken;     /* of the other end's numbered datagrams */
     uint32_t confirmed; /* of its receipts */
 };
 
@@ -68,18 +69,18 @@ struct operation {
     struct fi_context2 context; /* the provider's, until it completes */
     struct list node;
     enum operation_kind kind;
-    struct ofi_channel *owner; /* of its memory; a receive may bring a sibling's note */
-    struct note *note;
+    struct ofi_channel *owner; /* of its memory; a receive may bring a sibling's datagram */
+    struct datagram *datagram;
     size_t bytes;
     struct pull *pull;
 };
 
-struct note {
-    struct envelope envelope;
+struct datagram {
+    struct datagram_header header;
     uint8_t body[CHANNEL_MESSAGE_BYTES];
 };
 
-#define NOTE_MEMORY_BYTES ((SEND_SLOTS + RECEIVE_SLOTS) * sizeof(struct note))
+#define DATAGRAM_MEMORY_BYTES ((SEND_SLOTS + RECEIVE_SLOTS) * sizeof(struct datagram))
 
 enum port_state {
     PORT_NEW,
@@ -116,8 +117,8 @@ struct port {
     uint32_t last_tag;
     struct ofi_exposure **exposures; /* by tag */
     struct list registered;
-    struct fid_mr **doomed; /* what closing is to release */
-    size_t doomed_count;
+    struct fid_mr **to_release; /* what closing is to release */
+    size_t to_release_count;
 
     struct list unposted[OPERATION_READ + 1];
     struct task post;
@@ -154,21 +155,21 @@ struct ofi_channel {
     struct list port_node;
     struct task step;
     bool is_dialer;
-    bool is_introduced;
+    bool has_sent_info;
     bool knows_peer;
     bool is_open;
     uint64_t token;
-    struct introduction peer;
+    struct endpoint_info peer;
 
-    struct region notes;
-    struct exposure *notes_exposure;
+    struct region datagrams;
+    struct exposure *datagrams_exposure;
     struct operation operations[SEND_SLOTS + RECEIVE_SLOTS + CHANNEL_PULLS_MAX];
     struct list spare_sends;
     struct list spare_reads;
     struct operation *early[WINDOW]; /* by number */
     bool wants_room;
-    struct envelope own; /* as the next note will have it */
-    struct envelope told;
+    struct datagram_header own; /* as the next datagram will have it */
+    struct datagram_header told;
     uint32_t peer_taken;
     uint32_t peer_confirmed;
     struct list landed; /* pulls */
@@ -205,7 +206,7 @@ void port_open(struct port *port, const struct address *local);
 /* Once no helper is busy with it. Call it again then. */
 void port_close(struct port *port);
 void port_drop(struct port *port);
-int port_add_peer(struct port *port, const struct introduction *peer, struct error *err);
+int port_add_peer(struct port *port, const struct endpoint_info *peer, struct error *err);
 void port_note_contact(struct port *port);
 
 /* progress.c */
@@ -215,16 +216,16 @@ void progress_post(struct port *port, struct operation *operation);
 /* Handles what has completed. Returns whether there was anything. */
 bool progress_poll(struct port *port);
 
-/* notes.c */
-void notes_start(struct ofi_channel *ofi);
+/* datagrams.c */
+void datagrams_start(struct ofi_channel *ofi);
 uint8_t *ofi_claim(struct channel *channel);
 void ofi_send(struct channel *channel, size_t bytes);
 void ofi_pull(struct channel *channel, struct pull *pull);
-void notes_on_completion(struct operation *operation, size_t bytes);
+void datagrams_on_completion(struct operation *operation, size_t bytes);
 /* Raises the messages that are next in order. */
-void notes_deliver(struct ofi_channel *ofi);
+void datagrams_deliver(struct ofi_channel *ofi);
 /* Sends the receipts and counts that are due, and tells of room. */
-void notes_flush(struct ofi_channel *ofi);
+void datagrams_flush(struct ofi_channel *ofi);
 
 /* memory.c */
 struct exposure *memory_expose(struct port *port, const struct exposure_request *request,
@@ -234,5 +235,5 @@ void ofi_revoke(struct exposure *common);
 void *memory_descriptor(const struct exposure *exposure);
 uint64_t memory_remote_address(struct descriptor source, uint64_t offset);
 bool memory_confirms(const struct port *port, const struct receipt *receipt);
-/* Moves every registration to the port's `doomed`. */
+/* Moves every registration to the port's `to_release`. */
 void memory_give_up(struct port *port);

@@ -159,9 +159,9 @@ void ofi_revoke(struct exposure *common)
 void memory_give_up(struct port *port)
 {
     LIST_EACH(exposure, &port->registered, struct ofi_exposure, node) {
-        port->doomed =
-            reallocate((void *)port->doomed, port->doomed_count + 1, sizeof(struct fid_mr *));
-        port->doomed[port->doomed_count++] = exposure->mr;
+        port->to_release = reallocate((void *)port->to_release, port->to_release_count + 1,
+                                      sizeof(struct fid_mr *));
+        port->to_release[port->to_release_count++] = exposure->mr;
         exposure->mr = NULL;
     }
 }

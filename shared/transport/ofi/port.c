@@ -114,18 +114,18 @@ void port_open(struct port *port, const struct address *local)
 static void do_close(struct job *job)
 {
     struct port *port = OWNER_OF(job, struct port, job);
-    bool is_bound = port->doomed_count > 0 && port_has_mode(port, FI_MR_ENDPOINT);
+    bool is_bound = port->to_release_count > 0 && port_has_mode(port, FI_MR_ENDPOINT);
     if (!is_bound)
         CLOSE(port->endpoint);
-    for (size_t i = 0; i < port->doomed_count; i++)
-        CLOSE(port->doomed[i]);
+    for (size_t i = 0; i < port->to_release_count; i++)
+        CLOSE(port->to_release[i]);
     if (is_bound)
         CLOSE(port->endpoint);
     CLOSE(port->queue);
     CLOSE(port->peers);
     CLOSE(port->domain);
     CLOSE(port->fabric);
-    free((void *)port->doomed);
+    free((void *)port->to_release);
 }
 
 static void on_closed(struct job *job)
@@ -148,7 +148,7 @@ void port_close(struct port *port)
     core_offload(port->core, &port->job);
 }
 
-int port_add_peer(struct port *port, const struct introduction *peer, struct error *err)
+int port_add_peer(struct port *port, const struct endpoint_info *peer, struct error *err)
 {
     const char *own = port->offer->fabric_attr->prov_name;
     uint8_t name[ENDPOINT_NAME_BYTES + 1] = { 0 };

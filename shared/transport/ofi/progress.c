@@ -23,12 +23,12 @@ static ssize_t try_to_post(struct port *port, struct operation *operation)
                        memory_descriptor(pull->destination), port->peer,
                        memory_remote_address(pull->source, pull->offset), pull->source.key,
                        &operation->context);
-    void *descriptor = memory_descriptor(operation->owner->notes_exposure);
+    void *descriptor = memory_descriptor(operation->owner->datagrams_exposure);
     if (operation->kind == OPERATION_SEND)
-        return fi_send(port->endpoint, operation->note, operation->bytes, descriptor, port->peer,
-                       &operation->context);
-    return fi_recv(port->endpoint, operation->note, sizeof(struct note), descriptor, FI_ADDR_UNSPEC,
-                   &operation->context);
+        return fi_send(port->endpoint, operation->datagram, operation->bytes, descriptor,
+                       port->peer, &operation->context);
+    return fi_recv(port->endpoint, operation->datagram, sizeof(struct datagram), descriptor,
+                   FI_ADDR_UNSPEC, &operation->context);
 }
 
 static void fail(struct port *port, long status, const char *what)
@@ -79,7 +79,7 @@ static void take_error(struct port *port)
     if (fi_cq_readerr(port->queue, &entry, 0) > 0)
         operation = entry.op_context;
     if (entry.err == FI_ETRUNC && operation != NULL && operation->kind == OPERATION_RECEIVE) {
-        progress_post(port, operation); /* no note is that long, so it was a stranger's */
+        progress_post(port, operation); /* no datagram is that long, so it was a stranger's */
         return;
     }
     fail(port, entry.err != 0 ? -entry.err : -EIO,
@@ -98,8 +98,8 @@ bool progress_poll(struct port *port)
     else if (count < 0 && count != -FI_EAGAIN)
         fail(port, count, "read its queue");
     for (ssize_t i = 0; i < count; i++)
-        notes_on_completion(OWNER_OF(entries[i].op_context, struct operation, context),
-                            entries[i].len);
+        datagrams_on_completion(OWNER_OF(entries[i].op_context, struct operation, context),
+                                entries[i].len);
     if (count > 0) {
         port->active_ns = core_now(port->core);
         connection_wake_all(port);

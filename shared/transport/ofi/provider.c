@@ -13,7 +13,7 @@
 
 /* Below this, older EFA devices only emulate their reads. */
 #define API_VERSION FI_VERSION(1, 18)
-/* About what a provider pins for itself, beside a channel's notes. */
+/* About what a provider pins for itself, beside a channel's datagrams. */
 #define PROVIDER_LOCKED_BYTES (6 * MIB)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -49,7 +49,8 @@ static void tune(void)
         setenv("FI_MR_CACHE_MAX_COUNT", "0", false);
 }
 
-/* This fabric of efa gives the size of its reads as that of its messages, which no note fits. */
+/* This fabric of efa gives the size of its reads as that of its messages, which no datagram fits.
+ */
 static struct fi_info *without_short_messages(struct fi_info *offers)
 {
     for (struct fi_info **link = &offers, *offer = NULL; (offer = *link) != NULL;) {
@@ -75,7 +76,7 @@ static struct fi_info *ask(const char *name)
     hints->caps = FI_MSG | FI_SEND | FI_RECV | FI_RMA | FI_READ | FI_REMOTE_READ;
     hints->mode = FI_CONTEXT | FI_CONTEXT2;
     hints->ep_attr->type = FI_EP_RDM;
-    hints->ep_attr->max_msg_size = sizeof(struct note);
+    hints->ep_attr->max_msg_size = sizeof(struct datagram);
     hints->domain_attr->mr_mode =
         FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
     hints->domain_attr->threading = FI_THREAD_SAFE;
@@ -130,7 +131,7 @@ static struct provider *add(const char *scheme, struct fi_info *offers)
     provider->transport.scheme = provider->scheme;
     provider->transport.needs_device = strncmp(offers->fabric_attr->prov_name, "verbs", 5) == 0;
     if ((offers->domain_attr->mr_mode & (FI_MR_LOCAL | FI_MR_ENDPOINT)) != 0)
-        provider->transport.locked_bytes = NOTE_MEMORY_BYTES + PROVIDER_LOCKED_BYTES;
+        provider->transport.locked_bytes = DATAGRAM_MEMORY_BYTES + PROVIDER_LOCKED_BYTES;
     return providers = provider;
 }
 

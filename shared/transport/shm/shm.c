@@ -1,7 +1,7 @@
 /*
- * The owner passes each region's memfd once, after a ledger that lists what is exposed now. Closing
- * cannot stop a copy, so the owner clears a ledger entry before it reuses the memory, and the
- * puller looks at the entry again after it has copied.
+ * The owner passes each region's memfd once, after a key table that lists what is exposed now.
+ * Closing cannot stop a copy, so the owner clears a key table entry before it reuses the memory,
+ * and the puller looks at the entry again after it has copied.
  *
  * The puller reads the memfd instead of mapping it: the owner's pages then never count as its own
  * resident memory.
@@ -18,22 +18,22 @@
 #include "base/batch.h"
 #include "transport/shm/endpoint.h"
 
-struct ledger_entry {
+struct key_table_entry {
     _Atomic uint64_t key;  /* 0 when nothing is exposed in this slot */
-    _Atomic uint64_t file; /* counted in the order that they were passed; the ledger is 0 */
+    _Atomic uint64_t file; /* counted in the order that they were passed; the key table is 0 */
     _Atomic uint64_t offset;
     _Atomic uint64_t bytes;
 };
 
-#define LEDGER_BYTES (EXPOSURES_MAX * sizeof(struct ledger_entry))
+#define KEY_TABLE_BYTES (EXPOSURES_MAX * sizeof(struct key_table_entry))
 
 struct shm_domain {
     struct socket_domain domain;
     struct core *core;
-    struct region ledger;
+    struct region key_table;
     ino_t passed[SOCKET_FILES_MAX];
     uint32_t passed_count;
-    const struct ledger_entry *peer_ledger;
+    const struct key_table_entry *peer_key_table;
     int peer_files[SOCKET_FILES_MAX];
     uint32_t peer_file_count;
 };
@@ -54,9 +54,10 @@ static struct shm_channel *shm_of(struct socket_channel *socket)
     return OWNER_OF(socket, struct shm_channel, socket);
 }
 
-static struct ledger_entry *own_entry(struct shm_domain *domain, const struct exposure *exposure)
+static struct key_table_entry *own_entry(struct shm_domain *domain, const struct exposure *exposure)
 {
-    return (struct ledger_entry *)(void *)domain->ledger.base + key_slot(exposure->descriptor.key);
+    return (struct key_table_entry *)(void *)domain->key_table.base +
+           key_slot(exposure->descriptor.key);
 }
 
 /* Returns the file's number, passing it to the peer the first time. */
@@ -82,14 +83,14 @@ static int publish(struct socket_channel *socket, const struct exposure_request 
 {
     struct shm_domain *domain = domain_of(socket->domain);
     domain->core = socket->channel.core;
-    if (domain->ledger.base == NULL &&
-        (domain->core->ops->map(domain->core, &domain->ledger, LEDGER_BYTES, true, err) < 0 ||
-         share_file(socket, domain->ledger.fd, err) < 0))
+    if (domain->key_table.base == NULL &&
+        (domain->core->ops->map(domain->core, &domain->key_table, KEY_TABLE_BYTES, true, err) < 0 ||
+         share_file(socket, domain->key_table.fd, err) < 0))
         return error_code(err);
     int file = share_file(socket, request->region->fd, err);
     if (file < 0)
         return file;
-    struct ledger_entry *entry = own_entry(domain, exposure);
+    struct key_table_entry *entry = own_entry(domain, exposure);
     atomic_store(&entry->file, (uint64_t)file);
     atomic_store(&entry->offset, request->offset);
     atomic_store(&entry->bytes, request->bytes);
@@ -111,14 +112,14 @@ static struct exposure *shm_expose(struct channel *channel, const struct exposur
 static void shm_revoke(struct exposure *exposure)
 {
     struct shm_domain *domain = domain_of(socket_exposure_of(exposure)->domain);
-    if (domain->ledger.base != NULL) {
+    if (domain->key_table.base != NULL) {
         atomic_store(&own_entry(domain, exposure)->key, 0);
         atomic_thread_fence(memory_order_seq_cst); /* before any new byte in the buffer */
     }
     socket_domain_remove(exposure);
 }
 
-/* Only a memfd has seals. Without this one, a peer could shrink the ledger under our mapping. */
+/* Only a memfd has seals. Without this one, a peer could shrink the key table under our mapping. */
 static bool on_packet(struct socket_channel *socket, uint32_t type, const uint8_t *body,
                       size_t bytes)
 {
@@ -135,19 +136,19 @@ static bool on_packet(struct socket_channel *socket, uint32_t type, const uint8_
         return false;
     if (domain->peer_file_count > 1)
         return true;
-    void *ledger = (uint64_t)status.st_size < LEDGER_BYTES
-                       ? MAP_FAILED
-                       : mmap(NULL, LEDGER_BYTES, PROT_READ, MAP_SHARED, fd, 0);
-    domain->peer_ledger = ledger == MAP_FAILED ? NULL : ledger;
-    return domain->peer_ledger != NULL;
+    void *key_table = (uint64_t)status.st_size < KEY_TABLE_BYTES
+                          ? MAP_FAILED
+                          : mmap(NULL, KEY_TABLE_BYTES, PROT_READ, MAP_SHARED, fd, 0);
+    domain->peer_key_table = key_table == MAP_FAILED ? NULL : key_table;
+    return domain->peer_key_table != NULL;
 }
 
 static bool copy_one(const struct shm_domain *domain, const struct pull *pull)
 {
     uint64_t key = pull->source.key;
-    if (domain->peer_ledger == NULL || key == 0)
+    if (domain->peer_key_table == NULL || key == 0)
         return false;
-    const struct ledger_entry *entry = &domain->peer_ledger[key_slot(key)];
+    const struct key_table_entry *entry = &domain->peer_key_table[key_slot(key)];
     if (atomic_load(&entry->key) != key)
         return false;
     uint64_t file = atomic_load(&entry->file);
@@ -205,10 +206,10 @@ static void on_closing(struct socket_channel *socket)
 static void on_domain_freed(struct socket_domain *common)
 {
     struct shm_domain *domain = domain_of(common);
-    if (domain->ledger.base != NULL)
-        domain->core->ops->unmap(domain->core, &domain->ledger);
-    if (domain->peer_ledger != NULL)
-        munmap((void *)domain->peer_ledger, LEDGER_BYTES);
+    if (domain->key_table.base != NULL)
+        domain->core->ops->unmap(domain->core, &domain->key_table);
+    if (domain->peer_key_table != NULL)
+        munmap((void *)domain->peer_key_table, KEY_TABLE_BYTES);
     for (uint32_t i = 0; i < domain->peer_file_count; i++)
         close(domain->peer_files[i]);
 }

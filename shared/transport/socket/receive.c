@@ -41,8 +41,8 @@ static void advance_reply(struct socket_channel *socket, size_t bytes)
     if (socket->reply_missing > 0)
         return;
     list_remove(&pull->node);
-    if (socket->reply_is_loan) {
-        list_append(&socket->borrowed, &pull->node);
+    if (socket->reply_is_zerocopy) {
+        list_append(&socket->unconfirmed, &pull->node);
         socket_put(socket, PACKET_RECEIPT, "", 0);
     } else {
         socket->channel.events->on_pulled(&socket->channel, pull);
@@ -59,11 +59,11 @@ static ssize_t parse_packet(struct socket_channel *socket, const uint8_t *data, 
     data += sizeof(header);
     bytes -= sizeof(header);
 
-    if (header.type == PACKET_REPLY || header.type == PACKET_LOAN) {
+    if (header.type == PACKET_REPLY || header.type == PACKET_ZEROCOPY) {
         if (first_pull(socket) == NULL || first_pull(socket)->bytes != header.bytes)
             return -1;
         socket->reply_missing = header.bytes;
-        socket->reply_is_loan = header.type == PACKET_LOAN;
+        socket->reply_is_zerocopy = header.type == PACKET_ZEROCOPY;
         bytes = min_u64(bytes, header.bytes);
         memcpy(reply_cursor(socket), data, bytes);
         advance_reply(socket, bytes);

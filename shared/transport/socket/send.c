@@ -9,13 +9,13 @@
 #define MESSAGE_SPACE_BYTES (SOCKET_OUT_BYTES - 16 * KIB)
 #define REPLIES_PER_WRITE 64
 /* Below this, a copy costs less than two more system calls and a round trip. */
-#define SMALLEST_LOAN_BYTES (256 * KIB)
+#define SMALLEST_ZEROCOPY_BYTES (256 * KIB)
 
 struct gather {
     struct iovec parts[2 * REPLIES_PER_WRITE + 1];
     size_t count;
     size_t bytes;
-    bool ends_at_loan; /* of which it has only the header */
+    bool ends_at_zerocopy; /* of which it has only the header */
 };
 
 static void schedule(struct socket_channel *socket)
@@ -83,12 +83,12 @@ bool socket_reply(struct socket_channel *socket, const struct socket_exposure *s
                   uint64_t offset, uint32_t bytes)
 {
     /* The kernel cannot splice from reserved huge pages. */
-    bool is_loan =
-        bytes >= SMALLEST_LOAN_BYTES && source->region->fd >= 0 && !source->region->is_huge;
-    if (socket->reply_count + socket->loan_count == CHANNEL_PULLS_MAX)
+    bool is_zerocopy =
+        bytes >= SMALLEST_ZEROCOPY_BYTES && source->region->fd >= 0 && !source->region->is_huge;
+    if (socket->reply_count + socket->zerocopy_count == CHANNEL_PULLS_MAX)
         return false;
     socket->replies[ring_index(socket->reply_first, socket->reply_count++)] = (struct reply){
-        { is_loan ? PACKET_LOAN : PACKET_REPLY, bytes }, source, source->offset + offset
+        { is_zerocopy ? PACKET_ZEROCOPY : PACKET_REPLY, bytes }, source, source->offset + offset
     };
     schedule(socket);
     return true;
@@ -96,10 +96,10 @@ bool socket_reply(struct socket_channel *socket, const struct socket_exposure *s
 
 bool socket_on_receipt(struct socket_channel *socket)
 {
-    if (socket->loan_count == 0)
+    if (socket->zerocopy_count == 0)
         return false;
-    socket->loan_first = (uint32_t)ring_index(socket->loan_first, 1);
-    socket->loan_count--;
+    socket->zerocopy_first = (uint32_t)ring_index(socket->zerocopy_first, 1);
+    socket->zerocopy_count--;
     socket_put(socket, PACKET_CONFIRM, "", 0);
     return true;
 }
@@ -109,8 +109,8 @@ bool socket_is_reading(const struct socket_channel *socket, const struct socket_
     for (uint32_t i = 0; i < socket->reply_count; i++)
         if (reply_at(socket, i)->source == source)
             return true;
-    for (uint32_t i = 0; i < socket->loan_count; i++)
-        if (socket->loans[ring_index(socket->loan_first, i)] == source)
+    for (uint32_t i = 0; i < socket->zerocopy_count; i++)
+        if (socket->zerocopies[ring_index(socket->zerocopy_first, i)] == source)
             return true;
     return false;
 }
@@ -126,8 +126,8 @@ static void gather_add(struct gather *gather, const void *data, size_t bytes, si
 static void gather_reply(struct gather *gather, const struct reply *reply, size_t sent)
 {
     gather_add(gather, &reply->header, sizeof(reply->header), sent);
-    gather->ends_at_loan = reply->header.type == PACKET_LOAN;
-    if (!gather->ends_at_loan)
+    gather->ends_at_zerocopy = reply->header.type == PACKET_ZEROCOPY;
+    if (!gather->ends_at_zerocopy)
         gather_add(gather, reply->source->region->base + reply->offset, reply->header.bytes,
                    sent - min_u64(sent, sizeof(reply->header)));
 }
@@ -137,13 +137,13 @@ static void gather_all(struct gather *gather, const struct socket_channel *socke
     uint32_t begun = socket->reply_sent > 0;
     gather->count = 0;
     gather->bytes = 0;
-    gather->ends_at_loan = false;
+    gather->ends_at_zerocopy = false;
     if (begun)
         gather_reply(gather, reply_at(socket, 0), socket->reply_sent);
-    if (!gather->ends_at_loan)
+    if (!gather->ends_at_zerocopy)
         gather_add(gather, socket->out, socket->out_end, 0);
     for (uint32_t i = begun;
-         i < min_u64(socket->reply_count, REPLIES_PER_WRITE) && !gather->ends_at_loan; i++)
+         i < min_u64(socket->reply_count, REPLIES_PER_WRITE) && !gather->ends_at_zerocopy; i++)
         gather_reply(gather, reply_at(socket, i), 0);
 }
 
@@ -154,8 +154,9 @@ static size_t consume_reply(struct socket_channel *socket, size_t sent)
     size_t taken = min_u64(sent, total - socket->reply_sent);
     socket->reply_sent += taken;
     if (socket->reply_sent == total) {
-        if (reply->header.type == PACKET_LOAN)
-            socket->loans[ring_index(socket->loan_first, socket->loan_count++)] = reply->source;
+        if (reply->header.type == PACKET_ZEROCOPY)
+            socket->zerocopies[ring_index(socket->zerocopy_first, socket->zerocopy_count++)] =
+                reply->source;
         socket->reply_sent = 0;
         socket->reply_first = (uint32_t)ring_index(socket->reply_first, 1);
         socket->reply_count--;
@@ -190,7 +191,7 @@ static ssize_t write_gathered(struct socket_channel *socket, struct gather *gath
         memcpy(CMSG_DATA(files), socket->files_out, file_bytes);
     }
     ssize_t sent =
-        sendmsg(socket->fd, &message, MSG_NOSIGNAL | (gather->ends_at_loan ? MSG_MORE : 0));
+        sendmsg(socket->fd, &message, MSG_NOSIGNAL | (gather->ends_at_zerocopy ? MSG_MORE : 0));
     if (sent > 0)
         socket->files_out_count = 0;
     return sent;
@@ -206,13 +207,14 @@ static int account(struct socket_channel *socket, ssize_t sent, size_t wanted)
 }
 
 /* Unlike sendmsg, this cannot hold back SIGPIPE, which a program that lends must ignore. */
-static int write_loan(struct socket_channel *socket)
+static int write_zerocopy(struct socket_channel *socket)
 {
-    const struct reply *loan = reply_at(socket, 0);
-    size_t done = socket->reply_sent - sizeof(loan->header);
-    off_t offset = (off_t)(loan->offset + done);
-    size_t wanted = loan->header.bytes - done;
-    return account(socket, sendfile(socket->fd, loan->source->region->fd, &offset, wanted), wanted);
+    const struct reply *zerocopy = reply_at(socket, 0);
+    size_t done = socket->reply_sent - sizeof(zerocopy->header);
+    off_t offset = (off_t)(zerocopy->offset + done);
+    size_t wanted = zerocopy->header.bytes - done;
+    return account(socket, sendfile(socket->fd, zerocopy->source->region->fd, &offset, wanted),
+                   wanted);
 }
 
 void socket_flush(struct task *task)
@@ -225,8 +227,8 @@ void socket_flush(struct task *task)
     gather_all(&gather, socket);
     int status =
         gather.count == 0 ? 1 : account(socket, write_gathered(socket, &gather), gather.bytes);
-    if (status == 1 && gather.ends_at_loan)
-        status = write_loan(socket);
+    if (status == 1 && gather.ends_at_zerocopy)
+        status = write_zerocopy(socket);
     if (status < 0) {
         socket_receive(socket); /* a peer that left may have said why */
         socket_fail(socket, status);

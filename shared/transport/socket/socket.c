@@ -7,8 +7,8 @@
 
 #include "reactor/loop.h"
 
-#define FIRST_IDENTIFY_REST_NS (100 * MICROSECOND)
-#define LONGEST_IDENTIFY_REST_NS (100 * MILLISECOND)
+#define FIRST_IDENTIFY_BACKOFF_NS (100 * MICROSECOND)
+#define LONGEST_IDENTIFY_BACKOFF_NS (100 * MILLISECOND)
 
 static void stop_watching(struct socket_channel *socket)
 {
@@ -32,7 +32,7 @@ static void on_readable(struct ev_loop *ev, ev_io *watcher, int events)
     socket_receive(OWNER_OF(watcher, struct socket_channel, readable));
 }
 
-static void on_identify_rested(struct timer *timer)
+static void on_identify_retry(struct timer *timer)
 {
     struct socket_channel *socket = OWNER_OF(timer, struct socket_channel, identify);
     ev_io_start(loop_ev(socket->channel.core), &socket->writable);
@@ -47,7 +47,8 @@ static bool identify_listener(struct socket_channel *socket)
     struct channel *channel = &socket->channel;
     uid_t user = USER_UNKNOWN;
     int status = user_of_peer(socket->fd, &user);
-    bool is_forwarded = status == -ENOENT && socket->identify_rest_ns == LONGEST_IDENTIFY_REST_NS &&
+    bool is_forwarded = status == -ENOENT &&
+                        socket->identify_backoff_ns == LONGEST_IDENTIFY_BACKOFF_NS &&
                         socket->was_missing;
     socket->was_missing = status == -ENOENT;
     if (status == 0 || is_forwarded) {
@@ -58,10 +59,12 @@ static bool identify_listener(struct socket_channel *socket)
         socket_fail(socket, status);
         return false;
     }
-    socket->identify_rest_ns = min_u64(
-        max_u64(2 * socket->identify_rest_ns, FIRST_IDENTIFY_REST_NS), LONGEST_IDENTIFY_REST_NS);
+    socket->identify_backoff_ns =
+        min_u64(max_u64(2 * socket->identify_backoff_ns, FIRST_IDENTIFY_BACKOFF_NS),
+                LONGEST_IDENTIFY_BACKOFF_NS);
     stop_watching(socket);
-    timer_set(channel->core, &socket->identify, core_now(channel->core) + socket->identify_rest_ns);
+    timer_set(channel->core, &socket->identify,
+              core_now(channel->core) + socket->identify_backoff_ns);
     return false;
 }
 
@@ -121,8 +124,8 @@ struct socket_channel *socket_create(const struct socket_kind *kind,
     socket->in = allocate(SOCKET_IN_BYTES, 1);
     socket->out = allocate(SOCKET_OUT_BYTES, 1);
     list_init(&socket->pulls);
-    list_init(&socket->borrowed);
-    timer_init(&socket->identify, on_identify_rested);
+    list_init(&socket->unconfirmed);
+    timer_init(&socket->identify, on_identify_retry);
     task_init(&socket->flush, socket_flush);
     task_init(&socket->destroy, destroy);
     socket->domain =
@@ -171,7 +174,7 @@ void socket_reject(struct arrival *common)
     free(arrival);
 }
 
-/* No loan can be confirmed after this, so nothing needs to drain. */
+/* No zero-copy reply can be confirmed after this, so nothing needs to drain. */
 void socket_close(struct channel *channel)
 {
     struct socket_channel *socket = socket_of(channel);

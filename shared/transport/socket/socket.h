@@ -9,12 +9,12 @@
 
 enum packet_type {
     PACKET_MESSAGE = 1,
-    PACKET_REQUEST, /* tcp: asks for exposed bytes */
-    PACKET_REPLY,   /* tcp: those bytes, in the order of the requests */
-    PACKET_FILE,    /* shm: goes with a file descriptor */
-    PACKET_LOAN,    /* tcp: a reply that counts only once it is confirmed */
-    PACKET_RECEIPT, /* tcp: the oldest loan has been copied out */
-    PACKET_CONFIRM, /* tcp: and its memory was still exposed after that */
+    PACKET_REQUEST,  /* tcp: asks for exposed bytes */
+    PACKET_REPLY,    /* tcp: those bytes, in the order of the requests */
+    PACKET_FILE,     /* shm: goes with a file descriptor */
+    PACKET_ZEROCOPY, /* tcp: a reply that counts only once it is confirmed */
+    PACKET_RECEIPT,  /* tcp: the oldest zero-copy reply has been copied out */
+    PACKET_CONFIRM,  /* tcp: and its memory was still exposed after that */
 };
 
 struct packet {
@@ -42,8 +42,8 @@ struct socket_kind {
 /*
  * Bytes that go out straight from exposed memory. A large run of a memfd is not even copied: its
  * pages are lent to the socket, and the kernel may read them at any time, even after a close. So
- * the puller takes a loan only once the owner has confirmed that the copy was over before any
- * revoke.
+ * the puller takes a zero-copy reply only once the owner has confirmed that the copy was over
+ * before any revoke.
  */
 struct reply {
     struct packet header;
@@ -62,7 +62,7 @@ struct socket_channel {
     ev_io readable;
     ev_io writable;
     struct timer identify;
-    uint64_t identify_rest_ns;
+    uint64_t identify_backoff_ns;
     bool was_missing; /* the other end, when last looked for */
     struct task flush;
     struct task destroy;
@@ -72,10 +72,10 @@ struct socket_channel {
     struct reply replies[CHANNEL_PULLS_MAX];
     uint32_t reply_first;
     uint32_t reply_count;
-    size_t reply_sent;                                      /* of the first, with its header */
-    const struct socket_exposure *loans[CHANNEL_PULLS_MAX]; /* sent, and without a receipt */
-    uint32_t loan_first;
-    uint32_t loan_count;
+    size_t reply_sent;                                           /* of the first, with its header */
+    const struct socket_exposure *zerocopies[CHANNEL_PULLS_MAX]; /* sent, and without a receipt */
+    uint32_t zerocopy_first;
+    uint32_t zerocopy_count;
     int files_out[SOCKET_FILES_MAX];
     uint32_t files_out_count;
 
@@ -83,8 +83,8 @@ struct socket_channel {
     size_t in_end;
     struct list pulls;    /* in the order that they will be answered */
     size_t reply_missing; /* bytes of the first pull's reply that have yet to arrive */
-    bool reply_is_loan;
-    struct list borrowed; /* landed, and not yet confirmed */
+    bool reply_is_zerocopy;
+    struct list unconfirmed; /* landed, and not yet confirmed */
     int files_in[SOCKET_FILES_MAX];
     uint32_t files_in_count;
 };
@@ -123,9 +123,9 @@ void socket_pass_file(struct socket_channel *socket, int fd);
 /* Queues a reply. Returns false if the peer has asked for more than it may. */
 bool socket_reply(struct socket_channel *socket, const struct socket_exposure *source,
                   uint64_t offset, uint32_t bytes);
-/* Returns false if no loan is out. */
+/* Returns false if no zero-copy reply is out. */
 bool socket_on_receipt(struct socket_channel *socket);
-/* Whether a reply or a loan has yet to read the exposure. */
+/* Whether a reply or a zero-copy reply has yet to read the exposure. */
 bool socket_is_reading(const struct socket_channel *socket, const struct socket_exposure *source);
 void socket_flush(struct task *task);
 

@@ -46,7 +46,7 @@ static bool on_request(struct socket_channel *socket, const uint8_t *body, size_
 
 static bool on_confirm(struct socket_channel *socket)
 {
-    struct pull *pull = LIST_FIRST(&socket->borrowed, struct pull, node);
+    struct pull *pull = LIST_FIRST(&socket->unconfirmed, struct pull, node);
     if (pull == NULL)
         return false;
     list_remove(&pull->node);
@@ -117,7 +117,8 @@ static struct exposure *tcp_expose(struct channel *channel, const struct exposur
     return socket_domain_add(socket_of(channel)->domain, request);
 }
 
-/* A reply yet to leave, or a loan that is out, would read the memory later: its channel ends. */
+/* A reply yet to leave, or a zero-copy reply that is out, would read the memory later: its channel
+ * ends. */
 static void tcp_revoke(struct exposure *exposure)
 {
     struct socket_domain *domain = socket_exposure_of(exposure)->domain;

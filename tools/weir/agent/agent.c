@@ -19,16 +19,16 @@ static json_t *next_request(struct control *control, struct comm *comm)
 }
 
 /* Ctrl-C reaches the whole process group. The agent outlives it, since it has cleaning up to do. */
-static void serve(int fd, const struct charter *charter)
+static void serve(int fd, const struct agent_policy *policy)
 {
-    struct agent_host host = { .charter = charter, .control_fd = fd };
+    struct agent_host host = { .policy = policy, .control_fd = fd };
     struct control control;
     sigset_t blocked;
     sigfillset(&blocked);
     sigdelset(&blocked, SIGTSTP);
     sigprocmask(SIG_BLOCK, &blocked, NULL);
     signal(SIGCHLD, SIG_DFL);
-    if (charter->leaves_group)
+    if (policy->leaves_group)
         setsid();
     kernel_raise_file_limit();
     control_init(&control, fd, NULL);
@@ -39,7 +39,7 @@ static void serve(int fd, const struct charter *charter)
     agent_host_clean_up(&host);
 }
 
-int agent_start(struct agent *agent, const struct charter *charter, int foreign_fd,
+int agent_start(struct agent *agent, const struct agent_policy *policy, int foreign_fd,
                 struct error *err)
 {
     int ends[2];
@@ -52,7 +52,7 @@ int agent_start(struct agent *agent, const struct charter *charter, int foreign_
     if (pid == 0) {
         if (foreign_fd >= 0)
             close(foreign_fd);
-        serve(ends[1], charter);
+        serve(ends[1], policy);
         _exit(EXIT_SUCCESS);
     }
     if (pid < 0) {
@@ -64,7 +64,7 @@ int agent_start(struct agent *agent, const struct charter *charter, int foreign_
     return 0;
 }
 
-void agent_dismiss(struct agent *agent)
+void agent_shut_down(struct agent *agent)
 {
     control_close(&agent->control);
     while (agent->pid > 0 && waitpid(agent->pid, NULL, 0) < 0 && errno == EINTR)

@@ -18,7 +18,7 @@
  *   reset
  *   listen        rank, size, address, ...      address, transport
  *   connect       addresses
- *   drill         bytes, duration_ns            collectives: see drill_run()
+ *   drill         bytes, duration_ns            collectives: see selftest_run()
  *   probe         peer, duration_ns             latency_ns, bytes_per_second
  *   part
  *
@@ -30,12 +30,12 @@
 
 #include <sys/types.h>
 
-#include "weir/agent/fence.h"
+#include "weir/agent/allowed_paths.h"
 #include "weir/control/control.h"
 
 /* What an agent is told on its own host, and no coordinator can change. */
-struct charter {
-    struct fence fence;
+struct agent_policy {
+    struct allowed_paths allowed;
     uint64_t rank;
     bool leaves_group; /* which a launcher may kill at one stroke, before it has cleaned up */
 };
@@ -47,7 +47,7 @@ struct agent {
 };
 
 /* Starts one on this host, behind a socket pair. It closes `foreign_fd`, which may be -1. */
-int agent_start(struct agent *agent, const struct charter *charter, int foreign_fd,
+int agent_start(struct agent *agent, const struct agent_policy *policy, int foreign_fd,
                 struct error *err);
 /* Returns once the agent has cleaned up. */
-void agent_dismiss(struct agent *agent);
+void agent_shut_down(struct agent *agent);

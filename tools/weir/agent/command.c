@@ -35,7 +35,7 @@ enum {
 
 struct post {
     struct conf conf;
-    struct charter charter;
+    struct agent_policy policy;
     const char *where; /* to listen */
     SSL_CTX *context;
     int listener;
@@ -56,7 +56,7 @@ static _Noreturn void serve_caller(const struct post *post, struct control *cont
         _exit(EXIT_FAILURE);
     }
     diag_info("serving %s", caller.host);
-    if (relay_serve(control, hello, &post->charter, &err) < 0)
+    if (relay_serve(control, hello, &post->policy, &err) < 0)
         diag_warning("stopped serving %s, and cleaned up: %s", caller.host, err.text);
     else
         diag_info("done with %s", caller.host);
@@ -98,7 +98,7 @@ static void serve(struct post *post)
 static int open_post(struct post *post, struct error *err)
 {
     struct address address;
-    const struct fence *fence = &post->charter.fence;
+    const struct allowed_paths *allowed = &post->policy.allowed;
     if (conf_load_key(&post->conf, err) < 0)
         return error_code(err);
     if (!post->conf.pipeline.key.is_set)
@@ -108,12 +108,12 @@ static int open_post(struct post *post, struct error *err)
     if (secure_address(&address, post->where, err) < 0 ||
         (post->listener = secure_listen(&address, err)) < 0)
         return error_prefix(err, "--listen");
-    if (chdir(fence->folders[0]) < 0)
-        return error_system(err, -errno, "cannot enter %s", fence->folders[0]);
+    if (chdir(allowed->folders[0]) < 0)
+        return error_system(err, -errno, "cannot enter %s", allowed->folders[0]);
     post->context = secure_create(&post->conf.pipeline.key, "");
     interrupt_catch();
     diag_info("listening on %s port %u, for runs under %s%s", address.host, address.port,
-              fence->folders[0], fence->count > 1 ? " and the other folders" : "");
+              allowed->folders[0], allowed->count > 1 ? " and the other folders" : "");
     service_say_ready();
     return 0;
 }
@@ -126,7 +126,9 @@ static int take_flag(void *context, int flag, const char *value, struct error *e
         post->where = value;
         return 0;
     case FLAG_ALLOW:
-        return fence_add(&post->charter.fence, value, err) < 0 ? error_prefix(err, "--allow") : 0;
+        return allowed_paths_add(&post->policy.allowed, value, err) < 0
+                   ? error_prefix(err, "--allow")
+                   : 0;
     default:
         return command_take_conf(&post->conf, flag, value, err);
     }
@@ -137,7 +139,7 @@ static int open_and_serve(struct post *post)
     struct error err;
     if (post->where == NULL)
         return flags_mistake("an agent needs --listen ADDRESS");
-    if (post->charter.fence.count == 0)
+    if (post->policy.allowed.count == 0)
         return flags_mistake("an agent needs --allow DIR");
     if (open_post(post, &err) < 0)
         return error_report(&err, service_start_status(err.code));
@@ -153,14 +155,14 @@ int agent_command(int argc, char *argv[])
         CONF_FLAGS,
         COMMON_FLAGS,
     };
-    struct post post = { .charter.leaves_group = true, .listener = -1 };
+    struct post post = { .policy.leaves_group = true, .listener = -1 };
     service_start();
     conf_init(&post.conf);
     int status = command_parse(&(struct syntax){ usage, flags, take_flag }, &post, argc, argv);
     if (status == COMMAND_GOES_ON)
         status = open_and_serve(&post);
     secure_destroy(post.context);
-    fence_destroy(&post.charter.fence);
+    allowed_paths_destroy(&post.policy.allowed);
     conf_destroy(&post.conf);
     return status;
 }

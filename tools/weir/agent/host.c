@@ -13,8 +13,8 @@
 #include "host/identity.h"
 #include "host/runtime.h"
 #include "reactor/files.h"
+#include "weir/agent/query.h"
 #include "weir/agent/rank.h"
-#include "weir/agent/survey.h"
 
 #define STOP_TIMEOUT_NS (5 * SECOND)
 #define ABORT_TIMEOUT_NS (500 * MILLISECOND)
@@ -31,22 +31,23 @@ static int configure(const struct agent_host *host, const json_t *daemon, enum r
         if (conf_set(conf, json_find_text(setting, "key"), json_find_text(setting, "value"),
                      json_find_text(setting, "origin"), err) < 0)
             return error_code(err);
-    if (fence_check_role(&host->charter->fence, conf, *role, err) < 0 ||
+    if (allowed_paths_check_role(&host->policy->allowed, conf, *role, err) < 0 ||
         (host->scratch_key[0] != '\0' &&
          conf_set(conf, "pipeline.key_file", host->scratch_key, "weir run", err) < 0))
         return error_code(err);
     return conf_finish(conf, err);
 }
 
-int agent_host_each_daemon(struct agent_host *host, const json_t *request, visit_fn *act,
+int agent_host_each_daemon(struct agent_host *host, const json_t *request, daemon_spec_fn *act,
                            void *context, struct error *err)
 {
     JSON_EACH(daemon, json_find(request, "daemons")) {
-        struct visit visit = { .number = json_find_count(daemon, "number"), .context = context };
-        int status = configure(host, daemon, &visit.role, &visit.conf, err) < 0
+        struct daemon_spec spec = { .number = json_find_count(daemon, "number"),
+                                    .context = context };
+        int status = configure(host, daemon, &spec.role, &spec.conf, err) < 0
                          ? error_code(err)
-                         : act(host, &visit, err);
-        conf_destroy(&visit.conf);
+                         : act(host, &spec, err);
+        conf_destroy(&spec.conf);
         if (status < 0)
             return status;
     }
@@ -70,7 +71,7 @@ static json_t *begin(struct agent_host *host, const json_t *request, struct erro
 static json_t *make_folder(struct agent_host *host, const json_t *request, struct error *err)
 {
     const char *path = json_find_text(request, "path");
-    if (fence_check(&host->charter->fence, path, err) < 0)
+    if (allowed_paths_check(&host->policy->allowed, path, err) < 0)
         return NULL;
     if (mkdir(path, ACCESSPERMS) == 0 || errno == EEXIST)
         return json_object();
@@ -100,7 +101,7 @@ static json_t *make_logs(struct agent_host *host, const json_t *request, struct 
     const char *parent = json_find_text(request, "parent");
     const json_t *sizes = json_find(request, "bytes");
     struct direct_io direct;
-    if (fence_check(&host->charter->fence, parent, err) < 0 ||
+    if (allowed_paths_check(&host->policy->allowed, parent, err) < 0 ||
         files_probe(parent, true, &direct, err) < 0 || check_space(parent, sizes, err) < 0)
         return NULL;
     json_t *folders = json_array();
@@ -124,14 +125,14 @@ static json_t *make_logs(struct agent_host *host, const json_t *request, struct 
     return NULL;
 }
 
-static int start_one(struct agent_host *host, struct visit *visit, struct error *err)
+static int start_one(struct agent_host *host, struct daemon_spec *spec, struct error *err)
 {
     host->children = reallocate(host->children, host->child_count + 1, sizeof(*host->children));
     struct child *child = &host->children[host->child_count];
-    *child = (struct child){ .role = visit->role,
-                             .number = visit->number,
+    *child = (struct child){ .role = spec->role,
+                             .number = spec->number,
                              .clock_offset_ns = host->clock_offset_ns };
-    if (child_start(child, &visit->conf, err) < 0)
+    if (child_start(child, &spec->conf, err) < 0)
         return error_code(err);
     host->child_count++;
     return 0;
@@ -181,13 +182,13 @@ json_t *agent_host_answer(struct agent_host *host, const json_t *request)
         const char *name;
         json_t *(*handle)(struct agent_host *host, const json_t *request, struct error *err);
     } operations[] = {
-        { "hello", survey_hello },
-        { "clock", survey_clock },
+        { "hello", query_hello },
+        { "clock", query_clock },
         { "begin", begin },
-        { "look", survey_look },
+        { "look", query_look },
         { "make_folder", make_folder },
-        { "check", survey_check },
-        { "examine", survey_examine },
+        { "check", query_check },
+        { "examine", query_examine },
         { "make_logs", make_logs },
         { "start", start },
         { "go", go },
@@ -196,9 +197,9 @@ json_t *agent_host_answer(struct agent_host *host, const json_t *request)
         { "reset", reset },
         { "listen", rank_listen },
         { "connect", rank_connect },
-        { "drill", rank_drill },
+        { "drill", rank_selftest },
         { "probe", rank_probe },
-        { "part", rank_part },
+        { "part", rank_leave },
     };
     struct error err = { -EINVAL, "the agent does not know that request" };
     json_t *reply = NULL;
@@ -227,5 +228,5 @@ void agent_host_clean_up(struct agent_host *host)
         if (nftw(json_string_value(log), remove_entry, 8, FTW_DEPTH | FTW_PHYS) < 0)
             diag_warning("cannot remove %s: %s", json_string_value(log), strerror(errno));
     json_decref(host->scratch_logs);
-    *host = (struct agent_host){ .charter = host->charter, .control_fd = host->control_fd };
+    *host = (struct agent_host){ .policy = host->policy, .control_fd = host->control_fd };
 }

@@ -6,7 +6,7 @@
 #include "weir/comm/comm.h"
 
 struct agent_host {
-    const struct charter *charter;
+    const struct agent_policy *policy;
     int control_fd;
     struct comm *comm;
     uint64_t clock_offset_ns;
@@ -20,15 +20,15 @@ json_t *agent_host_answer(struct agent_host *host, const json_t *request);
 void agent_host_clean_up(struct agent_host *host);
 
 /* One of a request's daemons, with its finished configuration. */
-struct visit {
+struct daemon_spec {
     uint64_t number;
     enum role role;
     struct conf conf;
     void *context;
 };
 
-typedef int visit_fn(struct agent_host *host, struct visit *visit, struct error *err);
+typedef int daemon_spec_fn(struct agent_host *host, struct daemon_spec *spec, struct error *err);
 
 /* Stops at the first that fails, or that has a path beyond the fence. */
-int agent_host_each_daemon(struct agent_host *host, const json_t *request, visit_fn *act,
+int agent_host_each_daemon(struct agent_host *host, const json_t *request, daemon_spec_fn *act,
                            void *context, struct error *err);

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "weir/comm/drill.h"
 #include "weir/comm/probe.h"
+#include "weir/comm/selftest.h"
 
 static json_t *refuse(struct error *err)
 {
@@ -66,12 +66,12 @@ json_t *rank_connect(struct agent_host *host, const json_t *request, struct erro
     return status == 0 ? settle(host, json_object(), err) : NULL;
 }
 
-json_t *rank_drill(struct agent_host *host, const json_t *request, struct error *err)
+json_t *rank_selftest(struct agent_host *host, const json_t *request, struct error *err)
 {
     if (host->comm == NULL)
         return refuse(err);
-    json_t *times = drill_run(host->comm, json_find_count(request, "bytes"),
-                              json_find_count(request, "duration_ns"));
+    json_t *times = selftest_run(host->comm, json_find_count(request, "bytes"),
+                                 json_find_count(request, "duration_ns"));
     return settle(host, json_pack("{so?}", "collectives", times), err);
 }
 
@@ -88,7 +88,7 @@ json_t *rank_probe(struct agent_host *host, const json_t *request, struct error 
                   err);
 }
 
-json_t *rank_part(struct agent_host *host, const json_t *request, struct error *err)
+json_t *rank_leave(struct agent_host *host, const json_t *request, struct error *err)
 {
     if (host->comm == NULL)
         return refuse(err);

@@ -5,6 +5,6 @@
 
 json_t *rank_listen(struct agent_host *host, const json_t *request, struct error *err);
 json_t *rank_connect(struct agent_host *host, const json_t *request, struct error *err);
-json_t *rank_drill(struct agent_host *host, const json_t *request, struct error *err);
+json_t *rank_selftest(struct agent_host *host, const json_t *request, struct error *err);
 json_t *rank_probe(struct agent_host *host, const json_t *request, struct error *err);
-json_t *rank_part(struct agent_host *host, const json_t *request, struct error *err);
+json_t *rank_leave(struct agent_host *host, const json_t *request, struct error *err);

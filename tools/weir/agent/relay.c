@@ -5,7 +5,7 @@
 #include "weir/control/interrupt.h"
 
 /* Between runs nothing is left to stop, and a coordinator may be busy with its files. */
-#define IDLE_PATIENCE_NS (60 * SECOND)
+#define IDLE_TIMEOUT_NS (60 * SECOND)
 
 static bool is_op(const json_t *request, const char *op)
 {
@@ -16,9 +16,9 @@ static bool is_op(const json_t *request, const char *op)
 static void pass_on(struct control *remote, struct agent *agent, json_t *request)
 {
     if (is_op(request, "hello") || is_op(request, "reset"))
-        remote->patience_ns = IDLE_PATIENCE_NS;
+        remote->timeout_ns = IDLE_TIMEOUT_NS;
     else if (is_op(request, "begin"))
-        remote->patience_ns = CONTROL_PATIENCE_NS;
+        remote->timeout_ns = CONTROL_TIMEOUT_NS;
     remote->is_mute = is_op(request, "poll");
     control_send(&agent->control, request);
 }
@@ -47,13 +47,13 @@ static int relay(struct control *remote, struct agent *agent, struct error *err)
     }
 }
 
-int relay_serve(struct control *remote, json_t *hello, const struct charter *charter,
+int relay_serve(struct control *remote, json_t *hello, const struct agent_policy *policy,
                 struct error *err)
 {
     struct agent agent;
     int status =
         is_op(hello, "hello") && json_find_count(hello, "protocol") == CONTROL_PROTOCOL
-            ? agent_start(&agent, charter, remote->fd, err)
+            ? agent_start(&agent, policy, remote->fd, err)
             : error_set(err, -EPROTO,
                         "the agent speaks control protocol %d, and the coordinator %" PRIu64
                         "; install one release of Weir everywhere",
@@ -67,6 +67,6 @@ int relay_serve(struct control *remote, json_t *hello, const struct charter *cha
     pass_on(remote, &agent, hello);
     status = relay(remote, &agent, err);
     control_close(remote);
-    agent_dismiss(&agent);
+    agent_shut_down(&agent);
     return status;
 }

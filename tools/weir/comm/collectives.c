@@ -18,25 +18,26 @@ struct round {
     uint64_t tag;
     uint32_t size;
     uint32_t root;
-    uint32_t place;
-    uint32_t reach; /* the place's lowest set bit; the root's covers all */
+    uint32_t relative_rank;
+    uint32_t span; /* the place's lowest set bit; the root's covers all */
 };
 
-static uint32_t reach_of(uint32_t place, uint32_t size)
+static uint32_t subtree_span(uint32_t relative_rank, uint32_t size)
 {
-    uint32_t reach = 1;
-    while (reach < size && (place & reach) == 0)
-        reach *= 2;
-    return reach;
+    uint32_t span = 1;
+    while (span < size && (relative_rank & span) == 0)
+        span *= 2;
+    return span;
 }
 
 static struct round begin(struct comm *comm, uint32_t root)
 {
     uint32_t size = comm_size(comm);
     ASSERT(root < size);
-    uint32_t place = (comm_rank(comm) + size - root) % size;
+    uint32_t relative_rank = (comm_rank(comm) + size - root) % size;
     uint64_t tag = COMM_USER_TAGS + comm->collective_count++;
-    return (struct round){ comm, tag, size, root, place, reach_of(place, size) };
+    return (
+        struct round){ comm, tag, size, root, relative_rank, subtree_span(relative_rank, size) };
 }
 
 static void copy(void *to, const void *from, uint64_t bytes)
@@ -58,18 +59,21 @@ static void copy_rotated(void *to, const void *from, uint64_t bytes, uint64_t fi
 }
 
 /* A failure stays with the communicator, and makes every later step return at once. */
-static void send_to(const struct round *round, uint32_t place, const void *data, uint64_t bytes)
+static void send_to(const struct round *round, uint32_t relative_rank, const void *data,
+                    uint64_t bytes)
 {
     struct comm_request request;
-    comm_send(round->comm, &request, (place + round->root) % round->size, round->tag, data, bytes);
+    comm_send(round->comm, &request, (relative_rank + round->root) % round->size, round->tag, data,
+              bytes);
     comm_wait(round->comm, &request);
 }
 
-static void receive_from(const struct round *round, uint32_t place, void *data, uint64_t bytes)
+static void receive_from(const struct round *round, uint32_t relative_rank, void *data,
+                         uint64_t bytes)
 {
     struct comm_request request;
-    comm_receive(round->comm, &request, (place + round->root) % round->size, round->tag, data,
-                 bytes);
+    comm_receive(round->comm, &request, (relative_rank + round->root) % round->size, round->tag,
+                 data, bytes);
     comm_wait(round->comm, &request);
 }
 
@@ -78,15 +82,16 @@ static void shift(const struct round *round, uint32_t distance, const void *out,
                   void *in, uint64_t in_bytes)
 {
     struct comm_request request;
-    comm_receive(round->comm, &request, (round->place + round->size - distance) % round->size,
-                 round->tag, in, in_bytes);
-    send_to(round, round->place + distance, out, out_bytes);
+    comm_receive(round->comm, &request,
+                 (round->relative_rank + round->size - distance) % round->size, round->tag, in,
+                 in_bytes);
+    send_to(round, round->relative_rank + distance, out, out_bytes);
     comm_wait(round->comm, &request);
 }
 
 static uint64_t own_subtree(const struct round *round)
 {
-    return min_u64(round->reach, round->size - round->place);
+    return min_u64(round->span, round->size - round->relative_rank);
 }
 
 /* The places under the child that is `step` ahead, with itself. 0 if there is no such child. */
@@ -106,11 +111,11 @@ int comm_barrier(struct comm *comm)
 int comm_broadcast(struct comm *comm, void *data, uint64_t bytes, uint32_t root)
 {
     const struct round round = begin(comm, root);
-    if (round.place > 0)
-        receive_from(&round, round.place - round.reach, data, bytes);
-    for (uint32_t step = round.reach / 2; step > 0; step /= 2)
+    if (round.relative_rank > 0)
+        receive_from(&round, round.relative_rank - round.span, data, bytes);
+    for (uint32_t step = round.span / 2; step > 0; step /= 2)
         if (child_subtree(&round, step) > 0)
-            send_to(&round, round.place + step, data, bytes);
+            send_to(&round, round.relative_rank + step, data, bytes);
     return comm->error.code;
 }
 
@@ -121,10 +126,10 @@ int comm_gather(struct comm *comm, const void *own, void *all, uint64_t bytes, u
     uint8_t *held = allocate(held_bytes, 1);
     copy(held, own, bytes);
     for (uint32_t step = 1; child_subtree(&round, step) > 0; step *= 2)
-        receive_from(&round, round.place + step, held + step * bytes,
+        receive_from(&round, round.relative_rank + step, held + step * bytes,
                      child_subtree(&round, step) * bytes);
-    if (round.place > 0)
-        send_to(&round, round.place - round.reach, held, held_bytes);
+    if (round.relative_rank > 0)
+        send_to(&round, round.relative_rank - round.span, held, held_bytes);
     else
         copy_rotated(all, held, held_bytes, held_bytes - root * bytes);
     free(held);
@@ -136,13 +141,13 @@ int comm_scatter(struct comm *comm, const void *all, void *own, uint64_t bytes, 
     const struct round round = begin(comm, root);
     uint64_t held_bytes = own_subtree(&round) * bytes;
     uint8_t *held = allocate(held_bytes, 1);
-    if (round.place > 0)
-        receive_from(&round, round.place - round.reach, held, held_bytes);
+    if (round.relative_rank > 0)
+        receive_from(&round, round.relative_rank - round.span, held, held_bytes);
     else
         copy_rotated(held, all, held_bytes, root * bytes);
-    for (uint32_t step = round.reach / 2; step > 0; step /= 2)
+    for (uint32_t step = round.span / 2; step > 0; step /= 2)
         if (child_subtree(&round, step) > 0)
-            send_to(&round, round.place + step, held + step * bytes,
+            send_to(&round, round.relative_rank + step, held + step * bytes,
                     child_subtree(&round, step) * bytes);
     copy(own, held, bytes);
     free(held);
@@ -152,10 +157,11 @@ int comm_scatter(struct comm *comm, const void *all, void *own, uint64_t bytes, 
 int comm_alltoall(struct comm *comm, const void *all_out, void *all_in, uint64_t bytes)
 {
     const struct round round = begin(comm, 0);
-    copy(at(all_in, round.place * bytes), at(all_out, round.place * bytes), bytes);
+    copy(at(all_in, round.relative_rank * bytes), at(all_out, round.relative_rank * bytes), bytes);
     for (uint32_t distance = 1; distance < round.size; distance++)
-        shift(&round, distance, at(all_out, (round.place + distance) % round.size * bytes), bytes,
-              at(all_in, (round.place + round.size - distance) % round.size * bytes), bytes);
+        shift(&round, distance, at(all_out, (round.relative_rank + distance) % round.size * bytes),
+              bytes, at(all_in, (round.relative_rank + round.size - distance) % round.size * bytes),
+              bytes);
     return comm->error.code;
 }
 
@@ -174,7 +180,7 @@ struct block {
 /* That of the rank which is `back` behind this one. */
 static struct block block_behind(const struct round *round, struct blocks blocks, uint32_t back)
 {
-    uint64_t index = (round->place + round->size - back) % round->size;
+    uint64_t index = (round->relative_rank + round->size - back) % round->size;
     uint64_t first = blocks.count * index / round->size;
     uint64_t end = blocks.count * (index + 1) / round->size;
     return (struct block){ at(blocks.data, first * blocks.element_bytes),
@@ -208,7 +214,7 @@ static void ring_combine(const struct round *round, struct blocks blocks,
 int comm_allgather(struct comm *comm, const void *own, void *all, uint64_t bytes)
 {
     const struct round round = begin(comm, 0);
-    copy(at(all, round.place * bytes), own, bytes);
+    copy(at(all, round.relative_rank * bytes), own, bytes);
     ring_spread(&round, (struct blocks){ all, round.size, bytes });
     return comm->error.code;
 }
@@ -222,11 +228,11 @@ int comm_reduce(struct comm *comm, const void *own, void *total, uint64_t count,
     uint8_t *held = allocate(2 * bytes, 1);
     copy(held, own, bytes);
     for (uint32_t step = 1; child_subtree(&round, step) > 0; step *= 2) {
-        receive_from(&round, round.place + step, held + bytes, bytes);
+        receive_from(&round, round.relative_rank + step, held + bytes, bytes);
         reduction_apply(reduction, held, held + bytes, count);
     }
-    if (round.place > 0)
-        send_to(&round, round.place - round.reach, held, bytes);
+    if (round.relative_rank > 0)
+        send_to(&round, round.relative_rank - round.span, held, bytes);
     else
         copy(total, held, bytes);
     free(held);

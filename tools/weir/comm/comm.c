@@ -198,7 +198,7 @@ int comm_leave(struct comm *comm)
     comm->is_leaving = true;
     for (struct peer *peer = comm->peers; peer < comm->peers + comm->setup.size; peer++)
         while (peer->is_open && peer->channel->error.code == 0 &&
-               !messages_signal(peer, PIECE_FAREWELL))
+               !messages_signal(peer, PIECE_GOODBYE))
             if (comm_turn(comm, peer, since_ns) < 0)
                 return comm->error.code;
     for (struct peer *peer = comm->peers; peer < comm->peers + comm->setup.size; peer++)

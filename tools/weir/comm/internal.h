@@ -33,7 +33,7 @@ struct comm {
 enum piece_kind {
     PIECE_DATA,
     PIECE_HEARTBEAT,
-    PIECE_FAREWELL,
+    PIECE_GOODBYE,
 };
 
 static inline uint32_t peer_rank(const struct peer *peer)

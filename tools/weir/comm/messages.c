@@ -131,7 +131,7 @@ void messages_on_piece(struct channel *channel, const uint8_t *data, size_t byte
     struct peer *peer = channel->owner;
     struct piece piece = { .kind = PIECE_HEARTBEAT };
     memcpy(&piece, data, min_u64(bytes, sizeof(piece)));
-    peer->has_left |= piece.kind == PIECE_FAREWELL;
+    peer->has_left |= piece.kind == PIECE_GOODBYE;
     if (piece.kind != PIECE_DATA || peer->comm->error.code != 0)
         return;
     if (peer->arriving == NULL)

@@ -17,9 +17,8 @@
 
 void control_init(struct control *control, int fd, SSL *tls)
 {
-    *control = (struct control){
-        .fd = fd, .tls = tls, .patience_ns = FOREVER, .heard_ns = clock_now_ns()
-    };
+    *control =
+        (struct control){ .fd = fd, .tls = tls, .timeout_ns = FOREVER, .heard_ns = clock_now_ns() };
     fcntl(fd, F_SETFL, O_NONBLOCK);
 }
 
@@ -156,12 +155,12 @@ static void tend(struct control *control, bool has_news)
     uint64_t now_ns = clock_now_ns();
     if (control_is_broken(control) || control->tls == NULL)
         return;
-    if (now_ns - control->heard_ns > control->patience_ns)
+    if (now_ns - control->heard_ns > control->timeout_ns)
         read_some(control); /* this process may be the one that stood still */
     if (!control_is_broken(control) && control->heard_ns < now_ns &&
-        now_ns - control->heard_ns > control->patience_ns)
+        now_ns - control->heard_ns > control->timeout_ns)
         error_format(&control->error, -ETIMEDOUT, "it has missed %" PRIu64 " heartbeats",
-                     control->patience_ns / CONTROL_BEAT_NS);
+                     control->timeout_ns / CONTROL_BEAT_NS);
     else if (!control->is_mute && now_ns - control->spoke_ns >= CONTROL_BEAT_NS)
         end_line(control);
 }

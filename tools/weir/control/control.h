@@ -11,7 +11,7 @@
 
 #define CONTROL_PROTOCOL 1
 #define CONTROL_BEAT_NS SECOND
-#define CONTROL_PATIENCE_NS (3 * CONTROL_BEAT_NS + 250 * MILLISECOND)
+#define CONTROL_TIMEOUT_NS (3 * CONTROL_BEAT_NS + 250 * MILLISECOND)
 
 struct backlog {
     char *data;
@@ -27,8 +27,8 @@ struct control {
     struct backlog out;
     size_t searched; /* how much of `in` has no newline */
     bool wants_to_write;
-    bool is_mute;         /* its heartbeats are held back */
-    uint64_t patience_ns; /* with the other end's silence */
+    bool is_mute;        /* its heartbeats are held back */
+    uint64_t timeout_ns; /* with the other end's silence */
     uint64_t heard_ns;
     uint64_t spoke_ns;
     struct error error; /* once it is broken; -EKEYREJECTED if TLS failed */

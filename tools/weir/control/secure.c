@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #define IDENTITY "weir"
-#define HANDSHAKE_PATIENCE_NS (10 * SECOND)
+#define HANDSHAKE_TIMEOUT_NS (10 * SECOND)
 
 static unsigned give_secret(SSL *tls, unsigned char *secret, unsigned capacity)
 {
@@ -95,7 +95,7 @@ static void begin(struct control *control, SSL_CTX *context, int fd, void (*take
     SSL_set_fd(tls, fd);
     take_side(tls);
     control_init(control, fd, tls);
-    control->patience_ns = HANDSHAKE_PATIENCE_NS;
+    control->timeout_ns = HANDSHAKE_TIMEOUT_NS;
     control->wants_to_write = true; /* which starts the handshake */
 }
 

@@ -34,23 +34,23 @@ enum {
     FLAG_EXPORT,
 };
 
-static int take_flag(struct tree_wish *wish, int flag, struct error *err)
+static int take_flag(struct tree_options *wanted, int flag, struct error *err)
 {
     switch (flag) {
     case FLAG_DEPTH:
-        return flags_count("--dir-depth", optarg, 0, DEPTH_MAX, &wish->depth, err);
+        return flags_count("--dir-depth", optarg, 0, DEPTH_MAX, &wanted->depth, err);
     case FLAG_WIDTH:
-        return flags_count("--dir-width", optarg, 1, COUNT_MAX, &wish->width, err);
+        return flags_count("--dir-width", optarg, 1, COUNT_MAX, &wanted->width, err);
     case FLAG_FILES:
-        return flags_count("--total-files", optarg, 1, COUNT_MAX, &wish->files, err);
+        return flags_count("--total-files", optarg, 1, COUNT_MAX, &wanted->files, err);
     case FLAG_SIZE:
-        return parse_size(optarg, &wish->file_bytes, err) < 0 ? error_prefix(err, "--file-size")
-                                                              : 0;
+        return parse_size(optarg, &wanted->file_bytes, err) < 0 ? error_prefix(err, "--file-size")
+                                                                : 0;
     case FLAG_MANIFEST:
-        wish->manifest = optarg;
+        wanted->manifest = optarg;
         return 0;
     default:
-        wish->export_path = optarg;
+        wanted->export_path = optarg;
         return 0;
     }
 }
@@ -66,27 +66,27 @@ int dataset_command(int argc, char *argv[])
         { "export-manifest", required_argument, NULL, FLAG_EXPORT },
         COMMON_FLAGS,
     };
-    struct tree_wish wish = { .depth = 2, .width = 4, .files = 1000, .file_bytes = 64 * KIB };
+    struct tree_options wanted = { .depth = 2, .width = 4, .files = 1000, .file_bytes = 64 * KIB };
     bool has_shape = false;
     struct error err;
     for (int flag = 0; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
         if (flag < FLAG_OWN)
             return flags_finish(flag, argv, usage);
         has_shape |= flag == FLAG_DEPTH || flag == FLAG_WIDTH || flag == FLAG_FILES;
-        if (take_flag(&wish, flag, &err) < 0)
+        if (take_flag(&wanted, flag, &err) < 0)
             return error_report(&err, EXIT_USAGE);
     }
     if (argc - optind != 2 || strcmp(argv[optind], "create") != 0 || argv[optind + 1][0] == '\0')
         return flags_mistake("write \"weir dataset create DIR\"");
-    if (wish.manifest == NULL && pow((double)wish.width, (double)wish.depth) > COUNT_MAX)
+    if (wanted.manifest == NULL && pow((double)wanted.width, (double)wanted.depth) > COUNT_MAX)
         return flags_mistake("that is over %d folders; lower --dir-depth or --dir-width",
                              COUNT_MAX);
-    if (wish.manifest != NULL && wish.export_path != NULL &&
-        path_is_same_file(wish.manifest, wish.export_path))
+    if (wanted.manifest != NULL && wanted.export_path != NULL &&
+        path_is_same_file(wanted.manifest, wanted.export_path))
         return flags_mistake("--export-manifest would replace --manifest; give another file");
-    if (wish.manifest != NULL && has_shape)
+    if (wanted.manifest != NULL && has_shape)
         diag_warning("the manifest overrides --dir-depth, --dir-width and --total-files");
-    int status = tree_create(&wish, argv[optind + 1], &err);
+    int status = tree_create(&wanted, argv[optind + 1], &err);
     return status == 0 ? EXIT_SUCCESS
                        : error_report(&err, status == -ERROR_CONFLICT ? EXIT_USAGE : EXIT_FAILURE);
 }

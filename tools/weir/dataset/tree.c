@@ -17,7 +17,7 @@
 #define BEGUN "begun: "
 
 struct tree {
-    struct tree_wish wish;
+    struct tree_options wanted;
     char root[PATH_MAX];
     /* Of a pass over its files. */
     uint64_t count;
@@ -30,14 +30,14 @@ typedef int visit_fn(struct tree *tree, char *path, struct error *err);
 
 static int each_by_shape(struct tree *tree, visit_fn *visit, struct error *err)
 {
-    uint64_t leaves = (uint64_t)round(pow((double)tree->wish.width, (double)tree->wish.depth));
-    for (; tree->count < tree->wish.files; tree->count++) {
+    uint64_t leaves = (uint64_t)round(pow((double)tree->wanted.width, (double)tree->wanted.depth));
+    for (; tree->count < tree->wanted.files; tree->count++) {
         char name[PATH_MAX] = "";
         char path[PATH_MAX];
-        uint64_t leaf = tree->count * leaves / tree->wish.files;
-        for (uint64_t level = 0, below = leaves; level < tree->wish.depth; level++) {
-            below /= tree->wish.width;
-            text_append(name, sizeof(name), "dir-%" PRIu64 "/", leaf / below % tree->wish.width);
+        uint64_t leaf = tree->count * leaves / tree->wanted.files;
+        for (uint64_t level = 0, below = leaves; level < tree->wanted.depth; level++) {
+            below /= tree->wanted.width;
+            text_append(name, sizeof(name), "dir-%" PRIu64 "/", leaf / below % tree->wanted.width);
         }
         if (path_format(path, err, "%s/%sfile-%07" PRIu64, tree->root, name, tree->count) < 0 ||
             visit(tree, path, err) < 0)
@@ -59,7 +59,7 @@ static int open_listing(struct listing *listing, struct sender_conf *conf, struc
 /* A line that the next one lies under is a folder, as in the output of find. */
 static int each_in_manifest(struct tree *tree, visit_fn *visit, struct error *err)
 {
-    struct sender_conf conf = { .input = tree->root, .manifest = tree->wish.manifest };
+    struct sender_conf conf = { .input = tree->root, .manifest = tree->wanted.manifest };
     struct listing *listing = allocate(1, sizeof(*listing));
     char name[PATH_MAX] = MARKER;
     char path[PATH_MAX];
@@ -81,8 +81,8 @@ static int each_in_manifest(struct tree *tree, visit_fn *visit, struct error *er
 static int each_file(struct tree *tree, visit_fn *visit, struct error *err)
 {
     tree->count = 0;
-    return tree->wish.manifest != NULL ? each_in_manifest(tree, visit, err)
-                                       : each_by_shape(tree, visit, err);
+    return tree->wanted.manifest != NULL ? each_in_manifest(tree, visit, err)
+                                         : each_by_shape(tree, visit, err);
 }
 
 static void make_parents(char *path)
@@ -95,7 +95,7 @@ static void make_parents(char *path)
 
 static int make_file(struct tree *tree, char *path, struct error *err)
 {
-    uint64_t offset = tree->count * align_up(tree->wish.file_bytes, BLOCK_BYTES);
+    uint64_t offset = tree->count * align_up(tree->wanted.file_bytes, BLOCK_BYTES);
     FILE *file = fopen(path, "we");
     if (file == NULL) {
         make_parents(path);
@@ -103,8 +103,8 @@ static int make_file(struct tree *tree, char *path, struct error *err)
     }
     if (file == NULL)
         return error_system(err, -errno, "cannot write %s", path);
-    for (uint64_t done = 0; done < tree->wish.file_bytes && !ferror(file); done += MIB) {
-        uint64_t bytes = min_u64(MIB, tree->wish.file_bytes - done);
+    for (uint64_t done = 0; done < tree->wanted.file_bytes && !ferror(file); done += MIB) {
+        uint64_t bytes = min_u64(MIB, tree->wanted.file_bytes - done);
         generator_fill(tree->buffer, offset + done, bytes);
         fwrite(tree->buffer, 1, bytes, file);
     }
@@ -131,14 +131,14 @@ static int export_name(struct tree *tree, char *path, struct error *err)
 
 static int export(struct tree *tree, struct error *err)
 {
-    tree->export = fopen(tree->wish.export_path, "we");
+    tree->export = fopen(tree->wanted.export_path, "we");
     if (tree->export == NULL)
-        return error_system(err, -errno, "cannot write %s", tree->wish.export_path);
-    fprintf(tree->export, "# Files of %s each.\n", format_exact_size(tree->wish.file_bytes).text);
+        return error_system(err, -errno, "cannot write %s", tree->wanted.export_path);
+    fprintf(tree->export, "# Files of %s each.\n", format_exact_size(tree->wanted.file_bytes).text);
     int status = each_file(tree, export_name, err);
     bool has_failed = ferror(tree->export) != 0;
     if ((fclose(tree->export) != 0 || has_failed) && status == 0)
-        return error_system(err, -errno, "cannot write %s", tree->wish.export_path);
+        return error_system(err, -errno, "cannot write %s", tree->wanted.export_path);
     return status;
 }
 
@@ -204,24 +204,24 @@ static int create(struct tree *tree, const char *folder, struct error *err)
     make_parents(path);
     if (realpath(path, tree->root) == NULL)
         return error_system(err, -errno, "cannot make the folder %s", folder);
-    if (tree->wish.manifest != NULL && each_file(tree, sum_name, err) < 0)
+    if (tree->wanted.manifest != NULL && each_file(tree, sum_name, err) < 0)
         return error_code(err);
     text_format(request, sizeof(request), "%" PRIu64 " files of %s, ",
-                tree->wish.manifest != NULL ? tree->count : tree->wish.files,
-                format_exact_size(tree->wish.file_bytes).text);
-    if (tree->wish.manifest != NULL)
+                tree->wanted.manifest != NULL ? tree->count : tree->wanted.files,
+                format_exact_size(tree->wanted.file_bytes).text);
+    if (tree->wanted.manifest != NULL)
         text_append(request, sizeof(request), "from manifest %08" PRIx32, tree->checksum);
     else
         text_append(request, sizeof(request), "%" PRIu64 " deep and %" PRIu64 " wide",
-                    tree->wish.depth, tree->wish.width);
+                    tree->wanted.depth, tree->wanted.width);
     if (build(tree, request, err) < 0)
         return error_code(err);
-    return tree->wish.export_path != NULL ? export(tree, err) : 0;
+    return tree->wanted.export_path != NULL ? export(tree, err) : 0;
 }
 
-int tree_create(const struct tree_wish *wish, const char *folder, struct error *err)
+int tree_create(const struct tree_options *wanted, const char *folder, struct error *err)
 {
-    struct tree tree = { .wish = *wish, .buffer = allocate(MIB, 1) };
+    struct tree tree = { .wanted = *wanted, .buffer = allocate(MIB, 1) };
     int status = create(&tree, folder, err);
     free(tree.buffer);
     return status;

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 
-struct tree_wish {
+struct tree_options {
     uint64_t depth;
     uint64_t width;
     uint64_t files;
@@ -13,4 +13,4 @@ struct tree_wish {
 };
 
 /* Fails with -ERROR_CONFLICT if the folder holds anything else. */
-int tree_create(const struct tree_wish *wish, const char *folder, struct error *err);
+int tree_create(const struct tree_options *wanted, const char *folder, struct error *err);

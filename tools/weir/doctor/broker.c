@@ -4,46 +4,48 @@
 #include "client/operator.h"
 #include "host/runtime.h"
 #include "reactor/loop.h"
-#include "weir/doctor/exam.h"
+#include "weir/doctor/checks.h"
 
-static void note_absence(struct exam *exam, const struct rail_plan *plan, const struct error *why)
+static void note_absence(struct checks *checks, const struct rail_plan *plan,
+                         const struct error *why)
 {
     const struct address *remote = &plan->remotes.items[0];
     char way[128] = "with the same WEIR_RUNTIME_DIR, which for a unit is " SYSTEM_RUNTIME_DIR;
     if (!plan->transport->is_local)
         text_format(way, sizeof(way), "and that the firewalls let port %u through%s", remote->port,
                     plan->transport->needs_device ? " (for RoCE, UDP 4791)" : "");
-    exam_note(exam, FINDING_FAILED, "broker",
-              "%.*s; start brokerd on %s, or check there with rdma-stat that it runs, %s",
-              (int)strcspn(why->text, ";"), why->text, remote->host, way);
+    checks_add_finding(checks, FINDING_FAILED, "broker",
+                       "%.*s; start brokerd on %s, or check there with rdma-stat that it runs, %s",
+                       (int)strcspn(why->text, ";"), why->text, remote->host, way);
 }
 
-static void ask(struct exam *exam, struct client *client)
+static void ask(struct checks *checks, struct client *client)
 {
     const struct address *remote = &client->broker.remotes.items[0];
     const struct address_text address = address_format(remote);
     struct error err;
-    json_t *streams = client_ask(client, REQUEST_LIST, exam->conf->pipeline.stream, "", &err);
+    json_t *streams = client_ask(client, REQUEST_LIST, checks->conf->pipeline.stream, "", &err);
     if (streams != NULL)
-        exam_note(exam, FINDING_OK, "broker", "it answers on %s, and has %zu stream%s",
-                  address.text, json_object_size(streams), plural(json_object_size(streams)));
+        checks_add_finding(checks, FINDING_OK, "broker", "it answers on %s, and has %zu stream%s",
+                           address.text, json_object_size(streams),
+                           plural(json_object_size(streams)));
     else if (client->rail == 0) /* something was there */
-        exam_note(
-            exam, FINDING_FAILED, "broker", "%s%s", err.text,
+        checks_add_finding(
+            checks, FINDING_FAILED, "broker", "%s%s", err.text,
             strstr(err.text, "; ") != NULL
                 ? ""
                 : "; check that it is a brokerd of this release, with the same pipeline.key_file");
-    else if (exam->sites[ROLE_BROKER].is_played)
-        exam_note(exam, FINDING_WARNING, "broker",
-                  "none runs on %s yet; start it, as with \"systemctl start brokerd\"",
-                  address.text);
+    else if (checks->setups[ROLE_BROKER].is_used)
+        checks_add_finding(checks, FINDING_WARNING, "broker",
+                           "none runs on %s yet; start it, as with \"systemctl start brokerd\"",
+                           address.text);
     else
-        note_absence(exam, &client->broker, &err);
+        note_absence(checks, &client->broker, &err);
     json_decref(streams);
 }
 
-static void ask_on_each_rail(struct exam *exam, const struct rail_plan *plan, struct client *client,
-                             json_t *asked)
+static void ask_on_each_rail(struct checks *checks, const struct rail_plan *plan,
+                             struct client *client, json_t *asked)
 {
     for (unsigned i = 0; plan->transport != NULL && i < rail_plan_count(plan); i++) {
         const struct address *remote = rail_plan_remote(plan, i);
@@ -60,23 +62,23 @@ static void ask_on_each_rail(struct exam *exam, const struct rail_plan *plan, st
         client->broker = (struct rail_plan){ plan->transport, .remotes = { { *remote }, 1 } };
         if (local != NULL)
             client->broker.locals = (struct address_list){ { *local }, 1 };
-        ask(exam, client);
+        ask(checks, client);
     }
 }
 
-void examine_broker(struct exam *exam)
+void examine_broker(struct checks *checks)
 {
-    struct client client = { .conf = exam->conf };
+    struct client client = { .conf = checks->conf };
     struct error err;
-    if (!exam->key_is_good)
+    if (!checks->key_is_good)
         return;
     if (loop_create(&client.core, &err) < 0) {
-        exam_note(exam, FINDING_FAILED, "broker", "%s; raise \"ulimit -n\"", err.text);
+        checks_add_finding(checks, FINDING_FAILED, "broker", "%s; raise \"ulimit -n\"", err.text);
         return;
     }
     json_t *asked = json_object();
     for (enum role role = 0; role < ROLE_COUNT; role++)
-        ask_on_each_rail(exam, &exam->sites[role].broker, &client, asked);
+        ask_on_each_rail(checks, &checks->setups[role].broker, &client, asked);
     json_decref(asked);
     client_close(&client);
 }

@@ -5,7 +5,7 @@
 #include <strings.h>
 
 #include "weir/common/command.h"
-#include "weir/doctor/exam.h"
+#include "weir/doctor/checks.h"
 #include "weir/report/paragraph.h"
 #include "weir/report/report.h"
 
@@ -89,8 +89,8 @@ static int examine(struct request *request)
     struct error err;
     if (conf_finish(&request->conf, &err) < 0)
         return error_report(&err, EXIT_USAGE);
-    json_t *report = exam_run(&request->conf, request->roles);
-    exam_list_providers(report);
+    json_t *report = checks_run(&request->conf, request->roles);
+    checks_list_providers(report);
     if (request->as_json)
         report_print_json(report, stdout);
     else

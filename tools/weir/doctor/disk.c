@@ -12,7 +12,7 @@
 #include "host/kernel.h"
 #include "reactor/files.h"
 #include "reactor/uring.h"
-#include "weir/doctor/exam.h"
+#include "weir/doctor/checks.h"
 
 /* In a child, since a seccomp filter may kill the caller. Returns an errno. */
 static int try_io_uring(void)
@@ -48,90 +48,94 @@ static const char *explain_refusal(int code)
            "allow it";
 }
 
-static void examine_io_uring(struct exam *exam)
+static void examine_io_uring(struct checks *checks)
 {
-    enum io_engine engine = exam->conf->broker.io_engine;
+    enum io_engine engine = checks->conf->broker.io_engine;
     int code = engine != ENGINE_THREADS ? try_io_uring() : 0;
     bool is_fatal = engine == ENGINE_IO_URING || code == EINTR;
     if (code == 0)
-        exam_note(exam, FINDING_OK, "io_uring",
-                  engine == ENGINE_THREADS ? "not used, as broker.io_engine is threads"
-                                           : "it works");
+        checks_add_finding(checks, FINDING_OK, "io_uring",
+                           engine == ENGINE_THREADS ? "not used, as broker.io_engine is threads"
+                                                    : "it works");
     else
-        exam_note(exam, is_fatal ? FINDING_FAILED : FINDING_WARNING, "io_uring", "%s. %s",
-                  explain_refusal(code),
-                  is_fatal ? "Or set broker.io_engine to threads"
-                           : "Until then the broker uses threads, which is just as durable");
+        checks_add_finding(checks, is_fatal ? FINDING_FAILED : FINDING_WARNING, "io_uring",
+                           "%s. %s", explain_refusal(code),
+                           is_fatal
+                               ? "Or set broker.io_engine to threads"
+                               : "Until then the broker uses threads, which is just as durable");
 }
 
-static void examine_direct_io(struct exam *exam, const char *folder, struct direct_io direct)
+static void examine_direct_io(struct checks *checks, const char *folder, struct direct_io direct)
 {
     uint64_t alignment = direct.alignment;
     if (alignment > BLOCK_BYTES)
-        exam_note(exam, FINDING_WARNING, "O_DIRECT",
-                  "%s needs an alignment of %" PRIu64
-                  ", so the log would go through the page cache; "
-                  "choose a broker.log_dir with blocks of at most %" PRIu64 " bytes",
-                  folder, alignment, BLOCK_BYTES);
+        checks_add_finding(checks, FINDING_WARNING, "O_DIRECT",
+                           "%s needs an alignment of %" PRIu64
+                           ", so the log would go through the page cache; "
+                           "choose a broker.log_dir with blocks of at most %" PRIu64 " bytes",
+                           folder, alignment, BLOCK_BYTES);
     else if (!direct.works)
-        exam_note(exam, FINDING_WARNING, "O_DIRECT",
-                  "%s refuses it, so the log would go through the page cache; choose a "
-                  "broker.log_dir on XFS or ext4",
-                  folder);
+        checks_add_finding(checks, FINDING_WARNING, "O_DIRECT",
+                           "%s refuses it, so the log would go through the page cache; choose a "
+                           "broker.log_dir on XFS or ext4",
+                           folder);
     else if (alignment == 0)
-        exam_note(exam, FINDING_OK, "O_DIRECT", "%s takes blocks of %" PRIu64, folder, BLOCK_BYTES);
+        checks_add_finding(checks, FINDING_OK, "O_DIRECT", "%s takes blocks of %" PRIu64, folder,
+                           BLOCK_BYTES);
     else
-        exam_note(exam, FINDING_OK, "O_DIRECT",
-                  "%s needs an alignment of %" PRIu64 ", and the log's is %" PRIu64, folder,
-                  alignment, BLOCK_BYTES);
+        checks_add_finding(checks, FINDING_OK, "O_DIRECT",
+                           "%s needs an alignment of %" PRIu64 ", and the log's is %" PRIu64,
+                           folder, alignment, BLOCK_BYTES);
 }
 
-static void examine_space(struct exam *exam, const char *folder)
+static void examine_space(struct checks *checks, const char *folder)
 {
-    const struct broker_conf *conf = &exam->conf->broker;
+    const struct broker_conf *conf = &checks->conf->broker;
     struct statfs system = { 0 };
     statfs(folder, &system);
     uint64_t free_bytes = (uint64_t)system.f_bavail * (uint64_t)system.f_frsize;
     uint64_t total_bytes = (uint64_t)system.f_blocks * (uint64_t)system.f_frsize;
     const struct quantity room = format_size(free_bytes);
     if (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC)
-        exam_note(exam, FINDING_WARNING, "durability",
-                  "%s is in memory, and is lost with the power; choose a broker.log_dir on a disk",
-                  folder);
+        checks_add_finding(
+            checks, FINDING_WARNING, "durability",
+            "%s is in memory, and is lost with the power; choose a broker.log_dir on a disk",
+            folder);
     if (free_bytes < conf->segment_size)
-        exam_note(exam, FINDING_FAILED, "free space",
-                  "%s has %s, which is less than a segment of %s; free some, choose another "
-                  "broker.log_dir, or lower broker.segment_size",
-                  folder, room.text, format_size(conf->segment_size).text);
+        checks_add_finding(
+            checks, FINDING_FAILED, "free space",
+            "%s has %s, which is less than a segment of %s; free some, choose another "
+            "broker.log_dir, or lower broker.segment_size",
+            folder, room.text, format_size(conf->segment_size).text);
     else if (conf->retention.bytes != UNLIMITED && conf->retention.bytes > free_bytes)
-        exam_note(
-            exam, conf->retention.bytes > total_bytes ? FINDING_FAILED : FINDING_WARNING,
+        checks_add_finding(
+            checks, conf->retention.bytes > total_bytes ? FINDING_FAILED : FINDING_WARNING,
             "free space",
             "%s has %s, and a new stream may grow to %s; lower broker.retention.bytes, or choose "
             "another broker.log_dir",
             folder, room.text, format_size(conf->retention.bytes).text);
     else
-        exam_note(exam, FINDING_OK, "free space", "%s in %s%s", room.text, folder,
-                  conf->retention.bytes == UNLIMITED && conf->retention.age_ns == FOREVER
-                      ? ", and no broker.retention ever frees any"
-                      : "");
+        checks_add_finding(checks, FINDING_OK, "free space", "%s in %s%s", room.text, folder,
+                           conf->retention.bytes == UNLIMITED && conf->retention.age_ns == FOREVER
+                               ? ", and no broker.retention ever frees any"
+                               : "");
 }
 
-void examine_disk(struct exam *exam)
+void examine_disk(struct checks *checks)
 {
-    const char *log_dir = exam->conf->broker.log_dir;
+    const char *log_dir = checks->conf->broker.log_dir;
     char folder[PATH_MAX];
     struct direct_io direct;
     struct error err;
-    examine_io_uring(exam);
+    examine_io_uring(checks);
     if (files_probe(log_dir, false, &direct, &err) < 0) {
-        exam_note(exam, FINDING_FAILED, "log folder", "%s", err.text);
+        checks_add_finding(checks, FINDING_FAILED, "log folder", "%s", err.text);
         return;
     }
     char existing[PATH_MAX];
     if (realpath(path_nearest_existing(text_format(folder, sizeof(folder), "%s", log_dir)),
                  existing) == NULL)
         text_format(existing, sizeof(existing), "%s", log_dir);
-    examine_direct_io(exam, existing, direct);
-    examine_space(exam, existing);
+    examine_direct_io(checks, existing, direct);
+    examine_space(checks, existing);
 }

@@ -7,9 +7,9 @@
 #include "client/sender/needs.h"
 #include "host/kernel.h"
 #include "host/memory.h"
-#include "weir/doctor/exam.h"
+#include "weir/doctor/checks.h"
 
-static struct needs needs_of(const struct exam *exam, enum role role)
+static struct needs needs_of(const struct checks *checks, enum role role)
 {
     static struct needs (*const functions[])(const struct conf *, const struct transport *,
                                              unsigned) = {
@@ -17,12 +17,12 @@ static struct needs needs_of(const struct exam *exam, enum role role)
         [ROLE_BROKER] = broker_needs,
         [ROLE_RECEIVER] = receiver_needs,
     };
-    const struct endpoint_list *locals = &exam->sites[role].locals;
+    const struct endpoint_list *locals = &checks->setups[role].locals;
     struct needs most = { 0 };
     for (unsigned i = 0; i < locals->count; i++) {
         const struct transport *transport = locals->items[i].transport;
         const struct needs needs =
-            functions[role](exam->conf, transport, endpoints_count_on(locals, transport));
+            functions[role](checks->conf, transport, endpoints_count_on(locals, transport));
         most.pool_bytes = needs.pool_bytes;
         if (transport->locked_bytes > 0)
             most.locked_bytes = max_u64(most.locked_bytes, needs.locked_bytes);
@@ -31,7 +31,7 @@ static struct needs needs_of(const struct exam *exam, enum role role)
 }
 
 /* The limit is for each process. */
-static void examine_locked(struct exam *exam, enum role neediest, uint64_t need_bytes)
+static void examine_locked(struct checks *checks, enum role largest_role, uint64_t need_bytes)
 {
     static const char remedy[] =
         "run \"ulimit -l unlimited\" first, which takes \"* - memlock unlimited\" in "
@@ -41,19 +41,21 @@ static void examine_locked(struct exam *exam, enum role neediest, uint64_t need_
     const struct quantity shown =
         limit == UINT64_MAX ? (struct quantity){ "unlimited" } : format_size(limit);
     if (need_bytes > limit)
-        exam_note(exam, FINDING_FAILED, "locked memory", "the limit is %s, and %s would pin %s; %s",
-                  shown.text, role_defs[neediest].program, format_size(need_bytes).text, remedy);
+        checks_add_finding(checks, FINDING_FAILED, "locked memory",
+                           "the limit is %s, and %s would pin %s; %s", shown.text,
+                           role_defs[largest_role].program, format_size(need_bytes).text, remedy);
     else if (need_bytes > 0)
-        exam_note(exam, FINDING_OK, "locked memory", "%s, and %s would pin %s for a stream",
-                  shown.text, role_defs[neediest].program, format_size(need_bytes).text);
+        checks_add_finding(checks, FINDING_OK, "locked memory",
+                           "%s, and %s would pin %s for a stream", shown.text,
+                           role_defs[largest_role].program, format_size(need_bytes).text);
     else if (limit == UINT64_MAX)
-        exam_note(exam, FINDING_OK, "locked memory", "unlimited");
+        checks_add_finding(checks, FINDING_OK, "locked memory", "unlimited");
     else
-        exam_note(exam, FINDING_OK, "locked memory", "%s, and only verbs pins any. For that, %s",
-                  shown.text, remedy);
+        checks_add_finding(checks, FINDING_OK, "locked memory",
+                           "%s, and only verbs pins any. For that, %s", shown.text, remedy);
 }
 
-static void examine_huge_pages(struct exam *exam, uint64_t wanted_count)
+static void examine_huge_pages(struct checks *checks, uint64_t wanted_count)
 {
     static const char folder[] = "/sys/kernel/mm/hugepages/hugepages-2048kB";
     char modes[KERNEL_LINE_BYTES];
@@ -62,43 +64,45 @@ static void examine_huge_pages(struct exam *exam, uint64_t wanted_count)
     kernel_read_number(&free_count, folder, "free_hugepages");
     kernel_read_number(&total_count, folder, "nr_hugepages");
     if (free_count >= wanted_count)
-        exam_note(exam, FINDING_OK, "huge pages",
-                  "%" PRIu64 " are free, and the pools take %" PRIu64, free_count, wanted_count);
+        checks_add_finding(checks, FINDING_OK, "huge pages",
+                           "%" PRIu64 " are free, and the pools take %" PRIu64, free_count,
+                           wanted_count);
     else if (kernel_read_line(modes, "/sys/kernel/mm/transparent_hugepage", "enabled") &&
              strstr(modes, "[never]") == NULL)
-        exam_note(exam, FINDING_OK, "huge pages",
-                  "transparent ones: %" PRIu64
-                  " reserved ones are free, and the pools would take %" PRIu64,
-                  free_count, wanted_count);
+        checks_add_finding(checks, FINDING_OK, "huge pages",
+                           "transparent ones: %" PRIu64
+                           " reserved ones are free, and the pools would take %" PRIu64,
+                           free_count, wanted_count);
     else
-        exam_note(exam, FINDING_WARNING, "huge pages",
-                  "transparent ones are off, and only %" PRIu64 " of the pools' %" PRIu64
-                  " are reserved and free; run \"sysctl vm.nr_hugepages=%" PRIu64 "\"",
-                  free_count, wanted_count, total_count + wanted_count - free_count);
+        checks_add_finding(checks, FINDING_WARNING, "huge pages",
+                           "transparent ones are off, and only %" PRIu64 " of the pools' %" PRIu64
+                           " are reserved and free; run \"sysctl vm.nr_hugepages=%" PRIu64 "\"",
+                           free_count, wanted_count, total_count + wanted_count - free_count);
 }
 
-void examine_memory(struct exam *exam)
+void examine_memory(struct checks *checks)
 {
-    enum role neediest = ROLE_SENDER;
+    enum role largest_role = ROLE_SENDER;
     struct needs all = { 0 };
     for (enum role role = 0; role < ROLE_COUNT; role++) {
-        const struct needs needs = needs_of(exam, role);
-        neediest = needs.locked_bytes > all.locked_bytes ? role : neediest;
+        const struct needs needs = needs_of(checks, role);
+        largest_role = needs.locked_bytes > all.locked_bytes ? role : largest_role;
         all.locked_bytes = max_u64(all.locked_bytes, needs.locked_bytes);
         all.pool_bytes += needs.pool_bytes;
-        uint64_t limit = exam->conf->broker.memory_limit;
+        uint64_t limit = checks->conf->broker.memory_limit;
         if (role == ROLE_BROKER && limit != 0 && needs.pool_bytes > limit)
-            exam_note(
-                exam, FINDING_FAILED, "memory",
+            checks_add_finding(
+                checks, FINDING_FAILED, "memory",
                 "a stream with one receiver would take %s, and broker.memory_limit is %s; raise it",
                 format_size(needs.pool_bytes).text, format_size(limit).text);
         if (needs.pool_bytes > host_memory_bytes())
-            exam_note(exam, FINDING_FAILED, "memory",
-                      "%s's pools would take %s, and this host has %s; lower message_size, "
-                      "messages_per_batch or max_concurrent_batches",
-                      role_defs[role].program, format_size(needs.pool_bytes).text,
-                      format_size(host_memory_bytes()).text);
+            checks_add_finding(
+                checks, FINDING_FAILED, "memory",
+                "%s's pools would take %s, and this host has %s; lower message_size, "
+                "messages_per_batch or max_concurrent_batches",
+                role_defs[role].program, format_size(needs.pool_bytes).text,
+                format_size(host_memory_bytes()).text);
     }
-    examine_locked(exam, neediest, all.locked_bytes);
-    examine_huge_pages(exam, divide_up(all.pool_bytes, 2 * MIB));
+    examine_locked(checks, largest_role, all.locked_bytes);
+    examine_huge_pages(checks, divide_up(all.pool_bytes, 2 * MIB));
 }

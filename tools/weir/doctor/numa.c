@@ -3,7 +3,7 @@
 
 #include "conf/options.h"
 #include "host/placement.h"
-#include "weir/doctor/exam.h"
+#include "weir/doctor/checks.h"
 
 #define CHECK "NUMA distance"
 
@@ -34,7 +34,7 @@ static bool has_binding_in(const struct placement *placement, const cpu_set_t *c
 }
 
 /* A daemon with one thread can be beside only one of its NICs, and takes the first. */
-static void examine_nic(struct exam *exam, hwloc_topology_t topology, enum role role,
+static void examine_nic(struct checks *checks, hwloc_topology_t topology, enum role role,
                         const struct placement *placement, unsigned index)
 {
     const struct role_def *def = &role_defs[role];
@@ -43,12 +43,12 @@ static void examine_nic(struct exam *exam, hwloc_topology_t topology, enum role 
     char far[256];
     char cpus[STATS_CPUS_BYTES];
     if (home.numa_node == NO_NUMA_NODE) {
-        exam_note(exam, FINDING_OK, CHECK, "%s belongs to no one node", nic->interface);
+        checks_add_finding(checks, FINDING_OK, CHECK, "%s belongs to no one node", nic->interface);
         return;
     }
     if (has_binding_in(placement, &home.cpus)) {
-        exam_note(exam, FINDING_OK, CHECK, "%s would run on node %d, with %s", def->program,
-                  home.numa_node, nic->interface);
+        checks_add_finding(checks, FINDING_OK, CHECK, "%s would run on node %d, with %s",
+                           def->program, home.numa_node, nic->interface);
         return;
     }
     uint64_t distance =
@@ -59,24 +59,24 @@ static void examine_nic(struct exam *exam, hwloc_topology_t topology, enum role 
     if (distance != 0)
         text_append(far, sizeof(far), " (distance %" PRIu64 ", where 10 is local)", distance);
     if (role != ROLE_BROKER && index > 0)
-        exam_note(exam, FINDING_OK, CHECK, "%s", far);
+        checks_add_finding(checks, FINDING_OK, CHECK, "%s", far);
     else
-        exam_note(exam, FINDING_WARNING, CHECK,
-                  "%s; give %s some of CPUs %s, and let the process use them", far, def->cores_key,
-                  cpus_format(cpus, sizeof(cpus), &home.cpus));
+        checks_add_finding(checks, FINDING_WARNING, CHECK,
+                           "%s; give %s some of CPUs %s, and let the process use them", far,
+                           def->cores_key, cpus_format(cpus, sizeof(cpus), &home.cpus));
 }
 
-static void examine_role(struct exam *exam, hwloc_topology_t topology, enum role role)
+static void examine_role(struct checks *checks, hwloc_topology_t topology, enum role role)
 {
-    const struct conf *conf = exam->conf;
-    const struct endpoint_list *locals = &exam->sites[role].locals;
+    const struct conf *conf = checks->conf;
+    const struct endpoint_list *locals = &checks->setups[role].locals;
     const char *key = role_defs[role].cores_key;
     cpu_set_t listed;
     struct error err;
     if (cpus_parse(&listed, option_text(option_find(key), conf), &err) < 0) {
         conf_blame(conf, key, &err);
-        exam_note(exam, exam->roles_are_named ? FINDING_FAILED : FINDING_WARNING, "cores", "%s",
-                  err.text);
+        checks_add_finding(checks, checks->roles_are_named ? FINDING_FAILED : FINDING_WARNING,
+                           "cores", "%s", err.text);
         return;
     }
     struct placement *placement = allocate(1, sizeof(*placement));
@@ -86,24 +86,24 @@ static void examine_role(struct exam *exam, hwloc_topology_t topology, enum role
                    &(struct placement_request){ cpus_allowed(), &listed, role == ROLE_BROKER,
                                                 conf->pipeline.poll == POLL_BUSY });
     if (hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE) == 1)
-        exam_note(exam, FINDING_OK, CHECK, "this host has one node");
+        checks_add_finding(checks, FINDING_OK, CHECK, "this host has one node");
     else
         for (unsigned i = 0; i < placement->nics.count; i++)
-            examine_nic(exam, topology, role, placement, i);
+            examine_nic(checks, topology, role, placement, i);
     free(placement);
 }
 
-void examine_numa(struct exam *exam)
+void examine_numa(struct checks *checks)
 {
     hwloc_topology_t topology = topology_load();
     if (topology == NULL) {
-        exam_note(
-            exam, FINDING_FAILED, CHECK,
+        checks_add_finding(
+            checks, FINDING_FAILED, CHECK,
             "hwloc cannot read this host's topology; unset any HWLOC_ variable, and mount /sys");
         return;
     }
     for (enum role role = 0; role < ROLE_COUNT; role++)
-        if (exam->sites[role].is_played)
-            examine_role(exam, topology, role);
+        if (checks->setups[role].is_used)
+            examine_role(checks, topology, role);
     hwloc_topology_destroy(topology);
 }

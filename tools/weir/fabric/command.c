@@ -13,7 +13,7 @@ static const char usage[] =
     "a slow host or link. Of the configuration it takes the transport, the key and the "
     "timeouts.\n\n"
     "  -c, --conf FILE         the same as FILE\n"
-    "  -s, --set KEY=VALUE     set one key; a later file or -s wins\n" MUSTER_USAGE
+    "  -s, --set KEY=VALUE     set one key; a later file or -s wins\n" DISCOVERY_USAGE
     "      --duration TIME     of each measurement (100ms)\n"
     "      --size SIZE         of the large collectives (1MiB)\n"
     "      --json OUT          also write the result as JSON; \"-\" is standard output\n"
@@ -35,11 +35,11 @@ struct request {
     size_t destination_count;
 };
 
-static int lead(struct crew *crew, void *context)
+static int lead(struct hosts *hosts, void *context)
 {
     struct request *request = context;
     struct error err;
-    if (crew->count < 2 || crew->count > FABRIC_HOSTS_MAX)
+    if (hosts->count < 2 || hosts->count > FABRIC_HOSTS_MAX)
         return flags_mistake("a fabric has 2 to %d hosts; give --hosts, --hosts-file or --ranks",
                              FABRIC_HOSTS_MAX);
     if (destinations_open(request->destinations, request->destination_count, &request->plan, &err) <
@@ -48,7 +48,7 @@ static int lead(struct crew *crew, void *context)
     struct destination text =
         destination_for_text(fabric_print_text, request->destinations, request->destination_count);
     json_t *result = NULL;
-    int status = inspect_fabric(crew, &request->plan.conf, request->large_bytes,
+    int status = inspect_fabric(hosts, &request->plan.conf, request->large_bytes,
                                 request->plan.duration_ns, &result);
     if (json_find(result, "error") != NULL)
         diag_error("%s", json_find_text(result, "error"));
@@ -97,7 +97,7 @@ int fabric_command(int argc, char *argv[])
         { "json", required_argument, NULL, FLAG_JSON },
         { "html", required_argument, NULL, FLAG_HTML },
         CONF_FLAGS,
-        MUSTER_FLAGS,
+        DISCOVERY_FLAGS,
         COMMON_FLAGS,
     };
     struct request request = { .large_bytes = MIB };
@@ -105,7 +105,7 @@ int fabric_command(int argc, char *argv[])
     request.plan.duration_ns = 100 * MILLISECOND;
     int status = command_parse(&(struct syntax){ usage, flags, take_flag }, &request, argc, argv);
     if (status == COMMAND_GOES_ON)
-        status = muster_run(&request.plan.muster, &request.plan.conf, lead, &request);
+        status = discovery_run(&request.plan.discovery, &request.plan.conf, lead, &request);
     plan_destroy(&request.plan);
     return status;
 }

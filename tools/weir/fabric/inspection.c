@@ -5,14 +5,14 @@
 #include <string.h>
 
 #include "weir/control/interrupt.h"
-#include "weir/crew/network.h"
 #include "weir/fabric/links.h"
+#include "weir/hosts/network.h"
 
 #define FABRIC_SCHEMA 1
 #define RETRIES 2
 
 struct inspection {
-    struct crew *crew;
+    struct hosts *hosts;
     const struct conf *conf;
     uint64_t duration_ns;
     struct links links;
@@ -27,39 +27,39 @@ static int name_rank(struct inspection *inspection)
     struct error *err = &inspection->error;
     const char *word = strstr(err->text, " rank ");
     size_t rank = word != NULL ? strtoul(word + strlen(" rank "), NULL, 10) : SIZE_MAX;
-    if (rank < inspection->crew->count)
+    if (rank < inspection->hosts->count)
         text_append(err->text, sizeof(err->text), " (rank %zu is %s)", rank,
-                    inspection->crew->members[rank].name);
+                    inspection->hosts->items[rank].name);
     return error_code(err);
 }
 
 static int ask(struct inspection *inspection)
 {
-    return crew_ask(inspection->crew, &inspection->error) < 0 ? name_rank(inspection) : 0;
+    return hosts_ask(inspection->hosts, &inspection->error) < 0 ? name_rank(inspection) : 0;
 }
 
 static int ask_all(struct inspection *inspection, json_t *request)
 {
-    return crew_ask_all(inspection->crew, request, &inspection->error) < 0 ? name_rank(inspection)
-                                                                           : 0;
+    return hosts_ask_all(inspection->hosts, request, &inspection->error) < 0 ? name_rank(inspection)
+                                                                             : 0;
 }
 
 static int connect_all(struct inspection *inspection)
 {
-    struct crew *crew = inspection->crew;
+    struct hosts *hosts = inspection->hosts;
     const struct pipeline_conf *pipeline = &inspection->conf->pipeline;
     struct address_list chosen;
     char key[KEY_DIGITS + 1];
-    if (network_choose(crew, inspection->conf, false, &chosen, &inspection->error) < 0 ||
+    if (network_choose(hosts, inspection->conf, false, &chosen, &inspection->error) < 0 ||
         key_invent(key, &inspection->error) < 0 ||
         ask_all(inspection, json_pack("{ss ss}", "op", "begin", "key", key)) < 0)
         return error_code(&inspection->error);
-    for (size_t i = 0; i < crew->count; i++) {
+    for (size_t i = 0; i < hosts->count; i++) {
         struct address_list own = chosen;
-        network_place(crew, &crew->members[i], &own);
-        crew->members[i].request =
+        network_assign_ports(hosts, &hosts->items[i], &own);
+        hosts->items[i].request =
             json_pack("{ss so so ss so so so sb so}", "op", "listen", "rank", json_count(i), "size",
-                      json_count(crew->count), "address", address_format(&own.items[0]).text,
+                      json_count(hosts->count), "address", address_format(&own.items[0]).text,
                       "timeout_ns", json_count(pipeline->peer_timeout_ns), "traffic_class",
                       json_count(pipeline->rdma.traffic_class), "ack_timeout_ns",
                       json_count(pipeline->rdma.ack_timeout_ns), "relaxed_ordering",
@@ -69,29 +69,28 @@ static int connect_all(struct inspection *inspection)
         return error_code(&inspection->error);
     inspection->has_listened = true;
     json_t *addresses = json_array();
-    json_t *hosts = json_array();
-    for (const struct member *member = crew->members; member < crew->members + crew->count;
-         member++) {
-        json_t *host = json_deep_copy(json_find(member->hello, "host"));
-        const char *address = json_find_text(member->reply, "address");
-        json_merge(host, json_pack("{ss ss}", "label", member->name, "address", address));
-        json_array_append_new(hosts, host);
+    json_t *identities = json_array();
+    for (const struct host *host = hosts->items; host < hosts->items + hosts->count; host++) {
+        json_t *identity = json_deep_copy(json_find(host->hello, "host"));
+        const char *address = json_find_text(host->reply, "address");
+        json_merge(identity, json_pack("{ss ss}", "label", host->name, "address", address));
+        json_array_append_new(identities, identity);
         json_array_append_new(addresses, json_string(address));
     }
     json_merge(inspection->result,
-               json_pack("{ss so}", "transport",
-                         json_find_text(crew->members[0].reply, "transport"), "hosts", hosts));
+               json_pack("{ss so}", "transport", json_find_text(hosts->items[0].reply, "transport"),
+                         "hosts", identities));
     return ask_all(inspection, json_pack("{ss so}", "op", "connect", "addresses", addresses));
 }
 
-static int drill(struct inspection *inspection, uint64_t large_bytes)
+static int selftest(struct inspection *inspection, uint64_t large_bytes)
 {
-    const struct crew *crew = inspection->crew;
+    const struct hosts *hosts = inspection->hosts;
     if (ask_all(inspection, json_pack("{ss so so}", "op", "drill", "bytes", json_count(large_bytes),
                                       "duration_ns", json_count(inspection->duration_ns))) < 0)
         return error_code(&inspection->error);
     return json_object_set(inspection->result, "collectives",
-                           json_find(crew->members[0].reply, "collectives")) < 0
+                           json_find(hosts->items[0].reply, "collectives")) < 0
                ? error_set(&inspection->error, -EPROTO, "an agent gave no times")
                : 0;
 }
@@ -99,19 +98,19 @@ static int drill(struct inspection *inspection, uint64_t large_bytes)
 /* Each host has a peer, or itself for none. A link keeps the best that it has shown. */
 static int probe(struct inspection *inspection, const size_t peers[])
 {
-    struct crew *crew = inspection->crew;
-    for (size_t i = 0; i < crew->count; i++)
+    struct hosts *hosts = inspection->hosts;
+    for (size_t i = 0; i < hosts->count; i++)
         if (peers[i] != i)
-            crew->members[i].request =
+            hosts->items[i].request =
                 json_pack("{ss so so}", "op", "probe", "peer", json_count(peers[i]), "duration_ns",
                           json_count(inspection->duration_ns));
     if (ask(inspection) < 0)
         return error_code(&inspection->error);
-    for (size_t i = 0; i < crew->count; i++) {
+    for (size_t i = 0; i < hosts->count; i++) {
         struct link_figures *link = links_at(&inspection->links, peers[i], i);
-        double latency_ns = json_find_number(crew->members[i].reply, "latency_ns");
+        double latency_ns = json_find_number(hosts->items[i].reply, "latency_ns");
         link->bytes_per_second = fmax(link->bytes_per_second,
-                                      json_find_number(crew->members[i].reply, "bytes_per_second"));
+                                      json_find_number(hosts->items[i].reply, "bytes_per_second"));
         link->latency_ns = link->latency_ns > 0 ? fmin(link->latency_ns, latency_ns) : latency_ns;
     }
     return 0;
@@ -120,7 +119,7 @@ static int probe(struct inspection *inspection, const size_t peers[])
 /* In round r, two hosts meet if their numbers add up to r. What then looks slow is tried alone. */
 static int probe_all(struct inspection *inspection)
 {
-    size_t count = inspection->crew->count;
+    size_t count = inspection->hosts->count;
     size_t peers[FABRIC_HOSTS_MAX] = { 0 };
     for (size_t round = 0; round < count; round++) {
         for (size_t i = 0; i < count; i++)
@@ -148,33 +147,33 @@ static json_t *new_result(void)
 }
 
 /* Returns whether nothing is slow. */
-static bool judge(json_t *result, const struct links *links, const struct crew *crew)
+static bool judge(json_t *result, const struct links *links, const struct hosts *hosts)
 {
-    json_merge(result, links_to_json(links, crew));
+    json_merge(result, links_to_json(links, hosts));
     bool is_well = json_array_size(json_find(result, "slow_hosts")) == 0 &&
                    json_array_size(json_find(result, "slow_links")) == 0;
     json_object_set_new(result, "ok", json_boolean(is_well));
     return is_well;
 }
 
-int inspect_fabric(struct crew *crew, const struct conf *conf, uint64_t large_bytes,
+int inspect_fabric(struct hosts *hosts, const struct conf *conf, uint64_t large_bytes,
                    uint64_t duration_ns, json_t **result)
 {
-    struct inspection inspection = { crew, conf, duration_ns, .result = new_result(),
-                                     .links.host_count = crew->count };
-    inspection.links.all = allocate(crew->count * crew->count, sizeof(struct link_figures));
+    struct inspection inspection = { hosts, conf, duration_ns, .result = new_result(),
+                                     .links.host_count = hosts->count };
+    inspection.links.all = allocate(hosts->count * hosts->count, sizeof(struct link_figures));
     bool has_failed = connect_all(&inspection) < 0 || probe_all(&inspection) < 0 ||
-                      drill(&inspection, large_bytes) < 0 ||
+                      selftest(&inspection, large_bytes) < 0 ||
                       ask_all(&inspection, json_pack("{ss}", "op", "part")) < 0;
-    crew_reset(crew);
+    hosts_reset(hosts);
     int status = EXIT_FAILURE;
     if (has_failed) {
         json_decref(inspection.result);
         inspection.result = new_result();
         json_object_set_new(inspection.result, "error", json_readable(inspection.error.text));
-        if (!inspection.has_listened && crew->loss.code == 0 && interrupt_count() == 0)
+        if (!inspection.has_listened && hosts->loss.code == 0 && interrupt_count() == 0)
             status = EXIT_USAGE;
-    } else if (judge(inspection.result, &inspection.links, crew)) {
+    } else if (judge(inspection.result, &inspection.links, hosts)) {
         status = EXIT_SUCCESS;
     }
     free(inspection.links.all);

@@ -71,31 +71,31 @@ static json_t *verdict_of(size_t host_count, const json_t *hosts, const json_t *
     return json_sprintf("%sEvery collective gave the right result.", text[0] != '\0' ? text : none);
 }
 
-json_t *links_to_json(const struct links *links, const struct crew *crew)
+json_t *links_to_json(const struct links *links, const struct hosts *hosts)
 {
     json_t *all = json_array();
-    json_t *hosts = json_array();
+    json_t *slow_hosts = json_array();
     json_t *pairs = json_array();
     for (size_t from = 0; from < links->host_count; from++) {
-        const char *name = crew->members[from].name;
+        const char *name = hosts->items[from].name;
         bool is_host = is_slow_host(links, from);
         if (is_host)
-            json_array_append_new(hosts, json_string(name));
+            json_array_append_new(slow_hosts, json_string(name));
         for (size_t to = 0; to < links->host_count; to++) {
             const struct link_figures *link = links_at(links, from, to);
             if (to != from)
                 json_array_append_new(all, json_pack("{ss ss sf so sb}", "from", name, "to",
-                                                     crew->members[to].name, "bytes_per_second",
+                                                     hosts->items[to].name, "bytes_per_second",
                                                      link->bytes_per_second, "latency_ns",
                                                      json_count((uint64_t)link->latency_ns),
                                                      "is_slow", is_slow(links, from, to)));
             if (to > from && !is_host && links_is_slow(links, from, to) && !is_slow_host(links, to))
-                json_array_append_new(pairs, json_pack("[ss]", name, crew->members[to].name));
+                json_array_append_new(pairs, json_pack("[ss]", name, hosts->items[to].name));
         }
     }
     return json_pack("{so s{sf so} so so s{so}}", "links", all, "normal", "bytes_per_second",
                      links->normal.bytes_per_second, "latency_ns",
-                     json_count((uint64_t)links->normal.latency_ns), "slow_hosts", hosts,
+                     json_count((uint64_t)links->normal.latency_ns), "slow_hosts", slow_hosts,
                      "slow_links", pairs, "verdict", "text",
-                     verdict_of(links->host_count, hosts, pairs));
+                     verdict_of(links->host_count, slow_hosts, pairs));
 }

@@ -1,7 +1,7 @@
 /* The measurements of every link between some hosts, and which of them are slow. */
 #pragma once
 
-#include "weir/crew/crew.h"
+#include "weir/hosts/hosts.h"
 
 struct link_figures {
     double bytes_per_second;
@@ -25,4 +25,4 @@ void links_find_normal(struct links *links);
 bool links_is_slow(const struct links *links, size_t one, size_t other);
 
 /* { "links", "normal", "slow_hosts", "slow_links", "verdict": { "text" } } */
-json_t *links_to_json(const struct links *links, const struct crew *crew);
+json_t *links_to_json(const struct links *links, const struct hosts *hosts);

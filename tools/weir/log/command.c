@@ -31,10 +31,11 @@ enum {
     FLAG_FRAMING,
 };
 
-struct survey {
+struct summary {
     struct disk *disk;
     const char *log_dir;
-    int (*inspect)(struct survey *survey, struct scan *scan, const char *stream, struct error *err);
+    int (*inspect)(struct summary *summary, struct scan *scan, const char *stream,
+                   struct error *err);
     bool takes_oldest;
     const char *framing;
     unsigned stream_count;
@@ -58,7 +59,7 @@ static int describe_damage(const struct scan *scan, struct error *err)
                      format_span(scan->lost_from, scan->mark).text);
 }
 
-static int list_stream(struct survey *survey, struct scan *scan, const char *stream,
+static int list_stream(struct summary *summary, struct scan *scan, const char *stream,
                        struct error *err)
 {
     scan_seek_tail(scan);
@@ -70,7 +71,7 @@ static int list_stream(struct survey *survey, struct scan *scan, const char *str
     return 0;
 }
 
-static int verify_stream(struct survey *survey, struct scan *scan, const char *stream,
+static int verify_stream(struct summary *summary, struct scan *scan, const char *stream,
                          struct error *err)
 {
     unsigned damaged_count = 0;
@@ -126,12 +127,12 @@ static bool report_losses(const struct scan *scan, const char *stream, uint64_t 
     return first != NULL || reason->by != ABORTED_BY_NOBODY;
 }
 
-static int cat_stream(struct survey *survey, struct scan *scan, const char *stream,
+static int cat_stream(struct summary *summary, struct scan *scan, const char *stream,
                       struct error *err)
 {
     uint64_t start = scan->mark.position;
-    const char *framing = strcmp(survey->framing, "auto") != 0
-                              ? survey->framing
+    const char *framing = strcmp(summary->framing, "auto") != 0
+                              ? summary->framing
                               : framing_names[scan->superblock.origin.framing];
     bool is_prefixed = strcmp(framing, framing_names[FRAMING_LENGTH_PREFIXED]) == 0;
     if (scan->mark.position > 0)
@@ -150,13 +151,13 @@ static int cat_stream(struct survey *survey, struct scan *scan, const char *stre
     if (!scan->superblock.has_ended)
         diag_warning("stream %s has not ended; this is what it holds up to %s", stream,
                      format_mark(scan->mark).text);
-    survey->is_incomplete = report_losses(scan, stream, start);
+    summary->is_incomplete = report_losses(scan, stream, start);
     return 0;
 }
 
-static int check_start(const struct survey *survey, const struct scan *scan, struct error *err)
+static int check_start(const struct summary *summary, const struct scan *scan, struct error *err)
 {
-    if (survey->inspect != cat_stream || survey->takes_oldest || scan->mark.position == 0)
+    if (summary->inspect != cat_stream || summary->takes_oldest || scan->mark.position == 0)
         return 0;
     return error_set(err, -ESTALE, "retention has deleted %s; for what is kept, add --from oldest",
                      format_span((struct mark){ 0 }, scan->mark).text);
@@ -173,55 +174,55 @@ static int report(struct error *err, int exit_status)
 /* Whatever holds no stream, such as lost+found, is passed over. */
 static void visit(const char *name, void *context)
 {
-    struct survey *survey = context;
+    struct summary *summary = context;
     struct folder folder;
     struct scan scan;
     struct error err;
     if (name_check(name, &err) < 0)
         return;
-    int status = folder_init(&folder, survey->disk, survey->log_dir, name, &err);
+    int status = folder_init(&folder, summary->disk, summary->log_dir, name, &err);
     if (status == 0 && (status = scan_open(&scan, &folder, &err)) == -ENOENT)
         return;
-    if (survey->stream_count++ == 0 && survey->inspect == list_stream)
+    if (summary->stream_count++ == 0 && summary->inspect == list_stream)
         printf("%-24s %-7s %14s %18s %9s\n", "STREAM", "STATE", "MESSAGES", "BYTES", "SEGMENTS");
     if (status == 0) {
-        if ((status = check_start(survey, &scan, &err)) == 0)
-            status = survey->inspect(survey, &scan, name, &err);
+        if ((status = check_start(summary, &scan, &err)) == 0)
+            status = summary->inspect(summary, &scan, name, &err);
         scan_close(&scan);
     }
     if (status < 0) {
         fflush(stdout);
         error_format_prefix(&err, "stream %s", name);
-        survey->exit_status = report(&err, EXIT_FAILURE);
+        summary->exit_status = report(&err, EXIT_FAILURE);
     }
 }
 
-static int run_survey(struct survey *survey, const char *stream)
+static int run_summary(struct summary *summary, const char *stream)
 {
     struct error err;
     int status = 0;
     if (stream != NULL)
-        visit(stream, survey);
+        visit(stream, summary);
     else
-        status = survey->disk->ops->list(survey->disk, survey->log_dir, visit, survey);
+        status = summary->disk->ops->list(summary->disk, summary->log_dir, visit, summary);
     if (status < 0) {
-        error_format_system(&err, status, "cannot read the log folder %s", survey->log_dir);
+        error_format_system(&err, status, "cannot read the log folder %s", summary->log_dir);
         return report(&err, EXIT_USAGE);
     }
-    if (survey->stream_count == 0 && stream != NULL) {
+    if (summary->stream_count == 0 && stream != NULL) {
         diag_error("%s holds no stream \"%s\"; \"weir log list\" shows what it holds",
-                   survey->log_dir, stream);
+                   summary->log_dir, stream);
         return EXIT_USAGE;
     }
-    if (survey->stream_count == 0) {
+    if (summary->stream_count == 0) {
         diag_warning("%s holds no stream; give the folder that was broker.log_dir",
-                     survey->log_dir);
+                     summary->log_dir);
         /* Having checked nothing must not pass for a clean bill of health. */
-        return survey->inspect == verify_stream ? EXIT_USAGE : EXIT_SUCCESS;
+        return summary->inspect == verify_stream ? EXIT_USAGE : EXIT_SUCCESS;
     }
-    return survey->exit_status != EXIT_SUCCESS
-               ? survey->exit_status
-               : command_flush(survey->is_incomplete ? EXIT_INCOMPLETE : EXIT_SUCCESS);
+    return summary->exit_status != EXIT_SUCCESS
+               ? summary->exit_status
+               : command_flush(summary->is_incomplete ? EXIT_INCOMPLETE : EXIT_SUCCESS);
 }
 
 int log_command(int argc, char *argv[])
@@ -234,34 +235,34 @@ int log_command(int argc, char *argv[])
     static const struct {
         const char *name;
         int operands;
-        int (*inspect)(struct survey *survey, struct scan *scan, const char *stream,
+        int (*inspect)(struct summary *summary, struct scan *scan, const char *stream,
                        struct error *err);
     } actions[] = { { "list", 1, list_stream },
                     { "verify", 1, verify_stream },
                     { "cat", 2, cat_stream } };
-    struct survey survey = { .framing = "auto" };
+    struct summary summary = { .framing = "auto" };
     const char *from = "start";
     for (int flag = 0; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
         if (flag != FLAG_FROM && flag != FLAG_FRAMING)
             return flags_finish(flag, argv, usage);
-        *(flag == FLAG_FROM ? &from : &survey.framing) = optarg;
+        *(flag == FLAG_FROM ? &from : &summary.framing) = optarg;
     }
-    survey.takes_oldest = strcmp(from, "oldest") == 0;
-    if (!survey.takes_oldest && strcmp(from, "start") != 0)
+    summary.takes_oldest = strcmp(from, "oldest") == 0;
+    if (!summary.takes_oldest && strcmp(from, "start") != 0)
         return flags_mistake("--from takes start or oldest");
-    if (strcmp(survey.framing, "auto") != 0 && strcmp(survey.framing, "bytes") != 0 &&
-        strcmp(survey.framing, "length_prefixed") != 0)
+    if (strcmp(summary.framing, "auto") != 0 && strcmp(summary.framing, "bytes") != 0 &&
+        strcmp(summary.framing, "length_prefixed") != 0)
         return flags_mistake("--framing takes auto, bytes or length_prefixed");
     for (size_t i = 0; i < COUNT_OF(actions); i++) {
         if (argc - optind != 1 + actions[i].operands || strcmp(argv[optind], actions[i].name) != 0)
             continue;
-        survey.log_dir = argv[optind + 1];
-        survey.inspect = actions[i].inspect;
+        summary.log_dir = argv[optind + 1];
+        summary.inspect = actions[i].inspect;
         struct error err;
-        if (files_create(&survey.disk, NULL, ENGINE_THREADS, false, &err) < 0)
+        if (files_create(&summary.disk, NULL, ENGINE_THREADS, false, &err) < 0)
             return error_report(&err, EXIT_FAILURE);
-        int status = run_survey(&survey, argv[optind + 2]);
-        files_destroy(survey.disk);
+        int status = run_summary(&summary, argv[optind + 2]);
+        files_destroy(summary.disk);
         return status;
     }
     return flags_mistake("write weir log list DIR, weir log verify DIR or weir log cat DIR STREAM");

@@ -39,7 +39,7 @@ void chart_add_point(json_t *points, double x, double y)
     json_array_append_new(points, json_pack("[ff]", x, y));
 }
 
-static double place_of(enum scale scale, const json_t *point, size_t coordinate)
+static double coordinate_of(enum scale scale, const json_t *point, size_t coordinate)
 {
     double value = json_number_value(json_array_get(point, coordinate));
     return scale == SCALE_LATENCY      ? log10(fmax(value, 1))
@@ -77,8 +77,8 @@ static void fit(struct axis *axis, const json_t *lines, size_t coordinate)
     axis->low = axis->scale == SCALE_LATENCY ? INFINITY : 0;
     JSON_EACH(line, lines)
         JSON_EACH(point, json_find(line, "points")) {
-            axis->low = fmin(axis->low, place_of(axis->scale, point, coordinate));
-            axis->high = fmax(axis->high, place_of(axis->scale, point, coordinate));
+            axis->low = fmin(axis->low, coordinate_of(axis->scale, point, coordinate));
+            axis->high = fmax(axis->high, coordinate_of(axis->scale, point, coordinate));
         }
     axis->low = floor(fmin(axis->low, axis->high));
     axis->step = step_for(axis->scale, axis->high - axis->low);
@@ -120,8 +120,8 @@ static void print_line(const json_t *line, size_t index, const struct axis *x, c
             legend);
     JSON_EACH(point, json_find(line, "points"))
         fprintf(out, "%c%.1f %.1f", point_index == 0 ? 'M' : 'L',
-                pixel_of(x, place_of(x->scale, point, 0)),
-                pixel_of(y, place_of(y->scale, point, 1)));
+                pixel_of(x, coordinate_of(x->scale, point, 0)),
+                pixel_of(y, coordinate_of(y->scale, point, 1)));
     fputs("\"/>\n", out);
     print_label(legend + 26, 16, "start", json_find_text(line, "name"), out);
 }
@@ -131,8 +131,8 @@ static void print_dot(const json_t *line, size_t index, const struct axis *x, co
 {
     char number[24];
     JSON_EACH(point, json_find(line, "points")) {
-        double across = pixel_of(x, place_of(x->scale, point, 0));
-        double down = pixel_of(y, place_of(y->scale, point, 1));
+        double across = pixel_of(x, coordinate_of(x->scale, point, 0));
+        double down = pixel_of(y, coordinate_of(y->scale, point, 1));
         fprintf(out, "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"5\" fill=\"%s\" opacity=\".8\">", across,
                 down, colours[index == 0]);
         html_element("title", json_find_text(line, "name"), out);

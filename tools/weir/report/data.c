@@ -1,7 +1,7 @@
 /* The result of a run, for other programs. */
 #include "conf/options.h"
 #include "weir/report/report.h"
-#include "weir/report/sheet.h"
+#include "weir/report/table.h"
 #include "weir/run/metric.h"
 
 void report_print_json(const json_t *result, FILE *out)
@@ -10,10 +10,10 @@ void report_print_json(const json_t *result, FILE *out)
     fputc('\n', out);
 }
 
-static void add_column(json_t *sheet, const char *title, const json_t *value)
+static void add_column(json_t *table, const char *title, const json_t *value)
 {
-    row_add(json_array_get(sheet, 0), "%s", title);
-    row_add_value(json_array_get(sheet, 1), value);
+    row_add(json_array_get(table, 0), "%s", title);
+    row_add_value(json_array_get(table, 1), value);
 }
 
 /* The columns are the same for every run, failed or not, so that rows can be joined. */
@@ -43,26 +43,26 @@ void report_print_tsv(const json_t *result, FILE *out)
         { "file_system", "broker.file_system" },
         { "error", "error" },
     };
-    json_t *sheet = json_pack("[[][]]");
-    add_column(sheet, "ok", json_find(result, "ok"));
+    json_t *table = json_pack("[[][]]");
+    add_column(table, "ok", json_find(result, "ok"));
     for (size_t i = 0; i < metric_count; i++)
-        add_column(sheet, metrics[i].column, json_find(result, metrics[i].path));
+        add_column(table, metrics[i].column, json_find(result, metrics[i].path));
     for (size_t i = 0; i < COUNT_OF(columns); i++)
-        add_column(sheet, columns[i][0], json_find(result, columns[i][1]));
-    add_column(sheet, "host", json_find(json_array_get(json_find(result, "hosts"), 0), "label"));
+        add_column(table, columns[i][0], json_find(result, columns[i][1]));
+    add_column(table, "host", json_find(json_array_get(json_find(result, "hosts"), 0), "label"));
     for (size_t i = 0; i < option_count; i++)
-        add_column(sheet, options[i].name, json_find(json_find(result, "config"), options[i].name));
-    sheet_print_tsv(sheet, out);
+        add_column(table, options[i].name, json_find(json_find(result, "config"), options[i].name));
+    table_print_tsv(table, out);
 }
 
 void report_print_series(const json_t *result, FILE *out)
 {
-    json_t *sheet = json_pack("[[sssss]]", "start_seconds", "seconds", "bytes_sent",
+    json_t *table = json_pack("[[sssss]]", "start_seconds", "seconds", "bytes_sent",
                               "bytes_durable", "bytes_delivered");
     JSON_EACH(step, json_find(result, "series")) {
-        json_t *row = sheet_add_row(sheet);
-        JSON_EACH(title, json_array_get(sheet, 0))
+        json_t *row = table_add_row(table);
+        JSON_EACH(title, json_array_get(table, 0))
             row_add_value(row, json_find(step, json_string_value(title)));
     }
-    sheet_print_tsv(sheet, out);
+    table_print_tsv(table, out);
 }

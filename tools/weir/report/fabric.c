@@ -1,10 +1,10 @@
 /* The inspection of a fabric, for a terminal and as a page with heat maps. */
 #include <math.h>
 
-#include "weir/report/digest.h"
 #include "weir/report/html.h"
 #include "weir/report/paragraph.h"
 #include "weir/report/report.h"
+#include "weir/report/summary.h"
 #include "weir/run/metric.h"
 
 #define TEXT_HOSTS_MAX 6 /* whose tables fit 80 columns */
@@ -45,67 +45,67 @@ static struct quantity figure_of(const json_t *link, const struct view *view)
 
 static json_t *facts_of(const json_t *result)
 {
-    json_t *sheet = json_array();
+    json_t *table = json_array();
     const json_t *normal = json_find(result, "normal");
-    digest_add_hosts(sheet, json_find(result, "hosts"));
-    sheet_add_fact(sheet, "transport", "%s", json_find_text(result, "transport"));
-    sheet_add_fact(sheet, "a good link", "%s, %s", figure_of(normal, &views[0]).text,
+    summary_add_hosts(table, json_find(result, "hosts"));
+    table_add_fact(table, "transport", "%s", json_find_text(result, "transport"));
+    table_add_fact(table, "a good link", "%s, %s", figure_of(normal, &views[0]).text,
                    figure_of(normal, &views[1]).text);
-    return sheet;
+    return table;
 }
 
 static json_t *collectives_of(const json_t *result)
 {
-    json_t *sheet = json_pack("[[sss]]", "Collective", "size", "time");
+    json_t *table = json_pack("[[sss]]", "Collective", "size", "time");
     JSON_EACH(collective, json_find(result, "collectives")) {
-        json_t *row = sheet_add_row(sheet);
+        json_t *row = table_add_row(table);
         row_add(row, "%s", json_find_text(collective, "name"));
         row_add_figure(row, UNIT_BYTES, json_find(collective, "bytes"));
         row_add_figure(row, UNIT_NANOSECONDS, json_find(collective, "ns"));
     }
-    return sheet;
+    return table;
 }
 
 static json_t *matrix_of(const json_t *result, const struct view *view)
 {
-    json_t *sheet = json_pack("[[s]]", view->title);
+    json_t *table = json_pack("[[s]]", view->title);
     for (size_t from = 0; from < host_count(result); from++) {
-        json_t *row = sheet_add_row(sheet);
-        row_add(json_array_get(sheet, 0), "to %zu", from);
+        json_t *row = table_add_row(table);
+        row_add(json_array_get(table, 0), "to %zu", from);
         row_add(row, "%zu %s", from, host_name(result, from));
         for (size_t to = 0; to < host_count(result); to++)
             row_add(row, "%s", figure_of(link_at(result, from, to), view).text);
     }
-    return sheet;
+    return table;
 }
 
 static json_t *slow_links_of(const json_t *result)
 {
-    json_t *sheet = json_pack("[[ssss]]", "Slow from", "to", "bandwidth", "latency");
+    json_t *table = json_pack("[[ssss]]", "Slow from", "to", "bandwidth", "latency");
     JSON_EACH(link, json_find(result, "links")) {
         if (!json_is_true(json_find(link, "is_slow")))
             continue;
-        json_t *row = sheet_add_row(sheet);
+        json_t *row = table_add_row(table);
         row_add(row, "%s", json_find_text(link, "from"));
         row_add(row, "%s", json_find_text(link, "to"));
         for (size_t i = 0; i < COUNT_OF(views); i++)
             row_add(row, "%s", figure_of(link, &views[i]).text);
     }
-    return sheet;
+    return table;
 }
 
 void fabric_print_text(const json_t *result, FILE *out)
 {
-    sheet_print_facts(facts_of(result), "Fabric", out);
+    table_print_facts(facts_of(result), "Fabric", out);
     fputc('\n', out);
-    sheet_print_columns(collectives_of(result), 1, out);
+    table_print_columns(collectives_of(result), 1, out);
     for (size_t i = 0; i < COUNT_OF(views) && host_count(result) <= TEXT_HOSTS_MAX; i++) {
         fputc('\n', out);
-        sheet_print_columns(matrix_of(result, &views[i]), 1, out);
+        table_print_columns(matrix_of(result, &views[i]), 1, out);
     }
     if (json_is_false(json_find(result, "ok"))) {
         fputc('\n', out);
-        sheet_print_columns(slow_links_of(result), 2, out);
+        table_print_columns(slow_links_of(result), 2, out);
     }
     fputc('\n', out);
     paragraph_print(out, 0, json_find_text(result, "verdict.text"));

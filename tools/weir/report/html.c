@@ -57,17 +57,17 @@ void html_warnings(const json_t *warnings, FILE *out)
         html_element("p class=\"warning\"", json_string_value(warning), out);
 }
 
-void html_facts(json_t *sheet, FILE *out)
+void html_facts(json_t *table, FILE *out)
 {
     fputs("<table>\n", out);
-    JSON_EACH(row, sheet) {
+    JSON_EACH(row, table) {
         fputs("<tr>", out);
         JSON_EACH(cell, row)
             html_element(cell_index == 0 ? "th" : "td", json_string_value(cell), out);
         fputs("</tr>\n", out);
     }
     fputs("</table>\n", out);
-    json_decref(sheet);
+    json_decref(table);
 }
 
 static void print_bar(const json_t *bar, FILE *out)
@@ -80,12 +80,12 @@ static void print_bar(const json_t *bar, FILE *out)
             100 * json_number_value(json_array_get(bar, 0)), 100 * least, 100 * (most - least));
 }
 
-void html_columns(json_t *sheet, size_t left_count, json_t *bars, FILE *out)
+void html_columns(json_t *table, size_t left_count, json_t *bars, FILE *out)
 {
     static const char *const tags[2][2] = { { "th", "th class=\"number\"" },
                                             { "td", "td class=\"number\"" } };
     fputs("<div class=\"scroll\"><table>\n", out);
-    JSON_EACH(row, sheet) {
+    JSON_EACH(row, table) {
         fputs("<tr>", out);
         JSON_EACH(cell, row) {
             if (bars != NULL && cell_index == left_count && row_index == 0)
@@ -98,6 +98,6 @@ void html_columns(json_t *sheet, size_t left_count, json_t *bars, FILE *out)
         fputs("</tr>\n", out);
     }
     fputs("</table></div>\n", out);
-    json_decref(sheet);
+    json_decref(table);
     json_decref(bars);
 }

@@ -13,10 +13,10 @@ void html_text(const char *text, FILE *out);
 void html_element(const char *tag, const char *text, FILE *out);
 void html_warnings(const json_t *warnings, FILE *out);
 
-/* These take over their sheets. See sheet.h. */
-void html_facts(json_t *sheet, FILE *out);
+/* These take over their tables. See table.h. */
+void html_facts(json_t *table, FILE *out);
 /*
  * `bars` is NULL, or holds for each row after the heading [LENGTH] or [LENGTH, LEAST, MOST], as
  * fractions of a full bar.
  */
-void html_columns(json_t *sheet, size_t left_count, json_t *bars, FILE *out);
+void html_columns(json_t *table, size_t left_count, json_t *bars, FILE *out);

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 
 #include "weir/report/chart.h"
-#include "weir/report/digest.h"
 #include "weir/report/html.h"
 #include "weir/report/report.h"
+#include "weir/report/summary.h"
 
 static void plot_throughput(const json_t *result, FILE *out)
 {
@@ -54,21 +54,21 @@ static void print_measurements(const json_t *result, FILE *out)
     json_t *shares = json_array();
     html_element("p class=\"verdict\"", json_find_text(result, "verdict.text"), out);
     html_warnings(json_find(result, "warnings"), out);
-    html_facts(digest_totals(result), out);
+    html_facts(summary_totals(result), out);
     html_element("h2", "Throughput over time", out);
     plot_throughput(result, out);
     if (json_array_size(json_find(result, "hosts")) > 1) {
         html_element("h2", "Hosts", out);
-        html_columns(digest_hosts(result), 2, NULL, out);
+        html_columns(summary_hosts(result), 2, NULL, out);
     }
     html_element("h2", "Latency distribution", out);
     if (json_find_count(result, "latency_ns.count") > 0)
         plot_latency(json_find(result, "latency_ns"), out);
-    html_columns(digest_latencies(result), 1, NULL, out);
+    html_columns(summary_latencies(result), 1, NULL, out);
     html_element("h2", "Where a batch spends its time", out);
-    html_columns(digest_stages(result, shares), 1, shares, out);
+    html_columns(summary_stages(result, shares), 1, shares, out);
     html_element("h2", "Parameters", out);
-    html_facts(digest_parameters(result), out);
+    html_facts(summary_parameters(result), out);
 }
 
 void report_print_page(const json_t *result, FILE *out)

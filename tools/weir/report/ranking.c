@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "weir/report/chart.h"
-#include "weir/report/digest.h"
 #include "weir/report/html.h"
 #include "weir/report/paragraph.h"
 #include "weir/report/report.h"
+#include "weir/report/summary.h"
 #include "weir/run/metric.h"
 
 static const char *const beside_the_rank[] = { "throughput", "ack_p50", "p99", "at_risk" };
@@ -33,7 +33,7 @@ static bool is_ranked(const json_t *point)
 }
 
 /* A star marks one that missed a requirement. */
-static void row_add_place(json_t *row, const json_t *point)
+static void row_add_rank(json_t *row, const json_t *point)
 {
     row_add(row, "%" PRIu64 "%s", json_find_count(point, "rank"),
             strcmp(json_find_text(point, "status"), "ok") == 0 ? "" : "*");
@@ -86,12 +86,12 @@ static void add_axis_titles(json_t *heading, const json_t *axes)
     }
 }
 
-static json_t *ranked_sheet(const json_t *result)
+static json_t *ranked_table(const json_t *result)
 {
     const struct metric *rank = rank_of(result);
     const json_t *points = json_find(result, "points");
-    json_t *sheet = json_pack("[[s]]", "#");
-    json_t *heading = json_array_get(sheet, 0);
+    json_t *table = json_pack("[[s]]", "#");
+    json_t *heading = json_array_get(table, 0);
     add_axis_titles(heading, json_find(result, "axes"));
     row_add(heading, "%s", rank->name);
     row_add(heading, "spread");
@@ -105,18 +105,18 @@ static json_t *ranked_sheet(const json_t *result)
     JSON_EACH(point, points) {
         if (!is_ranked(point))
             continue;
-        json_t *row = sheet_add_row(sheet);
-        row_add_place(row, point);
+        json_t *row = table_add_row(table);
+        row_add_rank(row, point);
         json_array_extend(row, json_find(point, "choices"));
         add_figures(row, point, rank, median_of(json_array_get(points, 0), rank));
     }
-    return sheet;
+    return table;
 }
 
 /* Why points cannot win, with a line for each reason. */
-static json_t *reasons_sheet(const json_t *result)
+static json_t *reasons_table(const json_t *result)
 {
-    json_t *sheet = json_array();
+    json_t *table = json_array();
     json_t *groups = json_object();
     const char *reason = NULL;
     const json_t *group = NULL;
@@ -131,48 +131,48 @@ static json_t *reasons_sheet(const json_t *result)
         char more[32] = "";
         if (json_array_size(group) > 1)
             text_format(more, sizeof(more), " and %zu more", json_array_size(group) - 1);
-        sheet_add_fact(sheet, is_ranked(first) ? "* missed" : json_find_text(first, "status"),
+        table_add_fact(table, is_ranked(first) ? "* missed" : json_find_text(first, "status"),
                        "%s%s: %s", json_find_text(first, "name"), more, reason);
     }
     json_decref(groups);
-    return sheet;
+    return table;
 }
 
-static json_t *method_sheet(const json_t *result)
+static json_t *method_table(const json_t *result)
 {
-    json_t *sheet = json_array();
+    json_t *table = json_array();
     uint64_t repeats = json_find_count(result, "repeats");
-    digest_add_hosts(sheet, json_find(result, "hosts"));
+    summary_add_hosts(table, json_find(result, "hosts"));
     if (json_is_string(json_find(result, "transport")))
-        sheet_add_fact(sheet, "transport", "%s", json_find_text(result, "transport"));
-    sheet_add_fact(sheet, "points", "%zu of %.0f", json_array_size(json_find(result, "points")),
+        table_add_fact(table, "transport", "%s", json_find_text(result, "transport"));
+    table_add_fact(table, "points", "%zu of %.0f", json_array_size(json_find(result, "points")),
                    json_find_number(result, "grid_points"));
     JSON_EACH(requirement, json_find(result, "requirements"))
-        sheet_add_fact(sheet, "required", "%s", json_string_value(requirement));
+        table_add_fact(table, "required", "%s", json_string_value(requirement));
     if (rank_of(result) == &metric_rate)
-        sheet_add_fact(sheet, "figures",
+        table_add_fact(table, "figures",
                        "at the lowest rate that %" PRIu64 " search%s found, in shuffled order. The "
                        "spread is their range over that rate, and the ratio is to the first row.",
                        repeats, repeats == 1 ? "" : "es");
     else
-        sheet_add_fact(sheet, "figures",
+        table_add_fact(table, "figures",
                        "medians of %" PRIu64 ", in shuffled order. The spread is the range over "
                        "the median, and the ratio is to the first row.",
                        repeats);
-    return sheet;
+    return table;
 }
 
 void sweep_print_text(const json_t *result, FILE *out)
 {
-    json_t *reasons = reasons_sheet(result);
-    sheet_print_facts(method_sheet(result), "Parameters", out);
+    json_t *reasons = reasons_table(result);
+    table_print_facts(method_table(result), "Parameters", out);
     if (is_ranked(json_array_get(json_find(result, "points"), 0))) {
         fputc('\n', out);
-        sheet_print_columns(ranked_sheet(result), 1 + json_array_size(json_find(result, "axes")),
+        table_print_columns(ranked_table(result), 1 + json_array_size(json_find(result, "axes")),
                             out);
     }
     if (json_array_size(reasons) > 0)
-        sheet_print_facts(json_incref(reasons), "\nOut of the running", out);
+        table_print_facts(json_incref(reasons), "\nOut of the running", out);
     json_decref(reasons);
     fputc('\n', out);
     JSON_EACH(warning, json_find(result, "warnings"))
@@ -181,39 +181,39 @@ void sweep_print_text(const json_t *result, FILE *out)
 }
 
 /* Adds a cell, and with the first row its heading. */
-static void add_cell(json_t *sheet, const char *title, const char *suffix, const json_t *value)
+static void add_cell(json_t *table, const char *title, const char *suffix, const json_t *value)
 {
-    if (json_array_size(sheet) == 2)
-        row_add(json_array_get(sheet, 0), "%s%s", title, suffix);
-    row_add_value(json_array_get(sheet, json_array_size(sheet) - 1), value);
+    if (json_array_size(table) == 2)
+        row_add(json_array_get(table, 0), "%s%s", title, suffix);
+    row_add_value(json_array_get(table, json_array_size(table) - 1), value);
 }
 
-static void add_spread(json_t *sheet, const json_t *point, const struct metric *metric)
+static void add_spread(json_t *table, const json_t *point, const struct metric *metric)
 {
-    add_cell(sheet, metric->column, "", figure_of(point, metric, "median"));
-    add_cell(sheet, metric->column, "_min", figure_of(point, metric, "min"));
-    add_cell(sheet, metric->column, "_max", figure_of(point, metric, "max"));
+    add_cell(table, metric->column, "", figure_of(point, metric, "median"));
+    add_cell(table, metric->column, "_min", figure_of(point, metric, "min"));
+    add_cell(table, metric->column, "_max", figure_of(point, metric, "max"));
 }
 
 void sweep_print_tsv(const json_t *result, FILE *out)
 {
-    json_t *sheet = json_pack("[[]]");
+    json_t *table = json_pack("[[]]");
     JSON_EACH(point, json_find(result, "points")) {
-        sheet_add_row(sheet);
-        add_cell(sheet, "rank", "", json_find(point, "rank"));
-        add_cell(sheet, "status", "", json_find(point, "status"));
+        table_add_row(table);
+        add_cell(table, "rank", "", json_find(point, "rank"));
+        add_cell(table, "status", "", json_find(point, "status"));
         JSON_EACH(key, json_find(result, "keys"))
-            add_cell(sheet, json_string_value(key), "",
+            add_cell(table, json_string_value(key), "",
                      json_object_get(json_find(point, "settings"), json_string_value(key)));
-        add_cell(sheet, "runs", "", json_find(point, "runs"));
+        add_cell(table, "runs", "", json_find(point, "runs"));
         if (rank_of(result) == &metric_rate)
-            add_spread(sheet, point, &metric_rate);
+            add_spread(table, point, &metric_rate);
         for (size_t i = 0; i < metric_count; i++)
-            add_spread(sheet, point, &metrics[i]);
-        add_cell(sheet, "bottleneck", "", json_find(point, "bottleneck"));
-        add_cell(sheet, "reason", "", json_find(point, "reason"));
+            add_spread(table, point, &metrics[i]);
+        add_cell(table, "bottleneck", "", json_find(point, "bottleneck"));
+        add_cell(table, "reason", "", json_find(point, "reason"));
     }
-    sheet_print_tsv(sheet, out);
+    table_print_tsv(table, out);
 }
 
 static json_t *bar_of(const json_t *point, const struct metric *rank, double full)
@@ -237,7 +237,7 @@ static void plot_axis(const json_t *result, size_t axis, FILE *out)
     const struct metric *rank = rank_of(result);
     const json_t *points = json_find(result, "points");
     double longest = longest_bar(points, rank);
-    json_t *sheet =
+    json_t *table =
         json_pack("[[Oss]]", json_array_get(json_find(result, "axes"), axis), rank->name, "#");
     json_t *bars = json_array();
     json_t *seen = json_object();
@@ -246,13 +246,13 @@ static void plot_axis(const json_t *result, size_t axis, FILE *out)
         if (!is_ranked(point) || json_object_get(seen, value) != NULL)
             continue;
         json_object_set_new(seen, value, json_true());
-        sheet_add_fact(sheet, value, "%s",
+        table_add_fact(table, value, "%s",
                        unit_format_json(rank->unit, figure_of(point, rank, "median")).text);
-        row_add_place(json_array_get(sheet, json_object_size(seen)), point);
+        row_add_rank(json_array_get(table, json_object_size(seen)), point);
         json_array_append_new(bars, bar_of(point, rank, longest));
     }
     json_decref(seen);
-    html_columns(sheet, 1, bars, out);
+    html_columns(table, 1, bars, out);
     fputs("<br>\n", out);
 }
 
@@ -272,7 +272,7 @@ static void print_plots(const json_t *result, FILE *out)
                             median_of(point, metric_named("p99")));
         json_array_append_new(bars, bar_of(point, rank, longest));
     }
-    html_columns(ranked_sheet(result), 1 + json_array_size(axes), bars, out);
+    html_columns(ranked_table(result), 1 + json_array_size(axes), bars, out);
     html_element("h2", "Latency against throughput", out);
     chart_print(&chart, out);
     if (json_array_size(axes) > 1)
@@ -283,7 +283,7 @@ static void print_plots(const json_t *result, FILE *out)
 
 void sweep_print_page(const json_t *result, FILE *out)
 {
-    json_t *reasons = reasons_sheet(result);
+    json_t *reasons = reasons_table(result);
     html_begin("Weir sweep", out);
     html_element("p class=\"verdict\"", json_find_text(result, "verdict.text"), out);
     html_warnings(json_find(result, "warnings"), out);
@@ -293,6 +293,6 @@ void sweep_print_page(const json_t *result, FILE *out)
         html_element("h2", "Out of the running", out);
     html_facts(reasons, out);
     html_element("h2", "Parameters", out);
-    html_facts(method_sheet(result), out);
+    html_facts(method_table(result), out);
     html_end(out);
 }

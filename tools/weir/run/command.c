@@ -85,9 +85,9 @@ static int run_and_report(struct request *request, struct destination *destinati
     if (is_standard_output(output_path(&request->conf)))
         text.file = stderr;
 
-    plan->on_progress = isatty(STDERR_FILENO)    ? progress_show
-                        : plan->crew->is_cluster ? progress_log
-                                                 : NULL;
+    plan->on_progress = isatty(STDERR_FILENO)     ? progress_show
+                        : plan->hosts->is_cluster ? progress_log
+                                                  : NULL;
     int status = run_pipeline(plan, &request->conf, &result);
     if (status != EXIT_SUCCESS)
         diag_error("%s", json_find_text(result, "error"));
@@ -101,21 +101,21 @@ static int run_and_report(struct request *request, struct destination *destinati
     return status;
 }
 
-static int lead(struct crew *crew, void *context)
+static int lead(struct hosts *hosts, void *context)
 {
     struct request *request = context;
     struct destination *destinations =
-        allocate(FORMAT_COUNT * (crew->count + 1), sizeof(*destinations));
+        allocate(FORMAT_COUNT * (hosts->count + 1), sizeof(*destinations));
     size_t count = 0;
-    request->plan.crew = crew;
+    request->plan.hosts = hosts;
     for (const struct destination *format = request->formats;
          format < request->formats + FORMAT_COUNT; format++) {
         if (format->path[0] == '\0')
             continue;
         if (request->exports_merged)
             destinations[count++] = *format;
-        for (size_t i = 0; request->exports_separate && i < crew->count; i++)
-            destinations[count++] = destination_for_host(format, crew, i);
+        for (size_t i = 0; request->exports_separate && i < hosts->count; i++)
+            destinations[count++] = destination_for_host(format, hosts, i);
     }
     int status = run_and_report(request, destinations, count);
     free(destinations);
@@ -150,7 +150,7 @@ static int take_flag(void *context, int flag, const char *value, struct error *e
     }
 }
 
-static int check_and_muster(struct request *request)
+static int check_and_discover(struct request *request)
 {
     struct error err;
     for (size_t i = 0; request->exports_separate && i < FORMAT_COUNT; i++)
@@ -159,7 +159,7 @@ static int check_and_muster(struct request *request)
                 "each host's result needs a file of its own, and not standard output");
     int status = plan_make_conf(&request->plan, NULL, &request->conf, &err) < 0
                      ? error_report(&err, EXIT_USAGE)
-                     : muster_run(&request->plan.muster, &request->conf, lead, request);
+                     : discovery_run(&request->plan.discovery, &request->conf, lead, request);
     conf_destroy(&request->conf);
     return status;
 }
@@ -183,7 +183,7 @@ int run_command(int argc, char *argv[])
     plan_init(&request.plan);
     int status = command_parse(&(struct syntax){ usage, flags, take_flag }, &request, argc, argv);
     if (status == COMMAND_GOES_ON)
-        status = check_and_muster(&request);
+        status = check_and_discover(&request);
     plan_destroy(&request.plan);
     return status;
 }

@@ -18,7 +18,7 @@ int destination_name(struct destination *destination, const char *path, struct e
     return path_format(destination->path, err, "%s", strcmp(path, "-") == 0 ? "/dev/stdout" : path);
 }
 
-struct destination destination_for_host(const struct destination *whole, const struct crew *crew,
+struct destination destination_for_host(const struct destination *whole, const struct hosts *hosts,
                                         size_t host)
 {
     struct destination one = { .print = whole->print, .host = host };
@@ -26,7 +26,7 @@ struct destination destination_for_host(const struct destination *whole, const s
     const char *dot = strrchr(name, '.');
     const char *end = dot != NULL && dot > name ? dot : name + strlen(name);
     text_format(one.path, sizeof(one.path), "%.*s.%s%s", (int)(end - whole->path), whole->path,
-                crew->members[host].name, end);
+                hosts->items[host].name, end);
     return one;
 }
 

@@ -15,7 +15,7 @@ struct destination {
 /* "-" is standard output. */
 int destination_name(struct destination *destination, const char *path, struct error *err);
 /* "run.json" becomes "run.HOST.json". */
-struct destination destination_for_host(const struct destination *whole, const struct crew *crew,
+struct destination destination_for_host(const struct destination *whole, const struct hosts *hosts,
                                         size_t host);
 /* The report for people: on standard output, unless one of the open `others` has taken that. */
 struct destination destination_for_text(void (*print)(const json_t *result, FILE *out),

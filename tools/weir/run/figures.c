@@ -58,9 +58,10 @@ static const struct result_field receiver_fields[] = {
     { 0 },
 };
 
-static bool has_part(const struct figures *figures, size_t part)
+static bool has_instance(const struct figures *figures, size_t instance)
 {
-    return figures->host == ALL_HOSTS || figures->record->layout.parts[part].host == figures->host;
+    return figures->host == ALL_HOSTS ||
+           figures->record->layout.instances[instance].host == figures->host;
 }
 
 /* What cannot be added up is listed for one daemon after another. */
@@ -72,7 +73,7 @@ static json_t *daemons_to_json(const struct figures *figures, enum role role)
     uint64_t count = 0;
     uint64_t resident_bytes = 0;
     for (size_t i = 0; i < record->layout.count; i++) {
-        if (record->layout.parts[i].role != role || !has_part(figures, i))
+        if (record->layout.instances[i].role != role || !has_instance(figures, i))
             continue;
         count++;
         resident_bytes += json_find_count(record_daemon(record, i), "resident_peak_bytes");
@@ -91,20 +92,20 @@ static json_t *role_to_json(const struct figures *figures, enum role role)
     static const struct result_field *const fields[] = { sender_fields, broker_fields,
                                                          receiver_fields };
     const struct period *period = &figures->period;
-    json_t *part =
+    json_t *instance =
         json_pack("{sf so so}", "seconds", clock_seconds(period->role_ns[role]), "measured_bytes",
                   json_count(sample_moved(period->counts, role)), "pool_bytes",
                   json_count(sample_value(figures->whole, role, COUNTER_pool_peak_bytes)));
-    json_merge(part, daemons_to_json(figures, role));
+    json_merge(instance, daemons_to_json(figures, role));
     for (const struct result_field *field = fields[role]; field->name != NULL; field++)
         json_object_set_new(
-            part, field->name,
+            instance, field->name,
             field->kind == FIELD_COUNTER
                 ? json_count(sample_value(figures->whole, role, field->source))
             : field->kind == FIELD_SECONDS
                 ? json_real(clock_seconds(sample_value(period->counts, role, field->source)))
                 : histogram_to_json(sample_histogram(period->counts, role, field->source)));
-    return part;
+    return instance;
 }
 
 /* What the senders have counted. A host counts whichever of its roles has moved most. */
@@ -121,7 +122,7 @@ static json_t *series(const struct figures *figures, uint64_t start_ns, uint64_t
 {
     const struct record *record = figures->record;
     json_t *total = NULL;
-    for (size_t i = 0; i < record->crew->count; i++)
+    for (size_t i = 0; i < record->hosts->count; i++)
         if (figures->host == ALL_HOSTS || figures->host == i)
             total = timeline_sum(
                 total, timeline_to_json(&record->timelines[i], start_ns, end_ns, step_ns));
@@ -176,8 +177,8 @@ static struct sample *sample_of(const struct figures *figures, const struct poll
     struct sample *sample = allocate(1, sizeof(*sample));
     sample->at_ns = poll->now_ns;
     JSON_EACH(daemon, poll->daemons)
-        if (has_part(figures, daemon_index))
-            sample_add_daemon(sample, figures->record->layout.parts[daemon_index].role, daemon);
+        if (has_instance(figures, daemon_index))
+            sample_add_daemon(sample, figures->record->layout.instances[daemon_index].role, daemon);
     return sample;
 }
 
@@ -186,8 +187,8 @@ static uint64_t streams_carried(const struct figures *figures, enum role role)
     const struct layout *layout = &figures->record->layout;
     uint64_t count = 0;
     for (size_t i = 0; i < layout->count; i++)
-        if (layout->parts[i].role == role && has_part(figures, i))
-            count += layout_streams_of(layout, &layout->parts[i]);
+        if (layout->instances[i].role == role && has_instance(figures, i))
+            count += layout_streams_of(layout, &layout->instances[i]);
     return count;
 }
 
@@ -199,10 +200,10 @@ void figures_init(struct figures *figures, const struct record *record, const st
     struct sample *warm = sample_of(figures, &record->warm);
     figures->whole = sample_of(figures, &record->latest);
     figures->whole->roles[ROLE_SENDER].values[COUNTER_started_at_ns] = record_start_ns(record);
-    period_init(period, conf, (struct breadth){ record->layout.streams, record->layout.copies },
+    period_init(period, conf, (struct fanout){ record->layout.streams, record->layout.copies },
                 warm, figures->whole);
     free(warm);
-    for (enum role role = 0; host != ALL_HOSTS && record->crew->count > 1 && role < ROLE_COUNT;
+    for (enum role role = 0; host != ALL_HOSTS && record->hosts->count > 1 && role < ROLE_COUNT;
          role++) {
         period_pace(period, role, streams_carried(figures, role));
         period->bytes = max_u64(period->bytes, sample_moved(period->counts, role));

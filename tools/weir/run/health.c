@@ -8,7 +8,7 @@
 
 #define ERROR_LABEL ": error: "
 #define DAEMONS_SHOWN_MAX 6
-#define INQUEST_POLL_MS 20
+#define ROOT_CAUSE_POLL_MS 20
 #define NOBODY SIZE_MAX
 
 struct title {
@@ -19,28 +19,30 @@ struct title {
 static struct title title_of(const struct run *run, size_t number)
 {
     const struct layout *layout = &run->record.layout;
-    const struct part *part = &layout->parts[number];
+    const struct instance *instance = &layout->instances[number];
     struct title title;
-    text_format(title.text, sizeof(title.text), "%s", role_defs[part->role].program);
-    if (layout->streams > 1 && part->role != ROLE_BROKER)
-        text_append(title.text, sizeof(title.text), " of %s", layout->names[part->stream].label);
-    if (run->crew->is_cluster)
-        text_append(title.text, sizeof(title.text), " on %s", run->crew->members[part->host].name);
+    text_format(title.text, sizeof(title.text), "%s", role_defs[instance->role].program);
+    if (layout->streams > 1 && instance->role != ROLE_BROKER)
+        text_append(title.text, sizeof(title.text), " of %s",
+                    layout->names[instance->stream].label);
+    if (run->hosts->is_cluster)
+        text_append(title.text, sizeof(title.text), " on %s",
+                    run->hosts->items[instance->host].name);
     return title;
 }
 
 /* With no `label`, all its lines. Returns whether there was one. */
-static bool show_lines(const struct run *run, size_t part, const char *label)
+static bool show_lines(const struct run *run, size_t instance, const char *label)
 {
-    const char *text = json_find_text(record_daemon(&run->record, part), "messages");
-    const char *host = run->crew->members[run->record.layout.parts[part].host].name;
+    const char *text = json_find_text(record_daemon(&run->record, instance), "messages");
+    const char *host = run->hosts->items[run->record.layout.instances[instance].host].name;
     bool has_shown = false;
     for (size_t length = 0; *text != '\0'; text += length + (text[length] == '\n')) {
         length = strcspn(text, "\n");
         if (label != NULL && memmem(text, length, label, strlen(label)) == NULL)
             continue;
-        fprintf(stderr, "%s%s%.*s\n", run->crew->is_cluster ? host : "",
-                run->crew->is_cluster ? ": " : "", (int)length, text);
+        fprintf(stderr, "%s%s%.*s\n", run->hosts->is_cluster ? host : "",
+                run->hosts->is_cluster ? ": " : "", (int)length, text);
         has_shown = true;
     }
     return has_shown;
@@ -53,21 +55,21 @@ void run_show_messages(const struct run *run, const char *label)
         shown += show_lines(run, i, label);
 }
 
-const char *run_stall_of(const struct run *run, size_t part)
+const char *run_stall_of(const struct run *run, size_t instance)
 {
-    const char *stall = json_find_text(record_daemon(&run->record, part), "stats.stall");
+    const char *stall = json_find_text(record_daemon(&run->record, instance), "stats.stall");
     return stall[0] == '\0' || strcmp(stall, stall_defs[STALL_NONE].name) == 0 ? NULL : stall;
 }
 
-static int explain_exit(struct run *run, size_t part)
+static int explain_exit(struct run *run, size_t instance)
 {
-    const json_t *daemon = record_daemon(&run->record, part);
-    const struct title title = title_of(run, part);
+    const json_t *daemon = record_daemon(&run->record, instance);
+    const struct title title = title_of(run, instance);
     int signal = (int)json_find_count(daemon, "signal");
     int status = (int)json_find_count(daemon, "exit_status");
     const char *cause = strstr(json_find_text(daemon, "messages"), ERROR_LABEL);
     if (signal != 0 || cause == NULL)
-        show_lines(run, part, NULL);
+        show_lines(run, instance, NULL);
     if (signal != 0)
         return error_set(&run->error, -EINTR, "%s was killed by SIG%s", title.text,
                          sigabbrev_np(signal) != NULL ? sigabbrev_np(signal) : "RT");
@@ -79,12 +81,12 @@ static int explain_exit(struct run *run, size_t part)
                      cause);
 }
 
-static int explain(struct run *run, size_t part)
+static int explain(struct run *run, size_t instance)
 {
-    const json_t *daemon = record_daemon(&run->record, part);
+    const json_t *daemon = record_daemon(&run->record, instance);
     if (json_is_false(json_find(daemon, "running")))
-        return explain_exit(run, part);
-    return error_set(&run->error, -ETIMEDOUT, "%s has not run for %s", title_of(run, part).text,
+        return explain_exit(run, instance);
+    return error_set(&run->error, -ETIMEDOUT, "%s has not run for %s", title_of(run, instance).text,
                      format_duration(json_find_count(daemon, "silence_ns")).text);
 }
 
@@ -123,8 +125,8 @@ static bool is_any_silent_for(const struct record *record, uint64_t time_ns)
 
 static int ask_agents(struct run *run, uint64_t wait_ms, bool is_full)
 {
-    if (crew_ask_all(
-            run->crew,
+    if (hosts_ask_all(
+            run->hosts,
             json_pack("{ss so sb}", "op", "poll", "wait_ms", json_count(wait_ms), "full", is_full),
             &run->error) < 0)
         return error_code(&run->error);
@@ -134,7 +136,7 @@ static int ask_agents(struct run *run, uint64_t wait_ms, bool is_full)
 
 /* A process closes its sockets before its parent can learn of its end, so those it brings down may
  * be seen to exit first. `failed` is to blame only once all others have run since, or exited. */
-static int hold_inquest(struct run *run, size_t failed)
+static int find_root_cause(struct run *run, size_t failed)
 {
     uint64_t seen_ns = clock_now_ns();
     uint64_t since_ns = 0;
@@ -142,7 +144,7 @@ static int hold_inquest(struct run *run, size_t failed)
         if (!is_any_silent_for(&run->record, since_ns))
             return explain(run, failed);
         since_ns = clock_now_ns() - seen_ns;
-        if (ask_agents(run, INQUEST_POLL_MS, false) < 0)
+        if (ask_agents(run, ROOT_CAUSE_POLL_MS, false) < 0)
             return error_code(&run->error);
     }
     return explain(run, find_first_cause(run));
@@ -155,7 +157,7 @@ int run_poll(struct run *run, uint64_t wait_ms, bool is_full)
         return error_code(&run->error);
     size_t failed = find_failed(run, record->layout.count);
     if (failed != NOBODY || find_first_cause(run) != NOBODY)
-        return hold_inquest(run, failed);
+        return find_root_cause(run, failed);
     for (size_t i = 0; i < record->layout.brokers; i++) {
         if (run_stall_of(run, i) == NULL ||
             strcmp(run_stall_of(run, i), stall_defs[STALL_DISK_FULL].name) != 0)
@@ -163,8 +165,8 @@ int run_poll(struct run *run, uint64_t wait_ms, bool is_full)
         error_format(&run->error, -ENOSPC,
                      "the log's disk is full; send less, set broker.retention.bytes, or choose "
                      "another broker.log_dir");
-        return crew_blame(run->crew, &run->crew->members[record->layout.parts[i].host],
-                          &run->error);
+        return hosts_add_context(run->hosts, &run->hosts->items[record->layout.instances[i].host],
+                                 &run->error);
     }
     return 0;
 }

@@ -8,7 +8,7 @@
 struct run {
     const struct run_plan *plan;
     struct conf *conf;
-    struct crew *crew;
+    struct hosts *hosts;
     struct record record;
     uint64_t *stream_bytes; /* that each is to send; UINT64_MAX if nobody knows */
     bool is_over;           /* so the brokers may exit */
@@ -18,7 +18,7 @@ struct run {
 
 /* Sets a key for all daemons, or for one. */
 int run_choose(struct run *run, const char *key, const char *value);
-void run_choose_own(struct run *run, size_t part, const char *key, const char *value);
+void run_choose_own(struct run *run, size_t instance, const char *key, const char *value);
 
 /* Sends each host its daemons of these roles, each a ROLE_BIT: all of them, or only its first. */
 int run_ask_about(struct run *run, const char *op, unsigned roles, bool only_first);
@@ -31,4 +31,4 @@ int run_poll(struct run *run, uint64_t wait_ms, bool is_full);
 /* Repeats the daemons' lines that have `label`. */
 void run_show_messages(const struct run *run, const char *label);
 /* NULL if it has none. */
-const char *run_stall_of(const struct run *run, size_t part);
+const char *run_stall_of(const struct run *run, size_t instance);

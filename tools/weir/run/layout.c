@@ -4,7 +4,7 @@
 #include <string.h>
 
 /* The host of each of a role's places. */
-struct places {
+struct role_hosts {
     size_t count;
     size_t hosts[SENDERS_MAX];
 };
@@ -28,72 +28,75 @@ static size_t count_ids(const char *ids)
     return count;
 }
 
-static int take_listed(struct places *places, enum role role, uint64_t wanted,
-                       const struct crew *crew, struct error *err)
+static int take_listed(struct role_hosts *role_hosts, enum role role, uint64_t wanted,
+                       const struct hosts *hosts, struct error *err)
 {
     const char *name = role_defs[role].name;
-    for (size_t host = 0; host < crew->count; host++) {
-        for (uint64_t i = 0; i < crew->members[host].slots[role]; i++) {
-            if (places->count == SENDERS_MAX)
+    for (size_t host = 0; host < hosts->count; host++) {
+        for (uint64_t i = 0; i < hosts->items[host].slots[role]; i++) {
+            if (role_hosts->count == SENDERS_MAX)
                 return error_set(err, -E2BIG, "the hosts file has over %d %ss; use fewer",
                                  SENDERS_MAX, name);
-            places->hosts[places->count++] = host;
+            role_hosts->hosts[role_hosts->count++] = host;
         }
     }
-    if (places->count == 0)
+    if (role_hosts->count == 0)
         return error_set(err, -EINVAL, "the hosts file has no %s; write that after a host", name);
-    if (wanted != 0 && wanted != places->count)
+    if (wanted != 0 && wanted != role_hosts->count)
         return error_set(err, -EINVAL,
                          "the hosts file has %zu %ss, and --%ss %" PRIu64 "; leave the flag out",
-                         places->count, name, name, wanted);
+                         role_hosts->count, name, name, wanted);
     return 0;
 }
 
 /* Roles keep to hosts of their own where there are three. Of two, the broker has one to itself. */
-static void deal(struct places places[ROLE_COUNT], size_t host_count)
+static void assign_round_robin(struct role_hosts role_hosts[ROLE_COUNT], size_t host_count)
 {
     size_t shares[ROLE_COUNT] = { 1, 1, 1 };
     for (size_t dealt = ROLE_COUNT; dealt < host_count; dealt++) {
         enum role most = ROLE_SENDER;
         for (enum role role = 0; role < ROLE_COUNT; role++)
-            if (places[role].count * shares[most] > places[most].count * shares[role])
+            if (role_hosts[role].count * shares[most] > role_hosts[most].count * shares[role])
                 most = role;
-        shares[most] += places[most].count > shares[most];
+        shares[most] += role_hosts[most].count > shares[most];
     }
     size_t first = 0;
     for (enum role role = 0; role < ROLE_COUNT; first += shares[role++])
-        for (size_t i = 0; i < places[role].count; i++)
-            places[role].hosts[i] = (first + i % shares[role]) % host_count;
+        for (size_t i = 0; i < role_hosts[role].count; i++)
+            role_hosts[role].hosts[i] = (first + i % shares[role]) % host_count;
 }
 
-static int find_places(struct places places[ROLE_COUNT], const struct layout_wish *wish,
-                       const struct crew *crew, struct error *err)
+static int find_role_hosts(struct role_hosts role_hosts[ROLE_COUNT],
+                           const struct layout_options *wanted, const struct hosts *hosts,
+                           struct error *err)
 {
     uint64_t listed = 0;
-    for (size_t i = 0; i < crew->count * ROLE_COUNT; i++)
-        listed += crew->members[i / ROLE_COUNT].slots[i % ROLE_COUNT];
+    for (size_t i = 0; i < hosts->count * ROLE_COUNT; i++)
+        listed += hosts->items[i / ROLE_COUNT].slots[i % ROLE_COUNT];
     for (enum role role = 0; listed > 0 && role < ROLE_COUNT; role++)
-        if (take_listed(&places[role], role, wish->counts[role], crew, err) < 0)
+        if (take_listed(&role_hosts[role], role, wanted->counts[role], hosts, err) < 0)
             return error_code(err);
     if (listed > 0)
         return 0;
     for (enum role role = 0; role < ROLE_COUNT; role++)
-        places[role].count = max_u64(wish->counts[role], 1);
-    size_t others = places[ROLE_BROKER].count + places[ROLE_RECEIVER].count;
-    if (wish->counts[ROLE_SENDER] == 0)
-        places[ROLE_SENDER].count =
-            wish->sender_ids != NULL
-                ? min_u64(count_ids(wish->sender_ids), SENDERS_MAX)
-                : max_u64(crew->count - min_u64(crew->count, others), places[ROLE_BROKER].count);
-    deal(places, crew->count);
+        role_hosts[role].count = max_u64(wanted->counts[role], 1);
+    size_t others = role_hosts[ROLE_BROKER].count + role_hosts[ROLE_RECEIVER].count;
+    if (wanted->counts[ROLE_SENDER] == 0)
+        role_hosts[ROLE_SENDER].count = wanted->sender_ids != NULL
+                                            ? min_u64(count_ids(wanted->sender_ids), SENDERS_MAX)
+                                            : max_u64(hosts->count - min_u64(hosts->count, others),
+                                                      role_hosts[ROLE_BROKER].count);
+    assign_round_robin(role_hosts, hosts->count);
     return 0;
 }
 
-static int name_senders(struct layout *layout, const struct layout_wish *wish, struct error *err)
+static int name_senders(struct layout *layout, const struct layout_options *wanted,
+                        struct error *err)
 {
-    const char *ids = wish->sender_ids;
-    const char *template = wish->path_template != NULL ? wish->path_template : "sender-" ID_MARK;
-    bool is_named = layout->streams > 1 || ids != NULL || wish->path_template != NULL;
+    const char *ids = wanted->sender_ids;
+    const char *template =
+        wanted->path_template != NULL ? wanted->path_template : "sender-" ID_MARK;
+    bool is_named = layout->streams > 1 || ids != NULL || wanted->path_template != NULL;
     if (ids != NULL && count_ids(ids) != layout->streams)
         return error_set(err, -EINVAL,
                          "--sender-ids has %zu, and there are %zu senders; give one each",
@@ -122,11 +125,12 @@ static int name_senders(struct layout *layout, const struct layout_wish *wish, s
     return 0;
 }
 
-static int fill(struct layout *layout, const struct places places[ROLE_COUNT], struct error *err)
+static int fill(struct layout *layout, const struct role_hosts role_hosts[ROLE_COUNT],
+                struct error *err)
 {
-    size_t streams = layout->streams = places[ROLE_SENDER].count;
-    size_t receivers = places[ROLE_RECEIVER].count;
-    layout->brokers = places[ROLE_BROKER].count;
+    size_t streams = layout->streams = role_hosts[ROLE_SENDER].count;
+    size_t receivers = role_hosts[ROLE_RECEIVER].count;
+    layout->brokers = role_hosts[ROLE_BROKER].count;
     layout->copies = divide_up(receivers, streams);
     if (layout->brokers > streams)
         return error_set(err, -EINVAL, "%zu brokers are more than the %zu streams; add senders",
@@ -137,30 +141,31 @@ static int fill(struct layout *layout, const struct places places[ROLE_COUNT], s
                          "senders, or up to %d times that",
                          receivers, streams, RECEIVERS_MAX);
     layout->count = layout->brokers + streams * layout->copies + streams;
-    struct part *part = layout->parts = allocate(layout->count, sizeof(*part));
+    struct instance *instance = layout->instances = allocate(layout->count, sizeof(*instance));
     for (size_t i = 0; i < layout->brokers; i++)
-        *part++ = (struct part){ ROLE_BROKER, places[ROLE_BROKER].hosts[i], i, 0 };
+        *instance++ = (struct instance){ ROLE_BROKER, role_hosts[ROLE_BROKER].hosts[i], i, 0 };
     for (size_t i = 0; i < streams * layout->copies; i++)
-        *part++ = (struct part){ ROLE_RECEIVER, places[ROLE_RECEIVER].hosts[i % receivers],
-                                 i % streams, i / streams };
+        *instance++ =
+            (struct instance){ ROLE_RECEIVER, role_hosts[ROLE_RECEIVER].hosts[i % receivers],
+                               i % streams, i / streams };
     for (size_t i = 0; i < streams; i++)
-        *part++ = (struct part){ ROLE_SENDER, places[ROLE_SENDER].hosts[i], i, 0 };
+        *instance++ = (struct instance){ ROLE_SENDER, role_hosts[ROLE_SENDER].hosts[i], i, 0 };
     return 0;
 }
 
-int layout_make(struct layout *layout, const struct layout_wish *wish, const struct crew *crew,
-                struct error *err)
+int layout_make(struct layout *layout, const struct layout_options *wanted,
+                const struct hosts *hosts, struct error *err)
 {
-    struct places *places = allocate(ROLE_COUNT, sizeof(*places));
+    struct role_hosts *role_hosts = allocate(ROLE_COUNT, sizeof(*role_hosts));
     *layout = (struct layout){ 0 };
-    bool has_failed = find_places(places, wish, crew, err) < 0 || fill(layout, places, err) < 0 ||
-                      name_senders(layout, wish, err) < 0;
-    free(places);
+    bool has_failed = find_role_hosts(role_hosts, wanted, hosts, err) < 0 ||
+                      fill(layout, role_hosts, err) < 0 || name_senders(layout, wanted, err) < 0;
+    free(role_hosts);
     return has_failed ? error_code(err) : 0;
 }
 
 void layout_destroy(struct layout *layout)
 {
-    free(layout->parts);
+    free(layout->instances);
     free(layout->names);
 }

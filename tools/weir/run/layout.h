@@ -2,19 +2,19 @@
 #pragma once
 
 #include "base/name.h"
-#include "weir/crew/crew.h"
+#include "weir/hosts/hosts.h"
 
 #define ID_MARK "{id}"
 
 /* 0 and NULL leave a choice to the layout. */
-struct layout_wish {
+struct layout_options {
     uint64_t counts[ROLE_COUNT];
     const char *path_template;
     const char *sender_ids;
 };
 
 /* One daemon. */
-struct part {
+struct instance {
     enum role role;
     size_t host;
     size_t stream; /* a broker's first */
@@ -27,7 +27,7 @@ struct sender_names {
 };
 
 struct layout {
-    struct part *parts; /* the brokers, the receivers and then the senders */
+    struct instance *instances; /* the brokers, the receivers and then the senders */
     size_t count;
     size_t brokers;
     size_t streams;
@@ -36,8 +36,8 @@ struct layout {
 };
 
 /* It needs destroying either way. */
-int layout_make(struct layout *layout, const struct layout_wish *wish, const struct crew *crew,
-                struct error *err);
+int layout_make(struct layout *layout, const struct layout_options *wanted,
+                const struct hosts *hosts, struct error *err);
 void layout_destroy(struct layout *layout);
 
 /* These give the number of a stream's part. */
@@ -57,10 +57,11 @@ static inline size_t layout_sender(const struct layout *layout, size_t stream)
 }
 
 /* How many streams a part carries. */
-static inline size_t layout_streams_of(const struct layout *layout, const struct part *part)
+static inline size_t layout_streams_of(const struct layout *layout, const struct instance *instance)
 {
-    return part->role == ROLE_BROKER ? divide_up(layout->streams - part->stream, layout->brokers)
-                                     : 1;
+    return instance->role == ROLE_BROKER
+               ? divide_up(layout->streams - instance->stream, layout->brokers)
+               : 1;
 }
 
 /* Replaces each ID_MARK. Returns whether there was one. */

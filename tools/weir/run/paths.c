@@ -26,7 +26,7 @@ struct arrangement {
     bool is_joined;   /* the shares are unpacked into that, or into one folder */
 };
 
-static int look(struct run *run, size_t part, const char *path, enum kind *kind)
+static int look(struct run *run, size_t instance, const char *path, enum kind *kind)
 {
     static const char *const names[] = { [KIND_MISSING] = "missing",
                                          [KIND_FILE] = "file",
@@ -34,14 +34,14 @@ static int look(struct run *run, size_t part, const char *path, enum kind *kind)
                                          [KIND_DEVICE] = "device",
                                          [KIND_PIPE] = "pipe" };
     const struct layout *layout = &run->record.layout;
-    struct member *member = &run->crew->members[layout->parts[part].host];
+    struct host *host = &run->hosts->items[layout->instances[instance].host];
     char first[PATH_MAX];
     layout_put_id(first, sizeof(first), path, layout->names[0].id);
-    member->request = json_pack("{ss ss}", "op", "look", "path", first);
-    if (crew_ask(run->crew, &run->error) < 0)
+    host->request = json_pack("{ss ss}", "op", "look", "path", first);
+    if (hosts_ask(run->hosts, &run->error) < 0)
         return error_code(&run->error);
     for (*kind = KIND_MISSING; *kind < KIND_PIPE; ++*kind)
-        if (strcmp(names[*kind], json_find_text(member->reply, "kind")) == 0)
+        if (strcmp(names[*kind], json_find_text(host->reply, "kind")) == 0)
             break;
     return 0;
 }
@@ -119,27 +119,27 @@ static void arrange_packing(struct record *record, struct arrangement *all)
     record->unpacks = all->is_one_file || (all->is_packed && to_folder);
 }
 
-static const struct sender_names *names_of(const struct run *run, size_t part)
+static const struct sender_names *names_of(const struct run *run, size_t instance)
 {
-    return &run->record.layout.names[run->record.layout.parts[part].stream];
+    return &run->record.layout.names[run->record.layout.instances[instance].stream];
 }
 
-static void assign_stream(struct run *run, size_t part)
+static void assign_stream(struct run *run, size_t instance)
 {
-    const char *label = names_of(run, part)->label;
+    const char *label = names_of(run, instance)->label;
     char name[2 * NAME_BYTES];
     if (label[0] == '\0')
         return;
     if (conf_is_set(run->conf, "pipeline.stream"))
         label = text_format(name, sizeof(name), "%s-%s", run->conf->pipeline.stream, label);
-    run_choose_own(run, part, "pipeline.stream", label);
+    run_choose_own(run, instance, "pipeline.stream", label);
 }
 
-static void assign_input(struct run *run, size_t part, const struct arrangement *all)
+static void assign_input(struct run *run, size_t instance, const struct arrangement *all)
 {
     const struct layout *layout = &run->record.layout;
     const struct sender_conf *sender = &run->conf->sender;
-    const struct sender_names *names = names_of(run, part);
+    const struct sender_names *names = names_of(run, instance);
     char input[2 * PATH_MAX];
     char manifest[2 * PATH_MAX];
     char share[48];
@@ -152,13 +152,13 @@ static void assign_input(struct run *run, size_t part, const struct arrangement 
         text_append(input, sizeof(input), "%c%s", all->input == KIND_FOLDER ? '/' : '.',
                     names->label);
     if (strcmp(input, sender->input) != 0)
-        run_choose_own(run, part, "sender.input", input);
+        run_choose_own(run, instance, "sender.input", input);
     if (strcmp(manifest, sender->manifest) != 0)
-        run_choose_own(run, part, "sender.manifest", manifest);
+        run_choose_own(run, instance, "sender.manifest", manifest);
     if (all->has_shares)
-        run_choose_own(run, part, "sender.part",
-                       text_format(share, sizeof(share), "%zu/%zu", layout->parts[part].stream + 1,
-                                   layout->streams));
+        run_choose_own(run, instance, "sender.part",
+                       text_format(share, sizeof(share), "%zu/%zu",
+                                   layout->instances[instance].stream + 1, layout->streams));
 }
 
 struct tag {
@@ -166,12 +166,12 @@ struct tag {
 };
 
 /* What tells a receiver's output from the others', as in "sender-2.receiver-0". It may be empty. */
-static struct tag tag_of(const struct run *run, size_t part, const struct arrangement *all)
+static struct tag tag_of(const struct run *run, size_t instance, const struct arrangement *all)
 {
-    const struct part *own = &run->record.layout.parts[part];
+    const struct instance *own = &run->record.layout.instances[instance];
     struct tag tag = { "" };
     if (!all->is_joined && strstr(run->conf->receiver.output, ID_MARK) == NULL)
-        text_append(tag.text, sizeof(tag.text), "%s", names_of(run, part)->label);
+        text_append(tag.text, sizeof(tag.text), "%s", names_of(run, instance)->label);
     if (run->record.layout.copies > 1)
         text_append(tag.text, sizeof(tag.text), "%sreceiver-%zu", tag.text[0] != '\0' ? "." : "",
                     own->copy);
@@ -189,23 +189,25 @@ static int make_folder(struct run *run, size_t host, const char *path, json_t *m
     if (json_object_get(made, text_format(key, sizeof(key), "%zu %s", host, path)) != NULL)
         return 0;
     json_object_set_new(made, key, json_true());
-    run->crew->members[host].request = json_pack("{ss ss}", "op", "make_folder", "path", path);
-    return crew_ask(run->crew, &run->error) < 0
+    run->hosts->items[host].request = json_pack("{ss ss}", "op", "make_folder", "path", path);
+    return hosts_ask(run->hosts, &run->error) < 0
                ? conf_blame(run->conf, "receiver.output", &run->error)
                : 0;
 }
 
 /* The tag goes behind a file's name, or inside a folder. A "/" at the end has sinkd unpack. */
-static int assign_output(struct run *run, size_t part, const struct arrangement *all, json_t *made)
+static int assign_output(struct run *run, size_t instance, const struct arrangement *all,
+                         json_t *made)
 {
-    const struct tag tag = tag_of(run, part, all);
+    const struct tag tag = tag_of(run, instance, all);
     bool has_tag = tag.text[0] != '\0';
     char path[2 * PATH_MAX];
     if (all->output == KIND_NO_PATH || all->output == KIND_DEVICE)
         return 0;
-    layout_put_id(path, sizeof(path), run->conf->receiver.output, names_of(run, part)->id);
+    layout_put_id(path, sizeof(path), run->conf->receiver.output, names_of(run, instance)->id);
     if (all->output == KIND_FOLDER) {
-        if (has_tag && make_folder(run, run->record.layout.parts[part].host, path, made) < 0)
+        if (has_tag &&
+            make_folder(run, run->record.layout.instances[instance].host, path, made) < 0)
             return error_code(&run->error);
         text_append(path, sizeof(path), "%s%s%s", ends_with(path, "/") ? "" : "/", tag.text,
                     has_tag && all->is_packed ? "/" : "");
@@ -213,19 +215,19 @@ static int assign_output(struct run *run, size_t part, const struct arrangement 
         text_append(path, sizeof(path), ".%s", tag.text);
     }
     if (strcmp(path, run->conf->receiver.output) != 0)
-        run_choose_own(run, part, "receiver.output", path);
+        run_choose_own(run, instance, "receiver.output", path);
     if (all->is_one_file)
-        run_choose_own(run, part, "receiver.unpack", "true");
+        run_choose_own(run, instance, "receiver.unpack", "true");
     return 0;
 }
 
-static void assign_receiver_name(struct run *run, size_t part)
+static void assign_receiver_name(struct run *run, size_t instance)
 {
     char name[2 * NAME_BYTES];
     if (run->record.layout.copies > 1)
-        run_choose_own(run, part, "receiver.name",
+        run_choose_own(run, instance, "receiver.name",
                        text_format(name, sizeof(name), "%s-%zu", run->conf->receiver.name,
-                                   run->record.layout.parts[part].copy));
+                                   run->record.layout.instances[instance].copy));
 }
 
 int run_assign_paths(struct run *run)

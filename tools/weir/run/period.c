@@ -8,7 +8,7 @@
 
 static uint64_t bytes_done(const struct period *period, const struct sample *sample)
 {
-    uint64_t delivered = sample_moved(sample, ROLE_RECEIVER) / period->breadth.copies;
+    uint64_t delivered = sample_moved(sample, ROLE_RECEIVER) / period->fanout.copies;
     return conf_persists(&period->conf->broker)
                ? min_u64(delivered, sample_moved(sample, ROLE_BROKER))
                : delivered;
@@ -22,10 +22,10 @@ static uint64_t untimed_in(const struct sample *sample)
     return count - min_u64(count, timed);
 }
 
-void period_init(struct period *period, const struct conf *conf, struct breadth breadth,
+void period_init(struct period *period, const struct conf *conf, struct fanout fanout,
                  const struct sample *warm, const struct sample *last)
 {
-    *period = (struct period){ conf, sample_between(warm, last), .breadth = breadth };
+    *period = (struct period){ conf, sample_between(warm, last), .fanout = fanout };
     period->bytes = bytes_done(period, last) - bytes_done(period, warm);
     /* The warm-up's counts were read while they moved, so alone they could invent a few. */
     period->untimed = min_u64(untimed_in(last), untimed_in(period->counts));
@@ -37,7 +37,7 @@ void period_init(struct period *period, const struct conf *conf, struct breadth 
         period->role_ns[role] =
             max_u64(start_ns, sample_value(last, role, COUNTER_finished_at_ns)) - start_ns;
         period->elapsed_ns = max_u64(period->elapsed_ns, period->role_ns[role]);
-        period_pace(period, role, breadth.streams * (role == ROLE_RECEIVER ? breadth.copies : 1));
+        period_pace(period, role, fanout.streams * (role == ROLE_RECEIVER ? fanout.copies : 1));
     }
     period->ns = max_u64(period->role_ns[ROLE_BROKER], period->role_ns[ROLE_RECEIVER]);
 }

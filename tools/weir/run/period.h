@@ -4,7 +4,7 @@
 #include "conf/conf.h"
 #include "weir/run/sample.h"
 
-struct breadth {
+struct fanout {
     uint64_t streams;
     uint64_t copies; /* the receivers of each */
 };
@@ -16,13 +16,13 @@ struct period {
     uint64_t ns;
     uint64_t role_ns[ROLE_COUNT]; /* until each had done its part */
     uint64_t bytes;               /* that became both durable and delivered */
-    struct breadth breadth;
+    struct fanout fanout;
     uint64_t elapsed_ns; /* by the clock alone, whatever the rate */
     uint64_t untimed;    /* messages that waited for longer than the broker keeps their times */
 };
 
 /* Without a warm-up, `warm` is all zeros. */
-void period_init(struct period *period, const struct conf *conf, struct breadth breadth,
+void period_init(struct period *period, const struct conf *conf, struct fanout fanout,
                  const struct sample *warm, const struct sample *last);
 void period_destroy(struct period *period);
 /* How long `streams` take for these bytes at sender.rate, or 0 without one. */

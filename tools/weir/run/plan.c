@@ -42,8 +42,8 @@ static int take_start_delay(struct run_plan *plan, const char *text, struct erro
 int plan_take_flag(struct run_plan *plan, int flag, const char *value, struct error *err)
 {
     static const char *const counts[] = { "--senders", "--brokers", "--receivers" };
-    if (flag >= FLAG_OWN && flag < FLAG_AFTER_MUSTER) {
-        muster_take_flag(&plan->muster, flag, value);
+    if (flag >= FLAG_OWN && flag < FLAG_AFTER_DISCOVERY) {
+        discovery_take_flag(&plan->discovery, flag, value);
         return 0;
     }
     switch (flag) {
@@ -51,12 +51,12 @@ int plan_take_flag(struct run_plan *plan, int flag, const char *value, struct er
     case FLAG_BROKERS:
     case FLAG_RECEIVERS:
         return flags_count(counts[flag - FLAG_SENDERS], value, 1, SENDERS_MAX,
-                           &plan->wish.counts[flag - FLAG_SENDERS], err);
+                           &plan->wanted.counts[flag - FLAG_SENDERS], err);
     case FLAG_PATH_TEMPLATE:
-        plan->wish.path_template = value;
+        plan->wanted.path_template = value;
         return 0;
     case FLAG_SENDER_IDS:
-        plan->wish.sender_ids = value;
+        plan->wanted.sender_ids = value;
         return 0;
     case FLAG_START_DELAY:
         return take_start_delay(plan, value, err);
@@ -87,7 +87,7 @@ int plan_check_free(const struct run_plan *plan, const char *path, struct error 
     bool is_read =
         path_is_same_file(path, conf->pipeline.key_file) ||
         path_is_same_file(path, conf->sender.manifest) ||
-        (plan->muster.hosts_file != NULL && path_is_same_file(path, plan->muster.hosts_file));
+        (plan->discovery.hosts_file != NULL && path_is_same_file(path, plan->discovery.hosts_file));
     JSON_EACH(file, plan->files)
         is_read |= path_is_same_file(path, json_string_value(file));
     return is_read ? error_set(err, -EINVAL,
@@ -116,7 +116,7 @@ int plan_make_conf(const struct run_plan *plan, const json_t *settings, struct c
     return conf_finish(conf, err);
 }
 
-json_t *plan_judge(const struct run_plan *plan, const json_t *result)
+json_t *plan_check_requirements(const struct run_plan *plan, const json_t *result)
 {
     json_t *figures = metrics_of(result);
     json_t *judgements = json_array();

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "weir/common/command.h"
-#include "weir/crew/muster.h"
+#include "weir/hosts/discovery.h"
 #include "weir/run/layout.h"
 #include "weir/run/metric.h"
 
@@ -15,9 +15,9 @@ struct run_plan {
     json_t *files;        /* that it was read from */
     uint64_t duration_ns; /* after the warm-up; 0 leaves it to the configuration */
     uint64_t warmup_ns;
-    struct muster muster;
-    struct crew *crew;
-    struct layout_wish wish;
+    struct discovery discovery;
+    struct hosts *hosts;
+    struct layout_options wanted;
     uint64_t start_delay_ns;
     struct requirement requirements[REQUIREMENTS_MAX];
     size_t requirement_count;
@@ -28,7 +28,7 @@ struct run_plan {
 };
 
 enum {
-    FLAG_SENDERS = FLAG_AFTER_MUSTER,
+    FLAG_SENDERS = FLAG_AFTER_DISCOVERY,
     FLAG_BROKERS,
     FLAG_RECEIVERS,
     FLAG_PATH_TEMPLATE,
@@ -40,28 +40,29 @@ enum {
     FLAG_AFTER_PLAN,
 };
 
-#define PLAN_FLAGS                                                        \
-    CONF_FLAGS, { "duration", required_argument, NULL, FLAG_DURATION },   \
-        { "warmup", required_argument, NULL, FLAG_WARMUP },               \
-        { "require", required_argument, NULL, FLAG_REQUIRE },             \
-        { "senders", required_argument, NULL, FLAG_SENDERS },             \
-        { "brokers", required_argument, NULL, FLAG_BROKERS },             \
-        { "receivers", required_argument, NULL, FLAG_RECEIVERS },         \
-        { "path-template", required_argument, NULL, FLAG_PATH_TEMPLATE }, \
-        { "sender-ids", required_argument, NULL, FLAG_SENDER_IDS },       \
-        { "start-delay", required_argument, NULL, FLAG_START_DELAY }, MUSTER_FLAGS, COMMON_FLAGS
+#define PLAN_FLAGS                                                                     \
+    CONF_FLAGS, { "duration", required_argument, NULL, FLAG_DURATION },                \
+        { "warmup", required_argument, NULL, FLAG_WARMUP },                            \
+        { "require", required_argument, NULL, FLAG_REQUIRE },                          \
+        { "senders", required_argument, NULL, FLAG_SENDERS },                          \
+        { "brokers", required_argument, NULL, FLAG_BROKERS },                          \
+        { "receivers", required_argument, NULL, FLAG_RECEIVERS },                      \
+        { "path-template", required_argument, NULL, FLAG_PATH_TEMPLATE },              \
+        { "sender-ids", required_argument, NULL, FLAG_SENDER_IDS },                    \
+        { "start-delay", required_argument, NULL, FLAG_START_DELAY }, DISCOVERY_FLAGS, \
+        COMMON_FLAGS
 
-#define PLAN_USAGE                                                                           \
-    "  -c, --conf FILE         the same as FILE\n"                                           \
-    "  -s, --set KEY=VALUE     set one key; a later file or -s wins\n"                       \
-    "      --duration TIME     generate data for this long, after the warm-up\n"             \
-    "      --warmup TIME       leave this much of the start out of the figures\n"            \
-    "      --require TEST      such as 'throughput>=2GiB/s' or 'p99<=20ms'\n" MUSTER_USAGE   \
-    "      --senders N         streams (1, or one on each host that is left over)\n"         \
-    "      --brokers N         that the streams are spread over (1)\n"                       \
-    "      --receivers N       places that they go to; with more than streams, copies (1)\n" \
-    "      --path-template T   names each sender's stream and paths (sender-{id})\n"         \
-    "      --sender-ids A,B    in place of 0, 1 and so on\n"                                 \
+#define PLAN_USAGE                                                                            \
+    "  -c, --conf FILE         the same as FILE\n"                                            \
+    "  -s, --set KEY=VALUE     set one key; a later file or -s wins\n"                        \
+    "      --duration TIME     generate data for this long, after the warm-up\n"              \
+    "      --warmup TIME       leave this much of the start out of the figures\n"             \
+    "      --require TEST      such as 'throughput>=2GiB/s' or 'p99<=20ms'\n" DISCOVERY_USAGE \
+    "      --senders N         streams (1, or one on each host that is left over)\n"          \
+    "      --brokers N         that the streams are spread over (1)\n"                        \
+    "      --receivers N       places that they go to; with more than streams, copies (1)\n"  \
+    "      --path-template T   names each sender's stream and paths (sender-{id})\n"          \
+    "      --sender-ids A,B    in place of 0, 1 and so on\n"                                  \
     "      --start-delay TIME  from all being ready to the start, or \"auto\" (100ms)\n"
 
 void plan_init(struct run_plan *plan);
@@ -75,4 +76,4 @@ int plan_check_free(const struct run_plan *plan, const char *path, struct error 
 int plan_make_conf(const struct run_plan *plan, const json_t *settings, struct conf *conf,
                    struct error *err);
 /* [{ "text", "measured", "is_met" }], for each requirement. */
-json_t *plan_judge(const struct run_plan *plan, const json_t *result);
+json_t *plan_check_requirements(const struct run_plan *plan, const json_t *result);

@@ -4,8 +4,8 @@
 
 #include "conf/options.h"
 #include "payload/sizes.h"
-#include "weir/crew/clocks.h"
-#include "weir/crew/network.h"
+#include "weir/hosts/clocks.h"
+#include "weir/hosts/network.h"
 #include "weir/run/internal.h"
 
 int run_choose(struct run *run, const char *key, const char *value)
@@ -13,42 +13,44 @@ int run_choose(struct run *run, const char *key, const char *value)
     return conf_set(run->conf, key, value, RUN_ORIGIN, &run->error);
 }
 
-void run_choose_own(struct run *run, size_t part, const char *key, const char *value)
+void run_choose_own(struct run *run, size_t instance, const char *key, const char *value)
 {
-    json_object_set_new(json_array_get(run->record.own_settings, part), key, json_string(value));
+    json_object_set_new(json_array_get(run->record.own_settings, instance), key,
+                        json_string(value));
 }
 
-static json_t *describe(const struct run *run, size_t part)
+static json_t *describe(const struct run *run, size_t instance)
 {
-    const json_t *own = json_array_get(run->record.own_settings, part);
+    const json_t *own = json_array_get(run->record.own_settings, instance);
     json_t *settings = json_array();
     for (size_t i = 0; i < option_count; i++) {
         const struct setting *setting = &run->conf->settings[i];
         const char *value = json_string_value(json_object_get(own, options[i].name));
         /* Other hosts get the run's own key. */
         if ((setting->origin != NULL || value != NULL) &&
-            !(run->crew->is_cluster && strcmp(options[i].name, "pipeline.key_file") == 0))
+            !(run->hosts->is_cluster && strcmp(options[i].name, "pipeline.key_file") == 0))
             json_array_append_new(
                 settings, json_pack("{ss ss ss}", "key", options[i].name, "value",
                                     value != NULL ? value : setting->text, "origin",
                                     setting->origin != NULL ? setting->origin : RUN_ORIGIN));
     }
-    return json_pack("{so ss so}", "number", json_count(part), "role",
-                     role_defs[run->record.layout.parts[part].role].name, "settings", settings);
+    return json_pack("{so ss so}", "number", json_count(instance), "role",
+                     role_defs[run->record.layout.instances[instance].role].name, "settings",
+                     settings);
 }
 
 int run_ask_about(struct run *run, const char *op, unsigned roles, bool only_first)
 {
     for (size_t i = 0; i < run->record.layout.count; i++) {
-        const struct part *part = &run->record.layout.parts[i];
-        struct member *member = &run->crew->members[part->host];
-        if ((roles & ROLE_BIT(part->role)) == 0 || (only_first && member->request != NULL))
+        const struct instance *instance = &run->record.layout.instances[i];
+        struct host *host = &run->hosts->items[instance->host];
+        if ((roles & ROLE_BIT(instance->role)) == 0 || (only_first && host->request != NULL))
             continue;
-        if (member->request == NULL)
-            member->request = json_pack("{ss s[]}", "op", op, "daemons");
-        json_array_append_new(json_find(member->request, "daemons"), describe(run, i));
+        if (host->request == NULL)
+            host->request = json_pack("{ss s[]}", "op", op, "daemons");
+        json_array_append_new(json_find(host->request, "daemons"), describe(run, i));
     }
-    return crew_ask(run->crew, &run->error);
+    return hosts_ask(run->hosts, &run->error);
 }
 
 static int check_text(struct run *run)
@@ -69,12 +71,13 @@ static int choose_addresses(struct run *run)
 {
     struct address_list list;
     char text[ADDRESSES_MAX * ADDRESS_TEXT_BYTES];
-    if (network_choose(run->crew, run->conf, run->plan->is_quiet, &list, &run->error) < 0 ||
+    if (network_choose(run->hosts, run->conf, run->plan->is_quiet, &list, &run->error) < 0 ||
         run_choose(run, "sender.connect", "") < 0 || run_choose(run, "receiver.connect", "") < 0)
         return error_code(&run->error);
     for (size_t i = 0; i < run->record.layout.brokers; i++) {
         struct address_list own = list;
-        network_place(run->crew, &run->crew->members[run->record.layout.parts[i].host], &own);
+        network_assign_ports(run->hosts, &run->hosts->items[run->record.layout.instances[i].host],
+                             &own);
         run_choose_own(run, i, "broker.address", address_format_list(text, sizeof(text), &own));
     }
     return run_choose(run, "pipeline.network_protocol", list.items[0].scheme);
@@ -114,20 +117,20 @@ static int make_logs(struct run *run)
 {
     const struct layout *layout = &run->record.layout;
     for (size_t i = 0; i < layout->brokers; i++) {
-        struct member *member = &run->crew->members[layout->parts[i].host];
+        struct host *host = &run->hosts->items[layout->instances[i].host];
         uint64_t bytes = 0;
         for (size_t stream = i; stream < layout->streams; stream += layout->brokers)
             bytes = min_u64(bytes + log_bytes_needed(run, run->stream_bytes[stream]), INT64_MAX);
-        if (member->request == NULL)
-            member->request =
+        if (host->request == NULL)
+            host->request =
                 json_pack("{ss ss s[] sb}", "op", "make_logs", "parent", run->conf->broker.log_dir,
                           "bytes", "keep", run->plan->keeps_log);
-        json_array_append_new(json_find(member->request, "bytes"), json_count(bytes));
+        json_array_append_new(json_find(host->request, "bytes"), json_count(bytes));
     }
-    if (crew_ask(run->crew, &run->error) < 0)
+    if (hosts_ask(run->hosts, &run->error) < 0)
         return conf_blame(run->conf, "broker.log_dir", &run->error);
     for (size_t i = 0; i < layout->brokers; i++) {
-        const json_t *reply = run->crew->members[layout->parts[i].host].reply;
+        const json_t *reply = run->hosts->items[layout->instances[i].host].reply;
         json_t *folders = json_find(reply, "log_dirs");
         const char *folder = json_find_text(json_array_get(folders, 0), "");
         run_choose_own(run, i, "broker.log_dir", folder);
@@ -136,7 +139,7 @@ static int make_logs(struct run *run)
         json_array_remove(folders, 0);
     }
     run->record.file_system =
-        json_incref(json_find(run->crew->members[layout->parts[0].host].reply, "file_system"));
+        json_incref(json_find(run->hosts->items[layout->instances[0].host].reply, "file_system"));
     return 0;
 }
 
@@ -144,16 +147,16 @@ static int make_logs(struct run *run)
 static int begin(struct run *run)
 {
     const struct pipeline_conf *pipeline = &run->conf->pipeline;
-    struct crew *crew = run->crew;
+    struct hosts *hosts = run->hosts;
     char key[KEY_DIGITS + 1] = "";
-    if ((crew->is_cluster || (pipeline->key_file[0] == '\0' && !pipeline->trust_network &&
-                              strcmp(pipeline->network_protocol, "shm") != 0)) &&
+    if ((hosts->is_cluster || (pipeline->key_file[0] == '\0' && !pipeline->trust_network &&
+                               strcmp(pipeline->network_protocol, "shm") != 0)) &&
         key_invent(key, &run->error) < 0)
         return error_code(&run->error);
-    for (struct member *member = crew->members; member < crew->members + crew->count; member++)
-        member->request = json_pack("{ss so ss}", "op", "begin", "clock_offset_ns",
-                                    json_count(member->clock_offset_ns), "key", key);
-    return crew_ask(crew, &run->error);
+    for (struct host *host = hosts->items; host < hosts->items + hosts->count; host++)
+        host->request = json_pack("{ss so ss}", "op", "begin", "clock_offset_ns",
+                                  json_count(host->clock_offset_ns), "key", key);
+    return hosts_ask(hosts, &run->error);
 }
 
 static int choose_defaults(struct run *run)
@@ -171,8 +174,8 @@ static int choose_defaults(struct run *run)
         { "pipeline.reconnect_timeout", "0" },
         { "broker.passthrough_receivers",
           text_format(copies, sizeof(copies), "%zu", run->record.layout.copies) },
-        { "sender.bind", run->crew->interfaces },
-        { "receiver.bind", run->crew->interfaces },
+        { "sender.bind", run->hosts->interfaces },
+        { "receiver.bind", run->hosts->interfaces },
     };
     if (conf->sender.on_eof == ON_EOF_KEEP_OPEN) {
         error_format(&run->error, -EINVAL, "a run lasts until its stream ends; use end");
@@ -200,8 +203,8 @@ static int check_paths(struct run *run)
         return error_code(&run->error);
     run->stream_bytes = allocate(layout->streams, sizeof(*run->stream_bytes));
     for (size_t i = 0; i < layout->streams; i++) {
-        size_t host = layout->parts[layout_sender(layout, i)].host;
-        json_t *sizes = json_find(run->crew->members[host].reply, "input_bytes");
+        size_t host = layout->instances[layout_sender(layout, i)].host;
+        json_t *sizes = json_find(run->hosts->items[host].reply, "input_bytes");
         run->stream_bytes[i] = bytes_to_send(
             &run->conf->sender, (uint64_t)json_integer_value(json_array_get(sizes, 0)));
         json_array_remove(sizes, 0);
@@ -212,7 +215,7 @@ static int check_paths(struct run *run)
 int run_prepare(struct run *run)
 {
     struct layout *layout = &run->record.layout;
-    if (layout_make(layout, &run->plan->wish, run->crew, &run->error) < 0)
+    if (layout_make(layout, &run->plan->wanted, run->hosts, &run->error) < 0)
         return error_code(&run->error);
     run->record.own_settings = json_array();
     while (json_array_size(run->record.own_settings) < layout->count)
@@ -220,8 +223,8 @@ int run_prepare(struct run *run)
     if (choose_defaults(run) < 0 || check_text(run) < 0 || run_assign_paths(run) < 0 ||
         check_paths(run) < 0 || choose_addresses(run) < 0)
         return error_code(&run->error);
-    if (clocks_measure(run->crew, &run->error) < 0 || begin(run) < 0 ||
-        (run->crew->is_cluster && run_ask_about(run, "examine", ROLE_BIT(ROLE_BROKER), true) < 0))
+    if (clocks_measure(run->hosts, &run->error) < 0 || begin(run) < 0 ||
+        (run->hosts->is_cluster && run_ask_about(run, "examine", ROLE_BIT(ROLE_BROKER), true) < 0))
         return error_code(&run->error);
     return conf_persists(&run->conf->broker) ? make_logs(run) : 0;
 }

@@ -9,23 +9,22 @@ void record_destroy(struct record *record)
     json_decref(record->file_system);
     json_decref(record->warm.daemons);
     json_decref(record->latest.daemons);
-    for (size_t i = 0; record->timelines != NULL && i < record->crew->count; i++)
+    for (size_t i = 0; record->timelines != NULL && i < record->hosts->count; i++)
         timeline_destroy(&record->timelines[i]);
     free(record->timelines);
 }
 
 void record_poll(struct record *record)
 {
-    const struct crew *crew = record->crew;
+    const struct hosts *hosts = record->hosts;
     json_decref(record->latest.daemons);
     record->latest = (struct poll){ json_array(), FOREVER };
     while (json_array_size(record->latest.daemons) < record->layout.count)
         json_array_append_new(record->latest.daemons, json_null());
-    for (const struct member *member = crew->members; member < crew->members + crew->count;
-         member++) {
+    for (const struct host *host = hosts->items; host < hosts->items + hosts->count; host++) {
         record->latest.now_ns =
-            min_u64(record->latest.now_ns, json_find_count(member->reply, "now_ns"));
-        JSON_EACH(daemon, json_find(member->reply, "daemons"))
+            min_u64(record->latest.now_ns, json_find_count(host->reply, "now_ns"));
+        JSON_EACH(daemon, json_find(host->reply, "daemons"))
             json_array_set(record->latest.daemons, json_find_count(daemon, "number"), daemon);
     }
 }
@@ -33,30 +32,31 @@ void record_poll(struct record *record)
 void record_progress(struct record *record)
 {
     static const struct {
-        enum track track;
+        enum series series;
         enum counter counter;
-    } tracks[ROLE_COUNT] = { [ROLE_SENDER] = { TRACK_SENT, COUNTER_bytes_sent },
-                             [ROLE_BROKER] = { TRACK_DURABLE, COUNTER_bytes_durable },
-                             [ROLE_RECEIVER] = { TRACK_DELIVERED, COUNTER_bytes_delivered } };
-    const struct crew *crew = record->crew;
-    struct moment *moments = allocate(crew->count, sizeof(*moments));
+    } series_counters[ROLE_COUNT] = { [ROLE_SENDER] = { SERIES_SENT, COUNTER_bytes_sent },
+                                      [ROLE_BROKER] = { SERIES_DURABLE, COUNTER_bytes_durable },
+                                      [ROLE_RECEIVER] = { SERIES_DELIVERED,
+                                                          COUNTER_bytes_delivered } };
+    const struct hosts *hosts = record->hosts;
+    struct timeline_point *points = allocate(hosts->count, sizeof(*points));
     if (record->timelines == NULL)
-        record->timelines = allocate(crew->count, sizeof(*record->timelines));
+        record->timelines = allocate(hosts->count, sizeof(*record->timelines));
     for (size_t i = 0; i < record->layout.count; i++) {
-        const struct part *part = &record->layout.parts[i];
-        moments[part->host].bytes[tracks[part->role].track] +=
-            record_counter(record, i, tracks[part->role].counter);
+        const struct instance *instance = &record->layout.instances[i];
+        points[instance->host].bytes[series_counters[instance->role].series] +=
+            record_counter(record, i, series_counters[instance->role].counter);
     }
-    for (size_t i = 0; i < crew->count; i++) {
-        moments[i].at_ns = json_find_count(crew->members[i].reply, "now_ns");
-        timeline_add(&record->timelines[i], moments[i]);
+    for (size_t i = 0; i < hosts->count; i++) {
+        points[i].at_ns = json_find_count(hosts->items[i].reply, "now_ns");
+        timeline_add(&record->timelines[i], points[i]);
     }
-    free(moments);
+    free(points);
 }
 
-uint64_t record_counter(const struct record *record, size_t part, enum counter counter)
+uint64_t record_counter(const struct record *record, size_t instance, enum counter counter)
 {
-    return json_find_count(json_find(record_daemon(record, part), "stats.counters"),
+    return json_find_count(json_find(record_daemon(record, instance), "stats.counters"),
                            counter_defs[counter].name);
 }
 
@@ -64,14 +64,14 @@ uint64_t record_total(const struct record *record, enum role role, enum counter 
 {
     uint64_t total = 0;
     for (size_t i = 0; i < record->layout.count; i++)
-        total += record->layout.parts[i].role == role ? record_counter(record, i, counter) : 0;
+        total += record->layout.instances[i].role == role ? record_counter(record, i, counter) : 0;
     return total;
 }
 
-const char *record_fact(const struct record *record, size_t part, enum fact fact)
+const char *record_fact(const struct record *record, size_t instance, enum fact fact)
 {
     return json_string_value(
-        json_find(json_find(record_daemon(record, part), "stats.facts"), fact_names[fact]));
+        json_find(json_find(record_daemon(record, instance), "stats.facts"), fact_names[fact]));
 }
 
 uint64_t record_start_ns(const struct record *record)
@@ -93,17 +93,17 @@ const char *record_stream_name(const struct record *record, const struct conf *c
     return name != NULL ? name : conf->pipeline.stream;
 }
 
-static int check_receiver(const struct record *record, const struct conf *conf, size_t part,
+static int check_receiver(const struct record *record, const struct conf *conf, size_t instance,
                           struct error *err)
 {
-    size_t stream = record->layout.parts[part].stream;
+    size_t stream = record->layout.instances[instance].stream;
     size_t sender = layout_sender(&record->layout, stream);
     uint64_t sent = record_counter(record, sender, COUNTER_bytes_sent);
-    uint64_t received = record_counter(record, part, COUNTER_bytes_delivered) +
-                        record_counter(record, part, COUNTER_bytes_dropped);
+    uint64_t received = record_counter(record, instance, COUNTER_bytes_delivered) +
+                        record_counter(record, instance, COUNTER_bytes_dropped);
     if (sent == received && record_counter(record, sender, COUNTER_messages_sent) ==
-                                record_counter(record, part, COUNTER_messages_received) +
-                                    record_counter(record, part, COUNTER_messages_dropped))
+                                record_counter(record, instance, COUNTER_messages_received) +
+                                    record_counter(record, instance, COUNTER_messages_dropped))
         return 0;
     return error_set(
         err, -EIO, "the totals of stream %s disagree: %" PRIu64 " bytes sent, %" PRIu64 " received",
@@ -117,7 +117,7 @@ int record_check_totals(const struct record *record, const struct conf *conf, st
     uint64_t files = record_total(record, ROLE_SENDER, COUNTER_files_sent) * record->layout.copies;
     uint64_t placed = record_total(record, ROLE_RECEIVER, COUNTER_files_delivered);
     for (size_t i = 0; i < record->layout.count; i++)
-        if (record->layout.parts[i].role == ROLE_RECEIVER &&
+        if (record->layout.instances[i].role == ROLE_RECEIVER &&
             check_receiver(record, conf, i, err) < 0)
             return error_code(err);
     for (size_t first = layout_sender(&record->layout, 0), i = first;
@@ -128,8 +128,8 @@ int record_check_totals(const struct record *record, const struct conf *conf, st
                              "the senders on %s and %s saw different files, so the output is not "
                              "whole; give them one input on a shared file system, or set "
                              "sender.distribution = per_sender",
-                             record->crew->members[record->layout.parts[first].host].name,
-                             record->crew->members[record->layout.parts[i].host].name);
+                             record->hosts->items[record->layout.instances[first].host].name,
+                             record->hosts->items[record->layout.instances[i].host].name);
     if (logged != (conf_persists(&conf->broker) ? sent : 0))
         return error_set(err, -EIO,
                          "the totals disagree: %" PRIu64 " bytes sent, %" PRIu64 " logged", sent,

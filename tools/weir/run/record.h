@@ -12,7 +12,7 @@ struct poll {
 };
 
 struct record {
-    const struct crew *crew;
+    const struct hosts *hosts;
     struct layout layout;
     json_t *own_settings; /* { KEY: TEXT } for each part, on top of the run's */
     json_t *file_system;  /* the first log's */
@@ -30,15 +30,15 @@ void record_poll(struct record *record);
 /* Adds the latest poll to the timelines. */
 void record_progress(struct record *record);
 
-static inline json_t *record_daemon(const struct record *record, size_t part)
+static inline json_t *record_daemon(const struct record *record, size_t instance)
 {
-    return json_array_get(record->latest.daemons, part);
+    return json_array_get(record->latest.daemons, instance);
 }
 
-uint64_t record_counter(const struct record *record, size_t part, enum counter counter);
+uint64_t record_counter(const struct record *record, size_t instance, enum counter counter);
 uint64_t record_total(const struct record *record, enum role role, enum counter counter);
 /* NULL if the daemon has not stated it. */
-const char *record_fact(const struct record *record, size_t part, enum fact fact);
+const char *record_fact(const struct record *record, size_t instance, enum fact fact);
 /* When the first batch was offered, or 0. */
 uint64_t record_start_ns(const struct record *record);
 const char *record_stream_name(const struct record *record, const struct conf *conf, size_t stream);

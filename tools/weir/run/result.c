@@ -4,7 +4,7 @@
 
 #include "conf/options.h"
 #include "weir/run/figures.h"
-#include "weir/run/laggards.h"
+#include "weir/run/stragglers.h"
 #include "weir/run/verdict.h"
 #include "weir/run/warnings.h"
 
@@ -47,8 +47,8 @@ static json_t *result_head(const struct conf *conf, bool ok)
 }
 
 /* What was really used: the device, and the log with its engine. */
-static void add_equipment(json_t *result, const struct run_plan *plan, const struct conf *conf,
-                          const struct record *record)
+static void add_hardware(json_t *result, const struct run_plan *plan, const struct conf *conf,
+                         const struct record *record)
 {
     bool persists = conf_persists(&conf->broker);
     const char *direct_io = record_fact(record, 0, FACT_direct_io);
@@ -66,16 +66,16 @@ static void add_equipment(json_t *result, const struct run_plan *plan, const str
 
 static json_t *host_to_json(const struct record *record, const struct period *run, size_t index)
 {
-    const struct member *member = &record->crew->members[index];
+    const struct host *host = &record->hosts->items[index];
     struct figures figures;
-    json_t *host = json_deep_copy(json_find(member->hello, "host"));
-    json_merge(host, json_pack("{ss sI so}", "label", member->name, "clock_offset_ns",
-                               (json_int_t)member->clock_lead_ns, "clock_error_ns",
-                               json_count(member->clock_error_ns)));
+    json_t *entry = json_deep_copy(json_find(host->hello, "host"));
+    json_merge(entry, json_pack("{ss sI so}", "label", host->name, "clock_offset_ns",
+                                (json_int_t)host->clock_lead_ns, "clock_error_ns",
+                                json_count(host->clock_error_ns)));
     figures_init(&figures, record, run->conf, index);
-    json_merge(host, figures_to_json(&figures, run));
+    json_merge(entry, figures_to_json(&figures, run));
     figures_destroy(&figures);
-    return host;
+    return entry;
 }
 
 json_t *result_of_run(const struct run_plan *plan, const struct conf *conf,
@@ -86,13 +86,13 @@ json_t *result_of_run(const struct run_plan *plan, const struct conf *conf,
     json_t *hosts = json_array();
     figures_init(&all, record, conf, ALL_HOSTS);
     json_merge(result, figures_to_json(&all, &all.period));
-    add_equipment(result, plan, conf, record);
+    add_hardware(result, plan, conf, record);
     json_object_set_new(result, "verdict", verdict_of(&all.period));
     json_object_set_new(result, "warnings", warnings_about(result, &all.period));
-    json_object_set_new(result, "requirements", plan_judge(plan, result));
-    for (size_t i = 0; i < record->crew->count; i++)
+    json_object_set_new(result, "requirements", plan_check_requirements(plan, result));
+    for (size_t i = 0; i < record->hosts->count; i++)
         json_array_append_new(hosts, host_to_json(record, &all.period, i));
-    json_merge(result, laggards_of(record, conf, hosts));
+    json_merge(result, stragglers_of(record, conf, hosts));
     json_object_set_new(result, "hosts", hosts);
     figures_destroy(&all);
     return result;

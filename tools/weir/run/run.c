@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "weir/control/interrupt.h"
-#include "weir/crew/clocks.h"
+#include "weir/hosts/clocks.h"
 #include "weir/run/internal.h"
 
 #define START_DELAY_NS (100 * MILLISECOND)
@@ -13,33 +13,33 @@
 
 static uint64_t starting_poll_ms(const struct run *run)
 {
-    return min_u64(run->record.layout.streams * run->crew->count, 50);
+    return min_u64(run->record.layout.streams * run->hosts->count, 50);
 }
 
 static uint64_t running_poll_ms(const struct run *run)
 {
-    return run->crew->is_cluster ? 250 : 100;
+    return run->hosts->is_cluster ? 250 : 100;
 }
 
-static bool is_ready(const struct record *record, size_t part)
+static bool is_ready(const struct record *record, size_t instance)
 {
-    enum role role = record->layout.parts[part].role;
+    enum role role = record->layout.instances[instance].role;
     if (role == ROLE_BROKER)
-        return json_is_true(json_find(record_daemon(record, part), "ready"));
-    return record_counter(record, part, role == ROLE_SENDER ? COUNTER_held : COUNTER_links) > 0;
+        return json_is_true(json_find(record_daemon(record, instance), "ready"));
+    return record_counter(record, instance, role == ROLE_SENDER ? COUNTER_held : COUNTER_links) > 0;
 }
 
 static int start_and_await(struct run *run, enum role role)
 {
     const struct layout *layout = &run->record.layout;
-    if ((run->crew->is_cluster && role != ROLE_BROKER &&
+    if ((run->hosts->is_cluster && role != ROLE_BROKER &&
          run_ask_about(run, "examine", ROLE_BIT(role), true) < 0) ||
         run_ask_about(run, "start", ROLE_BIT(role), false) < 0) {
         run->is_usage_error = true;
         return error_code(&run->error);
     }
     for (size_t i = 0; i < layout->count; i++)
-        while (layout->parts[i].role == role && !is_ready(&run->record, i))
+        while (layout->instances[i].role == role && !is_ready(&run->record, i))
             if (run_poll(run, starting_poll_ms(run), role == ROLE_BROKER) < 0)
                 return error_code(&run->error);
     return 0;
@@ -52,8 +52,8 @@ static int point_at_brokers(struct run *run)
     const char *address = "";
     char scheme[SCHEME_BYTES];
     for (size_t i = layout->count; i-- > 0;) {
-        address =
-            record_fact(&run->record, layout_broker(layout, layout->parts[i].stream), FACT_address);
+        address = record_fact(&run->record, layout_broker(layout, layout->instances[i].stream),
+                              FACT_address);
         address = address != NULL ? address : "";
         run_choose_own(run, i, "broker.address", address);
     }
@@ -65,26 +65,26 @@ static int point_at_brokers(struct run *run)
 
 static uint64_t start_delay_ns(const struct run *run)
 {
-    const struct crew *crew = run->crew;
+    const struct hosts *hosts = run->hosts;
     uint64_t trips_ns = 0;
     if (run->plan->start_delay_ns == START_DELAY_DEFAULT)
-        return crew->is_cluster ? START_DELAY_NS : 0;
+        return hosts->is_cluster ? START_DELAY_NS : 0;
     if (run->plan->start_delay_ns != START_DELAY_AUTO)
         return run->plan->start_delay_ns;
     /* Enough to tell the hosts one after another, though they are told at once. */
-    for (size_t i = 0; i < crew->count; i++)
-        trips_ns += 2 * crew->members[i].clock_error_ns;
+    for (size_t i = 0; i < hosts->count; i++)
+        trips_ns += 2 * hosts->items[i].clock_error_ns;
     return START_MARGIN_NS + 2 * trips_ns;
 }
 
 static int release_senders(struct run *run)
 {
-    uint64_t at_ns = crew_now_ns(run->crew) + start_delay_ns(run);
-    while (crew_now_ns(run->crew) + START_NOTICE_NS < at_ns)
+    uint64_t at_ns = hosts_now_ns(run->hosts) + start_delay_ns(run);
+    while (hosts_now_ns(run->hosts) + START_NOTICE_NS < at_ns)
         if (run_poll(run, running_poll_ms(run), false) < 0)
             return error_code(&run->error);
-    return crew_ask_all(run->crew, json_pack("{ss so}", "op", "go", "at_ns", json_count(at_ns)),
-                        &run->error);
+    return hosts_ask_all(run->hosts, json_pack("{ss so}", "op", "go", "at_ns", json_count(at_ns)),
+                         &run->error);
 }
 
 static void note_progress(struct run *run)
@@ -94,10 +94,10 @@ static void note_progress(struct run *run)
     uint64_t total_bytes = 0;
     record_progress(&run->record);
     for (size_t i = 0; i < layout->count; i++) {
-        const struct part *part = &layout->parts[i];
-        if (part->role == ROLE_RECEIVER)
-            total_bytes = clock_after(total_bytes, run->stream_bytes[part->stream]);
-        if (part->role == ROLE_SENDER && stall == NULL)
+        const struct instance *instance = &layout->instances[i];
+        if (instance->role == ROLE_RECEIVER)
+            total_bytes = clock_after(total_bytes, run->stream_bytes[instance->stream]);
+        if (instance->role == ROLE_SENDER && stall == NULL)
             stall = run_stall_of(run, i);
     }
     if (run->plan->on_progress != NULL)
@@ -165,25 +165,27 @@ static int drive(struct run *run)
     if (start_and_await(run, ROLE_BROKER) < 0 || point_at_brokers(run) < 0 ||
         start_and_await(run, ROLE_RECEIVER) < 0 || start_and_await(run, ROLE_SENDER) < 0 ||
         release_senders(run) < 0 || watch(run) < 0 ||
-        crew_ask_all(run->crew, json_pack("{ss}", "op", "stop"), &run->error) < 0)
+        hosts_ask_all(run->hosts, json_pack("{ss}", "op", "stop"), &run->error) < 0)
         return error_code(&run->error);
     run->is_over = true;
     if (run_poll(run, 0, true) < 0)
         return error_code(&run->error);
     note_progress(run);
-    if (clocks_measure_drift(run->crew, &run->error) < 0)
+    if (clocks_measure_drift(run->hosts, &run->error) < 0)
         return error_code(&run->error);
     return record_check_totals(&run->record, run->conf, &run->error);
 }
 
 int run_pipeline(const struct run_plan *plan, struct conf *conf, json_t **result)
 {
-    struct run run = { .plan = plan, .conf = conf, .crew = plan->crew, .record.crew = plan->crew };
+    struct run run = {
+        .plan = plan, .conf = conf, .hosts = plan->hosts, .record.hosts = plan->hosts
+    };
     int status = run_prepare(&run);
     run.is_usage_error = status < 0 && status != -ETIME;
     status = status < 0 ? status : drive(&run);
-    run.is_usage_error &= run.crew->loss.code == 0 && interrupt_count() == 0;
-    crew_reset(run.crew);
+    run.is_usage_error &= run.hosts->loss.code == 0 && interrupt_count() == 0;
+    hosts_reset(run.hosts);
     if (plan->on_progress != NULL)
         plan->on_progress(0, 0, NULL);
     if (!plan->is_quiet)

@@ -3,25 +3,25 @@
 
 #include "base/json.h"
 
-enum track {
-    TRACK_SENT,
-    TRACK_DURABLE,
-    TRACK_DELIVERED,
-    TRACK_COUNT,
+enum series {
+    SERIES_SENT,
+    SERIES_DURABLE,
+    SERIES_DELIVERED,
+    SERIES_COUNT,
 };
 
-struct moment {
+struct timeline_point {
     uint64_t at_ns;
-    uint64_t bytes[TRACK_COUNT];
+    uint64_t bytes[SERIES_COUNT];
 };
 
 struct timeline {
-    struct moment *moments;
+    struct timeline_point *points;
     size_t count;
     size_t capacity;
 };
 
-void timeline_add(struct timeline *timeline, struct moment moment);
+void timeline_add(struct timeline *timeline, struct timeline_point point);
 void timeline_destroy(struct timeline *timeline);
 
 /*

@@ -10,24 +10,24 @@
 #define MAJORITY 0.5
 #define LATE 1.1
 
-enum suspect {
+enum limit {
     SLOW_INPUT,
     SLOW_PULL,
     SLOW_LOG,
     SLOW_RELOAD,
     SLOW_FORWARD,
     SLOW_OUTPUT,
-    SUSPECT_COUNT,
+    LIMIT_COUNT,
 };
 
-static const struct suspect_def {
+static const struct limit_def {
     const char *bottleneck;
     const char *activity;
     const char *remedy;
     const char *setting;
     enum role worker;      /* whose core may do the work itself; ROLE_COUNT for none */
     const char *stages[2]; /* its rows in the stage table */
-} suspects[SUSPECT_COUNT] = {
+} limits[LIMIT_COUNT] = {
     [SLOW_INPUT] = { "input",
                      "waiting for the input",
                      "a faster",
@@ -80,11 +80,11 @@ static double share_of(const struct period *period, enum role role, enum counter
     const struct hop_conf *hop =
         role == ROLE_RECEIVER ? &period->conf->broker_to_receiver : &period->conf->sender_to_broker;
     return fmin(1, (double)sample_value(period->counts, role, stage) / (double)period->ns /
-                       (double)(hop->max_concurrent_batches * period->breadth.streams *
-                                (role == ROLE_RECEIVER ? period->breadth.copies : 1)));
+                       (double)(hop->max_concurrent_batches * period->fanout.streams *
+                                (role == ROLE_RECEIVER ? period->fanout.copies : 1)));
 }
 
-static void weigh_hop_2(const struct period *period, double weight, double shares[SUSPECT_COUNT])
+static void weigh_hop_2(const struct period *period, double weight, double shares[LIMIT_COUNT])
 {
     double pull = share_of(period, ROLE_RECEIVER, COUNTER_stage_pull_ns);
     double output = share_of(period, ROLE_RECEIVER, COUNTER_stage_output_ns);
@@ -93,7 +93,7 @@ static void weigh_hop_2(const struct period *period, double weight, double share
         sample_value(period->counts, ROLE_BROKER, COUNTER_reloads) > 0
             ? fmin(fmax(0, 1 - pull - output),
                    (double)sample_value(period->counts, ROLE_BROKER, COUNTER_stage_reload_ns) /
-                       (double)(period->ns * period->breadth.streams * period->breadth.copies))
+                       (double)(period->ns * period->fanout.streams * period->fanout.copies))
             : 0;
     double all = fmax(pull + output + reload, 1e-9);
     shares[SLOW_RELOAD] = weight * reload / all;
@@ -101,7 +101,7 @@ static void weigh_hop_2(const struct period *period, double weight, double share
     shares[SLOW_OUTPUT] = weight * output / all;
 }
 
-static void weigh(const struct period *period, double shares[SUSPECT_COUNT])
+static void weigh(const struct period *period, double shares[LIMIT_COUNT])
 {
     /* A receiver that does not hold the sender back shows its slowness by finishing late. */
     uint64_t hop_1_ns = period->role_ns[ROLE_BROKER];
@@ -119,7 +119,7 @@ static void weigh(const struct period *period, double shares[SUSPECT_COUNT])
     weigh_hop_2(period, held, shares);
 }
 
-static json_t *blame_core(const struct period *period, enum role role, double busy)
+static json_t *name_busy_core(const struct period *period, enum role role, double busy)
 {
     const struct conf *conf = period->conf;
     char evidence[128];
@@ -133,7 +133,7 @@ static json_t *blame_core(const struct period *period, enum role role, double bu
     return make_verdict("cpu", evidence, "several streams, and more", "broker.cores");
 }
 
-static unsigned percent_of(const struct period *period, const struct suspect_def *def)
+static unsigned percent_of(const struct period *period, const struct limit_def *def)
 {
     json_t *stages = period_stages(period);
     unsigned percent = 0;
@@ -144,26 +144,26 @@ static unsigned percent_of(const struct period *period, const struct suspect_def
 }
 
 /* `share` is of the window, and decides. The text quotes the stage table, which a reader has. */
-static json_t *blame(const struct period *period, enum suspect suspect, double share)
+static json_t *name_bottleneck(const struct period *period, enum limit limit, double share)
 {
-    const struct suspect_def *def = &suspects[suspect];
+    const struct limit_def *def = &limits[limit];
     char evidence[128];
     double busy = def->worker == ROLE_COUNT
                       ? 0
                       : (double)period->counts->roles[def->worker].busy_ns / (double)period->ns;
     if (busy >= BUSY_CORE)
-        return blame_core(period, def->worker, busy);
+        return name_busy_core(period, def->worker, busy);
     if (share < MAJORITY)
         return make_verdict("window", "no stage held half of the batches that may be in flight",
                             "a higher", "sender_to_broker.max_concurrent_batches");
     unsigned percent = percent_of(period, def);
     text_format(evidence, sizeof(evidence), "batches spend %u%% of their time %s%s", percent,
                 def->activity, percent < 50 ? ", and the other stages wait for that" : "");
-    if (suspect == SLOW_INPUT && conf_generates(&period->conf->sender))
+    if (limit == SLOW_INPUT && conf_generates(&period->conf->sender))
         return make_verdict(def->bottleneck, evidence, "several senders, or more", "sender.cores");
-    if (suspect == SLOW_LOG && conf_shape(&period->conf->sender_to_broker).batch_bytes *
-                                       period->conf->sender_to_broker.max_concurrent_batches <
-                                   16 * MIB)
+    if (limit == SLOW_LOG && conf_shape(&period->conf->sender_to_broker).batch_bytes *
+                                     period->conf->sender_to_broker.max_concurrent_batches <
+                                 16 * MIB)
         return make_verdict(def->bottleneck, evidence, "a higher",
                             "sender_to_broker.max_concurrent_batches");
     return make_verdict(def->bottleneck, evidence, def->remedy, def->setting);
@@ -172,7 +172,7 @@ static json_t *blame(const struct period *period, enum suspect suspect, double s
 json_t *verdict_of(const struct period *period)
 {
     const struct conf *conf = period->conf;
-    double rate = (double)conf->sender.rate * (double)period->breadth.streams;
+    double rate = (double)conf->sender.rate * (double)period->fanout.streams;
     uint64_t batches = sample_value(period->counts, ROLE_SENDER, COUNTER_batches_sent);
     if (conf->sender.rate != UNLIMITED && period_throughput(period) >= KEPT_UP * rate) {
         char evidence[128];
@@ -180,14 +180,14 @@ json_t *verdict_of(const struct period *period)
                     format_rate((uint64_t)rate).text);
         return make_verdict("rate", evidence, "a higher", "sender.rate");
     }
-    if (period->ns == 0 || batches < WINDOWS_NEEDED * period->breadth.streams *
+    if (period->ns == 0 || batches < WINDOWS_NEEDED * period->fanout.streams *
                                          conf->sender_to_broker.max_concurrent_batches)
         return json_pack("{sn sn ss}", "bottleneck", "setting", "text",
                          "The run was too short to show a limit. Send more.");
-    double shares[SUSPECT_COUNT] = { 0 };
-    enum suspect slowest = 0;
+    double shares[LIMIT_COUNT] = { 0 };
+    enum limit slowest = 0;
     weigh(period, shares);
-    for (enum suspect i = 0; i < SUSPECT_COUNT; i++)
+    for (enum limit i = 0; i < LIMIT_COUNT; i++)
         slowest = shares[i] > shares[slowest] ? i : slowest;
-    return blame(period, slowest, shares[slowest]);
+    return name_bottleneck(period, slowest, shares[slowest]);
 }

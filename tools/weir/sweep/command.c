@@ -110,20 +110,20 @@ static int finish_request(struct request *request, struct error *err)
     return 0;
 }
 
-static int lead(struct crew *crew, void *context)
+static int lead(struct hosts *hosts, void *context)
 {
     struct request *request = context;
-    request->sweep.plan.crew = crew;
+    request->sweep.plan.hosts = hosts;
     return sweep_run(&request->sweep, request->folder);
 }
 
-static int check_and_muster(struct request *request)
+static int check_and_discover(struct request *request)
 {
     struct run_plan *plan = &request->sweep.plan;
     struct error err;
     if (finish_request(request, &err) < 0)
         return error_report(&err, EXIT_USAGE);
-    return muster_run(&plan->muster, &plan->conf, lead, request);
+    return discovery_run(&plan->discovery, &plan->conf, lead, request);
 }
 
 int sweep_command(int argc, char *argv[])
@@ -143,7 +143,7 @@ int sweep_command(int argc, char *argv[])
     plan_init(&request.sweep.plan);
     int status = command_parse(&(struct syntax){ usage, flags, take_flag }, &request, argc, argv);
     if (status == COMMAND_GOES_ON)
-        status = check_and_muster(&request);
+        status = check_and_discover(&request);
     search_destroy(&request.sweep);
     plan_destroy(&request.sweep.plan);
     json_decref(request.sweep.space);

@@ -5,32 +5,32 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "weir/sweep/standings.h"
+#include "weir/sweep/results.h"
 
 #define DRAWS_NEAR_BEST 64
 
 struct search {
     struct sweep *sweep;
     trial_fn *make_trial;
-    unsigned short dice[3];
+    unsigned short random_state[3];
 };
 
 static size_t draw(struct search *search, size_t count)
 {
-    return (size_t)nrand48(search->dice) % count;
+    return (size_t)nrand48(search->random_state) % count;
 }
 
-static struct entrant *enter(struct sweep *sweep, struct point point)
+static struct candidate *enter(struct sweep *sweep, struct point point)
 {
-    struct entrant *entrant = &sweep->entrants[sweep->entrant_count++];
-    *entrant = (struct entrant){ point, space_describe(sweep->space, point), json_array() };
-    return entrant;
+    struct candidate *candidate = &sweep->candidates[sweep->candidate_count++];
+    *candidate = (struct candidate){ point, space_describe(sweep->space, point), json_array() };
+    return candidate;
 }
 
 static bool is_entered(const struct sweep *sweep, struct point point)
 {
-    for (size_t i = 0; i < sweep->entrant_count; i++)
-        if (memcmp(&sweep->entrants[i].point, &point, sizeof(point)) == 0)
+    for (size_t i = 0; i < sweep->candidate_count; i++)
+        if (memcmp(&sweep->candidates[i].point, &point, sizeof(point)) == 0)
             return true;
     return false;
 }
@@ -46,7 +46,7 @@ static struct point draw_neighbour(struct search *search, struct point point)
     return point;
 }
 
-static struct point draw_new_point(struct search *search, const struct entrant *best)
+static struct point draw_new_point(struct search *search, const struct candidate *best)
 {
     const struct sweep *sweep = search->sweep;
     struct point point = { 0 };
@@ -60,42 +60,43 @@ static struct point draw_new_point(struct search *search, const struct entrant *
     return point;
 }
 
-static int try_once(struct search *search, struct entrant *entrant)
+static int try_once(struct search *search, struct candidate *candidate)
 {
     search->sweep->trials_made++;
-    return search->make_trial(search->sweep, entrant);
+    return search->make_trial(search->sweep, candidate);
 }
 
 static int explore(struct search *search)
 {
     struct sweep *sweep = search->sweep;
-    const struct entrant *best = NULL;
-    while (sweep->trials_made < sweep->budget && sweep->entrant_count < POINTS_MAX &&
-           (double)sweep->entrant_count < space_size(sweep->space)) {
+    const struct candidate *best = NULL;
+    while (sweep->trials_made < sweep->budget && sweep->candidate_count < POINTS_MAX &&
+           (double)sweep->candidate_count < space_size(sweep->space)) {
         bool is_climbing = 3 * sweep->trials_made >= sweep->budget;
-        struct entrant *entrant = enter(sweep, draw_new_point(search, is_climbing ? best : NULL));
-        if (try_once(search, entrant) < 0)
+        struct candidate *candidate =
+            enter(sweep, draw_new_point(search, is_climbing ? best : NULL));
+        if (try_once(search, candidate) < 0)
             return error_code(&sweep->error);
-        struct standing standing = standing_of(sweep, entrant);
-        if (standing.status == STANDING_SKIPPED)
+        struct score score = score_of(sweep, candidate);
+        if (score.status == SCORE_SKIPPED)
             sweep->trials_made--;
-        else if (best == NULL || standing_compare(standing, standing_of(sweep, best)) < 0)
-            best = entrant;
+        else if (best == NULL || score_compare(score, score_of(sweep, best)) < 0)
+            best = candidate;
     }
     return 0;
 }
 
-/* Gives each entrant that can run its next repeat, in a fresh order. */
+/* Gives each candidate that can run its next repeat, in a fresh order. */
 static int make_round(struct search *search, uint64_t round)
 {
     struct sweep *sweep = search->sweep;
-    size_t *order = allocate(sweep->entrant_count, sizeof(*order));
+    size_t *order = allocate(sweep->candidate_count, sizeof(*order));
     size_t count = 0;
     int status = 0;
-    for (size_t i = 0; i < sweep->entrant_count; i++) {
-        const struct entrant *entrant = &sweep->entrants[i];
-        if (json_array_size(entrant->trials) != round ||
-            standing_of(sweep, entrant).status >= STANDING_FAILED)
+    for (size_t i = 0; i < sweep->candidate_count; i++) {
+        const struct candidate *candidate = &sweep->candidates[i];
+        if (json_array_size(candidate->trials) != round ||
+            score_of(sweep, candidate).status >= SCORE_FAILED)
             continue;
         size_t other = draw(search, count + 1);
         order[count++] = order[other];
@@ -103,7 +104,7 @@ static int make_round(struct search *search, uint64_t round)
     }
     sweep->trials_planned = sweep->trials_made + count * (sweep->repeats - round);
     for (size_t i = 0; status == 0 && i < count; i++)
-        status = try_once(search, &sweep->entrants[order[i]]);
+        status = try_once(search, &sweep->candidates[order[i]]);
     free(order);
     return status;
 }
@@ -116,7 +117,7 @@ int search_run(struct sweep *sweep, trial_fn *make_trial)
                                (unsigned short)(sweep->seed >> 16) } };
     struct point point = { 0 };
     int status = 0;
-    sweep->entrants = allocate(POINTS_MAX, sizeof(*sweep->entrants));
+    sweep->candidates = allocate(POINTS_MAX, sizeof(*sweep->candidates));
     sweep->trials_planned = sweep->budget * sweep->repeats;
     if (sweep->budget != 0 && (double)sweep->budget < space_size(sweep->space))
         status = explore(&search);
@@ -131,9 +132,9 @@ int search_run(struct sweep *sweep, trial_fn *make_trial)
 
 void search_destroy(struct sweep *sweep)
 {
-    for (size_t i = 0; i < sweep->entrant_count; i++) {
-        json_decref(sweep->entrants[i].description);
-        json_decref(sweep->entrants[i].trials);
+    for (size_t i = 0; i < sweep->candidate_count; i++) {
+        json_decref(sweep->candidates[i].description);
+        json_decref(sweep->candidates[i].trials);
     }
-    free(sweep->entrants);
+    free(sweep->candidates);
 }

@@ -11,7 +11,7 @@
 #include "weir/report/progress.h"
 #include "weir/report/report.h"
 #include "weir/run/destination.h"
-#include "weir/sweep/standings.h"
+#include "weir/sweep/results.h"
 
 /* Not the hosts' names, since a scheduler may give others to the job that resumes. */
 static json_t *identify_layout(const struct run_plan *plan)
@@ -19,12 +19,13 @@ static json_t *identify_layout(const struct run_plan *plan)
     struct layout layout;
     struct error at_each_run;
     json_t *parts = json_array();
-    layout_make(&layout, &plan->wish, plan->crew, &at_each_run);
+    layout_make(&layout, &plan->wanted, plan->hosts, &at_each_run);
     for (size_t i = 0; i < layout.count; i++)
-        json_array_append_new(parts, json_sprintf("%s %zu", role_defs[layout.parts[i].role].name,
-                                                  layout.parts[i].host));
+        json_array_append_new(parts,
+                              json_sprintf("%s %zu", role_defs[layout.instances[i].role].name,
+                                           layout.instances[i].host));
     layout_destroy(&layout);
-    return json_pack("{so ss}", "daemons", parts, "interfaces", plan->crew->interfaces);
+    return json_pack("{so ss}", "daemons", parts, "interfaces", plan->hosts->interfaces);
 }
 
 /* All that would make a run in the journal a different measurement. */
@@ -68,7 +69,7 @@ static json_t *best_file(const struct run_plan *plan, const json_t *result)
     fprintf(out, "# The best of a sweep, by %s.\n", json_find_text(result, "ranked_by"));
     JSON_EACH(requirement, json_find(result, "requirements"))
         fprintf(out, "# It met %s.\n", json_string_value(requirement));
-    const char *risk = standings_risk(json_array_get(json_find(result, "points"), 0));
+    const char *risk = results_risk(json_array_get(json_find(result, "points"), 0));
     if (risk != NULL)
         fprintf(out, "# %s\n", risk);
     conf_print(&conf, false, out);
@@ -105,7 +106,7 @@ static int sweep_and_report(struct sweep *sweep)
     if (json_object_size(sweep->journal.runs) > 0)
         diag_info("resuming after %zu runs", json_object_size(sweep->journal.runs));
     bool is_complete = search_run(sweep, trial_make) == 0;
-    json_t *result = standings_to_json(sweep, is_complete);
+    json_t *result = results_to_json(sweep, is_complete);
     const char *first = json_find_text(json_array_get(json_find(result, "points"), 0), "status");
     int status = json_is_true(json_find(result, "ok"))          ? EXIT_SUCCESS
                  : is_complete && strcmp(first, "skipped") == 0 ? EXIT_USAGE

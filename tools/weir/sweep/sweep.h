@@ -8,7 +8,7 @@
 #define REPEATS_MAX 100
 
 /* A point that the sweep has taken up. */
-struct entrant {
+struct candidate {
     struct point point;
     json_t *description; /* from space_describe() */
     json_t *trials;      /* one for each repeat so far */
@@ -22,8 +22,8 @@ struct sweep {
     uint64_t budget; /* in points; 0 for the whole grid */
     uint64_t seed;
     struct journal journal;
-    struct entrant *entrants;
-    size_t entrant_count;
+    struct candidate *candidates;
+    size_t candidate_count;
     uint64_t trials_made;
     uint64_t trials_planned;
     struct error error;
@@ -33,15 +33,15 @@ struct sweep {
 int sweep_run(struct sweep *sweep, const char *folder);
 
 /*
- * Adds a trial to the entrant: a run, or the search for its highest rate. That is { "status",
+ * Adds a trial to the candidate: a run, or the search for its highest rate. That is { "status",
  * "reason", "figures", "bottleneck", "warnings", "transport", "hosts" }, where the status is ok,
  * failed or skipped. It fails only if the sweep cannot go on.
  */
-int trial_make(struct sweep *sweep, struct entrant *entrant);
+int trial_make(struct sweep *sweep, struct candidate *candidate);
 /* The first requirement that a trial misses, or NULL. */
 const struct requirement *trial_miss(const struct sweep *sweep, const json_t *trial);
 
-typedef int trial_fn(struct sweep *sweep, struct entrant *entrant);
+typedef int trial_fn(struct sweep *sweep, struct candidate *candidate);
 
 /* Chooses the points and their order. The same seed and figures give the same choices. */
 int search_run(struct sweep *sweep, trial_fn *make_trial);

@@ -33,12 +33,12 @@ static int check_repeatable(const struct conf *conf, struct error *err)
     return conf_blame(conf, "receiver.output", err);
 }
 
-static json_t *identities_of(const struct crew *crew)
+static json_t *identities_of(const struct hosts *hosts)
 {
-    json_t *hosts = json_array();
-    for (size_t i = 0; i < crew->count; i++)
-        json_array_append(hosts, json_find(crew->members[i].hello, "host"));
-    return hosts;
+    json_t *identities = json_array();
+    for (size_t i = 0; i < hosts->count; i++)
+        json_array_append(identities, json_find(hosts->items[i].hello, "host"));
+    return identities;
 }
 
 static json_t *run_once(const struct run_plan *plan, const json_t *settings)
@@ -59,7 +59,7 @@ static json_t *run_once(const struct run_plan *plan, const json_t *settings)
             : json_pack("{ss so sO sO sO so}", "status", "ok", "figures", metrics_of(result),
                         "bottleneck", json_find(result, "verdict.bottleneck"), "warnings",
                         json_find(result, "warnings"), "transport", json_find(result, "transport"),
-                        "hosts", identities_of(plan->crew));
+                        "hosts", identities_of(plan->hosts));
     json_decref(result);
     return run;
 }
@@ -69,7 +69,7 @@ static bool is_ok(const json_t *run)
     return strcmp(json_find_text(run, "status"), "ok") == 0;
 }
 
-static void announce(const struct sweep *sweep, const struct entrant *entrant, uint64_t rate,
+static void announce(const struct sweep *sweep, const struct candidate *candidate, uint64_t rate,
                      const json_t *run)
 {
     char news[ERROR_TEXT_BYTES] = "";
@@ -85,13 +85,13 @@ static void announce(const struct sweep *sweep, const struct entrant *entrant, u
         text_append(news, sizeof(news), ": %s: %s", json_find_text(run, "status"),
                     json_find_text(run, "reason"));
     diag_info("[%" PRIu64 "/%" PRIu64 "] %s%s", sweep->trials_made, sweep->trials_planned,
-              json_find_text(entrant->description, "name"), news);
+              json_find_text(candidate->description, "name"), news);
 }
 
 /* Gives NULL if the sweep cannot go on. The journal owns the run. */
-static json_t *recall_or_run(struct sweep *sweep, const struct entrant *entrant, uint64_t rate)
+static json_t *recall_or_run(struct sweep *sweep, const struct candidate *candidate, uint64_t rate)
 {
-    json_t *settings = json_copy(json_find(entrant->description, "settings"));
+    json_t *settings = json_copy(json_find(candidate->description, "settings"));
     if (sweep->rank == &metric_rate)
         json_object_set_new(
             settings, "sender.rate",
@@ -99,7 +99,7 @@ static json_t *recall_or_run(struct sweep *sweep, const struct entrant *entrant,
     if (sweep->rank == &metric_rate && rate == UNLIMITED)
         json_object_set_new(settings, "sender.burst", json_string("0"));
     char *text = json_dumps(settings, JSON_COMPACT);
-    json_t *id = json_sprintf("%zu %s", json_array_size(entrant->trials) + 1, text);
+    json_t *id = json_sprintf("%zu %s", json_array_size(candidate->trials) + 1, text);
     json_t *run = journal_find(&sweep->journal, json_string_value(id));
     int status = 0;
     if (run == NULL) {
@@ -107,12 +107,12 @@ static json_t *recall_or_run(struct sweep *sweep, const struct entrant *entrant,
         json_object_set(run, "id", id);
         status = journal_add(&sweep->journal, run, &sweep->error);
         if (interrupt_count() == 0)
-            announce(sweep, entrant, rate, run);
+            announce(sweep, candidate, rate, run);
     }
     if (interrupt_count() > 0)
         status = error_set(&sweep->error, -EINTR, "interrupted");
-    else if (sweep->plan.crew->loss.code != 0)
-        status = error_set(&sweep->error, -EPIPE, "%s", sweep->plan.crew->loss.text);
+    else if (sweep->plan.hosts->loss.code != 0)
+        status = error_set(&sweep->error, -EPIPE, "%s", sweep->plan.hosts->loss.text);
     free(text);
     json_decref(id);
     json_decref(settings);
@@ -120,11 +120,11 @@ static json_t *recall_or_run(struct sweep *sweep, const struct entrant *entrant,
 }
 
 static const struct requirement *first_miss(const struct run_plan *plan, const json_t *run,
-                                            bool heeds_throughput)
+                                            bool uses_throughput)
 {
     for (const struct requirement *one = plan->requirements;
          one < plan->requirements + plan->requirement_count; one++)
-        if ((heeds_throughput || !one->is_floor || !metric_is_better_high(one->metric)) &&
+        if ((uses_throughput || !one->is_floor || !metric_is_better_high(one->metric)) &&
             !requirement_is_met(one, json_find(run, "figures")))
             return one;
     return NULL;
@@ -150,9 +150,9 @@ static uint64_t round_rate(double rate)
 }
 
 /* Bisects below the unpaced throughput. Where no rate holds, the slowest run shows why. */
-static json_t *find_max_rate(struct sweep *sweep, const struct entrant *entrant)
+static json_t *find_max_rate(struct sweep *sweep, const struct candidate *candidate)
 {
-    json_t *run = recall_or_run(sweep, entrant, UNLIMITED);
+    json_t *run = recall_or_run(sweep, candidate, UNLIMITED);
     const json_t *unpaced = run;
     json_t *best = NULL;
     double ceiling = json_find_number(run, "figures.bytes_per_second");
@@ -163,7 +163,7 @@ static json_t *find_max_rate(struct sweep *sweep, const struct entrant *entrant)
         if ((double)(high - low) <= RATE_PRECISION * (double)high ||
             (double)high <= ceiling / RATE_RANGE)
             break;
-        run = recall_or_run(sweep, entrant, rate);
+        run = recall_or_run(sweep, candidate, rate);
         if (holds(sweep, run)) {
             best = run;
             low = rate;
@@ -182,10 +182,10 @@ static json_t *find_max_rate(struct sweep *sweep, const struct entrant *entrant)
     return trial;
 }
 
-int trial_make(struct sweep *sweep, struct entrant *entrant)
+int trial_make(struct sweep *sweep, struct candidate *candidate)
 {
     json_t *trial = sweep->rank == &metric_rate
-                        ? find_max_rate(sweep, entrant)
-                        : json_incref(recall_or_run(sweep, entrant, UNLIMITED));
-    return json_array_append_new(entrant->trials, trial) < 0 ? error_code(&sweep->error) : 0;
+                        ? find_max_rate(sweep, candidate)
+                        : json_incref(recall_or_run(sweep, candidate, UNLIMITED));
+    return json_array_append_new(candidate->trials, trial) < 0 ? error_code(&sweep->error) : 0;
 }

@@ -1,0 +1,108 @@
+#include "store/write_buffer.h"
+
+#include <string.h>
+
+/* Up to here a copy costs less than the padding and the write of its own that it saves. */
+#define COPIED_BYTES_MAX (32 * KIB)
+#define SHARED_WRITE_BYTES (256 * KIB)
+
+uint64_t write_buffer_capacity(const struct shape *shape)
+{
+    uint64_t largest =
+        sizeof(struct record_header) + record_body_bytes_max(shape) + COPIED_BYTES_MAX;
+    return max_u64(SHARED_WRITE_BYTES, align_up(largest, BLOCK_BYTES) + BLOCK_BYTES);
+}
+
+static bool is_copied(const struct batch *batch)
+{
+    return batch->bytes <= COPIED_BYTES_MAX;
+}
+
+static uint64_t staged_bytes(const struct batch *batch)
+{
+    return sizeof(struct record_header) + batch->count * sizeof(struct message) +
+           (is_copied(batch) ? batch->bytes : 0);
+}
+
+static uint64_t write_bytes(uint64_t staged_before, const struct batch *batch)
+{
+    return align_up(staged_before + staged_bytes(batch), BLOCK_BYTES) +
+           (is_copied(batch) ? 0 : align_up(batch->bytes, BLOCK_BYTES));
+}
+
+uint64_t write_buffer_batch_bytes(const struct batch *batch)
+{
+    return write_bytes(0, batch);
+}
+
+static void append(struct write_buffer *write_buffer, const void *data, uint64_t bytes)
+{
+    memcpy(write_buffer->data + write_buffer->used, data, bytes);
+    write_buffer->used += bytes;
+}
+
+static uint32_t pad(struct write_buffer *write_buffer, uint64_t unit)
+{
+    uint64_t bytes = align_up(write_buffer->used, unit) - write_buffer->used;
+    memset(write_buffer->data + write_buffer->used, 0, bytes);
+    write_buffer->used += bytes;
+    return (uint32_t)bytes;
+}
+
+static void seal_last(struct write_buffer *write_buffer)
+{
+    if (write_buffer->last != NULL)
+        write_buffer->last->checksum =
+            record_checksum(write_buffer->last, write_buffer->last + 1, write_buffer->salt);
+}
+
+void write_buffer_add_control(struct write_buffer *write_buffer, enum record_kind kind,
+                              struct mark mark, const void *body, uint32_t body_bytes)
+{
+    const struct record_header header = {
+        .magic = RECORD_MAGIC,
+        .version = RECORD_VERSION,
+        .kind = (uint16_t)kind,
+        .body_bytes = body_bytes,
+        .mark = mark,
+        .durable = write_buffer->durable,
+    };
+    seal_last(write_buffer);
+    write_buffer->last = (struct record_header *)(void *)(write_buffer->data + write_buffer->used);
+    append(write_buffer, &header, sizeof(header));
+    append(write_buffer, body, body_bytes);
+}
+
+bool write_buffer_add_batch(struct write_buffer *write_buffer, const struct batch *batch)
+{
+    ASSERT(batch->extent_count == 1 && batch->extents[0].offset == 0);
+    if (write_buffer->payload.iov_len > 0 ||
+        write_buffer->used + staged_bytes(batch) > write_buffer->capacity ||
+        write_bytes(write_buffer->used, batch) > write_buffer->room)
+        return false;
+    uint8_t *payload = extent_data(&batch->extents[0]);
+    write_buffer_add_control(write_buffer, RECORD_BATCH, batch->mark, batch->table,
+                             batch->count * (uint32_t)sizeof(struct message));
+    struct record_header *header = write_buffer->last;
+    header->payload_bytes = batch->bytes;
+    if (is_copied(batch)) {
+        append(write_buffer, payload, batch->bytes);
+        header->padding_bytes = pad(write_buffer, RECORD_ALIGNMENT);
+        return true;
+    }
+    header->gap_bytes = pad(write_buffer, BLOCK_BYTES);
+    write_buffer->payload = (struct iovec){ payload, align_up(batch->bytes, BLOCK_BYTES) };
+    header->padding_bytes = (uint32_t)(write_buffer->payload.iov_len - batch->bytes);
+    memset(payload + batch->bytes, 0, header->padding_bytes);
+    return true;
+}
+
+uint64_t write_buffer_finish(struct write_buffer *write_buffer, struct disk_io *io)
+{
+    write_buffer->last->padding_bytes += pad(write_buffer, BLOCK_BYTES);
+    seal_last(write_buffer);
+    io->parts[0] = (struct iovec){ write_buffer->data, write_buffer->used };
+    io->parts[1] = write_buffer->payload;
+    io->part_count = write_buffer->payload.iov_len > 0 ? 2 : 1;
+    return write_buffer->used + write_buffer->payload.iov_len;
+}

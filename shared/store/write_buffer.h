@@ -1,0 +1,33 @@
+/*
+ * Lays records out for one write to the log. Small batches are copied, so that many share a block.
+ * A large one ends the write, and its payload goes to the disk from the buffer that it arrived in.
+ */
+#pragma once
+
+#include "reactor/disk.h"
+#include "store/record.h"
+
+struct write_buffer {
+    uint8_t *data;
+    uint64_t capacity;
+    uint64_t room; /* left in the segment */
+    uint32_t salt;
+    uint64_t durable;
+    uint64_t used;
+    struct record_header *last; /* its padding and checksum wait for what follows it */
+    struct iovec payload;
+};
+
+/* The size of `data` that a stream of this shape needs. */
+uint64_t write_buffer_capacity(const struct shape *shape);
+/* The bytes of a segment that a batch takes if it is written alone. */
+uint64_t write_buffer_batch_bytes(const struct batch *batch);
+
+/* For a record without payload, which always fits at the start of a write. */
+void write_buffer_add_control(struct write_buffer *write_buffer, enum record_kind kind,
+                              struct mark mark, const void *body, uint32_t body_bytes);
+/* Returns false, and adds nothing, if the batch must wait for the next write. */
+bool write_buffer_add_batch(struct write_buffer *write_buffer, const struct batch *batch);
+
+/* Ends the write on a block, sets its parts, and returns its size. */
+uint64_t write_buffer_finish(struct write_buffer *write_buffer, struct disk_io *io);

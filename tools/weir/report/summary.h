@@ -1,0 +1,16 @@
+/* What people are told of a run, as the tables that its text and its page both show. */
+#pragma once
+
+#include "weir/report/table.h"
+
+/* Facts. */
+void summary_add_hosts(json_t *table, const json_t *hosts);
+json_t *summary_parameters(const json_t *result);
+json_t *summary_totals(const json_t *result);
+
+/* Columns, of which two are text. */
+json_t *summary_hosts(const json_t *result);
+/* Columns, of which one is text. */
+json_t *summary_latencies(const json_t *result);
+/* Adds the share of each stage that is listed to `shares`, which may be NULL. */
+json_t *summary_stages(const json_t *result, json_t *shares);

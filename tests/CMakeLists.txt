@@ -50,7 +50,7 @@ function(weir_test label name)
   set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 1500 SKIP_RETURN_CODE 77)
 endfunction()
 
-foreach(name base conf mochi layout links search stats generator placement loop nic)
+foreach(name base conf mochi layout links search stats generator recheck placement loop nic)
   weir_test(unit ${name} test_${name})
 endforeach()
 foreach(name matrix options faults flips shortages resume restarts receivers retention store losses rails verdict chaos)

@@ -57,11 +57,12 @@ static int find_change(struct watched_file *file, uint64_t end, struct error *er
             break;
         if (now.st_size < file->status.st_size)
             return FILE_DIFFERS;
-        file->status = now;
         recheck_settle(&now);
         int change = file->compare(file, file->context, err);
         if (change != FILE_SAME)
             return change;
+        /* Not sooner: a sender that goes back after a broker's loss will ask again. */
+        file->status = now;
         if ((uint64_t)now.st_size > end)
             return FILE_GREW;
     }

@@ -42,7 +42,8 @@ static void on_lost(struct stream *stream, const struct link *link, const struct
     LIST_EACH(feed, &stream->feeds, struct feed, node) {
         if (link->ending != ENDING_BY_US)
             stream_tell(stream, feed->link, loss.text);
-        if (feed->plan.source == SOURCE_SENDER)
+        /* A broken stream goes with its last peer, so a rejoin would find nothing. */
+        if (feed->plan.source == SOURCE_SENDER && !stream->is_broken)
             feed_ask_to_rejoin(feed, "the sender that it pulled from has gone");
     }
 }

@@ -248,6 +248,9 @@ static int abort_step(struct operator_request *request, struct error *err)
         return REQUEST_WAITS;
     if (link_is_open(inflow->link)) {
         error_format(err, -ERROR_REFUSED, "an operator has aborted it: %s", request->abort.text);
+        LIST_EACH(feed, &stream->feeds, struct feed, node)
+            if (stream->log == NULL && feed->link != NULL)
+                link_part(feed->link, err);
         link_part(inflow->link, err);
         if (stream->log == NULL && stream->route.has_begun)
             return stat_step(request, err);

@@ -226,6 +226,33 @@ static void an_operator_aborts_a_stream_in_any_state(void **state)
     expect_exit(receiver, 3);
 }
 
+static void receivers_hear_of_an_abort_without_a_log(void **state)
+{
+    broker = start_broker(NO_LOG);
+    begin_case();
+    receiver_settings = "pipeline.reconnect_timeout=forever";
+    struct process *receiver = start_receiver();
+    receiver_settings = "";
+    struct process *sender = start_sender("in/file sender.rate=1KB/s");
+    await_counter(sender, COUNTER_bytes_acknowledged, 1);
+    run(0, "weir stream abort s%u %s", stream, address_of(broker));
+    expect_exit(sender, 1);
+    check_contains(errors_of(finished(receiver, 1)), "an operator has aborted it");
+}
+
+static void a_folder_that_ends_in_a_gap_is_incomplete(void **state)
+{
+    broker = start_broker("");
+    begin_case();
+    assert_int_equal(shell("mkdir copy%u", stream), 0);
+    struct process *sender = start_sender("in sender.rate=1KB/s");
+    await_counter(sender, COUNTER_bytes_acknowledged, 1);
+    end_process(sender, SIGTERM);
+    run(0, "weir stream end s%u %s", stream, address_of(broker));
+    for (int i = 0; i < 2; i++)
+        check_contains(errors_of(finished(start_receiver(), 3)), "it has a gap at");
+}
+
 static void data_is_generated_only_when_that_is_asked_for(void **state)
 {
     glob_t files;
@@ -256,6 +283,8 @@ int main(int argc, char *argv[])
         process_test(a_command_runs_only_for_a_stream_that_takes_it),
         process_test(a_stop_is_passed_to_the_command),
         process_test(an_operator_aborts_a_stream_in_any_state),
+        process_test(receivers_hear_of_an_abort_without_a_log),
+        process_test(a_folder_that_ends_in_a_gap_is_incomplete),
         process_test(data_is_generated_only_when_that_is_asked_for),
     };
     choose_transport(argc, argv);

@@ -63,6 +63,23 @@ static void every_strategy_passes_both_on(void **state)
     }
 }
 
+static void without_a_log_receivers_fail_with_their_sender(void **state)
+{
+    for (uint64_t seed = 1; seed <= 20; seed++) {
+        struct sim *sim = sim_create(seed, "broker.forward_strategy=passthrough "
+                                           "broker.passthrough_persist=false "
+                                           "pipeline.reconnect_timeout=forever");
+        sim_start_pipeline(sim);
+        while (sim->receiver->output_bytes == 0)
+            sim_run_steps(sim, 1);
+        sim_stop(sim->sender);
+        sim_expect_exit(sim->sender, 1);
+        sim_expect_exit(sim->receiver, 1);
+        check_contains(sim_messages(), "without a log the stream cannot go on");
+        sim_destroy(sim);
+    }
+}
+
 static void no_gap_is_forgotten_when_there_are_too_many_to_list(void **state)
 {
     static struct gap_list list;
@@ -82,6 +99,7 @@ int main(void)
         cmocka_unit_test(an_abort_survives_a_power_cut_at_any_step),
         cmocka_unit_test(a_gap_survives_a_power_cut_at_any_step),
         cmocka_unit_test(every_strategy_passes_both_on),
+        cmocka_unit_test(without_a_log_receivers_fail_with_their_sender),
         cmocka_unit_test(no_gap_is_forgotten_when_there_are_too_many_to_list),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

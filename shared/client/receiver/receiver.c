@@ -379,6 +379,8 @@ static void finish(struct receiver *receiver)
             delivery->output->has_reader ? delivery->delivered.mark : delivery->written.mark;
         diag_error("stream %s: the output is incomplete; it is whole only before %s",
                    receiver->stream, format_mark(whole).text);
+    } else if (receiver->is_incomplete && delivery->error.code == -EBADMSG) {
+        receiver->exit_status = EXIT_INCOMPLETE; /* the gap has cut an archive short */
     } else if (receiver->exit_status == 0 && delivery->error.code != 0) {
         diag_error("stream %s: %s", receiver->stream, delivery->error.text);
         receiver->exit_status = EXIT_FAILURE;

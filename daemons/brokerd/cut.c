@@ -197,7 +197,7 @@ int feed_cut(struct feed *feed, struct error *err)
             buffer_drop(slot);
             return status;
         }
-        batch_place(&offer->batch, feed->outlet.pushed);
+        batch_set_mark(&offer->batch, feed->outlet.pushed);
         outlet_push(&feed->outlet, offer);
     }
     steer_reader(feed, feed->outlet.pushed.position);

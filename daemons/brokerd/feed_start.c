@@ -185,7 +185,7 @@ static void send_start(struct feed *feed, struct start *start)
         core_random(stream->broker->core, &feed->ticket, sizeof(feed->ticket));
         link_send(stream_sender(stream), FRAME_ADMIT, &feed->ticket, sizeof(feed->ticket));
         start->ticket = feed->ticket;
-        memcpy(start->source, stream->inflow.source, sizeof(start->source));
+        memcpy(start->direct_addresses, stream->inflow.source, sizeof(start->direct_addresses));
     }
     link_send(feed->link, FRAME_START, start, sizeof(*start));
 }

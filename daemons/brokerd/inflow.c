@@ -141,7 +141,7 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
         return on_gap(stream, frame, err);
     if (frame->type == FRAME_ABORT)
         return on_abort(stream, frame, err);
-    if (frame->type != FRAME_SOURCE || inflow->phase != INFLOW_FLOWING ||
+    if (frame->type != FRAME_DIRECT || inflow->phase != INFLOW_FLOWING ||
         !stream_passes_through(stream) || inflow->source[0] != '\0' ||
         frame->bytes >= sizeof(inflow->source))
         return frame_unexpected(frame, err);
@@ -204,7 +204,7 @@ static int while_idle(struct stream *stream, struct error *err)
     inflow->id = !id_is_zero(standing.id) ? standing.id : hello->stream_id;
     if (id_is_zero(inflow->id))
         core_random(stream->broker->core, &inflow->id, sizeof(inflow->id));
-    const struct place place = {
+    const struct resume_point point = {
         .stream = inflow->id,
         .end = standing.end,
         .origin = standing.origin,
@@ -213,7 +213,7 @@ static int while_idle(struct stream *stream, struct error *err)
         .has_expired = log != NULL && standing.first.position > standing.origin.mark.position,
     };
     inflow->told_damage = standing.damage;
-    link_send(inflow->link, FRAME_PLACE, &place, sizeof(place));
+    link_send(inflow->link, FRAME_RESUME, &point, sizeof(point));
     move(stream, INFLOW_PLACED);
     return 0;
 }

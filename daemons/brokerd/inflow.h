@@ -37,7 +37,7 @@ struct inflow {
     uint64_t finish;    /* the change to the superblock that records the input's end, or 0 */
     struct span told_damage;
     bool left_well;
-    char source[SOURCE_TEXT_BYTES]; /* where the sender lets receivers pull */
+    char source[DIRECT_TEXT_BYTES]; /* where the sender lets receivers pull */
 };
 
 int inflow_attach(struct stream *stream, struct link *link, struct error *err);

@@ -84,7 +84,7 @@ void batch_cut(struct batch *batch, uint32_t message_bytes)
             (struct message){ .bytes = (uint32_t)min_u64(message_bytes, batch->bytes - at) };
 }
 
-void batch_place(struct batch *batch, struct mark mark)
+void batch_set_mark(struct batch *batch, struct mark mark)
 {
     batch->mark = mark;
     batch->end = mark_advance(mark, batch->table, batch->count);

@@ -112,7 +112,7 @@ void batch_set_payload(struct batch *batch, struct buffer *buffer, uint64_t byte
 /* Fills the table by cutting the payload every `message_bytes`. */
 void batch_cut(struct batch *batch, uint32_t message_bytes);
 /* Places a batch whose table is complete. */
-void batch_place(struct batch *batch, struct mark mark);
+void batch_set_mark(struct batch *batch, struct mark mark);
 /* Whether a table from outside has no empty or oversized message, and adds up to the payload. */
 bool batch_table_is_valid(const struct batch *batch, uint32_t message_bytes_max);
 

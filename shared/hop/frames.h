@@ -51,10 +51,10 @@ enum frame_type {
     FRAME_TALLY = 12,    /* a struct tally for each channel that has pulled */
     /* Between roles. */
     FRAME_START = 16,   /* broker to receiver, once the stream exists */
-    FRAME_SOURCE = 17,  /* sender to broker: the addresses, as text, that receivers pull from */
+    FRAME_DIRECT = 17,  /* sender to broker: the addresses, as text, that receivers pull from */
     FRAME_ADMIT = 18,   /* broker to sender: struct id, a ticket that may pull */
     FRAME_DISMISS = 19, /* broker to sender: struct id, a ticket that no longer may */
-    FRAME_PLACE = 20,   /* broker to sender: where the stream stands */
+    FRAME_RESUME = 20,  /* broker to sender: where the stream stands */
     FRAME_BEGIN = 21,   /* sender to broker: the input that goes on from there */
     FRAME_READY = 22,   /* broker to sender, empty: the outlet may start */
     FRAME_FINISH = 23,  /* broker to sender, empty: an operator wants the stream ended */
@@ -64,7 +64,7 @@ enum frame_type {
     FRAME_RECEIVER = 27,
     /* A struct gap. The broker tells of one, or a sender does and gets it back once it is saved. */
     FRAME_GAP = 28,
-    /* A struct abort_reason, for the END or the PLACE that follows, or an operator's request. */
+    /* A struct abort_reason, for the END or the RESUME that follows, or an operator's request. */
     FRAME_ABORT = 29,
     /* Between an outlet and an inlet. */
     FRAME_OFFER = 32,
@@ -108,7 +108,7 @@ struct refusal_detail {
 enum peer_role {
     PEER_SENDER = 1,
     PEER_RECEIVER = 2,
-    PEER_TAP = 3, /* a receiver's own link to the sender, in passthrough */
+    PEER_DIRECT = 3, /* a receiver's own link to the sender, in passthrough */
     PEER_OPERATOR = 4,
 };
 
@@ -158,7 +158,7 @@ struct welcome {
     uint64_t peer_timeout_ns;
 };
 
-struct place {
+struct resume_point {
     struct id stream;
     struct mark end;
     struct origin origin;
@@ -186,9 +186,9 @@ struct begin {
 };
 
 /* Room for an address in numbers on each rail. */
-#define SOURCE_TEXT_BYTES 1280
+#define DIRECT_TEXT_BYTES 1280
 
-/* It may end after `source`. */
+/* It may end after `direct_addresses`. */
 struct start {
     struct id stream;
     struct mark mark;
@@ -197,7 +197,7 @@ struct start {
     uint32_t is_at_cursor; /* the mark and the bookmark are those of the receiver's cursor */
     struct content content;
     struct bookmark bookmark;
-    char source[SOURCE_TEXT_BYTES]; /* empty unless the sender's memory may be offered */
+    char direct_addresses[DIRECT_TEXT_BYTES]; /* empty unless the sender's memory may be offered */
     uint64_t gaps_from; /* gaps before this position are not in what the receiver asked for */
 };
 
@@ -250,7 +250,7 @@ struct ack {
 };
 
 _Static_assert(sizeof(struct greeting) == GREETING_BYTES && sizeof(struct hello) == 256 &&
-                   sizeof(struct welcome) == 16 && sizeof(struct place) == 96 &&
+                   sizeof(struct welcome) == 16 && sizeof(struct resume_point) == 96 &&
                    sizeof(struct start) == 1408 && sizeof(struct tally) == 16 &&
                    sizeof(struct locator) == 24 && sizeof(struct offer_frame) == 48 &&
                    sizeof(struct region_frame) == 32 && sizeof(struct end_frame) == 32 &&

@@ -30,7 +30,7 @@ static bool is_acceptable(const struct inlet *inlet, const struct offer_frame *o
            offer->count <= shape->batch_messages && offer->bytes <= shape->batch_bytes &&
            offer->locator_count <= inlet->setup.locators_max &&
            (offer->locator_count > 0 || (inlet->setup.takes_inline && !offer->from_sender)) &&
-           (!offer->from_sender || inlet->setup.takes_taps);
+           (!offer->from_sender || inlet->setup.takes_direct);
 }
 
 static int on_offer(struct inlet *inlet, const struct frame *frame, struct error *err)
@@ -78,7 +78,7 @@ static int on_table_complete(struct inlet *inlet, struct intake *intake, struct 
                          "the batch at position %" PRIu64 " has lengths "
                          "that do not add up",
                          inlet->offered.position);
-    batch_place(&intake->batch, inlet->offered);
+    batch_set_mark(&intake->batch, inlet->offered);
     inlet->offered = intake->batch.end;
     if (!inlet->setup.skips_payload) {
         list_append(&inlet->intakes, &intake->node);
@@ -195,7 +195,7 @@ void inlet_init(struct inlet *inlet, const struct inlet_setup *setup)
     *inlet = (struct inlet){
         .setup = *setup,
         .upstream = { .flow = flow, .inlet = inlet },
-        .tap = { .flow = flow, .inlet = inlet },
+        .direct = { .flow = flow, .inlet = inlet },
         .offered = setup->start,
         .received = setup->start,
         .ack = { .released = setup->start.position, .confirmed = setup->start },
@@ -213,7 +213,7 @@ void inlet_init(struct inlet *inlet, const struct inlet_setup *setup)
 
 void inlet_destroy(struct inlet *inlet)
 {
-    ASSERT(inlet->upstream.link == NULL && inlet->tap.link == NULL);
+    ASSERT(inlet->upstream.link == NULL && inlet->direct.link == NULL);
     task_cancel(&inlet->pump);
     free(inlet->pulls);
 }
@@ -232,12 +232,12 @@ void inlet_attach(struct inlet *inlet, struct link *link)
     attach(&inlet->upstream, link);
 }
 
-void inlet_attach_tap(struct inlet *inlet, struct link *link)
+void inlet_attach_direct(struct inlet *inlet, struct link *link)
 {
-    attach(&inlet->tap, link);
+    attach(&inlet->direct, link);
 }
 
-bool inlet_needs_tap(const struct inlet *inlet)
+bool inlet_needs_direct(const struct inlet *inlet)
 {
     LIST_EACH(intake, &inlet->intakes, struct intake, node)
         if (intake->from_sender && intake->landed < intake->batch.bytes)

@@ -51,7 +51,7 @@ struct inlet_setup {
     /* What an offer may look like. */
     uint32_t locators_max;
     bool takes_inline;
-    bool takes_taps;
+    bool takes_direct;
     bool takes_gaps; /* which are counted as drops */
     struct mark start;
 };
@@ -72,7 +72,7 @@ struct inlet_pull {
 struct inlet {
     struct inlet_setup setup;
     struct inlet_port upstream;
-    struct inlet_port tap; /* to the sender, in passthrough */
+    struct inlet_port direct; /* to the sender, in passthrough */
     struct task pump;
     struct list intakes;
     struct mark offered;
@@ -105,12 +105,12 @@ void inlet_init(struct inlet *inlet, const struct inlet_setup *setup);
 void inlet_destroy(struct inlet *inlet);
 
 void inlet_attach(struct inlet *inlet, struct link *link);
-void inlet_attach_tap(struct inlet *inlet, struct link *link);
+void inlet_attach_direct(struct inlet *inlet, struct link *link);
 
 /* Whether the pool is registered. Credit should wait for it, or the first batches would. */
 bool inlet_is_prepared(struct inlet *inlet);
 /* Whether an offer waits for the sender's memory. */
-bool inlet_needs_tap(const struct inlet *inlet);
+bool inlet_needs_direct(const struct inlet *inlet);
 
 /* Sends the ack if it differs from the last. */
 void inlet_acknowledge(struct inlet *inlet, const struct ack *ack);

@@ -25,7 +25,7 @@ void inlet_on_pulled(struct flow *flow, struct link_pull *link_pull)
 
 static int request_piece(struct inlet *inlet, struct intake *intake, struct error *err)
 {
-    struct link *link = intake->from_sender ? inlet->tap.link : inlet->upstream.link;
+    struct link *link = intake->from_sender ? inlet->direct.link : inlet->upstream.link;
     struct inlet_pull *slot = inlet->spare_pulls;
     if (slot == NULL || !link_is_open(link))
         return -EAGAIN;
@@ -91,9 +91,9 @@ static int report_mismatch(struct inlet *inlet, const struct intake *intake, str
                  "checksum; suspect the network or the memory of either host",
                  position);
     inlet->upstream.link->mismatch_position = position;
-    if (intake->from_sender && link_is_open(inlet->tap.link)) {
-        inlet->tap.link->mismatch_position = position;
-        link_part(inlet->tap.link, err);
+    if (intake->from_sender && link_is_open(inlet->direct.link)) {
+        inlet->direct.link->mismatch_position = position;
+        link_part(inlet->direct.link, err);
     }
     return error_code(err);
 }
@@ -123,7 +123,8 @@ bool inlet_is_prepared(struct inlet *inlet)
     if (!link_is_open(inlet->upstream.link))
         return false;
     bool upstream_is_ready = !inlet->setup.pulls_upstream || link_prepare(inlet->upstream.link);
-    return (!link_is_open(inlet->tap.link) || link_prepare(inlet->tap.link)) && upstream_is_ready;
+    return (!link_is_open(inlet->direct.link) || link_prepare(inlet->direct.link)) &&
+           upstream_is_ready;
 }
 
 void inlet_pump(struct task *task)

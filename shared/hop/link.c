@@ -16,9 +16,8 @@ _Static_assert(PULLS_MAX <= CHANNEL_PULLS_MAX, "one channel may get every pull")
 #define ENDINGS (TO(LINK_PARTING) | TO(LINK_CLOSING))
 
 static const struct state_def states[] = {
-    [LINK_DIALING] = { "dialing", TO(LINK_GREETING) | TO(LINK_CLOSING) },
-    [LINK_GREETING] = { "greeting",
-                        TO(LINK_PROVING) | TO(LINK_DECIDING) | TO(LINK_OPEN) | ENDINGS },
+    [LINK_DIALING] = { "dialing", TO(LINK_HELLO) | TO(LINK_CLOSING) },
+    [LINK_HELLO] = { "hello", TO(LINK_PROVING) | TO(LINK_DECIDING) | TO(LINK_OPEN) | ENDINGS },
     [LINK_PROVING] = { "proving", TO(LINK_DECIDING) | ENDINGS },
     [LINK_DECIDING] = { "deciding", TO(LINK_OPEN) | ENDINGS },
     [LINK_OPEN] = { "open", ENDINGS },
@@ -163,7 +162,7 @@ void link_on_connected(struct link *link)
     if (!link->dials)
         link->peer = link_channel(link)->peer;
     if (link->state == LINK_DIALING)
-        link_move(link, LINK_GREETING);
+        link_move(link, LINK_HELLO);
     link_wake(link);
 }
 
@@ -216,7 +215,7 @@ struct link *link_dial(const struct link_setup *setup, const struct rail_plan *p
 
 struct link *link_accept(const struct link_setup *setup, struct arrival *arrival)
 {
-    struct link *link = create(setup, arrival->transport, LINK_GREETING);
+    struct link *link = create(setup, arrival->transport, LINK_HELLO);
     memcpy(&link->greeting, arrival->greeting, sizeof(link->greeting));
     rail_accept(link->rails[0], 0, arrival);
     beat_for(link, FOREVER);
@@ -295,7 +294,7 @@ void link_part(struct link *link, const struct error *why)
     if (link->state >= LINK_PARTING)
         return;
     link->ending = ENDING_BY_US;
-    if (link->state < LINK_GREETING) {
+    if (link->state < LINK_HELLO) {
         link_close(link, why);
         return;
     }

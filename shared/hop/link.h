@@ -40,7 +40,7 @@ struct flow {
 
 enum link_state {
     LINK_DIALING,
-    LINK_GREETING,
+    LINK_HELLO,
     LINK_PROVING,
     LINK_DECIDING, /* the hello has been heard, and not answered */
     LINK_OPEN,
@@ -148,7 +148,7 @@ void link_notify(struct link *link, const char *text);
 uint64_t link_probe(struct link *link, struct task *wake);
 
 /* Lets the peer pull the exports, on every rail, until the link has closed. */
-void link_lend(struct link *link, struct exports *exports);
+void link_export(struct link *link, struct exports *exports);
 /* Names the pool that pulls land in. `wake` is deferred when one that had to wait may go. */
 void link_land_in(struct link *link, const struct pool *pool, struct task *wake);
 /* Registers that pool ahead of the first pull. Returns whether the first rail is ready. */

@@ -94,7 +94,8 @@ void link_on_identified(struct channel *channel, uid_t user)
             link->listener_user = user;
         return;
     }
-    if (link_is_open(link) || (link->hello.role != PEER_TAP && !id_is_zero(link->hello.stream_id)))
+    if (link_is_open(link) ||
+        (link->hello.role != PEER_DIRECT && !id_is_zero(link->hello.stream_id)))
         err.code = -ERROR_AWAY;
     if (link->state == LINK_DIALING && err.code != -ERROR_AWAY)
         link_part(link, &err);
@@ -116,7 +117,7 @@ static int on_hello(struct link *link, const struct frame *frame, struct error *
 {
     struct hello *hello = &link->hello;
     bool has_key = link->conf->key.is_set;
-    if (link->dials || link->state != LINK_GREETING || !frame_read(frame, hello, sizeof(*hello)) ||
+    if (link->dials || link->state != LINK_HELLO || !frame_read(frame, hello, sizeof(*hello)) ||
         !hello_is_valid(link, hello))
         return frame_unexpected(frame, err);
     if (name_check(hello->stream, err) < 0 ||
@@ -141,7 +142,7 @@ static int on_hello(struct link *link, const struct frame *frame, struct error *
 
 static int on_challenge(struct link *link, const struct frame *frame, struct error *err)
 {
-    if (!link->dials || link->state != LINK_GREETING || !link->conf->key.is_set ||
+    if (!link->dials || link->state != LINK_HELLO || !link->conf->key.is_set ||
         !frame_read(frame, &link->challenge, sizeof(link->challenge)))
         return frame_unexpected(frame, err);
     link_move(link, LINK_PROVING);

@@ -113,7 +113,7 @@ void link_on_pulled(struct channel *channel, struct pull *done)
         link->flow->on_pulled(link->flow, pull);
 }
 
-void link_lend(struct link *link, struct exports *exports)
+void link_export(struct link *link, struct exports *exports)
 {
     link->exports = exports;
     for (unsigned i = 0; i < link->rail_count; i++)

@@ -4,7 +4,8 @@
  */
 #include "hop/link_internal.h"
 
-/* A link that only pulls, as a tap does, sends a tally after this much, and with each heartbeat. */
+/* A link that only pulls, as a direct one does, sends a tally after this much, and with each
+ * heartbeat. */
 #define UNTOLD_BYTES_MAX (64 * MIB)
 
 void link_note_untold(struct link *link, uint64_t bytes)

@@ -259,7 +259,7 @@ void outlet_attach(struct outlet *outlet, struct link *link, bool is_pulled)
     outlet->link = link;
     link->flow = &outlet->flow;
     if (is_pulled)
-        link_lend(link, &outlet->exports);
+        link_export(link, &outlet->exports);
     link_wake(link);
 }
 

@@ -100,7 +100,7 @@ void rail_join(struct rail *rail, struct arrival *arrival, const struct greeting
         return;
     }
     arrival->transport->reject(arrival);
-    /* The caller noticed first. Its next attempt will find the place free. */
+    /* The caller noticed first. Its next attempt will find the rail free. */
     if (is_anew && rail->state != RAIL_CLOSING)
         rail_fail(rail->lanes, &(struct error){ -ECONNRESET, "the peer has given it up" });
 }

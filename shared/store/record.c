@@ -42,6 +42,6 @@ bool record_to_batch(const struct record_header *header, const struct shape *sha
 {
     batch->count = header->body_bytes / sizeof(struct message);
     batch->bytes = header->payload_bytes;
-    batch_place(batch, header->mark);
+    batch_set_mark(batch, header->mark);
     return batch_table_is_valid(batch, shape->message_bytes);
 }

@@ -66,7 +66,7 @@ static void expect_frame(struct replay *replay, const struct frame *old)
 {
     /* The bytes that hold no random id, no time and nothing that was reserved. */
     static const struct span same[] = {
-        [FRAME_WELCOME] = { 0, 4 }, [FRAME_START] = { 16, 64 }, [FRAME_PLACE] = { 16, 92 },
+        [FRAME_WELCOME] = { 0, 4 }, [FRAME_START] = { 16, 64 }, [FRAME_RESUME] = { 16, 92 },
         [FRAME_OFFER] = { 0, 32 },  [FRAME_PART] = { 0, 38 },   [FRAME_END] = { 0, 28 },
     };
     struct frame frame = { 0 };

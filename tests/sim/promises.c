@@ -15,15 +15,15 @@ static void hear_frame(struct sim_node *broker, const struct frame *frame)
     const struct broker_conf *conf = &broker->conf.broker;
     struct sim *sim = broker->sim;
     struct ack ack;
-    struct place place;
+    struct resume_point point;
     struct offer_frame offer;
     bool releases_early =
         conf->ack_timing == ACK_ON_RECEIVE && conf->forward_strategy != FORWARD_PASSTHROUGH;
     if (frame->type == FRAME_ACK && frame_read(frame, &ack, sizeof(ack)))
         promise(sim, max_u64(ack.confirmed.position, releases_early ? 0 : ack.released),
                 ack.end_confirmed && sim->sender->conf.sender.on_eof == ON_EOF_END);
-    else if (frame->type == FRAME_PLACE && frame_read(frame, &place, sizeof(place)))
-        promise(sim, place.end.position, place.has_ended);
+    else if (frame->type == FRAME_RESUME && frame_read(frame, &point, sizeof(point)))
+        promise(sim, point.end.position, point.has_ended);
     else if (frame->type == FRAME_OFFER && frame_read(frame, &offer, sizeof(offer)) &&
              conf->forward_strategy <= FORWARD_REUSE_AFTER_PERSIST)
         promise(sim, offer.mark.position + offer.count, false);

@@ -5,7 +5,7 @@
 static void on_welcome(struct link *link, const struct welcome *welcome)
 {
     struct tap *tap = link->owner;
-    inlet_attach_tap(tap->inlet, link);
+    inlet_attach_direct(tap->inlet, link);
     task_defer(tap->host->core, tap->wake);
 }
 
@@ -47,9 +47,9 @@ int tap_dial(struct tap *tap, struct hello hello, const struct start *start, str
     const struct role_host *host = tap->host;
     const struct link_setup setup = { host->core, &host->conf->pipeline, &events, tap,
                                       host->stats };
-    if (make_plan(tap, start->source, err) < 0)
+    if (make_plan(tap, start->direct_addresses, err) < 0)
         return error_prefix(err, "the sender's address");
-    hello.role = PEER_TAP;
+    hello.role = PEER_DIRECT;
     hello.ticket = start->ticket;
     tap->link = link_dial(&setup, &tap->plan, tap->rail, &hello);
     return 0;

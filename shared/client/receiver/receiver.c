@@ -186,7 +186,7 @@ static void serve(struct receiver *receiver)
     } else if (is_over) {
         fail_stopped(receiver);
     } else if (link_is_open(receiver->link) && receiver->tap.link == NULL &&
-               inlet_needs_tap(inlet)) {
+               inlet_needs_direct(inlet)) {
         /* Not before: a latecomer that reads the log has no use for a sender that has left. */
         struct error why = receiver->tap.loss;
         why.code = -ERROR_REJOIN;
@@ -210,8 +210,8 @@ static bool is_acceptable(const struct receiver *receiver, const struct start *s
 {
     const struct hello *hello = &receiver->hello;
     const struct shape *shape = &start->shape;
-    return start->source[sizeof(start->source) - 1] == '\0' && shape_is_valid(shape) &&
-           shape->window <= hello->shape.window &&
+    return start->direct_addresses[sizeof(start->direct_addresses) - 1] == '\0' &&
+           shape_is_valid(shape) && shape->window <= hello->shape.window &&
            shape->batch_bytes <= max_u64(hello->shape.batch_bytes, shape->message_bytes) &&
            start->content.framing < FRAMING_COUNT && !id_is_zero(start->stream) &&
            (id_is_zero(hello->stream_id) ||
@@ -223,7 +223,7 @@ static int start_receiving(struct receiver *receiver, const struct start *start,
     static const struct inlet_events events = { .take = take, .on_received = on_received };
     const struct conf *conf = receiver->conf;
     bool is_first = id_is_zero(receiver->hello.stream_id);
-    bool has_tap = start->source[0] != '\0';
+    bool has_tap = start->direct_addresses[0] != '\0';
     bool is_inline = conf->broker_to_receiver.transfer_mode == MODE_RPC_INLINE;
     if (delivery_open_pool(&receiver->delivery, start, err) < 0)
         return error_code(err);
@@ -251,7 +251,7 @@ static int start_receiving(struct receiver *receiver, const struct start *start,
                    .pulls_upstream = !has_tap && !is_inline,
                    .locators_max = BATCH_EXTENTS_MAX,
                    .takes_inline = is_inline,
-                   .takes_taps = has_tap,
+                   .takes_direct = has_tap,
                    .takes_gaps = conf->receiver.lag == LAG_SKIP,
                    .start = start->mark,
                });

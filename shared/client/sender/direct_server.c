@@ -48,7 +48,7 @@ static void on_hello(struct acceptor *acceptor, struct link *link, const struct 
     static const struct link_events events = { .on_closed = on_closed };
     struct taps *taps = OWNER_OF(acceptor, struct taps, acceptor);
     struct tap *tap = find(taps, hello->ticket);
-    if (hello->role != PEER_TAP) {
+    if (hello->role != PEER_DIRECT) {
         struct error err;
         error_format(&err, -ERROR_CONFLICT, "that address is a sender's; connect to the broker");
         link_part(link, &err);
@@ -56,7 +56,7 @@ static void on_hello(struct acceptor *acceptor, struct link *link, const struct 
         tap->link = link;
         link_adopt(link, &events, tap);
         link_welcome(link, (struct welcome){ .forward_strategy = FORWARD_PASSTHROUGH });
-        link_lend(link, &taps->outlet->exports);
+        link_export(link, &taps->outlet->exports);
     }
 }
 
@@ -143,7 +143,7 @@ int taps_open(struct taps *taps, const struct endpoint_list *sources, struct lin
 {
     struct endpoint facing = { broker->transport, link_channel(broker)->local };
     struct address_list told = { 0 };
-    char text[SOURCE_TEXT_BYTES];
+    char text[DIRECT_TEXT_BYTES];
     address_set_port(&facing.address, 0);
     for (; told.count < max_u64(sources->count, 1); told.count++) {
         const struct endpoint *source = sources->count > 0 ? &sources->items[told.count] : &facing;
@@ -162,7 +162,7 @@ int taps_open(struct taps *taps, const struct endpoint_list *sources, struct lin
     /* A sender that is root may have receivers of the broker's user. */
     taps->acceptor.also_admits = broker->listener_user;
     address_format_list(text, sizeof(text), &told);
-    link_send(broker, FRAME_SOURCE, text, strlen(text));
+    link_send(broker, FRAME_DIRECT, text, strlen(text));
     diag_info("receivers will pull from %s", text);
     return 0;
 }

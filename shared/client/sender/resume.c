@@ -23,7 +23,7 @@ static int refuse(const struct footing *footing, struct mark origin, struct erro
 
 int footing_choose(struct footing *footing, struct error *err)
 {
-    const struct place *place = &footing->place;
+    const struct resume_point *place = &footing->place;
     const struct input *input = footing->supply->input;
     const struct takeover takeover = takeover_of(footing);
     if (footing->abort.by == ABORTED_BY_OPERATOR)
@@ -47,7 +47,7 @@ int footing_choose(struct footing *footing, struct error *err)
 
 int footing_accept(struct footing *footing, struct error *err)
 {
-    const struct place *place = &footing->place;
+    const struct resume_point *place = &footing->place;
     if (footing->abort.by == ABORTED_BY_OPERATOR)
         return refuse(footing, place->end, err);
     if (!footing->supply->input->is_repeatable &&
@@ -79,7 +79,7 @@ static int go_back(struct footing *footing, struct error *err)
 static int on_difference(struct footing *footing, struct error *err)
 {
     struct supply *supply = footing->supply;
-    const struct place *place = &footing->place;
+    const struct resume_point *place = &footing->place;
     if (footing->has_sent || !takeover_may_append(place) ||
         !mark_equal(footing->origin, place->origin.mark) || !supply->input->is_repeatable ||
         footing->origin.position == place->end.position)
@@ -95,7 +95,7 @@ static int on_difference(struct footing *footing, struct error *err)
 int footing_compare(struct footing *footing, struct error *err)
 {
     struct supply *supply = footing->supply;
-    const struct place *place = &footing->place;
+    const struct resume_point *place = &footing->place;
     int status = place->end.position < supply->next.position ? go_back(footing, err) : 0;
     if (status < 0)
         return status == -EAGAIN ? FOOTING_PENDING : status;
@@ -156,7 +156,7 @@ int footing_report_success(const struct footing *footing, bool keeps_open, struc
 {
     const char *stream = footing->conf->pipeline.stream;
     const char *input = footing->supply->input->name;
-    const struct place *place = &footing->place;
+    const struct resume_point *place = &footing->place;
     const struct mark *end = &footing->supply->next;
     uint64_t bytes = end->offset - footing->origin.offset;
     if (place->damage.end > footing->origin.position && place->damage.first < end->position)

@@ -11,7 +11,7 @@ struct footing {
     const struct conf *conf;
     struct supply *supply;
 
-    struct place place;        /* as the last link gave it */
+    struct resume_point place; /* as the last link gave it */
     struct abort_reason abort; /* likewise */
     struct mark origin;        /* before the input's first message */
     enum succession succession;

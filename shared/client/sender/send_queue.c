@@ -171,7 +171,7 @@ void supply_push(struct supply *supply, struct outlet *outlet)
         }
         if (answer != SCHEDULE_GO)
             return;
-        batch_place(&batch->offer.batch, supply->next);
+        batch_set_mark(&batch->offer.batch, supply->next);
         if (batch->request.is_last && supply->recheck_state != RECHECK_OVER) {
             supply->recheck.to = batch->offer.batch.end;
             if (supply->recheck_state == RECHECK_NEEDED)
@@ -304,7 +304,7 @@ bool supply_skip_to(struct supply *supply, uint64_t position)
 {
     LIST_EACH(batch, &supply->ready, struct sender_batch, node) {
         struct batch *contents = &batch->offer.batch;
-        batch_place(contents, supply->next);
+        batch_set_mark(contents, supply->next);
         if (contents->end.position > position) {
             pass_over(batch, batch_mark_at(contents, position));
             drop_front(supply, contents);

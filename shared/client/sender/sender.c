@@ -255,7 +255,7 @@ static void send_on(struct sender *sender)
         fail_stopped(sender);
 }
 
-static bool is_plausible(const struct place *place)
+static bool is_plausible(const struct resume_point *place)
 {
     return place->origin.framing < FRAMING_COUNT && !id_is_zero(place->stream) &&
            place->origin.mark.position <= place->end.position;
@@ -305,8 +305,8 @@ static void start_sending(struct sender *sender)
 static int on_frame(struct link *link, const struct frame *frame, struct error *err)
 {
     struct sender *sender = link->owner;
-    struct place *place = &sender->footing.place;
-    if (frame->type == FRAME_PLACE && sender->phase == PHASE_DIALING &&
+    struct resume_point *place = &sender->footing.place;
+    if (frame->type == FRAME_RESUME && sender->phase == PHASE_DIALING &&
         frame_read(frame, place, sizeof(*place)) && is_plausible(place)) {
         take_place(sender);
         return 0;

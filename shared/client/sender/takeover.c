@@ -14,7 +14,7 @@ int takeover_refuse_aborted(const struct takeover *takeover, struct error *err)
 int takeover_refuse(const struct takeover *takeover, struct mark origin, struct error *err)
 {
     const struct input *input = takeover->input;
-    const struct place *place = takeover->place;
+    const struct resume_point *place = takeover->place;
     if (takeover->abort->by != ABORTED_BY_NOBODY)
         return takeover_refuse_aborted(takeover, err);
     const char *remedy =
@@ -32,7 +32,7 @@ static int check_comparable(const struct takeover *takeover, struct error *err)
 {
     const struct conf *conf = takeover->conf;
     const struct input *input = takeover->input;
-    const struct place *place = takeover->place;
+    const struct resume_point *place = takeover->place;
     const struct origin *last = &place->origin;
     enum framing framing = conf->sender.framing;
     uint64_t held_bytes = input_bytes_between(last->framing, last->mark, place->end);
@@ -67,7 +67,7 @@ static bool was_cut_short(const struct origin *last)
 static bool continues_exactly(const struct takeover *takeover)
 {
     const struct pipe_history *history = &takeover->input->history;
-    const struct place *place = takeover->place;
+    const struct resume_point *place = takeover->place;
     return history->found.state == PIPE_STOPPED &&
            id_equal(history->found.stream_id, place->stream) &&
            history->found.position == place->end.position &&
@@ -119,7 +119,7 @@ static int check_pipe_is_new(const struct takeover *takeover, struct error *err)
 /* For an input that goes at the stream's end. */
 static int append(const struct takeover *takeover, struct error *err)
 {
-    const struct place *place = takeover->place;
+    const struct resume_point *place = takeover->place;
     const struct origin *last = &place->origin;
     if (continues_exactly(takeover))
         return SUCCESSION_EXACT;
@@ -138,7 +138,7 @@ int takeover_choose(const struct takeover *takeover, struct mark *origin, struct
 {
     const struct conf *conf = takeover->conf;
     const struct input *input = takeover->input;
-    const struct place *place = takeover->place;
+    const struct resume_point *place = takeover->place;
     const struct origin *last = &place->origin;
     bool is_aborted = takeover->abort->by != ABORTED_BY_NOBODY;
     bool is_long_lived =

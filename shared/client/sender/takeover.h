@@ -7,7 +7,7 @@
 struct takeover {
     const struct conf *conf;
     const struct input *input;
-    const struct place *place;
+    const struct resume_point *place;
     const struct abort_reason *abort; /* that came with the place */
 };
 
@@ -19,7 +19,7 @@ struct takeover {
 int takeover_choose(const struct takeover *takeover, struct mark *origin, struct error *err);
 
 /* Whether an input that is not the stream's last one may follow it. */
-static inline bool takeover_may_append(const struct place *place)
+static inline bool takeover_may_append(const struct resume_point *place)
 {
     return !place->has_ended && (place->origin.state != INPUT_UNFINISHED ||
                                  place->origin.mark.position == place->end.position);

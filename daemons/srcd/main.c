@@ -12,26 +12,26 @@ static void face_each_rail(void)
 {
     const struct rail_plan *plan = &setup.broker;
     for (unsigned i = 0; rail_plan_count(plan) > 1 && i < rail_plan_count(plan); i++) {
-        struct endpoint *source = &setup.sources.items[setup.sources.count++];
-        source->transport = plan->transport;
-        source->address.host[0] = '\0';
-        endpoints_find_local(plan, i, &source->address);
+        struct endpoint *endpoint = &setup.direct_addresses.items[setup.direct_addresses.count++];
+        endpoint->transport = plan->transport;
+        endpoint->address.host[0] = '\0';
+        endpoints_find_local(plan, i, &endpoint->address);
     }
 }
 
-static int check_sources(const struct conf *conf, bool is_real, struct error *err)
+static int check_direct_addresses(const struct conf *conf, bool is_real, struct error *err)
 {
-    const struct endpoint *sources = setup.sources.items;
+    const struct endpoint *endpoints = setup.direct_addresses.items;
     if (conf->sender.address[0] == '\0') {
         face_each_rail();
         return 0;
     }
-    if (endpoints_resolve(&setup.sources, conf, "sender.address", is_real, err) < 0)
+    if (endpoints_resolve(&setup.direct_addresses, conf, "sender.address", is_real, err) < 0)
         return error_code(err);
-    for (unsigned i = 0; i < setup.sources.count; i++) {
-        if (sources[i].transport != sources[0].transport)
+    for (unsigned i = 0; i < setup.direct_addresses.count; i++) {
+        if (endpoints[i].transport != endpoints[0].transport)
             error_format(err, -EINVAL, "these are the rails of one link; give them one scheme");
-        else if (endpoint_check_trust(&sources[i], conf, err) == 0)
+        else if (endpoint_check_trust(&endpoints[i], conf, err) == 0)
             continue;
         return conf_blame(conf, "sender.address", err);
     }
@@ -52,7 +52,7 @@ static int check_input_is_chosen(const struct conf *conf, struct error *err)
 static int check(const struct conf *conf, bool is_real, struct error *err)
 {
     if (endpoints_plan_rails(&setup.broker, conf, sender_rail_keys, is_real, err) < 0 ||
-        check_sources(conf, is_real, err) < 0 || input_check(conf, err) < 0)
+        check_direct_addresses(conf, is_real, err) < 0 || input_check(conf, err) < 0)
         return error_code(err);
     const struct needs needs =
         sender_needs(conf, setup.broker.transport, rail_plan_count(&setup.broker));

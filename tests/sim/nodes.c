@@ -167,9 +167,9 @@ struct sim_node *sim_start(struct sim *sim, enum sim_role role, const char *sett
                                       .input = &node->input,
                                       .broker = broker };
         for (unsigned i = 0; sim->rail_count > 1 && i < sim->rail_count; i++) {
-            setup.sources.items[setup.sources.count++] =
+            setup.direct_addresses.items[setup.direct_addresses.count++] =
                 (struct endpoint){ &sim_transport, broker.remotes.items[i] };
-            address_set_port(&setup.sources.items[i].address, 0);
+            address_set_port(&setup.direct_addresses.items[i].address, 0);
         }
         check_ok(sender_start(&sender, &setup, &err), &err);
         node->instance = sender;

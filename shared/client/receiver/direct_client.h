@@ -1,11 +1,11 @@
-/* In passthrough, a receiver pulls from the sender over a link of its own: its tap. */
+/* The direct client is a receiver's own link to the sender, which it pulls over in passthrough. */
 #pragma once
 
 #include "daemon/role.h"
 #include "hop/inlet.h"
 #include "hop/rail.h"
 
-struct tap {
+struct direct_client {
     struct role_host *host;
     const struct rail_plan *broker; /* whose local NICs it uses */
     struct inlet *inlet;
@@ -19,4 +19,5 @@ struct tap {
 };
 
 /* The caller has set the first four fields. `hello` is the one that the broker got. */
-int tap_dial(struct tap *tap, struct hello hello, const struct start *start, struct error *err);
+int direct_client_dial(struct direct_client *direct, struct hello hello, const struct start *start,
+                       struct error *err);

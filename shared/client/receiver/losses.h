@@ -1,5 +1,4 @@
-/* The gaps and the abort that the broker has told a receiver of, which make its output incomplete.
- */
+/* A receiver notes the gaps and the abort that it is told of, which leave its output incomplete. */
 #pragma once
 
 #include "hop/frames.h"

@@ -45,9 +45,9 @@ struct receiver {
 
     enum phase phase;
     struct link *link; /* NULL once it has closed */
-    struct tap tap;
-    bool tap_has_failed; /* so the link to the broker was given up */
-    bool tap_is_failing; /* and nothing has arrived since */
+    struct direct_client direct;
+    bool direct_has_failed; /* so the link to the broker was given up */
+    bool direct_is_failing; /* and nothing has arrived since */
     enum stall broker_stall;
     struct inlet inlet;
 
@@ -76,8 +76,8 @@ static void leave(struct receiver *receiver, const struct error *why)
     receiver->is_leaving = true;
     if (receiver->link != NULL)
         link_part(receiver->link, why);
-    if (receiver->tap.link != NULL)
-        link_part(receiver->tap.link, why);
+    if (receiver->direct.link != NULL)
+        link_part(receiver->direct.link, why);
     if (why != NULL)
         timer_set(receiver->core, &receiver->deadline,
                   core_now(receiver->core) + OUTPUT_TIMEOUT_NS);
@@ -131,13 +131,14 @@ static void succeed(struct receiver *receiver)
     leave(receiver, NULL);
 }
 
-/* Credit waits for the output, the pool's registration and the tap, so that none delays a batch. */
+/* Credit waits for the output, the pool's registration and the direct link, so that none delays a
+ * batch. */
 static uint64_t credit_of(struct receiver *receiver)
 {
     struct inlet *inlet = &receiver->inlet;
     bool is_ready = inlet->ack.credit > 0 ||
                     (receiver->delivery.has_begun &&
-                     (receiver->tap.link == NULL || link_is_open(receiver->tap.link)) &&
+                     (receiver->direct.link == NULL || link_is_open(receiver->direct.link)) &&
                      inlet_is_prepared(inlet));
     if (!is_ready || receiver->is_stopping)
         return inlet->ack.credit;
@@ -185,12 +186,12 @@ static void serve(struct receiver *receiver)
         succeed(receiver);
     } else if (is_over) {
         fail_stopped(receiver);
-    } else if (link_is_open(receiver->link) && receiver->tap.link == NULL &&
+    } else if (link_is_open(receiver->link) && receiver->direct.link == NULL &&
                inlet_needs_direct(inlet)) {
         /* Not before: a latecomer that reads the log has no use for a sender that has left. */
-        struct error why = receiver->tap.loss;
+        struct error why = receiver->direct.loss;
         why.code = -ERROR_REJOIN;
-        receiver->tap_has_failed = true;
+        receiver->direct_has_failed = true;
         link_part(receiver->link, &why);
     }
 }
@@ -223,7 +224,7 @@ static int start_receiving(struct receiver *receiver, const struct start *start,
     static const struct inlet_events events = { .take = take, .on_received = on_received };
     const struct conf *conf = receiver->conf;
     bool is_first = id_is_zero(receiver->hello.stream_id);
-    bool has_tap = start->direct_addresses[0] != '\0';
+    bool has_direct = start->direct_addresses[0] != '\0';
     bool is_inline = conf->broker_to_receiver.transfer_mode == MODE_RPC_INLINE;
     if (delivery_open_pool(&receiver->delivery, start, err) < 0)
         return error_code(err);
@@ -248,16 +249,16 @@ static int start_receiving(struct receiver *receiver, const struct start *start,
                    .pulls_max = inlet_pulls_max(conf->receiver.concurrent_rdma_pulls,
                                                 receiver->link->hello.rails, start->shape),
                    .verifies = conf->pipeline.verify_checksums,
-                   .pulls_upstream = !has_tap && !is_inline,
+                   .pulls_upstream = !has_direct && !is_inline,
                    .locators_max = BATCH_EXTENTS_MAX,
                    .takes_inline = is_inline,
-                   .takes_direct = has_tap,
+                   .takes_direct = has_direct,
                    .takes_gaps = conf->receiver.lag == LAG_SKIP,
                    .start = start->mark,
                });
     inlet_attach(&receiver->inlet, receiver->link);
     move(receiver, PHASE_RECEIVING);
-    return has_tap ? tap_dial(&receiver->tap, receiver->hello, start, err) : 0;
+    return has_direct ? direct_client_dial(&receiver->direct, receiver->hello, start, err) : 0;
 }
 
 static int on_frame(struct link *link, const struct frame *frame, struct error *err)
@@ -299,12 +300,12 @@ static void on_lost(struct receiver *receiver, const struct link *link, const st
     bool has_moved =
         receiver->phase == PHASE_DRAINING && inlet->received.position > inlet->setup.start.position;
     bool has_worked = loss.code == -ERROR_REJOIN || redial_link_lasted(link) || has_moved;
-    receiver->tap_is_failing &= !has_moved;
+    receiver->direct_is_failing &= !has_moved;
     /* The time allowed for reaching the sender runs from the first failure to. */
-    if (receiver->tap_has_failed) {
-        loss = receiver->tap.loss;
-        has_worked = receiver->tap.has_worked || !receiver->tap_is_failing;
-        receiver->tap_is_failing = true;
+    if (receiver->direct_has_failed) {
+        loss = receiver->direct.loss;
+        has_worked = receiver->direct.has_worked || !receiver->direct_is_failing;
+        receiver->direct_is_failing = true;
     }
     counter_add(receiver->counters, COUNTER_links_lost,
                 link->opened_ns != 0 && loss.code != -ERROR_REJOIN);
@@ -319,13 +320,13 @@ static void on_closed(struct link *link, const struct error *why)
     receiver->link = NULL;
     receiver->broker_stall = STALL_NONE;
     counter_set(receiver->counters, COUNTER_links, 0);
-    if (receiver->tap.link != NULL && !receiver->is_leaving)
-        link_close(receiver->tap.link, NULL);
+    if (receiver->direct.link != NULL && !receiver->is_leaving)
+        link_close(receiver->direct.link, NULL);
     move(receiver, was_receiving ? PHASE_DRAINING : PHASE_RESTING);
     /* With the whole stream here, the output can be finished without the broker. */
     if (!receiver->is_leaving && !(was_receiving && inlet_is_finished(&receiver->inlet)))
         on_lost(receiver, link, why);
-    receiver->tap_has_failed = false;
+    receiver->direct_has_failed = false;
 }
 
 static void dial(struct receiver *receiver)
@@ -346,7 +347,7 @@ static void dial(struct receiver *receiver)
 
 static void while_draining(struct receiver *receiver)
 {
-    if (receiver->tap.link != NULL || receiver->delivery.busy_count > 0)
+    if (receiver->direct.link != NULL || receiver->delivery.busy_count > 0)
         return;
     if (!receiver->is_leaving && has_all(receiver))
         succeed(receiver);
@@ -465,10 +466,10 @@ struct receiver *receiver_start(const struct receiver_setup *setup)
                                             .wake = &receiver->pump,
                                             .unix_offset_ns = setup->host->unix_offset_ns };
     delivery_init(&receiver->delivery);
-    receiver->tap = (struct tap){ .host = setup->host,
-                                  .broker = &receiver->setup.broker,
-                                  .inlet = &receiver->inlet,
-                                  .wake = &receiver->pump };
+    receiver->direct = (struct direct_client){ .host = setup->host,
+                                               .broker = &receiver->setup.broker,
+                                               .inlet = &receiver->inlet,
+                                               .wake = &receiver->pump };
     receiver->redial = (struct redial){ .core = receiver->core,
                                         .conf = &receiver->conf->pipeline,
                                         .wake = &receiver->pump,

@@ -5,40 +5,40 @@
 #include "base/diag.h"
 #include "daemon/endpoints.h"
 
-struct tap {
+struct direct_peer {
     struct list node;
-    struct taps *taps;
+    struct direct_server *server;
     struct id ticket;
     struct link *link; /* NULL until the receiver has connected */
     bool is_dismissed;
 };
 
-static void forget(struct tap *tap)
+static void forget(struct direct_peer *peer)
 {
-    tap->taps->count--;
-    list_remove(&tap->node);
-    free(tap);
+    peer->server->count--;
+    list_remove(&peer->node);
+    free(peer);
 }
 
 static void on_closed(struct link *link, const struct error *why)
 {
-    struct tap *tap = link->owner;
-    struct taps *taps = tap->taps;
+    struct direct_peer *peer = link->owner;
+    struct direct_server *server = peer->server;
     if (why->code != 0)
         diag_warning("stream %s: lost receiver %s: %s", link->hello.stream, link->hello.name,
                      why->text);
-    outlet_check_copy(taps->outlet, link, &taps->failure);
-    if (tap->is_dismissed)
-        outlet_pause(taps->outlet, --taps->dismissed_count > 0);
-    forget(tap);
-    task_defer(taps->acceptor.core, taps->acceptor.wake);
+    outlet_check_copy(server->outlet, link, &server->failure);
+    if (peer->is_dismissed)
+        outlet_pause(server->outlet, --server->dismissed_count > 0);
+    forget(peer);
+    task_defer(server->acceptor.core, server->acceptor.wake);
 }
 
-static struct tap *find(struct taps *taps, struct id ticket)
+static struct direct_peer *find(struct direct_server *server, struct id ticket)
 {
-    LIST_EACH(tap, &taps->taps, struct tap, node)
-        if (id_equal(tap->ticket, ticket))
-            return tap;
+    LIST_EACH(peer, &server->peers, struct direct_peer, node)
+        if (id_equal(peer->ticket, ticket))
+            return peer;
     return NULL;
 }
 
@@ -46,60 +46,61 @@ static struct tap *find(struct taps *taps, struct id ticket)
 static void on_hello(struct acceptor *acceptor, struct link *link, const struct hello *hello)
 {
     static const struct link_events events = { .on_closed = on_closed };
-    struct taps *taps = OWNER_OF(acceptor, struct taps, acceptor);
-    struct tap *tap = find(taps, hello->ticket);
+    struct direct_server *server = OWNER_OF(acceptor, struct direct_server, acceptor);
+    struct direct_peer *peer = find(server, hello->ticket);
     if (hello->role != PEER_DIRECT) {
         struct error err;
         error_format(&err, -ERROR_CONFLICT, "that address is a sender's; connect to the broker");
         link_part(link, &err);
-    } else if (tap != NULL && tap->link == NULL) {
-        tap->link = link;
-        link_adopt(link, &events, tap);
+    } else if (peer != NULL && peer->link == NULL) {
+        peer->link = link;
+        link_adopt(link, &events, peer);
         link_welcome(link, (struct welcome){ .forward_strategy = FORWARD_PASSTHROUGH });
-        link_export(link, &taps->outlet->exports);
+        link_export(link, &server->outlet->exports);
     }
 }
 
-static void admit(struct taps *taps, struct id ticket)
+static void admit(struct direct_server *server, struct id ticket)
 {
-    struct tap *tap = allocate(1, sizeof(*tap));
-    tap->taps = taps;
-    tap->ticket = ticket;
-    list_append(&taps->taps, &tap->node);
-    taps->count++;
-    LIST_EACH(link, &taps->acceptor.links, struct link, node)
+    struct direct_peer *peer = allocate(1, sizeof(*peer));
+    peer->server = server;
+    peer->ticket = ticket;
+    list_append(&server->peers, &peer->node);
+    server->count++;
+    LIST_EACH(link, &server->acceptor.links, struct link, node)
         if (link->state == LINK_DECIDING)
-            on_hello(&taps->acceptor, link, &link->hello);
+            on_hello(&server->acceptor, link, &link->hello);
 }
 
 /*
  * The broker's acks stop waiting for this receiver now, though it may still be in the middle of a
  * pull. So no buffer is reused until its link has closed.
  */
-static void dismiss(struct tap *tap)
+static void dismiss(struct direct_peer *peer)
 {
-    if (tap->link == NULL) {
-        forget(tap);
-    } else if (!tap->is_dismissed) {
-        tap->is_dismissed = true;
-        tap->taps->dismissed_count++;
-        outlet_pause(tap->taps->outlet, true);
-        link_close(tap->link, NULL);
+    if (peer->link == NULL) {
+        forget(peer);
+    } else if (!peer->is_dismissed) {
+        peer->is_dismissed = true;
+        peer->server->dismissed_count++;
+        outlet_pause(peer->server->outlet, true);
+        link_close(peer->link, NULL);
     }
 }
 
-int taps_on_frame(struct taps *taps, const struct frame *frame, struct error *err)
+int direct_server_on_frame(struct direct_server *server, const struct frame *frame,
+                           struct error *err)
 {
     struct id ticket;
-    if (taps->listener_count == 0 || !frame_read(frame, &ticket, sizeof(ticket)))
+    if (server->listener_count == 0 || !frame_read(frame, &ticket, sizeof(ticket)))
         return frame_unexpected(frame, err);
-    struct tap *tap = find(taps, ticket);
-    if (frame->type == FRAME_ADMIT && tap == NULL && taps->count < 2 * RECEIVERS_MAX)
-        admit(taps, ticket);
+    struct direct_peer *peer = find(server, ticket);
+    if (frame->type == FRAME_ADMIT && peer == NULL && server->count < 2 * RECEIVERS_MAX)
+        admit(server, ticket);
     else if (frame->type != FRAME_DISMISS)
         return frame_unexpected(frame, err);
-    else if (tap != NULL)
-        dismiss(tap);
+    else if (peer != NULL)
+        dismiss(peer);
     return 0;
 }
 
@@ -109,67 +110,69 @@ static void on_arrival(struct listener *listener, struct arrival *arrival)
 }
 
 /* The address is told in numbers, since a receiver's core cannot wait to look a name up. */
-static int listen_on(struct taps *taps, const struct endpoint *source, const struct address *facing,
-                     struct address *told, struct error *err)
+static int listen_on(struct direct_server *server, const struct endpoint *endpoint,
+                     const struct address *facing, struct address *told, struct error *err)
 {
     struct listener *listener = NULL;
-    if (source->address.host[0] == '\0')
+    if (endpoint->address.host[0] == '\0')
         return error_set(err, -ENETUNREACH,
                          "one of the broker's addresses had no route when this sender started");
-    if (endpoint_check_trust(source, taps->conf, err) < 0 ||
-        source->transport->listen(&listener, taps->acceptor.core, &source->address, err) < 0)
+    if (endpoint_check_trust(endpoint, server->conf, err) < 0 ||
+        endpoint->transport->listen(&listener, server->acceptor.core, &endpoint->address, err) < 0)
         return error_prefix(err, "sender.address");
     listener->on_arrival = on_arrival;
-    listener->owner = &taps->acceptor;
-    taps->listeners[taps->listener_count++] = listener;
+    listener->owner = &server->acceptor;
+    server->listeners[server->listener_count++] = listener;
     const struct address *bound = &listener->address;
     address_from_socket(
-        told, source->transport->scheme,
+        told, endpoint->transport->scheme,
         (const struct sockaddr *)&(address_is_wildcard(bound) ? facing : bound)->socket);
     address_set_port(told, bound->port);
     return 0;
 }
 
 /* An address that has worked may work again, as when its interface comes back up. */
-static int judge(const struct taps *taps, struct error *err)
+static int judge(const struct direct_server *server, struct error *err)
 {
-    if (taps->has_listened && err->code != -ERROR_CONFLICT)
+    if (server->has_listened && err->code != -ERROR_CONFLICT)
         err->code = -ERROR_AWAY;
     return error_code(err);
 }
 
-int taps_open(struct taps *taps, const struct endpoint_list *sources, struct link *broker,
-              struct error *err)
+int direct_server_open(struct direct_server *server, const struct endpoint_list *direct_addresses,
+                       struct link *broker, struct error *err)
 {
     struct endpoint facing = { broker->transport, link_channel(broker)->local };
     struct address_list told = { 0 };
     char text[DIRECT_TEXT_BYTES];
     address_set_port(&facing.address, 0);
-    for (; told.count < max_u64(sources->count, 1); told.count++) {
-        const struct endpoint *source = sources->count > 0 ? &sources->items[told.count] : &facing;
-        if (listen_on(taps, source, &facing.address, &told.items[told.count], err) == 0)
+    for (; told.count < max_u64(direct_addresses->count, 1); told.count++) {
+        const struct endpoint *endpoint =
+            direct_addresses->count > 0 ? &direct_addresses->items[told.count] : &facing;
+        if (listen_on(server, endpoint, &facing.address, &told.items[told.count], err) == 0)
             continue;
-        if (sources->count <= 1 || err->code == -ERROR_CONFLICT)
-            return judge(taps, err);
+        if (direct_addresses->count <= 1 || err->code == -ERROR_CONFLICT)
+            return judge(server, err);
         diag_warning("%s; receivers will do without that rail", err->text);
-        /* Port 0 keeps its place, so that the others still meet the right NICs. */
+        /* Port 0 stands in for it, so that the others still meet the right NICs. */
         told.items[told.count] = facing.address;
     }
-    if (taps->listener_count == 0)
-        return judge(taps, err);
-    taps->has_listened = true;
-    taps->acceptor.is_shut = false;
+    if (server->listener_count == 0)
+        return judge(server, err);
+    server->has_listened = true;
+    server->acceptor.is_shut = false;
     /* A sender that is root may have receivers of the broker's user. */
-    taps->acceptor.also_admits = broker->listener_user;
+    server->acceptor.also_admits = broker->listener_user;
     address_format_list(text, sizeof(text), &told);
     link_send(broker, FRAME_DIRECT, text, strlen(text));
     diag_info("receivers will pull from %s", text);
     return 0;
 }
 
-void taps_init(struct taps *taps, struct role_host *host, struct outlet *outlet, struct task *wake)
+void direct_server_init(struct direct_server *server, struct role_host *host, struct outlet *outlet,
+                        struct task *wake)
 {
-    *taps = (struct taps){
+    *server = (struct direct_server){
         .acceptor = { .core = host->core,
                       .conf = &host->conf->pipeline,
                       .stats = host->stats,
@@ -178,17 +181,17 @@ void taps_init(struct taps *taps, struct role_host *host, struct outlet *outlet,
         .conf = host->conf,
         .outlet = outlet,
     };
-    acceptor_open(&taps->acceptor);
-    list_init(&taps->taps);
+    acceptor_open(&server->acceptor);
+    list_init(&server->peers);
 }
 
-void taps_close(struct taps *taps)
+void direct_server_close(struct direct_server *server)
 {
-    while (taps->listener_count > 0) {
-        struct listener *listener = taps->listeners[--taps->listener_count];
+    while (server->listener_count > 0) {
+        struct listener *listener = server->listeners[--server->listener_count];
         listener->transport->unlisten(listener);
     }
-    acceptor_shut(&taps->acceptor, NULL);
-    LIST_EACH(tap, &taps->taps, struct tap, node)
-        dismiss(tap);
+    acceptor_shut(&server->acceptor, NULL);
+    LIST_EACH(peer, &server->peers, struct direct_peer, node)
+        dismiss(peer);
 }

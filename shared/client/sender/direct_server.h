@@ -1,6 +1,6 @@
 /*
- * In passthrough, each receiver pulls from the sender over a link of its own: a tap. The broker
- * admits a tap by its ticket, and dismisses it when it loses that receiver.
+ * The direct server lets each receiver pull from the sender over a link of its own, in passthrough.
+ * The broker admits a receiver by its ticket, and dismisses it when it loses that receiver.
  */
 #pragma once
 
@@ -8,27 +8,29 @@
 #include "hop/acceptor.h"
 #include "hop/outlet.h"
 
-struct taps {
+struct direct_server {
     struct acceptor acceptor;
     const struct conf *conf;
     struct outlet *outlet;
     struct listener *listeners[RAILS_MAX];
     unsigned listener_count;
-    struct list taps;
+    struct list peers;
     unsigned count;
     unsigned dismissed_count;
     bool has_listened;
     struct error failure; /* a receiver has found that the sender's own copy is wrong */
 };
 
-void taps_init(struct taps *taps, struct role_host *host, struct outlet *outlet, struct task *wake);
-/* Starts to listen, and tells the broker where. It may open again once its taps are gone. */
-int taps_open(struct taps *taps, const struct endpoint_list *sources, struct link *broker,
-              struct error *err);
-int taps_on_frame(struct taps *taps, const struct frame *frame, struct error *err);
-void taps_close(struct taps *taps);
+void direct_server_init(struct direct_server *server, struct role_host *host, struct outlet *outlet,
+                        struct task *wake);
+/* Starts to listen, and tells the broker where. It may open again once it is empty. */
+int direct_server_open(struct direct_server *server, const struct endpoint_list *direct_addresses,
+                       struct link *broker, struct error *err);
+int direct_server_on_frame(struct direct_server *server, const struct frame *frame,
+                           struct error *err);
+void direct_server_close(struct direct_server *server);
 
-static inline bool taps_are_gone(const struct taps *taps)
+static inline bool direct_server_is_empty(const struct direct_server *server)
 {
-    return list_is_empty(&taps->acceptor.links);
+    return list_is_empty(&server->acceptor.links);
 }

@@ -1,6 +1,7 @@
 /*
- * When a sender's batches are due, by sender.rate and sender.burst, and when sender.duration is
- * over. It starts with the first offer, and never slips: after a stall, all that is late is due.
+ * The schedule says when a sender's batches are due, by sender.rate and sender.burst, and when
+ * sender.duration is over. It starts with the first offer, and never slips: after a stall, all that
+ * is late is due.
  */
 #pragma once
 

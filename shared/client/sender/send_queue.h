@@ -1,6 +1,6 @@
 /*
- * A sender's batches, from the input until the broker has released them. They outlast a link: those
- * that were offered on one come back, and are offered on the next.
+ * The send queue holds a sender's batches from the input until the broker has released them. They
+ * outlast a link: those that were offered on one come back, and are offered on the next.
  */
 #pragma once
 
@@ -15,7 +15,7 @@ enum recheck_state {
     RECHECK_OVER, /* or of no use for this input */
 };
 
-struct supply {
+struct send_queue {
     struct core *core;
     struct input *input;
     const struct sender_conf *conf;
@@ -43,50 +43,50 @@ struct supply {
 };
 
 /* Batches in the pool: the window, and for a pipe those of sender.buffer. */
-uint64_t supply_batch_count(const struct conf *conf, struct shape shape, bool is_repeatable);
+uint64_t send_queue_batch_count(const struct conf *conf, struct shape shape, bool is_repeatable);
 
 /* The caller has set the first seven fields. */
-int supply_init(struct supply *supply, uint64_t batch_count, bool shared, struct error *err);
+int send_queue_init(struct send_queue *queue, uint64_t batch_count, bool shared, struct error *err);
 /* Nothing may be filling, or in an outlet. */
-void supply_destroy(struct supply *supply);
+void send_queue_destroy(struct send_queue *queue);
 
-void supply_read(struct supply *supply);
+void send_queue_read(struct send_queue *queue);
 /* Has a pipe end after what is in it now. Other inputs go on. */
-void supply_drain(struct supply *supply);
-void supply_sum(struct supply *supply);
+void send_queue_drain(struct send_queue *queue);
+void send_queue_sum(struct send_queue *queue);
 /* For a broker that asks for checksums. No batch may be in an outlet. */
-void supply_require_sums(struct supply *supply);
+void send_queue_require_sums(struct send_queue *queue);
 /* It stops at a gap, and at the last batch of an input that has yet to be rechecked. */
-void supply_push(struct supply *supply, struct outlet *outlet);
+void send_queue_push(struct send_queue *queue, struct outlet *outlet);
 /* Has the input rechecked once that is due. `origin` lies before its first message. */
-void supply_recheck(struct supply *supply, struct mark origin);
+void send_queue_recheck(struct send_queue *queue, struct mark origin);
 
 /* Whether the input dropped bytes at `next`. Nothing more is pushed until the gap is passed. */
-bool supply_is_at_gap(const struct supply *supply);
-void supply_pass_gap(struct supply *supply);
+bool send_queue_is_at_gap(const struct send_queue *queue);
+void send_queue_pass_gap(struct send_queue *queue);
 
-extern const struct outlet_events supply_outlet_events;
+extern const struct outlet_events send_queue_outlet_events;
 /* Destroys the outlet, and takes back what it had. */
-void supply_recall(struct supply *supply, struct outlet *outlet);
+void send_queue_recall(struct send_queue *queue, struct outlet *outlet);
 
 /*
  * Drops the messages before a position, which the broker has. Returns whether it has got there;
  * `next` is then the mark to compare.
  */
-bool supply_skip_to(struct supply *supply, uint64_t position);
+bool send_queue_skip_to(struct send_queue *queue, uint64_t position);
 /* Has a repeatable input start again at a mark. Returns false while reads are still in flight. */
-bool supply_rewind(struct supply *supply, struct mark origin, struct mark mark);
+bool send_queue_rewind(struct send_queue *queue, struct mark origin, struct mark mark);
 
 /* Whether the input is over, and all of it has been pushed or skipped. */
-static inline bool supply_is_exhausted(const struct supply *supply)
+static inline bool send_queue_is_exhausted(const struct send_queue *queue)
 {
-    return supply->has_ended && supply->filling_count == 0 && supply->held_bytes == 0 &&
-           supply->recheck_state == RECHECK_OVER;
+    return queue->has_ended && queue->filling_count == 0 && queue->held_bytes == 0 &&
+           queue->recheck_state == RECHECK_OVER;
 }
 
 /* Whether a first batch could be offered at once. A pipe's may never come, so is not awaited. */
-static inline bool supply_is_primed(const struct supply *supply)
+static inline bool send_queue_is_primed(const struct send_queue *queue)
 {
-    return !supply->input->is_repeatable || !list_is_empty(&supply->ready) ||
-           supply_is_exhausted(supply);
+    return !queue->input->is_repeatable || !list_is_empty(&queue->ready) ||
+           send_queue_is_exhausted(queue);
 }

@@ -13,7 +13,7 @@
 
 enum phase {
     PHASE_RESTING,
-    PHASE_DIALING,  /* until the broker has given the place */
+    PHASE_DIALING,  /* until the broker has given the resume point */
     PHASE_CHECKING, /* passing over what the broker has, and comparing it */
     PHASE_BEGUN,    /* until the broker is ready */
     PHASE_SENDING,
@@ -38,11 +38,11 @@ struct sender {
     const char *stream;
     struct counters *counters;
     struct task pump;
-    struct supply supply;
-    struct footing footing;
+    struct send_queue queue;
+    struct resume resume;
     struct redial redial;
     struct stall_watch stall;
-    struct hello hello; /* its stream_id is zero until the first place */
+    struct hello hello; /* its stream_id is zero until the first resume point */
 
     enum phase phase;
     struct link *link;
@@ -50,7 +50,7 @@ struct sender {
     bool has_told_gap; /* and awaits the broker's answer */
     enum stall broker_stall;
     struct outlet outlet;
-    struct taps taps;
+    struct direct_server direct;
 
     bool keeps_open;
     bool is_welcome;        /* by any link so far */
@@ -77,7 +77,7 @@ static void leave(struct sender *sender, const struct error *why)
 {
     sender->is_leaving = true;
     sender->setup.input->ops->cancel(sender->setup.input);
-    taps_close(&sender->taps);
+    direct_server_close(&sender->direct);
     if (sender->link != NULL)
         link_part(sender->link, why);
     wake(sender);
@@ -102,11 +102,11 @@ static void drop_link(struct sender *sender, const struct error *why)
 /* The broker has confirmed the input's end, which may be an abort. */
 static void conclude(struct sender *sender)
 {
-    if (sender->supply.has_failed) {
+    if (sender->queue.has_failed) {
         sender->failure = sender->setup.input->error;
         error_format_prefix(&sender->failure, "it is aborted");
     } else {
-        footing_report_success(&sender->footing, sender->outlet.keeps_open, &sender->failure);
+        resume_report_success(&sender->resume, sender->outlet.keeps_open, &sender->failure);
     }
     counter_set(sender->counters, COUNTER_finished_at_ns, core_now(sender->core));
     leave(sender, NULL);
@@ -115,11 +115,11 @@ static void conclude(struct sender *sender)
 static void finish(struct sender *sender)
 {
     move(sender, PHASE_DONE);
-    footing_note_exit(&sender->footing, sender->failure.code == 0);
+    resume_note_exit(&sender->resume, sender->failure.code == 0);
     uint64_t dropped_bytes = counter_get(sender->counters, COUNTER_bytes_dropped);
     int status = dropped_bytes > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
     if (sender->failure.code != 0) {
-        footing_report_failure(&sender->footing, &sender->failure);
+        resume_report_failure(&sender->resume, &sender->failure);
         status = sender->failure.code == -ERROR_CONFLICT ? EXIT_USAGE : EXIT_FAILURE;
     }
     if (dropped_bytes > 0)
@@ -143,15 +143,15 @@ static void on_stop_deadline(struct timer *timer)
 static void begin(struct sender *sender)
 {
     const struct origin origin = {
-        .mark = sender->footing.origin,
-        .message_bytes = sender->supply.shape.message_bytes,
+        .mark = sender->resume.origin,
+        .message_bytes = sender->queue.shape.message_bytes,
         .framing = (uint8_t)sender->conf->sender.framing,
         .is_repeatable = sender->setup.input->is_repeatable,
         .keeps_open = sender->conf->sender.on_eof == ON_EOF_KEEP_OPEN,
     };
     const struct input *input = sender->setup.input;
     const struct begin frame = {
-        origin, input->mode, input->has_mode, (uint8_t)sender->footing.succession, { 0 }
+        origin, input->mode, input->has_mode, (uint8_t)sender->resume.succession, { 0 }
     };
     struct error err;
     if (frame.succession == SUCCESSION_GAP &&
@@ -166,19 +166,19 @@ static void begin(struct sender *sender)
 static void check(struct sender *sender)
 {
     struct error err;
-    int result = footing_compare(&sender->footing, &err);
+    int result = resume_compare(&sender->resume, &err);
     if (result < 0)
         fail(sender, &err);
-    else if (result == FOOTING_GO_ON)
+    else if (result == RESUME_GO_ON)
         begin(sender);
-    else if (result == FOOTING_ALL_THERE)
+    else if (result == RESUME_ALL_THERE)
         conclude(sender);
 }
 
 /* A pipe that stays open has no other end than a stop, so there a stop finishes the input. */
 static bool may_finish_input(const struct sender *sender)
 {
-    return !sender->supply.has_failed &&
+    return !sender->queue.has_failed &&
            (!sender->is_stopping || (sender->keeps_open && !sender->setup.input->is_repeatable));
 }
 
@@ -189,7 +189,7 @@ static bool has_all_confirmed(const struct outlet *outlet, const struct mark *du
 
 static void tell_gap(struct sender *sender)
 {
-    const struct mark mark = sender->supply.next;
+    const struct mark mark = sender->queue.next;
     const struct gap gap = { mark.position, mark.offset, mark.position };
     struct error err;
     if (sender->has_told_gap || !has_all_confirmed(&sender->outlet, &mark))
@@ -219,56 +219,56 @@ static void give_up_input(struct sender *sender)
 
 static void send_on(struct sender *sender)
 {
-    struct supply *supply = &sender->supply;
+    struct send_queue *queue = &sender->queue;
     struct outlet *outlet = &sender->outlet;
     if (outlet_is_finished(outlet)) {
         conclude(sender);
         return;
     }
     if (sender->setup.host->is_held && !sender->is_stopping) {
-        supply_read(supply);
+        send_queue_read(queue);
         counter_set(sender->counters, COUNTER_held,
-                    outlet_has_credit(outlet) && supply_is_primed(supply));
+                    outlet_has_credit(outlet) && send_queue_is_primed(queue));
         return;
     }
     /* What can be read again need not be sent before a stop. */
     bool holds_back = sender->is_stopping && sender->setup.input->is_repeatable;
     if (!holds_back) {
-        supply_push(supply, outlet);
-        supply_read(supply);
+        send_queue_push(queue, outlet);
+        send_queue_read(queue);
     }
-    sender->footing.pushed_position =
-        max_u64(sender->footing.pushed_position, outlet->pushed.position);
-    if (supply_is_at_gap(supply)) {
+    sender->resume.pushed_position =
+        max_u64(sender->resume.pushed_position, outlet->pushed.position);
+    if (send_queue_is_at_gap(queue)) {
         tell_gap(sender);
         return;
     }
-    if (supply_is_exhausted(supply) && may_finish_input(sender))
+    if (send_queue_is_exhausted(queue) && may_finish_input(sender))
         outlet_end(outlet, sender->keeps_open);
     if (outlet->is_ending ||
         !has_all_confirmed(outlet, holds_back ? &outlet->sent : &outlet->pushed) ||
-        !(holds_back || supply_is_exhausted(supply)))
+        !(holds_back || send_queue_is_exhausted(queue)))
         return;
-    if (supply->has_failed && supply_is_exhausted(supply))
+    if (queue->has_failed && send_queue_is_exhausted(queue))
         give_up_input(sender);
     else
         fail_stopped(sender);
 }
 
-static bool is_plausible(const struct resume_point *place)
+static bool is_plausible(const struct resume_point *point)
 {
-    return place->origin.framing < FRAMING_COUNT && !id_is_zero(place->stream) &&
-           place->origin.mark.position <= place->end.position;
+    return point->origin.framing < FRAMING_COUNT && !id_is_zero(point->stream) &&
+           point->origin.mark.position <= point->end.position;
 }
 
-static void take_place(struct sender *sender)
+static void take_resume_point(struct sender *sender)
 {
-    struct footing *footing = &sender->footing;
+    struct resume *resume = &sender->resume;
     struct error err;
     bool is_first = id_is_zero(sender->hello.stream_id);
     if (is_first)
-        sender->hello.stream_id = footing->place.stream;
-    if ((is_first && footing_choose(footing, &err) < 0) || footing_accept(footing, &err) < 0)
+        sender->hello.stream_id = resume->point.stream;
+    if ((is_first && resume_choose(resume, &err) < 0) || resume_accept(resume, &err) < 0)
         fail(sender, &err);
     else
         move(sender, PHASE_CHECKING);
@@ -278,44 +278,45 @@ static void start_sending(struct sender *sender)
 {
     struct outlet *outlet = &sender->outlet;
     struct error err;
-    if (sender->footing.place.end.position > sender->footing.origin.position)
+    if (sender->resume.point.end.position > sender->resume.origin.position)
         diag_info("stream %s: going on from %s", sender->stream,
-                  format_mark(sender->footing.place.end).text);
+                  format_mark(sender->resume.point.end).text);
     outlet_init(outlet, &(struct outlet_setup){
                             .core = sender->core,
-                            .events = &supply_outlet_events,
+                            .events = &send_queue_outlet_events,
                             .wake = &sender->pump,
                             .counters = sender->counters,
                             .mode = sender->hello.transfer_mode,
-                            .extents_max = sender->supply.shape.window,
-                            .start = sender->supply.next,
+                            .extents_max = sender->queue.shape.window,
+                            .start = sender->queue.next,
                         });
-    outlet_attach(outlet, sender->link, sender->footing.persists);
-    outlet_prepare(outlet, &sender->supply.pool);
-    sender->footing.has_sent = true;
+    outlet_attach(outlet, sender->link, sender->resume.persists);
+    outlet_prepare(outlet, &sender->queue.pool);
+    sender->resume.has_sent = true;
     sender->has_told_gap = false;
     move(sender, PHASE_SENDING);
-    if (footing_note_reading(&sender->footing, &err) < 0)
+    if (resume_note_reading(&sender->resume, &err) < 0)
         fail(sender, &err);
     else if (sender->passes_through &&
-             taps_open(&sender->taps, &sender->setup.sources, sender->link, &err) < 0)
+             direct_server_open(&sender->direct, &sender->setup.direct_addresses, sender->link,
+                                &err) < 0)
         (error_can_pass(err.code) ? drop_link : fail)(sender, &err);
 }
 
 static int on_frame(struct link *link, const struct frame *frame, struct error *err)
 {
     struct sender *sender = link->owner;
-    struct resume_point *place = &sender->footing.place;
+    struct resume_point *point = &sender->resume.point;
     if (frame->type == FRAME_RESUME && sender->phase == PHASE_DIALING &&
-        frame_read(frame, place, sizeof(*place)) && is_plausible(place)) {
-        take_place(sender);
+        frame_read(frame, point, sizeof(*point)) && is_plausible(point)) {
+        take_resume_point(sender);
         return 0;
     }
-    if (sender->phase == PHASE_DIALING && frame_read_abort(frame, &sender->footing.abort))
+    if (sender->phase == PHASE_DIALING && frame_read_abort(frame, &sender->resume.abort))
         return 0;
     if (frame->type == FRAME_GAP && sender->phase == PHASE_SENDING && sender->has_told_gap) {
         sender->has_told_gap = false;
-        supply_pass_gap(&sender->supply);
+        send_queue_pass_gap(&sender->queue);
         wake(sender);
         return 0;
     }
@@ -328,12 +329,12 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
         sender->keeps_open = false;
         /* To stop a command would cut its output short. */
         if (!sender->setup.input->is_command)
-            supply_drain(&sender->supply);
+            send_queue_drain(&sender->queue);
         return 0;
     }
     if (frame->type == FRAME_STALL)
         return stall_read(frame, &sender->broker_stall, err);
-    return taps_on_frame(&sender->taps, frame, err);
+    return direct_server_on_frame(&sender->direct, frame, err);
 }
 
 static void on_welcome(struct link *link, const struct welcome *welcome)
@@ -345,12 +346,12 @@ static void on_welcome(struct link *link, const struct welcome *welcome)
                   forward_strategy_names[welcome->forward_strategy], passes_through ? "" : " and ",
                   passes_through ? "" : ack_timing_names[welcome->ack_timing]);
     if (welcome->checksums)
-        supply_require_sums(&sender->supply);
+        send_queue_require_sums(&sender->queue);
     else if (!sender->is_welcome && !sender->setup.input->may_change)
-        sender->supply.sums = false;
+        sender->queue.sums = false;
     sender->is_welcome = true;
     sender->passes_through = passes_through;
-    sender->footing.persists = welcome->persists;
+    sender->resume.persists = welcome->persists;
     counter_set(sender->counters, COUNTER_links, 1);
     stats_set_fact(sender->setup.host->stats, FACT_device, link_channel(link)->device);
 }
@@ -366,7 +367,7 @@ static void on_closed(struct link *link, const struct error *why)
     sender->has_missed_broker = true;
     sender->broker_stall = STALL_NONE;
     counter_set(sender->counters, COUNTER_links, 0);
-    taps_close(&sender->taps);
+    direct_server_close(&sender->direct);
     move(sender, was_sending ? PHASE_RECALLING : PHASE_RESTING);
     if (was_sending && !sender->is_leaving && outlet_is_finished(outlet))
         conclude(sender);
@@ -388,8 +389,8 @@ static void dial(struct sender *sender)
     };
     const struct link_setup setup = { sender->core, &sender->conf->pipeline, &events, sender,
                                       sender->setup.host->stats };
-    sender->hello.mark = sender->supply.next;
-    sender->footing.abort.by = ABORTED_BY_NOBODY;
+    sender->hello.mark = sender->queue.next;
+    sender->resume.abort.by = ABORTED_BY_NOBODY;
     sender->link = link_dial(&setup, &sender->setup.broker, sender->redial.rail, &sender->hello);
     move(sender, PHASE_DIALING);
 }
@@ -410,27 +411,27 @@ static bool may_read_early(const struct sender *sender)
 
 static void while_away(struct sender *sender)
 {
-    struct supply *supply = &sender->supply;
+    struct send_queue *queue = &sender->queue;
     bool is_pipe = !sender->setup.input->is_repeatable;
     struct error err;
-    if (is_pipe && (sender->footing.has_sent || may_read_early(sender))) {
-        if (footing_note_reading(&sender->footing, &err) < 0)
+    if (is_pipe && (sender->resume.has_sent || may_read_early(sender))) {
+        if (resume_note_reading(&sender->resume, &err) < 0)
             fail(sender, &err);
         else
-            supply_read(supply);
+            send_queue_read(queue);
     }
-    bool has_unsent = supply->filling_count + supply->pushed_count + supply->held_bytes > 0 ||
-                      supply->ends_in_gap ||
-                      sender->footing.confirmed.position < supply->next.position;
+    bool has_unsent = queue->filling_count + queue->pushed_count + queue->held_bytes > 0 ||
+                      queue->ends_in_gap ||
+                      sender->resume.confirmed.position < queue->next.position;
     if (sender->is_stopping && !(is_pipe && has_unsent))
         fail_stopped(sender);
 }
 
 static void show_watermarks(const struct sender *sender)
 {
-    uint64_t confirmed = sender->footing.confirmed.offset;
+    uint64_t confirmed = sender->resume.confirmed.offset;
     uint64_t released = sender->outlet.released_offset;
-    bool persists = sender->footing.persists;
+    bool persists = sender->resume.persists;
     counter_set(sender->counters, persists ? COUNTER_durable_offset : COUNTER_delivered_offset,
                 confirmed);
     if (persists)
@@ -443,21 +444,21 @@ static void pump(struct task *task)
     struct outlet *outlet = &sender->outlet;
     if ((sender->phase == PHASE_SENDING || sender->phase == PHASE_RECALLING) &&
         outlet->ack.confirmed.position > outlet->setup.start.position)
-        sender->footing.confirmed = outlet->ack.confirmed;
-    if (sender->footing.has_sent)
+        sender->resume.confirmed = outlet->ack.confirmed;
+    if (sender->resume.has_sent)
         show_watermarks(sender);
-    if (sender->taps.failure.code != 0)
-        fail(sender, &sender->taps.failure);
-    if (sender->phase == PHASE_RECALLING && taps_are_gone(&sender->taps)) {
-        supply_recall(&sender->supply, outlet);
+    if (sender->direct.failure.code != 0)
+        fail(sender, &sender->direct.failure);
+    if (sender->phase == PHASE_RECALLING && direct_server_is_empty(&sender->direct)) {
+        send_queue_recall(&sender->queue, outlet);
         move(sender, PHASE_RESTING);
     }
     if (sender->is_leaving) {
-        if (sender->phase == PHASE_RESTING && sender->supply.filling_count == 0)
+        if (sender->phase == PHASE_RESTING && sender->queue.filling_count == 0)
             finish(sender);
         return;
     }
-    supply_sum(&sender->supply);
+    send_queue_sum(&sender->queue);
     if (sender->phase == PHASE_SENDING)
         send_on(sender);
     else
@@ -465,7 +466,7 @@ static void pump(struct task *task)
     if (!sender->is_leaving && sender->phase == PHASE_CHECKING)
         check(sender);
     if (!sender->is_leaving)
-        supply_recheck(&sender->supply, sender->footing.origin);
+        send_queue_recheck(&sender->queue, sender->resume.origin);
     if (!sender->is_leaving && sender->phase == PHASE_RESTING && redial_take_turn(&sender->redial))
         dial(sender);
     atomic_store_explicit(&sender->setup.input->fills_whole_batches,
@@ -506,22 +507,23 @@ static void make_hello(struct sender *sender)
     text_format(sender->hello.stream, sizeof(sender->hello.stream), "%s", sender->stream);
 }
 
-static int make_supply(struct sender *sender, struct error *err)
+static int make_queue(struct sender *sender, struct error *err)
 {
     const struct sender_setup *setup = &sender->setup;
     const struct shape shape = sender->hello.shape;
     bool shared = setup->broker.transport->shares_memory ||
-                  (setup->sources.count > 0 && setup->sources.items[0].transport->shares_memory);
-    sender->supply = (struct supply){ .core = sender->core,
-                                      .input = setup->input,
-                                      .conf = &sender->conf->sender,
-                                      .counters = sender->counters,
-                                      .wake = &sender->pump,
-                                      .shape = shape,
-                                      .unix_offset_ns = setup->host->unix_offset_ns };
-    return supply_init(&sender->supply,
-                       supply_batch_count(sender->conf, shape, setup->input->is_repeatable), shared,
-                       err);
+                  (setup->direct_addresses.count > 0 &&
+                   setup->direct_addresses.items[0].transport->shares_memory);
+    sender->queue = (struct send_queue){ .core = sender->core,
+                                         .input = setup->input,
+                                         .conf = &sender->conf->sender,
+                                         .counters = sender->counters,
+                                         .wake = &sender->pump,
+                                         .shape = shape,
+                                         .unix_offset_ns = setup->host->unix_offset_ns };
+    return send_queue_init(&sender->queue,
+                           send_queue_batch_count(sender->conf, shape, setup->input->is_repeatable),
+                           shared, err);
 }
 
 int sender_start(struct sender **out, const struct sender_setup *setup, struct error *err)
@@ -535,14 +537,14 @@ int sender_start(struct sender **out, const struct sender_setup *setup, struct e
     sender->keeps_open = host->conf->sender.on_eof == ON_EOF_KEEP_OPEN;
     sender->counters = stats_open_stream(host->stats, sender->stream, err);
     make_hello(sender);
-    if (make_supply(sender, err) < 0) {
+    if (make_queue(sender, err) < 0) {
         free(sender);
         return error_code(err);
     }
-    sender->footing = (struct footing){ .conf = host->conf, .supply = &sender->supply };
+    sender->resume = (struct resume){ .conf = host->conf, .queue = &sender->queue };
     task_init(&sender->pump, pump);
     timer_init(&sender->stop_deadline, on_stop_deadline);
-    taps_init(&sender->taps, host, &sender->outlet, &sender->pump);
+    direct_server_init(&sender->direct, host, &sender->outlet, &sender->pump);
     sender->redial = (struct redial){ .core = host->core,
                                       .conf = &host->conf->pipeline,
                                       .wake = &sender->pump,
@@ -568,7 +570,7 @@ void sender_release(struct sender *sender)
 void sender_stop(struct sender *sender)
 {
     sender->is_stopping = true;
-    supply_drain(&sender->supply);
+    send_queue_drain(&sender->queue);
     timer_set(sender->core, &sender->stop_deadline,
               core_now(sender->core) + role_drain_ns(sender->setup.host));
     wake(sender);
@@ -580,7 +582,7 @@ void sender_destroy(struct sender *sender)
     redial_destroy(&sender->redial);
     timer_cancel(sender->core, &sender->stop_deadline);
     task_cancel(&sender->pump);
-    supply_destroy(&sender->supply);
+    send_queue_destroy(&sender->queue);
     stats_close_stream(sender->counters);
     free(sender);
 }

@@ -13,7 +13,7 @@ struct sender_setup {
     struct rail_plan broker;
     /* Where receivers pull from in passthrough; with none, a free port that faces the broker. One
      * with no host stands for a rail that has no route. */
-    struct endpoint_list sources;
+    struct endpoint_list direct_addresses;
 };
 
 int sender_start(struct sender **out, const struct sender_setup *setup, struct error *err);

@@ -7,24 +7,24 @@
 int takeover_refuse_aborted(const struct takeover *takeover, struct error *err)
 {
     return error_set(err, -EEXIST, "%s aborted it at %s (%s); " OTHER_STREAM,
-                     abort_reason_author(takeover->abort), format_mark(takeover->place->end).text,
+                     abort_reason_author(takeover->abort), format_mark(takeover->point->end).text,
                      takeover->abort->text);
 }
 
 int takeover_refuse(const struct takeover *takeover, struct mark origin, struct error *err)
 {
     const struct input *input = takeover->input;
-    const struct resume_point *place = takeover->place;
+    const struct resume_point *point = takeover->point;
     if (takeover->abort->by != ABORTED_BY_NOBODY)
         return takeover_refuse_aborted(takeover, err);
     const char *remedy =
-        place->has_ended ? OTHER_STREAM : "send the same input to go on with it, or " OTHER_STREAM;
-    if (origin.position == place->end.position)
+        point->has_ended ? OTHER_STREAM : "send the same input to go on with it, or " OTHER_STREAM;
+    if (origin.position == point->end.position)
         return error_set(err, -EEXIST, "it has ended at %s, and takes no more; %s",
-                         format_mark(place->end).text, remedy);
+                         format_mark(point->end).text, remedy);
     return error_set(err, -EEXIST, "%s is not the input that the broker holds at %s%s; %s",
-                     input->name, format_span(origin, place->end).text,
-                     place->has_ended ? ", where the stream has ended" : "", remedy);
+                     input->name, format_span(origin, point->end).text,
+                     point->has_ended ? ", where the stream has ended" : "", remedy);
 }
 
 /* Marks compare messages, so both inputs must have been cut alike. */
@@ -32,10 +32,10 @@ static int check_comparable(const struct takeover *takeover, struct error *err)
 {
     const struct conf *conf = takeover->conf;
     const struct input *input = takeover->input;
-    const struct resume_point *place = takeover->place;
-    const struct origin *last = &place->origin;
+    const struct resume_point *point = takeover->point;
+    const struct origin *last = &point->origin;
     enum framing framing = conf->sender.framing;
-    uint64_t held_bytes = input_bytes_between(last->framing, last->mark, place->end);
+    uint64_t held_bytes = input_bytes_between(last->framing, last->mark, point->end);
     /* A file in /proc has a size of 0 whatever it holds. */
     if (input->total_bytes != UINT64_MAX && input->total_bytes > 0 &&
         (input->total_bytes < held_bytes ||
@@ -62,16 +62,15 @@ static bool was_cut_short(const struct origin *last)
     return last->message_bytes != 0 && last->state == INPUT_UNFINISHED;
 }
 
-/* Whether this pipe's last reader lost nothing, and the stream still ends where that one left it.
- */
+/* Whether this pipe's last reader lost nothing, and the stream still ends where it stopped. */
 static bool continues_exactly(const struct takeover *takeover)
 {
     const struct pipe_history *history = &takeover->input->history;
-    const struct resume_point *place = takeover->place;
+    const struct resume_point *point = takeover->point;
     return history->found.state == PIPE_STOPPED &&
-           id_equal(history->found.stream_id, place->stream) &&
-           history->found.position == place->end.position &&
-           (place->origin.keeps_open || history->is_same_pipe);
+           id_equal(history->found.stream_id, point->stream) &&
+           history->found.position == point->end.position &&
+           (point->origin.keeps_open || history->is_same_pipe);
 }
 
 /* Whether its last reader took bytes for a stream that knows nothing of that reader. */
@@ -79,7 +78,7 @@ static bool has_unknown_loss(const struct takeover *takeover)
 {
     const struct pipe_history *history = &takeover->input->history;
     const struct pipe_note *note = &history->found;
-    if (note->state != PIPE_READING || id_equal(note->stream_id, takeover->place->stream))
+    if (note->state != PIPE_READING || id_equal(note->stream_id, takeover->point->stream))
         return false;
     return history->is_same_pipe || (id_is_zero(note->stream_id) &&
                                      strcmp(note->stream, takeover->conf->pipeline.stream) == 0 &&
@@ -89,7 +88,7 @@ static bool has_unknown_loss(const struct takeover *takeover)
 static int check_boundary(const struct takeover *takeover, struct error *err)
 {
     const struct input *input = takeover->input;
-    const struct origin *last = &takeover->place->origin;
+    const struct origin *last = &takeover->point->origin;
     if (takeover_knows_boundary(takeover->conf, input))
         return 0;
     if (was_cut_short(last) && !last->is_repeatable)
@@ -98,7 +97,7 @@ static int check_boundary(const struct takeover *takeover, struct error *err)
             "its last sender was cut short at %s, so %s may now begin in the middle of a message. "
             "Stop its writer, "
             "run \"weir stream gap %s\", and start the writer again at a whole message",
-            format_mark(takeover->place->end).text, input->name, takeover->conf->pipeline.stream);
+            format_mark(takeover->point->end).text, input->name, takeover->conf->pipeline.stream);
     return 0;
 }
 
@@ -119,15 +118,15 @@ static int check_pipe_is_new(const struct takeover *takeover, struct error *err)
 /* For an input that goes at the stream's end. */
 static int append(const struct takeover *takeover, struct error *err)
 {
-    const struct resume_point *place = takeover->place;
-    const struct origin *last = &place->origin;
+    const struct resume_point *point = takeover->point;
+    const struct origin *last = &point->origin;
     if (continues_exactly(takeover))
         return SUCCESSION_EXACT;
     if (check_boundary(takeover, err) < 0 || check_pipe_is_new(takeover, err) < 0)
         return error_code(err);
     const struct pipe_history *history = &takeover->input->history;
     bool has_lost =
-        last->mark.position < place->end.position ||
+        last->mark.position < point->end.position ||
         (!last->is_repeatable && last->keeps_open && takeover->abort->by == ABORTED_BY_NOBODY) ||
         (history->is_same_pipe && history->found.state == PIPE_READING);
     return (was_cut_short(last) && has_lost) || has_unknown_loss(takeover) ? SUCCESSION_GAP
@@ -138,31 +137,31 @@ int takeover_choose(const struct takeover *takeover, struct mark *origin, struct
 {
     const struct conf *conf = takeover->conf;
     const struct input *input = takeover->input;
-    const struct resume_point *place = takeover->place;
-    const struct origin *last = &place->origin;
+    const struct resume_point *point = takeover->point;
+    const struct origin *last = &point->origin;
     bool is_aborted = takeover->abort->by != ABORTED_BY_NOBODY;
     bool is_long_lived =
         !is_aborted && (last->keeps_open || conf->sender.on_eof == ON_EOF_KEEP_OPEN);
-    *origin = place->end;
-    if (framing_check(last, place->end, conf->sender.framing, err) < 0)
+    *origin = point->end;
+    if (framing_check(last, point->end, conf->sender.framing, err) < 0)
         return error_code(err);
-    if (takeover_may_append(place)) {
+    if (takeover_may_append(point)) {
         if (last->state == INPUT_UNHEARD && last->is_repeatable && input->is_repeatable &&
             check_comparable(takeover, err) == 0)
             *origin = last->mark;
         return append(takeover, err);
     }
-    if (input->is_repeatable && (place->has_ended || last->is_repeatable || !is_long_lived)) {
+    if (input->is_repeatable && (point->has_ended || last->is_repeatable || !is_long_lived)) {
         *origin = last->mark;
         return check_comparable(takeover, err) < 0 ? error_code(err) : SUCCESSION_PLAIN;
     }
     /* A comparison would use up the pipe's bytes, and they would be lost if it failed. */
     if (is_aborted)
         return takeover_refuse_aborted(takeover, err);
-    if (place->has_ended)
+    if (point->has_ended)
         return error_set(err, -EEXIST,
                          "it has ended at %s, and a pipe cannot be compared with it; " OTHER_STREAM,
-                         format_mark(place->end).text);
+                         format_mark(point->end).text);
     if (is_long_lived)
         return append(takeover, err);
     return check_boundary(takeover, err) < 0
@@ -171,5 +170,5 @@ int takeover_choose(const struct takeover *takeover, struct mark *origin, struct
                      err, -EEXIST,
                      "its last sender was cut short at %s, and a pipe cannot be compared with "
                      "what it sent; append with sender.on_eof = keep_open, or " OTHER_STREAM,
-                     format_mark(place->end).text);
+                     format_mark(point->end).text);
 }

@@ -1,4 +1,4 @@
-/* What a sender that has just started makes of a stream that may already hold messages. */
+/* A new sender decides here where its input belongs in a stream that may already hold messages. */
 #pragma once
 
 #include "hop/frames.h"
@@ -7,8 +7,8 @@
 struct takeover {
     const struct conf *conf;
     const struct input *input;
-    const struct resume_point *place;
-    const struct abort_reason *abort; /* that came with the place */
+    const struct resume_point *point;
+    const struct abort_reason *abort; /* that came with the resume point */
 };
 
 /*
@@ -19,10 +19,10 @@ struct takeover {
 int takeover_choose(const struct takeover *takeover, struct mark *origin, struct error *err);
 
 /* Whether an input that is not the stream's last one may follow it. */
-static inline bool takeover_may_append(const struct resume_point *place)
+static inline bool takeover_may_append(const struct resume_point *point)
 {
-    return !place->has_ended && (place->origin.state != INPUT_UNFINISHED ||
-                                 place->origin.mark.position == place->end.position);
+    return !point->has_ended && (point->origin.state != INPUT_UNFINISHED ||
+                                 point->origin.mark.position == point->end.position);
 }
 
 /* The error for an input that turns out not to be the one that the stream holds. */

@@ -143,13 +143,13 @@ static void examine_path(struct checks *checks, const char *key,
 }
 
 /* Where the sender listens in passthrough. */
-static void examine_sources(struct checks *checks)
+static void examine_direct_addresses(struct checks *checks)
 {
-    struct endpoint_list sources = { 0 };
+    struct endpoint_list endpoints = { 0 };
     if (checks->conf->sender.address[0] != '\0')
-        resolve_listeners(checks, &sources, "sender.address");
-    for (unsigned i = 0; i < sources.count; i++)
-        examine_listener(checks, &sources.items[i], "sender.address");
+        resolve_listeners(checks, &endpoints, "sender.address");
+    for (unsigned i = 0; i < endpoints.count; i++)
+        examine_listener(checks, &endpoints.items[i], "sender.address");
 }
 
 /* One file serves every host, so these are looked for only where their role was named. */
@@ -157,7 +157,7 @@ static void examine_own_parts(struct checks *checks)
 {
     if (checks->setups[ROLE_SENDER].is_used) {
         examine_path(checks, "sender.input", input_check);
-        examine_sources(checks);
+        examine_direct_addresses(checks);
     }
     if (checks->setups[ROLE_RECEIVER].is_used)
         examine_path(checks, "receiver.output", output_check);

@@ -4,6 +4,7 @@
 
 #include "brokerd/lobby.h"
 #include "brokerd/request.h"
+#include "daemon/allocate.h"
 
 static const struct error stopped = { -ERROR_AWAY, "the broker was stopped" };
 

@@ -7,6 +7,7 @@
 #include "base/state.h"
 #include "brokerd/pinning.h"
 #include "brokerd/trouble.h"
+#include "daemon/allocate.h"
 
 static const struct state_def phases[] = {
     [FEED_WAITING] = { "waiting", TO(FEED_LOCATING) | TO(FEED_GREETING) },

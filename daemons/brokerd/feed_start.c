@@ -4,6 +4,7 @@
 #include "brokerd/feed.h"
 #include "brokerd/pinning.h"
 #include "brokerd/trouble.h"
+#include "daemon/allocate.h"
 
 /* Whether the stream exists, and its shape and its sender's address are not about to change. */
 static bool is_steady(const struct stream *stream, const struct standing *standing)

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "daemon/allocate.h"
+
 struct home {
     struct list node;
     uint32_t stream_hash;

@@ -4,6 +4,7 @@
 
 #include "base/diag.h"
 #include "brokerd/feed.h"
+#include "daemon/allocate.h"
 
 #define APPLICANTS_MAX (4 * RECEIVERS_MAX)
 

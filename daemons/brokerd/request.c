@@ -4,6 +4,7 @@
 
 #include "base/diag.h"
 #include "brokerd/feed.h"
+#include "daemon/allocate.h"
 #include "hop/requests.h"
 
 #define REQUESTS_MAX 256

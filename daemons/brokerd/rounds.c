@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/diag.h"
 #include "brokerd/stream.h"
+#include "daemon/allocate.h"
 
 #define LOADS_MAX 8
 #define CROWDED_REST_NS SECOND

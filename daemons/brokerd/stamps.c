@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "daemon/allocate.h"
+
 #define FEWEST_STAMPS 1024
 #define WINDOWS_KEPT 16
 

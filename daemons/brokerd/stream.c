@@ -7,6 +7,7 @@
 #include "brokerd/lobby.h"
 #include "brokerd/request.h"
 #include "brokerd/trouble.h"
+#include "daemon/allocate.h"
 
 /* For a segment that is due, and that a cursor or damage keeps from going. */
 #define OVERDUE_REST_NS (600 * SECOND)
@@ -98,7 +99,7 @@ static void load(struct stream *stream)
                                      stream->counters, broker->setup.lock_file };
     if (stream->log != NULL)
         log_destroy(stream->log);
-    stream->log = log_load(&setup, &stream->folder);
+    stream->log = require_memory(log_load(&setup, &stream->folder));
     stream->has_loaded = stream->is_broken = stream->has_lost_writes = false;
     stream->failure.code = 0;
 }

@@ -1,24 +1,25 @@
 #include "base/diag.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 
-static diag_sink_fn *redirected;
+static _Thread_local struct diag_sink *own_sink;
 
-void diag_redirect(diag_sink_fn *sink)
+void diag_set_sink(struct diag_sink *sink)
 {
-    redirected = sink;
+    own_sink = sink;
+}
+
+struct diag_sink *diag_get_sink(void)
+{
+    return own_sink;
 }
 
 void diag_print(enum diag_level level, const char *format, ...)
 {
-    static const char *const labels[] = {
-        [DIAG_INFO] = "",
-        [DIAG_WARNING] = "warning: ",
-        [DIAG_ERROR] = "error: ",
-    };
+    if (own_sink == NULL)
+        return;
     char line[2048];
     va_list arguments;
     va_start(arguments, format);
@@ -29,9 +30,5 @@ void diag_print(enum diag_level level, const char *format, ...)
     for (char *at = line; *at != '\0'; at++)
         if (iscntrl((unsigned char)*at))
             *at = *at == '\t' ? ' ' : '?';
-
-    if (redirected != NULL)
-        redirected(level, line);
-    else
-        fprintf(stderr, "%s: %s%s\n", program_invocation_short_name, labels[level], line);
+    own_sink->write(own_sink, level, line);
 }

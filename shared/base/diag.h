@@ -1,4 +1,7 @@
-/* Diagnostics: one line each, on standard error, behind the program's name. */
+/*
+ * Diagnostics are single lines. They go to the sink that the calling thread's owner has given it,
+ * and nowhere if it has none. A thread from thread_start() has the sink of the one that started it.
+ */
 #pragma once
 
 #include "base/util.h"
@@ -9,10 +12,15 @@ enum diag_level {
     DIAG_ERROR,
 };
 
-typedef void diag_sink_fn(enum diag_level level, const char *line);
+struct diag_sink {
+    /* Several threads may call it at once. */
+    void (*write)(struct diag_sink *sink, enum diag_level level, const char *line);
+};
 
-/* Sends lines elsewhere, or back to standard error with NULL. Call it before threads start. */
-void diag_redirect(diag_sink_fn *sink);
+/* For the calling thread. The sink may be NULL, and must outlast the threads that have it. */
+void diag_set_sink(struct diag_sink *sink);
+struct diag_sink *diag_get_sink(void);
+
 void diag_print(enum diag_level level, const char *format, ...) PRINTF_LIKE(2, 3);
 
 #define diag_info(...) diag_print(DIAG_INFO, __VA_ARGS__)

@@ -57,6 +57,8 @@ static inline int error_code(const struct error *err)
 /* Puts context and ": " in front. */
 #define error_prefix(err, ...) (error_format_prefix(err, __VA_ARGS__), error_code(err))
 
+#define error_no_memory(err) error_set(err, -ENOMEM, "out of memory")
+
 /* For why a link ended. An errno value is then the connection's, and so can pass. */
 enum retry error_retry(int code);
 /* For why an operation failed. An errno value is ERROR_SHORTAGE or else ERROR_REFUSED. */
@@ -68,5 +70,5 @@ static inline bool error_can_pass(int code)
     return error_retry(-(int)error_kind_of(code)) != RETRY_NEVER;
 }
 
-/* Prints the error and returns `status`. */
+/* Reports the error as a diagnostic, and returns `status`. */
 int error_report(const struct error *err, int status);

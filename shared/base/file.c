@@ -134,8 +134,11 @@ int draft_open(struct draft *draft, const char *target, struct error *err)
     if (fd < 0)
         return error_system(err, fd, "cannot create a file beside %s", target);
     draft->file = fdopen(fd, "w");
-    ASSERT(draft->file != NULL);
-    return 0;
+    if (draft->file != NULL)
+        return 0;
+    close(fd);
+    unlink(draft->path);
+    return error_no_memory(err);
 }
 
 int draft_commit(struct draft *draft, struct error *err)

@@ -8,12 +8,6 @@
 
 #include "base/diag.h"
 
-void assert_failed(const char *condition, const char *file, int line)
-{
-    fprintf(stderr, "%s:%d: internal error: %s is false\n", file, line, condition);
-    abort();
-}
-
 static void *require(void *memory)
 {
     if (memory == NULL) {

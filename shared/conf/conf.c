@@ -10,11 +10,6 @@
 #define SHORT_MESSAGE_BYTES 16
 #define SHORT_MESSAGES_PER_BATCH 65536
 
-static char *copy_text(const char *text, size_t length)
-{
-    return memcpy(allocate(length + 1, 1), text, length);
-}
-
 static const struct setting *setting_of(const struct conf *conf, const char *key)
 {
     const struct option_def *option = option_find(key);
@@ -22,57 +17,69 @@ static const struct setting *setting_of(const struct conf *conf, const char *key
     return &conf->settings[option - options];
 }
 
+/* A default takes no memory: its text is a constant, or that of the option which it follows. */
+static void store_default(struct conf *conf, const struct option_def *option, const char *text)
+{
+    struct error err;
+    if (option->follows != NULL)
+        text = setting_of(conf, option->follows)->text;
+    int status = option_store(option, conf, text, &err);
+    ASSERT(status == 0);
+    conf->settings[option - options].text = text;
+}
+
+static void release(const struct setting *setting)
+{
+    if (setting->origin != NULL) {
+        free((void *)setting->text);
+        free((void *)setting->origin);
+    }
+}
+
 int conf_store(struct conf *conf, const struct option_def *option, const char *value,
                const char *origin, struct error *err)
 {
-    char *text = copy_text(value, strlen(value));
-    if (option_store(option, conf, text, err) < 0) {
+    char *text = strdup(value);
+    char *place = strdup(origin);
+    int status = text == NULL || place == NULL ? error_no_memory(err)
+                                               : option_store(option, conf, text, err);
+    if (status < 0) {
         free(text);
-        return error_code(err);
+        free(place);
+        return status;
     }
-    struct setting *setting = &conf->settings[option - options];
-    free(setting->text);
-    free(setting->origin);
-    *setting = (struct setting){ text, origin == NULL ? NULL : copy_text(origin, strlen(origin)) };
+    release(&conf->settings[option - options]);
+    conf->settings[option - options] = (struct setting){ text, place };
+    for (size_t i = 0; i < option_count; i++)
+        if (options[i].follows != NULL && conf->settings[i].origin == NULL)
+            store_default(conf, &options[i], NULL);
     return 0;
-}
-
-static void store_defaults(struct conf *conf)
-{
-    for (const struct option_def *option = options; option < options + option_count; option++) {
-        struct error err;
-        if (conf_is_set(conf, option->name))
-            continue;
-        const char *value =
-            option->follows != NULL ? setting_of(conf, option->follows)->text : option->preset;
-        int status = conf_store(conf, option, value, NULL, &err);
-        ASSERT(status == 0);
-    }
 }
 
 void conf_init(struct conf *conf)
 {
     *conf = (struct conf){ 0 };
-    store_defaults(conf);
+    for (size_t i = 0; i < option_count; i++)
+        store_default(conf, &options[i], options[i].preset);
 }
 
-void conf_copy(struct conf *copy, const struct conf *conf)
+int conf_copy(struct conf *copy, const struct conf *conf, struct error *err)
 {
-    *copy = (struct conf){ 0 };
+    conf_init(copy);
     for (size_t i = 0; i < option_count; i++) {
-        struct error err;
-        int status =
-            conf_store(copy, &options[i], conf->settings[i].text, conf->settings[i].origin, &err);
-        ASSERT(status == 0);
+        const struct setting *setting = &conf->settings[i];
+        if (setting->origin == NULL)
+            store_default(copy, &options[i], setting->text);
+        else if (conf_store(copy, &options[i], setting->text, setting->origin, err) < 0)
+            return error_code(err);
     }
+    return 0;
 }
 
 void conf_destroy(struct conf *conf)
 {
-    for (size_t i = 0; i < option_count; i++) {
-        free(conf->settings[i].text);
-        free(conf->settings[i].origin);
-    }
+    for (size_t i = 0; i < option_count; i++)
+        release(&conf->settings[i]);
 }
 
 int conf_set(struct conf *conf, const char *key, const char *value, const char *origin,
@@ -95,9 +102,10 @@ int conf_assign(struct conf *conf, const char *assignment, struct error *err)
         return error_set(err, -EINVAL, "-s %.200s has no value; write -s KEY=VALUE", assignment);
     size_t length = strlen(++value);
     size_t quoted = length >= 2 && value[0] == '"' && value[length - 1] == '"';
-    char *key = copy_text(assignment, strcspn(assignment, " ="));
-    char *bare = copy_text(value + quoted, length - 2 * quoted);
-    int status = conf_set(conf, key, bare, "-s", err);
+    char *key = strndup(assignment, strcspn(assignment, " ="));
+    char *bare = strndup(value + quoted, length - 2 * quoted);
+    int status =
+        key == NULL || bare == NULL ? error_no_memory(err) : conf_set(conf, key, bare, "-s", err);
     free(key);
     free(bare);
     return status;
@@ -262,10 +270,9 @@ static int check_load(const struct conf *conf, struct error *err)
 int conf_finish(struct conf *conf, struct error *err)
 {
     const struct option_def *total = option_find("pipeline.total_data_bytes");
-    store_defaults(conf);
-    if (conf->sender.duration_ns != FOREVER && !conf_is_set(conf, total->name) &&
-        conf_store(conf, total, ENDLESS_INPUT, NULL, err) < 0)
-        return error_code(err);
+    if (!conf_is_set(conf, total->name))
+        store_default(conf, total,
+                      conf->sender.duration_ns != FOREVER ? ENDLESS_INPUT : total->preset);
     if (check_hop(conf, &conf->sender_to_broker, "sender_to_broker", err) < 0 ||
         check_hop(conf, &conf->broker_to_receiver, "broker_to_receiver", err) < 0 ||
         check_load(conf, err) < 0)

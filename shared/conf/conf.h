@@ -129,8 +129,8 @@ struct receiver_conf {
 
 /* What was written for one option. Text values point into it. */
 struct setting {
-    char *text;
-    char *origin; /* "FILE:LINE" or "-s"; NULL for a default */
+    const char *text;
+    const char *origin; /* "FILE:LINE" or "-s"; NULL for a default */
 };
 
 struct conf {
@@ -145,7 +145,8 @@ struct conf {
 };
 
 void conf_init(struct conf *conf);
-void conf_copy(struct conf *copy, const struct conf *conf);
+/* The copy needs destroying either way. */
+int conf_copy(struct conf *copy, const struct conf *conf, struct error *err);
 void conf_destroy(struct conf *conf);
 
 /* A libconfig file, or by its name the YAML of the Mochi benchmark. */

@@ -133,7 +133,9 @@ static int copy_token(struct rewrite *rewrite, struct error *err)
 int source_rewrite(const char *path, const char *raw, char **text, struct error *err)
 {
     /* A token gains at most two characters, and the end gains a newline. */
-    char *out = allocate(3 * strlen(raw) + 2, 1);
+    char *out = calloc(3 * strlen(raw) + 2, 1);
+    if (out == NULL)
+        return error_no_memory(err);
     struct rewrite rewrite = { .in = raw, .out = out, .line = 1 };
     rewrite.in += text_mark_bytes(raw);
     while (*rewrite.in != '\0') {
@@ -167,7 +169,11 @@ int source_read(const char *path, char **text, struct error *err)
     FILE *file = fopen(path, "re");
     if (file == NULL)
         return error_system(err, -errno, "cannot open the configuration file %s", path);
-    char *raw = allocate(SOURCE_BYTES_MAX + 2, 1);
+    char *raw = calloc(SOURCE_BYTES_MAX + 2, 1);
+    if (raw == NULL) {
+        fclose(file);
+        return error_no_memory(err);
+    }
     size_t length = fread(raw, 1, SOURCE_BYTES_MAX + 1, file);
     int status = ferror(file)
                      ? error_system(err, -errno, "cannot read the configuration file %s", path)

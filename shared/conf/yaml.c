@@ -59,7 +59,8 @@ static int check_extent(const char *text, size_t *line, struct error *err)
     int depth = 0;
     int status = 0;
     unsigned roots = 0;
-    yaml_parser_initialize(&parser);
+    if (!yaml_parser_initialize(&parser))
+        return error_no_memory(err);
     yaml_parser_set_input_string(&parser, (const unsigned char *)text, strlen(text));
     for (unsigned count = 0, is_over = false; status == 0 && !is_over; count++) {
         if (!yaml_parser_parse(&parser, &event)) {
@@ -199,7 +200,8 @@ static int walk_mapping(struct walk *walk, const yaml_node_t *node, const char *
 static int load_and_walk(struct walk *walk, const char *text, struct error *err)
 {
     yaml_parser_t parser;
-    yaml_parser_initialize(&parser);
+    if (!yaml_parser_initialize(&parser))
+        return error_no_memory(err);
     yaml_parser_set_input_string(&parser, (const unsigned char *)text, strlen(text));
     int status =
         yaml_parser_load(&parser, &walk->document) ? 0 : explain(&parser, text, &walk->line, err);

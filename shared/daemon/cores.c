@@ -9,7 +9,7 @@
 #include "base/diag.h"
 #include "daemon/service.h"
 #include "reactor/loop.h"
-#include "reactor/workers.h"
+#include "reactor/thread.h"
 
 #define LAST_DEADLINE_S 20 /* after the roles' own */
 
@@ -19,7 +19,7 @@ static const int stop_signals[] = { SIGINT, SIGTERM };
 
 struct runner {
     struct job stop;
-    pthread_t thread;
+    struct thread thread;
     struct timer heartbeat;
     uint64_t spun_ns; /* at the last heartbeat */
     int exit_status;
@@ -168,8 +168,10 @@ static int run_all(unsigned count)
     if (process.cores[0].host.is_held && process.def->release != NULL)
         ev_signal_start(loop_ev(first), &process.release_watcher);
     pthread_barrier_init(&process.bound, NULL, count);
+    struct error err;
     for (unsigned i = 1; i < count; i++)
-        process.runners[i].thread = thread_start(run_core, &process.cores[i]);
+        if (thread_start(&process.runners[i].thread, run_core, &process.cores[i], &err) < 0)
+            _exit(error_report(&err, EXIT_FAILURE)); /* the others wait at the barrier */
     bind_core(process.cores);
     announce_placement(stats_file(process.cores[0].host.stats), count);
     atomic_store(&stats_file(process.cores[0].host.stats)->is_ready, true);
@@ -183,7 +185,7 @@ static int run_all(unsigned count)
     ev_signal_stop(loop_ev(first), &process.release_watcher);
     int status = process.runners[0].exit_status;
     for (unsigned i = 1; i < count; i++) {
-        pthread_join(process.runners[i].thread, NULL);
+        pthread_join(process.runners[i].thread.id, NULL);
         status = status != 0 ? status : process.runners[i].exit_status;
     }
     return status;

@@ -11,10 +11,11 @@
 #include "base/clock.h"
 #include "base/diag.h"
 #include "conf/options.h"
+#include "daemon/console.h"
 #include "daemon/cores.h"
 #include "daemon/flags.h"
+#include "daemon/process.h"
 #include "daemon/service.h"
-#include "host/kernel.h"
 #include "host/runtime.h"
 #include "stats/view.h"
 
@@ -231,13 +232,15 @@ int daemon_main(const struct daemon_def *def, int argc, char *argv[])
 {
     struct conf conf;
     struct arguments arguments = { .host.unix_offset_ns = clock_unix_offset_ns() };
+    console_start();
     if (!standard_files_are_open())
         return EXIT_USAGE;
     /* Both then come back as errors from the call that caused them. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGCHLD, SIG_DFL); /* if it came ignored, a command's status would be lost */
-    kernel_raise_file_limit();
+    process_prepare();
+    process_raise_file_limit();
     service_start();
     conf_init(&conf);
     int status = parse_arguments(def, argc, argv, &conf, &arguments);

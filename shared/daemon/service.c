@@ -16,7 +16,7 @@ static uint64_t watchdog_us;
 static uint64_t fed_ns;
 
 /* The journal adds the program's name itself. */
-static void print_for_journal(enum diag_level level, const char *line)
+static void print_for_journal(struct diag_sink *sink, enum diag_level level, const char *line)
 {
     static const char *const prefixes[] = {
         [DIAG_INFO] = SD_INFO,
@@ -39,8 +39,9 @@ static bool writes_to_journal(void)
 
 void service_start(void)
 {
+    static struct diag_sink journal = { print_for_journal };
     if (writes_to_journal())
-        diag_redirect(print_for_journal);
+        diag_set_sink(&journal);
     if (sd_watchdog_enabled(false, &watchdog_us) <= 0)
         watchdog_us = 0;
 }

@@ -51,6 +51,8 @@ int cpus_parse(cpu_set_t *cpus, const char *text, struct error *err)
     if (strcasecmp(text, "auto") == 0)
         return 0;
     hwloc_bitmap_t set = hwloc_bitmap_alloc();
+    if (set == NULL)
+        return error_no_memory(err);
     int status = 0;
     if (!has_only_short_numbers(text) || hwloc_bitmap_list_sscanf(set, text) < 0 ||
         hwloc_bitmap_weight(set) <= 0)
@@ -66,6 +68,8 @@ int cpus_parse(cpu_set_t *cpus, const char *text, struct error *err)
 char *cpus_format(char *out, size_t size, const cpu_set_t *cpus)
 {
     hwloc_bitmap_t set = hwloc_bitmap_alloc();
+    if (set == NULL)
+        return text_format(out, size, "?");
     for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++)
         if (CPU_ISSET(cpu, cpus))
             hwloc_bitmap_set(set, cpu);

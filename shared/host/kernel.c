@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/path.h"
@@ -38,11 +37,4 @@ uint64_t kernel_boot_id(void)
     const char *last_part =
         kernel_read_line(line, "/proc/sys/kernel/random", "boot_id") ? strrchr(line, '-') : NULL;
     return last_part != NULL ? strtoull(last_part + 1, NULL, 16) : 0;
-}
-
-void kernel_raise_file_limit(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){ limit.rlim_max, limit.rlim_max });
 }

@@ -11,6 +11,3 @@ bool kernel_read_number(uint64_t *value, const char *folder, const char *name);
 
 /* A number that differs each time that the host starts, or 0 where /proc does not tell. */
 uint64_t kernel_boot_id(void);
-
-/* Every link takes descriptors, and the usual soft limit is only there for select(). */
-void kernel_raise_file_limit(void);

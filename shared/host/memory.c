@@ -12,12 +12,10 @@ uint64_t host_memory_bytes(void)
     return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
 }
 
-static uint64_t raise_limit(void)
+static uint64_t soft_limit(void)
 {
     struct rlimit limit = { 0 };
     getrlimit(RLIMIT_MEMLOCK, &limit);
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_MEMLOCK, &limit);
     return limit.rlim_cur == RLIM_INFINITY ? UINT64_MAX : limit.rlim_cur;
 }
 
@@ -37,7 +35,7 @@ static bool may_lock(uint64_t bytes)
 
 uint64_t host_locked_memory_limit(void)
 {
-    uint64_t limit = raise_limit();
+    uint64_t limit = soft_limit();
     return limit == UINT64_MAX || may_lock(limit + MIB) ? UINT64_MAX : limit;
 }
 

@@ -5,7 +5,7 @@
 
 uint64_t host_memory_bytes(void);
 
-/* Raises the soft limit to the hard one. Gives UINT64_MAX if this process has none. */
+/* The soft limit, or UINT64_MAX if this process has none. */
 uint64_t host_locked_memory_limit(void);
 int host_check_locked_memory(uint64_t need_bytes, struct error *err);
 /* Appends the limit and its fix to the error of a registration that failed. */

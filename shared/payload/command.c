@@ -41,7 +41,7 @@ static int spawn(pid_t *pid, char *const words[], int fd, int their_fd)
     posix_spawnattr_t attributes;
     sigset_t signals;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, fd, their_fd);
+    int status = -posix_spawn_file_actions_adddup2(&actions, fd, their_fd);
     posix_spawnattr_init(&attributes);
     sigemptyset(&signals);
     posix_spawnattr_setsigmask(&attributes, &signals);
@@ -49,7 +49,8 @@ static int spawn(pid_t *pid, char *const words[], int fd, int their_fd)
     sigaddset(&signals, SIGXFSZ);
     posix_spawnattr_setsigdefault(&attributes, &signals);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-    int status = -posix_spawnp(pid, words[0], &actions, &attributes, words, environ);
+    if (status == 0)
+        status = -posix_spawnp(pid, words[0], &actions, &attributes, words, environ);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     return status;
@@ -65,8 +66,10 @@ int command_start(struct command *command, char *const words[], int their_fd, st
         return error_system(err, -errno, "cannot make a pipe for %s", command->name);
     int status = spawn(&command->pid, words, ends[theirs], their_fd);
     close(ends[theirs]);
-    if (status == 0)
+    if (status == 0) {
+        fcntl(ends[1 - theirs], F_SETFL, O_NONBLOCK);
         return ends[1 - theirs];
+    }
     command->pid = 0;
     close(ends[1 - theirs]);
     return cannot_run(words[0], status, err);
@@ -74,11 +77,15 @@ int command_start(struct command *command, char *const words[], int their_fd, st
 
 int command_wait(const struct command *command, struct error *err)
 {
-    siginfo_t ending;
-    while (waitid(P_PID, (id_t)command->pid, &ending, WEXITED | WNOWAIT) < 0)
-        if (errno != EINTR || workers_interrupted())
-            return error_system(err, errno == EINTR ? -ECANCELED : -EIO, "cannot wait for %s",
-                                command->name);
+    siginfo_t ending = { 0 };
+    for (uint64_t pause_ns = 0; ending.si_pid == 0;) {
+        int status = waitid(P_PID, (id_t)command->pid, &ending, WEXITED | WNOWAIT | WNOHANG) < 0
+                         ? -EIO
+                     : ending.si_pid == 0 ? workers_pause(&pause_ns)
+                                          : 0;
+        if (status < 0)
+            return error_system(err, status, "cannot wait for %s", command->name);
+    }
     if (ending.si_code != CLD_EXITED)
         return error_set(err, -ECHILD, "%s was killed by signal %d (%s)", command->name,
                          ending.si_status, strsignal(ending.si_status));

@@ -14,7 +14,7 @@ struct command {
 int command_check(char *const words[], struct error *err);
 /*
  * Runs the words, found on the PATH, with a pipe as `their_fd`: standard input or standard output.
- * Returns our end of that pipe.
+ * Returns our end of that pipe, which does not block.
  */
 int command_start(struct command *command, char *const words[], int their_fd, struct error *err);
 /*

@@ -7,12 +7,14 @@
 
 #define READ_BYTES (256 * KIB)
 
-void framer_init(struct framer *framer, enum framing framing, uint32_t message_bytes)
+int framer_init(struct framer *framer, enum framing framing, uint32_t message_bytes,
+                struct error *err)
 {
     uint64_t bytes = framing_varies(framing)    ? message_bytes + PREFIX_BYTES + READ_BYTES
                      : framing == FRAMING_FIXED ? message_bytes
                                                 : 1;
-    *framer = (struct framer){ framing, message_bytes, .stash = allocate(bytes, 1) };
+    *framer = (struct framer){ framing, message_bytes, .stash = malloc(bytes) };
+    return framer->stash != NULL ? 0 : error_no_memory(err);
 }
 
 void framer_destroy(struct framer *framer)

@@ -20,7 +20,8 @@ struct framer {
     bool is_full;      /* the request takes no more */
 };
 
-void framer_init(struct framer *framer, enum framing framing, uint32_t message_bytes);
+int framer_init(struct framer *framer, enum framing framing, uint32_t message_bytes,
+                struct error *err);
 void framer_destroy(struct framer *framer);
 
 /* A request goes through these in order. Errors are for a message that cannot be one. */

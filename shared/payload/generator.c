@@ -174,7 +174,8 @@ static void generator_destroy(struct input *input)
     free(generator);
 }
 
-struct input *generator_create(struct core *core, const struct conf *conf)
+int generator_open(struct input **out, struct core *core, const struct conf *conf,
+                   struct error *err)
 {
     const uint64_t total_bytes = conf->pipeline.total_data_bytes;
     static const struct input_ops ops = {
@@ -183,7 +184,9 @@ struct input *generator_create(struct core *core, const struct conf *conf)
         .cancel = generator_cancel,
         .destroy = generator_destroy,
     };
-    struct generator *generator = allocate(1, sizeof(*generator));
+    struct generator *generator = calloc(1, sizeof(*generator));
+    if (generator == NULL)
+        return error_no_memory(err);
     generator->input.ops = &ops;
     generator->input.total_bytes = total_bytes;
     generator->input.is_repeatable = true;
@@ -194,5 +197,6 @@ struct input *generator_create(struct core *core, const struct conf *conf)
     generator->core = core;
     list_init(&generator->requests);
     task_init(&generator->fill, fill_slice);
-    return &generator->input;
+    *out = &generator->input;
+    return 0;
 }

@@ -6,7 +6,8 @@
 
 #include "payload/input.h"
 
-struct input *generator_create(struct core *core, const struct conf *conf);
+int generator_open(struct input **out, struct core *core, const struct conf *conf,
+                   struct error *err);
 
 /* The bytes at [offset, offset + bytes) of every generated stream. */
 void generator_fill(uint8_t *data, uint64_t offset, uint64_t bytes);

@@ -77,10 +77,8 @@ int input_check(const struct conf *conf, struct error *err)
 int input_open(struct input **out, struct core *core, const struct conf *conf, struct error *err)
 {
     if (conf_generates(&conf->sender))
-        *out = generator_create(core, conf);
-    else if (packer_is_needed(&conf->sender))
-        *out = packer_create(core, conf);
-    else
-        return reader_open(out, core, conf, err);
-    return 0;
+        return generator_open(out, core, conf, err);
+    if (packer_is_needed(&conf->sender))
+        return packer_open(out, core, conf, err);
+    return reader_open(out, core, conf, err);
 }

@@ -17,7 +17,10 @@ void outfd_init(struct outfd *out, const char *name, int fd, mode_t type, char *
                            .fd = fd,
                            .words = words,
                            .has_reader = S_ISFIFO(type) || S_ISSOCK(type),
+                           .is_fifo = S_ISFIFO(type),
                            .watch = OUTWATCH_NONE };
+    if (fd >= 0)
+        nowait_init(&out->nowait, fd, type);
     outpipe_init(&out->pipe, S_ISSOCK(type));
     outpipe_set_fd(&out->pipe, fd);
 }
@@ -25,6 +28,7 @@ void outfd_init(struct outfd *out, const char *name, int fd, mode_t type, char *
 static void hang_up(struct outfd *out)
 {
     outpipe_set_fd(&out->pipe, -1);
+    nowait_destroy(&out->nowait);
     if (out->fd >= 0)
         close(out->fd);
     out->fd = -1;
@@ -47,9 +51,13 @@ int outfd_open(struct outfd *out, struct error *err)
         if (fd < 0)
             return error_code(err);
     }
-    while (fd < 0 && (fd = open(out->name, O_WRONLY | O_CLOEXEC)) < 0)
-        if (errno != EINTR || workers_interrupted())
-            return error_system(err, -errno, "cannot write %s", out->name);
+    /* No event tells that a FIFO has got a reader. */
+    for (uint64_t pause_ns = 0;
+         fd < 0 && (fd = open(out->name, O_WRONLY | O_NONBLOCK | O_CLOEXEC)) < 0;) {
+        int status = errno == ENXIO && out->is_fifo ? workers_pause(&pause_ns) : -errno;
+        if (status < 0)
+            return error_system(err, status, "cannot write %s", out->name);
+    }
     out->fd = fd;
     outpipe_set_fd(&out->pipe, fd);
     return 0;

@@ -5,15 +5,18 @@
 #pragma once
 
 #include "payload/command.h"
+#include "payload/nowait.h"
 #include "payload/outpipe.h"
 #include "payload/outwatch.h"
 
 struct outfd {
     const char *name; /* and the path, of one that has yet to be opened */
     int fd;
+    struct nowait nowait;
     char *const *words; /* of a command, or NULL */
     struct command command;
     bool has_reader;
+    bool is_fifo;
     struct outpipe pipe;
     struct outwatch watch; /* of standard output that is a regular file */
     uint64_t written_bytes;

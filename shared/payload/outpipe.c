@@ -38,11 +38,14 @@ void outpipe_set_fd(struct outpipe *pipe, int fd)
     pthread_mutex_unlock(&pipe->lock);
 }
 
-void outpipe_expect(struct outpipe *pipe, const struct batch *batch, enum framing framing)
+int outpipe_expect(struct outpipe *pipe, const struct batch *batch, enum framing framing,
+                   struct error *err)
 {
     const uint8_t *data = extent_data(&batch->extents[0]);
     struct unread_batch *unread =
-        allocate(1, sizeof(*unread) + batch->count * (sizeof(struct message) + 1));
+        calloc(1, sizeof(*unread) + batch->count * (sizeof(struct message) + 1));
+    if (unread == NULL)
+        return error_no_memory(err);
     unread->mark = batch->mark;
     unread->end = batch->end;
     unread->count = batch->count;
@@ -53,6 +56,7 @@ void outpipe_expect(struct outpipe *pipe, const struct batch *batch, enum framin
     pthread_mutex_lock(&pipe->lock);
     list_append(&pipe->batches, &unread->node);
     pthread_mutex_unlock(&pipe->lock);
+    return 0;
 }
 
 void outpipe_count(struct outpipe *pipe, uint64_t bytes)

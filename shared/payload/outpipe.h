@@ -23,7 +23,8 @@ void outpipe_destroy(struct outpipe *pipe);
 void outpipe_set_fd(struct outpipe *pipe, int fd);
 
 /* Before a batch is written in that framing. */
-void outpipe_expect(struct outpipe *pipe, const struct batch *batch, enum framing framing);
+int outpipe_expect(struct outpipe *pipe, const struct batch *batch, enum framing framing,
+                   struct error *err);
 /* After each write. */
 void outpipe_count(struct outpipe *pipe, uint64_t bytes);
 /* As `poll` in struct output_ops. */

@@ -93,13 +93,12 @@ int output_open(struct output **out, struct core *core, const struct conf *conf,
         .destroy = discard_destroy,
     };
     if (is_named(conf, "discard")) {
-        *out = allocate(1, sizeof(**out));
+        if ((*out = malloc(sizeof(**out))) == NULL)
+            return error_no_memory(err);
         **out = (struct output){ .ops = &discard_ops, .name = "nothing (discard)" };
         return 0;
     }
-    if (unpacker_is_needed(&conf->receiver)) {
-        *out = unpacker_create(core, conf);
-        return 0;
-    }
+    if (unpacker_is_needed(&conf->receiver))
+        return unpacker_open(out, core, conf, err);
     return writer_open(out, core, conf, err) == 0 ? 0 : conf_blame(conf, "receiver.output", err);
 }

@@ -97,16 +97,15 @@ int outwatch_check_path(const struct outwatch *watch, struct error *err)
 
 int outwatch_read_back(int fd, uint64_t offset, uint64_t bytes, uint32_t *checksum)
 {
-    uint8_t *piece = allocate(MIB, 1);
+    uint8_t piece[128 * KIB];
     int status = 0;
     *checksum = 0;
     for (uint64_t at = 0; at < bytes && status == 0;) {
-        ssize_t got = pread(fd, piece, min_u64(MIB, bytes - at), (off_t)(offset + at));
+        ssize_t got = pread(fd, piece, min_u64(sizeof(piece), bytes - at), (off_t)(offset + at));
         status = workers_interrupted() ? -ECANCELED : got < 0 ? -errno : got == 0 ? -ENODATA : 0;
         at += status == 0 ? (uint64_t)got : 0;
         *checksum = checksum_extend(*checksum, piece, status == 0 ? (uint64_t)got : 0);
     }
-    free(piece);
     return status;
 }
 

@@ -67,13 +67,6 @@ static bool is_draining(const struct reader *reader)
     return reader->drain_bytes != UNLIMITED;
 }
 
-static int poll_until(struct pollfd *wanted, nfds_t count, uint64_t deadline_ns)
-{
-    const struct timespec timeout =
-        clock_timespec(deadline_ns - min_u64(deadline_ns, clock_now_ns()));
-    return ppoll(wanted, count, deadline_ns == FOREVER ? NULL : &timeout, NULL);
-}
-
 /*
  * Returns whether to read. A FIFO that was opened without blocking is not readable until its first
  * writer has come, so it ends only after one has left.
@@ -84,7 +77,7 @@ static bool await_bytes(struct reader *reader, uint64_t deadline_ns)
                                { .fd = reader->drain_event, .events = POLLIN } };
     if (reader->reopens)
         deadline_ns = min_u64(deadline_ns, clock_now_ns() + PATH_CHECK_NS);
-    int ready = poll_until(wanted, COUNT_OF(wanted), deadline_ns);
+    int ready = workers_poll(wanted, COUNT_OF(wanted), deadline_ns);
     if (ready <= 0)
         return ready == 0 && reader->reopens && was_replaced(reader);
     if (wanted[1].revents == 0)
@@ -101,7 +94,7 @@ static bool await_rest(struct reader *reader)
     struct pollfd wanted = { .fd = reader->fd, .events = POLLIN };
     if (reader->drain_bytes > 0 || reader->framer.held == 0)
         return true;
-    int ready = poll_until(&wanted, 1, reader->drain_deadline_ns);
+    int ready = workers_poll(&wanted, 1, reader->drain_deadline_ns);
     if (ready == 0)
         error_format(&reader->input.error, -ETIMEDOUT,
                      "%s: its writer has stalled %" PRIu64 " bytes into a message, which was not "
@@ -369,20 +362,24 @@ int reader_open(struct input **out, struct core *core, const struct conf *conf, 
     int drain_event = eventfd(0, EFD_CLOEXEC);
     if (drain_event < 0)
         return error_system(err, -errno, "cannot make an eventfd");
-    struct reader *reader = allocate(1, sizeof(*reader));
+    struct reader *reader = calloc(1, sizeof(*reader));
+    if (reader == NULL) {
+        close(drain_event);
+        return error_no_memory(err);
+    }
     reader->input.ops = &ops;
     reader->input.total_bytes = UINT64_MAX;
-    reader->input.worker = workers_create(core, 1);
     reader->fd = reader->lock_fd = -1;
     reader->linger_ns = conf->sender.linger_ns;
     reader->drain_event = drain_event;
     reader->drain_bytes = UNLIMITED;
     reader->patience_ns = conf->pipeline.peer_timeout_ns / 4;
-    framer_init(&reader->framer, conf->sender.framing,
-                (uint32_t)conf->sender_to_broker.message_size);
-    if (conf->command != NULL) {
+    if (conf->command != NULL)
         learn_command(reader, conf->command);
-    } else if (open_path(reader, &conf->sender, err) < 0) {
+    if (framer_init(&reader->framer, conf->sender.framing,
+                    (uint32_t)conf->sender_to_broker.message_size, err) < 0 ||
+        threaded_start(&reader->input.worker, core, err) < 0 ||
+        (conf->command == NULL && open_path(reader, &conf->sender, err) < 0)) {
         reader_destroy(&reader->input);
         return error_code(err);
     }

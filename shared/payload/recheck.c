@@ -88,7 +88,9 @@ int recheck_file(struct watched_file *file, uint64_t end, struct error *err)
 int recheck_bytes(const struct watched_file *file, uint64_t offset, uint64_t bytes,
                   uint32_t checksum, struct error *err)
 {
-    uint8_t *data = allocate(READ_BYTES, 1);
+    uint8_t *data = malloc(READ_BYTES);
+    if (data == NULL)
+        return error_no_memory(err);
     uint32_t found = 0;
     ssize_t got = 0;
     for (; bytes > 0 && (got = read_at(file, data, min_u64(bytes, READ_BYTES), offset, err)) > 0;
@@ -123,13 +125,14 @@ int recheck_messages(const struct watched_file *file, uint64_t offset, enum fram
     struct span left = { offset, offset + input_bytes_between(framing, from, to) };
     uint64_t count = framing_varies(framing) ? UINT32_MAX : TABLE_MESSAGES;
     uint64_t capacity = min_u64(count, divide_up(READ_BYTES, message_bytes)) * message_bytes;
-    struct buffer buffer = { .data = allocate(capacity, 1) };
-    struct message *table = allocate(TABLE_MESSAGES, sizeof(*table));
+    struct buffer buffer = { .data = malloc(capacity) };
+    struct message *table = calloc(TABLE_MESSAGES, sizeof(*table));
     struct framer framer;
     struct batch batch;
-    int status = 0;
-    framer_init(&framer, framing, message_bytes);
-    while (from.position < to.position) {
+    int status = framer_init(&framer, framing, message_bytes, err);
+    if (buffer.data == NULL || table == NULL)
+        status = error_no_memory(err);
+    while (status == 0 && from.position < to.position) {
         struct input_request request = {
             .data = buffer.data, .capacity = capacity, .table = table, .count_max = TABLE_MESSAGES
         };

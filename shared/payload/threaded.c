@@ -2,10 +2,15 @@
 
 #include "reactor/workers.h"
 
+int threaded_start(struct workers **worker, struct core *core, struct error *err)
+{
+    return workers_create(worker, core, 1, WORKERS_INTERRUPT, err);
+}
+
 static void cancel(struct workers **worker)
 {
     if (*worker != NULL)
-        workers_destroy(*worker, WORKERS_INTERRUPT);
+        workers_destroy(*worker);
     *worker = NULL;
 }
 

@@ -7,6 +7,8 @@
 #include "payload/input.h"
 #include "payload/output.h"
 
+int threaded_start(struct workers **worker, struct core *core, struct error *err);
+
 /* As `read` and `cancel`, for an input that has `fill`. */
 void threaded_read(struct input *input, struct input_request *request);
 void threaded_cancel_input(struct input *input);

@@ -62,7 +62,7 @@ static void note_write(struct writer *writer, ssize_t written)
     else if (written >= 0)
         outfd_count(&writer->other, (uint64_t)written, err);
     else if (errno == EAGAIN)
-        poll(&wanted, 1, -1); /* whoever gave us standard output made it non-blocking */
+        workers_poll(&wanted, 1, FOREVER);
     else if (errno == EPIPE && writer->output.has_reader)
         outfd_fail_unread(&writer->other, err);
     else if (errno != EINTR)
@@ -81,7 +81,8 @@ static void write_parts(struct writer *writer)
             outfd_sum(&writer->other, each->iov_base, each->iov_len);
     }
     while (part < end && is_well(writer)) {
-        ssize_t written = writev(fd_of(writer), part, (int)(end - part));
+        ssize_t written =
+            nowait_write(&writer->other.nowait, fd_of(writer), part, (int)(end - part));
         note_write(writer, written);
         for (size_t left = written < 0 ? 0 : (size_t)written, step = 0; left > 0; left -= step) {
             step = min_u64(left, part->iov_len);
@@ -181,8 +182,9 @@ static void take_batch(struct writer *writer, const struct output_request *reque
 {
     if (follow_content(writer, request, err) < 0)
         return;
-    if (writer->output.has_reader)
-        outpipe_expect(&writer->other.pipe, request->batch, writer->framing.chosen);
+    if (writer->output.has_reader &&
+        outpipe_expect(&writer->other.pipe, request->batch, writer->framing.chosen, err) < 0)
+        return;
     write_batch(writer, request);
 }
 
@@ -264,7 +266,9 @@ int writer_open(struct output **out, struct core *core, const struct conf *conf,
         return error_system(err, -errno, "cannot write standard output");
     if (!is_standard && !is_command)
         stat(conf->receiver.output, &status);
-    struct writer *writer = allocate(1, sizeof(*writer));
+    struct writer *writer = calloc(1, sizeof(*writer));
+    if (writer == NULL)
+        return error_no_memory(err);
     struct output *output = &writer->output;
     output->ops = &ops;
     if (is_command)
@@ -276,16 +280,16 @@ int writer_open(struct output **out, struct core *core, const struct conf *conf,
     writer->framing.wanted = conf->receiver.framing;
     writer->keeps_data = writer_keeps_data(status.st_mode);
     writer->is_own_file = writer->keeps_data && !is_standard;
-    if (!writer->is_own_file) {
+    if (!writer->is_own_file)
         outfd_init(&writer->other, output->name, is_standard ? STDOUT_FILENO : -1, status.st_mode,
                    conf->command);
-    } else if (outfile_init(&writer->file, &conf->receiver, err) < 0) {
+    if ((writer->is_own_file && outfile_init(&writer->file, &conf->receiver, err) < 0) ||
+        threaded_start(&output->worker, core, err) < 0) {
         writer_destroy(output);
         return error_code(err);
     }
     output->has_reader = writer->other.has_reader;
     output->is_all_or_nothing = is_command;
-    output->worker = workers_create(core, 1);
     *out = output;
     return 0;
 }

@@ -4,8 +4,6 @@
  */
 #pragma once
 
-#include <ev.h>
-
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/list.h"
@@ -22,8 +20,8 @@ struct timer {
     struct list node; /* in the core's list while it is set */
     uint64_t due_ns;
     void (*fire)(struct timer *timer);
-    bool is_exact; /* others may be a millisecond late; a core has at most one of these */
-    ev_timer watcher;
+    bool is_exact;       /* others may be a millisecond late; a core has at most one of these */
+    uint64_t watcher[6]; /* room for the core's own use */
 };
 
 /* Work that may block: `work` runs on a helper thread, then `done` runs on the core. */

@@ -253,9 +253,13 @@ int files_create(struct disk **out, struct core *core, enum io_engine engine, bo
                  struct error *err)
 {
     struct uring *uring = NULL;
-    if (engine == ENGINE_IO_URING && uring_create(&uring, core, err) < 0)
+    struct files *files = malloc(sizeof(*files));
+    if (files == NULL)
+        return error_no_memory(err);
+    if (engine == ENGINE_IO_URING && uring_create(&uring, core, err) < 0) {
+        free(files);
         return error_code(err);
-    struct files *files = allocate(1, sizeof(*files));
+    }
     *files = (struct files){ { &files_ops }, core, uring, direct, kernel_boot_id() };
     *out = &files->disk;
     return 0;

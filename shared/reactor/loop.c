@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
 #include <sys/random.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
@@ -52,6 +53,12 @@ static uint64_t loop_now(struct core *core)
     return clock_now_ns();
 }
 
+static ev_timer *watcher_of(struct timer *timer)
+{
+    _Static_assert(sizeof(timer->watcher) >= sizeof(ev_timer), "a timer has room for libev's");
+    return (ev_timer *)(void *)timer->watcher;
+}
+
 static void on_timer(struct ev_loop *ev, ev_timer *watcher, int events)
 {
     core_fire(ev_userdata(ev), OWNER_OF(watcher, struct timer, watcher));
@@ -77,11 +84,11 @@ static void loop_arm(struct core *core, struct timer *timer)
     struct ev_loop *ev = loop_ev(core);
     uint64_t now_ns = clock_now_ns();
     ev_now_update(ev);
-    ev_timer_init(&timer->watcher, on_timer,
+    ev_timer_init(watcher_of(timer), on_timer,
                   clock_seconds(timer->due_ns - min_u64(now_ns, timer->due_ns)), 0);
     /* A peer's bytes that are already here must be read before its deadline is judged. */
-    ev_set_priority(&timer->watcher, EV_MINPRI);
-    ev_timer_start(ev, &timer->watcher);
+    ev_set_priority(watcher_of(timer), EV_MINPRI);
+    ev_timer_start(ev, watcher_of(timer));
 }
 
 static void loop_disarm(struct core *core, struct timer *timer)
@@ -89,7 +96,7 @@ static void loop_disarm(struct core *core, struct timer *timer)
     if (timer->is_exact)
         loop_of(core)->exact_timer = NULL;
     else
-        ev_timer_stop(loop_ev(core), &timer->watcher);
+        ev_timer_stop(loop_ev(core), watcher_of(timer));
 }
 
 static void loop_offload(struct core *core, struct job *job)
@@ -131,7 +138,9 @@ static void gather(struct task *task)
 
 static void start_gathering(struct loop *loop, const struct region *region)
 {
-    struct gathering *gathering = allocate(1, sizeof(*gathering));
+    struct gathering *gathering = malloc(sizeof(*gathering));
+    if (gathering == NULL)
+        return; /* small pages work too */
     *gathering = (struct gathering){ .core = &loop->core, .region = *region };
     list_append(&loop->gatherings, &gathering->node);
     task_init(&gathering->task, gather);
@@ -172,11 +181,12 @@ static void loop_unmap(struct core *core, struct region *region)
         if (gathering->region.base == region->base)
             end_gathering(gathering);
     loop_of(core)->huge_bytes -= region->is_huge ? region->bytes : 0;
-    if (region->bytes < SLOW_TO_UNMAP_BYTES) {
+    struct unmapping *unmapping =
+        region->bytes >= SLOW_TO_UNMAP_BYTES ? malloc(sizeof(*unmapping)) : NULL;
+    if (unmapping == NULL) {
         mapping_destroy(region);
         return;
     }
-    struct unmapping *unmapping = allocate(1, sizeof(*unmapping));
     *unmapping = (struct unmapping){ { .work = do_unmap, .done = on_unmapped }, *region };
     loop_offload(core, &unmapping->job);
 }
@@ -306,35 +316,43 @@ static void on_doorbell(struct ev_loop *ev, ev_async *watcher, int events)
     deliver_mail(OWNER_OF(watcher, struct loop, doorbell));
 }
 
+/* libev aborts if it gets no descriptor for the doorbell, so one is tried for just before. */
+static int start_watchers(struct loop *loop, struct error *err)
+{
+    int spare = -1;
+    if ((loop->alarm.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)) < 0 ||
+        (loop->ev = ev_loop_new(EVBACKEND_EPOLL | EVFLAG_NOENV | EVFLAG_NOSIGMASK)) == NULL ||
+        (spare = eventfd(0, EFD_CLOEXEC)) < 0)
+        return error_system(err, -errno, "cannot create an event loop");
+    close(spare);
+    ev_async_init(&loop->doorbell, on_doorbell);
+    ev_async_start(loop->ev, &loop->doorbell);
+    ev_set_userdata(loop->ev, &loop->core);
+    ev_prepare_init(&loop->before_wait, on_before_wait);
+    ev_prepare_start(loop->ev, &loop->before_wait);
+    ev_idle_init(&loop->stay_awake, on_idle);
+    ev_io_init(&loop->alarm, on_alarm, loop->alarm.fd, EV_READ);
+    ev_io_start(loop->ev, &loop->alarm);
+    return 0;
+}
+
 int loop_create(struct core **out, struct error *err)
 {
-    int alarm = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
-    struct ev_loop *ev =
-        alarm < 0 ? NULL : ev_loop_new(EVBACKEND_EPOLL | EVFLAG_NOENV | EVFLAG_NOSIGMASK);
-    if (ev == NULL) {
-        error_format_system(err, -errno, "cannot create an event loop");
-        if (alarm >= 0)
-            close(alarm);
-        return error_code(err);
-    }
-    struct loop *loop = allocate(1, sizeof(*loop));
+    struct loop *loop = calloc(1, sizeof(*loop));
+    if (loop == NULL)
+        return error_no_memory(err);
     core_init(&loop->core, &loop_ops);
-    loop->ev = ev;
     loop->binding = (struct binding){ *cpus_allowed(), *cpus_allowed(), NO_NUMA_NODE };
     loop->poll = POLL_SLEEP;
     list_init(&loop->pollers);
     list_init(&loop->gatherings);
-    ev_set_userdata(ev, &loop->core);
     pthread_mutex_init(&loop->mail_lock, NULL);
     list_init(&loop->mail);
-    ev_prepare_init(&loop->before_wait, on_before_wait);
-    ev_prepare_start(ev, &loop->before_wait);
-    ev_idle_init(&loop->stay_awake, on_idle);
-    ev_async_init(&loop->doorbell, on_doorbell);
-    ev_async_start(ev, &loop->doorbell);
-    ev_io_init(&loop->alarm, on_alarm, alarm, EV_READ);
-    ev_io_start(ev, &loop->alarm);
-    loop->helpers = workers_create(&loop->core, HELPERS_MAX);
+    if (start_watchers(loop, err) < 0 ||
+        workers_create(&loop->helpers, &loop->core, HELPERS_MAX, WORKERS_FINISH, err) < 0) {
+        loop_destroy(&loop->core);
+        return error_code(err);
+    }
     *out = &loop->core;
     return 0;
 }
@@ -343,6 +361,7 @@ void loop_bind(struct core *core, const struct binding *binding, enum poll_mode 
 {
     loop_of(core)->binding = *binding;
     loop_of(core)->poll = poll;
+    workers_bind(loop_of(core)->helpers);
 }
 
 const cpu_set_t *loop_helper_cpus(struct core *core)
@@ -363,10 +382,13 @@ uint64_t loop_spun_ns(struct core *core)
 void loop_destroy(struct core *core)
 {
     struct loop *loop = loop_of(core);
-    workers_destroy(loop->helpers, WORKERS_FINISH);
+    if (loop->helpers != NULL)
+        workers_destroy(loop->helpers);
     deliver_mail(loop);
-    ev_loop_destroy(loop->ev);
-    close(loop->alarm.fd);
+    if (loop->ev != NULL)
+        ev_loop_destroy(loop->ev);
+    if (loop->alarm.fd >= 0)
+        close(loop->alarm.fd);
     pthread_mutex_destroy(&loop->mail_lock);
     free(loop);
 }

@@ -1,6 +1,8 @@
 /* A core on a real thread: one libev loop, a mailbox, and helper threads. */
 #pragma once
 
+#include <ev.h>
+
 #include "conf/choices.h"
 #include "host/placement.h"
 #include "reactor/core.h"
@@ -16,7 +18,10 @@ uint64_t loop_spun_ns(struct core *core);
 /* Waits for the helpers and delivers the mail that is left. */
 void loop_destroy(struct core *core);
 
-/* Runs on the calling thread until loop_stop(), which only that thread may call. */
+/*
+ * Runs on the calling thread until loop_stop(), which only that thread may call. That is one from
+ * thread_start(), unless the process ignores SIGPIPE and SIGXFSZ.
+ */
 void loop_run(struct core *core);
 void loop_stop(struct core *core);
 /* Waits for events once and handles them, for a caller that waits on a condition. */

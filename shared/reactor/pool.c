@@ -55,7 +55,12 @@ int pool_grow(struct pool *pool, uint32_t count, struct error *err)
     if (stride > 0 &&
         pool->core->ops->map(pool->core, &region, stride * count, pool->layout.shared, err) < 0)
         return error_code(err);
-    struct pool_slab *slab = allocate(1, sizeof(*slab) + count * slot_bytes(pool->layout));
+    struct pool_slab *slab = calloc(1, sizeof(*slab) + count * slot_bytes(pool->layout));
+    if (slab == NULL) {
+        if (stride > 0)
+            pool->core->ops->unmap(pool->core, &region);
+        return error_no_memory(err);
+    }
     slab->region = region;
     slab->next = pool->slabs;
     pool->slabs = slab;

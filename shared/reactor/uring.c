@@ -110,7 +110,9 @@ static void on_completions(struct ev_loop *ev, ev_io *watcher, int events)
 
 int uring_create(struct uring **out, struct core *core, struct error *err)
 {
-    struct uring *uring = allocate(1, sizeof(*uring));
+    struct uring *uring = calloc(1, sizeof(*uring));
+    if (uring == NULL)
+        return error_no_memory(err);
     int status = io_uring_queue_init(RING_ENTRIES, &uring->ring, 0);
     if (status < 0) {
         free(uring);

@@ -1,17 +1,16 @@
 #include "reactor/workers.h"
 
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/diag.h"
-#include "host/cpus.h"
 #include "reactor/loop.h"
+#include "reactor/thread.h"
 
-#define INTERRUPT_SIGNAL SIGURG
+#define SHORTEST_PAUSE_NS (100 * MICROSECOND)
+#define LONGEST_PAUSE_NS (20 * MILLISECOND)
 
 struct workers {
     struct core *core;
@@ -19,47 +18,28 @@ struct workers {
     pthread_cond_t wake;
     struct list jobs;
     unsigned job_count;
-    unsigned idle_count;
+    unsigned busy_count;
     unsigned thread_count;
     unsigned threads_max;
     bool ending;
+    int interrupt_event; /* or -1, for WORKERS_FINISH */
     atomic_bool interrupted;
-    atomic_uint running_count;
-    pthread_t threads[];
+    struct thread threads[];
 };
 
 static _Thread_local struct workers *own_workers;
 
-pthread_t thread_start(void *(*run)(void *argument), void *argument)
-{
-    sigset_t blocked;
-    sigset_t before;
-    sigemptyset(&blocked);
-    sigaddset(&blocked, SIGINT);
-    sigaddset(&blocked, SIGTERM);
-    sigaddset(&blocked, SIGUSR1);
-    pthread_t thread;
-    pthread_sigmask(SIG_BLOCK, &blocked, &before);
-    int status = pthread_create(&thread, NULL, run, argument);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (status != 0) {
-        diag_error("cannot start a thread: %s; check \"ulimit -u\"", strerror(status));
-        _exit(EXIT_FAILURE);
-    }
-    return thread;
-}
-
-static struct job *next_job(struct workers *workers)
+static struct job *next_job(struct workers *workers, bool was_busy)
 {
     pthread_mutex_lock(&workers->lock);
-    workers->idle_count++;
+    workers->busy_count -= was_busy;
     while (workers->job_count == 0 && !workers->ending)
         pthread_cond_wait(&workers->wake, &workers->lock);
-    workers->idle_count--;
     struct job *job = LIST_FIRST(&workers->jobs, struct job, node);
     if (job != NULL) {
         list_remove(&job->node);
         workers->job_count--;
+        workers->busy_count++;
     }
     pthread_mutex_unlock(&workers->lock);
     return job;
@@ -68,68 +48,85 @@ static struct job *next_job(struct workers *workers)
 static void *work(void *argument)
 {
     own_workers = argument;
-    /* Or it would share the one CPU of the core that started it. */
-    cpus_bind(loop_helper_cpus(own_workers->core));
-    for (struct job *job = NULL; (job = next_job(own_workers)) != NULL;) {
+    for (struct job *job = next_job(own_workers, false); job != NULL;
+         job = next_job(own_workers, true)) {
         job->work(job);
         loop_post(own_workers->core, job);
     }
-    atomic_fetch_sub(&own_workers->running_count, 1);
     return NULL;
 }
 
-struct workers *workers_create(struct core *core, unsigned threads_max)
+/* Or it would share the one CPU of the core that started it. */
+static void bind_thread(const struct workers *workers, const struct thread *thread)
 {
-    struct workers *workers = allocate(1, sizeof(*workers) + threads_max * sizeof(pthread_t));
+    pthread_setaffinity_np(thread->id, sizeof(cpu_set_t), loop_helper_cpus(workers->core));
+}
+
+static int add_thread(struct workers *workers, struct error *err)
+{
+    struct thread *thread = &workers->threads[workers->thread_count];
+    if (thread_start(thread, work, workers, err) < 0)
+        return error_code(err);
+    bind_thread(workers, thread);
+    workers->thread_count++;
+    return 0;
+}
+
+int workers_create(struct workers **out, struct core *core, unsigned threads_max,
+                   enum workers_ending ending, struct error *err)
+{
+    struct workers *workers = calloc(1, sizeof(*workers) + threads_max * sizeof(struct thread));
+    if (workers == NULL)
+        return error_no_memory(err);
     workers->core = core;
     workers->threads_max = threads_max;
     pthread_mutex_init(&workers->lock, NULL);
     pthread_cond_init(&workers->wake, NULL);
     list_init(&workers->jobs);
-    return workers;
+    workers->interrupt_event = -1;
+    int status =
+        ending == WORKERS_INTERRUPT && (workers->interrupt_event = eventfd(0, EFD_CLOEXEC)) < 0
+            ? error_system(err, -errno, "cannot make an eventfd")
+            : add_thread(workers, err);
+    if (status < 0)
+        workers_destroy(workers);
+    else
+        *out = workers;
+    return status;
+}
+
+void workers_bind(struct workers *workers)
+{
+    for (unsigned i = 0; i < workers->thread_count; i++)
+        bind_thread(workers, &workers->threads[i]);
 }
 
 void workers_submit(struct workers *workers, struct job *job)
 {
+    struct error ignored;
     pthread_mutex_lock(&workers->lock);
     list_append(&workers->jobs, &job->node);
-    bool short_handed = ++workers->job_count > workers->idle_count;
+    bool short_handed = ++workers->job_count + workers->busy_count > workers->thread_count;
     pthread_mutex_unlock(&workers->lock);
     pthread_cond_signal(&workers->wake);
-    if (short_handed && workers->thread_count < workers->threads_max) {
-        atomic_fetch_add(&workers->running_count, 1);
-        workers->threads[workers->thread_count++] = thread_start(work, workers);
-    }
+    if (short_handed && workers->thread_count < workers->threads_max)
+        add_thread(workers, &ignored);
 }
 
-static void on_interrupt(int number)
-{
-}
-
-/* A signal that lands just before a blocking call is lost, so it is sent until all are gone. */
-static void interrupt(struct workers *workers)
-{
-    const struct sigaction action = { .sa_handler = on_interrupt };
-    const struct timespec pause = clock_timespec(200 * MICROSECOND);
-    sigaction(INTERRUPT_SIGNAL, &action, NULL);
-    atomic_store(&workers->interrupted, true);
-    while (atomic_load(&workers->running_count) > 0) {
-        for (unsigned i = 0; i < workers->thread_count; i++)
-            pthread_kill(workers->threads[i], INTERRUPT_SIGNAL);
-        nanosleep(&pause, NULL);
-    }
-}
-
-void workers_destroy(struct workers *workers, enum workers_ending ending)
+void workers_destroy(struct workers *workers)
 {
     pthread_mutex_lock(&workers->lock);
     workers->ending = true;
     pthread_mutex_unlock(&workers->lock);
     pthread_cond_broadcast(&workers->wake);
-    if (ending == WORKERS_INTERRUPT)
-        interrupt(workers);
+    if (workers->interrupt_event >= 0) {
+        atomic_store(&workers->interrupted, true);
+        eventfd_write(workers->interrupt_event, 1);
+    }
     for (unsigned i = 0; i < workers->thread_count; i++)
-        pthread_join(workers->threads[i], NULL);
+        pthread_join(workers->threads[i].id, NULL);
+    if (workers->interrupt_event >= 0)
+        close(workers->interrupt_event);
     pthread_cond_destroy(&workers->wake);
     pthread_mutex_destroy(&workers->lock);
     free(workers);
@@ -138,4 +135,31 @@ void workers_destroy(struct workers *workers, enum workers_ending ending)
 bool workers_interrupted(void)
 {
     return own_workers != NULL && atomic_load(&own_workers->interrupted);
+}
+
+int workers_poll(struct pollfd *wanted, unsigned count, uint64_t deadline_ns)
+{
+    struct pollfd all[WORKERS_POLL_MAX + 1];
+    ASSERT(count <= WORKERS_POLL_MAX);
+    for (unsigned i = 0; i < count; i++)
+        all[i] = wanted[i];
+    all[count] = (struct pollfd){ .fd = own_workers != NULL ? own_workers->interrupt_event : -1,
+                                  .events = POLLIN };
+    const struct timespec timeout =
+        clock_timespec(deadline_ns - min_u64(deadline_ns, clock_now_ns()));
+    int ready = ppoll(all, count + 1, deadline_ns == FOREVER ? NULL : &timeout, NULL);
+    if (all[count].revents != 0) {
+        errno = ECANCELED;
+        return -1;
+    }
+    for (unsigned i = 0; i < count; i++)
+        wanted[i] = all[i];
+    return ready;
+}
+
+int workers_pause(uint64_t *pause_ns)
+{
+    *pause_ns = min_u64(max_u64(2 * *pause_ns, SHORTEST_PAUSE_NS), LONGEST_PAUSE_NS);
+    workers_poll(NULL, 0, clock_now_ns() + *pause_ns);
+    return workers_interrupted() ? -ECANCELED : 0;
 }

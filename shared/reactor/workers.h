@@ -1,23 +1,33 @@
 /* Threads that run a core's blocking jobs. With one thread, jobs run and finish in order. */
 #pragma once
 
-#include <pthread.h>
+#include <poll.h>
 
 #include "reactor/core.h"
+
+#define WORKERS_POLL_MAX 2
 
 struct workers;
 
 enum workers_ending {
     WORKERS_FINISH,    /* run every job that was submitted */
-    WORKERS_INTERRUPT, /* the same, but blocking calls fail with EINTR until all have returned */
+    WORKERS_INTERRUPT, /* the same, but workers_poll() waits no more */
 };
 
-struct workers *workers_create(struct core *core, unsigned threads_max);
+/* Starts one thread. Others start when all are busy; if they cannot, jobs wait their turn. */
+int workers_create(struct workers **out, struct core *core, unsigned threads_max,
+                   enum workers_ending ending, struct error *err);
+/* Moves the threads to the core's helper CPUs, after those have changed. */
+void workers_bind(struct workers *workers);
 void workers_submit(struct workers *workers, struct job *job);
-void workers_destroy(struct workers *workers, enum workers_ending ending);
+void workers_destroy(struct workers *workers);
 
-/* For a job that got EINTR: whether it should give up, not try again. */
+/* Whether the calling job should give up. */
 bool workers_interrupted(void);
-
-/* Starts a thread that blocks the signals which the main thread's loop watches. */
-pthread_t thread_start(void *(*run)(void *argument), void *argument);
+/*
+ * As poll(), until a time of the monotonic clock or FOREVER, and fails with ECANCELED once the job
+ * should give up. A job that waits for another process must wait here, since nothing else wakes it.
+ */
+int workers_poll(struct pollfd *wanted, unsigned count, uint64_t deadline_ns);
+/* For what gives no event: sleeps a little longer each time. Returns 0 or -ECANCELED. */
+int workers_pause(uint64_t *pause_ns);

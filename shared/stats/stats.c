@@ -87,18 +87,23 @@ static void describe(struct stats_file *file, enum role role)
 int stats_create(struct stats **out, const char *path, enum role role, struct error *err)
 {
     int fd = -1;
-    if (path != NULL && (fd = create_file(path, err)) < 0)
+    struct stats *stats = malloc(sizeof(*stats));
+    if (stats == NULL)
+        return error_no_memory(err);
+    if (path != NULL && (fd = create_file(path, err)) < 0) {
+        free(stats);
         return fd;
+    }
     struct stats_file *file = mmap(NULL, sizeof(*file), PROT_READ | PROT_WRITE,
                                    fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, fd, 0);
     if (file == MAP_FAILED) {
         error_format_system(err, -errno, "cannot map the counter file");
         if (fd >= 0)
             close(fd);
+        free(stats);
         return error_code(err);
     }
     describe(file, role);
-    struct stats *stats = allocate(1, sizeof(*stats));
     *stats = (struct stats){ file, fd, PTHREAD_MUTEX_INITIALIZER };
     *out = stats;
     return 0;

@@ -338,6 +338,7 @@ struct sequence_list {
     uint64_t first;
     uint64_t *items;
     size_t count;
+    bool lacks_memory;
 };
 
 static void note_segment(const char *name, void *context)
@@ -346,7 +347,12 @@ static void note_segment(const char *name, void *context)
     uint64_t sequence = strtoull(name, NULL, 10);
     if (!is_segment_name(name) || sequence < list->first)
         return;
-    list->items = reallocate(list->items, align_up(list->count + 1, 1024), sizeof(uint64_t));
+    uint64_t *items = reallocarray(list->items, align_up(list->count + 1, 1024), sizeof(*items));
+    if (items == NULL) {
+        list->lacks_memory = true;
+        return;
+    }
+    list->items = items;
     list->items[list->count++] = sequence;
 }
 
@@ -355,6 +361,11 @@ int folder_list_segments(const struct folder *folder, uint64_t first, uint64_t *
 {
     struct sequence_list list = { .first = first };
     int status = folder->disk->ops->list(folder->disk, folder->path, note_segment, &list);
+    if (list.lacks_memory) {
+        free(list.items);
+        list = (struct sequence_list){ 0 };
+        status = -ENOMEM;
+    }
     *sequences = list.items;
     *count = list.count;
     return status == 0 ? 0 : error_system(err, status, "cannot list %s", folder->path);

@@ -209,7 +209,9 @@ const struct log_segment *log_find_segment(const struct log *log, uint64_t seque
 
 struct log *log_load(const struct log_setup *setup, const struct folder *folder)
 {
-    struct log *log = allocate(1, sizeof(*log));
+    struct log *log = calloc(1, sizeof(*log));
+    if (log == NULL)
+        return NULL;
     log->setup = *setup;
     log->folder = *folder;
     log->spare.file = log->superblock_file = -1;

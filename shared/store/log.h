@@ -187,7 +187,10 @@ struct log {
 /* The memory that an open log takes. */
 uint64_t log_cost(const struct shape *shape, uint32_t writes_max);
 
-/* Starts to recover the stream in `folder`. It ends in LOG_CLOSED, stored or not, or in error. */
+/*
+ * Starts to recover the stream in `folder`. It ends in LOG_CLOSED, stored or not, or in error.
+ * Gives NULL when memory has run out.
+ */
 struct log *log_load(const struct log_setup *setup, const struct folder *folder);
 /* It must be idle. */
 void log_destroy(struct log *log);

@@ -104,7 +104,11 @@ static void list_segments(struct log *log)
     const struct log_segment *first = log_segment_before(log, log->superblock.origin.mark.position);
     size_t index = first != NULL ? (size_t)(first - log->segments) : 0;
     segment_check->segments =
-        allocate(log->segment_count - index + 1, sizeof(*segment_check->segments));
+        calloc(log->segment_count - index + 1, sizeof(*segment_check->segments));
+    if (segment_check->segments == NULL) {
+        (void)error_no_memory(&segment_check->error);
+        return;
+    }
     for (segment_check->count = 0; index < log->segment_count; index++) {
         const struct log_segment *segment = &log->segments[index];
         if (!segment->has_start)

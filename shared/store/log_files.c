@@ -1,4 +1,5 @@
 /* A log's files: making, rolling and trimming segments. What blocks is done in a job. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "store/log_internal.h"
@@ -122,6 +123,26 @@ static void take_recyclable(struct log *log, unsigned most)
             log->recycle_list.sequences[--log->recycle_list.count];
 }
 
+/* In the table of segments, so that rolling cannot fail. */
+static bool make_room_for_spare(struct log *log)
+{
+    if (log->segment_count < log->segment_capacity)
+        return true;
+    size_t capacity = 2 * log->segment_count + 16;
+    struct log_segment *larger = reallocarray(log->segments, capacity, sizeof(*larger));
+    if (larger == NULL)
+        return false;
+    log->segments = larger;
+    log->segment_capacity = capacity;
+    return true;
+}
+
+static void fail_spare(struct job *job)
+{
+    log_of(job)->was_recycled = false;
+    (void)error_no_memory(&log_of(job)->job_error);
+}
+
 void log_start_spare(struct log *log, uint64_t bytes_needed)
 {
     if (log->job_is_running || log->spare.file >= 0 || log_is_backing_off(log))
@@ -133,8 +154,10 @@ void log_start_spare(struct log *log, uint64_t bytes_needed)
         .file_bytes = usual_segment_bytes(log),
     };
     log->spare_bytes_min = bytes_needed > 0 ? bytes_needed : log->spare.file_bytes;
-    take_recyclable(log, 1);
-    start_job(log, make_spare, bytes_needed > 0 ? on_spare_needed : on_spare_ahead);
+    bool has_room = make_room_for_spare(log);
+    take_recyclable(log, has_room ? 1 : 0);
+    start_job(log, has_room ? make_spare : fail_spare,
+              bytes_needed > 0 ? on_spare_needed : on_spare_ahead);
 }
 
 bool log_roll(struct log *log, struct mark start)
@@ -143,10 +166,7 @@ bool log_roll(struct log *log, struct mark start)
         return false;
     log->spare.has_start = true;
     log->spare.start = start;
-    if (log->segment_count >= log->segment_capacity) {
-        log->segment_capacity = 2 * log->segment_count + 16;
-        log->segments = reallocate(log->segments, log->segment_capacity, sizeof(log->spare));
-    }
+    ASSERT(log->segment_count < log->segment_capacity);
     log->segments[log->segment_count++] = log->spare;
     log->stored_bytes += log->spare.file_bytes;
     log->open_count++;

@@ -52,9 +52,11 @@ static bool step_back(struct scan *scan)
     return true;
 }
 
-static void take_heads(struct log *log, struct scan *scan)
+static int take_heads(struct log *log, struct scan *scan, struct error *err)
 {
-    log->segments = allocate(scan->segment_count, sizeof(*log->segments));
+    log->segments = calloc(scan->segment_count + 1, sizeof(*log->segments));
+    if (log->segments == NULL)
+        return error_no_memory(err);
     log->segment_count = scan->segment_count;
     for (size_t i = 0; i < scan->segment_count; i++) {
         const struct segment_head head = scan_read_head(scan, i);
@@ -70,6 +72,7 @@ static void take_heads(struct log *log, struct scan *scan)
         if (i > 0 && head.is_sound && segment[-1].sequence + 1 == segment->sequence)
             segment[-1].used_bytes = min_u64(segment[-1].used_bytes, head.previous_bytes);
     }
+    return 0;
 }
 
 /* Only a walk through the segment before a missing one tells where the loss begins. */
@@ -138,7 +141,8 @@ static int remove_expired(const struct log *log, uint64_t first_sequence, struct
 
 static int recover(struct log *log, struct scan *scan, struct error *err)
 {
-    take_heads(log, scan);
+    if (take_heads(log, scan, err) < 0)
+        return error_code(err);
     size_t tail = scan_seek_tail(scan);
     for (int item = 0; (item = scan_next(scan, err)) != SCAN_OVER;) {
         if (item < 0)

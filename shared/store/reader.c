@@ -32,6 +32,13 @@ uint64_t log_reader_cost(const struct shape *shape, uint64_t window_bytes)
            record_body_bytes_max(shape);
 }
 
+static void free_memory(struct log_reader *reader)
+{
+    pool_empty(&reader->pool);
+    free(reader->chunks);
+    free(reader->batch.table);
+}
+
 int log_reader_init(struct log_reader *reader, struct log *log, uint64_t window_bytes, bool shared,
                     struct task *wake, struct error *err)
 {
@@ -41,9 +48,13 @@ int log_reader_init(struct log_reader *reader, struct log *log, uint64_t window_
     pool_init(&reader->pool, log->setup.core, chunk_layout(shape, window_bytes, shared));
     if (pool_grow(&reader->pool, chunk_count(shape, window_bytes), err) < 0)
         return error_code(err);
+    reader->chunks = calloc(reader->pool.count, sizeof(struct buffer *));
+    batch_reset(&reader->batch, calloc(record_body_bytes_max(shape), 1));
+    if (reader->chunks == NULL || reader->batch.table == NULL) {
+        free_memory(reader);
+        return error_no_memory(err);
+    }
     reader->log = log;
-    reader->chunks = allocate(reader->pool.count, sizeof(struct buffer *));
-    batch_reset(&reader->batch, allocate(record_body_bytes_max(shape), 1));
     return 0;
 }
 
@@ -104,9 +115,7 @@ void log_reader_destroy(struct log_reader *reader)
     log_reader_stop(reader);
     restart(reader);
     log_unpin(&reader->pin);
-    pool_empty(&reader->pool);
-    free(reader->chunks);
-    free(reader->batch.table);
+    free_memory(reader);
 }
 
 void log_reader_stop(struct log_reader *reader)

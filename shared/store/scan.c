@@ -359,8 +359,8 @@ int scan_open(struct scan *scan, const struct folder *folder, struct error *err)
     scan->proven = superblock->durable.position;
     scan->window.data =
         aligned_alloc(BLOCK_BYTES, record_bytes_max(&superblock->shape) + READ_BYTES);
-    batch_reset(&scan->batch, allocate(record_body_bytes_max(&superblock->shape), 1));
-    if (scan->window.data != NULL)
+    batch_reset(&scan->batch, calloc(record_body_bytes_max(&superblock->shape), 1));
+    if (scan->window.data != NULL && scan->batch.table != NULL)
         return 0;
     scan_close(scan);
     return error_set(err, -ERROR_TOO_LARGE, "one batch of %s does not fit in this host's memory",

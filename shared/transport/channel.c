@@ -35,6 +35,14 @@ void channel_fail_with(struct channel *channel, int code, const char *text)
     channel_fail(channel, &err);
 }
 
+struct exposure exposure_unmade;
+
+struct exposure *channel_fail_exposure(struct channel *channel)
+{
+    channel_fail_with(channel, -ENOMEM, "out of memory");
+    return &exposure_unmade;
+}
+
 void channel_finish(struct channel *channel)
 {
     task_cancel(&channel->report);

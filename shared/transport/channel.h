@@ -10,6 +10,11 @@ void channel_init(struct channel *channel, const struct transport *transport,
 void channel_fail(struct channel *channel, const struct error *err);
 void channel_fail_with(struct channel *channel, int code, const char *text);
 
+/* What expose() gives when memory has run out. It is never ready, and revoke() passes over it. */
+extern struct exposure exposure_unmade;
+/* Fails the channel, and returns that. */
+struct exposure *channel_fail_exposure(struct channel *channel);
+
 /* Whether events other than on_failed and on_closed may still be raised. */
 static inline bool channel_is_live(const struct channel *channel)
 {

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "base/path.h"
 #include "transport/ofi/module.h"
@@ -15,38 +16,82 @@
 static const struct transport *const transports[] = { &verbs_transport, &tcp_transport,
                                                       &shm_transport };
 
-static const struct ofi_module *ofi;
-static struct error ofi_failure;
+struct transport_hooks transport_hooks;
 
-static void load_ofi(void)
+static const struct ofi_module *ofi;
+
+/* Adds the variable to `missing` if it cannot be set. The user's own value wins. */
+static void need_variable(const char *name, const char *value, char missing[ERROR_TEXT_BYTES])
+{
+    if (getenv(name) == NULL && transport_hooks.set_variable != NULL)
+        transport_hooks.set_variable(name, value);
+    if (getenv(name) == NULL)
+        text_append(missing, ERROR_TEXT_BYTES, " %s=%s", name, value);
+}
+
+/* libfabric takes these only from the environment. */
+static int need_variables(struct error *err)
+{
+    static const char *const settings[][2] = {
+        /* Or libraries that libfabric pulls in take the process's signals as they load. */
+        { "IPATH_NO_BACKTRACE", "1" },
+        { "HFI_NO_BACKTRACE", "1" },
+        /* An endpoint has one peer. By default, queues for a thousand overflow some devices. */
+        { "FI_UNIVERSE_SIZE", "16" },
+        /* Each endpoint takes 2048 of these buffers. */
+        { "FI_OFI_RXM_BUFFER_SIZE", "2048" },
+        { "FI_TCP_MAX_RX_SIZE", "2048" },
+        { "FI_OFI_RXM_MSG_RX_SIZE", "512" },
+        { "FI_OFI_RXM_RX_SIZE", "256" },
+        { "FI_OFI_RXM_TX_SIZE", "256" },
+        { "FI_OFI_RXM_CM_PROGRESS_INTERVAL", "1000" },
+        /* Without these, 1.17's rxm crashes at a close: on tcp in the middle of a read, and on
+         * verbs just after a message has come. */
+        { "FI_OFI_RXM_ENABLE_PASSTHRU", "1" },
+        { "FI_OFI_RXM_USE_SRX", "1" },
+    };
+    char missing[ERROR_TEXT_BYTES] = "";
+    for (size_t i = 0; i < COUNT_OF(settings); i++)
+        need_variable(settings[i][0], settings[i][1], missing);
+    /* A cache would keep a pool's key valid. But cxi needs one, to register destinations. */
+    if (access("/dev/cxi0", F_OK) < 0)
+        need_variable("FI_MR_CACHE_MAX_COUNT", "0", missing);
+    if (missing[0] == '\0')
+        return 0;
+    return error_set(err, -EPROTONOSUPPORT,
+                     "the ofi transport needs these in the program's environment:%s", missing);
+}
+
+static int load_ofi(struct error *err)
 {
     char self[PATH_MAX] = "";
     char path[2 * PATH_MAX];
-    /* Or libraries that libfabric pulls in take the process's signals as they load. */
-    setenv("IPATH_NO_BACKTRACE", "1", false);
-    setenv("HFI_NO_BACKTRACE", "1", false);
     const char *folder = realpath("/proc/self/exe", self) != NULL ? dirname(self) : ".";
     void *library =
         dlopen(text_format(path, sizeof(path), "%s/" WEIR_OFI_MODULE, folder), RTLD_NOW);
-    ofi = library != NULL ? dlsym(library, OFI_MODULE_SYMBOL) : NULL;
-    if (ofi == NULL)
-        error_format(&ofi_failure, -EPROTONOSUPPORT,
-                     "the ofi transport cannot be loaded (%s); install weir-ofi, or build Weir "
-                     "with libfabric",
-                     dlerror());
-    else if (strcmp(ofi->version, WEIR_VERSION) != 0)
-        error_format(&ofi_failure, -EPROTONOSUPPORT,
-                     "weir-ofi is of release %s, and this is %s; install the same of both",
-                     ofi->version, WEIR_VERSION);
+    const struct ofi_module *module = library != NULL ? dlsym(library, OFI_MODULE_SYMBOL) : NULL;
+    if (module == NULL)
+        return error_set(err, -EPROTONOSUPPORT,
+                         "the ofi transport cannot be loaded (%s); install weir-ofi, or build Weir "
+                         "with libfabric",
+                         dlerror());
+    if (strcmp(module->version, WEIR_VERSION) != 0)
+        return error_set(err, -EPROTONOSUPPORT,
+                         "weir-ofi is of release %s, and this is %s; install the same of both",
+                         module->version, WEIR_VERSION);
+    ofi = module;
+    return 0;
 }
 
 static int need_ofi(struct error *err)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_ofi);
-    if (ofi_failure.code != 0)
-        *err = ofi_failure;
-    return ofi_failure.code;
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    int status = 0;
+    pthread_mutex_lock(&lock);
+    if (ofi == NULL && (status = need_variables(err)) == 0)
+        status = load_ofi(err);
+    pthread_mutex_unlock(&lock);
+    return status;
 }
 
 int transport_describe_providers(char *out, size_t size, struct error *err)

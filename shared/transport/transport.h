@@ -8,6 +8,7 @@
  * - Pulls complete in any order. One that fails takes the channel with it.
  * - After close(), the only event is on_closed. Until then the hardware may still write to the
  *   destinations of pulls, and read exposed memory.
+ * - connect() and accept() give NULL when memory has run out. The arrival is then rejected.
  * - Once revoke() returns, no pull of that exposure succeeds with bytes written afterwards.
  */
 #pragma once
@@ -152,6 +153,17 @@ struct transport {
     void (*revoke)(struct exposure *exposure);
     void (*pull)(struct channel *channel, struct pull *pull);
 };
+
+struct ibv_context;
+
+/* What the transports leave to the owner of the process, who may set this before any thread runs.
+ */
+extern struct transport_hooks {
+    /* Before libfabric is loaded. Without it, ofi works only if its variables are already set. */
+    void (*set_variable)(const char *name, const char *value);
+    /* Once for each device that verbs uses. Without it, the device's own events are left unread. */
+    void (*on_rdma_device)(struct ibv_context *context);
+} transport_hooks;
 
 /* Finds the transport for a scheme. The simulator passes its own in place of transport_find. */
 typedef int transport_finder_fn(const char *scheme, const struct transport **out,

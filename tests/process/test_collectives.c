@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "daemon/allocate.h"
+#include "daemon/process.h"
 #include "support/process.h"
 #include "weir/comm/collectives.h"
 #include "weir/comm/internal.h"
@@ -330,6 +332,7 @@ int main(int argc, char *argv[])
         process_test(a_dead_or_frozen_rank_is_an_error),
     };
     signal(SIGPIPE, SIG_IGN);
+    process_prepare();
     choose_transport(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,6 +4,8 @@
  */
 #include "sim/disk.h"
 
+#include "daemon/allocate.h"
+
 #define IO_DELAY_NS (500 * MICROSECOND)
 
 static struct sim_mount *mount_of(struct disk *disk)

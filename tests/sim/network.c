@@ -4,6 +4,7 @@
  */
 #include <netinet/in.h>
 
+#include "daemon/allocate.h"
 #include "hop/integrity.h"
 #include "payload/generator.h"
 #include "sim/sim.h"

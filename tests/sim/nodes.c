@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "base/diag.h"
+#include "daemon/allocate.h"
 #include "sim/sim.h"
 #include "stats/view.h"
 
@@ -13,7 +14,7 @@
 static char messages[256 * KIB];
 static const struct sim *current;
 
-static void keep_message(enum diag_level level, const char *line)
+static void keep_message(struct diag_sink *sink, enum diag_level level, const char *line)
 {
     static const char *const programs[] = { "srcd", "brokerd", "sinkd" };
     const struct sim_node *node = current->running;
@@ -27,7 +28,7 @@ static void note(const struct sim_node *node, const char *news)
 {
     const struct sim_node *running = node->sim->running;
     node->sim->running = node;
-    keep_message(DIAG_INFO, news);
+    keep_message(NULL, DIAG_INFO, news);
     node->sim->running = running;
 }
 
@@ -64,7 +65,8 @@ struct sim *sim_create(uint64_t seed, const char *format, ...)
     sim_disk_init(&sim->disk);
     messages[0] = '\0';
     current = sim;
-    diag_redirect(keep_message);
+    static struct diag_sink sink = { keep_message };
+    diag_set_sink(&sink);
     return sim;
 }
 

@@ -1,6 +1,8 @@
 /* The simulated clock: it runs tasks, and then whichever event or timer is due first. */
 #include "sim/sim.h"
 
+#include "daemon/allocate.h"
+
 #define JOB_DELAY_NS (200 * MICROSECOND)
 #define PATIENCE_NS (600 * SECOND)
 

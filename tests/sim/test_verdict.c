@@ -1,4 +1,5 @@
 /* What a report makes of the counters, where the simulator decides what is slow. */
+#include "daemon/allocate.h"
 #include "sim/sim.h"
 #include "stats/json.h"
 #include "weir/report/summary.h"

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "daemon/allocate.h"
 #include "host/devices.h"
 #include "payload/generator.h"
 

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/path.h"
+#include "daemon/allocate.h"
 
 static char folder[PATH_MAX];
 

@@ -2,6 +2,7 @@
 #include <signal.h>
 
 #include "base/clock.h"
+#include "daemon/process.h"
 #include "host/devices.h"
 #include "payload/generator.h"
 #include "transport/ends.h"
@@ -182,6 +183,7 @@ int main(int argc, char *argv[])
         return rdma.count > 0 ? EXIT_SUCCESS : EXIT_FAILURE;
     }
     signal(SIGPIPE, SIG_IGN);
+    process_prepare();
     choose_transport(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

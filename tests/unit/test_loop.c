@@ -6,8 +6,8 @@
 #include "reactor/files.h"
 #include "reactor/loop.h"
 #include "reactor/mapping.h"
+#include "reactor/thread.h"
 #include "reactor/transfer.h"
-#include "reactor/workers.h"
 #include "support/test.h"
 
 /* A queue that has something as soon as it is armed, and else on every fourth look. */
@@ -81,12 +81,13 @@ static void *map_and_use(void *argument)
 static void pools_that_cores_map_at_once_stay_their_own(void **state)
 {
     uint8_t marks[] = { 1, 2, 3, 4 };
-    pthread_t threads[COUNT_OF(marks)];
+    struct thread threads[COUNT_OF(marks)];
+    struct error err;
     for (size_t i = 0; i < COUNT_OF(marks); i++)
-        threads[i] = thread_start(map_and_use, &marks[i]);
+        check_ok(thread_start(&threads[i], map_and_use, &marks[i], &err), &err);
     for (size_t i = 0; i < COUNT_OF(marks); i++) {
         void *failure = NULL;
-        pthread_join(threads[i], &failure);
+        pthread_join(threads[i].id, &failure);
         assert_null(failure);
     }
 }

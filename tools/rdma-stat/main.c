@@ -7,6 +7,7 @@
 #include "base/diag.h"
 #include "base/file.h"
 #include "base/units.h"
+#include "daemon/console.h"
 #include "daemon/flags.h"
 #include "rdma-stat/prometheus.h"
 #include "rdma-stat/views.h"
@@ -133,6 +134,7 @@ int main(int argc, char *argv[])
         { "output", required_argument, NULL, 'o' },
         COMMON_FLAGS,
     };
+    console_start();
     struct wish wish = { 0 };
     for (int flag = 0; (flag = getopt_long(argc, argv, ":hao:", flags, NULL)) != -1;) {
         if (flag == 'o')

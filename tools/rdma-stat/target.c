@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/allocate.h"
 #include "host/interfaces.h"
 #include "rdma-stat/nic.h"
 #include "stats/json.h"

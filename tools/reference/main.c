@@ -4,6 +4,7 @@
 
 #include "base/diag.h"
 #include "conf/options.h"
+#include "daemon/console.h"
 #include "stats/counters.h"
 
 static void print_text(FILE *out, const char *text)
@@ -106,6 +107,7 @@ static void fill_in(FILE *out, const char *line)
 
 int main(int argc, char *argv[])
 {
+    console_start();
     FILE *in = argc == 3 ? fopen(argv[1], "re") : NULL;
     FILE *out = in != NULL ? fopen(argv[2], "we") : NULL;
     if (out == NULL) {

@@ -1,6 +1,8 @@
 #include <string.h>
 
+#include "daemon/console.h"
 #include "daemon/flags.h"
+#include "daemon/process.h"
 #include "weir/agent/command.h"
 #include "weir/conf/command.h"
 #include "weir/dataset/command.h"
@@ -41,6 +43,8 @@ static const struct {
 int main(int argc, char *argv[])
 {
     static const struct option flags[] = { COMMON_FLAGS };
+    console_start();
+    process_prepare();
     int flag = getopt_long(argc, argv, "+:h", flags, NULL);
     if (flag != -1)
         return flags_finish(flag, argv, usage);

@@ -104,7 +104,10 @@ static int rename_item(struct extraction *extraction, struct error *err)
     if (!S_ISREG(extraction->item->mode) || extraction->item->number != extraction->header.bytes)
         return error_set(err, -ERROR_CONFLICT,
                          "the stream holds more than one file; make receiver.output a folder");
-    extraction->item = reallocate(extraction->item, 1, sizeof(struct item) + strlen(name) + 1);
+    struct item *renamed = realloc(extraction->item, sizeof(struct item) + strlen(name) + 1);
+    if (renamed == NULL)
+        return error_no_memory(err);
+    extraction->item = renamed;
     memcpy(extraction->item->path, name, strlen(name) + 1);
     return 0;
 }
@@ -235,7 +238,9 @@ bool extraction_is_whole(const struct extraction *extraction)
 struct checkpoint *extraction_save(const struct extraction *extraction, struct mark mark)
 {
     const struct header *header = &extraction->header;
-    struct checkpoint *checkpoint = allocate(1, sizeof(*checkpoint) + header->bytes);
+    struct checkpoint *checkpoint = calloc(1, sizeof(*checkpoint) + header->bytes);
+    if (checkpoint == NULL)
+        return NULL;
     *checkpoint = (struct checkpoint){ CHECKPOINT_MAGIC, mark, header->bytes,
                                        extraction->data_bytes, extraction->is_after_end };
     memcpy(checkpoint->header, header->data, header->bytes);

@@ -37,7 +37,7 @@ int extraction_add(struct extraction *extraction, const uint8_t *data, uint64_t 
 /* Whether an archive has ended, and no other has begun. */
 bool extraction_is_whole(const struct extraction *extraction);
 
-/* The caller frees it. */
+/* The caller frees it. Gives NULL when memory has run out. */
 struct checkpoint *extraction_save(const struct extraction *extraction, struct mark mark);
 int extraction_restore(struct extraction *extraction, const struct checkpoint *checkpoint,
                        struct error *err);

@@ -49,8 +49,8 @@ static struct archive_entry *read_entry(struct header *header)
     struct archive_entry *entry = NULL;
     header->is_shown = false;
     if (header->archive == NULL) {
-        header->archive = archive_read_new();
-        ASSERT(header->archive != NULL);
+        if ((header->archive = archive_read_new()) == NULL)
+            return NULL;
         archive_read_support_format_tar(header->archive);
         if (archive_read_open2(header->archive, header, NULL, on_read, on_skip, NULL) != ARCHIVE_OK)
             return NULL;
@@ -109,12 +109,16 @@ int header_parse(struct header *header, struct item **out, struct error *err)
 {
     struct archive_entry *entry = read_entry(header);
     const char *path = entry != NULL ? archive_entry_pathname(entry) : NULL;
+    if (path == NULL && (header->archive == NULL || archive_errno(header->archive) == ENOMEM))
+        return error_no_memory(err);
     if (path == NULL)
         return error_set(err, -EBADMSG,
                          "the stream is no dataset; send a folder, or make "
                          "receiver.output a file");
     const char *link = archive_entry_symlink(entry);
-    struct item *item = allocate(1, sizeof(*item) + strlen(path) + 1);
+    struct item *item = calloc(1, sizeof(*item) + strlen(path) + 1);
+    if (item == NULL)
+        return error_no_memory(err);
     item->mode = archive_entry_mode(entry);
     item->time = (struct timespec){ archive_entry_mtime(entry), archive_entry_mtime_nsec(entry) };
     item->bytes = item->file_bytes = (uint64_t)archive_entry_size(entry);

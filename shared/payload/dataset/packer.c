@@ -48,8 +48,14 @@ static la_ssize_t on_write(struct archive *archive, void *context, const void *d
     if (data == packer->in_place || packer->must_restart)
         return (la_ssize_t)bytes;
     if (packer->stash_end + bytes > packer->stash_capacity) {
+        uint8_t *larger = reallocarray(packer->stash, 2, packer->stash_end + bytes);
+        if (larger == NULL) {
+            (void)error_no_memory(&packer->input.error);
+            archive_set_error(archive, ENOMEM, "%s", packer->input.error.text);
+            return -1;
+        }
+        packer->stash = larger;
         packer->stash_capacity = 2 * (packer->stash_end + bytes);
-        packer->stash = reallocate(packer->stash, packer->stash_capacity, 1);
     }
     memcpy(packer->stash + packer->stash_end, data, bytes);
     packer->stash_end += bytes;
@@ -72,12 +78,15 @@ static int restart(struct packer *packer, struct error *err)
     close_archive(packer);
     packer->stash_start = packer->stash_end = packer->file_left = packer->files = 0;
     packer->has_ended = packer->must_restart = false;
-    packer->archive = archive_write_new();
-    ASSERT(packer->archive != NULL);
-    archive_write_set_format_pax(packer->archive);
+    if ((packer->archive = archive_write_new()) == NULL)
+        return error_no_memory(err);
+    if (walk_open(&packer->walk, packer->conf, err) < 0)
+        return error_code(err);
     archive_write_set_bytes_per_block(packer->archive, 0);
-    archive_write_open(packer->archive, packer, NULL, on_write, NULL);
-    return walk_open(&packer->walk, packer->conf, err);
+    if (archive_write_set_format_pax(packer->archive) != ARCHIVE_OK ||
+        archive_write_open(packer->archive, packer, NULL, on_write, NULL) != ARCHIVE_OK)
+        return error_no_memory(err);
+    return 0;
 }
 
 static void describe_file(struct packer *packer)
@@ -263,7 +272,7 @@ static uint16_t top_mode(struct listing *listing, const struct sender_conf *conf
     return mode;
 }
 
-struct input *packer_create(struct core *core, const struct conf *conf)
+int packer_open(struct input **out, struct core *core, const struct conf *conf, struct error *err)
 {
     static const struct input_ops ops = {
         .read = threaded_read,
@@ -273,7 +282,9 @@ struct input *packer_create(struct core *core, const struct conf *conf)
         .fill = packer_fill,
     };
     const struct sender_conf *sender = &conf->sender;
-    struct packer *packer = allocate(1, sizeof(*packer));
+    struct packer *packer = calloc(1, sizeof(*packer));
+    if (packer == NULL)
+        return error_no_memory(err);
     packer->input.ops = &ops;
     packer->input.total_bytes = UINT64_MAX;
     packer->input.is_repeatable = true;
@@ -283,10 +294,15 @@ struct input *packer_create(struct core *core, const struct conf *conf)
                 sender->manifest[0] != '\0' ? "the files in " : "",
                 sender->manifest[0] != '\0' ? sender->manifest : sender->input);
     packer->conf = sender;
-    packer->input.worker = workers_create(core, 1);
     packer->entry = archive_entry_new();
     packer->must_restart = true;
-    return &packer->input;
+    int status = packer->entry == NULL ? error_no_memory(err)
+                                       : threaded_start(&packer->input.worker, core, err);
+    if (status < 0)
+        packer_destroy(&packer->input);
+    else
+        *out = &packer->input;
+    return status;
 }
 
 bool packer_is_needed(const struct sender_conf *conf)

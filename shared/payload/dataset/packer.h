@@ -5,4 +5,4 @@
 
 bool packer_is_needed(const struct sender_conf *conf);
 int packer_check(const struct conf *conf, struct error *err);
-struct input *packer_create(struct core *core, const struct conf *conf);
+int packer_open(struct input **out, struct core *core, const struct conf *conf, struct error *err);

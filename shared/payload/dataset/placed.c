@@ -38,7 +38,8 @@ static FILE *open_list(const struct staging_folder *staging, int flags)
     int fd = openat(staging->fd, PLACED_LIST_NAME,
                     O_RDWR | O_APPEND | O_NOFOLLOW | O_CLOEXEC | flags, 0600);
     FILE *list = fd >= 0 ? fdopen(fd, "a+") : NULL;
-    ASSERT(fd < 0 || list != NULL);
+    if (fd >= 0 && list == NULL)
+        close(fd);
     return list;
 }
 
@@ -137,7 +138,7 @@ static int by_text(const void *one, const void *other)
 }
 
 /* A later item may have taken an earlier one's path, so the last for each path decides. */
-static void note(void **lost, const char *path, bool is_lost)
+static int note(void **lost, const char *path, bool is_lost)
 {
     char **found = tfind(path, lost, by_text);
     char *copy = found != NULL ? *found : NULL;
@@ -145,10 +146,13 @@ static void note(void **lost, const char *path, bool is_lost)
         tdelete(copy, lost, by_text);
         free(copy);
     } else if (copy == NULL && is_lost) {
-        copy = memcpy(allocate(1, strlen(path) + 1), path, strlen(path) + 1);
-        found = tsearch(copy, lost, by_text);
-        ASSERT(found != NULL);
+        copy = strdup(path);
+        if (copy == NULL || tsearch(copy, lost, by_text) == NULL) {
+            free(copy);
+            return -ENOMEM;
+        }
     }
+    return 0;
 }
 
 int placed_check(const struct staging_folder *staging, struct error *err)
@@ -156,16 +160,18 @@ int placed_check(const struct staging_folder *staging, struct error *err)
     FILE *list = open_list(staging, 0);
     if (list == NULL)
         return errno == ENOENT ? 0 : fail(staging, -errno, err);
-    struct item *item = allocate(1, sizeof(*item) + PATH_MAX);
+    struct item *item = calloc(1, sizeof(*item) + PATH_MAX);
+    int status = item != NULL ? 0 : -ENOMEM;
     void *lost = NULL;
     off_t sound_bytes = 0;
     rewind(list);
-    while (!workers_interrupted() && read_item(list, item)) {
-        note(&lost, item->path, !is_kept(staging->tree, item));
+    while (status == 0 && !workers_interrupted() && read_item(list, item)) {
+        status = note(&lost, item->path, !is_kept(staging->tree, item));
         sound_bytes += (off_t)(sizeof(struct placed_record) + strlen(item->path));
     }
-    int status = 0;
-    if (workers_interrupted() || ferror(list) || ftruncate(fileno(list), sound_bytes) < 0)
+    if (status < 0)
+        status = fail(staging, status, err);
+    else if (workers_interrupted() || ferror(list) || ftruncate(fileno(list), sound_bytes) < 0)
         status = fail(staging, workers_interrupted() ? -ECANCELED : -errno, err);
     else if (lost != NULL)
         status = error_set(err, -ESTALE,

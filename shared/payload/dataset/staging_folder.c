@@ -98,11 +98,15 @@ int staging_folder_remove(struct staging_folder *staging, struct error *err)
     return 0;
 }
 
-struct checkpoint *staging_folder_load(const struct staging_folder *staging)
+int staging_folder_load(const struct staging_folder *staging, struct checkpoint **out,
+                        struct error *err)
 {
     uint32_t checksum = 0;
     const size_t capacity = sizeof(struct checkpoint) + HEADER_BYTES_MAX + sizeof(checksum);
-    struct checkpoint *checkpoint = allocate(1, capacity);
+    struct checkpoint *checkpoint = calloc(1, capacity);
+    *out = NULL;
+    if (checkpoint == NULL)
+        return error_no_memory(err);
     int fd = openat(staging->fd, STATE, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
     ssize_t got = fd < 0 ? -1 : read(fd, checkpoint, capacity);
     size_t bytes = sizeof(*checkpoint) + min_u64(checkpoint->header_bytes, HEADER_BYTES_MAX);
@@ -112,9 +116,10 @@ struct checkpoint *staging_folder_load(const struct staging_folder *staging)
     if (got == (ssize_t)(bytes + sizeof(checksum)) && checkpoint->magic == CHECKPOINT_MAGIC &&
         checkpoint->header_bytes <= HEADER_BYTES_MAX &&
         checksum == checksum_extend(0, checkpoint, bytes))
-        return checkpoint;
-    free(checkpoint);
-    return NULL;
+        *out = checkpoint;
+    else
+        free(checkpoint);
+    return 0;
 }
 
 int staging_folder_save(const struct staging_folder *staging, const struct checkpoint *checkpoint,

@@ -46,7 +46,8 @@ int staging_folder_clear(const struct staging_folder *staging, const struct item
 int staging_folder_remove(struct staging_folder *staging, struct error *err);
 
 /* Gives NULL where there is no good one. The caller frees it. */
-struct checkpoint *staging_folder_load(const struct staging_folder *staging);
+int staging_folder_load(const struct staging_folder *staging, struct checkpoint **out,
+                        struct error *err);
 /* Makes the names in the staging folder last too. */
 int staging_folder_save(const struct staging_folder *staging, const struct checkpoint *checkpoint,
                         struct error *err);

@@ -109,7 +109,7 @@ int tree_put_folder(struct tree *tree, const struct item *item, struct error *er
 
 static bool are_alike(const int folders[2], const char *const names[2], bool are_links)
 {
-    char *data = allocate(2, MIB);
+    char data[2][64 * KIB];
     int fds[2];
     ssize_t got[2];
     bool is_same = true;
@@ -117,14 +117,13 @@ static bool are_alike(const int folders[2], const char *const names[2], bool are
         fds[i] = openat(folders[i], names[i], O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     do {
         for (size_t i = 0; i < 2; i++)
-            got[i] = are_links ? readlinkat(folders[i], names[i], data + i * MIB, MIB)
-                               : read(fds[i], data + i * MIB, MIB);
-        is_same = got[0] == got[1] && got[0] >= 0 && memcmp(data, data + MIB, (size_t)got[0]) == 0;
+            got[i] = are_links ? readlinkat(folders[i], names[i], data[i], sizeof(data[i]))
+                               : read(fds[i], data[i], sizeof(data[i]));
+        is_same = got[0] == got[1] && got[0] >= 0 && memcmp(data[0], data[1], (size_t)got[0]) == 0;
     } while (is_same && got[0] > 0 && !are_links);
     for (size_t i = 0; i < 2; i++)
         if (fds[i] >= 0)
             close(fds[i]);
-    free(data);
     return is_same;
 }
 

@@ -104,7 +104,9 @@ static int go_on(struct unpacker *unpacker, const struct output_start *start, st
 {
     const struct bookmark *bookmark = &start->bookmark;
     struct extraction *extraction = &unpacker->extraction;
-    struct checkpoint *saved = staging_folder_load(&unpacker->staging);
+    struct checkpoint *saved = NULL;
+    if (staging_folder_load(&unpacker->staging, &saved, err) < 0)
+        return error_code(err);
     bool is_other =
         bookmark->file_identity != unpacker->identity && bookmark->file_identity != UNNAMED_FOLDER;
     bool is_saved =
@@ -262,6 +264,8 @@ static void take_finished(struct job *job)
     tree->syncs_all = tree->can_sync_all && extraction->finished_count > UNSYNCED_FILES_MAX;
     extraction->finished_count = 0;
     unpacker->checkpoint = extraction_save(extraction, unpacker->mark);
+    if (unpacker->checkpoint == NULL && unpacker->output.error.code == 0)
+        (void)error_no_memory(&unpacker->output.error);
     unpacker->unfinished_fd = extraction->fd >= 0 ? fcntl(extraction->fd, F_DUPFD_CLOEXEC, 0) : -1;
     if (extraction->fd >= 0 && unpacker->unfinished_fd < 0 && unpacker->output.error.code == 0)
         error_format_system(&unpacker->output.error, -errno, "cannot write %s", tree->path);
@@ -324,7 +328,8 @@ int unpacker_check(const struct conf *conf, struct error *err)
     return conf_blame(conf, "receiver.output", err);
 }
 
-struct output *unpacker_create(struct core *core, const struct conf *conf)
+int unpacker_open(struct output **out, struct core *core, const struct conf *conf,
+                  struct error *err)
 {
     static const struct output_ops ops = {
         .write = threaded_write,
@@ -336,7 +341,9 @@ struct output *unpacker_create(struct core *core, const struct conf *conf)
     const char *path = conf->receiver.output;
     const char *slash = strrchr(path, '/');
     char copy[PATH_MAX];
-    struct unpacker *unpacker = allocate(1, sizeof(*unpacker));
+    struct unpacker *unpacker = calloc(1, sizeof(*unpacker));
+    if (unpacker == NULL)
+        return error_no_memory(err);
     unpacker->output.ops = &ops;
     text_format(unpacker->output.name, sizeof(unpacker->output.name), "%s", path);
     unpacker->core = core;
@@ -352,6 +359,10 @@ struct output *unpacker_create(struct core *core, const struct conf *conf)
     }
     extraction_init(&unpacker->extraction);
     tree_init(&unpacker->tree, path, conf->receiver.overwrite);
-    unpacker->output.worker = workers_create(core, 1);
-    return &unpacker->output;
+    if (threaded_start(&unpacker->output.worker, core, err) < 0) {
+        unpacker_destroy(&unpacker->output);
+        return error_code(err);
+    }
+    *out = &unpacker->output;
+    return 0;
 }

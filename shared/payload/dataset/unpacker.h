@@ -10,4 +10,5 @@
 bool unpacker_is_needed(const struct receiver_conf *conf);
 int unpacker_check(const struct conf *conf, struct error *err);
 /* The folder is made only once the stream has said how open it may be. */
-struct output *unpacker_create(struct core *core, const struct conf *conf);
+int unpacker_open(struct output **out, struct core *core, const struct conf *conf,
+                  struct error *err);

@@ -51,7 +51,7 @@ static int finish_opening(struct ofi_channel *ofi, struct error *err)
         return error_code(err);
     const struct exposure_request request = { &ofi->datagrams, 0, DATAGRAM_MEMORY_BYTES,
                                               .wake = &ofi->step };
-    ofi->datagrams_exposure = memory_expose(port, &request, FI_SEND | FI_RECV);
+    ofi->datagrams_exposure = memory_expose(ofi, &request, FI_SEND | FI_RECV);
     if (!channel_is_live(channel))
         return 0;
     datagrams_start(ofi);
@@ -175,10 +175,16 @@ static struct ofi_channel *create(const struct provider *provider,
                                                   .on_failed = on_socket_failed,
                                                   .on_closed = on_socket_closed,
                                                   .on_identified = on_socket_identified };
-    struct ofi_channel *ofi = allocate(1, sizeof(*ofi));
+    struct ofi_channel *ofi = calloc(1, sizeof(*ofi));
+    if (ofi == NULL)
+        return NULL;
     channel_init(&ofi->channel, &provider->transport, setup);
     ofi->port =
         setup->sibling != NULL ? ofi_of(setup->sibling)->port : port_create(setup->core, provider);
+    if (ofi->port == NULL) {
+        free(ofi);
+        return NULL;
+    }
     ofi->port->references++;
     list_append(&ofi->port->channels, &ofi->port_node);
     task_init(&ofi->step, on_step);
@@ -190,6 +196,18 @@ static struct ofi_channel *create(const struct provider *provider,
     *socket_setup = (struct channel_setup){ setup->core, &events, ofi, .local = setup->local,
                                             .identifies = setup->identifies };
     return ofi;
+}
+
+/* Undoes create() where there was no memory for the socket. */
+static struct channel *take_socket(struct ofi_channel *ofi, struct channel *socket)
+{
+    ofi->socket = socket;
+    if (socket != NULL)
+        return &ofi->channel;
+    list_remove(&ofi->port_node);
+    port_drop(ofi->port);
+    free(ofi);
+    return NULL;
 }
 
 static const struct provider *provider_named(const char *scheme)
@@ -206,10 +224,11 @@ static struct channel *ofi_connect(const struct address *address, const uint8_t 
 {
     struct channel_setup socket_setup;
     struct ofi_channel *ofi = create(provider_named(address->scheme), setup, &socket_setup);
+    if (ofi == NULL)
+        return NULL;
     ofi->is_dialer = true;
     ofi->channel.peer = *address;
-    ofi->socket = tcp_transport.connect(address, greeting, &socket_setup);
-    return &ofi->channel;
+    return take_socket(ofi, tcp_transport.connect(address, greeting, &socket_setup));
 }
 
 static int ofi_identify(const struct arrival *arrival, uid_t *user)
@@ -222,8 +241,10 @@ static struct channel *ofi_accept(struct arrival *arrival, const struct channel_
     struct channel_setup socket_setup;
     struct ofi_channel *ofi =
         create(OWNER_OF(arrival->transport, struct provider, transport), setup, &socket_setup);
-    ofi->socket = tcp_transport.accept(arrival, &socket_setup);
-    return &ofi->channel;
+    if (ofi != NULL)
+        return take_socket(ofi, tcp_transport.accept(arrival, &socket_setup));
+    tcp_transport.reject(arrival);
+    return NULL;
 }
 
 /* Only closing the endpoint stops what is in flight, so the siblings go too. */

@@ -115,10 +115,11 @@ struct port {
     uint8_t name[ENDPOINT_NAME_BYTES + 1];
 
     uint32_t last_tag;
-    struct ofi_exposure **exposures; /* by tag */
     struct list registered;
+    size_t registered_count;
     struct fid_mr **to_release; /* what closing is to release */
     size_t to_release_count;
+    size_t to_release_capacity; /* at least `registered_count`, so that closing needs no memory */
 
     struct list unposted[OPERATION_READ + 1];
     struct task post;
@@ -129,6 +130,7 @@ struct port {
     int wait_fd; /* or -1 */
     bool is_armed;
     bool stays_awake;
+    struct ofi_exposure *exposures[]; /* by tag */
 };
 
 struct ofi_exposure {
@@ -201,6 +203,7 @@ void connection_fail_all(struct port *port, const struct error *err);
 void connection_wake_all(struct port *port);
 
 /* port.c */
+/* Gives NULL when memory has run out. */
 struct port *port_create(struct core *core, const struct provider *provider);
 void port_open(struct port *port, const struct address *local);
 /* Once no helper is busy with it. Call it again then. */
@@ -228,7 +231,7 @@ void datagrams_deliver(struct ofi_channel *ofi);
 void datagrams_flush(struct ofi_channel *ofi);
 
 /* memory.c */
-struct exposure *memory_expose(struct port *port, const struct exposure_request *request,
+struct exposure *memory_expose(struct ofi_channel *ofi, const struct exposure_request *request,
                                uint64_t access);
 struct exposure *ofi_expose(struct channel *channel, const struct exposure_request *request);
 void ofi_revoke(struct exposure *common);

@@ -80,6 +80,7 @@ static void release(struct ofi_exposure *exposure)
     if (exposure->mr != NULL)
         fi_close(&exposure->mr->fid);
     list_remove(&exposure->node);
+    exposure->port->registered_count--;
     port_drop(exposure->port);
     free(exposure);
 }
@@ -107,10 +108,28 @@ static uint64_t invent_key(const struct port *port, uint32_t tag)
     return (key >> 1) / TAG_COUNT * TAG_COUNT + tag;
 }
 
-struct exposure *memory_expose(struct port *port, const struct exposure_request *request,
+/* Once the port is closing, `to_release` is a helper's, and nothing more is registered. */
+static bool make_room_to_release(struct port *port)
+{
+    if (port->must_close || port->registered_count < port->to_release_capacity)
+        return true;
+    size_t capacity = 2 * port->registered_count + 16;
+    struct fid_mr **larger =
+        reallocarray((void *)port->to_release, capacity, sizeof(struct fid_mr *));
+    if (larger == NULL)
+        return false;
+    port->to_release = larger;
+    port->to_release_capacity = capacity;
+    return true;
+}
+
+struct exposure *memory_expose(struct ofi_channel *ofi, const struct exposure_request *request,
                                uint64_t access)
 {
-    struct ofi_exposure *exposure = allocate(1, sizeof(*exposure));
+    struct port *port = ofi->port;
+    struct ofi_exposure *exposure = make_room_to_release(port) ? malloc(sizeof(*exposure)) : NULL;
+    if (exposure == NULL)
+        return channel_fail_exposure(&ofi->channel);
     do
         port->last_tag = (port->last_tag + 1) % TAG_COUNT;
     while (port->exposures[port->last_tag] != NULL);
@@ -124,6 +143,7 @@ struct exposure *memory_expose(struct port *port, const struct exposure_request 
     port->exposures[exposure->tag] = exposure;
     port->references++;
     list_append(&port->registered, &exposure->node);
+    port->registered_count++;
     if (port->must_close)
         return &exposure->exposure;
     bool is_needed = access == FI_REMOTE_READ || port_has_mode(port, FI_MR_LOCAL);
@@ -143,12 +163,14 @@ struct exposure *memory_expose(struct port *port, const struct exposure_request 
 
 struct exposure *ofi_expose(struct channel *channel, const struct exposure_request *request)
 {
-    return memory_expose(ofi_of(channel)->port, request,
+    return memory_expose(ofi_of(channel), request,
                          request->use == EXPOSE_SOURCE ? FI_REMOTE_READ : FI_READ);
 }
 
 void ofi_revoke(struct exposure *common)
 {
+    if (common == &exposure_unmade)
+        return;
     struct ofi_exposure *exposure = exposure_of(common);
     exposure->port->exposures[exposure->tag] = NULL;
     exposure->is_revoked = true;
@@ -159,9 +181,8 @@ void ofi_revoke(struct exposure *common)
 void memory_give_up(struct port *port)
 {
     LIST_EACH(exposure, &port->registered, struct ofi_exposure, node) {
-        port->to_release = reallocate((void *)port->to_release, port->to_release_count + 1,
-                                      sizeof(struct fid_mr *));
-        port->to_release[port->to_release_count++] = exposure->mr;
+        if (exposure->mr != NULL)
+            port->to_release[port->to_release_count++] = exposure->mr;
         exposure->mr = NULL;
     }
 }

@@ -26,9 +26,10 @@ static void move(struct port *port, enum port_state next)
 
 struct port *port_create(struct core *core, const struct provider *provider)
 {
-    struct port *port = allocate(1, sizeof(*port));
+    struct port *port = calloc(1, sizeof(*port) + TAG_COUNT * sizeof(struct ofi_exposure *));
+    if (port == NULL)
+        return NULL;
     *port = (struct port){ .core = core, .provider = provider, .wait_fd = -1 };
-    port->exposures = allocate(TAG_COUNT, sizeof(struct ofi_exposure *));
     list_init(&port->channels);
     list_init(&port->registered);
     return port;
@@ -38,7 +39,7 @@ void port_drop(struct port *port)
 {
     if (--port->references > 0)
         return;
-    free((void *)port->exposures);
+    free((void *)port->to_release);
     free(port);
 }
 
@@ -82,7 +83,10 @@ static void do_open(struct job *job)
     if (provider_choose(port->provider, &port->local, &port->offer, &port->error) < 0)
         return;
     struct fi_info *offer = fi_dupinfo(port->offer);
-    ASSERT(offer != NULL);
+    if (offer == NULL) {
+        (void)error_no_memory(&port->error);
+        return;
+    }
     open_endpoint(port, offer, &port->error);
     fi_freeinfo(offer);
 }
@@ -125,7 +129,6 @@ static void do_close(struct job *job)
     CLOSE(port->peers);
     CLOSE(port->domain);
     CLOSE(port->fabric);
-    free((void *)port->to_release);
 }
 
 static void on_closed(struct job *job)

@@ -4,7 +4,6 @@
 #include <rdma/fi_errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/path.h"
 #include "host/interfaces.h"
@@ -22,31 +21,6 @@ static struct provider *providers;
 int fabric_error(struct error *err, long status, const char *what)
 {
     return error_set(err, -EIO, "libfabric cannot %s: %s", what, fi_strerror((int)-status));
-}
-
-/* The user's own values win. */
-static void tune(void)
-{
-    static const char *const settings[][2] = {
-        /* An endpoint has one peer. By default, queues for a thousand overflow some devices. */
-        { "FI_UNIVERSE_SIZE", "16" },
-        /* Each endpoint takes 2048 of these buffers. */
-        { "FI_OFI_RXM_BUFFER_SIZE", "2048" },
-        { "FI_TCP_MAX_RX_SIZE", "2048" },
-        { "FI_OFI_RXM_MSG_RX_SIZE", "512" },
-        { "FI_OFI_RXM_RX_SIZE", "256" },
-        { "FI_OFI_RXM_TX_SIZE", "256" },
-        { "FI_OFI_RXM_CM_PROGRESS_INTERVAL", "1000" },
-        /* Without these, 1.17's rxm crashes at a close: on tcp in the middle of a read, and on
-         * verbs just after a message has come. */
-        { "FI_OFI_RXM_ENABLE_PASSTHRU", "1" },
-        { "FI_OFI_RXM_USE_SRX", "1" },
-    };
-    for (size_t i = 0; i < COUNT_OF(settings); i++)
-        setenv(settings[i][0], settings[i][1], false);
-    /* A cache would keep a pool's key valid. But cxi needs one, to register destinations. */
-    if (access("/dev/cxi0", F_OK) < 0)
-        setenv("FI_MR_CACHE_MAX_COUNT", "0", false);
 }
 
 /* This fabric of efa gives the size of its reads as that of its messages, which no datagram fits.
@@ -70,9 +44,12 @@ static struct fi_info *without_short_messages(struct fi_info *offers)
 static struct fi_info *ask(const char *name)
 {
     struct fi_info *offers = NULL;
-    tune();
     struct fi_info *hints = fi_allocinfo();
-    ASSERT(hints != NULL);
+    if (hints == NULL ||
+        (name[0] != '\0' && (hints->fabric_attr->prov_name = strdup(name)) == NULL)) {
+        fi_freeinfo(hints);
+        return NULL;
+    }
     hints->caps = FI_MSG | FI_SEND | FI_RECV | FI_RMA | FI_READ | FI_REMOTE_READ;
     hints->mode = FI_CONTEXT | FI_CONTEXT2;
     hints->ep_attr->type = FI_EP_RDM;
@@ -81,7 +58,6 @@ static struct fi_info *ask(const char *name)
         FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
     hints->domain_attr->threading = FI_THREAD_SAFE;
     hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
-    hints->fabric_attr->prov_name = name[0] != '\0' ? strdup(name) : NULL;
     uint64_t version =
         min_u64(min_u64(API_VERSION, fi_version()), FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
     if (fi_getinfo((uint32_t)version, NULL, NULL, 0, hints, &offers) != 0)
@@ -124,7 +100,11 @@ static struct provider *look_up(const char *scheme)
 
 static struct provider *add(const char *scheme, struct fi_info *offers)
 {
-    struct provider *provider = allocate(1, sizeof(*provider));
+    struct provider *provider = malloc(sizeof(*provider));
+    if (provider == NULL) {
+        fi_freeinfo(offers);
+        return NULL;
+    }
     *provider = (struct provider){ ofi_template, .offers = offers, .next = providers };
     for (size_t i = 0; scheme[i] != '\0' && i + 1 < sizeof(provider->scheme); i++)
         provider->scheme[i] = (char)tolower((unsigned char)scheme[i]);
@@ -147,8 +127,8 @@ static int find_named(const char *scheme, const struct transport **out, struct e
                          "no provider%s%.40s can be used on this host; choose another: %s",
                          name[0] != '\0' ? " named " : "", name, text);
     }
-    if (provider == NULL)
-        provider = add(scheme, offers);
+    if (provider == NULL && (provider = add(scheme, offers)) == NULL)
+        return error_no_memory(err);
     *out = &provider->transport;
     return 0;
 }

@@ -102,6 +102,8 @@ static struct exposure *shm_expose(struct channel *channel, const struct exposur
 {
     struct exposure *exposure = socket_domain_add(socket_of(channel)->domain, request);
     struct error err;
+    if (exposure == NULL)
+        return channel_fail_exposure(channel);
     if (request->use == EXPOSE_SOURCE && publish(socket_of(channel), request, exposure, &err) < 0) {
         exposure->ready = false;
         channel_fail(channel, &err);
@@ -111,6 +113,8 @@ static struct exposure *shm_expose(struct channel *channel, const struct exposur
 
 static void shm_revoke(struct exposure *exposure)
 {
+    if (exposure == &exposure_unmade)
+        return;
     struct shm_domain *domain = domain_of(socket_exposure_of(exposure)->domain);
     if (domain->key_table.base != NULL) {
         atomic_store(&own_entry(domain, exposure)->key, 0);
@@ -235,6 +239,8 @@ static struct channel *shm_connect(const struct address *address, const uint8_t 
                                    const struct channel_setup *setup)
 {
     struct socket_channel *socket = socket_create(&shm_kind, setup);
+    if (socket == NULL)
+        return NULL;
     socket->channel.peer = *address;
     endpoint_connect(socket, address->port, greeting);
     return complete(socket);
@@ -242,7 +248,8 @@ static struct channel *shm_connect(const struct address *address, const uint8_t 
 
 static struct channel *shm_accept(struct arrival *arrival, const struct channel_setup *setup)
 {
-    return complete(socket_of(socket_accept(&shm_kind, arrival, setup)));
+    struct channel *channel = socket_accept(&shm_kind, arrival, setup);
+    return channel != NULL ? complete(socket_of(channel)) : NULL;
 }
 
 const struct transport shm_transport = {

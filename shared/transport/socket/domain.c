@@ -6,7 +6,9 @@
 
 struct socket_domain *socket_domain_create(const struct socket_kind *kind)
 {
-    struct socket_domain *domain = allocate(1, kind->domain_bytes);
+    struct socket_domain *domain = calloc(1, kind->domain_bytes);
+    if (domain == NULL)
+        return NULL;
     domain->kind = kind;
     list_init(&domain->channels);
     return domain;
@@ -23,26 +25,35 @@ void socket_domain_drop(struct socket_domain *domain)
     free(domain);
 }
 
-static void add_slots(struct socket_domain *domain)
+static bool add_slots(struct socket_domain *domain)
 {
     uint32_t count = domain->slot_count == 0 ? 16 : 2 * domain->slot_count;
     ASSERT(count <= EXPOSURES_MAX);
-    domain->slots = reallocate(domain->slots, count, sizeof(struct socket_exposure *));
-    domain->spare_slots = reallocate(domain->spare_slots, count, sizeof(uint32_t));
+    struct socket_exposure **slots =
+        reallocarray(domain->slots, count, sizeof(struct socket_exposure *));
+    if (slots == NULL)
+        return false;
+    domain->slots = slots;
+    uint32_t *spare_slots = reallocarray(domain->spare_slots, count, sizeof(uint32_t));
+    if (spare_slots == NULL)
+        return false;
+    domain->spare_slots = spare_slots;
     for (uint32_t slot = count; slot-- > domain->slot_count;) {
         domain->slots[slot] = NULL;
         domain->spare_slots[domain->spare_count++] = slot;
     }
     domain->slot_count = count;
+    return true;
 }
 
 struct exposure *socket_domain_add(struct socket_domain *domain,
                                    const struct exposure_request *request)
 {
-    if (domain->spare_count == 0)
-        add_slots(domain);
+    struct socket_exposure *exposure =
+        domain->spare_count > 0 || add_slots(domain) ? malloc(sizeof(*exposure)) : NULL;
+    if (exposure == NULL)
+        return NULL;
     uint32_t slot = domain->spare_slots[--domain->spare_count];
-    struct socket_exposure *exposure = allocate(1, sizeof(*exposure));
     *exposure = (struct socket_exposure){
         .exposure = { .ready = true, .descriptor.key = ++domain->serial * EXPOSURES_MAX + slot },
         .domain = domain,

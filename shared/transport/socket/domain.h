@@ -39,6 +39,7 @@ static inline struct socket_exposure *socket_exposure_of(struct exposure *exposu
     return OWNER_OF(exposure, struct socket_exposure, exposure);
 }
 
+/* It and socket_domain_add() give NULL when memory has run out. */
 struct socket_domain *socket_domain_create(const struct socket_kind *kind);
 void socket_domain_drop(struct socket_domain *domain);
 

@@ -61,9 +61,13 @@ static void meet(struct socket_listener *listener, int fd)
 {
     if (listener->stranger_count == STRANGERS_MAX)
         socket_reject(let_go(LIST_FIRST(&listener->strangers, struct stranger, node)));
-    struct stranger *stranger = allocate(1, sizeof(*stranger));
+    struct stranger *stranger = calloc(1, sizeof(*stranger));
+    if (stranger == NULL || (stranger->arrival = calloc(1, sizeof(*stranger->arrival))) == NULL) {
+        free(stranger);
+        close(fd); /* the peer will call again */
+        return;
+    }
     stranger->listener = listener;
-    stranger->arrival = allocate(1, sizeof(*stranger->arrival));
     stranger->arrival->arrival.transport = listener->listener.transport;
     stranger->arrival->fd = fd;
     socklen_t size = sizeof(struct sockaddr_storage);
@@ -98,12 +102,12 @@ static void on_pause_over(struct timer *timer)
 int socket_listen(struct listener **out, struct core *core, const struct transport *transport,
                   const struct address *address, int fd, struct error *err)
 {
-    if (listen(fd, SOMAXCONN) < 0) {
+    struct socket_listener *listener = NULL;
+    if (listen(fd, SOMAXCONN) < 0 || (listener = calloc(1, sizeof(*listener))) == NULL) {
         error_format_system(err, -errno, "cannot listen on %s", address_format(address).text);
         close(fd);
         return error_code(err);
     }
-    struct socket_listener *listener = allocate(1, sizeof(*listener));
     listener->listener = (struct listener){ .transport = transport, .address = *address };
     listener->core = core;
     list_init(&listener->strangers);

@@ -206,7 +206,7 @@ static int account(struct socket_channel *socket, ssize_t sent, size_t wanted)
     return (size_t)sent == wanted;
 }
 
-/* Unlike sendmsg, this cannot hold back SIGPIPE, which a program that lends must ignore. */
+/* Unlike sendmsg, this cannot hold back SIGPIPE. The core's thread blocks or ignores it. */
 static int write_zerocopy(struct socket_channel *socket)
 {
     const struct reply *zerocopy = reply_at(socket, 0);

@@ -110,26 +110,33 @@ static void destroy(struct task *task)
     socket_domain_drop(socket->domain);
     channel_finish(&socket->channel);
     free(socket->in);
-    free(socket->out);
     free(socket);
 }
 
 struct socket_channel *socket_create(const struct socket_kind *kind,
                                      const struct channel_setup *setup)
 {
-    struct socket_channel *socket = allocate(1, kind->channel_bytes);
+    struct socket_channel *socket = calloc(1, kind->channel_bytes);
+    uint8_t *buffers = malloc(SOCKET_IN_BYTES + SOCKET_OUT_BYTES);
+    struct socket_domain *domain = socket == NULL || buffers == NULL ? NULL
+                                   : setup->sibling != NULL ? socket_of(setup->sibling)->domain
+                                                            : socket_domain_create(kind);
+    if (domain == NULL) {
+        free(buffers);
+        free(socket);
+        return NULL;
+    }
     channel_init(&socket->channel, kind->transport, setup);
     socket->kind = kind;
     socket->fd = -1;
-    socket->in = allocate(SOCKET_IN_BYTES, 1);
-    socket->out = allocate(SOCKET_OUT_BYTES, 1);
+    socket->in = buffers;
+    socket->out = buffers + SOCKET_IN_BYTES;
     list_init(&socket->pulls);
     list_init(&socket->unconfirmed);
     timer_init(&socket->identify, on_identify_retry);
     task_init(&socket->flush, socket_flush);
     task_init(&socket->destroy, destroy);
-    socket->domain =
-        setup->sibling != NULL ? socket_of(setup->sibling)->domain : socket_domain_create(kind);
+    socket->domain = domain;
     socket->domain->references++;
     list_append(&socket->domain->channels, &socket->domain_node);
     return socket;
@@ -161,6 +168,10 @@ struct channel *socket_accept(const struct socket_kind *kind, struct arrival *co
 {
     struct socket_arrival *arrival = OWNER_OF(common, struct socket_arrival, arrival);
     struct socket_channel *socket = socket_create(kind, setup);
+    if (socket == NULL) {
+        socket_reject(common);
+        return NULL;
+    }
     socket->fd = arrival->fd;
     free(arrival);
     watch(socket);

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "reactor/loop.h"
 #include "transport/channel.h"
 #include "transport/socket/domain.h"
 
@@ -67,7 +68,7 @@ struct socket_channel {
     struct task flush;
     struct task destroy;
 
-    uint8_t *out;
+    uint8_t *out; /* in one block of memory with `in`, behind it */
     size_t out_end;
     struct reply replies[CHANNEL_PULLS_MAX];
     uint32_t reply_first;
@@ -100,6 +101,7 @@ static inline struct socket_channel *socket_of(struct channel *channel)
 }
 
 /* socket.c */
+/* Gives NULL when memory has run out. */
 struct socket_channel *socket_create(const struct socket_kind *kind,
                                      const struct channel_setup *setup);
 void socket_connect(struct socket_channel *channel, const struct sockaddr *to, socklen_t to_bytes,

@@ -101,6 +101,8 @@ static struct channel *tcp_connect(const struct address *address, const uint8_t 
                                    const struct channel_setup *setup)
 {
     struct socket_channel *socket = socket_create(&tcp_kind, setup);
+    if (socket == NULL)
+        return NULL;
     socket->channel.peer = *address;
     socket_connect(socket, (const struct sockaddr *)&address->socket, address_socket_bytes(address),
                    setup->local, greeting);
@@ -114,13 +116,16 @@ static struct channel *tcp_accept(struct arrival *arrival, const struct channel_
 
 static struct exposure *tcp_expose(struct channel *channel, const struct exposure_request *request)
 {
-    return socket_domain_add(socket_of(channel)->domain, request);
+    struct exposure *exposure = socket_domain_add(socket_of(channel)->domain, request);
+    return exposure != NULL ? exposure : channel_fail_exposure(channel);
 }
 
 /* A reply yet to leave, or a zero-copy reply that is out, would read the memory later: its channel
  * ends. */
 static void tcp_revoke(struct exposure *exposure)
 {
+    if (exposure == &exposure_unmade)
+        return;
     struct socket_domain *domain = socket_exposure_of(exposure)->domain;
     LIST_EACH(socket, &domain->channels, struct socket_channel, domain_node)
         if (socket_is_reading(socket, socket_exposure_of(exposure)))

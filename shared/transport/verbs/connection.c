@@ -82,7 +82,7 @@ static int prepare(struct verbs_channel *verbs, struct rdma_conn_param *paramete
     if (parameters->initiator_depth == 0 || parameters->responder_resources == 0)
         return error_set(err, -ERROR_REFUSED, "%s or its peer allows no RDMA READ",
                          channel->device);
-    device_watch(id->verbs);
+    device_use(id->verbs);
     return set_ack_timeout(verbs, err) < 0 ? error_code(err) : queue_create(verbs, err);
 }
 
@@ -212,7 +212,9 @@ void verbs_close(struct channel *channel)
 
 static struct verbs_channel *create(const struct channel_setup *setup, enum verbs_state state)
 {
-    struct verbs_channel *verbs = allocate(1, sizeof(*verbs));
+    struct verbs_channel *verbs = calloc(1, sizeof(*verbs));
+    if (verbs == NULL)
+        return NULL;
     channel_init(&verbs->channel, &verbs_transport, setup);
     verbs->state = state;
     verbs->conf = setup->rdma;
@@ -251,6 +253,8 @@ struct channel *verbs_connect(const struct address *address, const uint8_t *gree
 {
     struct verbs_channel *verbs = create(setup, VERBS_RESOLVING);
     struct error err;
+    if (verbs == NULL)
+        return NULL;
     verbs->channel.peer = *address;
     memcpy(verbs->greeting, greeting, GREETING_BYTES);
     if (start_resolving(verbs, setup->local, &err) < 0)
@@ -262,6 +266,10 @@ struct channel *verbs_accept(struct arrival *common, const struct channel_setup 
 {
     struct verbs_arrival *arrival = OWNER_OF(common, struct verbs_arrival, arrival);
     struct verbs_channel *verbs = create(setup, VERBS_ACCEPTING);
+    if (verbs == NULL) {
+        verbs_reject(common);
+        return NULL;
+    }
     struct rdma_conn_param parameters = arrival->offer;
     verbs->events = arrival->events;
     verbs->id = arrival->id;

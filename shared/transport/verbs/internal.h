@@ -129,5 +129,5 @@ uint32_t exposure_local_key(const struct exposure *exposure);
 int registration_failed(int code, uint64_t bytes, struct error *err);
 
 /* device.c */
-void device_watch(struct ibv_context *context);
+void device_use(struct ibv_context *context);
 int verbs_check(const struct address *address, struct error *err);

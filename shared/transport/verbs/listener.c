@@ -25,11 +25,16 @@ int verbs_identify(const struct arrival *arrival, uid_t *user)
     return 0;
 }
 
+static void refuse(struct rdma_cm_id *id)
+{
+    rdma_reject(id, NULL, 0);
+    rdma_destroy_id(id);
+}
+
 void verbs_reject(struct arrival *common)
 {
     struct verbs_arrival *arrival = OWNER_OF(common, struct verbs_arrival, arrival);
-    rdma_reject(arrival->id, NULL, 0);
-    rdma_destroy_id(arrival->id);
+    refuse(arrival->id);
     if (arrival->events != NULL)
         rdma_destroy_event_channel(arrival->events);
     free(arrival);
@@ -39,7 +44,13 @@ void verbs_reject(struct arrival *common)
 static void on_request(struct verbs_listener *listener, struct rdma_cm_event *event)
 {
     const struct rdma_conn_param *offer = &event->param.conn;
-    struct verbs_arrival *arrival = allocate(1, sizeof(*arrival));
+    struct verbs_arrival *arrival = calloc(1, sizeof(*arrival));
+    if (arrival == NULL) {
+        struct rdma_cm_id *id = event->id;
+        rdma_ack_cm_event(event);
+        refuse(id);
+        return;
+    }
     arrival->arrival.transport = &verbs_transport;
     arrival->id = event->id;
     arrival->arrival.local.socket = event->id->route.addr.src_storage;
@@ -132,7 +143,9 @@ static int start_listening(struct verbs_listener *listener, struct error *err)
 int verbs_listen(struct listener **out, struct core *core, const struct address *address,
                  struct error *err)
 {
-    struct verbs_listener *listener = allocate(1, sizeof(*listener));
+    struct verbs_listener *listener = calloc(1, sizeof(*listener));
+    if (listener == NULL)
+        return error_no_memory(err);
     listener->listener = (struct listener){ .transport = &verbs_transport, .address = *address };
     listener->core = core;
     timer_init(&listener->relisten, on_relisten);

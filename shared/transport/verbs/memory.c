@@ -44,7 +44,10 @@ int domain_join(struct verbs_channel *verbs, struct error *err)
     struct ibv_pd *pd = ibv_alloc_pd(verbs->id->verbs);
     if (pd == NULL)
         return error_system(err, -errno, "cannot allocate a protection domain");
-    verbs->domain = allocate(1, sizeof(*verbs->domain));
+    if ((verbs->domain = malloc(sizeof(*verbs->domain))) == NULL) {
+        ibv_dealloc_pd(pd);
+        return error_no_memory(err);
+    }
     *verbs->domain = (struct verbs_domain){ .pd = pd, .references = 1 };
     return 0;
 }
@@ -163,7 +166,9 @@ static unsigned access_for(const struct verbs_channel *verbs, enum exposure_use 
 struct exposure *verbs_expose(struct channel *channel, const struct exposure_request *request)
 {
     struct verbs_channel *verbs = verbs_of(channel);
-    struct verbs_exposure *exposure = allocate(1, sizeof(*exposure));
+    struct verbs_exposure *exposure = malloc(sizeof(*exposure));
+    if (exposure == NULL)
+        return channel_fail_exposure(channel);
     *exposure = (struct verbs_exposure){
         .core = channel->core,
         .domain = verbs->domain,
@@ -188,6 +193,8 @@ struct exposure *verbs_expose(struct channel *channel, const struct exposure_req
 
 void verbs_revoke(struct exposure *common)
 {
+    if (common == &exposure_unmade)
+        return;
     struct verbs_exposure *exposure = OWNER_OF(common, struct verbs_exposure, exposure);
     exposure->is_revoked = true;
     if (!exposure->is_registering)

@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "host/kernel.h"
+#include "daemon/process.h"
 #include "weir/agent/host.h"
 
 /* Between requests, the other ranks of a communicator may still need this one. */
@@ -30,7 +30,7 @@ static void serve(int fd, const struct agent_policy *policy)
     signal(SIGCHLD, SIG_DFL);
     if (policy->leaves_group)
         setsid();
-    kernel_raise_file_limit();
+    process_raise_file_limit();
     control_init(&control, fd, NULL);
     for (json_t *request = NULL; (request = next_request(&control, host.comm)) != NULL;
          json_decref(request))

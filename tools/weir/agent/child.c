@@ -14,6 +14,7 @@
 #include "base/clock.h"
 #include "base/diag.h"
 #include "conf/options.h"
+#include "daemon/allocate.h"
 #include "host/runtime.h"
 #include "stats/json.h"
 

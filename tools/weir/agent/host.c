@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/diag.h"
 #include "base/units.h"
+#include "daemon/allocate.h"
 #include "host/identity.h"
 #include "host/runtime.h"
 #include "reactor/files.h"

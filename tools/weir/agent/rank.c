@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/allocate.h"
 #include "weir/comm/probe.h"
 #include "weir/comm/selftest.h"
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/allocate.h"
 #include "weir/comm/internal.h"
 
 /* Below this, the few steps of a tree beat the ring's smaller messages. */

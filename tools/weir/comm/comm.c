@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "daemon/allocate.h"
 #include "weir/comm/internal.h"
 
 #define BEATS_PER_TIMEOUT 8
@@ -86,7 +87,7 @@ static void on_arrival(struct listener *listener, struct arrival *arrival)
         return;
     }
     const struct channel_setup setup = setup_of(&comm->peers[call.from]);
-    comm->peers[call.from].channel = arrival->transport->accept(arrival, &setup);
+    comm->peers[call.from].channel = require_memory(arrival->transport->accept(arrival, &setup));
 }
 
 /* It also ends each sleep of a wait, so that silence is noticed. */
@@ -159,7 +160,8 @@ int comm_connect(struct comm *comm, const struct address addresses[])
             return comm_fail(comm, -EPROTO, "rank %" PRIu32 " is on %s, and this one on %s", i,
                              addresses[i].scheme, comm->listener->address.scheme);
         memcpy(greeting, &call, sizeof(call));
-        comm->peers[i].channel = comm->transport->connect(&addresses[i], greeting, &setup);
+        comm->peers[i].channel =
+            require_memory(comm->transport->connect(&addresses[i], greeting, &setup));
     }
     for (uint32_t i = 0; i < comm->setup.size; i++)
         while (i != comm->setup.rank && !comm->peers[i].is_open)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "daemon/allocate.h"
 #include "payload/generator.h"
 #include "weir/comm/internal.h"
 #include "weir/common/sort.h"

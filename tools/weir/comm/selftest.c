@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "daemon/allocate.h"
 #include "weir/comm/collectives.h"
 #include "weir/comm/timebase.h"
 #include "weir/common/sort.h"

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "daemon/allocate.h"
 #include "weir/control/interrupt.h"
 
 #define MESSAGE_MAX (256 * MIB)

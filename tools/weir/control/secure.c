@@ -6,6 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/allocate.h"
+
 #define IDENTITY "weir"
 #define HANDSHAKE_TIMEOUT_NS (10 * SECOND)
 

@@ -10,6 +10,7 @@
 #include "base/checksum.h"
 #include "base/diag.h"
 #include "base/units.h"
+#include "daemon/allocate.h"
 #include "payload/dataset/listing.h"
 #include "payload/generator.h"
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "conf/options.h"
+#include "daemon/allocate.h"
 #include "payload/input.h"
 #include "payload/output.h"
 

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "conf/options.h"
+#include "daemon/allocate.h"
 #include "host/placement.h"
 #include "weir/doctor/checks.h"
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/allocate.h"
 #include "weir/control/interrupt.h"
 #include "weir/fabric/links.h"
 #include "weir/hosts/network.h"

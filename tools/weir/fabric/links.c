@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/allocate.h"
 #include "weir/common/sort.h"
 
 #define SLOW_RATE 0.5

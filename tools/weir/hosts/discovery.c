@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 
-#include "host/kernel.h"
+#include "daemon/allocate.h"
+#include "daemon/process.h"
 #include "weir/control/interrupt.h"
 #include "weir/control/secure.h"
 #include "weir/hosts/parse.h"
@@ -103,7 +104,7 @@ int discovery_run(const struct discovery *discovery, const struct conf *conf,
     };
     struct error err;
     interrupt_catch();
-    kernel_raise_file_limit();
+    process_raise_file_limit();
     int status = gather(&hosts, discovery, conf, &err);
     if (status == 0)
         status = hosts_finish_hello(&hosts, &err);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/allocate.h"
 #include "weir/control/interrupt.h"
 #include "weir/control/secure.h"
 

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "daemon/allocate.h"
 #include "host/devices.h"
 #include "host/interfaces.h"
 #include "weir/agent/relay.h"

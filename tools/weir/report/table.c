@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/allocate.h"
 #include "weir/report/paragraph.h"
 
 #define LABEL_WIDTH 18

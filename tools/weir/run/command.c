@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/diag.h"
+#include "daemon/allocate.h"
 #include "payload/output.h"
 #include "weir/report/progress.h"
 #include "weir/report/report.h"

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "daemon/allocate.h"
 #include "stats/json.h"
 
 #define TIMELINE_STEP_NS (100 * MILLISECOND)

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/allocate.h"
+
 /* The host of each of a role's places. */
 struct role_hosts {
     size_t count;

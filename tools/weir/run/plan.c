@@ -100,7 +100,8 @@ int plan_make_conf(const struct run_plan *plan, const json_t *settings, struct c
 {
     const char *key = NULL;
     const json_t *value = NULL;
-    conf_copy(conf, &plan->conf);
+    if (conf_copy(conf, &plan->conf, err) < 0)
+        return error_code(err);
     if (plan->duration_ns != 0 &&
         conf_set(conf, "sender.duration",
                  format_exact_duration(clock_after(plan->warmup_ns, plan->duration_ns)).text,

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "conf/options.h"
+#include "daemon/allocate.h"
 #include "payload/sizes.h"
 #include "weir/hosts/clocks.h"
 #include "weir/hosts/network.h"

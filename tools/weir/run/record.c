@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "daemon/allocate.h"
+
 void record_destroy(struct record *record)
 {
     layout_destroy(&record->layout);

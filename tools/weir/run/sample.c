@@ -1,5 +1,6 @@
 #include "weir/run/sample.h"
 
+#include "daemon/allocate.h"
 #include "stats/json.h"
 
 void sample_add_daemon(struct sample *sample, enum role role, const json_t *daemon)

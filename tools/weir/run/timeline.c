@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "daemon/allocate.h"
 
 static const char *const names[] = { "bytes_sent", "bytes_durable", "bytes_delivered" };
 

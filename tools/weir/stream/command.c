@@ -5,6 +5,7 @@
 #include "base/diag.h"
 #include "base/units.h"
 #include "client/operator.h"
+#include "daemon/allocate.h"
 #include "weir/common/command.h"
 #include "weir/report/report.h"
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/allocate.h"
 #include "weir/common/sort.h"
 #include "weir/run/result.h"
 

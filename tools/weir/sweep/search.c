@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/allocate.h"
 #include "weir/sweep/results.h"
 
 #define DRAWS_NEAR_BEST 64

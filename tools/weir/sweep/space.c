@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "conf/conf.h"
+#include "daemon/allocate.h"
 
 static json_t *choices_of(const json_t *space, size_t axis)
 {

@@ -59,7 +59,8 @@ static json_t *best_file(const struct run_plan *plan, const json_t *result)
     size_t size = 0;
     if (json_is_null(json_find(result, "best")))
         return NULL;
-    conf_copy(&conf, &plan->conf);
+    if (conf_copy(&conf, &plan->conf, &err) < 0)
+        exit(error_report(&err, EXIT_FAILURE));
     json_object_foreach(json_find(result, "best"), key, value) {
         int status = conf_set(&conf, key, json_string_value(value), "--vary", &err);
         ASSERT(status == 0);

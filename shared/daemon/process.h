@@ -1,0 +1,11 @@
+/* These calls change the whole process, which only a program that owns it may do. */
+#pragma once
+
+/*
+ * For a program that uses the transports, before it starts a thread. Raises the limit of locked
+ * memory, and lets the transports set libfabric's variables and watch the RDMA devices.
+ */
+void process_prepare(void);
+
+/* Every link takes descriptors, and the usual soft limit is only there for select(). */
+void process_raise_file_limit(void);

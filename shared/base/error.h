@@ -57,7 +57,8 @@ static inline int error_code(const struct error *err)
 /* Puts context and ": " in front. */
 #define error_prefix(err, ...) (error_format_prefix(err, __VA_ARGS__), error_code(err))
 
-#define error_no_memory(err) error_set(err, -ENOMEM, "out of memory")
+#define NO_MEMORY_TEXT "out of memory"
+#define error_no_memory(err) error_set(err, -ENOMEM, NO_MEMORY_TEXT)
 
 /* For why a link ended. An errno value is then the connection's, and so can pass. */
 enum retry error_retry(int code);

@@ -77,13 +77,11 @@ int key_load(struct key *key, const char *path, struct error *err)
     return 0;
 }
 
-struct proof key_prove(const struct key *key, const void *data, size_t bytes)
+struct proof *key_prove(const struct key *key, const void *data, size_t bytes, struct proof *proof)
 {
-    struct proof proof;
     const uint8_t *made =
-        HMAC(EVP_sha256(), key->bytes, sizeof(key->bytes), data, bytes, proof.bytes, NULL);
-    ASSERT(made != NULL);
-    return proof;
+        HMAC(EVP_sha256(), key->bytes, sizeof(key->bytes), data, bytes, proof->bytes, NULL);
+    return made != NULL ? proof : NULL;
 }
 
 bool proof_matches(const struct proof *expected, const void *given, size_t bytes)

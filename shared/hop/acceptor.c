@@ -71,6 +71,8 @@ static void start_link(struct acceptor *acceptor, struct arrival *arrival,
     const struct link_setup setup = { acceptor->core, acceptor->conf, &stranger_events, acceptor,
                                       acceptor->stats };
     struct link *link = link_accept(&setup, arrival);
+    if (link == NULL)
+        return;
     list_append(&acceptor->links, &link->node);
     if (refusal->code != 0)
         link_part(link, refusal);

@@ -11,7 +11,7 @@ void exports_init(struct exports *exports, uint32_t capacity, struct counters *c
     ASSERT(capacity <= EXPORTS_MAX);
     *exports = (struct exports){
         .counters = counters,
-        .entries = allocate(capacity, sizeof(struct export_entry)),
+        .entries = calloc(capacity, sizeof(struct export_entry)),
         .capacity = capacity,
         .first_free = NO_INDEX,
     };
@@ -50,6 +50,8 @@ static void withdraw(struct export_view *view, uint32_t index)
 struct locator exports_add(struct exports *exports, const struct region *region, uint64_t offset,
                            uint64_t bytes)
 {
+    if (exports->entries == NULL)
+        return (struct locator){ 0 };
     uint32_t index = exports->first_free;
     if (index != NO_INDEX)
         exports->first_free = exports->entries[index].next_free;
@@ -65,6 +67,8 @@ struct locator exports_add(struct exports *exports, const struct region *region,
 
 void exports_remove(struct exports *exports, uint32_t index)
 {
+    if (exports->entries == NULL)
+        return;
     LIST_EACH(view, &exports->views, struct export_view, node)
         withdraw(view, index);
     exports->entries[index].region = NULL;
@@ -75,6 +79,8 @@ void exports_remove(struct exports *exports, uint32_t index)
 struct locator exports_locate(struct exports *exports, const struct region *region, uint64_t offset,
                               uint64_t bytes)
 {
+    if (exports->entries == NULL)
+        return (struct locator){ 0 };
     uint32_t index = 0;
     while (index < exports->used && exports->entries[index].region != region)
         index++;
@@ -83,18 +89,20 @@ struct locator exports_locate(struct exports *exports, const struct region *regi
     return (struct locator){ index, exports->entries[index].generation, offset, bytes };
 }
 
-void export_view_open(struct export_view *view, struct exports *exports, struct channel *channel,
+bool export_view_open(struct export_view *view, struct exports *exports, struct channel *channel,
                       struct task *wake)
 {
+    if ((view->entries = calloc(exports->capacity, sizeof(struct view_entry))) == NULL)
+        return false;
     view->exports = exports;
     view->transport = channel->transport;
     view->channel = channel;
     view->wake = wake;
-    view->entries = allocate(exports->capacity, sizeof(struct view_entry));
     list_init(&view->unannounced);
     list_append(&exports->views, &view->node);
     for (uint32_t index = 0; index < exports->used; index++)
         expose(view, index);
+    return true;
 }
 
 void export_view_freeze(struct export_view *view)

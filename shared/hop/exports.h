@@ -42,6 +42,7 @@ struct export_view {
     struct list unannounced;
 };
 
+/* When memory has run out, `entries` is NULL, and the locators that it gives name nothing. */
 void exports_init(struct exports *exports, uint32_t capacity, struct counters *counters);
 void exports_destroy(struct exports *exports);
 
@@ -53,7 +54,8 @@ void exports_remove(struct exports *exports, uint32_t index);
 struct locator exports_locate(struct exports *exports, const struct region *region, uint64_t offset,
                               uint64_t bytes);
 
-void export_view_open(struct export_view *view, struct exports *exports, struct channel *channel,
+/* Returns false when memory has run out. */
+bool export_view_open(struct export_view *view, struct exports *exports, struct channel *channel,
                       struct task *wake);
 /* Exposes nothing more. For when the rail starts to close. */
 void export_view_freeze(struct export_view *view);

@@ -25,8 +25,12 @@ int imports_on_region(struct imports *imports, const struct frame *frame, struct
         return frame_unexpected(frame, err);
     uint32_t known = imports->region_capacity;
     if (region.index >= known) {
-        imports->region_capacity = 2 * region.index + 1;
-        imports->regions = reallocate(imports->regions, imports->region_capacity, sizeof(region));
+        uint32_t capacity = 2 * region.index + 1;
+        struct region_frame *larger = reallocarray(imports->regions, capacity, sizeof(region));
+        if (larger == NULL)
+            return error_no_memory(err);
+        imports->regions = larger;
+        imports->region_capacity = capacity;
         memset(imports->regions + known, 0, (imports->region_capacity - known) * sizeof(region));
     }
     imports->regions[region.index] = region;

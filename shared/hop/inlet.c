@@ -199,13 +199,13 @@ void inlet_init(struct inlet *inlet, const struct inlet_setup *setup)
         .offered = setup->start,
         .received = setup->start,
         .ack = { .released = setup->start.position, .confirmed = setup->start },
-        .pulls = allocate(setup->pulls_max, sizeof(struct inlet_pull)),
+        .pulls = calloc(setup->pulls_max, sizeof(struct inlet_pull)),
     };
     inlet->upstream.flow.fill = fill;
     counter_set(setup->counters, COUNTER_pulls_max, setup->skips_payload ? 0 : setup->pulls_max);
     list_init(&inlet->intakes);
     task_init(&inlet->pump, inlet_pump);
-    for (uint32_t i = 0; i < setup->pulls_max; i++) {
+    for (uint32_t i = 0; inlet->pulls != NULL && i < setup->pulls_max; i++) {
         inlet->pulls[i].next_spare = inlet->spare_pulls;
         inlet->spare_pulls = &inlet->pulls[i];
     }
@@ -224,6 +224,8 @@ static void attach(struct inlet_port *port, struct link *link)
     port->link = link;
     link_land_in(link, inlet->setup.pool, &inlet->pump);
     link->flow = &port->flow;
+    if (inlet->pulls == NULL)
+        link_lack_memory(link);
     task_defer(inlet->setup.core, &inlet->pump);
 }
 

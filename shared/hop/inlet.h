@@ -100,6 +100,7 @@ static inline uint32_t inlet_pulls_max(uint32_t setting, unsigned rails, struct 
     return setting != 0 ? setting : (uint32_t)min_u64(count, PULLS_MAX);
 }
 
+/* If memory runs out, each link that is attached closes with that error. */
 void inlet_init(struct inlet *inlet, const struct inlet_setup *setup);
 /* Its links must have closed. Intakes that were not received are simply forgotten. */
 void inlet_destroy(struct inlet *inlet);

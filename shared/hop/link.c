@@ -67,6 +67,7 @@ static void finish(struct link *link)
     link->events->on_closed(link, &link->why);
     task_cancel(&link->flush);
     task_cancel(&link->resume);
+    task_cancel(&link->give_up);
     for (unsigned i = 0; i < link->rail_count; i++)
         rail_destroy(link->rails[i]);
     free(link);
@@ -91,6 +92,18 @@ void link_close(struct link *link, const struct error *why)
     timer_cancel(link->core, &link->timer);
     for (unsigned i = 0; i < link->rail_count; i++)
         rail_close(link->rails[i]);
+}
+
+static void give_up(struct task *task)
+{
+    link_close(OWNER_OF(task, struct link, give_up), &(struct error){ -ENOMEM, NO_MEMORY_TEXT });
+}
+
+/* It goes ahead of a flush that is waiting, which would send what the link cannot back up. */
+void link_lack_memory(struct link *link)
+{
+    task_defer(link->core, &link->give_up);
+    task_cancel(&link->flush);
 }
 
 void link_on_trouble(struct link *link, const struct error *cause)
@@ -169,7 +182,12 @@ void link_on_connected(struct link *link)
 static struct link *create(const struct link_setup *setup, const struct transport *transport,
                            enum link_state state)
 {
-    struct link *link = allocate(1, sizeof(*link));
+    struct link *link = calloc(1, sizeof(*link));
+    if (link == NULL || (link->rails[0] = rail_create(link, 0)) == NULL) {
+        free(link);
+        return NULL;
+    }
+    link->rail_count = 1;
     link->core = setup->core;
     link->transport = transport;
     link->conf = setup->conf;
@@ -180,8 +198,8 @@ static struct link *create(const struct link_setup *setup, const struct transpor
     timer_init(&link->timer, on_timer);
     task_init(&link->flush, link_flush);
     task_init(&link->resume, link_resume);
+    task_init(&link->give_up, give_up);
     list_init(&link->orphans);
-    link->rails[link->rail_count++] = rail_create(link, 0);
     return link;
 }
 
@@ -189,6 +207,8 @@ struct link *link_dial(const struct link_setup *setup, const struct rail_plan *p
                        const struct hello *hello)
 {
     struct link *link = create(setup, plan->transport, LINK_DIALING);
+    if (link == NULL)
+        return NULL;
     link->dials = true;
     link->plan = plan;
     link->first_rail = first % rail_plan_count(plan);
@@ -216,6 +236,10 @@ struct link *link_dial(const struct link_setup *setup, const struct rail_plan *p
 struct link *link_accept(const struct link_setup *setup, struct arrival *arrival)
 {
     struct link *link = create(setup, arrival->transport, LINK_HELLO);
+    if (link == NULL) {
+        arrival->transport->reject(arrival);
+        return NULL;
+    }
     memcpy(&link->greeting, arrival->greeting, sizeof(link->greeting));
     rail_accept(link->rails[0], 0, arrival);
     beat_for(link, FOREVER);
@@ -265,7 +289,10 @@ static void open_rails(struct link *link)
         link->stats = NULL;
     rail_come_up(link->rails[0]);
     for (; link->rail_count < link->hello.rails; link->rail_count++) {
-        link->rails[link->rail_count] = rail_create(link, link->rail_count);
+        if ((link->rails[link->rail_count] = rail_create(link, link->rail_count)) == NULL) {
+            link_lack_memory(link);
+            return;
+        }
         if (link->dials)
             rail_dial(link->rails[link->rail_count]);
     }

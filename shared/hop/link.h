@@ -96,6 +96,7 @@ struct link {
     struct task *prober;
 
     struct task flush;
+    struct task give_up;
     uint8_t outbox[LINK_OUTBOX_BYTES];
     size_t outbox_bytes;
     bool farewell_sent;
@@ -115,7 +116,7 @@ struct link_setup {
 /*
  * Makes one attempt, over the plan's rail `first`. The plan must outlast the link. The link fills
  * in what the hello says of the features, the timeout, the key and the rails; 0 channels are one on
- * each rail.
+ * each rail. Both give NULL when memory has run out, and the arrival is then rejected.
  */
 struct link *link_dial(const struct link_setup *setup, const struct rail_plan *plan, unsigned first,
                        const struct hello *hello);
@@ -133,6 +134,8 @@ void link_welcome(struct link *link, struct welcome welcome);
 void link_part(struct link *link, const struct error *why);
 /* Ends the link at once, without a word to the peer. */
 void link_close(struct link *link, const struct error *why);
+/* Closes it from a task, for want of memory. Until then it sends nothing that is queued. */
+void link_lack_memory(struct link *link);
 /* In on_closed: puts in words why a link ended too soon. `peer` is such as "the broker". */
 void link_explain(const struct link *link, const struct error *why, const char *peer,
                   struct error *out);

@@ -18,7 +18,8 @@ static uint64_t prover_on(enum prover prover, uint64_t rail, uint64_t channel, u
     return prover | rail << 8 | channel << 16 | attempt << 32;
 }
 
-static struct proof prove(const struct link *link, uint64_t prover)
+/* Each of these gives `proof`, or NULL when memory has run out. */
+static struct proof *prove(const struct link *link, uint64_t prover, struct proof *proof)
 {
     const struct {
         uint64_t prover;
@@ -26,53 +27,69 @@ static struct proof prove(const struct link *link, uint64_t prover)
         struct id challenge;
         struct hello hello;
     } transcript = { prover, link->greeting.link, link->challenge, link->hello };
-    return key_prove(&link->conf->key, &transcript, sizeof(transcript));
-}
-
-static void send_proof(struct link *link)
-{
-    const struct proof proof = prove(link, link->dials ? PROVER_CALLER : PROVER_LISTENER);
-    link_send(link, FRAME_PROOF, &proof, sizeof(proof));
+    return key_prove(&link->conf->key, &transcript, sizeof(transcript), proof);
 }
 
 /* Zeros where there is no key. */
-static struct proof prove_if_keyed(const struct link *link, uint64_t prover)
+static struct proof *prove_if_keyed(const struct link *link, uint64_t prover, struct proof *proof)
 {
-    return link->conf->key.is_set ? prove(link, prover) : (struct proof){ 0 };
+    *proof = (struct proof){ 0 };
+    return link->conf->key.is_set ? prove(link, prover, proof) : proof;
 }
 
-static struct proof prove_greeting(const struct link *link, const struct greeting *greeting)
+static struct proof *prove_greeting(const struct link *link, const struct greeting *greeting,
+                                    struct proof *proof)
 {
     return prove_if_keyed(
-        link, prover_on(PROVER_CHANNEL, greeting->rail, greeting->channel, greeting->attempt));
+        link, prover_on(PROVER_CHANNEL, greeting->rail, greeting->channel, greeting->attempt),
+        proof);
 }
 
-void link_sign_greeting(const struct link *link, struct greeting *greeting)
+static struct proof *prove_rail(const struct rail *rail, struct proof *proof)
 {
-    memcpy(greeting->proof, prove_greeting(link, greeting).bytes, sizeof(greeting->proof));
+    return prove_if_keyed(rail->link, prover_on(PROVER_RAIL, rail->index, 0, rail->attempt), proof);
+}
+
+static int send_proof(struct link *link, struct error *err)
+{
+    struct proof proof;
+    if (prove(link, link->dials ? PROVER_CALLER : PROVER_LISTENER, &proof) == NULL)
+        return error_no_memory(err);
+    link_send(link, FRAME_PROOF, &proof, sizeof(proof));
+    return 0;
+}
+
+bool link_sign_greeting(const struct link *link, struct greeting *greeting)
+{
+    struct proof proof;
+    if (prove_greeting(link, greeting, &proof) == NULL)
+        return false;
+    memcpy(greeting->proof, proof.bytes, sizeof(greeting->proof));
+    return true;
 }
 
 bool link_trusts_greeting(const struct link *link, const struct greeting *greeting)
 {
-    const struct proof expected = prove_greeting(link, greeting);
-    return proof_matches(&expected, greeting->proof, sizeof(greeting->proof));
-}
-
-static struct proof prove_rail(const struct rail *rail)
-{
-    return prove_if_keyed(rail->link, prover_on(PROVER_RAIL, rail->index, 0, rail->attempt));
+    struct proof expected;
+    return prove_greeting(link, greeting, &expected) != NULL &&
+           proof_matches(&expected, greeting->proof, sizeof(greeting->proof));
 }
 
 void link_prove_rail(struct rail *rail)
 {
-    const struct proof proof = prove_rail(rail);
-    link_send_on(rail->lanes, FRAME_PROOF, &proof, sizeof(proof));
+    struct proof proof;
+    if (prove_rail(rail, &proof) == NULL)
+        link_lack_memory(rail->link);
+    else
+        link_send_on(rail->lanes, FRAME_PROOF, &proof, sizeof(proof));
 }
 
 int link_on_rail_proof(struct rail *rail, const struct frame *frame, struct error *err)
 {
-    const struct proof expected = prove_rail(rail);
+    struct proof expected;
     struct proof given;
+    if (prove_rail(rail, &expected) == NULL)
+        return error_no_memory(err);
     if (frame->type != FRAME_PROOF || !frame_read(frame, &given, sizeof(given)) ||
         !proof_matches(&expected, &given, sizeof(given)))
         return error_set(err, -EACCES, "what listens there did not prove the key");
@@ -146,21 +163,22 @@ static int on_challenge(struct link *link, const struct frame *frame, struct err
         !frame_read(frame, &link->challenge, sizeof(link->challenge)))
         return frame_unexpected(frame, err);
     link_move(link, LINK_PROVING);
-    send_proof(link);
-    return 0;
+    return send_proof(link, err);
 }
 
 static int on_proof(struct link *link, const struct frame *frame, struct error *err)
 {
+    struct proof expected;
     struct proof given;
     if (link->state != LINK_PROVING || !frame_read(frame, &given, sizeof(given)))
         return frame_unexpected(frame, err);
-    const struct proof expected = prove(link, link->dials ? PROVER_LISTENER : PROVER_CALLER);
+    if (prove(link, link->dials ? PROVER_LISTENER : PROVER_CALLER, &expected) == NULL)
+        return error_no_memory(err);
     if (!proof_matches(&expected, &given, sizeof(given)))
         return error_set(err, -ERROR_CONFLICT,
                          "the two sides have different keys; give both the same pipeline.key_file");
-    if (!link->dials)
-        send_proof(link);
+    if (!link->dials && send_proof(link, err) < 0)
+        return error_code(err);
     link_on_introduced(link);
     return 0;
 }

@@ -15,7 +15,8 @@ void link_on_rail_down(struct link *link);
 /* link_handshake.c. A channel that joins proves the key in its greeting, and a rail is answered. */
 void link_on_identified(struct channel *channel, uid_t user);
 int link_on_handshake(struct link *link, const struct frame *frame, struct error *err);
-void link_sign_greeting(const struct link *link, struct greeting *greeting);
+/* Returns false when memory has run out. */
+bool link_sign_greeting(const struct link *link, struct greeting *greeting);
 bool link_trusts_greeting(const struct link *link, const struct greeting *greeting);
 void link_prove_rail(struct rail *rail);
 int link_on_rail_proof(struct rail *rail, const struct frame *frame, struct error *err);

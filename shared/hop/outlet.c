@@ -258,7 +258,9 @@ void outlet_attach(struct outlet *outlet, struct link *link, bool is_pulled)
 {
     outlet->link = link;
     link->flow = &outlet->flow;
-    if (is_pulled)
+    if (outlet->exports.entries == NULL)
+        link_lack_memory(link);
+    else if (is_pulled)
         link_export(link, &outlet->exports);
     link_wake(link);
 }

@@ -59,6 +59,7 @@ struct outlet {
     bool end_sent;
 };
 
+/* If memory runs out, the link that is attached closes with that error. */
 void outlet_init(struct outlet *outlet, const struct outlet_setup *setup);
 /* Gives back the offers that are left. The link must have closed. */
 void outlet_destroy(struct outlet *outlet);

@@ -49,6 +49,19 @@ static struct channel_setup begin_lane(struct rail *rail, unsigned index)
     };
 }
 
+/* One stand-in is enough, since it takes the rail with it. */
+static void set_channel(struct lane *lane, struct channel *channel,
+                        const struct channel_setup *setup, const struct address *peer)
+{
+    struct rail *rail = lane->rail;
+    lane->channel = channel;
+    for (unsigned i = 0; channel == NULL && i < RAIL_CHANNELS_MAX; i++)
+        if (rail->lanes[i].channel == &rail->stand_in.channel)
+            return;
+    if (channel == NULL)
+        lane->channel = stand_in_start(&rail->stand_in, setup, peer);
+}
+
 static void dial_lane(struct rail *rail, unsigned index)
 {
     const struct link *link = rail->link;
@@ -60,12 +73,14 @@ static void dial_lane(struct rail *rail, unsigned index)
     greeting.rail = rail->index;
     greeting.channel = (uint8_t)index;
     greeting.attempt = rail->attempt;
-    if (greeting_joins(&greeting))
-        link_sign_greeting(link, &greeting);
-    else
+    if (!greeting_joins(&greeting))
         integrity_sum_greeting(&greeting);
-    rail->lanes[index].channel = link->transport->connect(rail_plan_remote(link->plan, planned),
-                                                          (const uint8_t *)&greeting, &setup);
+    const struct address *remote = rail_plan_remote(link->plan, planned);
+    struct channel *channel =
+        !greeting_joins(&greeting) || link_sign_greeting(link, &greeting)
+            ? link->transport->connect(remote, (const uint8_t *)&greeting, &setup)
+            : NULL;
+    set_channel(&rail->lanes[index], channel, &setup, remote);
 }
 
 void rail_dial(struct rail *rail)
@@ -84,7 +99,7 @@ static void on_rested(struct timer *timer)
 void rail_accept(struct rail *rail, unsigned lane, struct arrival *arrival)
 {
     const struct channel_setup setup = begin_lane(rail, lane);
-    rail->lanes[lane].channel = arrival->transport->accept(arrival, &setup);
+    set_channel(&rail->lanes[lane], arrival->transport->accept(arrival, &setup), &setup, NULL);
 }
 
 void rail_join(struct rail *rail, struct arrival *arrival, const struct greeting *greeting)
@@ -140,8 +155,9 @@ void rail_expose(struct rail *rail)
     struct link *link = rail->link;
     if (rail->state != RAIL_UP)
         return;
-    if (link->exports != NULL && rail->view.exports == NULL)
-        export_view_open(&rail->view, link->exports, rail_channel(rail), &link->flush);
+    if (link->exports != NULL && rail->view.exports == NULL &&
+        !export_view_open(&rail->view, link->exports, rail_channel(rail), &link->flush))
+        link_lack_memory(link);
     if (link->is_landing_wanted)
         imports_prepare(&rail->imports, link->landing);
     link_wake(link);
@@ -172,7 +188,7 @@ void rail_close(struct rail *rail)
     for (struct lane *lane = rail->lanes; lane < rail->lanes + RAIL_CHANNELS_MAX; lane++) {
         lane->is_open = false;
         if (lane->channel != NULL)
-            rail->link->transport->close(lane->channel);
+            lane->channel->transport->close(lane->channel);
     }
 }
 
@@ -287,7 +303,9 @@ struct lane *rail_quietest_lane(struct rail *rail)
 
 struct rail *rail_create(struct link *link, unsigned index)
 {
-    struct rail *rail = allocate(1, sizeof(*rail));
+    struct rail *rail = calloc(1, sizeof(*rail));
+    if (rail == NULL)
+        return NULL;
     rail->link = link;
     rail->index = (uint8_t)index;
     timer_init(&rail->rest, on_rested);

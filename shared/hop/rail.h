@@ -10,6 +10,7 @@
 #include "hop/imports.h"
 #include "hop/pace.h"
 #include "stats/traffic.h"
+#include "transport/stand_in.h"
 
 struct link;
 
@@ -89,6 +90,7 @@ struct rail {
     struct timer rest;
     bool is_missed; /* its loss has been reported */
     struct lane lanes[RAIL_CHANNELS_MAX];
+    struct stand_in stand_in;
 
     struct export_view view;
     struct imports imports;
@@ -99,6 +101,7 @@ struct rail {
     uint64_t shunned_until_ns; /* it gets no pull before then */
 };
 
+/* Gives NULL when memory has run out. */
 struct rail *rail_create(struct link *link, unsigned index);
 void rail_destroy(struct rail *rail);
 

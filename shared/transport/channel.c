@@ -39,7 +39,7 @@ struct exposure exposure_unmade;
 
 struct exposure *channel_fail_exposure(struct channel *channel)
 {
-    channel_fail_with(channel, -ENOMEM, "out of memory");
+    channel_fail_with(channel, -ENOMEM, NO_MEMORY_TEXT);
     return &exposure_unmade;
 }
 

@@ -70,7 +70,7 @@ static struct channel_setup setup_of(struct peer *peer)
 static struct call call_between(const struct comm *comm, uint32_t from, uint32_t to)
 {
     struct call call = { .from = from, .to = to };
-    call.proof = key_prove(&comm->setup.key, &call, offsetof(struct call, proof));
+    require_memory(key_prove(&comm->setup.key, &call, offsetof(struct call, proof), &call.proof));
     return call;
 }
 

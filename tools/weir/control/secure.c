@@ -39,7 +39,7 @@ SSL_CTX *secure_create(const struct key *key, const char *job)
     SSL_CTX *context = SSL_CTX_new(TLS_method());
     ASSERT(context != NULL);
     text_format(purpose, sizeof(purpose), "weir control %s", job);
-    *secret = key_prove(key, purpose, strlen(purpose));
+    require_memory(key_prove(key, purpose, strlen(purpose), secret));
     SSL_CTX_set_app_data(context, secret);
     SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION);
     /* A bare shared key goes with SHA-256. */

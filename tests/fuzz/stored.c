@@ -21,7 +21,7 @@ struct contents *stored_file(struct sim *sim, const char *name)
 {
     char path[128];
     text_format(path, sizeof(path), SIM_LOG_DIR "/default/%s", name);
-    return &sim_look_up(&sim->broker->mount, path)->live;
+    return &sim_look_up(&sim->broker->cores->mount, path)->live;
 }
 
 void use_stored_stream(struct sim *sim)

@@ -1,6 +1,5 @@
-/* What a crash, a power cut or a failed sync leaves on the simulated disk, and how to look. */
+/* Damages a simulated disk as a crash, a power cut, a failed sync or a careless operator would. */
 #include "sim/disk.h"
-#include "store/scan.h"
 
 #define SECTOR_BYTES 512
 
@@ -33,13 +32,12 @@ static void cut_power_to_file(struct sim *sim, struct sim_file *file)
         contents_resize(&file->live, file->durable.bytes);
         memcpy(file->live.data + kept, file->durable.data + kept, file->durable.bytes - kept);
     }
-    contents_assign(&file->durable, file->live.data, file->live.bytes);
+    sim_persist(file, file->live.data, file->live.bytes);
 }
 
 /* A name is used again only after it was given up, and a file is lost with its folder. */
-static void settle_names(struct sim *sim)
+static void settle_names(struct list *files)
 {
-    struct list *files = &sim->disk.files;
     LIST_EACH(file, files, struct sim_file, node) {
         bool has_folder = sim_name_within(file->path, SIM_LOG_DIR) != NULL;
         bool is_replaced = false;
@@ -52,76 +50,57 @@ static void settle_names(struct sim *sim)
         }
         if (!has_folder || is_replaced)
             file->path[0] = '\0';
-        memcpy(file->durable_path, file->path, sizeof(file->path));
+        sim_persist_name(file);
     }
 }
 
 void sim_disk_crash(struct sim_node *broker, enum sim_crash crash)
 {
     struct sim *sim = broker->sim;
+    struct sim_disk *disk = &broker->server->disk;
     LIST_EACH(event, &sim->events, struct sim_event, node)
         if (event->at == broker && event->kind == HOLD_WRITES && sim_random(sim, 2) == 0)
-            sim_transfer(&broker->mount, event->subject);
+            sim_transfer(&event->core->mount, event->subject);
     if (crash != CRASH_POWER_CUT)
         return;
-    LIST_EACH(file, &sim->disk.files, struct sim_file, node)
+    LIST_EACH(file, &disk->files, struct sim_file, node)
         cut_power_to_file(sim, file);
-    settle_names(sim);
-    sim->disk.booted_ns = sim->now_ns;
+    settle_names(&disk->files);
+    disk->booted_ns = sim->now_ns;
 }
 
-struct survivor sim_disk_survivor(struct sim *sim)
+static struct sim_file *must_find(struct sim *sim, const char *path)
 {
-    struct survivor survivor = { 0 };
     struct sim_mount mount;
-    struct folder folder;
-    struct scan scan;
-    struct error err;
-    sim_mount_init(&mount, sim, NULL);
-    mount.shows_only_durable = true;
-    check_ok(folder_init(&folder, &mount.disk, SIM_LOG_DIR, "default", &err), &err);
-    int status = scan_open(&scan, &folder, &err);
-    if (status == -ENOENT)
-        return survivor;
-    check_ok(status, &err);
-    while ((status = scan_next(&scan, &err)) == SCAN_BATCH)
-        assert_generated(sim, extent_data(&scan.batch.extents[0]), scan.batch.mark.offset,
-                         scan.batch.bytes);
-    if (status != SCAN_OVER)
-        sim_fail(sim, "the log is damaged, or cannot be read");
-    survivor = (struct survivor){ scan.superblock.first, scan.mark, scan.superblock.has_ended != 0,
-                                  scan.superblock.cursor_count };
-    scan_close(&scan);
-    return survivor;
+    sim_mount_init(&mount, sim->disk, NULL);
+    struct sim_file *file = sim_look_up(&mount, path);
+    if (file == NULL)
+        fail_with("there is no %s", path);
+    return file;
 }
 
 void sim_disk_flip_bit(struct sim *sim, const char *path, uint64_t offset)
 {
-    struct sim_mount mount;
-    sim_mount_init(&mount, sim, NULL);
-    struct sim_file *file = sim_look_up(&mount, path);
-    if (file == NULL || offset >= file->live.bytes)
+    struct sim_file *file = must_find(sim, path);
+    if (offset >= file->live.bytes)
         fail_with("%s has no byte %" PRIu64, path, offset);
     file->live.data[offset] ^= 1;
 }
 
 void sim_disk_steal(struct sim *sim, const char *path, enum sim_tamper tampering)
 {
-    struct sim_mount mount;
-    sim_mount_init(&mount, sim, NULL);
-    struct sim_file *file = sim_look_up(&mount, path);
-    if (file == NULL)
-        fail_with("there is no %s", path);
+    struct sim_file *file = must_find(sim, path);
     if (tampering == TAMPER_EMPTY) {
         contents_resize(&file->live, 0);
-        contents_resize(&file->durable, 0);
+        sim_persist(file, file->live.data, 0);
         return;
     }
-    file->path[0] = file->durable_path[0] = '\0';
+    file->path[0] = '\0';
+    sim_persist_name(file);
     if (tampering == TAMPER_REPLACE) {
-        struct sim_file *copy = sim_add_file(sim, path);
-        memcpy(copy->durable_path, copy->path, sizeof(copy->path));
+        struct sim_file *copy = sim_add_file(sim->disk, path);
+        sim_persist_name(copy);
         contents_assign(&copy->live, file->live.data, file->live.bytes);
-        contents_assign(&copy->durable, file->live.data, file->live.bytes);
+        sim_persist(copy, file->live.data, file->live.bytes);
     }
 }

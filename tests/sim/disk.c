@@ -13,9 +13,14 @@ static struct sim_mount *mount_of(struct disk *disk)
     return OWNER_OF(disk, struct sim_mount, disk);
 }
 
-static uint64_t wall_ns(const struct sim *sim)
+static uint64_t wall_ns(const struct sim_disk *disk)
 {
-    return sim->now_ns + sim->disk.wall_offset_ns;
+    return disk->sim->now_ns + disk->wall_offset_ns;
+}
+
+static bool is_dead(const struct sim_mount *mount)
+{
+    return mount->core != NULL && mount->core->node->is_dead;
 }
 
 static const char *path_of(const struct sim_mount *mount, const struct sim_file *file)
@@ -36,9 +41,9 @@ static struct contents *contents_of(struct sim_mount *mount, int file)
 
 static struct sim_file *find(struct sim_mount *mount, const char *path, size_t length)
 {
-    LIST_EACH(file, &mount->sim->disk.files, struct sim_file, node)
-        if (strlen(path_of(mount, file)) == length &&
-            strncmp(path_of(mount, file), path, length) == 0)
+    LIST_EACH(file, &mount->device->files, struct sim_file, node)
+        if (strncmp(path_of(mount, file), path, length) == 0 &&
+            path_of(mount, file)[length] == '\0')
             return file;
     return NULL;
 }
@@ -74,6 +79,25 @@ void contents_assign(struct contents *contents, const uint8_t *data, uint64_t by
     memcpy(contents->data, data, bytes);
 }
 
+void sim_persist(struct sim_file *file, const uint8_t *data, uint64_t bytes)
+{
+    uint64_t kept = min_u64(file->checked.bytes, file->durable.bytes);
+    if (kept != min_u64(file->checked.bytes, bytes) ||
+        memcmp(file->durable.data, data, kept) != 0) {
+        file->checked = (struct checked_part){ 0 };
+        kept = 0;
+    }
+    contents_resize(&file->durable, bytes);
+    memcpy(file->durable.data + kept, data + kept, bytes - kept);
+}
+
+void sim_persist_name(struct sim_file *file)
+{
+    if (strcmp(file->durable_path, file->path) != 0)
+        file->checked = (struct checked_part){ 0 };
+    memcpy(file->durable_path, file->path, sizeof(file->path));
+}
+
 uint64_t sim_disk_used_bytes(const struct sim_disk *disk)
 {
     uint64_t bytes = 0;
@@ -84,7 +108,7 @@ uint64_t sim_disk_used_bytes(const struct sim_disk *disk)
 
 static int grow(struct sim_mount *mount, struct contents *contents, uint64_t bytes)
 {
-    const struct sim_disk *disk = &mount->sim->disk;
+    const struct sim_disk *disk = mount->device;
     if (bytes <= contents->bytes)
         return 0;
     if (sim_disk_used_bytes(disk) + bytes - contents->bytes > disk->capacity_bytes)
@@ -96,10 +120,10 @@ static int grow(struct sim_mount *mount, struct contents *contents, uint64_t byt
 /* Every blocking call that changes something may be where the broker dies, or the disk fails. */
 static int enter(struct sim_mount *mount)
 {
-    struct sim_disk *disk = &mount->sim->disk;
-    if (!mount->node->is_dead && ++disk->call_count == disk->fatal_call)
-        sim_crash(mount->node, disk->fatal_crash);
-    return mount->node->is_dead || disk->call_count == disk->failing_call ? -EIO : 0;
+    struct sim_disk *disk = mount->device;
+    if (!is_dead(mount) && ++disk->call_count == disk->fatal_call)
+        sim_crash(mount->core->node, disk->fatal_crash);
+    return is_dead(mount) || disk->call_count == disk->failing_call ? -EIO : 0;
 }
 
 /* Every block of a segment is written once, and only after its name is durable. */
@@ -125,9 +149,9 @@ int sim_transfer(struct sim_mount *mount, const struct disk_io *io)
     struct contents *contents = contents_of(mount, io->file);
     bool is_segment = strstr(file->path, ".segment") != NULL;
     uint64_t offset = io->offset;
-    if (io->verb == DISK_WRITE && is_segment && mount->sim->disk.refuses_writes)
+    if (io->verb == DISK_WRITE && is_segment && mount->device->refuses_writes)
         return -ENOSPC;
-    if (io->verb == DISK_READ && mount->node != NULL && read_fails(&mount->sim->disk))
+    if (io->verb == DISK_READ && mount->core != NULL && read_fails(mount->device))
         return -EIO;
     for (const struct iovec *part = io->parts; part < io->parts + io->part_count;
          offset += part++->iov_len) {
@@ -143,10 +167,10 @@ int sim_transfer(struct sim_mount *mount, const struct disk_io *io)
         }
         if (is_segment)
             note_written(file, offset, part->iov_len);
-        mount->sim->disk.bytes_in_place +=
-            sim_is_landing(mount->sim, part->iov_base) ? part->iov_len : 0;
+        mount->device->bytes_in_place +=
+            sim_is_landing(mount->device->sim, part->iov_base) ? part->iov_len : 0;
         memcpy(place, part->iov_base, part->iov_len);
-        file->written_ns = wall_ns(mount->sim);
+        file->written_ns = wall_ns(mount->device);
     }
     return 0;
 }
@@ -155,27 +179,27 @@ static int sim_perform(struct disk *disk, struct disk_io *io)
 {
     struct sim_mount *mount = mount_of(disk);
     if (io->verb == DISK_READ)
-        return mount->node != NULL && mount->node->is_dead ? -EIO : sim_transfer(mount, io);
+        return is_dead(mount) ? -EIO : sim_transfer(mount, io);
     struct sim_file *file = file_of(mount, io->file);
     int status = enter(mount);
     if (io->verb == DISK_WRITE)
         return status < 0 ? status : sim_transfer(mount, io);
     if (status == 0)
-        contents_assign(&file->durable, file->live.data, file->live.bytes);
-    else if (!mount->node->is_dead)
-        sim_lose_unsynced(mount->sim, file);
-    return status < 0 ? mount->sim->disk.sync_error : 0;
+        sim_persist(file, file->live.data, file->live.bytes);
+    else if (!is_dead(mount))
+        sim_lose_unsynced(mount->device->sim, file);
+    return status < 0 ? mount->device->sync_error : 0;
 }
 
 static int complete_sync(struct sim_mount *mount, const struct sim_event *event)
 {
-    struct sim_disk *disk = &mount->sim->disk;
+    struct sim_disk *disk = mount->device;
     struct sim_file *file = file_of(mount, ((struct disk_io *)event->subject)->file);
     if (++disk->sync_count == disk->failing_sync) {
-        sim_lose_unsynced(mount->sim, file);
+        sim_lose_unsynced(mount->device->sim, file);
         return disk->sync_error;
     }
-    contents_assign(&file->durable, event->data, event->bytes);
+    sim_persist(file, event->data, event->bytes);
     return 0;
 }
 
@@ -183,9 +207,9 @@ static void complete(struct sim_event *event)
 {
     struct disk_io *io = event->subject;
     struct sim_mount *mount = mount_of(io->disk);
-    struct sim_disk *disk = &mount->sim->disk;
+    struct sim_disk *disk = mount->device;
     sim_level_add(&disk->writes, -(io->verb == DISK_WRITE));
-    if (mount->node->is_dead) {
+    if (is_dead(mount)) {
         io->result = -EIO;
     } else if (io->verb == DISK_SYNC) {
         io->result = complete_sync(mount, event);
@@ -204,13 +228,13 @@ static void sim_submit(struct disk *disk, struct disk_io *io)
         [DISK_READ] = HOLD_READS, [DISK_WRITE] = HOLD_WRITES, [DISK_SYNC] = HOLD_SYNCS
     };
     struct sim_mount *mount = mount_of(disk);
+    struct sim_disk *device = mount->device;
     const struct contents *contents = contents_of(mount, io->file);
     size_t saved = io->verb == DISK_SYNC ? contents->bytes : 0;
     io->disk = disk;
-    sim_level_add(&mount->sim->disk.writes, io->verb == DISK_WRITE);
+    sim_level_add(&device->writes, io->verb == DISK_WRITE);
     struct sim_event *event =
-        sim_schedule(mount->node, holds[io->verb], IO_DELAY_NS, complete, io, saved);
-    struct sim_disk *device = &mount->sim->disk;
+        sim_schedule(mount->core, holds[io->verb], IO_DELAY_NS, complete, io, saved);
     event->due_ns += io->verb == DISK_READ ? device->read_delay_ns : 0;
     if (io->verb == DISK_WRITE && device->write_delay_ns > 0)
         device->free_at_ns = event->due_ns =
@@ -218,14 +242,14 @@ static void sim_submit(struct disk *disk, struct disk_io *io)
     memcpy(event->data, contents->data, saved);
 }
 
-struct sim_file *sim_add_file(struct sim *sim, const char *path)
+struct sim_file *sim_add_file(struct sim_disk *disk, const char *path)
 {
     struct sim_file *file = allocate(1, sizeof(*file));
     text_format(file->path, sizeof(file->path), "%s", path);
-    file->written_ns = wall_ns(sim);
+    file->written_ns = wall_ns(disk);
     contents_resize(&file->live, 0);
     contents_resize(&file->durable, 0);
-    list_append(&sim->disk.files, &file->node);
+    list_append(&disk->files, &file->node);
     return file;
 }
 
@@ -235,7 +259,7 @@ static int sim_make(struct disk *disk, const char *path)
     int status = enter(mount);
     if (status < 0 || sim_look_up(mount, path) != NULL)
         return status < 0 ? status : -EEXIST;
-    sim_add_file(mount->sim, path);
+    sim_add_file(mount->device, path);
     return 0;
 }
 
@@ -265,7 +289,7 @@ static int sim_stat(struct disk *disk, int file, struct disk_stat *stat)
     stat->bytes = contents_of(mount, file)->bytes;
     stat->link_count = 1;
     stat->age_ns =
-        wall_ns(mount->sim) - min_u64(wall_ns(mount->sim), file_of(mount, file)->written_ns);
+        wall_ns(mount->device) - min_u64(wall_ns(mount->device), file_of(mount, file)->written_ns);
     return 0;
 }
 
@@ -274,16 +298,16 @@ static int sim_set_age(struct disk *disk, const char *path, uint64_t age_ns)
     struct sim_mount *mount = mount_of(disk);
     int status = enter(mount);
     if (status == 0)
-        sim_look_up(mount, path)->written_ns = wall_ns(mount->sim) - age_ns;
+        sim_look_up(mount, path)->written_ns = wall_ns(mount->device) - age_ns;
     return status;
 }
 
 static struct disk_clock sim_read_clock(struct disk *disk)
 {
-    const struct sim *sim = mount_of(disk)->sim;
-    uint64_t booted_ns = sim->disk.booted_ns;
-    return (struct disk_clock){ booted_ns, booted_ns + sim->disk.wall_offset_ns,
-                                sim->now_ns - booted_ns };
+    const struct sim_disk *device = mount_of(disk)->device;
+    uint64_t booted_ns = device->booted_ns;
+    return (struct disk_clock){ booted_ns, booted_ns + device->wall_offset_ns,
+                                device->sim->now_ns - booted_ns };
 }
 
 static int sim_find(struct disk *disk, const char *path, int file, uint64_t *bytes)
@@ -309,15 +333,15 @@ static int sim_allocate(struct disk *disk, int file, uint64_t bytes)
     struct sim_mount *mount = mount_of(disk);
     int status = enter(mount);
     if (status == 0 && (status = grow(mount, contents_of(mount, file), bytes)) == 0)
-        mount->sim->disk.segments_made++;
+        mount->device->segments_made++;
     return status;
 }
 
 static bool is_being_read(struct sim_mount *mount, const struct sim_file *file)
 {
-    LIST_EACH(event, &mount->sim->events, struct sim_event, node)
-        if (event->at == mount->node && event->kind == HOLD_READS &&
-            file_of(mount, ((struct disk_io *)event->subject)->file) == file)
+    LIST_EACH(event, &mount->device->sim->events, struct sim_event, node)
+        if (event->at == mount->core->node && event->kind == HOLD_READS &&
+            file_of(&event->core->mount, ((struct disk_io *)event->subject)->file) == file)
             return true;
     return false;
 }
@@ -353,30 +377,41 @@ static int sim_make_private(struct disk *disk, const char *path)
 static int sim_sync_folder(struct disk *disk, const char *path)
 {
     int status = enter(mount_of(disk));
-    LIST_EACH(file, &mount_of(disk)->sim->disk.files, struct sim_file, node)
+    LIST_EACH(file, &mount_of(disk)->device->files, struct sim_file, node)
         if (status == 0 && (sim_name_within(file->path, path) != NULL ||
                             sim_name_within(file->durable_path, path) != NULL))
-            memcpy(file->durable_path, file->path, sizeof(file->path));
+            sim_persist_name(file);
     return status;
 }
 
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+/* The names are copied first, since a visitor may change the folder. */
 static int sim_list(struct disk *disk, const char *path, disk_visit_fn *visit, void *context)
 {
     struct sim_mount *mount = mount_of(disk);
-    for (const char *last = "", *next = NULL;; last = next, next = NULL) {
-        LIST_EACH(file, &mount->sim->disk.files, struct sim_file, node) {
-            const char *name = sim_name_within(path_of(mount, file), path);
-            if (name != NULL && name[0] != '.' && strcmp(name, last) > 0 &&
-                (next == NULL || strcmp(name, next) < 0))
-                next = name;
-        }
-        if (next == NULL)
-            return 0;
-        visit(next, context);
+    char(*names)[SIM_PATH_BYTES] = NULL;
+    size_t count = 0;
+    LIST_EACH(file, &mount->device->files, struct sim_file, node)
+        count++;
+    names = allocate(count + 1, sizeof(*names));
+    count = 0;
+    LIST_EACH(file, &mount->device->files, struct sim_file, node) {
+        const char *name = sim_name_within(path_of(mount, file), path);
+        if (name != NULL && name[0] != '.')
+            memcpy(names[count++], name, strlen(name) + 1);
     }
+    qsort(names, count, sizeof(*names), compare_names);
+    for (size_t i = 0; i < count; i++)
+        visit(names[i], context);
+    free(names);
+    return 0;
 }
 
-void sim_mount_init(struct sim_mount *mount, struct sim *sim, struct sim_node *node)
+void sim_mount_init(struct sim_mount *mount, struct sim_disk *device, struct sim_core *core)
 {
     static const struct disk_ops ops = {
         .submit = sim_submit,
@@ -396,19 +431,20 @@ void sim_mount_init(struct sim_mount *mount, struct sim *sim, struct sim_node *n
         .sync_folder = sim_sync_folder,
         .list = sim_list,
     };
-    *mount = (struct sim_mount){ .disk.ops = &ops, .sim = sim, .node = node };
+    *mount = (struct sim_mount){ .disk.ops = &ops, .device = device, .core = core };
 }
 
 void sim_mount_lock(struct sim_mount *mount)
 {
     static const char path[] = SIM_LOG_DIR "/" LOCK_NAME;
     if (sim_look_up(mount, path) == NULL)
-        memcpy(sim_add_file(mount->sim, path)->durable_path, path, sizeof(path));
+        sim_persist_name(sim_add_file(mount->device, path));
     mount->lock_file = sim_open(&mount->disk, path, DISK_OPEN_WRITE);
 }
 
-void sim_disk_init(struct sim_disk *disk)
+void sim_disk_init(struct sim_disk *disk, struct sim *sim)
 {
+    disk->sim = sim;
     disk->sync_error = -EIO;
     disk->wall_offset_ns = 1000000000 * SECOND;
     disk->failing_read_count = 1;

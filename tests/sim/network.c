@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 
 #include "daemon/allocate.h"
+#include "hop/acceptor.h"
 #include "hop/integrity.h"
 #include "payload/generator.h"
 #include "sim/sim.h"
@@ -20,6 +21,7 @@ struct sim_channel {
     struct list listing; /* until it is closed */
     struct sim_node *node;
     struct sim_channel *peer;
+    uint32_t stream_hash;
     struct sim_rail *rail;
     bool is_cut;
     uint64_t domain;
@@ -34,13 +36,15 @@ struct sim_channel {
 
 struct sim_arrival {
     struct arrival arrival;
-    struct sim_channel *caller;
+    struct sim_channel *caller; /* NULL once it has closed */
+    struct address address;
+    uint32_t stream_hash;
 };
 
 struct sim_listener {
     struct listener listener;
     struct list node;
-    struct sim_node *at;
+    struct sim_core *core;
 };
 
 struct sim_exposure {
@@ -58,6 +62,11 @@ static struct sim_channel *sim_of(struct channel *channel)
     return OWNER_OF(channel, struct sim_channel, channel);
 }
 
+static struct sim_core *core_of(const struct sim_channel *end)
+{
+    return sim_core_of(end->channel.core);
+}
+
 static void cancel_events(struct sim *sim, const void *subject)
 {
     LIST_EACH(event, &sim->events, struct sim_event, node) {
@@ -71,7 +80,7 @@ static void cancel_events(struct sim *sim, const void *subject)
 static struct sim_event *post(struct sim_channel *to, void (*run)(struct sim_event *event),
                               size_t bytes)
 {
-    struct sim_event *event = sim_schedule(to->node, HOLD_NOTHING, LATENCY_NS, run, to, bytes);
+    struct sim_event *event = sim_schedule(core_of(to), HOLD_NOTHING, LATENCY_NS, run, to, bytes);
     to->last_due_ns = event->due_ns = max_u64(event->due_ns, to->last_due_ns + 1);
     return event;
 }
@@ -114,7 +123,8 @@ static struct sim_listener *find_listener(struct sim *sim, const struct address 
 {
     LIST_EACH(listener, &sim->listeners, struct sim_listener, node)
         if (listener->listener.address.port == address->port &&
-            strcmp(listener->listener.address.host, address->host) == 0 && !listener->at->is_dead)
+            strcmp(listener->listener.address.host, address->host) == 0 &&
+            !listener->core->node->is_dead)
             return listener;
     return NULL;
 }
@@ -129,19 +139,22 @@ static void sim_reject(struct arrival *common)
     free(arrival);
 }
 
-static void on_arrived(struct sim_event *event)
+/* A caller whose rail is gone hears nothing more. */
+static bool has_caller(struct sim_arrival *arrival)
 {
-    struct sim_arrival *arrival = event->subject;
-    struct sim_listener *listener =
-        arrival->caller == NULL ? NULL
-                                : find_listener(event->at->sim, &arrival->caller->channel.peer);
-    garble(event->at, TRAFFIC_GREETING, arrival->arrival.greeting, GREETING_BYTES);
     if (arrival->caller != NULL && (arrival->caller->is_cut || arrival->caller->rail->is_down)) {
         arrival->caller->arrival = NULL;
         arrival->caller = NULL;
     }
-    if (arrival->caller == NULL || listener == NULL || listener->at != event->at ||
-        arrival->caller->node->is_dead)
+    return arrival->caller != NULL && !arrival->caller->node->is_dead;
+}
+
+static void on_arrived(struct sim_event *event)
+{
+    struct sim_arrival *arrival = event->subject;
+    struct sim_listener *listener = find_listener(event->at->sim, &arrival->address);
+    garble(event->at, TRAFFIC_GREETING, arrival->arrival.greeting, GREETING_BYTES);
+    if (!has_caller(arrival) || listener == NULL || listener->core != event->core)
         sim_reject(&arrival->arrival);
     else
         listener->listener.on_arrival(&listener->listener, &arrival->arrival);
@@ -157,8 +170,10 @@ static struct channel *sim_connect(const struct address *address, const uint8_t 
     end->arrival->arrival.transport = &sim_transport;
     end->arrival->caller = end;
     memcpy(end->arrival->arrival.greeting, greeting, GREETING_BYTES);
-    sim_schedule(listener != NULL ? listener->at : end->node, HOLD_NOTHING, LATENCY_NS, on_arrived,
-                 end->arrival, 0);
+    end->arrival->address = *address;
+    end->arrival->stream_hash = end->stream_hash = arrival_stream_hash(&end->arrival->arrival);
+    sim_schedule(listener != NULL ? listener->core : core_of(end), HOLD_NOTHING, LATENCY_NS,
+                 on_arrived, end->arrival, 0);
     return &end->channel;
 }
 
@@ -172,8 +187,15 @@ static int sim_identify(const struct arrival *arrival, uid_t *user)
 static struct channel *sim_accept(struct arrival *common, const struct channel_setup *setup)
 {
     struct sim_arrival *arrival = OWNER_OF(common, struct sim_arrival, arrival);
+    struct sim_channel *end = create(setup, &arrival->address);
+    end->stream_hash = arrival->stream_hash;
+    /* Either side may have gone while the arrival was on its way to this core. */
+    if (!has_caller(arrival) || end->node->is_dead) {
+        sim_reject(common);
+        post(end, on_reset, 0);
+        return &end->channel;
+    }
     struct sim_channel *caller = arrival->caller;
-    struct sim_channel *end = create(setup, &caller->channel.peer);
     free(arrival);
     caller->arrival = NULL;
     caller->peer = end;
@@ -203,7 +225,7 @@ static void sim_close(struct channel *channel)
         end->peer->peer = NULL;
         post(end->peer, on_reset, 0)->kind = HOLD_RESETS;
     }
-    sim_schedule(end->node, HOLD_DRAINS, PULL_LATENCY_NS, on_drained, end, 0);
+    sim_schedule(core_of(end), HOLD_DRAINS, PULL_LATENCY_NS, on_drained, end, 0);
 }
 
 static uint8_t *sim_claim(struct channel *channel)
@@ -251,7 +273,7 @@ static void sim_send(struct channel *channel, size_t bytes)
     struct sim_channel *end = sim_of(channel);
     assert_in_range(bytes, 1, CHANNEL_MESSAGE_BYTES);
     end->in_flight++;
-    sim_hear(end->node, end->message, bytes);
+    sim_hear(end->node, end->stream_hash, end->message, bytes);
     if (end->node->sim->tamper != NULL)
         bytes = tamper(end->node->sim, end->message, bytes);
     if (end->peer != NULL)
@@ -262,7 +284,7 @@ static void on_registered(struct sim_event *event)
 {
     struct sim_exposure *exposure = event->subject;
     exposure->exposure.ready = true;
-    task_defer(&exposure->owner->core, exposure->request.wake);
+    task_defer(&event->core->core, exposure->request.wake);
 }
 
 static struct exposure *sim_expose(struct channel *channel, const struct exposure_request *request)
@@ -278,7 +300,7 @@ static struct exposure *sim_expose(struct channel *channel, const struct exposur
     };
     list_append(&end->node->sim->exposures, &exposure->node);
     sim_level_add(&end->node->exposures, 1);
-    sim_schedule(end->node, HOLD_NOTHING, PULL_LATENCY_NS, on_registered, exposure, 0);
+    sim_schedule(core_of(end), HOLD_NOTHING, PULL_LATENCY_NS, on_registered, exposure, 0);
     return &exposure->exposure;
 }
 
@@ -315,7 +337,7 @@ bool sim_is_landing(struct sim *sim, const void *data)
 void sim_flip_exposed(struct sim_node *node, uint64_t offset)
 {
     uint8_t wanted[32];
-    generator_fill(wanted, offset, sizeof(wanted));
+    generator_fill(wanted, node->stream->generator_offset + offset, sizeof(wanted));
     LIST_EACH(exposure, &node->sim->exposures, struct sim_exposure, node) {
         const struct exposure_request *range = &exposure->request;
         uint8_t *found =
@@ -386,7 +408,7 @@ static void sim_pull(struct channel *channel, struct pull *pull)
     end->node->pulling_channels += end->pulls_begun++ == 0;
     sim_level_add(&end->node->pulls, 1);
     struct sim_event *event =
-        sim_schedule(end->node, HOLD_PULLS, PULL_LATENCY_NS, on_pulled, end, sizeof(serial));
+        sim_schedule(core_of(end), HOLD_PULLS, PULL_LATENCY_NS, on_pulled, end, sizeof(serial));
     event->detail = pull;
     if (end->rail->ns_per_kib > 0)
         event->due_ns = end->rail->free_at_ns =
@@ -449,15 +471,15 @@ void sim_network_crash(struct sim_node *node, enum sim_crash crash)
 static int sim_listen(struct listener **out, struct core *core, const struct address *address,
                       struct error *err)
 {
-    if (sim_node_of(core)->listen_error != 0)
-        return error_system(err, sim_node_of(core)->listen_error, "cannot listen");
+    struct sim_node *node = sim_node_of(core);
+    if (node->listen_error != 0)
+        return error_system(err, node->listen_error, "cannot listen");
     struct sim_listener *listener = allocate(1, sizeof(*listener));
     listener->listener = (struct listener){ .transport = &sim_transport, .address = *address };
-    listener->at = sim_node_of(core);
+    listener->core = sim_core_of(core);
     if (address->port == 0)
-        address_set_port(&listener->listener.address,
-                         (uint16_t)(1 + (listener->at - listener->at->sim->nodes)));
-    list_append(&listener->at->sim->listeners, &listener->node);
+        address_set_port(&listener->listener.address, (uint16_t)(1 + (node - node->sim->nodes)));
+    list_append(&node->sim->listeners, &listener->node);
     *out = &listener->listener;
     return 0;
 }

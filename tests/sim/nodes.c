@@ -1,4 +1,5 @@
 /* Starts, stops and checks the roles, as each daemon's main() would. */
+#include <malloc.h>
 #include <stdio.h>
 
 #include "base/diag.h"
@@ -10,6 +11,7 @@
 #define BASE_SETTINGS                                                       \
     "sender_to_broker.message_size=10000 pipeline.total_data_bytes=600001 " \
     "broker.segment_size=128KiB"
+#define STREAM_SPACING_BYTES (1024 * GIB)
 
 static char messages[256 * KIB];
 static const struct sim *current;
@@ -48,8 +50,45 @@ const char *sim_messages(void)
     return messages;
 }
 
+bool sim_has_said(const struct sim_node *node, const char *text)
+{
+    char label[16];
+    text_format(label, sizeof(label), "[%td]: ", node - node->sim->nodes);
+    for (const char *line = messages; (line = strstr(line, label)) != NULL; line++)
+        if (memmem(line, strcspn(line, "\n"), text, strlen(text)) != NULL)
+            return true;
+    return false;
+}
+
+struct sim_server *sim_add_server(struct sim *sim)
+{
+    assert_true(sim->server_count < SIM_SERVERS_MAX);
+    struct sim_server *server = &sim->servers[sim->server_count++];
+    server->sim = sim;
+    server->core_count = 1;
+    sim_disk_init(&server->disk, sim);
+    return server;
+}
+
+struct sim_stream *sim_stream_named(struct sim *sim, const char *name)
+{
+    for (unsigned i = 0; i < sim->stream_count; i++)
+        if (strcmp(sim->streams[i].name, name) == 0)
+            return &sim->streams[i];
+    assert_true(sim->stream_count < SIM_STREAMS_MAX);
+    struct sim_stream *stream = &sim->streams[sim->stream_count];
+    text_format(stream->name, sizeof(stream->name), "%s", name);
+    stream->generator_offset = sim->stream_count++ * STREAM_SPACING_BYTES;
+    for (unsigned i = 0; i < SIM_SERVERS_MAX; i++)
+        stream->logs[i] = (struct sim_log){ .server = &sim->servers[i], .stream = stream };
+    return stream;
+}
+
 struct sim *sim_create(uint64_t seed, const char *format, ...)
 {
+    /* Pools come and go all the time, and to fault in fresh pages for each is slow. */
+    mallopt(M_MMAP_THRESHOLD, 32 * MIB);
+    mallopt(M_TRIM_THRESHOLD, 256 * MIB);
     struct sim *sim = allocate(1, sizeof(*sim));
     va_list arguments;
     va_start(arguments, format);
@@ -62,7 +101,7 @@ struct sim *sim_create(uint64_t seed, const char *format, ...)
     list_init(&sim->events);
     list_init(&sim->listeners);
     list_init(&sim->exposures);
-    sim_disk_init(&sim->disk);
+    sim->disk = &sim_add_server(sim)->disk;
     messages[0] = '\0';
     current = sim;
     static struct diag_sink sink = { keep_message };
@@ -94,90 +133,90 @@ static int find_transport(const char *scheme, const struct transport **out, stru
 
 static void on_done(struct role_host *host, int exit_status)
 {
-    struct sim_node *node = OWNER_OF(host, struct sim_node, host);
-    node->is_done = true;
-    node->exit_status = exit_status;
+    struct sim_node *node = sim_node_of(host->core);
+    sim_core_of(host->core)->is_done = node->is_done = true;
+    for (unsigned i = 0; i < node->core_count; i++)
+        node->is_done &= node->cores[i].is_done;
+    if (node->exit_status == 0)
+        node->exit_status = exit_status;
 }
 
-static void on_arrival(struct listener *listener, struct arrival *arrival)
+static void add_cores(struct sim_node *node, unsigned count)
 {
-    struct broker *broker = listener->owner;
-    homes_expect(broker->setup.homes, arrival_stream_hash(arrival), (const bool[]){ true });
-    broker_receive(broker, arrival);
-}
-
-static void start_broker(struct sim_node *node, const struct address_list *rails)
-{
-    struct sim *sim = node->sim;
-    struct error err;
-    uint64_t limit_bytes =
-        node->conf.broker.memory_limit != 0 ? node->conf.broker.memory_limit : GIB;
-    node->budget = (struct budget){ "memory", "broker.memory_limit", limit_bytes, 0 };
-    node->locked = (struct budget){ "locked memory", "the limit", UINT64_MAX, 0 };
-    sim_mount_init(&node->mount, sim, node);
-    if (conf_persists(&node->conf.broker))
-        sim_mount_lock(&node->mount);
-    homes_init(&node->homes, 1);
-    sim->broker = node;
-    node->instance = broker_start(
-        &(struct broker_setup){ &node->host, &node->mount.disk, &node->budget, &node->locked,
-                                .homes = &node->homes, .lock_file = node->mount.lock_file });
-    for (unsigned i = 0; i < rails->count; i++) {
-        check_ok(sim_transport.listen(&node->listeners[i], &node->core, &rails->items[i], &err),
-                 &err);
-        node->listeners[i]->on_arrival = on_arrival;
-        node->listeners[i]->owner = node->instance;
+    assert_in_range(count, 1, SIM_CORES_MAX);
+    node->cores = allocate(count, sizeof(*node->cores));
+    node->core_count = count;
+    for (struct sim_core *core = node->cores; core < node->cores + count; core++) {
+        core->node = node;
+        core->host = (struct role_host){ .core = &core->core,
+                                         .conf = &node->conf,
+                                         .stats = node->stats,
+                                         .find_transport = find_transport,
+                                         .on_done = on_done };
+        sim_init_core(core);
     }
 }
 
-static void list_rails(const struct sim *sim, struct address_list *rails)
+static void list_rails(const struct sim_server *server, struct address_list *rails)
 {
     struct error err;
-    for (rails->count = 0; rails->count < sim->rail_count; rails->count++) {
+    for (rails->count = 0; rails->count < server->sim->rail_count; rails->count++) {
         char text[32];
-        text_format(text, sizeof(text), "sim://127.0.0.%u:7470", rails->count + 1);
+        text_format(text, sizeof(text), "sim://127.0.%td.%u:7470", server - server->sim->servers,
+                    rails->count + 1);
         check_ok(address_parse(&rails->items[rails->count], text, "", &err), &err);
         check_ok(address_resolve_numeric(&rails->items[rails->count], &err), &err);
     }
 }
 
-struct sim_node *sim_start(struct sim *sim, enum sim_role role, const char *settings)
+static void start_sender(struct sim_node *node, const struct rail_plan *broker)
 {
+    struct sender_setup setup = { .host = &node->cores->host,
+                                  .input = &node->input,
+                                  .broker = *broker };
+    struct sender *sender = NULL;
+    struct error err;
+    for (unsigned i = 0; broker->remotes.count > 1 && i < broker->remotes.count; i++) {
+        setup.direct_addresses.items[setup.direct_addresses.count++] =
+            (struct endpoint){ &sim_transport, broker->remotes.items[i] };
+        address_set_port(&setup.direct_addresses.items[i].address, 0);
+    }
+    check_ok(sender_start(&sender, &setup, &err), &err);
+    node->cores->instance = sender;
+}
+
+struct sim_node *sim_start_at(struct sim_server *server, enum sim_role role, const char *settings)
+{
+    struct sim *sim = server->sim;
     assert_true(sim->node_count < SIM_NODES_MAX);
     struct sim_node *node = &sim->nodes[sim->node_count++];
     struct rail_plan broker = { .transport = &sim_transport };
-    struct sender *sender = NULL;
     struct error err;
     node->sim = sim;
+    node->server = server;
     node->role = role;
-    node->host =
-        (struct role_host){ &node->core, &node->conf, NULL, find_transport, on_done, 0, false };
-    sim_init_core(node);
     configure(node, settings);
-    sim_init_payload(node);
-    check_ok(stats_create(&node->host.stats, NULL, (enum role)role, &err), &err);
-    list_rails(sim, &broker.remotes);
-
+    check_ok(stats_create(&node->stats, NULL, (enum role)role, &err), &err);
+    add_cores(node, role == SIM_BROKER ? server->core_count : 1);
+    list_rails(server, &broker.remotes);
     if (role == SIM_BROKER) {
-        start_broker(node, &broker.remotes);
-    } else if (role == SIM_RECEIVER) {
-        node->instance =
-            receiver_start(&(struct receiver_setup){ &node->host, &node->output, broker });
-        sim->receiver = node;
-    } else {
-        struct sender_setup setup = { .host = &node->host,
-                                      .input = &node->input,
-                                      .broker = broker };
-        for (unsigned i = 0; sim->rail_count > 1 && i < sim->rail_count; i++) {
-            setup.direct_addresses.items[setup.direct_addresses.count++] =
-                (struct endpoint){ &sim_transport, broker.remotes.items[i] };
-            address_set_port(&setup.direct_addresses.items[i].address, 0);
-        }
-        check_ok(sender_start(&sender, &setup, &err), &err);
-        node->instance = sender;
-        sim->sender = node;
+        sim_broker_start(node, &broker.remotes);
+        return sim->broker = server->broker = node;
     }
-    return node;
+    node->stream = sim_stream_named(sim, node->conf.pipeline.stream);
+    sim_init_payload(node);
+    if (role == SIM_SENDER) {
+        start_sender(node, &broker);
+        return sim->sender = node->stream->sender = node;
+    }
+    node->cores->instance =
+        receiver_start(&(struct receiver_setup){ &node->cores->host, &node->output, broker });
+    return sim->receiver = node;
+}
+
+struct sim_node *sim_start(struct sim *sim, enum sim_role role, const char *settings)
+{
+    return sim_start_at(sim->servers, role, settings);
 }
 
 void sim_start_pipeline(struct sim *sim)
@@ -194,21 +233,25 @@ void sim_signal(struct sim_node *node)
         return;
     node->is_stopped = true;
     note(node, "(stopped)");
-    if (node->role == SIM_SENDER) {
-        sender_stop(node->instance);
-    } else if (node->role == SIM_RECEIVER) {
-        receiver_stop(node->instance);
-    } else {
-        for (unsigned i = 0; i < SIM_RAILS_MAX && node->listeners[i] != NULL; i++)
-            sim_transport.unlisten(node->listeners[i]);
-        broker_stop(node->instance);
-    }
+    if (node->role == SIM_SENDER)
+        sender_stop(node->cores->instance);
+    else if (node->role == SIM_RECEIVER)
+        receiver_stop(node->cores->instance);
+    else
+        sim_broker_stop(node);
 }
 
 void sim_stop(struct sim_node *node)
 {
     sim_signal(node);
     sim_run_until_done(node->sim, node);
+}
+
+static void release(struct sim_node *node)
+{
+    node->holds = HOLD_NOTHING;
+    for (unsigned i = 0; i < node->core_count; i++)
+        node->cores[i].is_paused = false;
 }
 
 void sim_crash(struct sim_node *node, enum sim_crash crash)
@@ -219,8 +262,8 @@ void sim_crash(struct sim_node *node, enum sim_crash crash)
     if (node->role == SIM_RECEIVER)
         sim_output_crash(node, crash);
     node->is_dead = true;
-    node->holds = HOLD_NOTHING;
-    node->sim->promises.is_stale = true;
+    release(node);
+    sim_doubt_promises(node->sim);
     sim_network_crash(node, crash);
     sim_signal(node);
 }
@@ -236,56 +279,62 @@ void sim_expect_exit(struct sim_node *node, int status)
                  node - sim->nodes, node->exit_status, status, node->output_bytes);
 }
 
+void sim_finish_stream(struct sim_node *sender, struct sim_node *receiver)
+{
+    uint64_t total = sender->conf.pipeline.total_data_bytes;
+    sim_expect_exit(sender, 0);
+    /* The sender's exit is a promise, so this is checked before anything else may happen. */
+    if (conf_persists(&sender->server->broker->conf.broker)) {
+        const struct survivor survivor =
+            sim_log_survivor(sim_log_of(sender->stream, sender->server));
+        if (survivor.end.offset != total || !survivor.has_ended)
+            sim_fail(sender->sim, "the sender exited 0 before all was durable");
+    } else {
+        assert_int_equal(receiver->output_bytes, total);
+    }
+    sim_expect_exit(receiver, 0);
+}
+
 void sim_finish_pipeline(struct sim *sim)
 {
-    uint64_t total = sim->sender->conf.pipeline.total_data_bytes;
-    sim_expect_exit(sim->sender, 0);
-    /* The sender's exit is a promise, so this is checked before anything else may happen. */
-    if (conf_persists(&sim->broker->conf.broker)) {
-        const struct survivor survivor = sim_disk_survivor(sim);
-        if (survivor.end.offset != total || !survivor.has_ended)
-            sim_fail(sim, "the sender exited 0 before all was durable");
-    } else {
-        assert_int_equal(sim->receiver->output_bytes, total);
-    }
-    sim_expect_exit(sim->receiver, 0);
+    sim_finish_stream(sim->sender, sim->receiver);
 }
 
 uint64_t sim_counter(const struct sim_node *node, enum counter counter)
 {
-    return stats_total(stats_file(node->host.stats), counter);
+    return stats_total(stats_file(node->stats), counter);
 }
 
 static void destroy_node(struct sim_node *node)
 {
     if (node->role == SIM_SENDER)
-        sender_destroy(node->instance);
+        sender_destroy(node->cores->instance);
     else if (node->role == SIM_RECEIVER)
-        receiver_destroy(node->instance);
+        receiver_destroy(node->cores->instance);
     else
-        broker_destroy(node->instance);
-    if (node->role == SIM_BROKER && conf_persists(&node->conf.broker))
-        node->mount.disk.ops->close(&node->mount.disk, node->mount.lock_file);
-    assert_true(list_is_empty(&node->core.timers));
+        sim_broker_destroy(node);
+    for (unsigned i = 0; i < node->core_count; i++)
+        assert_true(list_is_empty(&node->cores[i].core.timers));
     assert_int_equal(node->exposures.now, 0);
-    assert_int_equal(atomic_load(&node->budget.used_bytes) + atomic_load(&node->locked.used_bytes),
-                     0);
-    stats_destroy(node->host.stats);
+    stats_destroy(node->stats);
+    free(node->cores);
     conf_destroy(&node->conf);
 }
 
 void sim_destroy(struct sim *sim)
 {
     sim->after_step = NULL;
-    sim->disk.fatal_call = 0;
+    for (unsigned i = 0; i < sim->server_count; i++)
+        sim->servers[i].disk.fatal_call = 0;
     for (unsigned i = 0; i < sim->node_count; i++)
-        sim->nodes[i].holds = HOLD_NOTHING;
+        release(&sim->nodes[i]);
     for (unsigned i = 0; i < sim->node_count; i++)
         sim_stop(&sim->nodes[i]);
     sim_run_for(sim, SECOND);
     assert_true(list_is_empty(&sim->events) && list_is_empty(&sim->listeners));
     for (unsigned i = 0; i < sim->node_count; i++)
         destroy_node(&sim->nodes[i]);
-    sim_disk_destroy(&sim->disk);
+    for (unsigned i = 0; i < sim->server_count; i++)
+        sim_disk_destroy(&sim->servers[i].disk);
     free(sim);
 }

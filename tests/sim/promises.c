@@ -2,57 +2,81 @@
 #include "hop/frames.h"
 #include "sim/sim.h"
 
-static void promise(struct sim *sim, uint64_t position, bool has_ended)
+static void promise(struct sim_log *log, uint64_t position, bool has_ended)
 {
-    sim->promises.is_stale |=
-        position > sim->promises.position || has_ended > sim->promises.has_ended;
-    sim->promises.position = max_u64(sim->promises.position, position);
-    sim->promises.has_ended |= has_ended;
+    log->is_stale |= position > log->promised || has_ended > log->has_promised_end;
+    log->promised = max_u64(log->promised, position);
+    log->has_promised_end |= has_ended;
 }
 
-static void hear_frame(struct sim_node *broker, const struct frame *frame)
+static void hear_frame(const struct broker_conf *conf, struct sim_log *log,
+                       const struct frame *frame)
 {
-    const struct broker_conf *conf = &broker->conf.broker;
-    struct sim *sim = broker->sim;
     struct ack ack;
     struct resume_point point;
     struct offer_frame offer;
     bool releases_early =
         conf->ack_timing == ACK_ON_RECEIVE && conf->forward_strategy != FORWARD_PASSTHROUGH;
     if (frame->type == FRAME_ACK && frame_read(frame, &ack, sizeof(ack)))
-        promise(sim, max_u64(ack.confirmed.position, releases_early ? 0 : ack.released),
-                ack.end_confirmed && sim->sender->conf.sender.on_eof == ON_EOF_END);
+        promise(log, max_u64(ack.confirmed.position, releases_early ? 0 : ack.released),
+                ack.end_confirmed && log->stream->sender->conf.sender.on_eof == ON_EOF_END);
     else if (frame->type == FRAME_RESUME && frame_read(frame, &point, sizeof(point)))
-        promise(sim, point.end.position, point.has_ended);
+        promise(log, point.end.position, point.has_ended);
     else if (frame->type == FRAME_OFFER && frame_read(frame, &offer, sizeof(offer)) &&
              conf->forward_strategy <= FORWARD_REUSE_AFTER_PERSIST)
-        promise(sim, offer.mark.position + offer.count, false);
+        promise(log, offer.mark.position + offer.count, false);
     else if (frame->type == FRAME_END)
-        promise(sim, 0, true);
+        promise(log, 0, true);
 }
 
-void sim_hear(struct sim_node *node, const uint8_t *data, size_t bytes)
+void sim_hear(struct sim_node *node, uint32_t stream_hash, const uint8_t *data, size_t bytes)
 {
     if (node->role != SIM_BROKER || node->is_dead || !conf_persists(&node->conf.broker))
         return;
+    struct sim_stream *stream = node->sim->streams;
+    while (name_hash(stream->name) != stream_hash)
+        assert_true(++stream < node->sim->streams + node->sim->stream_count);
     for (size_t at = 0; at < bytes;) {
         struct frame_header header;
         memcpy(&header, data + at, sizeof(header));
-        hear_frame(node, &(struct frame){ header.type, header.bytes, data + at + sizeof(header) });
+        hear_frame(&node->conf.broker, sim_log_of(stream, node->server),
+                   &(struct frame){ header.type, header.bytes, data + at + sizeof(header) });
         at += sizeof(header) + header.bytes;
     }
 }
 
+static void each_log(struct sim *sim, void (*visit)(struct sim_log *log))
+{
+    for (unsigned stream = 0; stream < sim->stream_count; stream++)
+        for (unsigned server = 0; server < sim->server_count; server++)
+            visit(&sim->streams[stream].logs[server]);
+}
+
+static void doubt(struct sim_log *log)
+{
+    log->is_stale = true;
+}
+
+void sim_doubt_promises(struct sim *sim)
+{
+    each_log(sim, doubt);
+}
+
+static void check(struct sim_log *log)
+{
+    if (!log->is_stale)
+        return;
+    log->is_stale = false;
+    const struct survivor survivor = sim_log_check(log);
+    if (survivor.end.position < log->promised || survivor.has_ended < log->has_promised_end)
+        sim_fail(log->server->sim,
+                 "position %" PRIu64
+                 " of %s%s was called durable, and a power cut would leave %" PRIu64,
+                 log->promised, log->stream->name, log->has_promised_end ? ", with the end," : "",
+                 survivor.end.position);
+}
+
 void sim_check_promises(struct sim *sim)
 {
-    if (!sim->promises.is_stale)
-        return;
-    sim->promises.is_stale = false;
-    const struct survivor survivor = sim_disk_survivor(sim);
-    if (survivor.end.position < sim->promises.position ||
-        survivor.has_ended < sim->promises.has_ended)
-        sim_fail(sim,
-                 "position %" PRIu64 "%s was called durable, and a power cut would leave %" PRIu64,
-                 sim->promises.position, sim->promises.has_ended ? ", with the end," : "",
-                 survivor.end.position);
+    each_log(sim, check);
 }

@@ -4,6 +4,7 @@
 #include "daemon/allocate.h"
 
 #define JOB_DELAY_NS (200 * MICROSECOND)
+#define POST_DELAY_NS (100 * MICROSECOND)
 #define PATIENCE_NS (600 * SECOND)
 
 uint64_t sim_random(struct sim *sim, uint64_t below)
@@ -12,10 +13,12 @@ uint64_t sim_random(struct sim *sim, uint64_t below)
     return (sim->random >> 24) % below;
 }
 
-struct sim_event *sim_schedule(struct sim_node *at, enum sim_hold kind, uint64_t delay_ns,
+struct sim_event *sim_schedule(struct sim_core *core, enum sim_hold kind, uint64_t delay_ns,
                                void (*run)(struct sim_event *event), void *subject, size_t bytes)
 {
     struct sim_event *event = allocate(1, sizeof(*event) + bytes);
+    struct sim_node *at = core->node;
+    event->core = core;
     event->at = at;
     event->kind = kind;
     event->due_ns = at->sim->now_ns + 1 + sim_random(at->sim, delay_ns);
@@ -24,6 +27,12 @@ struct sim_event *sim_schedule(struct sim_node *at, enum sim_hold kind, uint64_t
     event->bytes = bytes;
     list_append(&at->sim->events, &event->node);
     return event;
+}
+
+void sim_post(struct sim_core *core, void (*run)(struct sim_event *event), void *subject)
+{
+    struct sim_event *event = sim_schedule(core, HOLD_NOTHING, POST_DELAY_NS, run, subject, 0);
+    core->last_post_ns = event->due_ns = max_u64(event->due_ns, core->last_post_ns + 1);
 }
 
 static uint64_t now(struct core *core)
@@ -46,12 +55,12 @@ static void run_job(struct sim_event *event)
 {
     struct job *job = event->subject;
     job->work(job);
-    sim_schedule(event->at, HOLD_NOTHING, JOB_DELAY_NS, finish_job, job, 0);
+    sim_schedule(event->core, HOLD_NOTHING, JOB_DELAY_NS, finish_job, job, 0);
 }
 
 static void offload(struct core *core, struct job *job)
 {
-    sim_schedule(sim_node_of(core), HOLD_NOTHING, JOB_DELAY_NS, run_job, job, 0)->due_ns +=
+    sim_schedule(sim_core_of(core), HOLD_NOTHING, JOB_DELAY_NS, run_job, job, 0)->due_ns +=
         sim_node_of(core)->sim->job_delay_ns;
 }
 
@@ -78,11 +87,11 @@ static void unmap(struct core *core, struct region *region)
     free(region->base);
 }
 
-void sim_init_core(struct sim_node *node)
+void sim_init_core(struct sim_core *core)
 {
     static const struct core_ops ops = { now,         ignore_timer, ignore_timer, offload,
                                          fill_random, map,          unmap };
-    core_init(&node->core, &ops);
+    core_init(&core->core, &ops);
 }
 
 static bool is_running(const struct sim_node *node)
@@ -90,10 +99,15 @@ static bool is_running(const struct sim_node *node)
     return !node->is_done && (node->holds & HOLD_ALL) == 0;
 }
 
+static bool is_turning(const struct sim_core *core)
+{
+    return !core->is_done && !core->is_paused;
+}
+
 /* Batches that have been offered and not released, as anyone can see from the counters. */
 static void measure_window(struct sim_node *node)
 {
-    const struct counters *counters = &stats_file(node->host.stats)->streams[0].counters;
+    const struct counters *counters = &stats_file(node->stats)->streams[0].counters;
     node->window.now = counter_get(counters, COUNTER_batches_sent) -
                        cell_get(&counters->histograms[HISTOGRAM_ack_latency_ns].count);
     sim_level_add(&node->window, 0);
@@ -106,44 +120,62 @@ static bool run_tasks(struct sim *sim)
         if (!is_running(node))
             continue;
         sim->running = node;
-        has_more |= core_run_tasks(&node->core);
+        for (struct sim_core *core = node->cores; core < node->cores + node->core_count; core++)
+            has_more |= is_turning(core) && core_run_tasks(&core->core);
         measure_window(node);
     }
     return has_more;
 }
 
-/* Runs whatever is due first, if that is by `limit_ns`. An event goes before a timer. */
-static bool run_earliest(struct sim *sim, uint64_t limit_ns)
+/* The event or the timer that is due first, of those that have been looked at. */
+struct earliest {
+    uint64_t due_ns;
+    struct sim_event *event;
+    struct timer *timer;
+    struct sim_core *core;
+};
+
+/* An event that is already due goes before a timer. */
+static void look_at_timers(struct earliest *earliest, struct sim_core *core)
 {
-    struct sim_event *event = NULL;
-    struct timer *timer = NULL;
-    struct core *core = NULL;
-    uint64_t due_ns = limit_ns + 1;
-    LIST_EACH(candidate, &sim->events, struct sim_event, node) {
-        if (candidate->due_ns < due_ns &&
-            (candidate->at->holds & (candidate->kind | HOLD_ALL)) == 0)
-            due_ns = (event = candidate)->due_ns;
-    }
-    for (struct sim_node *node = sim->nodes; node < sim->nodes + sim->node_count; node++) {
-        if (!is_running(node))
-            continue;
-        LIST_EACH(candidate, &node->core.timers, struct timer, node) {
-            if (candidate->due_ns < due_ns && (event == NULL || due_ns > sim->now_ns)) {
-                due_ns = (timer = candidate)->due_ns;
-                core = &node->core;
-            }
+    LIST_EACH(timer, &core->core.timers, struct timer, node) {
+        if (timer->due_ns < earliest->due_ns &&
+            (earliest->event == NULL || earliest->due_ns > core->node->sim->now_ns)) {
+            earliest->due_ns = timer->due_ns;
+            earliest->timer = timer;
+            earliest->core = core;
         }
     }
-    if (event == NULL && timer == NULL)
+}
+
+static struct earliest find_earliest(struct sim *sim, uint64_t limit_ns)
+{
+    struct earliest earliest = { .due_ns = limit_ns + 1 };
+    LIST_EACH(event, &sim->events, struct sim_event, node)
+        if (event->due_ns < earliest.due_ns && !event->core->is_paused &&
+            (event->at->holds & (event->kind | HOLD_ALL)) == 0)
+            earliest = (struct earliest){ event->due_ns, event, NULL, event->core };
+    for (struct sim_node *node = sim->nodes; node < sim->nodes + sim->node_count; node++)
+        for (unsigned i = 0; is_running(node) && i < node->core_count; i++)
+            if (is_turning(&node->cores[i]))
+                look_at_timers(&earliest, &node->cores[i]);
+    return earliest;
+}
+
+/* Runs whatever is due first, if that is by `limit_ns`. */
+static bool run_earliest(struct sim *sim, uint64_t limit_ns)
+{
+    const struct earliest earliest = find_earliest(sim, limit_ns);
+    if (earliest.core == NULL)
         return false;
-    sim->now_ns = max_u64(sim->now_ns, due_ns);
-    sim->running = timer != NULL ? sim_node_of(core) : event->at;
-    if (timer != NULL) {
-        core_fire(core, timer);
+    sim->now_ns = max_u64(sim->now_ns, earliest.due_ns);
+    sim->running = earliest.core->node;
+    if (earliest.timer != NULL) {
+        core_fire(&earliest.core->core, earliest.timer);
     } else {
-        list_remove(&event->node);
-        event->run(event);
-        free(event);
+        list_remove(&earliest.event->node);
+        earliest.event->run(earliest.event);
+        free(earliest.event);
     }
     return true;
 }

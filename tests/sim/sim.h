@@ -1,6 +1,7 @@
 /*
- * The real roles on a simulated clock, network and disk. Each node has a core of its own. All
- * delays come from one seed, so a failure can be replayed. Payload moves only when an operation
+ * The simulator runs the real roles on a simulated clock, network and disks. A node is one run of a
+ * program. A server is a machine with a disk and addresses, on which brokers run one after another.
+ * All delays come from one seed, so a failure can be replayed. Payload moves only when an operation
  * completes, so a buffer that is reused too soon shows as wrong bytes.
  */
 #pragma once
@@ -8,9 +9,13 @@
 #include "brokerd/broker.h"
 #include "client/receiver/receiver.h"
 #include "client/sender/sender.h"
+#include "store/record.h"
 #include "support/test.h"
 
-#define SIM_NODES_MAX 48
+#define SIM_NODES_MAX 64
+#define SIM_SERVERS_MAX 5
+#define SIM_STREAMS_MAX 8
+#define SIM_CORES_MAX 4
 #define SIM_RAILS_MAX 3
 
 /* Kinds of event that a test can hold back. */
@@ -52,11 +57,11 @@ struct sim_level {
     uint64_t peak;
 };
 
-/* One program's view of the disk. */
+/* One core's view of a disk. */
 struct sim_mount {
     struct disk disk;
-    struct sim *sim;
-    struct sim_node *node;
+    struct sim_disk *device;
+    struct sim_core *core; /* NULL for the simulator's own look */
     struct sim_file *open_files[128];
     int lock_file;           /* a broker's */
     bool shows_only_durable; /* what a power cut is sure to leave */
@@ -64,6 +69,7 @@ struct sim_mount {
 
 /* A receiver's file or pipe, which outlasts it. Offsets are the stream's. */
 struct sim_sink {
+    const struct sim_stream *stream;
     char name[NAME_BYTES];
     bool is_begun;
     uint64_t base;
@@ -71,20 +77,33 @@ struct sim_sink {
     uint64_t synced;
 };
 
-struct sim_node {
-    struct sim *sim;
+struct sim_core {
     struct core core;
     struct role_host host;
-    struct conf conf;
-    enum sim_role role;
-    void *instance;
-    unsigned holds;
+    struct sim_node *node;
+    void *instance; /* of the role */
+    struct sim_mount mount;
+    uint64_t last_post_ns;
+    bool is_paused; /* while the node's other cores go on */
     bool is_done;
+};
+
+struct sim_node {
+    struct sim *sim;
+    struct sim_server *server; /* that it runs on, or dials */
+    struct sim_stream *stream; /* a sender's or a receiver's */
+    struct sim_core *cores;
+    unsigned core_count;
+    struct conf conf;
+    struct stats *stats;
+    enum sim_role role;
+    unsigned holds;
+    bool is_done; /* all its cores are */
     int exit_status;
     bool is_stopped;
     bool is_dead; /* it runs on only to free its memory, and nothing that it does has any effect */
 
-    struct sim_mount mount;
+    /* What a broker's cores share. */
     struct listener *listeners[SIM_RAILS_MAX];
     struct homes homes;
     struct budget budget;
@@ -121,6 +140,7 @@ struct sim_node {
 };
 
 struct sim_disk {
+    struct sim *sim;
     struct list files;
     struct sim_level writes;
     uint64_t write_count;
@@ -148,7 +168,14 @@ struct sim_disk {
     bool was_troubled;   /* so a receiver may have been served without a cursor */
 };
 
-/* Every node has a NIC on each, and rail i has the address 127.0.0.(i + 1). */
+struct sim_server {
+    struct sim *sim;
+    struct sim_disk disk;
+    unsigned core_count;     /* that brokers started from now on have */
+    struct sim_node *broker; /* the latest */
+};
+
+/* Every node has a NIC on each. Server s has the address 127.0.s.(i + 1) on rail i. */
 struct sim_rail {
     bool is_down;       /* nothing passes, and nobody is told */
     bool drops_payload; /* a pull cuts its channel, as if the MTU were wrong */
@@ -158,11 +185,32 @@ struct sim_rail {
     uint64_t pulled_bytes;
 };
 
-/* What brokers have said is durable. */
-struct sim_promises {
-    uint64_t position;
-    bool has_ended;
+/* How far a log has been read and found sound. */
+struct sim_checkpoint {
+    uint64_t salt;
+    struct shape shape;
+    struct log_address address;
+    size_t rank; /* of that segment, among those that have been read */
+    struct mark mark;
+    uint64_t proven;
+};
+
+/* One stream's log on one server. */
+struct sim_log {
+    struct sim_server *server;
+    struct sim_stream *stream;
+    uint64_t promised; /* the position that the server's brokers have called durable */
+    bool has_promised_end;
     bool is_stale; /* yet to be checked */
+    struct sim_checkpoint checkpoint;
+    uint64_t compared_bytes;
+};
+
+struct sim_stream {
+    char name[NAME_BYTES];
+    uint64_t generator_offset; /* of its first byte, so that no two streams are alike */
+    struct sim_node *sender;   /* the latest */
+    struct sim_log logs[SIM_SERVERS_MAX];
 };
 
 struct sim {
@@ -174,12 +222,15 @@ struct sim {
     struct list exposures;
     struct sim_node nodes[SIM_NODES_MAX];
     unsigned node_count;
-    struct sim_disk disk;
+    struct sim_server servers[SIM_SERVERS_MAX];
+    unsigned server_count;
+    struct sim_disk *disk; /* the first server's */
+    struct sim_stream streams[SIM_STREAMS_MAX];
+    unsigned stream_count;
     struct list channels;
     struct sim_rail rails[SIM_RAILS_MAX];
     unsigned rail_count; /* that nodes started from now on have */
     struct sim_sink sinks[SIM_NODES_MAX];
-    struct sim_promises promises;
     char settings[1024];
     bool has_key;
     uint64_t job_delay_ns; /* on top of the usual */
@@ -196,7 +247,8 @@ struct sim {
 /* sim.c: the clock. */
 struct sim_event {
     struct list node;
-    struct sim_node *at;
+    struct sim_core *core;
+    struct sim_node *at; /* that core's */
     enum sim_hold kind;
     uint64_t due_ns;
     void (*run)(struct sim_event *event);
@@ -208,9 +260,11 @@ struct sim_event {
 
 uint64_t sim_random(struct sim *sim, uint64_t below);
 /* Due after a random delay of up to `delay_ns`. */
-struct sim_event *sim_schedule(struct sim_node *at, enum sim_hold kind, uint64_t delay_ns,
+struct sim_event *sim_schedule(struct sim_core *core, enum sim_hold kind, uint64_t delay_ns,
                                void (*run)(struct sim_event *event), void *subject, size_t bytes);
-void sim_init_core(struct sim_node *node);
+/* As from another core of the same node: these keep their order. */
+void sim_post(struct sim_core *core, void (*run)(struct sim_event *event), void *subject);
+void sim_init_core(struct sim_core *core);
 void sim_run_for(struct sim *sim, uint64_t duration_ns);
 void sim_run_steps(struct sim *sim, uint64_t count);
 void sim_run_until_done(struct sim *sim, const struct sim_node *node);
@@ -221,15 +275,31 @@ static inline void sim_level_add(struct sim_level *level, int change)
     level->peak = max_u64(level->peak, level->now);
 }
 
+static inline struct sim_core *sim_core_of(struct core *core)
+{
+    return OWNER_OF(core, struct sim_core, core);
+}
+
 static inline struct sim_node *sim_node_of(struct core *core)
 {
-    return OWNER_OF(core, struct sim_node, core);
+    return sim_core_of(core)->node;
+}
+
+static inline struct sim_log *sim_log_of(struct sim_stream *stream, const struct sim_server *server)
+{
+    return &stream->logs[server - server->sim->servers];
 }
 
 /* nodes.c: the roles. Settings are KEY=VALUE, with spaces between; the simulator's apply to all. */
 struct sim *sim_create(uint64_t seed, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Stops every role, and checks that it lets go of everything. */
 void sim_destroy(struct sim *sim);
+/* A simulation starts with one server. Each has an empty disk and one core at first. */
+struct sim_server *sim_add_server(struct sim *sim);
+/* Finds a stream, or adds it. */
+struct sim_stream *sim_stream_named(struct sim *sim, const char *name);
+/* Starts a broker on that server, or a client that dials it. sim_start() takes the first. */
+struct sim_node *sim_start_at(struct sim_server *server, enum sim_role role, const char *settings);
 struct sim_node *sim_start(struct sim *sim, enum sim_role role, const char *settings);
 /* A broker, a receiver that has attached, and a sender that is yet to run. */
 void sim_start_pipeline(struct sim *sim);
@@ -238,19 +308,27 @@ void sim_signal(struct sim_node *node);
 void sim_stop(struct sim_node *node);
 void sim_crash(struct sim_node *node, enum sim_crash crash);
 /* Runs to the end, and checks that the sender and the receiver did well. */
+void sim_finish_stream(struct sim_node *sender, struct sim_node *receiver);
+/* The same for the latest of each. */
 void sim_finish_pipeline(struct sim *sim);
 void sim_expect_exit(struct sim_node *node, int status);
 uint64_t sim_counter(const struct sim_node *node, enum counter counter);
 /* All that the roles have printed. */
 const char *sim_messages(void);
+bool sim_has_said(const struct sim_node *node, const char *text);
 
 /* Fails the test, with what it takes to replay it. */
 _Noreturn void sim_fail(const struct sim *sim, const char *format, ...) PRINTF_LIKE(2, 3);
 
+/* broker.c: what brokerd's main() does, on each of the node's cores. */
+void sim_broker_start(struct sim_node *node, const struct address_list *rails);
+void sim_broker_stop(struct sim_node *node);
+void sim_broker_destroy(struct sim_node *node);
+
 /* payload.c */
 void sim_init_payload(struct sim_node *node);
 void sim_output_crash(struct sim_node *node, enum sim_crash crash);
-void assert_generated(struct sim *sim, const uint8_t *data, uint64_t offset, uint64_t bytes);
+bool sim_is_generated(const struct sim_stream *stream, const struct batch *batch);
 
 /* network.c */
 extern const struct transport sim_transport;
@@ -264,33 +342,45 @@ void sim_cut_rail(struct sim *sim, unsigned rail);
 void sim_network_crash(struct sim_node *node, enum sim_crash crash);
 
 /* disk.c and damage.c */
-struct survivor {
-    struct mark first;
-    struct mark end;
-    bool has_ended;
-    uint32_t cursor_count;
-};
-
-void sim_disk_init(struct sim_disk *disk);
+void sim_disk_init(struct sim_disk *disk, struct sim *sim);
 void sim_disk_destroy(struct sim_disk *disk);
-void sim_mount_init(struct sim_mount *mount, struct sim *sim, struct sim_node *node);
+void sim_mount_init(struct sim_mount *mount, struct sim_disk *device, struct sim_core *core);
 /* Opens the log folder's lock, or makes it. Nothing keeps a second broker out. */
 void sim_mount_lock(struct sim_mount *mount);
 uint64_t sim_disk_used_bytes(const struct sim_disk *disk);
 void sim_disk_crash(struct sim_node *broker, enum sim_crash crash);
-/* What a power cut is sure to leave of the stream "default". Each byte is checked. */
-struct survivor sim_disk_survivor(struct sim *sim);
+
 enum sim_tamper {
     TAMPER_REMOVE,
     TAMPER_REPLACE, /* by a copy */
     TAMPER_EMPTY,
 };
 
-/* What someone does to a file behind the broker's back. */
+/* What someone does to a file on the first server, behind the broker's back. */
 void sim_disk_steal(struct sim *sim, const char *path, enum sim_tamper tampering);
 void sim_disk_flip_bit(struct sim *sim, const char *path, uint64_t offset);
 
+/* survivor.c: what a power cut is sure to leave of a log. */
+struct survivor {
+    const char *fault; /* NULL if the log is sound, and each of its bytes is the input's */
+    bool exists;
+    struct mark first;
+    struct mark end;
+    bool has_ended;
+    uint32_t cursor_count;
+};
+
+/* Reads what is new since the last call, or all if any of what was read then has changed. */
+struct survivor sim_log_catch_up(struct sim_log *log);
+/* The same, but a fault fails the test. */
+struct survivor sim_log_check(struct sim_log *log);
+/* Checks all of a log anew; sim_disk_survivor() takes that of "default" on the first server. */
+struct survivor sim_log_survivor(struct sim_log *log);
+struct survivor sim_disk_survivor(struct sim *sim);
+
 /* promises.c */
-void sim_hear(struct sim_node *node, const uint8_t *data, size_t bytes);
+void sim_hear(struct sim_node *node, uint32_t stream_hash, const uint8_t *data, size_t bytes);
+/* Has every log checked after this step. */
+void sim_doubt_promises(struct sim *sim);
 /* For `after_step`. */
 void sim_check_promises(struct sim *sim);

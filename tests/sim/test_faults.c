@@ -104,7 +104,7 @@ static void a_failed_write_or_sync_is_never_acknowledged(void **state)
 {
     for (uint64_t n = 0; n < 24; n++) {
         struct sim *sim = started(n, n % 4 < 2 ? "broker.forward_strategy=forward_immediate" : "");
-        *(n % 2 ? &sim->disk.failing_write : &sim->disk.failing_sync) = 1 + n / 4;
+        *(n % 2 ? &sim->disk->failing_write : &sim->disk->failing_sync) = 1 + n / 4;
         sim->after_step = sim_check_promises;
         sim_expect_exit(sim->sender, 1);
         check_contains(sim_messages(), "Input/output error; nothing more is stored until");
@@ -112,7 +112,7 @@ static void a_failed_write_or_sync_is_never_acknowledged(void **state)
         assert_true(sim->receiver->output_bytes >= sim_counter(sim->broker, COUNTER_bytes_durable));
         assert_int_equal(sim_counter(sim->receiver, COUNTER_stall), STALL_DISK_FAILED);
         if (n % 2 == 0)
-            assert_int_equal(sim->disk.sync_count, sim->disk.failing_sync);
+            assert_int_equal(sim->disk->sync_count, sim->disk->failing_sync);
 
         /* Not even once every peer has left is the failure forgotten. */
         sim_stop(sim->receiver);
@@ -129,10 +129,10 @@ static void a_full_disk_makes_the_sender_wait_and_nothing_else(void **state)
     for (uint64_t seed = 0; seed < 4; seed++) {
         struct sim *sim = started(seed, seed % 2 ? "broker.ack_timing=ack_on_receive" : "");
         sim->after_step = sim_check_promises;
-        sim->disk.capacity_bytes = seed < 2 ? 400 * KIB : UINT64_MAX;
+        sim->disk->capacity_bytes = seed < 2 ? 400 * KIB : UINT64_MAX;
         while (seed >= 2 && sim_counter(sim->broker, COUNTER_bytes_durable) == 0)
             sim_run_steps(sim, 1);
-        sim->disk.refuses_writes = seed >= 2;
+        sim->disk->refuses_writes = seed >= 2;
         sim_run_for(sim, 100 * SECOND);
         check_contains(sim_messages(), "the broker says: its disk is full, so the sender waits");
         assert_int_equal(sim_counter(sim->sender, COUNTER_stall), STALL_DISK_FULL);
@@ -145,8 +145,8 @@ static void a_full_disk_makes_the_sender_wait_and_nothing_else(void **state)
         sim_start(sim, SIM_RECEIVER, "receiver.name=late receiver.output=file");
         sim_run_for(sim, 100 * SECOND);
         assert_true(sim->receiver->output_bytes >= stored && !sim->sender->is_done);
-        sim->disk.capacity_bytes = UINT64_MAX;
-        sim->disk.refuses_writes = false;
+        sim->disk->capacity_bytes = UINT64_MAX;
+        sim->disk->refuses_writes = false;
         sim_finish_pipeline(sim);
         sim_destroy(sim);
     }
@@ -157,7 +157,7 @@ static void a_disk_failure_is_reported_even_while_stopping(void **state)
     struct sim *sim = started(1, "broker.ack_timing=ack_on_receive");
     sim->broker->holds = HOLD_SYNCS;
     sim_run_for(sim, SECOND);
-    sim->disk.failing_sync = 1;
+    sim->disk->failing_sync = 1;
     sim_signal(sim->broker);
     sim->broker->holds = HOLD_NOTHING;
     sim_stop(sim->broker);

@@ -36,7 +36,7 @@ static void every_combination_delivers(void **state)
         sim_start_pipeline(sim);
         sim_finish_pipeline(sim);
         if (lag == LAG_BLOCK && strategy > 0)
-            assert_int_equal(sim->disk.bytes_read, 0);
+            assert_int_equal(sim->disk->bytes_read, 0);
         sim_destroy(sim);
         ran++;
     }

@@ -127,7 +127,7 @@ static void no_payload_reaches_the_broker_in_passthrough_without_persist(void **
     assert_int_equal(sim->broker->pulled_bytes, 0);
     assert_in_range(sim->broker->message_bytes_in, 1, 9999); /* less than one message */
     assert_int_equal(sim->broker->exposures.peak, 0);
-    assert_true(list_is_empty(&sim->disk.files));
+    assert_true(list_is_empty(&sim->disk->files));
     assert_int_equal(sim->receiver->pulled_bytes, TOTAL);
     sim_destroy(sim);
 
@@ -174,12 +174,12 @@ static void a_passthrough_latecomer_reads_the_log_or_is_refused(void **state)
 static void reload_from_file_reads_every_byte_back(void **state)
 {
     struct sim *sim = finished("broker.forward_strategy=reload_from_file");
-    assert_true(sim->disk.bytes_read >= TOTAL);
+    assert_true(sim->disk->bytes_read >= TOTAL);
     assert_int_equal(sim_counter(sim->broker, COUNTER_bytes_reloaded), TOTAL);
     sim_destroy(sim);
 
     sim = finished("broker.forward_strategy=reuse_after_persist");
-    assert_int_equal(sim->disk.bytes_read, 0);
+    assert_int_equal(sim->disk->bytes_read, 0);
     sim_destroy(sim);
 }
 
@@ -234,7 +234,7 @@ static void each_limit_is_reached_and_never_passed(void **state)
         sim_finish_pipeline(sim);
         assert_int_equal(sim->broker->pulls.peak, limit);
         assert_int_equal(sim->receiver->pulls.peak, limit);
-        assert_int_equal(sim->disk.writes.peak, limit);
+        assert_int_equal(sim->disk->writes.peak, limit);
         sim_destroy(sim);
 
         sim = sim_create(
@@ -278,7 +278,7 @@ static void a_large_batch_is_logged_and_forwarded_from_where_it_landed(void **st
     struct sim *sim = held(
         SIM_BROKER, HOLD_DRAINS,
         "receiver.lag=block sender_to_broker.message_size=10KiB pipeline.total_data_bytes=600KiB");
-    assert_int_equal(sim->disk.bytes_in_place, 600 * KIB);
+    assert_int_equal(sim->disk->bytes_in_place, 600 * KIB);
     assert_int_equal(sim->receiver->pulled_in_place, 600 * KIB);
     release_and_finish(sim);
 }
@@ -372,7 +372,7 @@ static void catch_up_rejoins_a_stream_that_never_pauses(void **state)
         sim_create(1, "pipeline.total_data_bytes=24MB broker_to_receiver.max_concurrent_batches=32 "
                       "receiver.concurrent_rdma_pulls=64 broker.segment_size=2MiB "
                       "sender_to_broker.max_concurrent_batches=3");
-    sim->disk.read_delay_ns = 2 * MILLISECOND;
+    sim->disk->read_delay_ns = 2 * MILLISECOND;
     sim_start_pipeline(sim);
     sim->receiver->holds = HOLD_OUTPUT;
     while (sim_counter(sim->broker, COUNTER_bytes_durable) < 5 * MIB)
@@ -388,24 +388,24 @@ static void small_batches_share_a_write_and_writes_share_a_sync(void **state)
     struct sim *sim =
         finished("sender_to_broker.message_size=100 sender_to_broker.max_concurrent_batches=64 "
                  "broker.concurrent_writes=2 broker.concurrent_rdma_pulls=64");
-    assert_true(sim->disk.write_count < sim_counter(sim->sender, COUNTER_batches_sent) / 4);
+    assert_true(sim->disk->write_count < sim_counter(sim->sender, COUNTER_batches_sent) / 4);
     sim_destroy(sim);
 
     sim = held(SIM_BROKER, HOLD_SYNCS, "broker.segment_size=1MiB pipeline.total_data_bytes=320000");
-    assert_int_equal(sim->disk.write_count, WINDOW); /* they went on beside the sync */
+    assert_int_equal(sim->disk->write_count, WINDOW); /* they went on beside the sync */
     sim->broker->holds = HOLD_NOTHING;
     sim_finish_pipeline(sim);
-    assert_int_equal(sim->disk.sync_count, 2); /* the held one, and one for all the rest */
+    assert_int_equal(sim->disk->sync_count, 2); /* the held one, and one for all the rest */
     sim_destroy(sim);
 }
 
 static void segment_size_sets_how_many_files_there_are(void **state)
 {
     struct sim *sim = finished("broker.segment_size=128KiB");
-    assert_true(sim->disk.segments_made >= 8);
+    assert_true(sim->disk->segments_made >= 8);
     sim_destroy(sim);
     sim = finished("broker.segment_size=8MiB");
-    assert_int_equal(sim->disk.segments_made, 1);
+    assert_int_equal(sim->disk->segments_made, 1);
     sim_destroy(sim);
 }
 

@@ -45,7 +45,7 @@ struct figures {
 
 static struct figures rail_of(const struct sim_node *node, const char *address)
 {
-    const struct stats_traffic *traffic = &stats_file(node->host.stats)->traffic;
+    const struct stats_traffic *traffic = &stats_file(node->stats)->traffic;
     struct traffic sum = { 0 };
     for (uint32_t i = 0; i < traffic_rail_count(traffic); i++)
         if (strcmp(traffic->rails[i].address, address) == 0)
@@ -55,7 +55,7 @@ static struct figures rail_of(const struct sim_node *node, const char *address)
 
 static uint32_t channels_of(const struct sim_node *node)
 {
-    return traffic_channel_count(&stats_file(node->host.stats)->traffic);
+    return traffic_channel_count(&stats_file(node->stats)->traffic);
 }
 
 static void channels_are_dealt_out_and_counted_at_both_ends(void **state)

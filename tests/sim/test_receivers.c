@@ -100,11 +100,11 @@ static void retention_that_damage_holds_up_rests(void **state)
     char settings[64];
     sim_start(sim, SIM_BROKER,
               text_format(settings, sizeof(settings), "broker.retention.bytes=%" PRIu64,
-                          sim_disk_used_bytes(&sim->disk) - SUPERBLOCK_FILE_BYTES - 1));
+                          sim_disk_used_bytes(sim->disk) - SUPERBLOCK_FILE_BYTES - 1));
     sim_run_for(sim, SECOND);
-    uint64_t call_count = sim->disk.call_count;
+    uint64_t call_count = sim->disk->call_count;
     sim_run_for(sim, 100 * SECOND);
-    assert_int_equal(sim->disk.call_count, call_count);
+    assert_int_equal(sim->disk->call_count, call_count);
     sim_destroy(sim);
 }
 
@@ -155,7 +155,7 @@ static void by_default_everything_is_kept(void **state)
 
 static void watch_the_disk(struct sim *sim)
 {
-    assert_true(sim_disk_used_bytes(&sim->disk) < 3 * LIMIT);
+    assert_true(sim_disk_used_bytes(sim->disk) < 3 * LIMIT);
     sim_check_promises(sim);
 }
 
@@ -166,10 +166,10 @@ static void retention_by_size_bounds_the_log(void **state)
     sim_start_pipeline(sim);
     sim_finish_pipeline(sim);
     sim_run_for(sim, SECOND);
-    assert_in_range(sim_disk_used_bytes(&sim->disk) - SUPERBLOCK_FILE_BYTES, LIMIT * 3 / 4, LIMIT);
+    assert_in_range(sim_disk_used_bytes(sim->disk) - SUPERBLOCK_FILE_BYTES, LIMIT * 3 / 4, LIMIT);
     uint64_t first = sim_disk_survivor(sim).first.offset;
     assert_int_equal(sim_counter(sim->broker, COUNTER_bytes_expired), first);
-    assert_true(sim_counter(sim->broker, COUNTER_segments_recycled) > sim->disk.segments_made);
+    assert_true(sim_counter(sim->broker, COUNTER_segments_recycled) > sim->disk->segments_made);
     assert_int_equal(receive(sim, "receiver.name=late receiver.from=oldest"), 4000000 - first);
     sim_expect_exit(sim_start(sim, SIM_SENDER, ""), 0); /* the end outlives retention */
     sim_destroy(sim);
@@ -217,7 +217,7 @@ static void retention_by_age_needs_no_peer_and_outlasts_a_restart(void **state)
     sim_run_for(sim, 20 * SECOND);
     const struct survivor survivor = sim_disk_survivor(sim);
     assert_true(survivor.first.offset == TOTAL && survivor.has_ended);
-    assert_int_equal(sim_disk_used_bytes(&sim->disk), SUPERBLOCK_FILE_BYTES);
+    assert_int_equal(sim_disk_used_bytes(sim->disk), SUPERBLOCK_FILE_BYTES);
     assert_int_equal(receive(sim, "receiver.from=oldest"), 0);
     sim_destroy(sim);
 }
@@ -260,7 +260,7 @@ static void waiting_for_receivers_deletes_only_what_every_cursor_has_passed(void
                     slow->sink->synced);
     receive(sim, "receiver.name=slow");
     sim_run_for(sim, 2 * SECOND);
-    assert_true(sim_disk_used_bytes(&sim->disk) <= LIMIT + SUPERBLOCK_FILE_BYTES);
+    assert_true(sim_disk_used_bytes(sim->disk) <= LIMIT + SUPERBLOCK_FILE_BYTES);
     sim_destroy(sim);
 }
 

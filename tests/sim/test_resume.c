@@ -27,10 +27,10 @@ static struct sim *after_losing_a_window(const char *settings)
 {
     struct sim *sim = started(settings);
     sim->broker->holds = HOLD_WRITES;
-    sim->disk.refuses_writes = true;
+    sim->disk->refuses_writes = true;
     sim_run_for(sim, SECOND);
     sim_crash(sim->broker, CRASH_POWER_CUT);
-    sim->disk.refuses_writes = false;
+    sim->disk->refuses_writes = false;
     return sim;
 }
 
@@ -102,11 +102,11 @@ static void sending_a_finished_stream_again_does_nothing(void **state)
 {
     struct sim *sim = started("");
     sim_finish_pipeline(sim);
-    uint64_t write_count = sim->disk.write_count;
+    uint64_t write_count = sim->disk->write_count;
     sim_expect_exit(sim_start(sim, SIM_SENDER, ""), 0);
     check_contains(sim_messages(), "already holds all 600001 bytes of input; nothing was sent");
     sim_expect_exit(sim_start(sim, SIM_SENDER, "pipeline.total_data_bytes=600002"), 1);
-    assert_int_equal(sim->disk.write_count, write_count);
+    assert_int_equal(sim->disk->write_count, write_count);
     sim_destroy(sim);
 }
 

@@ -116,7 +116,7 @@ static void retention_that_is_told_not_to_wait_passes_a_cursor(void **state)
 static void a_full_disk_names_the_cursor_that_keeps_it_full(void **state)
 {
     struct sim *sim = left_by_a_receiver("");
-    sim->disk.capacity_bytes = 2 * MIB;
+    sim->disk->capacity_bytes = 2 * MIB;
     sim_run_for(sim, 10 * SECOND);
     check_contains(sim_messages(), "waiting for space on the broker's disk; " HOLD_TEXT);
     check_contains(sim_messages(), "the broker says: " HOLD_TEXT);
@@ -167,7 +167,7 @@ static void a_step_of_the_wall_clock_ages_nothing(void **state)
             sim_stop(sim->broker);
         if (way == 2)
             sim_crash(sim->broker, CRASH_POWER_CUT);
-        sim->disk.wall_offset_ns += YEAR;
+        sim->disk->wall_offset_ns += YEAR;
         if (way > 0)
             sim_start(sim, SIM_BROKER, "");
         expect_expiry_between(sim, 3 * HOUR - 60 * SECOND, 3 * HOUR);
@@ -181,9 +181,9 @@ static void a_step_of_the_wall_clock_ages_nothing(void **state)
 static void what_was_written_while_the_clock_was_behind_stays_fresh(void **state)
 {
     struct sim *sim = aging();
-    sim->disk.wall_offset_ns -= YEAR;
+    sim->disk->wall_offset_ns -= YEAR;
     send_and_wait(sim, 60 * SECOND);
-    sim->disk.wall_offset_ns += YEAR;
+    sim->disk->wall_offset_ns += YEAR;
     expect_expiry_between(sim, 5 * HOUR - 60 * SECOND, 5 * HOUR);
     sim_destroy(sim);
 }

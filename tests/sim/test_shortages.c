@@ -179,7 +179,7 @@ static void clients_wait_for_a_stream_slot(void **state)
 {
     static struct counters *slots[STATS_STREAMS_MAX];
     struct sim *sim = sim_create(1, PATIENT);
-    struct stats *stats = sim_start(sim, SIM_BROKER, "")->host.stats;
+    struct stats *stats = sim_start(sim, SIM_BROKER, "")->stats;
     struct error err;
     for (unsigned i = 0; i < STATS_STREAMS_MAX; i++)
         assert_non_null(slots[i] = stats_open_stream(stats, "other", &err));
@@ -247,8 +247,8 @@ static void any_disk_error_in_making_a_stream_is_waited_out(void **state)
         struct sim *sim = sim_create(call, PATIENT);
         sim_start_pipeline(sim);
         sim->after_step = sim_check_promises;
-        sim->disk.failing_call = sim->disk.call_count + call;
-        while (sim->disk.call_count < sim->disk.failing_call && sim->sender->input_offset == 0)
+        sim->disk->failing_call = sim->disk->call_count + call;
+        while (sim->disk->call_count < sim->disk->failing_call && sim->sender->input_offset == 0)
             sim_run_steps(sim, 1);
         if (sim->sender->input_offset > 0) {
             assert_true(call > 3);

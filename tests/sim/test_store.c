@@ -108,11 +108,11 @@ static void a_broker_that_has_lost_its_lock_changes_nothing(void **state)
     for (uint64_t seed = 0; seed < 10; seed++) {
         struct sim *sim = paused_after(seed, 1 + seed * 40000, "");
         sim_disk_steal(sim, LOCK, TAMPER_REMOVE);
-        uint64_t call_count = sim->disk.call_count;
+        uint64_t call_count = sim->disk->call_count;
         resume(sim, 1);
         sim_expect_exit(sim_start(sim, SIM_SENDER, "pipeline.stream=other"), 1);
         expect_stop(sim, 1);
-        assert_int_equal(sim->disk.call_count, call_count);
+        assert_int_equal(sim->disk->call_count, call_count);
         sim_start_pipeline(sim);
         sim_finish_pipeline(sim);
         sim_destroy(sim);
@@ -123,13 +123,13 @@ static void a_broker_exits_1_after_any_failed_sync(void **state)
 {
     for (unsigned way = 0; way < 4; way++) {
         struct sim *sim = paused_after(way, 1, "");
-        sim->disk.sync_error = way % 2 == 0 ? -EIO : -ENOSPC;
+        sim->disk->sync_error = way % 2 == 0 ? -EIO : -ENOSPC;
         if (way < 2) {
-            sim->disk.failing_sync = sim->disk.sync_count + 1;
+            sim->disk->failing_sync = sim->disk->sync_count + 1;
         } else {
             sim_crash(sim->broker, CRASH_KILL);
             sim_run_for(sim, MILLISECOND);
-            sim->disk.failing_call = sim->disk.call_count + 3; /* recovery's */
+            sim->disk->failing_call = sim->disk->call_count + 3; /* recovery's */
             sim_start(sim, SIM_BROKER, "");
         }
         resume(sim, 1);
@@ -145,8 +145,8 @@ static bool fail_reads(uint64_t first, uint64_t count, unsigned strategy)
     struct sim *sim = paused_after(first, 300000, strategy_settings[strategy]);
     uint64_t acknowledged = sim_counter(sim->sender, COUNTER_bytes_acknowledged);
     sim_crash(sim->broker, first % 2 == 0 ? CRASH_KILL : CRASH_POWER_CUT);
-    sim->disk.failing_read = sim->disk.read_count + first;
-    sim->disk.failing_read_count = count;
+    sim->disk->failing_read = sim->disk->read_count + first;
+    sim->disk->failing_read_count = count;
     sim->after_step = sim_check_promises;
     sim_start(sim, SIM_BROKER, "");
     sim_start(sim, SIM_RECEIVER, "receiver.output=file");
@@ -154,10 +154,10 @@ static bool fail_reads(uint64_t first, uint64_t count, unsigned strategy)
     assert_true(sim_disk_survivor(sim).end.offset >= acknowledged);
     resume(sim, 0);
     sim_run_until_done(sim, sim->receiver);
-    bool has_failed = sim->disk.read_count >= sim->disk.failing_read;
+    bool has_failed = sim->disk->read_count >= sim->disk->failing_read;
     if (sim->receiver->exit_status != 0) {
         check_contains(sim_messages(), "Input/output error");
-        sim->disk.failing_read = 0;
+        sim->disk->failing_read = 0;
         sim_start(sim, SIM_RECEIVER, "receiver.output=file");
     }
     sim_finish_pipeline(sim);
@@ -186,7 +186,7 @@ static void a_failed_read_does_not_hide_a_missing_segment(void **state)
         sim_finish_pipeline(sim);
         sim_stop(sim->broker);
         sim_disk_steal(sim, SEGMENT(1), TAMPER_REMOVE);
-        sim->disk.failing_read = sim->disk.read_count + first;
+        sim->disk->failing_read = sim->disk->read_count + first;
         sim_start(sim, SIM_BROKER, "");
         sim_expect_exit(sim_start(sim, SIM_SENDER, ""), 1);
         check_contains(sim_messages(), "positions 8 to 15 of this input are lost");

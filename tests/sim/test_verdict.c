@@ -18,7 +18,7 @@ static struct period finish(struct sim *sim)
     sim_finish_pipeline(sim);
     for (enum role role = 0; role < ROLE_COUNT; role++) {
         json_t *daemon =
-            json_pack("{so}", "stats", stats_to_full_json(stats_file(nodes[role]->host.stats)));
+            json_pack("{so}", "stats", stats_to_full_json(stats_file(nodes[role]->stats)));
         sample_add_daemon(&samples[1], role, daemon);
         json_decref(daemon);
     }
@@ -93,7 +93,7 @@ static void each_slow_part_is_named(void **state)
             sim->rails[0].ns_per_kib = SLOW_NS / 64;
             expect_verdict(sim, "network", "pull");
             sim = start(*strategy, variations[i]);
-            sim->disk.write_delay_ns = SLOW_NS;
+            sim->disk->write_delay_ns = SLOW_NS;
             expect_verdict(sim, "disk", "write");
             sim = start(*strategy, variations[i]);
             sim->receiver->payload_delay_ns = SLOW_NS;
@@ -105,7 +105,7 @@ static void each_slow_part_is_named(void **state)
 static void slow_reads_are_the_disks(void **state)
 {
     struct sim *sim = start("reload_from_file", "receiver.lag=block");
-    sim->disk.read_delay_ns = 8 * SLOW_NS;
+    sim->disk->read_delay_ns = 8 * SLOW_NS;
     expect_verdict(sim, "disk", NULL);
 }
 
@@ -113,7 +113,7 @@ static void a_rate_is_the_limit_only_if_it_was_kept(void **state)
 {
     expect_verdict(start("reuse_after_persist", "sender.rate=16MiB/s"), "rate", NULL);
     struct sim *sim = start("reuse_after_persist", "sender.rate=16MiB/s");
-    sim->disk.write_delay_ns = 2 * SLOW_NS;
+    sim->disk->write_delay_ns = 2 * SLOW_NS;
     expect_verdict(sim, "disk", NULL);
 }
 
@@ -223,7 +223,7 @@ static void only_an_early_ack_puts_bytes_at_risk(void **state)
     for (uint64_t is_early = 0; is_early < 2; is_early++) {
         struct sim *sim =
             start("reuse_after_persist", is_early ? "broker.ack_timing=ack_on_receive" : "");
-        sim->disk.write_delay_ns = SLOW_NS;
+        sim->disk->write_delay_ns = SLOW_NS;
         struct period period = finish(sim);
         assert_in_range(sample_value(period.counts, ROLE_BROKER, COUNTER_at_risk_peak_bytes),
                         is_early * 256 * KIB, is_early * 2 * MIB);

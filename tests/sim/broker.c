@@ -1,0 +1,79 @@
+/* Runs a broker on a node's cores, as brokerd's main() does. Only the first core listens. */
+#include "sim/sim.h"
+
+static void on_handed_over(struct sim_event *event)
+{
+    broker_receive(event->core->instance, event->subject);
+}
+
+static void on_arrival(struct listener *listener, struct arrival *arrival)
+{
+    struct sim_node *node = listener->owner;
+    bool is_near[SIM_CORES_MAX];
+    memset(is_near, true, sizeof(is_near));
+    struct sim_core *core =
+        &node->cores[homes_expect(&node->homes, arrival_stream_hash(arrival), is_near)];
+    if (core == node->cores)
+        broker_receive(core->instance, arrival);
+    else
+        sim_post(core, on_handed_over, arrival);
+}
+
+static void start_core(struct sim_node *node, unsigned index)
+{
+    struct sim_core *core = &node->cores[index];
+    sim_mount_init(&core->mount, &node->server->disk, core);
+    if (conf_persists(&node->conf.broker))
+        sim_mount_lock(&core->mount);
+    core->instance = broker_start(&(struct broker_setup){ .host = &core->host,
+                                                          .disk = &core->mount.disk,
+                                                          .budget = &node->budget,
+                                                          .locked = &node->locked,
+                                                          .homes = &node->homes,
+                                                          .core_index = index,
+                                                          .lock_file = core->mount.lock_file });
+}
+
+void sim_broker_start(struct sim_node *node, const struct address_list *rails)
+{
+    struct error err;
+    uint64_t limit_bytes =
+        node->conf.broker.memory_limit != 0 ? node->conf.broker.memory_limit : GIB;
+    node->budget = (struct budget){ "memory", "broker.memory_limit", limit_bytes, 0 };
+    node->locked = (struct budget){ "locked memory", "the limit", UINT64_MAX, 0 };
+    homes_init(&node->homes, node->core_count);
+    for (unsigned i = 0; i < node->core_count; i++)
+        start_core(node, i);
+    for (unsigned i = 0; i < rails->count; i++) {
+        check_ok(
+            sim_transport.listen(&node->listeners[i], &node->cores->core, &rails->items[i], &err),
+            &err);
+        node->listeners[i]->on_arrival = on_arrival;
+        node->listeners[i]->owner = node;
+    }
+}
+
+static void on_stop(struct sim_event *event)
+{
+    broker_stop(event->core->instance);
+}
+
+void sim_broker_stop(struct sim_node *node)
+{
+    for (unsigned i = 0; i < SIM_RAILS_MAX && node->listeners[i] != NULL; i++)
+        sim_transport.unlisten(node->listeners[i]);
+    broker_stop(node->cores->instance);
+    for (unsigned i = 1; i < node->core_count; i++)
+        sim_post(&node->cores[i], on_stop, NULL);
+}
+
+void sim_broker_destroy(struct sim_node *node)
+{
+    for (struct sim_core *core = node->cores; core < node->cores + node->core_count; core++) {
+        broker_destroy(core->instance);
+        if (conf_persists(&node->conf.broker))
+            core->mount.disk.ops->close(&core->mount.disk, core->mount.lock_file);
+    }
+    assert_int_equal(atomic_load(&node->budget.used_bytes) + atomic_load(&node->locked.used_bytes),
+                     0);
+}

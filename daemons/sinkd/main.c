@@ -1,36 +1,38 @@
+/* sinkd joins a receiver to an output. */
 #include "base/diag.h"
-#include "client/receiver/needs.h"
 #include "client/receiver/receiver.h"
+#include "daemon/client_role.h"
 #include "daemon/daemon.h"
-#include "daemon/endpoints.h"
 
 static struct receiver_setup setup;
 
 static int check(const struct conf *conf, bool is_real, struct error *err)
 {
-    if (endpoints_plan_rails(&setup.broker, conf, receiver_rail_keys, is_real, err) < 0 ||
-        output_check(conf, err) < 0)
+    if (receiver_setup_read(&setup, conf, is_real, err) < 0)
         return error_code(err);
-    const struct transport *transport = setup.broker.transport;
-    const struct needs needs = receiver_needs(conf, transport, rail_plan_count(&setup.broker));
-    return endpoint_check_locked(transport, needs.locked_bytes, err);
+    return output_check(conf, err);
 }
 
 static void find_nics(struct nic_list *nics)
 {
-    endpoints_find_nics(&setup.broker, nics);
+    destination_find_nics(&setup.broker, nics);
 }
 
 static int start(struct daemon_core *core, struct error *err)
 {
     const struct conf *conf = core->host.conf;
     char broker[STATS_FACT_BYTES];
-    address_format_list(broker, sizeof(broker), &setup.broker.remotes);
-    setup.host = &core->host;
+    destination_format(broker, sizeof(broker), &setup.broker);
+    struct receiver *receiver = NULL;
+    setup.host = client_role_host(&core->host);
     cell_set(&stats_file(core->host.stats)->cores[0].streams, 1);
     if (output_open(&setup.output, core->host.core, conf, err) < 0)
         return error_code(err);
-    core->role = receiver_start(&setup);
+    if (receiver_start(&receiver, &setup, err) < 0) {
+        setup.output->ops->destroy(setup.output);
+        return error_code(err);
+    }
+    core->role = receiver;
     stats_set_fact(core->host.stats, FACT_address, broker);
     stats_set_fact(core->host.stats, FACT_receiver, conf->receiver.name);
     diag_info("stream %s: receiving from %s by %s as receiver %s, and writing %s",

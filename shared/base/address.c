@@ -68,32 +68,78 @@ int address_parse_list(struct address_list *list, const char *text, const char *
     }
 }
 
-static int resolve(struct address *address, int flags, struct error *err)
+static bool has_host(const struct address_list *list, const struct address *address)
+{
+    for (unsigned i = 0; i < list->count; i++)
+        if (address_is_same_host(&list->items[i], address))
+            return true;
+    return false;
+}
+
+static int resolve(const struct address *address, int flags, struct address_list *found,
+                   struct error *err)
 {
     const struct addrinfo hints = { .ai_flags = flags, .ai_socktype = SOCK_STREAM };
-    struct addrinfo *found = NULL;
+    struct addrinfo *answers = NULL;
     /* That name is loopback's by definition, and a minimal root has no /etc/hosts to say so. */
     const char *host = strcmp(address->host, "localhost") == 0 ? "127.0.0.1" : address->host;
-    int status = getaddrinfo(host, NULL, &hints, &found);
+    int status = getaddrinfo(host, NULL, &hints, &answers);
+    found->count = 0;
     if (status != 0)
         return error_set(err, -ENXIO,
                          "cannot resolve host \"%s\": %s; check the name, or give an "
                          "IP address",
                          address->host, gai_strerror(status));
-    memcpy(&address->socket, found->ai_addr, found->ai_addrlen);
-    freeaddrinfo(found);
-    address_set_port(address, address->port);
+    for (const struct addrinfo *at = answers; at != NULL && found->count < ADDRESSES_MAX;
+         at = at->ai_next) {
+        struct address one = *address;
+        one.socket = (struct sockaddr_storage){ 0 };
+        memcpy(&one.socket, at->ai_addr, at->ai_addrlen);
+        address_set_port(&one, address->port);
+        if (!has_host(found, &one))
+            found->items[found->count++] = one;
+    }
+    freeaddrinfo(answers);
     return 0;
+}
+
+static int resolve_first(struct address *address, int flags, struct error *err)
+{
+    struct address_list found;
+    if (resolve(address, flags, &found, err) < 0)
+        return error_code(err);
+    *address = found.items[0];
+    return 0;
+}
+
+int address_resolve_all(const struct address *address, struct address_list *found,
+                        struct error *err)
+{
+    return resolve(address, 0, found, err);
 }
 
 int address_resolve(struct address *address, struct error *err)
 {
-    return resolve(address, 0, err);
+    return resolve_first(address, 0, err);
 }
 
 int address_resolve_numeric(struct address *address, struct error *err)
 {
-    return resolve(address, AI_NUMERICHOST, err);
+    return resolve_first(address, AI_NUMERICHOST, err);
+}
+
+bool address_is_name(const struct address *address)
+{
+    struct address copy = *address;
+    struct error ignored;
+    return address_resolve_numeric(&copy, &ignored) < 0;
+}
+
+struct address address_in_numbers(const struct address *address)
+{
+    struct address numbers;
+    address_from_socket(&numbers, address->scheme, (const struct sockaddr *)&address->socket);
+    return numbers;
 }
 
 _Static_assert(offsetof(struct sockaddr_in, sin_port) == offsetof(struct sockaddr_in6, sin6_port),

@@ -32,9 +32,26 @@ int address_parse(struct address *address, const char *text, const char *scheme,
 int address_parse_list(struct address_list *list, const char *text, const char *scheme,
                        struct error *err);
 
-/* Looking up a name may block. A numeric host never does, and a core resolves no other. */
+/*
+ * Gives the host's addresses, up to ADDRESSES_MAX, in the system's order. Each keeps the name in
+ * `host`. Looking up a name may block, and so a core leaves it to a helper.
+ */
+int address_resolve_all(const struct address *address, struct address_list *found,
+                        struct error *err);
+/* Takes the first of those. */
 int address_resolve(struct address *address, struct error *err);
+/* Fails for a name, and so never blocks. */
 int address_resolve_numeric(struct address *address, struct error *err);
+/* Whether the host has to be looked up, so that what it stands for may change. */
+bool address_is_name(const struct address *address);
+
+static inline bool address_is_resolved(const struct address *address)
+{
+    return address->socket.ss_family != AF_UNSPEC;
+}
+
+/* A resolved address with its host in numbers. */
+struct address address_in_numbers(const struct address *address);
 
 void address_from_socket(struct address *address, const char *scheme,
                          const struct sockaddr *socket);

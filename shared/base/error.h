@@ -15,7 +15,7 @@ enum retry {
 
 /*
  * Weir's own kinds of error, and whether to try again after each. A kind travels as an errno value
- * does: negated, in `error.code` and as a function's result. ERROR_CONFLICT gives EXIT_USAGE.
+ * does: negated, in `error.code` and as a function's result.
  */
 #define ERROR_KINDS(X)                                                                        \
     X(ERROR_CONFLICT, RETRY_NEVER, "the settings cannot work together")                       \
@@ -26,7 +26,9 @@ enum retry {
     X(ERROR_PROTOCOL, RETRY_UNLESS_REPEATED, "what arrived is malformed or out of place")     \
     X(ERROR_SHORTAGE, RETRY_UNTIL_TIMEOUT, "memory, slots or descriptors are taken just now") \
     X(ERROR_AWAY, RETRY_UNTIL_TIMEOUT, "the peer cannot serve now, and may later")            \
-    X(ERROR_REJOIN, RETRY_UNTIL_TIMEOUT, "nothing is wrong, but the link must be made anew")
+    X(ERROR_REJOIN, RETRY_UNTIL_TIMEOUT, "nothing is wrong, but the link must be made anew")  \
+    X(ERROR_STOPPED, RETRY_NEVER, "it was told to stop before the end")                       \
+    X(ERROR_INCOMPLETE, RETRY_NEVER, "the stream has a gap, or was aborted")
 
 enum error_kind {
     ERROR_LAST_ERRNO = 4095, /* Linux has none above it */

@@ -1,41 +1,62 @@
 /*
- * When and where to try a link again. Attempts back off and take the rails in turn. They stop after
- * pipeline.reconnect_timeout, but not before every rail has had one. The error's kind may stop
- * them sooner.
+ * The dialer makes every link from a client to its broker, and decides when to try again and when
+ * to give up. An *attempt* looks the broker's names up, and then dials each address of one rail
+ * until a broker takes the link. Attempts back off, and take the rails in turn. They stop once the
+ * timeout has passed, but not before every rail has had one. The error's kind may stop them sooner.
  */
 #pragma once
 
+#include "client/resolver.h"
 #include "hop/link.h"
 
-struct redial {
-    struct core *core;
-    const struct pipeline_conf *conf;
-    struct task *wake; /* deferred when an attempt becomes due */
-    unsigned rail_count;
-    unsigned rail;     /* for the next attempt to start on */
-    unsigned failures; /* in a row */
-    struct timer rest;
-    uint64_t rest_ns;
+struct dialer_setup {
+    struct link_setup link;                /* for each of its links */
+    const struct destination *destination; /* it must outlast the dialer */
+    struct task *wake;                     /* deferred when dialer_dial() may have work */
+    uint64_t timeout_ns;
+    bool is_quiet; /* it does not report the attempts that it goes on from */
+};
+
+struct dialer {
+    struct dialer_setup setup;
+    struct resolver resolver;
+    unsigned rail; /* of this attempt, or of the next */
+
+    bool is_in_attempt;
+    unsigned dialed_count; /* addresses, in this attempt */
+    struct error refusal;  /* from a broker at an earlier one of those, or no code */
+
+    bool has_missed;   /* some attempt has failed, or some link was lost */
+    unsigned failures; /* attempts, in a row */
     bool is_trying;    /* since the last link that worked */
     uint64_t until_ns; /* while trying */
+    struct timer rest;
+    uint64_t rest_ns;
     int last_codes[RAILS_MAX];
     unsigned repeats; /* of an error that is final once it keeps coming */
     uint64_t repeated_position;
 };
 
-/* The caller has set the first four fields. The first attempt is due at once. */
-void redial_init(struct redial *redial);
-void redial_destroy(struct redial *redial);
-
-/* Whether to dial now. If so, the caller must. */
-bool redial_take_turn(struct redial *redial);
-
-/* Whether a link that has closed was open for long enough to show that the peer works. */
-bool redial_link_lasted(const struct link *link);
+/* The first attempt is due at once. */
+void dialer_init(struct dialer *dialer, const struct dialer_setup *setup);
+/* Its link must have closed. */
+void dialer_destroy(struct dialer *dialer);
 
 /*
- * For a link that closed too soon; `loss` says how. Reports it and arranges the next attempt, or
- * returns false if there will be none, and then may add to the words of `loss`.
+ * For an owner that has no link, and wants one. Sets `link` to a new one, or to NULL while the
+ * dialer rests or waits for a lookup. Fails if it has given up without a link.
  */
-bool redial_after(struct redial *redial, const struct link *link, struct error *loss,
-                  bool has_worked);
+int dialer_dial(struct dialer *dialer, const struct hello *hello, struct link **link,
+                struct error *err);
+
+/*
+ * For a link that closed too soon; `loss` says how. Reports it and arranges the next try, or gives
+ * up. Then it fails, and `loss` says why, with ERROR_AWAY if the timeout has passed.
+ */
+int dialer_on_lost(struct dialer *dialer, const struct link *link, struct error *loss,
+                   bool has_worked);
+/* For a link that has done its job, if the owner may want another. */
+void dialer_on_done(struct dialer *dialer);
+
+/* Whether a link that has closed was open for long enough to show that the peer works. */
+bool dialer_link_lasted(const struct link *link);

@@ -1,17 +1,21 @@
 #include "client/operator.h"
 
-#include "daemon/endpoints.h"
-#include "hop/link.h"
 #include "reactor/loop.h"
 
-struct call {
+struct operator_call {
     json_t *answer;
     const char *reason; /* of an abort that is asked for */
     struct mark end;
     bool is_over;
-    bool was_heard;
+    struct hello hello;
+    struct link *link; /* NULL between links */
     struct error *err;
 };
+
+static struct operator_call *call_of(const struct link *link)
+{
+    return ((const struct operator_client *)link->owner)->call;
+}
 
 static json_t *mark_to_json(struct mark mark)
 {
@@ -19,7 +23,7 @@ static json_t *mark_to_json(struct mark mark)
                      (json_int_t)mark.offset);
 }
 
-static void take_status(struct call *call, const struct stream_status *status)
+static void take_status(struct operator_call *call, const struct stream_status *status)
 {
     char id[2 * sizeof(status->id) + 1];
     const char *state = id_is_zero(status->id) ? "absent" : status->has_ended ? "ended" : "open";
@@ -40,7 +44,7 @@ static void take_status(struct call *call, const struct stream_status *status)
                                       "last_position", (json_int_t)status->damage.end - 1));
 }
 
-static void take_receiver(struct call *call, const struct receiver_status *status)
+static void take_receiver(struct operator_call *call, const struct receiver_status *status)
 {
     uint64_t lag_bytes = call->end.offset - min_u64(call->end.offset, status->confirmed.offset);
     json_array_append_new(json_object_get(call->answer, "receivers"),
@@ -51,14 +55,14 @@ static void take_receiver(struct call *call, const struct receiver_status *statu
                                     (json_int_t)lag_bytes));
 }
 
-static void take_abort(struct call *call, struct abort_reason *reason)
+static void take_abort(struct operator_call *call, struct abort_reason *reason)
 {
     json_merge(call->answer, json_pack("{ss s{ss so}}", "state", "aborted", "abort", "by",
                                        reason->by == ABORTED_BY_SENDER ? "sender" : "operator",
                                        "reason", json_readable(reason->text)));
 }
 
-static void take_gap(struct call *call, const struct gap *gap)
+static void take_gap(struct operator_call *call, const struct gap *gap)
 {
     json_array_append_new(json_object_get(call->answer, "gaps"),
                           json_pack("{sI sI sI}", "position", (json_int_t)gap->position, "offset",
@@ -68,7 +72,7 @@ static void take_gap(struct call *call, const struct gap *gap)
 
 static int on_frame(struct link *link, const struct frame *frame, struct error *err)
 {
-    struct call *call = link->owner;
+    struct operator_call *call = call_of(link);
     struct stream_status stream;
     struct receiver_status receiver;
     struct abort_reason reason;
@@ -93,56 +97,85 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
 
 static void on_welcome(struct link *link, const struct welcome *welcome)
 {
-    const struct call *call = link->owner;
+    const struct operator_call *call = call_of(link);
     if (link->hello.request != REQUEST_ABORT)
         return;
     const struct abort_reason reason = abort_reason_make(ABORTED_BY_OPERATOR, call->reason);
     link_send(link, FRAME_ABORT, &reason, sizeof(reason));
 }
 
+/* A request that a broker may have heard is not made again, since it may have been carried out. */
 static void on_closed(struct link *link, const struct error *why)
 {
-    struct call *call = link->owner;
-    call->is_over = true;
-    call->was_heard = link->ending != ENDING_NEVER_CONNECTED;
+    struct operator_client *client = link->owner;
+    struct operator_call *call = client->call;
+    call->link = NULL;
     call->err->code = 0;
     if (why->code != 0)
         link_explain(link, why, "the broker", call->err);
+    client->was_heard = link->ending != ENDING_NEVER_CONNECTED;
+    if (client->was_heard)
+        dialer_on_done(&client->dialer);
+    call->is_over =
+        client->was_heard || dialer_on_lost(&client->dialer, link, call->err, false) < 0;
 }
 
-json_t *client_ask(struct client *client, enum request request, const char *stream,
-                   const char *argument, struct error *err)
+static void pump(struct task *task)
 {
-    static const struct link_events events = { .on_welcome = on_welcome,
-                                               .on_frame = on_frame,
-                                               .on_closed = on_closed };
-    struct call call = { .answer = json_object(), .reason = argument, .err = err };
-    const struct link_setup setup = { client->core, &client->conf->pipeline, &events, &call, NULL };
-    struct hello hello = { .role = PEER_OPERATOR, .channels = 1, .request = (uint8_t)request };
-    text_format(hello.stream, sizeof(hello.stream), "%s", stream);
-    text_format(hello.name, sizeof(hello.name), "%s", request == REQUEST_FORGET ? argument : "");
-    do {
-        call.is_over = false;
-        link_dial(&setup, &client->broker, client->rail, &hello);
-        while (!call.is_over)
-            loop_turn(client->core);
-    } while (!call.was_heard && ++client->rail < rail_plan_count(&client->broker));
+    struct operator_client *client = OWNER_OF(task, struct operator_client, pump);
+    struct operator_call *call = client->call;
+    if (call != NULL && !call->is_over && call->link == NULL)
+        call->is_over = dialer_dial(&client->dialer, &call->hello, &call->link, call->err) < 0;
+}
+
+json_t *operator_ask(struct operator_client *client, enum request request, const char *stream,
+                     const char *argument, struct error *err)
+{
+    struct operator_call call = {
+        .answer = json_object(),
+        .reason = argument,
+        .hello = { .role = PEER_OPERATOR, .channels = 1, .request = (uint8_t)request },
+        .err = err,
+    };
+    struct hello *hello = &call.hello;
+    text_format(hello->stream, sizeof(hello->stream), "%s", stream);
+    text_format(hello->name, sizeof(hello->name), "%s", request == REQUEST_FORGET ? argument : "");
+    client->call = &call;
+    client->was_heard = false;
+    task_defer(client->core, &client->pump);
+    while (!call.is_over)
+        loop_turn(client->core);
+    client->call = NULL;
     if (err->code == 0)
         return call.answer;
     json_decref(call.answer);
     return NULL;
 }
 
-int client_open(struct client *client, const struct conf *conf, struct error *err)
+int operator_open(struct operator_client *client, const struct conf *conf,
+                  const struct destination *broker, struct error *err)
 {
-    client->conf = conf;
-    client->rail = 0;
-    if (endpoints_plan_rails(&client->broker, conf, (struct rail_keys){ 0 }, true, err) < 0)
+    static const struct link_events events = { .on_welcome = on_welcome,
+                                               .on_frame = on_frame,
+                                               .on_closed = on_closed };
+    client->call = NULL;
+    if (loop_create(&client->core, err) < 0)
         return error_code(err);
-    return loop_create(&client->core, err);
+    task_init(&client->pump, pump);
+    dialer_init(&client->dialer,
+                &(struct dialer_setup){
+                    .link = { client->core, &conf->pipeline, &events, client, NULL },
+                    .destination = broker,
+                    .wake = &client->pump,
+                    .timeout_ns = 0,
+                    .is_quiet = true,
+                });
+    return 0;
 }
 
-void client_close(struct client *client)
+void operator_close(struct operator_client *client)
 {
+    dialer_destroy(&client->dialer);
+    task_cancel(&client->pump);
     loop_destroy(client->core);
 }

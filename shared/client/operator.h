@@ -1,24 +1,32 @@
-/* An operator's link to a broker: one request at a time, with its answer as JSON. */
+/*
+ * An operator's client asks a broker one thing at a time, and gives the answer as JSON. It tries
+ * each of the broker's addresses once, and does not wait for a broker that is away.
+ */
 #pragma once
 
 #include "base/json.h"
-#include "hop/rail.h"
+#include "client/dialer.h"
 #include "hop/requests.h"
 
-struct client {
-    const struct conf *conf;
-    struct rail_plan broker;
-    unsigned rail; /* the first that has not failed to answer */
+struct operator_call;
+
+struct operator_client {
     struct core *core;
+    struct task pump;
+    struct dialer dialer;
+    struct operator_call *call; /* the request in progress */
+    bool was_heard;             /* something answered the last one, if only to refuse it */
 };
 
-int client_open(struct client *client, const struct conf *conf, struct error *err);
-void client_close(struct client *client);
+/* The configuration and the destination must outlast it. */
+int operator_open(struct operator_client *client, const struct conf *conf,
+                  const struct destination *broker, struct error *err);
+void operator_close(struct operator_client *client);
 
 /*
- * The answer to REQUEST_LIST is an object with the streams' names as its keys. To the rest it is
- * the stream's status, where the broker gives one. `argument` is the receiver to forget, or the
- * reason for an abort.
+ * Waits for the answer. To REQUEST_LIST it is an object with the streams' names as its keys. To the
+ * rest it is the stream's status, where the broker gives one. `argument` is the receiver to forget,
+ * or the reason for an abort.
  */
-json_t *client_ask(struct client *client, enum request request, const char *stream,
-                   const char *argument, struct error *err);
+json_t *operator_ask(struct operator_client *client, enum request request, const char *stream,
+                     const char *argument, struct error *err);

@@ -177,3 +177,9 @@ struct from_conf conf_from(const struct receiver_conf *receiver);
 struct rotation_conf conf_rotation(const struct receiver_conf *receiver);
 bool conf_keeps_cursor(const struct receiver_conf *receiver);
 bool conf_persists(const struct broker_conf *broker);
+
+/* How long a role that has been told to stop may go on finishing what is in flight. */
+static inline uint64_t conf_drain_ns(const struct pipeline_conf *pipeline)
+{
+    return pipeline->peer_timeout_ns / 2;
+}

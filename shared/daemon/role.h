@@ -2,8 +2,8 @@
 #pragma once
 
 #include "conf/conf.h"
+#include "hop/endpoint.h"
 #include "stats/stats.h"
-#include "transport/transport.h"
 
 struct role_host {
     struct core *core;
@@ -16,25 +16,7 @@ struct role_host {
     bool is_held;            /* a sender offers nothing until it is released */
 };
 
-/* How long a role that has been told to stop may go on finishing what is in flight. */
 static inline uint64_t role_drain_ns(const struct role_host *host)
 {
-    return host->conf->pipeline.peer_timeout_ns / 2;
+    return conf_drain_ns(&host->conf->pipeline);
 }
-
-/* The memory that a role takes for one stream of the configured shape, with one receiver. */
-struct needs {
-    uint64_t pool_bytes;
-    uint64_t locked_bytes;
-};
-
-/* An address with its transport. */
-struct endpoint {
-    const struct transport *transport;
-    struct address address;
-};
-
-struct endpoint_list {
-    struct endpoint items[ADDRESSES_MAX];
-    unsigned count;
-};

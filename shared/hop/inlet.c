@@ -12,8 +12,10 @@ static int follow(struct inlet *inlet, struct mark mark, struct error *err)
 {
     const struct mark *due = &inlet->offered;
     if (inlet->setup.takes_gaps && mark.position > due->position && mark.offset > due->offset) {
-        counter_add(inlet->setup.counters, COUNTER_messages_dropped, mark.position - due->position);
-        counter_add(inlet->setup.counters, COUNTER_bytes_dropped, mark.offset - due->offset);
+        const struct drops drops = { mark.position - due->position, mark.offset - due->offset };
+        drops_add(&inlet->drops, drops);
+        counter_add(inlet->setup.counters, COUNTER_messages_dropped, drops.messages);
+        counter_add(inlet->setup.counters, COUNTER_bytes_dropped, drops.bytes);
         inlet->offered = mark;
     }
     if (mark_equal(mark, *due))

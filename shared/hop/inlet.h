@@ -69,6 +69,18 @@ struct inlet_pull {
     struct inlet_pull *next_spare;
 };
 
+/* What an inlet that takes gaps was never offered. */
+struct drops {
+    uint64_t messages;
+    uint64_t bytes;
+};
+
+static inline void drops_add(struct drops *total, struct drops part)
+{
+    total->messages += part.messages;
+    total->bytes += part.bytes;
+}
+
 struct inlet {
     struct inlet_setup setup;
     struct inlet_port upstream;
@@ -78,6 +90,7 @@ struct inlet {
     struct mark offered;
     struct mark received;
     uint64_t offer_count;
+    struct drops drops;
 
     struct intake *arriving; /* its body is still coming */
     uint64_t body_received;

@@ -111,8 +111,11 @@ void link_on_trouble(struct link *link, const struct error *cause)
     struct error why = *cause;
     if (link->dials && link->state < LINK_OPEN) {
         const struct address *local = rail_plan_local(link->plan, link->first_rail);
-        error_format_prefix(&why, "cannot connect to %s%s%s", address_format(&link->peer).text,
-                            local != NULL ? " from the bound address " : "",
+        char numbers[HOST_BYTES + 4] = "";
+        if (address_is_name(&link->peer))
+            text_format(numbers, sizeof(numbers), " (%s)", address_in_numbers(&link->peer).host);
+        error_format_prefix(&why, "cannot connect to %s%s%s%s", address_format(&link->peer).text,
+                            numbers, local != NULL ? " from the bound address " : "",
                             local != NULL ? local->host : "");
         link->ending = ENDING_NEVER_CONNECTED;
     }

@@ -27,6 +27,28 @@ static void move(struct rail *rail, enum rail_state next)
     rail->state = next;
 }
 
+/* The listening end's, by which both ends know the rail. It must have its first channel. */
+static const struct address *known_address(const struct rail *rail)
+{
+    return rail->link->dials ? &rail_channel(rail)->peer : &rail_channel(rail)->local;
+}
+
+static void report(const struct rail *rail, const struct address *address, enum diag_level level,
+                   const char *news, const char *cause)
+{
+    const struct link *link = rail->link;
+    diag_print(level, "stream %s: the rail %s %s%s%s %s%s", link->hello.stream,
+               link->dials ? "to" : "on", address_format(address).text,
+               link->hello.name[0] != '\0' ? " of receiver " : "", link->hello.name, news, cause);
+}
+
+static void note_missed(struct rail *rail, const struct address *address, const struct error *why)
+{
+    if (link_is_open(rail->link) && !rail->is_missed)
+        report(rail, address, DIAG_WARNING, "is down, and the others carry its share: ", why->text);
+    rail->is_missed = true;
+}
+
 /* The first rails take what does not divide. */
 static unsigned lane_count(const struct rail *rail)
 {
@@ -83,8 +105,33 @@ static void dial_lane(struct rail *rail, unsigned index)
     set_channel(&rail->lanes[index], channel, &setup, remote);
 }
 
+static uint64_t longer_rest_ns(const struct rail *rail)
+{
+    return min_u64(max_u64(2 * rail->rest_ns, FIRST_REST_NS), LONGEST_REST_NS);
+}
+
+/* Returns whether the plan has an address for the rail. If not, the rail rests and asks again. */
+static bool renew_address(struct rail *rail)
+{
+    const struct link *link = rail->link;
+    const struct rail_plan *plan = link->plan;
+    unsigned planned = (link->first_rail + rail->index) % rail_plan_count(plan);
+    uint64_t rest_ns = FIRST_REST_NS;
+    struct error err;
+    if (plan->renew == NULL || plan->renew(plan->owner, planned, &err) == 0)
+        return true;
+    if (err.code != -EINPROGRESS) {
+        note_missed(rail, rail_plan_remote(plan, planned), &err);
+        rest_ns = rail->rest_ns = longer_rest_ns(rail);
+    }
+    timer_set(link->core, &rail->rest, core_now(link->core) + rest_ns);
+    return false;
+}
+
 void rail_dial(struct rail *rail)
 {
+    if (rail->index > 0 && !renew_address(rail))
+        return;
     rail->attempt += rail->index > 0;
     dial_lane(rail, 0);
 }
@@ -139,17 +186,6 @@ static void start_counting(struct lane *lane)
     lane->wire = wire != NULL ? wire : &lane->uncounted;
 }
 
-static void report(const struct rail *rail, enum diag_level level, const char *news,
-                   const char *cause)
-{
-    const struct link *link = rail->link;
-    const struct channel *channel = rail_channel(rail);
-    diag_print(level, "stream %s: the rail %s %s%s%s %s%s", link->hello.stream,
-               link->dials ? "to" : "on",
-               address_format(link->dials ? &channel->peer : &channel->local).text,
-               link->hello.name[0] != '\0' ? " of receiver " : "", link->hello.name, news, cause);
-}
-
 void rail_expose(struct rail *rail)
 {
     struct link *link = rail->link;
@@ -173,7 +209,7 @@ void rail_come_up(struct rail *rail)
     for (unsigned i = 1; link->dials && i < lane_count(rail); i++)
         dial_lane(rail, i);
     if (rail->is_missed)
-        report(rail, DIAG_INFO, "is back", "");
+        report(rail, known_address(rail), DIAG_INFO, "is back", "");
     rail->is_missed = false;
     rail_expose(rail);
 }
@@ -217,14 +253,10 @@ void rail_fail(struct lane *lane, const struct error *why)
         link_on_trouble(link, why);
         return;
     }
-    if (link_is_open(link) && !rail->is_missed)
-        report(rail, DIAG_WARNING, "is down, and the others carry its share: ", why->text);
-    rail->is_missed = true;
+    note_missed(rail, known_address(rail), why);
     shun_if_barren(rail);
     bool has_lasted = rail->state == RAIL_UP && core_now(link->core) - rail->up_ns >= SECOND;
-    rail->rest_ns = has_lasted
-                        ? FIRST_REST_NS
-                        : min_u64(max_u64(2 * rail->rest_ns, FIRST_REST_NS), LONGEST_REST_NS);
+    rail->rest_ns = has_lasted ? FIRST_REST_NS : longer_rest_ns(rail);
     rail_close(rail);
 }
 

@@ -19,6 +19,12 @@ struct rail_plan {
     const struct transport *transport;
     struct address_list remotes;
     struct address_list locals; /* may be empty, which leaves the choice to the routing table */
+    /*
+     * May be NULL. Called before each attempt at any rail but a link's first, and may change that
+     * rail's addresses. After an error the rail is not dialed; -EINPROGRESS means "ask again soon".
+     */
+    int (*renew)(void *owner, unsigned rail, struct error *err);
+    void *owner;
 };
 
 static inline unsigned rail_plan_count(const struct rail_plan *plan)

@@ -4,6 +4,7 @@
 
 #include "base/diag.h"
 #include "daemon/allocate.h"
+#include "daemon/client_role.h"
 #include "sim/sim.h"
 #include "stats/view.h"
 
@@ -171,9 +172,9 @@ static void list_rails(const struct sim_server *server, struct address_list *rai
 
 static void start_sender(struct sim_node *node, const struct rail_plan *broker)
 {
-    struct sender_setup setup = { .host = &node->cores->host,
+    struct sender_setup setup = { .host = client_role_host(&node->cores->host),
                                   .input = &node->input,
-                                  .broker = *broker };
+                                  .broker.plan = *broker };
     struct sender *sender = NULL;
     struct error err;
     for (unsigned i = 0; broker->remotes.count > 1 && i < broker->remotes.count; i++) {
@@ -183,6 +184,17 @@ static void start_sender(struct sim_node *node, const struct rail_plan *broker)
     }
     check_ok(sender_start(&sender, &setup, &err), &err);
     node->cores->instance = sender;
+}
+
+static void start_receiver(struct sim_node *node, const struct rail_plan *broker)
+{
+    const struct receiver_setup setup = { .host = client_role_host(&node->cores->host),
+                                          .output = &node->output,
+                                          .broker.plan = *broker };
+    struct receiver *receiver = NULL;
+    struct error err;
+    check_ok(receiver_start(&receiver, &setup, &err), &err);
+    node->cores->instance = receiver;
 }
 
 struct sim_node *sim_start_at(struct sim_server *server, enum sim_role role, const char *settings)
@@ -209,8 +221,7 @@ struct sim_node *sim_start_at(struct sim_server *server, enum sim_role role, con
         start_sender(node, &broker);
         return sim->sender = node->stream->sender = node;
     }
-    node->cores->instance =
-        receiver_start(&(struct receiver_setup){ &node->cores->host, &node->output, broker });
+    start_receiver(node, &broker);
     return sim->receiver = node;
 }
 

@@ -14,17 +14,29 @@ static void on_closed(struct link *link, const struct error *why)
     struct direct_client *direct = link->owner;
     direct->link = NULL;
     direct->rail += link->ending == ENDING_LOST || link->ending == ENDING_NEVER_CONNECTED;
-    direct->has_worked = redial_link_lasted(link);
+    direct->has_worked = dialer_link_lasted(link);
     link_explain(link, why, "the sender", &direct->loss);
     task_defer(direct->host->core, direct->wake);
 }
 
-/* Port 0 stands for a rail that the sender does not have. */
-static int make_plan(struct direct_client *direct, const char *addresses, struct error *err)
+/* It leaves by the same NICs as the link to the broker. One with no address yet is replaced. */
+static void list_locals(struct address_list *locals, const struct link *broker, unsigned count)
 {
-    struct rail_plan all = { .locals = direct->broker->locals };
+    for (locals->count = 0; locals->count < count; locals->count++) {
+        const struct address *local = rail_plan_local(broker->plan, locals->count);
+        locals->items[locals->count] = *(
+            address_is_resolved(local) ? local : rail_plan_local(broker->plan, broker->first_rail));
+    }
+}
+
+/* Port 0 stands for a rail that the sender does not have. */
+static int make_plan(struct direct_client *direct, const struct link *broker, const char *addresses,
+                     struct error *err)
+{
+    struct rail_plan all = { 0 };
     struct rail_plan *plan = &direct->plan;
     plan->remotes.count = plan->locals.count = 0;
+    list_locals(&all.locals, broker, direct->bind_count);
     if (address_parse_list(&all.remotes, addresses, "", err) < 0)
         return error_code(err);
     for (unsigned i = 0; i < rail_plan_count(&all); i++) {
@@ -41,17 +53,17 @@ static int make_plan(struct direct_client *direct, const char *addresses, struct
     return direct->host->find_transport(plan->remotes.items[0].scheme, &plan->transport, err);
 }
 
-int direct_client_dial(struct direct_client *direct, struct hello hello, const struct start *start,
-                       struct error *err)
+int direct_client_dial(struct direct_client *direct, const struct link *broker, struct hello hello,
+                       const struct start *start, struct error *err)
 {
     static const struct link_events events = { .on_welcome = on_welcome, .on_closed = on_closed };
-    const struct role_host *host = direct->host;
+    const struct client_host *host = direct->host;
     const struct link_setup setup = { host->core, &host->conf->pipeline, &events, direct,
                                       host->stats };
-    if (make_plan(direct, start->direct_addresses, err) < 0)
+    if (make_plan(direct, broker, start->direct_addresses, err) < 0)
         return error_prefix(err, "the sender's address");
     hello.role = PEER_DIRECT;
     hello.ticket = start->ticket;
     direct->link = link_dial(&setup, &direct->plan, direct->rail, &hello);
-    return 0;
+    return direct->link != NULL ? 0 : error_no_memory(err);
 }

@@ -1,13 +1,13 @@
 /* The direct client is a receiver's own link to the sender, which it pulls over in passthrough. */
 #pragma once
 
-#include "daemon/role.h"
+#include "client/client.h"
 #include "hop/inlet.h"
 #include "hop/rail.h"
 
 struct direct_client {
-    struct role_host *host;
-    const struct rail_plan *broker; /* whose local NICs it uses */
+    const struct client_host *host;
+    unsigned bind_count; /* the NICs that receiver.bind lists */
     struct inlet *inlet;
     struct task *wake;
 
@@ -19,5 +19,5 @@ struct direct_client {
 };
 
 /* The caller has set the first four fields. `hello` is the one that the broker got. */
-int direct_client_dial(struct direct_client *direct, struct hello hello, const struct start *start,
-                       struct error *err);
+int direct_client_dial(struct direct_client *direct, const struct link *broker, struct hello hello,
+                       const struct start *start, struct error *err);

@@ -21,23 +21,27 @@ int losses_on_frame(struct losses *losses, const struct frame *frame, struct err
     return 0;
 }
 
-bool losses_report(const struct losses *losses, struct mark end, uint64_t bytes)
+int losses_report(const struct losses *losses, struct mark end, uint64_t bytes, struct error *err)
 {
     const struct abort_reason *reason = &losses->abort;
     char more[96] = "";
+    err->code = 0;
     if (losses->gap_count > 1)
         text_format(more, sizeof(more), ", and %" PRIu64 " more up to position %" PRIu64,
                     losses->gap_count - 1, losses->last_gap.last_position);
-    if (losses->gap_count > 0)
-        diag_error(
-            "stream %s: it is incomplete: it has %s%s. All that there is up to %s is written "
-            "out; \"weir stream stat\" lists the gaps, and receiver.from starts after one",
-            losses->stream, format_gap(&losses->first_gap).text, more, format_mark(end).text);
-    if (reason->by != ABORTED_BY_NOBODY)
-        diag_error(
-            "stream %s: it is incomplete: %s aborted it at %s: %s. This receiver wrote out %" PRIu64
-            " bytes; have the input sent anew",
-            losses->stream, abort_reason_author(reason), format_mark(end).text, reason->text,
-            bytes);
-    return losses->gap_count > 0 || reason->by != ABORTED_BY_NOBODY;
+    if (losses->gap_count > 0) {
+        error_format(err, -ERROR_INCOMPLETE,
+                     "it is incomplete: it has %s%s. All that there is up to %s is written "
+                     "out; \"weir stream stat\" lists the gaps, and receiver.from starts after one",
+                     format_gap(&losses->first_gap).text, more, format_mark(end).text);
+        diag_error("stream %s: %s", losses->stream, err->text);
+    }
+    if (reason->by != ABORTED_BY_NOBODY) {
+        error_format(err, -ERROR_INCOMPLETE,
+                     "it is incomplete: %s aborted it at %s: %s. This receiver wrote out %" PRIu64
+                     " bytes; have the input sent anew",
+                     abort_reason_author(reason), format_mark(end).text, reason->text, bytes);
+        diag_error("stream %s: %s", losses->stream, err->text);
+    }
+    return err->code;
 }

@@ -13,5 +13,5 @@ struct losses {
 
 /* For a FRAME_GAP or a FRAME_ABORT. A gap is reported at once, and once. */
 int losses_on_frame(struct losses *losses, const struct frame *frame, struct error *err);
-/* At the stream's end, once `bytes` are written out. Returns whether there was any to report. */
-bool losses_report(const struct losses *losses, struct mark end, uint64_t bytes);
+/* At the stream's end, once `bytes` are written out. Reports any, and gives ERROR_INCOMPLETE. */
+int losses_report(const struct losses *losses, struct mark end, uint64_t bytes, struct error *err);

@@ -1,19 +1,12 @@
-/* The receiver: pulls one stream, writes it out in order, and confirms what will last. */
+/* The receiver pulls one stream, writes it out in order, and confirms what will last. */
 #pragma once
 
-#include "daemon/role.h"
-#include "hop/rail.h"
-#include "payload/output.h"
+#include "client/receiver/setup.h"
 
 struct receiver;
 
-struct receiver_setup {
-    struct role_host *host;
-    struct output *output; /* stays the caller's */
-    struct rail_plan broker;
-};
-
-struct receiver *receiver_start(const struct receiver_setup *setup);
+/* It runs on the host's core until that hears its outcome. */
+int receiver_start(struct receiver **out, const struct receiver_setup *setup, struct error *err);
 /* Finishes the batches in flight. */
 void receiver_stop(struct receiver *receiver);
 void receiver_destroy(struct receiver *receiver);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/diag.h"
-#include "daemon/endpoints.h"
+#include "client/destination.h"
 
 struct direct_peer {
     struct list node;
@@ -60,9 +60,11 @@ static void on_hello(struct acceptor *acceptor, struct link *link, const struct 
     }
 }
 
-static void admit(struct direct_server *server, struct id ticket)
+static int admit(struct direct_server *server, struct id ticket, struct error *err)
 {
-    struct direct_peer *peer = allocate(1, sizeof(*peer));
+    struct direct_peer *peer = calloc(1, sizeof(*peer));
+    if (peer == NULL)
+        return error_no_memory(err);
     peer->server = server;
     peer->ticket = ticket;
     list_append(&server->peers, &peer->node);
@@ -70,6 +72,7 @@ static void admit(struct direct_server *server, struct id ticket)
     LIST_EACH(link, &server->acceptor.links, struct link, node)
         if (link->state == LINK_DECIDING)
             on_hello(&server->acceptor, link, &link->hello);
+    return 0;
 }
 
 /*
@@ -96,10 +99,10 @@ int direct_server_on_frame(struct direct_server *server, const struct frame *fra
         return frame_unexpected(frame, err);
     struct direct_peer *peer = find(server, ticket);
     if (frame->type == FRAME_ADMIT && peer == NULL && server->count < 2 * RECEIVERS_MAX)
-        admit(server, ticket);
-    else if (frame->type != FRAME_DISMISS)
+        return admit(server, ticket, err);
+    if (frame->type != FRAME_DISMISS)
         return frame_unexpected(frame, err);
-    else if (peer != NULL)
+    if (peer != NULL)
         dismiss(peer);
     return 0;
 }
@@ -114,9 +117,9 @@ static int listen_on(struct direct_server *server, const struct endpoint *endpoi
                      const struct address *facing, struct address *told, struct error *err)
 {
     struct listener *listener = NULL;
-    if (endpoint->address.host[0] == '\0')
+    if (!address_is_resolved(&endpoint->address))
         return error_set(err, -ENETUNREACH,
-                         "one of the broker's addresses had no route when this sender started");
+                         "one of the broker's addresses has no route from this sender");
     if (endpoint_check_trust(endpoint, server->conf, err) < 0 ||
         endpoint->transport->listen(&listener, server->acceptor.core, &endpoint->address, err) < 0)
         return error_prefix(err, "sender.address");
@@ -147,9 +150,11 @@ int direct_server_open(struct direct_server *server, const struct endpoint_list 
     char text[DIRECT_TEXT_BYTES];
     address_set_port(&facing.address, 0);
     for (; told.count < max_u64(direct_addresses->count, 1); told.count++) {
-        const struct endpoint *endpoint =
-            direct_addresses->count > 0 ? &direct_addresses->items[told.count] : &facing;
-        if (listen_on(server, endpoint, &facing.address, &told.items[told.count], err) == 0)
+        struct endpoint endpoint =
+            direct_addresses->count > 0 ? direct_addresses->items[told.count] : facing;
+        if (!address_is_resolved(&endpoint.address))
+            destination_find_local(broker->plan, told.count, &endpoint.address);
+        if (listen_on(server, &endpoint, &facing.address, &told.items[told.count], err) == 0)
             continue;
         if (direct_addresses->count <= 1 || err->code == -ERROR_CONFLICT)
             return judge(server, err);
@@ -169,8 +174,8 @@ int direct_server_open(struct direct_server *server, const struct endpoint_list 
     return 0;
 }
 
-void direct_server_init(struct direct_server *server, struct role_host *host, struct outlet *outlet,
-                        struct task *wake)
+void direct_server_init(struct direct_server *server, const struct client_host *host,
+                        struct outlet *outlet, struct task *wake)
 {
     *server = (struct direct_server){
         .acceptor = { .core = host->core,

@@ -4,8 +4,9 @@
  */
 #pragma once
 
-#include "daemon/role.h"
+#include "client/client.h"
 #include "hop/acceptor.h"
+#include "hop/endpoint.h"
 #include "hop/outlet.h"
 
 struct direct_server {
@@ -21,8 +22,8 @@ struct direct_server {
     struct error failure; /* a receiver has found that the sender's own copy is wrong */
 };
 
-void direct_server_init(struct direct_server *server, struct role_host *host, struct outlet *outlet,
-                        struct task *wake);
+void direct_server_init(struct direct_server *server, const struct client_host *host,
+                        struct outlet *outlet, struct task *wake);
 /* Starts to listen, and tells the broker where. It may open again once it is empty. */
 int direct_server_open(struct direct_server *server, const struct endpoint_list *direct_addresses,
                        struct link *broker, struct error *err);

@@ -1,6 +1,7 @@
 /*
- * Where a sender's input stands in its stream. Each link starts with the broker's resume point, up
- * to which the input is passed over and compared. At the exit, this is what the sender reports.
+ * Each link starts with the broker's resume point. The sender reads its input up to there, and
+ * checks that it is the same data. It also leaves notes on a pipe, for the next sender to resume
+ * by.
  */
 #pragma once
 
@@ -39,7 +40,3 @@ int resume_compare(struct resume *resume, struct error *err);
 int resume_note_reading(struct resume *resume, struct error *err);
 /* At the exit. Unless bytes were lost, tells a successor so. */
 void resume_note_exit(struct resume *resume, bool has_finished);
-
-/* For an input that is all in the stream. Fails if the log has lost part of it since. */
-int resume_report_success(const struct resume *resume, bool keeps_open, struct error *err);
-void resume_report_failure(const struct resume *resume, const struct error *failure);

@@ -69,10 +69,11 @@ static void on_filled(struct input_request *request)
     struct send_queue *queue = batch->queue;
     queue->has_ended |= request->is_last;
     queue->has_failed |= request->has_failed;
+    queue->dropped_bytes += request->dropped_bytes;
+    queue->file_count = max_u64(queue->file_count, request->files);
     counter_add(queue->counters, COUNTER_bytes_dropped, request->dropped_bytes);
     counter_set(queue->counters, COUNTER_listing_digest, request->listing_digest);
-    if (request->files > counter_get(queue->counters, COUNTER_files_sent))
-        counter_set(queue->counters, COUNTER_files_sent, request->files);
+    counter_set(queue->counters, COUNTER_files_sent, queue->file_count);
     task_defer(queue->core, queue->wake);
     batch->follows_gap = queue->ends_in_gap;
     queue->ends_in_gap = request->dropped_bytes > 0 || (queue->ends_in_gap && request->bytes == 0);

@@ -33,6 +33,8 @@ struct send_queue {
     uint32_t pushed_count;  /* that the outlet has */
     uint64_t held_bytes;    /* summing or ready */
     struct mark next;       /* before the first ready batch */
+    uint64_t dropped_bytes; /* of partial messages, which the input has left out */
+    uint64_t file_count;    /* of a dataset, the most that have been read */
     bool sums;
     bool has_ended; /* the input has no more to give */
     bool has_failed;

@@ -169,7 +169,7 @@ static bool is_on_interface(const struct fi_info *offer, const struct address *l
     }
     if (offer->nic == NULL || offer->nic->bus_attr == NULL ||
         offer->nic->bus_attr->bus_type != FI_BUS_PCI ||
-        !interface_name_of(interface, local->host) ||
+        !interface_name_of(interface, address_in_numbers(local).host) ||
         realpath(text_format(text, sizeof(text), "/sys/class/net/%s/device", interface), device) ==
             NULL)
         return false;
@@ -198,7 +198,7 @@ int provider_choose(const struct provider *provider, const struct address *local
     *offer = first;
     return known[0] == '\0' ? 0
                             : error_set(err, -ENODEV, "%s has no NIC with the address %s; use %s",
-                                        provider->scheme, local->host, known);
+                                        provider->scheme, address_in_numbers(local).host, known);
 }
 
 __attribute__((visibility("default")))

@@ -33,7 +33,8 @@ int verbs_check(const struct address *address, struct error *err)
                          "install its rdma-core provider, or use tcp or shm");
     if (!address_is_loopback(address))
         return 0;
-    error_format(err, -ENODEV, "verbs cannot use the loopback address %s", address->host);
+    error_format(err, -ENODEV, "verbs cannot use the loopback address %s",
+                 address_in_numbers(address).host);
     host_suggest_rdma_addresses(err);
     return error_code(err);
 }

@@ -3,7 +3,6 @@
 
 #include "client/operator.h"
 #include "host/runtime.h"
-#include "reactor/loop.h"
 #include "weir/doctor/checks.h"
 
 static void note_absence(struct checks *checks, const struct rail_plan *plan,
@@ -19,17 +18,22 @@ static void note_absence(struct checks *checks, const struct rail_plan *plan,
                        (int)strcspn(why->text, ";"), why->text, remote->host, way);
 }
 
-static void ask(struct checks *checks, struct client *client)
+static void ask(struct checks *checks, const struct destination *rail)
 {
-    const struct address *remote = &client->broker.remotes.items[0];
+    const struct address *remote = &rail->plan.remotes.items[0];
     const struct address_text address = address_format(remote);
     struct error err;
-    json_t *streams = client_ask(client, REQUEST_LIST, checks->conf->pipeline.stream, "", &err);
+    struct operator_client client;
+    if (operator_open(&client, checks->conf, rail, &err) < 0) {
+        checks_add_finding(checks, FINDING_FAILED, "broker", "%s; raise \"ulimit -n\"", err.text);
+        return;
+    }
+    json_t *streams = operator_ask(&client, REQUEST_LIST, checks->conf->pipeline.stream, "", &err);
     if (streams != NULL)
         checks_add_finding(checks, FINDING_OK, "broker", "it answers on %s, and has %zu stream%s",
                            address.text, json_object_size(streams),
                            plural(json_object_size(streams)));
-    else if (client->rail == 0) /* something was there */
+    else if (client.was_heard)
         checks_add_finding(
             checks, FINDING_FAILED, "broker", "%s%s", err.text,
             strstr(err.text, "; ") != NULL
@@ -40,16 +44,18 @@ static void ask(struct checks *checks, struct client *client)
                            "none runs on %s yet; start it, as with \"systemctl start brokerd\"",
                            address.text);
     else
-        note_absence(checks, &client->broker, &err);
+        note_absence(checks, &rail->plan, &err);
     json_decref(streams);
+    operator_close(&client);
 }
 
-static void ask_on_each_rail(struct checks *checks, const struct rail_plan *plan,
-                             struct client *client, json_t *asked)
+static void ask_on_each_rail(struct checks *checks, const struct destination *broker, json_t *asked)
 {
+    const struct rail_plan *plan = &broker->plan;
     for (unsigned i = 0; plan->transport != NULL && i < rail_plan_count(plan); i++) {
         const struct address *remote = rail_plan_remote(plan, i);
         const struct address *local = rail_plan_local(plan, i);
+        struct destination rail;
         char key[2 * ADDRESS_TEXT_BYTES];
         struct error already_noted;
         text_format(key, sizeof(key), "%s %s", address_format(remote).text,
@@ -58,27 +64,17 @@ static void ask_on_each_rail(struct checks *checks, const struct rail_plan *plan
             (plan->transport->check != NULL && plan->transport->check(remote, &already_noted) < 0))
             continue;
         json_object_set_new_nocheck(asked, key, json_true());
-        client->rail = 0;
-        client->broker = (struct rail_plan){ plan->transport, .remotes = { { *remote }, 1 } };
-        if (local != NULL)
-            client->broker.locals = (struct address_list){ { *local }, 1 };
-        ask(checks, client);
+        destination_take_rail(&rail, broker, i);
+        ask(checks, &rail);
     }
 }
 
 void examine_broker(struct checks *checks)
 {
-    struct client client = { .conf = checks->conf };
-    struct error err;
     if (!checks->key_is_good)
         return;
-    if (loop_create(&client.core, &err) < 0) {
-        checks_add_finding(checks, FINDING_FAILED, "broker", "%s; raise \"ulimit -n\"", err.text);
-        return;
-    }
     json_t *asked = json_object();
     for (enum role role = 0; role < ROLE_COUNT; role++)
-        ask_on_each_rail(checks, &checks->setups[role].broker, &client, asked);
+        ask_on_each_rail(checks, &checks->setups[role].broker, asked);
     json_decref(asked);
-    client_close(&client);
 }

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/receiver/setup.h"
+#include "client/sender/setup.h"
 #include "conf/options.h"
 #include "daemon/allocate.h"
 #include "payload/input.h"
@@ -53,15 +55,15 @@ static bool is_here(const struct endpoint *endpoint)
 static void resolve_listeners(struct checks *checks, struct endpoint_list *list, const char *key)
 {
     struct error err;
-    if (endpoints_resolve(list, checks->conf, key, false, &err) < 0) {
+    if (endpoints_read(list, checks->conf, key, &err) < 0) {
         list->count = 0;
         note_error(checks, "address", &err, "correct it");
     }
     for (struct endpoint *endpoint = list->items; endpoint < list->items + list->count;
          endpoint++) {
-        const struct address named = endpoint->address;
-        address_from_socket(&endpoint->address, named.scheme,
-                            (const struct sockaddr *)&named.socket);
+        if (endpoint_check_reach(endpoint, key, &err) < 0)
+            checks_add_finding(checks, FINDING_WARNING, "address", "%s", err.text);
+        endpoint->address = address_in_numbers(&endpoint->address);
     }
 }
 
@@ -89,32 +91,33 @@ static void set_up_broker(struct checks *checks)
         examine_listener(checks, &all.items[i], "broker.address");
         setup->locals.items[setup->locals.count++] = all.items[i];
     }
-    if (setup->is_used && endpoints_plan_rails(&setup->broker, checks->conf,
-                                               (struct rail_keys){ 0 }, false, &err) < 0)
-        setup->broker.transport = NULL;
+    if (setup->is_used && destination_read(&setup->broker, checks->conf,
+                                           (struct destination_keys){ 0 }, false, &err) < 0)
+        setup->broker.plan.transport = NULL;
 }
 
-static void set_up_client(struct checks *checks, struct role_setup *setup, struct rail_keys keys)
+static void set_up_client(struct checks *checks, struct role_setup *setup,
+                          struct destination_keys keys)
 {
     struct error err;
     if (!setup->is_used)
         return;
-    if (endpoints_plan_rails(&setup->broker, checks->conf, keys, false, &err) < 0) {
-        setup->broker.transport = NULL;
+    if (destination_read(&setup->broker, checks->conf, keys, false, &err) < 0) {
+        setup->broker.plan.transport = NULL;
         note_error(checks, "address", &err, "correct it");
         return;
     }
-    for (unsigned i = 0; i < rail_plan_count(&setup->broker); i++) {
+    for (unsigned i = 0; i < rail_plan_count(&setup->broker.plan); i++) {
         struct endpoint *local = &setup->locals.items[setup->locals.count];
-        local->transport = setup->broker.transport;
-        if (endpoints_find_local(&setup->broker, i, &local->address))
+        local->transport = setup->broker.plan.transport;
+        if (destination_find_local(&setup->broker.plan, i, &local->address))
             setup->locals.count++;
         else
             checks_add_finding(
                 checks, FINDING_FAILED, "address",
                 "no route leads to %s; bring up an interface in its subnet, or correct the "
                 "broker's address",
-                rail_plan_remote(&setup->broker, i)->host);
+                rail_plan_remote(&setup->broker.plan, i)->host);
     }
 }
 
@@ -189,8 +192,8 @@ json_t *checks_run(struct conf *conf, unsigned roles)
     examine_key(checks, conf);
     if (checks->setups[ROLE_BROKER].is_used || !checks->roles_are_named)
         set_up_broker(checks);
-    set_up_client(checks, &checks->setups[ROLE_SENDER], sender_rail_keys);
-    set_up_client(checks, &checks->setups[ROLE_RECEIVER], receiver_rail_keys);
+    set_up_client(checks, &checks->setups[ROLE_SENDER], sender_destination_keys);
+    set_up_client(checks, &checks->setups[ROLE_RECEIVER], receiver_destination_keys);
     if (checks->roles_are_named)
         examine_own_parts(checks);
     examine_fabric(checks);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "client/destination.h"
 #include "daemon/endpoints.h"
 
 enum finding_status {
@@ -29,7 +30,7 @@ void checks_list_providers(json_t *report);
 struct role_setup {
     bool is_used;
     struct endpoint_list locals; /* its own end of each rail */
-    struct rail_plan broker;     /* with no transport, where it could not be made */
+    struct destination broker;   /* with no transport, where it could not be made */
 };
 
 struct checks {

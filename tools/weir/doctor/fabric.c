@@ -236,7 +236,8 @@ static bool needs_device(const struct checks *checks)
     bool is_needed = false;
     for (const struct role_setup *setup = checks->setups; setup < checks->setups + ROLE_COUNT;
          setup++) {
-        is_needed |= setup->broker.transport != NULL && setup->broker.transport->needs_device;
+        is_needed |=
+            setup->broker.plan.transport != NULL && setup->broker.plan.transport->needs_device;
         for (unsigned i = 0; i < setup->locals.count; i++)
             is_needed |= setup->locals.items[i].transport->needs_device;
     }

@@ -3,8 +3,8 @@
 
 #include "base/units.h"
 #include "brokerd/needs.h"
-#include "client/receiver/needs.h"
-#include "client/sender/needs.h"
+#include "client/receiver/setup.h"
+#include "client/sender/setup.h"
 #include "host/kernel.h"
 #include "host/memory.h"
 #include "weir/doctor/checks.h"

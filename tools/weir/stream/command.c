@@ -36,7 +36,8 @@ enum {
 };
 
 struct order {
-    struct client client;
+    struct destination broker;
+    struct operator_client client;
     enum request request;
     const char *stream;
     const char *receiver;
@@ -66,8 +67,8 @@ static bool is_nothing(const json_t *status)
 static json_t *ask_about(struct order *order, enum request request, const char *stream,
                          struct error *err)
 {
-    json_t *status = client_ask(&order->client, request, stream,
-                                request == REQUEST_ABORT ? order->reason : order->receiver, err);
+    json_t *status = operator_ask(&order->client, request, stream,
+                                  request == REQUEST_ABORT ? order->reason : order->receiver, err);
     if (status == NULL) {
         error_format_prefix(err, "stream %s", stream);
         return NULL;
@@ -107,7 +108,7 @@ static int compare_names(const void *a, const void *b)
 static int list_streams(struct order *order)
 {
     struct error err;
-    json_t *names = client_ask(&order->client, REQUEST_LIST, order->stream, "", &err);
+    json_t *names = operator_ask(&order->client, REQUEST_LIST, order->stream, "", &err);
     if (names == NULL)
         return error_report(&err, err.code == -ERROR_CONFLICT ? EXIT_USAGE : EXIT_FAILURE);
     const char **sorted = allocate(json_object_size(names), sizeof(*sorted));
@@ -273,10 +274,11 @@ static int run_order(struct conf *conf, int argc, char *argv[])
         return flags_mistake("--reason takes at most 254 bytes");
     if (name_check(order.stream, &err) < 0 ||
         (order.request == REQUEST_FORGET && name_check(order.receiver, &err) < 0) ||
-        client_open(&order.client, conf, &err) < 0)
+        destination_read(&order.broker, conf, (struct destination_keys){ 0 }, true, &err) < 0 ||
+        operator_open(&order.client, conf, &order.broker, &err) < 0)
         return error_report(&err, EXIT_USAGE);
     int status = order.request == REQUEST_LIST ? list_streams(&order) : act_on_stream(&order);
-    client_close(&order.client);
+    operator_close(&order.client);
     return command_flush(status);
 }
 

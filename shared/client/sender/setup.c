@@ -1,0 +1,66 @@
+#include "client/sender/setup.h"
+
+const struct destination_keys sender_destination_keys = { "sender.connect", "sender.bind",
+                                                          "sender_to_broker.channels" };
+
+/* Each link registers the pool for itself: the broker's, and in passthrough each receiver's. */
+struct needs sender_needs(const struct conf *conf, const struct transport *transport,
+                          unsigned rails)
+{
+    const struct hop_conf *hop = &conf->sender_to_broker;
+    unsigned links = conf_persists(&conf->broker);
+    if (conf->broker.forward_strategy == FORWARD_PASSTHROUGH)
+        links += conf->broker.passthrough_receivers;
+    uint64_t pool_bytes = shape_pool_bytes(conf_shape(hop)) + conf->sender.buffer;
+    uint64_t exposed_bytes = hop->transfer_mode == MODE_RPC_INLINE ? 0 : pool_bytes;
+    return (struct needs){
+        pool_bytes,
+        links * spread_locked_bytes(spread_over(rails, hop->channels), transport, exposed_bytes),
+    };
+}
+
+/*
+ * With one rail, the link itself tells which address faces the broker. With more, the routes are
+ * asked now, since a rail that is down later has none. A name may lead elsewhere by then.
+ */
+static void face_each_rail(struct endpoint_list *list, const struct rail_plan *plan)
+{
+    for (unsigned i = 0; rail_plan_count(plan) > 1 && i < rail_plan_count(plan); i++) {
+        struct endpoint *endpoint = &list->items[list->count++];
+        *endpoint = (struct endpoint){ .transport = plan->transport };
+        if (!address_is_name(rail_plan_remote(plan, i)))
+            destination_find_local(plan, i, &endpoint->address);
+    }
+}
+
+static int read_direct_addresses(struct endpoint_list *list, const struct conf *conf, bool is_real,
+                                 struct error *err)
+{
+    static const char key[] = "sender.address";
+    if (endpoints_read(list, conf, key, err) < 0 ||
+        (is_real && endpoints_probe(list, key, err) < 0))
+        return error_code(err);
+    for (unsigned i = 0; i < list->count; i++) {
+        if (list->items[i].transport != list->items[0].transport)
+            error_format(err, -EINVAL, "these are the rails of one link; give them one scheme");
+        else if (endpoint_check_trust(&list->items[i], conf, err) == 0)
+            continue;
+        return conf_blame(conf, key, err);
+    }
+    return 0;
+}
+
+int sender_setup_read(struct sender_setup *setup, const struct conf *conf, bool is_real,
+                      struct error *err)
+{
+    const struct rail_plan *plan = &setup->broker.plan;
+    if (destination_read(&setup->broker, conf, sender_destination_keys, is_real, err) < 0)
+        return error_code(err);
+    setup->direct_addresses.count = 0;
+    if (conf->sender.address[0] == '\0')
+        face_each_rail(&setup->direct_addresses, plan);
+    else if (read_direct_addresses(&setup->direct_addresses, conf, is_real, err) < 0)
+        return error_code(err);
+    const struct needs needs = sender_needs(conf, plan->transport, rail_plan_count(plan));
+    return endpoint_check_locked(plan->transport, needs.locked_bytes, err);
+}

@@ -1,0 +1,31 @@
+/* A sender's setup is worked out from the configuration before it starts, and that may block. */
+#pragma once
+
+#include "client/client.h"
+#include "client/destination.h"
+#include "hop/endpoint.h"
+#include "payload/input.h"
+
+struct sender_setup {
+    struct client_host host;
+    struct input *input; /* stays the caller's */
+    bool is_held;        /* it gets ready, and offers nothing until sender_release() */
+    struct destination broker;
+    /*
+     * Where receivers pull from in passthrough; with none, a free port that faces the broker. One
+     * that is unresolved stands for a free port on its rail, wherever that leads at the time.
+     */
+    struct endpoint_list direct_addresses;
+};
+
+extern const struct destination_keys sender_destination_keys;
+
+/*
+ * Sets `broker` and `direct_addresses`, and checks that the host can run such a sender. With
+ * `is_real` false it touches no device, and every name must resolve.
+ */
+int sender_setup_read(struct sender_setup *setup, const struct conf *conf, bool is_real,
+                      struct error *err);
+
+struct needs sender_needs(const struct conf *conf, const struct transport *transport,
+                          unsigned rails);

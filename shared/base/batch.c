@@ -34,17 +34,17 @@ struct shape shape_cover(struct shape a, struct shape b)
     return a;
 }
 
-struct place_text format_mark(struct mark mark)
+struct position_text format_mark(struct mark mark)
 {
-    struct place_text out;
+    struct position_text out;
     text_format(out.text, sizeof(out.text), "position %" PRIu64 " (byte %" PRIu64 ")",
                 mark.position, mark.offset);
     return out;
 }
 
-struct place_text format_span(struct mark from, struct mark to)
+struct position_text format_span(struct mark from, struct mark to)
 {
-    struct place_text out;
+    struct position_text out;
     text_format(out.text, sizeof(out.text),
                 "positions %" PRIu64 " to %" PRIu64 " (bytes %" PRIu64 " to %" PRIu64 ")",
                 from.position, to.position - 1, from.offset, to.offset - 1);

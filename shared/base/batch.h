@@ -92,14 +92,14 @@ static inline struct mark batch_mark_at(const struct batch *batch, uint64_t posi
 }
 
 /* Returned by value, for messages. */
-struct place_text {
+struct position_text {
     char text[128];
 };
 
 /* "position 4 (byte 4096)" */
-struct place_text format_mark(struct mark mark);
+struct position_text format_mark(struct mark mark);
 /* "positions 4 to 7 (bytes 4096 to 8191)", for the messages between two marks. */
-struct place_text format_span(struct mark from, struct mark to);
+struct position_text format_span(struct mark from, struct mark to);
 
 static inline uint8_t *extent_data(const struct extent *extent)
 {

@@ -30,10 +30,10 @@ uint64_t gap_list_counts_from(const struct gap_list *list, uint64_t start)
     return start + (start > 0 && gap != NULL && gap->last_position == start);
 }
 
-struct place_text format_gap(const struct gap *gap)
+struct position_text format_gap(const struct gap *gap)
 {
-    const struct place_text first = format_mark((struct mark){ gap->position, gap->offset, 0 });
-    struct place_text out;
+    const struct position_text first = format_mark((struct mark){ gap->position, gap->offset, 0 });
+    struct position_text out;
     if (gap->last_position == gap->position)
         text_format(out.text, sizeof(out.text), "a gap at %s", first.text);
     else

@@ -42,7 +42,7 @@ const struct gap *gap_list_find(const struct gap_list *list, uint64_t position);
 uint64_t gap_list_counts_from(const struct gap_list *list, uint64_t start);
 
 /* "a gap at position 4 (byte 4096)" */
-struct place_text format_gap(const struct gap *gap);
+struct position_text format_gap(const struct gap *gap);
 
 /* The text is cut to fit, and made one printable line. */
 struct abort_reason abort_reason_make(enum aborter by, const char *text);

@@ -40,16 +40,16 @@ int conf_store(struct conf *conf, const struct option_def *option, const char *v
                const char *origin, struct error *err)
 {
     char *text = strdup(value);
-    char *place = strdup(origin);
-    int status = text == NULL || place == NULL ? error_no_memory(err)
-                                               : option_store(option, conf, text, err);
+    char *origin_copy = strdup(origin);
+    int status = text == NULL || origin_copy == NULL ? error_no_memory(err)
+                                                     : option_store(option, conf, text, err);
     if (status < 0) {
         free(text);
-        free(place);
+        free(origin_copy);
         return status;
     }
     release(&conf->settings[option - options]);
-    conf->settings[option - options] = (struct setting){ text, place };
+    conf->settings[option - options] = (struct setting){ text, origin_copy };
     for (size_t i = 0; i < option_count; i++)
         if (options[i].follows != NULL && conf->settings[i].origin == NULL)
             store_default(conf, &options[i], NULL);

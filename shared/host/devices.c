@@ -17,23 +17,23 @@ bool host_has_rdma_device(void)
 
 /* Binding is the one test that holds for InfiniBand, RoCE and iWARP alike. It sends nothing. */
 static bool locate(struct rdma_event_channel *events, struct sockaddr *address,
-                   struct rdma_port *place)
+                   struct rdma_port *found)
 {
     struct rdma_cm_id *id = NULL;
     struct ibv_port_attr port;
-    *place = (struct rdma_port){ 0 };
+    *found = (struct rdma_port){ 0 };
     if (events == NULL || rdma_create_id(events, &id, NULL, RDMA_PS_TCP) < 0)
         return false;
     if (rdma_bind_addr(id, address) == 0 && id->verbs != NULL &&
         ibv_query_port(id->verbs, id->port_num, &port) == 0) {
-        text_format(place->device, sizeof(place->device), "%s",
+        text_format(found->device, sizeof(found->device), "%s",
                     ibv_get_device_name(id->verbs->device));
-        memcpy(place->gid, id->route.addr.addr.ibaddr.sgid.raw, sizeof(place->gid));
-        place->port = id->port_num;
-        place->is_active = port.state == IBV_PORT_ACTIVE;
+        memcpy(found->gid, id->route.addr.addr.ibaddr.sgid.raw, sizeof(found->gid));
+        found->port = id->port_num;
+        found->is_active = port.state == IBV_PORT_ACTIVE;
     }
     rdma_destroy_id(id);
-    return place->is_active;
+    return found->is_active;
 }
 
 static struct rdma_event_channel *open_events(void)
@@ -41,15 +41,15 @@ static struct rdma_event_channel *open_events(void)
     return host_has_rdma_device() ? rdma_create_event_channel() : NULL;
 }
 
-bool host_rdma_locate(const struct address *local, struct rdma_port *place)
+bool host_rdma_locate(const struct address *local, struct rdma_port *found)
 {
     struct rdma_event_channel *events = address_is_loopback(local) ? NULL : open_events();
     struct address any_port = *local; /* since a daemon may be listening on its own */
     address_set_port(&any_port, 0);
-    locate(events, (struct sockaddr *)&any_port.socket, place);
+    locate(events, (struct sockaddr *)&any_port.socket, found);
     if (events != NULL)
         rdma_destroy_event_channel(events);
-    return place->is_active;
+    return found->is_active;
 }
 
 static bool is_candidate(const struct ifaddrs *interface, int family)
@@ -64,7 +64,7 @@ static bool is_candidate(const struct ifaddrs *interface, int family)
 void host_rdma_addresses(struct address_list *list)
 {
     static const int families[] = { AF_INET, AF_INET6 };
-    struct rdma_port place;
+    struct rdma_port found;
     list->count = 0;
     struct rdma_event_channel *events = open_events();
     if (events == NULL)
@@ -74,7 +74,7 @@ void host_rdma_addresses(struct address_list *list)
         for (size_t i = 0; i < COUNT_OF(families); i++)
             for (struct ifaddrs *at = interfaces; at != NULL; at = at->ifa_next)
                 if (list->count < ADDRESSES_MAX && is_candidate(at, families[i]) &&
-                    locate(events, at->ifa_addr, &place))
+                    locate(events, at->ifa_addr, &found))
                     address_from_socket(&list->items[list->count++], "verbs", at->ifa_addr);
         freeifaddrs(interfaces);
     }

@@ -17,4 +17,4 @@ struct rdma_port {
 };
 
 /* Finds the port that has a local address. Returns whether there is one, and it is active. */
-bool host_rdma_locate(const struct address *local, struct rdma_port *place);
+bool host_rdma_locate(const struct address *local, struct rdma_port *found);

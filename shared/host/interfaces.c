@@ -144,9 +144,9 @@ void interface_add_nics(struct nic_list *nics, const struct address *local)
         if (!covers(local, &nic->address, at->ifa_flags))
             continue;
         copy_name(nic->interface, at);
-        struct rdma_port place;
-        host_rdma_locate(&nic->address, &place);
-        memcpy(nic->device, place.device, sizeof(nic->device));
+        struct rdma_port found;
+        host_rdma_locate(&nic->address, &found);
+        memcpy(nic->device, found.device, sizeof(nic->device));
         nics->count++;
     }
     freeifaddrs(interfaces);

@@ -40,9 +40,9 @@ static const struct fault faults[] = {
       "lost receiver default: the peer was silent" },
     { "receiver_terminated", RECEIVER, SIGTERM, "", "the receiver was stopped" },
     { "passthrough_sender_killed", SENDER, SIGKILL, PASSTHROUGH, "lost the sender" },
-    { "unlogged_broker_killed", BROKER, SIGKILL, NO_PERSIST, "lost the broker" },
-    { "unlogged_sender_killed", SENDER, SIGKILL, IMPATIENT, "lost the sender" },
-    { "unlogged_receiver_killed", RECEIVER, SIGKILL, IMPATIENT, "lost receiver default" },
+    { "no_log_broker_killed", BROKER, SIGKILL, NO_PERSIST, "lost the broker" },
+    { "no_log_sender_killed", SENDER, SIGKILL, IMPATIENT, "lost the sender" },
+    { "no_log_receiver_killed", RECEIVER, SIGKILL, IMPATIENT, "lost receiver default" },
 };
 
 static struct process *start_peer(unsigned role, struct process *broker, const char *settings)

@@ -42,13 +42,13 @@ static void a_whole_log_is_listed_and_verified(void **state)
 
 static void damage_is_named_and_later_records_still_count(void **state)
 {
-    static const off_t places[] = { RECORD + 1, RECORD + 17, RECORD + 70, RECORD + 30000 };
-    for (size_t i = 0; i < COUNT_OF(places); i++) {
-        file_flip_bit(SEGMENT(1), places[i]);
+    static const off_t offsets[] = { RECORD + 1, RECORD + 17, RECORD + 70, RECORD + 30000 };
+    for (size_t i = 0; i < COUNT_OF(offsets); i++) {
+        file_flip_bit(SEGMENT(1), offsets[i]);
         check_contains(output_of(run(1, "weir log verify log")),
                        "positions 16 to 19 (bytes 163840 to 204799) are lost");
         expect_cat(1, 163840);
-        file_flip_bit(SEGMENT(1), places[i]);
+        file_flip_bit(SEGMENT(1), offsets[i]);
     }
     file_flip_bit(SEGMENT(3), 5000); /* the superblock vouches for the last batch */
     check_contains(output_of(run(1, "weir log verify log")), "positions 36 to 39");

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "support/process.h"
+#include "support/sockets.h"
 #include "transport/socket/socket.h"
 
 #define COMMON " sender_to_broker.message_size=16KiB pipeline.reconnect_timeout=forever "
@@ -70,16 +71,9 @@ static _Noreturn void relay(int listener, const struct address *broker, const st
 
 static pid_t start_relay(struct process *broker, const struct flip *flip, unsigned *port)
 {
-    struct sockaddr_in name = { .sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
-    struct address address;
-    struct error err;
-    check_ok(address_parse(&address, broker->counters.file->facts[FACT_address], "", &err), &err);
-    check_ok(address_resolve(&address, &err), &err);
+    const struct address address = socket_address_of(broker);
     int listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    assert_int_equal(bind(listener, (struct sockaddr *)&name, sizeof(name)), 0);
-    assert_int_equal(listen(listener, 8), 0);
-    getsockname(listener, (struct sockaddr *)&name, &(socklen_t){ sizeof(name) });
-    *port = ntohs(name.sin_port);
+    *port = ntohs(listen_on_loopback(listener).sin_port);
     pid_t pid = fork();
     assert_true(pid >= 0);
     if (pid == 0)

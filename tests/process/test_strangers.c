@@ -7,6 +7,7 @@
 #include "base/key.h"
 #include "hop/frames.h"
 #include "support/process.h"
+#include "support/sockets.h"
 #include "transport/socket/socket.h"
 
 #define DIGITS "00112233445566778899aabbccddeeff00112233445566778899AABBCCDDEEFF"
@@ -57,10 +58,7 @@ static void a_key_file_is_taken_as_people_save_it_or_refused(void **state)
 
 static int call(struct process *broker)
 {
-    struct address address;
-    struct error err;
-    check_ok(address_parse(&address, broker->counters.file->facts[FACT_address], "", &err), &err);
-    check_ok(address_resolve(&address, &err), &err);
+    const struct address address = socket_address_of(broker);
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     assert_int_equal(
         connect(fd, (struct sockaddr *)&address.socket, address_socket_bytes(&address)), 0);
@@ -195,16 +193,12 @@ static void the_senders_own_port_needs_the_key_too(void **state)
 /* The test plays a broker that welcomes whoever calls. */
 static void a_caller_demands_proof_in_return(void **state)
 {
-    struct sockaddr_in place = { AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
-    socklen_t bytes = sizeof(place);
     int listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    assert_int_equal(bind(listener, (struct sockaddr *)&place, bytes) | listen(listener, 1) |
-                         getsockname(listener, (struct sockaddr *)&place, &bytes),
-                     0);
+    const struct sockaddr_in address = listen_on_loopback(listener);
     write_key("key", DIGITS, 0600);
     for (unsigned pretends = 0; pretends < 2; pretends++) {
         struct process *sender =
-            spawn("srcd generate broker.address=127.0.0.1:%d" KEYED, ntohs(place.sin_port));
+            spawn("srcd generate broker.address=127.0.0.1:%d" KEYED, ntohs(address.sin_port));
         int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
         if (pretends) {
             say_frame(fd, FRAME_CHALLENGE, &(struct id){ 0 }, sizeof(struct id));

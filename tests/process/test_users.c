@@ -15,6 +15,7 @@
 #include "host/users.h"
 #include "support/confine.h"
 #include "support/process.h"
+#include "support/sockets.h"
 
 #define ALICE 54321
 #define BOB 54322
@@ -236,14 +237,10 @@ static int socket_of_user(uid_t user)
     return fd;
 }
 
-static int listen_as(uid_t user, struct sockaddr_in *place)
+static int listen_as(uid_t user, struct sockaddr_in *bound)
 {
-    socklen_t bytes = sizeof(*place);
     int fd = socket_of_user(user);
-    *place = (struct sockaddr_in){ AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
-    assert_int_equal(bind(fd, (struct sockaddr *)place, bytes), 0);
-    assert_int_equal(listen(fd, 1), 0);
-    assert_int_equal(getsockname(fd, (struct sockaddr *)place, &bytes), 0);
+    *bound = listen_on_loopback(fd);
     return fd;
 }
 
@@ -264,12 +261,12 @@ static void expect_peer(int fd, int status, uid_t user)
 
 static void a_socket_that_nobody_holds_is_not_roots(void **state)
 {
-    struct sockaddr_in place;
+    struct sockaddr_in bound;
     char byte = 0;
     prepare_on_tcp();
-    int listener = listen_as(BOB, &place);
+    int listener = listen_as(BOB, &bound);
     int caller = socket_of_user(ALICE);
-    assert_int_equal(connect(caller, (struct sockaddr *)&place, sizeof(place)), 0);
+    assert_int_equal(connect(caller, (struct sockaddr *)&bound, sizeof(bound)), 0);
     expect_peer(caller, -EINPROGRESS, USER_UNKNOWN);
     int called = accept_as(BOB, listener);
     expect_peer(caller, 0, BOB);
@@ -283,16 +280,16 @@ static void a_socket_that_nobody_holds_is_not_roots(void **state)
 
 static void an_impostor_hears_nothing_and_costs_a_pipe_nothing(void **state)
 {
-    struct sockaddr_in place;
+    struct sockaddr_in bound;
     int waiting_bytes = 0;
     char byte = 0;
     prepare_on_tcp();
     assert_int_equal(mkfifo("fifo", 0600), 0);
     int fifo = open("fifo", O_RDWR | O_CLOEXEC);
     assert_int_equal(write(fifo, "secret\n", 7), 7);
-    int listener = listen_as(BOB, &place);
+    int listener = listen_as(BOB, &bound);
     struct process *sender =
-        spawn("srcd broker.address=127.0.0.1:%d sender.input=fifo", ntohs(place.sin_port));
+        spawn("srcd broker.address=127.0.0.1:%d sender.input=fifo", ntohs(bound.sin_port));
     await_stall(sender, STALL_CONNECTING); /* with the connection not yet accepted */
     int called = accept_as(BOB, listener);
     assert_int_equal(read(called, &byte, 1), 0);

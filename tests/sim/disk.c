@@ -160,16 +160,16 @@ int sim_transfer(struct sim_mount *mount, const struct disk_io *io)
             return -ENODATA;
         if (grow(mount, contents, offset + part->iov_len) < 0)
             return -ENOSPC;
-        uint8_t *place = contents->data + offset;
+        uint8_t *stored = contents->data + offset;
         if (io->verb == DISK_READ) {
-            memcpy(part->iov_base, place, part->iov_len);
+            memcpy(part->iov_base, stored, part->iov_len);
             continue;
         }
         if (is_segment)
             note_written(file, offset, part->iov_len);
         mount->device->bytes_in_place +=
             sim_is_landing(mount->device->sim, part->iov_base) ? part->iov_len : 0;
-        memcpy(place, part->iov_base, part->iov_len);
+        memcpy(stored, part->iov_base, part->iov_len);
         file->written_ns = wall_ns(mount->device);
     }
     return 0;

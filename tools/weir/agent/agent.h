@@ -18,7 +18,7 @@
  *   reset
  *   listen        rank, size, address, ...      address, transport
  *   connect       addresses
- *   drill         bytes, duration_ns            collectives: see selftest_run()
+ *   selftest      bytes, duration_ns            collectives: see selftest_run()
  *   probe         peer, duration_ns             latency_ns, bytes_per_second
  *   part
  *

@@ -7,7 +7,7 @@
 
 #define ALLOWED_PATHS_MAX 32
 
-/* With no folder there is no fence: a user's own run goes wherever the user may. */
+/* With no folder every path is allowed: a user's own run goes wherever the user may. */
 struct allowed_paths {
     char *folders[ALLOWED_PATHS_MAX];
     size_t count;

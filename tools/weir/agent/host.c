@@ -198,7 +198,7 @@ json_t *agent_host_answer(struct agent_host *host, const json_t *request)
         { "reset", reset },
         { "listen", rank_listen },
         { "connect", rank_connect },
-        { "drill", rank_selftest },
+        { "selftest", rank_selftest },
         { "probe", rank_probe },
         { "part", rank_leave },
     };
@@ -210,7 +210,7 @@ json_t *agent_host_answer(struct agent_host *host, const json_t *request)
     return reply != NULL ? reply : json_pack("{so}", "error", json_readable(err.text));
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
 {
     return remove(path);
 }

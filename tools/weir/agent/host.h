@@ -29,6 +29,6 @@ struct daemon_spec {
 
 typedef int daemon_spec_fn(struct agent_host *host, struct daemon_spec *spec, struct error *err);
 
-/* Stops at the first that fails, or that has a path beyond the fence. */
+/* Stops at the first that fails, or that has a path that is not allowed. */
 int agent_host_each_daemon(struct agent_host *host, const json_t *request, daemon_spec_fn *act,
                            void *context, struct error *err);

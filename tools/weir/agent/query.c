@@ -43,7 +43,7 @@ json_t *query_look(struct agent_host *host, const json_t *request, struct error 
 {
     const char *path = json_find_text(request, "path");
     struct stat status;
-    /* The check of the daemons refuses one beyond the fence, and names its key. */
+    /* The check of the daemons refuses a path that is not allowed, and names its key. */
     bool exists =
         allowed_paths_check(&host->policy->allowed, path, err) == 0 && stat(path, &status) == 0;
     return json_pack("{ss}", "kind",

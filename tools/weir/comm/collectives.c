@@ -11,8 +11,8 @@
 #define RING_BYTES_MIN (64 * KIB)
 
 /*
- * One collective, with the ranks counted from its root. In the tree, a place's subtree is the
- * `reach` places from it on, as far as there are any, and its parent is that far back.
+ * One collective, with the ranks counted from its root. In the tree, a rank's subtree is the
+ * `span` ranks from it on, as far as there are any, and its parent is that far back.
  */
 struct round {
     struct comm *comm;
@@ -20,7 +20,7 @@ struct round {
     uint32_t size;
     uint32_t root;
     uint32_t relative_rank;
-    uint32_t span; /* the place's lowest set bit; the root's covers all */
+    uint32_t span; /* that rank's lowest set bit; the root's covers all */
 };
 
 static uint32_t subtree_span(uint32_t relative_rank, uint32_t size)

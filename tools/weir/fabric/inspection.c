@@ -87,8 +87,9 @@ static int connect_all(struct inspection *inspection)
 static int selftest(struct inspection *inspection, uint64_t large_bytes)
 {
     const struct hosts *hosts = inspection->hosts;
-    if (ask_all(inspection, json_pack("{ss so so}", "op", "drill", "bytes", json_count(large_bytes),
-                                      "duration_ns", json_count(inspection->duration_ns))) < 0)
+    if (ask_all(inspection,
+                json_pack("{ss so so}", "op", "selftest", "bytes", json_count(large_bytes),
+                          "duration_ns", json_count(inspection->duration_ns))) < 0)
         return error_code(&inspection->error);
     return json_object_set(inspection->result, "collectives",
                            json_find(hosts->items[0].reply, "collectives")) < 0

@@ -1,4 +1,4 @@
-/* The inspection of a fabric: one function from a crew to a result. */
+/* Inspects the fabric between some hosts, and returns the result. */
 #pragma once
 
 #include "conf/conf.h"

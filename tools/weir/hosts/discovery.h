@@ -44,7 +44,7 @@ enum {
 void discovery_take_flag(struct discovery *discovery, int flag, const char *value);
 
 /*
- * Calls `lead` with the crew, and returns its exit status. A rank other than the first serves
+ * Calls `lead` with the hosts, and returns its exit status. A rank other than the first serves
  * instead, until that one is done.
  */
 int discovery_run(const struct discovery *discovery, const struct conf *conf,

@@ -27,7 +27,7 @@ struct hosts {
     const char *interfaces; /* that carry the data; empty to choose */
     SSL_CTX *context;
     uint64_t unix_offset_ns;
-    struct error loss; /* once a host is lost, the crew is of no more use */
+    struct error loss; /* once a host is lost, the others are of no more use */
 };
 
 /* Its `request` is sent next, and it has no connection yet. */

@@ -1,4 +1,4 @@
-/* The network that a crew's data takes. */
+/* Chooses the network that the hosts' data takes. */
 #pragma once
 
 #include "conf/conf.h"

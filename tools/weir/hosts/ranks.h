@@ -1,4 +1,4 @@
-/* The ranks of a launcher's job as a crew. The first listens, and the others call it. */
+/* Makes hosts of the ranks of a launcher's job. The first listens, and the others call it. */
 #pragma once
 
 #include "weir/hosts/hosts.h"
@@ -12,7 +12,7 @@ struct rank_setup {
     struct key key; /* not set, for one that is made for the job */
 };
 
-/* For the first rank, whose own agent is the crew's only host so far. */
+/* For the first rank, whose own agent is the only host so far. */
 int ranks_gather(struct hosts *hosts, struct rank_setup *setup, struct error *err);
 /* For the others. Returns once the first is done. */
 int ranks_serve(struct rank_setup *setup, struct error *err);

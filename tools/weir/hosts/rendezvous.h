@@ -18,7 +18,7 @@ struct rendezvous {
     bool has_entry;
 };
 
-/* `place` is a folder, "redis://HOST:PORT", or NULL for the current folder. */
+/* `location` is a folder, "redis://HOST:PORT", or NULL for the current folder. */
 int rendezvous_open(struct rendezvous *rendezvous, const char *location, const char *job,
                     bool needs_secret, struct error *err);
 /* Removes what this process has put there. */

@@ -89,7 +89,7 @@ static int verify_stream(struct summary *summary, struct scan *scan, const char 
             err, -EBADMSG,
             "damaged in %u place%s; restore it from a copy, or delete the stream and send it anew",
             damaged_count, plural(damaged_count));
-    char kept[sizeof(struct place_text) + 32] = "";
+    char kept[sizeof(struct position_text) + 32] = "";
     if (scan->superblock.first.position > 0)
         text_format(kept, sizeof(kept), ", kept from %s", format_mark(scan->superblock.first).text);
     printf("%s: ok, %s, %" PRIu64 " messages, %" PRIu64 " bytes%s%s\n", stream, state_of(scan),

@@ -47,17 +47,17 @@ static double coordinate_of(enum scale scale, const json_t *point, size_t coordi
                                        : value;
 }
 
-static struct quantity label_of(enum scale scale, double place)
+static struct quantity label_of(enum scale scale, double coordinate)
 {
     struct quantity label;
     if (scale == SCALE_RATE)
-        return format_rate((uint64_t)place);
+        return format_rate((uint64_t)coordinate);
     if (scale == SCALE_LATENCY)
-        return format_duration((uint64_t)round(pow(10, place)));
+        return format_duration((uint64_t)round(pow(10, coordinate)));
     if (scale == SCALE_SECONDS)
-        text_format(label.text, sizeof(label.text), "%g s", place);
+        text_format(label.text, sizeof(label.text), "%g s", coordinate);
     else
-        text_format(label.text, sizeof(label.text), "%.12g%%", 100 - 100 * pow(10, -place));
+        text_format(label.text, sizeof(label.text), "%.12g%%", 100 - 100 * pow(10, -coordinate));
     return label;
 }
 
@@ -85,10 +85,10 @@ static void fit(struct axis *axis, const json_t *lines, size_t coordinate)
     axis->high = axis->low + axis->step * fmax(1, ceil((axis->high - axis->low) / axis->step));
 }
 
-static double pixel_of(const struct axis *axis, double place)
+static double pixel_of(const struct axis *axis, double coordinate)
 {
-    return axis->from_pixel +
-           (axis->to_pixel - axis->from_pixel) * (place - axis->low) / (axis->high - axis->low);
+    return axis->from_pixel + (axis->to_pixel - axis->from_pixel) * (coordinate - axis->low) /
+                                  (axis->high - axis->low);
 }
 
 static void print_label(double x, double y, const char *anchor, const char *text, FILE *out)
@@ -102,12 +102,12 @@ static void print_label(double x, double y, const char *anchor, const char *text
 static void print_grid(const struct axis *axis, bool is_x, FILE *out)
 {
     for (long i = 0; i <= lround((axis->high - axis->low) / axis->step); i++) {
-        double place = axis->low + (double)i * axis->step;
-        double at = pixel_of(axis, place);
+        double coordinate = axis->low + (double)i * axis->step;
+        double at = pixel_of(axis, coordinate);
         fprintf(out, "<path stroke=\"#e2e6ec\" d=\"M%.0f %.0f%c%d\"/>", is_x ? at : LEFT,
                 is_x ? TOP : at, is_x ? 'V' : 'H', is_x ? BOTTOM : RIGHT);
         print_label(is_x ? at : LEFT - 8, is_x ? BOTTOM + 18 : at + 4, is_x ? "middle" : "end",
-                    label_of(axis->scale, place).text, out);
+                    label_of(axis->scale, coordinate).text, out);
     }
 }
 

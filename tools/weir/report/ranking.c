@@ -1,4 +1,4 @@
-/* The result of a sweep, as text, TSV and a page. sweep/standings.h describes it. */
+/* Prints the result of a sweep as text, TSV or a page. sweep/results.h describes it. */
 #include <math.h>
 #include <string.h>
 

@@ -25,7 +25,7 @@ struct record {
 
 void record_destroy(struct record *record);
 
-/* Takes in the crew's replies to a poll. */
+/* Takes in the hosts' replies to a poll. */
 void record_poll(struct record *record);
 /* Adds the latest poll to the timelines. */
 void record_progress(struct record *record);

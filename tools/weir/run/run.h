@@ -4,7 +4,7 @@
 #include "weir/run/plan.h"
 
 /*
- * The plan has its crew. `conf` is from plan_make_conf(), and gets what the run chooses, such as
+ * The plan has its hosts. `conf` is from plan_make_conf(), and gets what the run chooses, such as
  * ports. There is always a result, whose "ok" agrees with the exit status that is returned.
  */
 int run_pipeline(const struct run_plan *plan, struct conf *conf, json_t **result);

@@ -29,7 +29,7 @@ struct sweep {
     struct error error;
 };
 
-/* The plan has its crew. With no `folder`, it makes a new one. Returns the exit status. */
+/* The plan has its hosts. With no `folder`, it makes a new one. Returns the exit status. */
 int sweep_run(struct sweep *sweep, const char *folder);
 
 /*

@@ -26,6 +26,7 @@ foreach(source ${programs})
 endforeach()
 
 target_sources(test_conformance PRIVATE transport/ends.c)
+target_link_options(test_conformance PRIVATE LINKER:--wrap=pread)
 target_sources(test_hardware PRIVATE transport/ends.c)
 target_link_options(test_hardware PRIVATE
                     LINKER:--wrap=ibv_query_device,--wrap=rdma_create_qp,--wrap=ibv_reg_mr_iova2)

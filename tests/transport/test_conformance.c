@@ -100,6 +100,38 @@ static void a_pull_that_a_revoke_overtakes_never_succeeds_with_new_bytes(void **
     timer_cancel(t.core, &pause);
 }
 
+static bool revokes_within_copy;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+ssize_t __real_pread(int fd, void *data, size_t bytes, off_t offset);
+ssize_t __wrap_pread(int fd, void *data, size_t bytes, off_t offset);
+
+/* The owner takes its buffer back after the puller has looked at the key, and before it copies. */
+ssize_t __wrap_pread(int fd, void *data, size_t bytes, off_t offset)
+{
+    if (revokes_within_copy && data == t.destination.base) {
+        revokes_within_copy = false;
+        t.transport->revoke(t.exposures[--t.exposure_count]);
+    }
+    return __real_pread(fd, data, bytes, offset);
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+static void a_revoke_within_the_pullers_own_copy_fails_the_pull(void **state)
+{
+    if (strcmp(t.transport->scheme, "shm") != 0)
+        skip();
+    struct pull pull = { .destination = expose(0, EXPOSE_DESTINATION, 0, MIB),
+                         .data = t.destination.base,
+                         .bytes = BLOCK_BYTES };
+    pull.source = expose(1, EXPOSE_SOURCE, 0, MIB)->descriptor;
+    revokes_within_copy = true;
+    t.transport->pull(t.ends[0].channel, &pull);
+    UNTIL(t.ends[0].pull_count > 0 || t.ends[0].has_failed);
+    assert_false(revokes_within_copy);
+    assert_int_equal(t.ends[0].pull_count, 0);
+}
+
 static void a_destination_cannot_be_pulled_from(void **state)
 {
     assert_false(pull_once(0, expose(1, EXPOSE_DESTINATION, 0, 8192)->descriptor, 0, 100));
@@ -170,6 +202,7 @@ int main(int argc, char *argv[])
         ends_test(a_pull_past_the_end_fails),
         ends_test(a_pull_after_revoke_fails),
         ends_test(a_pull_that_a_revoke_overtakes_never_succeeds_with_new_bytes),
+        ends_test(a_revoke_within_the_pullers_own_copy_fails_the_pull),
         ends_test(a_destination_cannot_be_pulled_from),
         ends_test(a_sibling_can_pull),
         ends_test(a_stranger_cannot_pull_even_with_the_key),

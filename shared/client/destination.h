@@ -10,7 +10,7 @@
 struct destination {
     /*
      * A rail with a name has the address that was found when the destination was read. If none was,
-     * both its ends are unresolved. With a name, each list has an item for every rail.
+     * both its ends are unresolved. A list that is not empty has an item for every rail.
      */
     struct rail_plan plan;
     char binds[RAILS_MAX][HOST_BYTES]; /* for each rail; empty leaves it to the routing table */

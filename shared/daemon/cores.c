@@ -21,7 +21,9 @@ struct runner {
     struct job stop;
     struct thread thread;
     struct timer heartbeat;
-    uint64_t spun_ns; /* at the last heartbeat */
+    _Atomic uint64_t heartbeat_ns; /* the last; 0 before the first, and once the core has ended */
+    uint64_t cpu_ns;               /* at the last heartbeat */
+    uint64_t spun_ns;              /* likewise */
     int exit_status;
 };
 
@@ -96,15 +98,29 @@ static void report_core(const struct daemon_core *core, uint64_t heartbeat_ns)
     unsigned node = 0;
     getcpu(&cpu, &node);
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    uint64_t used_ns = clock_ns(used) - cell_get(&entry->cpu_ns);
+    uint64_t used_ns = clock_ns(used) - runner->cpu_ns;
     uint64_t spun_ns = loop_spun_ns(core->host.core) - runner->spun_ns;
+    runner->cpu_ns += used_ns;
     runner->spun_ns += spun_ns;
+    atomic_store(&runner->heartbeat_ns, heartbeat_ns);
     cell_set(&entry->cpu, cpu);
     cell_set(&entry->numa_node, node);
     cell_add(&entry->cpu_ns, used_ns);
     cell_add(&entry->busy_ns, used_ns - min_u64(used_ns, spun_ns));
     cell_set(&entry->huge_page_bytes, loop_huge_page_bytes(core->host.core));
     cell_set(&entry->heartbeat_ns, heartbeat_ns);
+}
+
+/* The time since which every core that is running has had a heartbeat. */
+static uint64_t all_ran_ns(uint64_t now_ns)
+{
+    uint64_t oldest_ns = now_ns;
+    for (unsigned i = 0; i < process.cores[0].count; i++) {
+        uint64_t heartbeat_ns = atomic_load(&process.runners[i].heartbeat_ns);
+        if (heartbeat_ns != 0)
+            oldest_ns = min_u64(oldest_ns, heartbeat_ns);
+    }
+    return oldest_ns;
 }
 
 static void on_heartbeat(struct timer *timer)
@@ -114,7 +130,7 @@ static void on_heartbeat(struct timer *timer)
     uint64_t now_ns = core_now(core->host.core);
     report_core(core, now_ns);
     if (core->index == 0)
-        service_say_alive(now_ns - stats_silence_ns(stats_file(core->host.stats)));
+        service_say_alive(all_ran_ns(now_ns));
     timer_set(core->host.core, timer, now_ns + STATS_HEARTBEAT_NS);
 }
 

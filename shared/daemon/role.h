@@ -1,4 +1,4 @@
-/* What a role is given by whoever runs it: a daemon's main(), or the simulator. */
+/* A role gets its host from whoever runs it: a daemon's main(), or the simulator. */
 #pragma once
 
 #include "conf/conf.h"

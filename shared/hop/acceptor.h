@@ -1,5 +1,5 @@
 /*
- * Where one core's accepted connections come in. The acceptor turns arrivals into links, and keeps
+ * The acceptor takes in one core's accepted connections. It turns arrivals into links, and keeps
  * each until its hello has been taken up with link_adopt(). Strangers hold bounded resources.
  */
 #pragma once

@@ -1,7 +1,8 @@
 /*
- * The memory that an outlet has put up for pulling, and each rail's view of it. An offer names an
- * export by index, the same on every link, so the broker can pass the sender's offers on. Each rail
- * exposes the export in its own protection domain and announces its own descriptor.
+ * Exports are the memory that an outlet lets its peer pull, and each rail has a view of them. An
+ * offer names an export by index, the same on every link, so the broker can pass the sender's
+ * offers on. Each rail exposes the export in its own protection domain and announces its own
+ * descriptor.
  */
 #pragma once
 

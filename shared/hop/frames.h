@@ -1,8 +1,9 @@
 /*
- * The wire protocol. A connection starts with a greeting; after that each control message holds one
- * or more frames. Structures travel as they lie in memory, little-endian and without padding. A
- * frame may be longer than its structure, so that a later release can add fields at the end. What a
- * peer must understand is a feature, and is never sent to one that lacks it.
+ * This is the wire protocol. A connection starts with a greeting, which names its link; after that
+ * each control message holds one or more frames. Structures travel as they lie in memory,
+ * little-endian and without padding. A frame may be longer than its structure, so that a later
+ * release can add fields at the end. What a peer must understand is a feature, and is never sent to
+ * one that lacks it.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* What pulling over one rail needs: the peer's descriptors, and our pool exposed for landing. */
+/* Imports are what one rail needs to pull: the peer's descriptors, and our pool's exposures. */
 #pragma once
 
 #include "hop/frames.h"

@@ -1,4 +1,4 @@
-/* An inlet's frames. Nothing that the outlet claims is used before it has been checked. */
+/* An inlet reads its frames here. Nothing that the outlet claims is used before it is checked. */
 #include <stdlib.h>
 
 #include "hop/inlet_internal.h"

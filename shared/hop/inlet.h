@@ -1,6 +1,7 @@
 /*
- * The taking end of a hop. It grants credit, gives each offer a buffer in position order, pulls
- * the payload in pieces, checks it, and hands the batches on in order, however the pulls complete.
+ * An inlet is the taking end of a hop. It grants credit, gives each offer a buffer in position
+ * order, pulls the payload in pieces, checks it, and hands the batches on in order, however the
+ * pulls complete.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* Between an inlet's frames, in inlet.c, and its pulls, in inlet_pulls.c. */
+/* The two parts of an inlet, inlet.c and inlet_pulls.c, call each other through this header. */
 #pragma once
 
 #include "hop/inlet.h"

@@ -1,4 +1,4 @@
-/* An inlet's payload: requesting it in order, and checking it once it has landed. */
+/* An inlet requests its payload in order, and checks it once it has landed. */
 #include "hop/inlet_internal.h"
 
 void inlet_count_landed(struct inlet *inlet, struct intake *intake, uint64_t bytes)

@@ -1,6 +1,6 @@
 /*
- * Checksums on what steers a link: the greeting that starts it, and each control message. Both lie
- * where a peer that does not make them does not look, so neither is negotiated.
+ * Checksums protect what steers a link: the greeting that starts it, and each control message. Both
+ * lie where a peer that does not make them does not look, so neither is negotiated.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* A link's life: its rails, its deadlines, and the two ways to end. */
+/* This file makes a link, opens its rails, keeps its deadlines and ends it. */
 #include <stdlib.h>
 
 #include "base/clock.h"

@@ -1,4 +1,4 @@
-/* A link's frames: packing them into messages, and handing each that arrives to its owner. */
+/* A link packs its frames into messages, and hands each that arrives to its owner. */
 #include "base/diag.h"
 #include "hop/integrity.h"
 #include "hop/link_internal.h"

@@ -1,7 +1,7 @@
 /*
- * From the hello to the welcome. With a key, the listener answers the hello with a challenge, and
- * each side proves the key over both sides' random numbers and the hello. The caller goes first,
- * so a stranger gets nothing to guess against.
+ * The handshake leads from the hello to the welcome. With a key, the listener answers the hello
+ * with a challenge, and each side proves the key over both sides' random numbers and the hello. The
+ * caller goes first, so a stranger gets nothing to guess against.
  */
 #include "hop/link_internal.h"
 #include "hop/trust.h"

@@ -1,4 +1,4 @@
-/* Between the parts of a link: its life, its rails, its frames, its handshake and its pulls. */
+/* The parts of a link call each other through this header. */
 #pragma once
 
 #include "hop/link.h"

@@ -1,4 +1,4 @@
-/* A link's pulls: which channel gets each, and what becomes of those whose rail has gone. */
+/* A link chooses a channel for each pull, and repeats those whose rail has gone. */
 #include "hop/link_internal.h"
 
 static bool has_choice(const struct link *link)

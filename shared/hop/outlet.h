@@ -1,4 +1,4 @@
-/* The offering end of a hop. It offers batches as credit allows, and keeps each until released. */
+/* An outlet offers batches over a hop as credit allows, and keeps each until it is released. */
 #pragma once
 
 #include "hop/link.h"

@@ -1,7 +1,7 @@
 /*
- * How fast a rail has been pulling. From that a link tells which rail would finish a piece first,
- * so a slow one gets only what it can return in time. One that has not been measured gets a little
- * at first, and then as much again as it has carried.
+ * A pace measures how fast a rail has been pulling. From that a link tells which rail would finish
+ * a piece first, so a slow one gets only what it can return in time. One that has not been measured
+ * gets a little at first, and then as much again as it has carried.
  */
 #pragma once
 

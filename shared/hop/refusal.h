@@ -1,4 +1,4 @@
-/* How an error travels to the peer, in the frame that ends a link. */
+/* A refusal carries an error to the peer, in the frame that ends a link. */
 #pragma once
 
 #include "hop/frames.h"

@@ -1,4 +1,4 @@
-/* What an operator may ask of a broker, and the frames that answer. A link carries one request. */
+/* These are an operator's requests, and the frames that answer them. A link carries one. */
 #pragma once
 
 #include "hop/frames.h"

@@ -1,4 +1,4 @@
-/* Notices that a stream has stopped moving, and states the cause: as a gauge, and then in words. */
+/* A stall watch notices that a stream stands still, and says why: as a gauge, then in words. */
 #pragma once
 
 #include "hop/frames.h"

@@ -1,5 +1,5 @@
 /*
- * Whom a link may join when there is no key and the network is not trusted: only certain users of
+ * With no key, and a network that is not trusted, a link may join only certain users of
  * this host. The kernel names the user of every channel, so nothing rests on what a peer says.
  */
 #pragma once

@@ -1,5 +1,7 @@
-/* The delivery takes a receiver's batches from the inlet to the output. One flush covers all writes
- * before it. */
+/*
+ * The delivery takes a receiver's batches from the inlet to the output. One flush covers all writes
+ * before it.
+ */
 #pragma once
 
 #include "hop/inlet.h"

@@ -56,8 +56,7 @@ static void on_deadline(struct timer *timer)
         fail_stopped(receiver);
 }
 
-/* Credit waits for the output, the pool's registration and the direct link, so that none delays a
- * batch. */
+/* Credit waits for the output, the registration and the direct link, so none delays a batch. */
 static uint64_t credit_of(struct receiver *receiver)
 {
     struct inlet *inlet = &receiver->inlet;

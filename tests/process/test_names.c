@@ -232,8 +232,8 @@ static void a_broker_prefers_the_address_that_others_reach(void **state)
 /* libfabric offers only interfaces that have a carrier, and that comes a moment after "up". */
 static bool add_interfaces(void)
 {
-    return shell("ip link add a type veth peer name b && ip address add %s/24 dev a && "
-                 "ip address add %s/24 dev b && ip link set a up && ip link set b up && "
+    return shell("ip link add near type veth peer name far && ip address add %s/24 dev near && "
+                 "ip address add %s/24 dev far && ip link set near up && ip link set far up && "
                  "timeout 60 sh -c 'until [ $(ip link show type veth | grep -c state.UP) = 2 ]; "
                  "do sleep 0.01; done'",
                  own[0], own[1]) == 0;

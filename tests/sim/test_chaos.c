@@ -33,6 +33,7 @@ struct pipeline {
 struct story {
     struct sim *sim;
     struct site sites[SIM_SERVERS_MAX];
+    unsigned site_count;
     struct pipeline pipelines[SIM_STREAMS_MAX];
     unsigned pipeline_count;
 };
@@ -85,7 +86,7 @@ static bool needs_start(const struct sim_node *node)
 
 static void start_what_is_down(struct story *story)
 {
-    for (struct site *site = story->sites; site < story->sites + story->sim->server_count; site++)
+    for (struct site *site = story->sites; site < story->sites + story->site_count; site++)
         if (needs_start(site->server->broker))
             sim_start_at(site->server, SIM_BROKER, site->settings);
     for (struct pipeline *pipeline = story->pipelines;
@@ -345,15 +346,18 @@ static void check_outcome(const struct pipeline *pipeline)
 /* The streams are dealt out to the servers in turn. */
 static void run_story(struct sim *sim, unsigned pipeline_count)
 {
-    struct story story = { .sim = sim, .pipeline_count = pipeline_count };
+    struct story story = { .sim = sim,
+                           .site_count = sim->server_count,
+                           .pipeline_count = pipeline_count };
+    ASSERT(story.site_count > 0 && pipeline_count >= story.site_count);
     sim->has_key = sim_random(sim, 2) == 0;
     sim->rail_count = (unsigned)PICK(sim, 1, 1, 2, 3);
     sim->after_step = sim_check_promises;
-    for (unsigned i = 0; i < sim->server_count; i++)
+    for (unsigned i = 0; i < story.site_count; i++)
         set_up_site(&story.sites[i], &sim->servers[i],
                     (unsigned)((sim->seed + i) % STRATEGY_COUNT));
     for (unsigned i = 0; i < pipeline_count; i++)
-        set_up_pipeline(&story.pipelines[i], &story.sites[i % sim->server_count], i);
+        set_up_pipeline(&story.pipelines[i], &story.sites[i % story.site_count], i);
     start_what_is_down(&story);
     inject_faults(&story);
     for (unsigned seconds = 0; start_what_is_down(&story), !is_over(&story); seconds++) {

@@ -39,6 +39,6 @@ void resolver_fill_plan(struct resolver *resolver);
 /* Whether the rail's answer has an address that has not been taken. */
 bool resolver_has_more(const struct resolver *resolver, unsigned rail);
 /* Puts the rail's next address into the plan. Gives -EINPROGRESS while it is being looked up. */
-int resolver_take(struct resolver *resolver, unsigned rail, struct error *err);
+int resolver_take(struct resolver *resolver, unsigned index, struct error *err);
 /* A broker has answered at the address that the plan has for this rail. */
 void resolver_note_good(struct resolver *resolver, unsigned rail);

@@ -29,8 +29,9 @@ struct rail_plan {
 
 static inline unsigned rail_plan_count(const struct rail_plan *plan)
 {
-    ASSERT(plan->remotes.count > 0);
-    return (unsigned)max_u64(plan->remotes.count, plan->locals.count);
+    unsigned count = (unsigned)max_u64(plan->remotes.count, plan->locals.count);
+    ASSERT(plan->remotes.count > 0 && count > 0);
+    return count;
 }
 
 static inline const struct address *rail_plan_remote(const struct rail_plan *plan, unsigned rail)

@@ -2,36 +2,25 @@
 
 #include <stdlib.h>
 
-#include "brokerd/lobby.h"
-#include "brokerd/request.h"
+#include "brokerd/stream/listing.h"
 #include "daemon/allocate.h"
-
-static const struct error stopped = { -ERROR_AWAY, "the broker was stopped" };
-
-int broker_get_stream(struct broker *broker, const char *name, struct stream **out,
-                      struct error *err)
-{
-    LIST_EACH(stream, &broker->streams, struct stream, node) {
-        if (strcmp(stream->name, name) == 0) {
-            stream_wake(*out = stream);
-            return 0;
-        }
-    }
-    return stream_create(out, broker, name, err);
-}
 
 static int admit(struct broker *broker, struct link *link, const struct hello *hello,
                  struct error *err)
 {
     struct stream *stream = NULL;
-    if (hello->role == PEER_OPERATOR)
-        return request_create(broker, link, err);
-    if (hello->role != PEER_SENDER && hello->role != PEER_RECEIVER)
+    bool is_operator = hello->role == PEER_OPERATOR;
+    if (!is_operator && hello->role != PEER_SENDER && hello->role != PEER_RECEIVER)
         return error_set(err, -ERROR_CONFLICT,
                          "a broker takes only senders, receivers and operators");
-    if (broker_get_stream(broker, hello->stream, &stream, err) < 0)
+    if (is_operator && (hello->request == 0 || hello->request >= REQUEST_COUNT))
+        return error_set(err, -ERROR_CONFLICT, "the broker does not know that request; upgrade it");
+    if (is_operator && hello->request == REQUEST_LIST)
+        return requests_add(&broker->listings, link, err);
+    if (streams_get(&broker->streams, hello->stream, &stream, err) < 0)
         return error_code(err);
-    return lobby_enter(stream, link, err);
+    return is_operator ? requests_add(&stream->requests, link, err)
+                       : admission_add(&stream->admission, link, err);
 }
 
 static void on_hello(struct acceptor *acceptor, struct link *link, const struct hello *hello)
@@ -41,41 +30,38 @@ static void on_hello(struct acceptor *acceptor, struct link *link, const struct 
         link_part(link, &err);
 }
 
+static void on_unloaded(struct streams *streams, const char *name, uint64_t delay_ns)
+{
+    maintenance_schedule(&OWNER_OF(streams, struct broker, streams)->maintenance, name, delay_ns);
+}
+
 static bool is_used(uint32_t stream_hash, void *context)
 {
     const struct broker *broker = context;
-    LIST_EACH(stream, &broker->streams, struct stream, node)
-        if (stream->name_hash == stream_hash)
-            return true;
     LIST_EACH(link, &broker->acceptor.links, struct link, node)
         if (link->greeting.stream_hash == stream_hash)
             return true;
-    return false;
+    return streams_include(&broker->streams, stream_hash);
 }
 
-static void sweep_homes(struct broker *broker)
+static void sweep_affinity(struct broker *broker)
 {
-    const struct broker_setup *setup = &broker->setup;
+    const struct broker_setup *setup = &broker->context.setup;
     cell_set(&stats_file(setup->host->stats)->cores[setup->core_index].streams,
-             homes_sweep(setup->homes, setup->core_index, is_used, broker));
+             affinity_sweep(setup->affinity, setup->core_index, is_used, broker));
 }
 
 static void pump(struct task *task)
 {
-    struct broker *broker = OWNER_OF(task, struct broker, pump);
+    struct broker *broker = OWNER_OF(task, struct broker, context.pump);
+    struct role_host *host = broker->context.setup.host;
     requests_pump(&broker->listings);
-    rounds_pump(broker);
-    sweep_homes(broker);
-    if (broker_is_stopping(broker) && list_is_empty(&broker->acceptor.links) &&
-        list_is_empty(&broker->streams) && list_is_empty(&broker->listings) &&
-        !broker->rounds.is_listing)
-        broker->setup.host->on_done(broker->setup.host, broker->exit_status);
-}
-
-void broker_dismiss(struct link *link)
-{
-    if (link != NULL)
-        link_part(link, &stopped);
+    maintenance_pump(&broker->maintenance);
+    sweep_affinity(broker);
+    if (broker->context.is_stopping && list_is_empty(&broker->acceptor.links) &&
+        list_is_empty(&broker->streams.list) && broker->listings.count == 0 &&
+        !broker->maintenance.is_listing)
+        host->on_done(host, broker->context.has_failed ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
 static void on_stop_deadline(struct timer *timer)
@@ -88,46 +74,50 @@ static void on_stop_deadline(struct timer *timer)
 struct broker *broker_start(const struct broker_setup *setup)
 {
     struct broker *broker = allocate(1, sizeof(*broker));
-    broker->setup = *setup;
-    broker->core = setup->host->core;
-    broker->conf = setup->host->conf;
-    broker->acceptor = (struct acceptor){ .core = broker->core,
-                                          .conf = &broker->conf->pipeline,
+    struct broker_context *context = &broker->context;
+    context->setup = *setup;
+    context->core = setup->host->core;
+    context->conf = setup->host->conf;
+    task_init(&context->pump, pump);
+    broker->acceptor = (struct acceptor){ .core = context->core,
+                                          .conf = &context->conf->pipeline,
                                           .stats = setup->host->stats,
                                           .on_hello = on_hello,
-                                          .wake = &broker->pump };
+                                          .wake = &context->pump };
     acceptor_open(&broker->acceptor);
-    list_init(&broker->streams);
-    list_init(&broker->listings);
-    task_init(&broker->pump, pump);
+    broker->streams = (struct streams){ .broker = context, .on_unloaded = on_unloaded };
+    list_init(&broker->streams.list);
+    requests_init(&broker->listings, context, &context->pump, listing_step, NULL);
+    maintenance_init(&broker->maintenance, &broker->streams);
     timer_init(&broker->stop_deadline, on_stop_deadline);
-    rounds_start(broker);
+    broker_wake(context);
     return broker;
 }
 
 void broker_receive(struct broker *broker, struct arrival *arrival)
 {
-    homes_arrived(broker->setup.homes, arrival_stream_hash(arrival));
+    affinity_arrived(broker->context.setup.affinity, arrival_stream_hash(arrival));
     acceptor_receive(&broker->acceptor, arrival);
-    task_defer(broker->core, &broker->pump); /* which lets go of the home, if that was all */
+    broker_wake(&broker->context); /* which lets go of the stream, if that was all */
 }
 
 void broker_stop(struct broker *broker)
 {
-    acceptor_shut(&broker->acceptor, &stopped);
-    LIST_EACH(stream, &broker->streams, struct stream, node)
-        stream_wake(stream);
-    timer_set(broker->core, &broker->stop_deadline,
-              core_now(broker->core) + role_drain_ns(broker->setup.host));
-    task_defer(broker->core, &broker->pump);
+    struct broker_context *context = &broker->context;
+    context->is_stopping = true;
+    acceptor_shut(&broker->acceptor, &broker_stopped);
+    streams_wake(&broker->streams);
+    timer_set(context->core, &broker->stop_deadline,
+              core_now(context->core) + role_drain_ns(context->setup.host));
+    broker_wake(context);
 }
 
 void broker_destroy(struct broker *broker)
 {
-    ASSERT(list_is_empty(&broker->streams));
-    sweep_homes(broker);
-    rounds_destroy(broker);
-    timer_cancel(broker->core, &broker->stop_deadline);
-    task_cancel(&broker->pump);
+    ASSERT(list_is_empty(&broker->streams.list));
+    sweep_affinity(broker);
+    maintenance_destroy(&broker->maintenance);
+    timer_cancel(broker->context.core, &broker->stop_deadline);
+    task_cancel(&broker->context.pump);
     free(broker);
 }

@@ -1,64 +1,29 @@
+/* brokerd checks its settings, listens, and hands each connection to its stream's core. */
 #include <stdlib.h>
 
 #include "base/diag.h"
 #include "brokerd/broker.h"
 #include "brokerd/needs.h"
+#include "brokerd/store/log_folder.h"
 #include "daemon/daemon.h"
 #include "daemon/endpoints.h"
 #include "host/memory.h"
-#include "reactor/files.h"
 #include "reactor/loop.h"
-#include "store/modes.h"
 
 /* What the cores have in common. Only the first touches the listeners. */
 static struct {
     struct endpoint_list endpoints;
     struct listener *listeners[ADDRESSES_MAX];
-    struct homes homes;
+    struct affinity affinity;
     struct budget budget;
     struct budget locked;
-    enum io_engine engine;
-    struct direct_io direct_io;
-    int lock_file;
+    struct lost_acks lost_acks;
+    struct log_folder log_folder;
 } common = {
     .budget = { .name = "memory", .remedy = "broker.memory_limit" },
     .locked = { .name = "locked memory", .remedy = "its \"ulimit -l\"" },
+    .lost_acks = LOST_ACKS_INITIALIZER,
 };
-
-/* Only its owner can change a file's mode, and a log that stays open is no worse for being served.
- */
-static int take_log_folder(const char *log_dir, struct error *err)
-{
-    struct disk *disk = NULL;
-    struct error why_not;
-    if ((common.lock_file = files_lock(log_dir, err)) < 0 ||
-        files_create(&disk, NULL, ENGINE_THREADS, false, err) < 0)
-        return error_code(err);
-    if (log_make_private(disk, log_dir, &why_not) < 0)
-        diag_warning("%s; make the broker's user the owner of the log", why_not.text);
-    files_destroy(disk);
-    return 0;
-}
-
-static int check_disk(const struct conf *conf, bool is_real, struct error *err)
-{
-    struct error why_not;
-    common.engine = conf->broker.io_engine;
-    if (files_choose_engine(&common.engine, &why_not) < 0) {
-        *err = why_not;
-        return conf_blame(conf, "broker.io_engine", err);
-    }
-    if (files_probe(conf->broker.log_dir, is_real, &common.direct_io, err) < 0 ||
-        (is_real && take_log_folder(conf->broker.log_dir, err) < 0))
-        return conf_blame(conf, "broker.log_dir", err);
-    if (why_not.code != 0)
-        diag_warning("%s. Using threads, which is just as durable", why_not.text);
-    if (!common.direct_io.works)
-        diag_warning("%s does not take O_DIRECT. Writing through the page cache, which is just as "
-                     "durable",
-                     conf->broker.log_dir);
-    return 0;
-}
 
 static int check(const struct conf *conf, bool is_real, struct error *err)
 {
@@ -77,7 +42,7 @@ static int check(const struct conf *conf, bool is_real, struct error *err)
     common.locked.limit_bytes = host_locked_memory_limit();
     common.budget.limit_bytes =
         conf->broker.memory_limit != 0 ? conf->broker.memory_limit : host_memory_bytes() / 4 * 3;
-    return conf_persists(&conf->broker) ? check_disk(conf, is_real, err) : 0;
+    return log_folder_open(&common.log_folder, conf, is_real, err);
 }
 
 static void find_nics(struct nic_list *nics)
@@ -99,13 +64,13 @@ static void on_arrival(struct listener *listener, struct arrival *arrival)
     bool is_near[CORES_MAX];
     placement_mark_near(cores->placement, &arrival->local, is_near);
     struct broker *broker =
-        cores[homes_expect(&common.homes, arrival_stream_hash(arrival), is_near)].role;
+        cores[affinity_expect(&common.affinity, arrival_stream_hash(arrival), is_near)].role;
     arrival->context = broker;
     arrival->handover.done = on_handed_over;
     if (broker == cores->role)
         broker_receive(broker, arrival);
     else
-        loop_post(broker->core, &arrival->handover);
+        loop_post(broker->context.core, &arrival->handover);
 }
 
 static void stop_listening(void)
@@ -135,41 +100,26 @@ static int start_listening(struct daemon_core *core, struct error *err)
     return 0;
 }
 
-static void announce_strategy(const struct role_host *host)
-{
-    const struct broker_conf *conf = &host->conf->broker;
-    const char *strategy = forward_strategy_names[conf->forward_strategy];
-    if (!conf_persists(conf)) {
-        diag_info("forwarding by %s, and keeping no log", strategy);
-        return;
-    }
-    stats_set_fact(host->stats, FACT_io_engine, io_engine_names[common.engine]);
-    stats_set_fact(host->stats, FACT_direct_io, common.direct_io.works ? "true" : "false");
-    diag_info("forwarding by %s, with %s; writing the log in %s by %s%s", strategy,
-              conf->forward_strategy == FORWARD_PASSTHROUGH ? "acks that wait for the receivers"
-                                                            : ack_timing_names[conf->ack_timing],
-              conf->log_dir, io_engine_names[common.engine],
-              common.direct_io.works ? " and O_DIRECT" : "");
-}
-
 static int start(struct daemon_core *core, struct error *err)
 {
     struct broker_setup setup = { .host = &core->host,
-                                  .lock_file = common.lock_file,
+                                  .lock_file = common.log_folder.lock_file,
                                   .budget = &common.budget,
                                   .locked = &common.locked,
-                                  .homes = &common.homes,
+                                  .affinity = &common.affinity,
+                                  .lost_acks = &common.lost_acks,
                                   .core_index = core->index };
     if (core->index + 1 == core->count)
-        homes_init(&common.homes, core->count);
+        affinity_init(&common.affinity, core->count);
     for (unsigned i = 0; i < common.endpoints.count; i++)
         setup.shares_memory |= common.endpoints.items[i].transport->shares_memory;
-    if (files_create(&setup.disk, core->host.core, common.engine, common.direct_io.works, err) < 0)
+    if (files_create(&setup.disk, core->host.core, common.log_folder.engine,
+                     common.log_folder.direct_io.works, err) < 0)
         return error_code(err);
     core->role = broker_start(&setup);
     if (core->index > 0)
         return 0;
-    announce_strategy(&core->host);
+    log_folder_announce(&common.log_folder, &core->host);
     return start_listening(core, err);
 }
 
@@ -182,7 +132,7 @@ static void stop(struct daemon_core *core)
 
 static void destroy(struct daemon_core *core)
 {
-    struct disk *disk = ((struct broker *)core->role)->setup.disk;
+    struct disk *disk = ((struct broker *)core->role)->context.setup.disk;
     stop_listening();
     broker_destroy(core->role);
     files_destroy(disk);

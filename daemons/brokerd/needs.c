@@ -1,8 +1,7 @@
 #include "brokerd/needs.h"
 
-#include "brokerd/plan.h"
-#include "hop/rail.h"
-#include "store/reader.h"
+#include "brokerd/feed/sizing.h"
+#include "brokerd/store/kinds.h"
 
 static uint64_t pinned_on_hop(const struct hop_conf *hop, const struct transport *transport,
                               unsigned rails, uint64_t pool_bytes)
@@ -15,15 +14,16 @@ struct needs broker_needs(const struct conf *conf, const struct transport *trans
                           unsigned rails)
 {
     const struct shape hop1 = conf_shape(&conf->sender_to_broker);
-    const enum batch_source source = strategy_of(conf->broker.forward_strategy).source;
-    struct feed_plan plan =
-        feed_plan_make(hop1, conf_shape(&conf->broker_to_receiver), SIZE_UNKNOWN);
-    feed_plan_loans(&plan, hop1, source, SIZE_UNKNOWN);
-    bool persists = conf_persists(&conf->broker);
-    bool reads_log = persists && (source == SOURCE_LOG || conf->receiver.lag != LAG_BLOCK);
-    uint64_t live =
-        persists ? (hop1.window + plan.buffers) * align_up(hop1.batch_bytes, BLOCK_BYTES) : 0;
-    uint64_t reloaded = reads_log ? log_reader_cost(&hop1, plan.window_bytes) : 0;
+    const enum batch_source source = strategy_of(&conf->broker).source;
+    const struct store_kind *store = store_kind_for(conf);
+    struct feed_sizing sizing =
+        sizing_make(hop1, conf_shape(&conf->broker_to_receiver), SIZE_UNKNOWN);
+    sizing_add_live(&sizing, hop1, source, SIZE_UNKNOWN);
+    bool reads_back = source == SOURCE_LOG || conf->receiver.lag != LAG_BLOCK;
+    uint64_t live = store->takes_payload
+                        ? (hop1.window + sizing.buffers) * align_up(hop1.batch_bytes, BLOCK_BYTES)
+                        : 0;
+    uint64_t reloaded = reads_back ? store->reader_cost(&hop1, sizing.window_bytes) : 0;
     uint64_t served = (source == SOURCE_BUFFER ? live : 0) + reloaded;
     return (struct needs){
         live + reloaded,

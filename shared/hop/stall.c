@@ -11,6 +11,7 @@ static void on_second(struct timer *timer)
     watch->still_seconds = progress == watch->progress ? watch->still_seconds + 1 : 0;
     watch->progress = progress;
     enum stall cause = watch->still_seconds > 0 ? watch->cause(watch) : STALL_NONE;
+    watch->current = cause;
     counter_set(watch->counters, COUNTER_stall, cause);
     if (cause == STALL_NONE) {
         watch->reported = STALL_NONE;

@@ -14,6 +14,7 @@ struct stall_watch {
     struct timer timer;
     uint64_t progress;
     uint32_t still_seconds;
+    enum stall current;
     enum stall reported;
 };
 

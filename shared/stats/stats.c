@@ -199,6 +199,16 @@ struct counters *stats_open_stream(struct stats *stats, const char *name, struct
     return stream == NULL ? NULL : &stream->counters;
 }
 
+bool stats_has_stream(struct stats *stats, const char *name)
+{
+    bool is_found = false;
+    pthread_mutex_lock(&stats->lock);
+    for (uint64_t i = 0; i < atomic_load(&stats->file->stream_count) && !is_found; i++)
+        is_found = strcmp(stats->file->streams[i].name, name) == 0;
+    pthread_mutex_unlock(&stats->lock);
+    return is_found;
+}
+
 void stats_close_stream(struct counters *counters)
 {
     atomic_store(&OWNER_OF(counters, struct stats_stream, counters)->is_open, false);

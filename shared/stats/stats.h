@@ -66,6 +66,8 @@ uint64_t stats_silence_ns(const struct stats_file *file);
 
 /* These may be called from any core. Opening gives NULL on an error, never for the first. */
 struct counters *stats_open_stream(struct stats *stats, const char *name, struct error *err);
+/* Whether the file has an entry of that name, open or not. */
+bool stats_has_stream(struct stats *stats, const char *name);
 void stats_close_stream(struct counters *counters);
 /* The same for a stream that does not exist, whose entry then has no name. */
 void stats_drop_stream(struct stats *stats, struct counters *counters);

@@ -12,7 +12,7 @@ static void on_arrival(struct listener *listener, struct arrival *arrival)
     bool is_near[SIM_CORES_MAX];
     memset(is_near, true, sizeof(is_near));
     struct sim_core *core =
-        &node->cores[homes_expect(&node->homes, arrival_stream_hash(arrival), is_near)];
+        &node->cores[affinity_expect(&node->affinity, arrival_stream_hash(arrival), is_near)];
     if (core == node->cores)
         broker_receive(core->instance, arrival);
     else
@@ -29,7 +29,8 @@ static void start_core(struct sim_node *node, unsigned index)
                                                           .disk = &core->mount.disk,
                                                           .budget = &node->budget,
                                                           .locked = &node->locked,
-                                                          .homes = &node->homes,
+                                                          .affinity = &node->affinity,
+                                                          .lost_acks = &node->lost_acks,
                                                           .core_index = index,
                                                           .lock_file = core->mount.lock_file });
 }
@@ -41,7 +42,8 @@ void sim_broker_start(struct sim_node *node, const struct address_list *rails)
         node->conf.broker.memory_limit != 0 ? node->conf.broker.memory_limit : GIB;
     node->budget = (struct budget){ "memory", "broker.memory_limit", limit_bytes, 0 };
     node->locked = (struct budget){ "locked memory", "the limit", UINT64_MAX, 0 };
-    homes_init(&node->homes, node->core_count);
+    pthread_mutex_init(&node->lost_acks.lock, NULL);
+    affinity_init(&node->affinity, node->core_count);
     for (unsigned i = 0; i < node->core_count; i++)
         start_core(node, i);
     for (unsigned i = 0; i < rails->count; i++) {

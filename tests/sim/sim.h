@@ -105,7 +105,8 @@ struct sim_node {
 
     /* What a broker's cores share. */
     struct listener *listeners[SIM_RAILS_MAX];
-    struct homes homes;
+    struct affinity affinity;
+    struct lost_acks lost_acks;
     struct budget budget;
     struct budget locked;
 

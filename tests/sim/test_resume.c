@@ -66,6 +66,8 @@ static void what_a_lost_link_never_acknowledged_is_counted_on_the_next(void **st
             sim->rails[0].is_down = false;
             sim_finish_pipeline(sim);
             assert_int_equal(sim_counter(sim->sender, COUNTER_bytes_acknowledged), TOTAL);
+            assert_int_equal(sim_counter(sim->broker, COUNTER_bytes_acknowledged), TOTAL);
+            assert_int_equal(sim_counter(sim->broker, COUNTER_bytes_delivered), TOTAL);
             sim_destroy(sim);
         }
         assert_true(unheard_count > 0);

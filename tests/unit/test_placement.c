@@ -1,7 +1,7 @@
 /* Where cores and streams go, on a host with two sockets of 56 cores and two NICs on each. */
 #include <hwloc/glibc-sched.h>
 
-#include "brokerd/homes.h"
+#include "brokerd/common/affinity.h"
 #include "host/placement.h"
 #include "support/scratch.h"
 #include "support/topology.h"
@@ -107,13 +107,13 @@ static void auto_covers_the_sockets_that_have_a_nic_in_use(void **state)
     assert_int_equal(placement.count, 2);
 }
 
-static unsigned arrive(struct homes *homes, uint32_t stream, char nic)
+static unsigned arrive(struct affinity *affinity, uint32_t stream, char nic)
 {
     const struct address local = address_of(nic);
     bool is_near[CORES_MAX];
     placement_mark_near(&placement, &local, is_near);
-    unsigned core = homes_expect(homes, stream, is_near);
-    homes_arrived(homes, stream);
+    unsigned core = affinity_expect(affinity, stream, is_near);
+    affinity_arrived(affinity, stream);
     return core;
 }
 
@@ -124,26 +124,26 @@ static bool is_unused(uint32_t stream_hash, void *context)
 
 static void a_stream_goes_to_the_idlest_core_by_its_nic_and_stays(void **state)
 {
-    struct homes homes;
+    struct affinity affinity;
     plan("0123", ALL, "8,9,60,61", many);
     expect_binding(2, "60", SECOND_SOCKET, 1);
-    homes_init(&homes, placement.count);
-    assert_int_equal(arrive(&homes, 1, '3'), 2);
-    assert_int_equal(arrive(&homes, 2, '2'), 3);
-    assert_int_equal(arrive(&homes, 3, '2'), 2);
-    assert_int_equal(arrive(&homes, 4, '1'), 0);
-    assert_int_equal(arrive(&homes, 5, '9'), 1);
-    assert_int_equal(arrive(&homes, 2, '0'), 3);
-    assert_false(homes_claim(&homes, 2, 0));
+    affinity_init(&affinity, placement.count);
+    assert_int_equal(arrive(&affinity, 1, '3'), 2);
+    assert_int_equal(arrive(&affinity, 2, '2'), 3);
+    assert_int_equal(arrive(&affinity, 3, '2'), 2);
+    assert_int_equal(arrive(&affinity, 4, '1'), 0);
+    assert_int_equal(arrive(&affinity, 5, '9'), 1);
+    assert_int_equal(arrive(&affinity, 2, '0'), 3);
+    assert_false(affinity_claim(&affinity, 2, 0));
 
     /* A connection that is on its way keeps the home that it was sent to. */
-    assert_int_equal(homes_expect(&homes, 2, (const bool[]){ true, true, true, true }), 3);
-    assert_int_equal(homes_sweep(&homes, 3, is_unused, NULL), 1);
-    homes_arrived(&homes, 2);
-    assert_int_equal(homes_sweep(&homes, 3, is_unused, NULL), 0);
-    assert_int_equal(arrive(&homes, 2, '0'), 0);
+    assert_int_equal(affinity_expect(&affinity, 2, (const bool[]){ true, true, true, true }), 3);
+    assert_int_equal(affinity_sweep(&affinity, 3, is_unused, NULL), 1);
+    affinity_arrived(&affinity, 2);
+    assert_int_equal(affinity_sweep(&affinity, 3, is_unused, NULL), 0);
+    assert_int_equal(arrive(&affinity, 2, '0'), 0);
     for (unsigned core = 0; core < placement.count; core++)
-        homes_sweep(&homes, core, is_unused, NULL);
+        affinity_sweep(&affinity, core, is_unused, NULL);
 }
 
 static int set_up(void **state)

@@ -83,7 +83,7 @@ static int prepare(struct verbs_channel *verbs, struct rdma_conn_param *paramete
         return error_set(err, -ERROR_REFUSED, "%s or its peer allows no RDMA READ",
                          channel->device);
     device_use(id->verbs);
-    return set_ack_timeout(verbs, err) < 0 ? error_code(err) : queue_create(verbs, err);
+    return set_ack_timeout(verbs, err) < 0 ? error_code(err) : queue_pair_create(verbs, err);
 }
 
 static int on_address_resolved(struct verbs_channel *verbs, struct error *err)
@@ -123,7 +123,7 @@ void verbs_open(struct verbs_channel *verbs)
     move(verbs, VERBS_OPEN);
     verbs->is_connected = true;
     if (speaks_first)
-        queue_send_prefix(verbs);
+        queue_pair_send_prefix(verbs);
     verbs->channel.events->on_open(&verbs->channel);
 }
 
@@ -144,7 +144,7 @@ static int handle_event(struct verbs_channel *verbs, enum rdma_cm_event_type typ
     case RDMA_CM_EVENT_TIMEWAIT_EXIT:
         return 0;
     case RDMA_CM_EVENT_DISCONNECTED:
-        queue_poll_all(verbs); /* its last words come first */
+        queue_pair_poll_all(verbs); /* its last words come first */
         return error_set(err, -ECONNRESET, "the connection was closed");
     case RDMA_CM_EVENT_REJECTED:
         return error_set(err, -ECONNREFUSED, "the connection was refused (status %d)", status);
@@ -176,7 +176,7 @@ static void destroy(struct task *task)
     struct core *core = verbs->channel.core;
     timer_cancel(core, &verbs->drain_deadline);
     ev_io_stop(loop_ev(core), &verbs->event_watcher);
-    queue_destroy(verbs);
+    queue_pair_destroy(verbs);
     domain_leave(verbs);
     if (verbs->id != NULL)
         rdma_destroy_id(verbs->id);
@@ -203,7 +203,7 @@ void verbs_close(struct channel *channel)
         rdma_disconnect(verbs->id);
         ibv_modify_qp(verbs->id->qp, &attributes, IBV_QP_STATE);
     }
-    if (!verbs->is_connected || queue_is_drained(verbs))
+    if (!verbs->is_connected || queue_pair_is_drained(verbs))
         task_defer(channel->core, &verbs->destroy);
     else
         timer_set(channel->core, &verbs->drain_deadline,
@@ -219,7 +219,7 @@ static struct verbs_channel *create(const struct channel_setup *setup, enum verb
     verbs->state = state;
     verbs->conf = setup->rdma;
     list_init(&verbs->registering);
-    queue_init(verbs);
+    queue_pair_init(verbs);
     task_init(&verbs->destroy, destroy);
     timer_init(&verbs->drain_deadline, on_drain_deadline);
     if (setup->sibling != NULL) {

@@ -107,15 +107,15 @@ void verbs_unlisten(struct listener *common);
 int verbs_identify(const struct arrival *arrival, uid_t *user);
 void verbs_reject(struct arrival *common);
 
-/* queue.c */
-int queue_create(struct verbs_channel *verbs, struct error *err);
-void queue_destroy(struct verbs_channel *verbs);
-void queue_init(struct verbs_channel *verbs);
+/* queue_pair.c */
+int queue_pair_create(struct verbs_channel *verbs, struct error *err);
+void queue_pair_destroy(struct verbs_channel *verbs);
+void queue_pair_init(struct verbs_channel *verbs);
 /* Whether the device has nothing left of it. */
-bool queue_is_drained(const struct verbs_channel *verbs);
+bool queue_pair_is_drained(const struct verbs_channel *verbs);
 /* Handles every completion that has already arrived. */
-void queue_poll_all(struct verbs_channel *verbs);
-void queue_send_prefix(struct verbs_channel *verbs);
+void queue_pair_poll_all(struct verbs_channel *verbs);
+void queue_pair_send_prefix(struct verbs_channel *verbs);
 uint8_t *verbs_claim(struct channel *channel);
 void verbs_send(struct channel *channel, size_t bytes);
 void verbs_pull(struct channel *channel, struct pull *pull);

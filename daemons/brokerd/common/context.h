@@ -1,0 +1,103 @@
+/*
+ * A context is what every part of a stream may use: the core, the settings, the counters and the
+ * memory budget. It knows none of the parts. A part that has news for the others wakes the stream.
+ */
+#pragma once
+
+#include "base/diag.h"
+#include "brokerd/common/affinity.h"
+#include "brokerd/common/budget.h"
+#include "brokerd/common/lost_acks.h"
+#include "brokerd/common/strategy.h"
+#include "brokerd/common/waiters.h"
+#include "daemon/role.h"
+#include "reactor/disk.h"
+
+/* What a core's broker is given. The cores share all but the host and the disk. */
+struct broker_setup {
+    struct role_host *host;
+    struct disk *disk;
+    struct budget *budget;
+    struct budget *locked; /* the locked-memory limit */
+    struct affinity *affinity;
+    struct lost_acks *lost_acks;
+    bool shares_memory; /* some listener's transport does */
+    unsigned core_index;
+    int lock_file; /* the log folder's */
+};
+
+/* What the streams of one core have in common. */
+struct broker_context {
+    struct broker_setup setup;
+    struct core *core;
+    const struct conf *conf;
+    struct task pump;
+    struct waiters waiters;
+    bool is_stopping;
+    bool has_failed; /* so the broker exits with 1 */
+};
+
+struct stream_context {
+    struct broker_context *broker;
+    struct core *core;
+    const struct conf *conf;
+    struct strategy strategy;
+    char name[NAME_BYTES];
+    struct task pump;
+    struct counters *counters;
+    enum stall stall; /* as peers are to be told */
+    uint64_t charged_bytes;
+    bool is_over_budget; /* by its last request, even if no other stream took anything */
+};
+
+extern const struct error broker_stopped;
+
+/* Tells a peer, if there is one, that the broker is stopping. */
+void broker_dismiss(struct link *link);
+
+static inline void broker_wake(struct broker_context *broker)
+{
+    task_defer(broker->core, &broker->pump);
+}
+
+/* Has the stream take a turn, in which each of its parts does what has become possible. */
+static inline void stream_wake(struct stream_context *stream)
+{
+    task_defer(stream->core, &stream->pump);
+}
+
+static inline bool stream_passes_through(const struct stream_context *stream)
+{
+    return stream->strategy.source == SOURCE_SENDER;
+}
+
+/* Takes memory from the broker's budget, until stream_refund(). */
+int stream_charge(struct stream_context *stream, uint64_t bytes, const char *what,
+                  struct error *err);
+void stream_refund(struct stream_context *stream, uint64_t bytes);
+
+/* The memory that some peers need, and how much of it their links pin. */
+struct memory_need {
+    uint64_t bytes;
+    uint64_t pinned_bytes;
+};
+
+/*
+ * For a peer whose pools could not be made. A shortage becomes final if the peer would not fit even
+ * in a broker that served nobody else. Returns the error's code.
+ */
+int stream_judge_shortage(const struct stream_context *stream, struct memory_need need,
+                          const char *what, struct error *err);
+
+/* Writes a diagnostic behind the stream's name. */
+void stream_report(const struct stream_context *stream, enum diag_level level, const char *format,
+                   ...) PRINTF_LIKE(3, 4);
+
+#define stream_info(stream, ...) stream_report(stream, DIAG_INFO, __VA_ARGS__)
+#define stream_warning(stream, ...) stream_report(stream, DIAG_WARNING, __VA_ARGS__)
+#define stream_error(stream, ...) stream_report(stream, DIAG_ERROR, __VA_ARGS__)
+
+/* Has a peer print trouble that does not end its own link. */
+void stream_tell(const struct stream_context *stream, struct link *link, const char *news);
+/* Tells a peer the cause of a stall, if it is not the one in `*told`. */
+void stream_tell_stall(const struct stream_context *stream, struct link *link, enum stall *told);

@@ -1,0 +1,207 @@
+#include "brokerd/feed/rebatch.h"
+
+/* The tag of a slot in the pool of offers. */
+struct offer_slot {
+    struct buffer *buffer;
+    struct offer offer;
+    struct message table[];
+};
+
+static struct pool_layout layout_of(const struct shape *shape)
+{
+    return (struct pool_layout){
+        .tag_bytes = sizeof(struct offer_slot) + shape->batch_messages * sizeof(struct message),
+    };
+}
+
+uint64_t rebatcher_cost(const struct shape *shape)
+{
+    return pool_cost(layout_of(shape), shape->window);
+}
+
+static void on_released(struct outlet *outlet, struct offer *offer)
+{
+    batch_drop_extents(&offer->batch);
+    fetcher_release(OWNER_OF(outlet, struct rebatcher, outlet)->fetcher, offer->batch.end.position);
+    buffer_drop(OWNER_OF(offer, struct offer_slot, offer)->buffer);
+}
+
+static void on_offered(struct outlet *outlet, struct offer *offer)
+{
+    const struct queue *queue = OWNER_OF(outlet, struct rebatcher, outlet)->fetcher->queue;
+    const struct stamp *stamp = stamps_find(&queue->stamps, offer->batch.mark.position);
+    offer->born_ns = stamp != NULL ? stamp->born_ns : 0;
+    if (stamp != NULL)
+        counter_add(queue->stream->counters, COUNTER_stage_forward_wait_ns,
+                    offer->offered_ns - stamp->forwardable_ns);
+}
+
+int rebatcher_init(struct rebatcher *rebatcher, struct fetcher *fetcher, struct error *err)
+{
+    const struct shape *shape = &fetcher->sizing->shape;
+    rebatcher->fetcher = fetcher;
+    pool_init(&rebatcher->offers, fetcher->queue->stream->core, layout_of(shape));
+    return pool_grow(&rebatcher->offers, shape->window, err);
+}
+
+void rebatcher_start(struct rebatcher *rebatcher, enum transfer_mode mode, struct mark start)
+{
+    static const struct outlet_events events = { on_offered, on_released, on_released };
+    const struct fetcher *fetcher = rebatcher->fetcher;
+    struct stream_context *stream = fetcher->queue->stream;
+    outlet_init(&rebatcher->outlet,
+                &(struct outlet_setup){
+                    .core = stream->core,
+                    .events = &events,
+                    .wake = &stream->pump,
+                    .counters = stream->counters,
+                    .mode = mode,
+                    .extents_max = fetcher->sizing->shape.window * BATCH_EXTENTS_MAX,
+                    .start = start,
+                });
+}
+
+void rebatcher_destroy(struct rebatcher *rebatcher)
+{
+    if (rebatcher->outlet.setup.core != NULL)
+        outlet_destroy(&rebatcher->outlet);
+    pool_empty(&rebatcher->offers);
+}
+
+static void forget_progress(struct rebatcher *rebatcher)
+{
+    rebatcher->used_messages = 0;
+    rebatcher->used_bytes = 0;
+    rebatcher->cursor = (struct batch_cursor){ 0 };
+}
+
+/* Adds table entries while they fit, and returns their bytes. */
+static uint64_t take_messages(struct rebatcher *rebatcher, struct batch *into,
+                              const struct batch *from)
+{
+    const struct shape *shape = &rebatcher->fetcher->sizing->shape;
+    uint64_t before = into->bytes;
+    uint32_t next = rebatcher->used_messages;
+    while (next < from->count && into->count < shape->batch_messages &&
+           from->table[next].bytes <= shape->batch_bytes - into->bytes) {
+        into->bytes += from->table[next].bytes;
+        into->table[into->count++] = from->table[next++];
+    }
+    rebatcher->used_messages = next;
+    return into->bytes - before;
+}
+
+static void take_payload(struct rebatcher *rebatcher, struct offer *offer, struct fetched from,
+                         uint64_t bytes)
+{
+    if (offer->from_sender) {
+        struct locator locator = from.live->intake.locators[0];
+        locator.offset += rebatcher->used_bytes;
+        locator.bytes = bytes;
+        offer->locators[offer->locator_count++] = locator;
+        rebatcher->used_bytes += bytes;
+        return;
+    }
+    while (bytes > 0) {
+        struct extent piece = batch_step(from.batch, &rebatcher->cursor, bytes);
+        batch_add_extent(&offer->batch, piece.buffer, piece.offset, piece.bytes);
+        bytes -= piece.bytes;
+    }
+}
+
+/* Returns whether it used up the batch, so that the next may add more. */
+static bool take_from(struct rebatcher *rebatcher, struct offer *offer, struct fetched from)
+{
+    bool from_sender =
+        from.live != NULL && stream_passes_through(rebatcher->fetcher->queue->stream);
+    if ((offer->batch.count > 0 && offer->from_sender != from_sender) ||
+        offer->locator_count + offer->batch.extent_count + from.batch->extent_count >
+            BATCH_EXTENTS_MAX)
+        return false;
+    offer->from_sender = from_sender;
+    uint64_t bytes = take_messages(rebatcher, &offer->batch, from.batch);
+    if (bytes > 0)
+        take_payload(rebatcher, offer, from, bytes);
+    if (rebatcher->used_messages < from.batch->count)
+        return false;
+    forget_progress(rebatcher);
+    fetcher_next(rebatcher->fetcher, from);
+    return true;
+}
+
+int rebatcher_verify(struct rebatcher *rebatcher, struct mark mark, struct error *err)
+{
+    if (!mark_equal(mark, rebatcher->outlet.pushed))
+        return error_set(
+            err, -EBADMSG,
+            "what this receiver has before %s is not what the stream has: it got ahead of a broker "
+            "that then lost those messages; start it again to go on from its cursor, or set "
+            "receiver.from",
+            format_mark(rebatcher->outlet.pushed).text);
+    rebatcher->is_verified = true;
+    return 0;
+}
+
+/* A receiver may start anywhere in the first batch, and its mark is compared there. */
+static int enter(struct rebatcher *rebatcher, const struct batch *batch, struct error *err)
+{
+    const struct mark *start = &rebatcher->outlet.pushed;
+    if (rebatcher_verify(rebatcher, batch_mark_at(batch, start->position), err) < 0)
+        return error_code(err);
+    rebatcher->used_messages = (uint32_t)(start->position - batch->mark.position);
+    rebatcher->used_bytes = start->offset - batch->mark.offset;
+    for (uint64_t left = batch->extent_count > 0 ? rebatcher->used_bytes : 0; left > 0;)
+        left -= batch_step(batch, &rebatcher->cursor, left).bytes;
+    return 0;
+}
+
+static int fill_offer(struct rebatcher *rebatcher, struct offer *offer, uint64_t *budget,
+                      struct error *err)
+{
+    for (;;) {
+        uint64_t position = rebatcher->outlet.pushed.position + offer->batch.count;
+        const struct fetched from = fetcher_peek(rebatcher->fetcher, position, budget);
+        if (from.batch == NULL)
+            return 0;
+        if (offer->batch.count == 0 && rebatcher->used_messages == 0 &&
+            enter(rebatcher, from.batch, err) < 0)
+            return error_code(err);
+        if (from.batch->mark.position + rebatcher->used_messages != position)
+            return error_set(err, -EBADMSG,
+                             "the log goes on at position %" PRIu64 " where %" PRIu64 " was due",
+                             from.batch->mark.position, position);
+        if (!take_from(rebatcher, offer, from))
+            return 0;
+    }
+}
+
+int rebatcher_pump(struct rebatcher *rebatcher, struct error *err)
+{
+    struct outlet *outlet = &rebatcher->outlet;
+    uint64_t budget = SLICE_BYTES;
+    while (outlet_has_credit(outlet) && rebatcher->offers.spare_count > 0) {
+        struct buffer *buffer = pool_take(&rebatcher->offers);
+        struct offer_slot *slot = pool_tag(buffer);
+        struct offer *offer = &slot->offer;
+        slot->buffer = buffer;
+        offer->locator_count = 0;
+        batch_reset(&offer->batch, slot->table);
+        int status = fill_offer(rebatcher, offer, &budget, err);
+        if (status < 0 || offer->batch.count == 0) {
+            batch_drop_extents(&offer->batch);
+            buffer_drop(buffer);
+            return status;
+        }
+        batch_set_mark(&offer->batch, outlet->pushed);
+        outlet_push(outlet, offer);
+    }
+    fetcher_read_ahead(rebatcher->fetcher, outlet->pushed.position);
+    return 0;
+}
+
+void rebatcher_skip(struct rebatcher *rebatcher, struct mark to, const struct log_address *record)
+{
+    forget_progress(rebatcher);
+    fetcher_skip(rebatcher->fetcher, rebatcher->outlet.pushed.position, to.position, record);
+    outlet_skip(&rebatcher->outlet, to);
+}

@@ -1,0 +1,34 @@
+/*
+ * A rebatcher makes hop 2's batches, and offers them. Whole messages are split off or gathered from
+ * the fetcher's batches. No payload is copied, and a short batch goes out rather than wait.
+ */
+#pragma once
+
+#include "brokerd/feed/fetcher.h"
+#include "hop/outlet.h"
+
+struct rebatcher {
+    struct fetcher *fetcher;
+    struct outlet outlet;
+    struct pool offers;
+    bool is_verified; /* the stream has the mark that the receiver started from */
+
+    /* How much of the fetcher's present batch is used. */
+    uint32_t used_messages;
+    uint64_t used_bytes;
+    struct batch_cursor cursor;
+};
+
+uint64_t rebatcher_cost(const struct shape *shape);
+/* Makes its pool. Destroy it on an error too. */
+int rebatcher_init(struct rebatcher *rebatcher, struct fetcher *fetcher, struct error *err);
+void rebatcher_start(struct rebatcher *rebatcher, enum transfer_mode mode, struct mark start);
+/* Its link must have closed. */
+void rebatcher_destroy(struct rebatcher *rebatcher);
+
+/* Offers as much as there is credit for. */
+int rebatcher_pump(struct rebatcher *rebatcher, struct error *err);
+/* Goes on from a later mark. `record` is where the log has it, or NULL. */
+void rebatcher_skip(struct rebatcher *rebatcher, struct mark to, const struct log_address *record);
+/* Checks that what the receiver has been offered ends at the stream's own mark there. */
+int rebatcher_verify(struct rebatcher *rebatcher, struct mark mark, struct error *err);

@@ -1,0 +1,492 @@
+#include "brokerd/store/log_store.h"
+
+#include <stdlib.h>
+
+#include "brokerd/store/retention.h"
+#include "daemon/allocate.h"
+
+/* For a segment that is due, and that a cursor or damage keeps from going. */
+#define OVERDUE_REST_NS (600 * SECOND)
+
+struct log_store {
+    struct store store;
+    struct folder folder;
+    struct log *log;
+    struct retention retention;
+    bool is_short_of_space; /* as last reported */
+
+    /* Of the open input. */
+    bool has_input;
+    uint64_t charged_bytes;
+    uint64_t finish;         /* the change that records its end, or 0 */
+    struct span told_damage; /* to its sender */
+};
+
+static struct log_store *self_of(const struct store *store)
+{
+    return OWNER_OF(store, struct log_store, store);
+}
+
+static struct log *log_of(const struct store *store)
+{
+    return self_of(store)->log;
+}
+
+static void describe_stream(const struct log *log, struct store_status *status)
+{
+    const struct superblock *superblock = &log->superblock;
+    const struct abort_reason *reason = &superblock->extension.abort;
+    status->id = superblock->id;
+    status->shape = superblock->shape;
+    status->content = superblock_content(superblock);
+    status->origin = superblock->origin;
+    status->first = superblock->first;
+    status->end = status->committed;
+    status->damage = log_damage(log);
+    status->gaps = &superblock->extension.gaps;
+    status->abort = log->has_ended && reason->by != ABORTED_BY_NOBODY ? reason : NULL;
+    status->is_ending = superblock->has_ended != 0;
+    status->has_ended = log->has_ended;
+    status->has_expired = superblock->first.position > superblock->origin.mark.position;
+    status->cursors = superblock->cursors;
+    status->cursor_count = superblock->cursor_count;
+    status->newest = log->newest;
+}
+
+/* Nothing but this says what is committed, so that a stricter rule has one place to go. */
+static void update_watermarks(const struct log_store *self, struct store_status *status)
+{
+    const struct log *log = self->log;
+    const struct stream_context *stream = self->store.stream;
+    status->written = log->written.position;
+    status->committed = log->durable;
+    status->retirable = status->committed.position;
+    status->is_input_open = log->state == LOG_OPEN;
+    status->is_input_committed = self->finish != 0 && log_has_saved(log, self->finish);
+    /* Once the log has the stream's start, a latecomer can read it there. */
+    status->awaited_receivers = stream_passes_through(stream) && status->committed.position == 0
+                                    ? stream->conf->broker.passthrough_receivers
+                                    : 0;
+}
+
+static void update_status(struct store *store)
+{
+    const struct log *log = log_of(store);
+    struct store_status *status = &store->status;
+    if (!status->is_loaded)
+        return;
+    update_watermarks(self_of(store), status);
+    status->cannot_save = log->error.code != 0 || log->saver.shortage.code != 0;
+    status->shortage = log_shortage(log);
+    if (log->is_stored)
+        describe_stream(log, status);
+}
+
+static uint64_t changed(struct store *store, uint64_t change)
+{
+    update_status(store);
+    return change;
+}
+
+static void forget_status(struct store *store)
+{
+    static const struct gap_list no_gaps;
+    store->status =
+        (struct store_status){ .gaps = &no_gaps, .has_checksums = true, .is_readable = true };
+}
+
+static void load(struct log_store *self)
+{
+    struct store *store = &self->store;
+    struct stream_context *stream = store->stream;
+    const struct log_setup setup = { stream->core, &stream->conf->broker, &stream->pump,
+                                     stream->counters, stream->broker->setup.lock_file };
+    if (self->log != NULL)
+        log_destroy(self->log);
+    self->log = require_memory(log_load(&setup, &self->folder));
+    self->finish = 0;
+    forget_status(store);
+    store->is_broken = store->has_lost_writes = false;
+    store->failure.code = 0;
+}
+
+static int create(struct store **out, const struct store *common, struct error *err)
+{
+    const struct stream_context *stream = common->stream;
+    struct folder folder;
+    if (folder_init(&folder, stream->broker->setup.disk, stream->conf->broker.log_dir, stream->name,
+                    err) < 0)
+        return error_code(err);
+    struct log_store *self = allocate(1, sizeof(*self));
+    self->store = *common;
+    self->folder = folder;
+    load(self);
+    *out = &self->store;
+    return 0;
+}
+
+static void destroy(struct store *store)
+{
+    log_destroy(log_of(store));
+    free(self_of(store));
+}
+
+static void on_loaded(struct store *store)
+{
+    const struct log *log = log_of(store);
+    store->status.is_loaded = store->status.is_known = true;
+    broker_wake(store->stream->broker);
+    if (log->error.code != 0) {
+        stream_error(store->stream, "%s", log->error.text);
+        store->failure = log->error;
+        store->is_broken = true;
+        store->has_lost_writes = log->is_tail_in_doubt;
+        store_judge_error(&store->failure);
+    } else if (store->must_announce && log->is_stored) {
+        stream_info(store->stream, "recovered; it %s at %s",
+                    log->has_ended ? "has ended" : "is open", format_mark(log->durable).text);
+    }
+    store->must_announce = false;
+}
+
+/* The sender may yet deliver what it holds, if the broker is restarted in time. */
+static void on_failed(struct store *store)
+{
+    const struct log *log = log_of(store);
+    store->has_lost_writes = true;
+    error_format(&store->failure, -ERROR_AWAY,
+                 "%s; nothing more is stored until the broker restarts", log->error.text);
+    if (!store->stream->broker->is_stopping || log->has_fault)
+        stream_error(store->stream, "%s", store->failure.text);
+    store->events->tell_receivers(store->owner, store->failure.text);
+}
+
+static void watch_space(struct log_store *self)
+{
+    const struct error *shortage = log_shortage(self->log);
+    if (shortage != NULL && !self->is_short_of_space)
+        stream_warning(self->store.stream, "%s; waiting for space", shortage->text);
+    else if (shortage == NULL && self->is_short_of_space && self->log->error.code == 0)
+        stream_info(self->store.stream, "there is space again");
+    self->is_short_of_space = shortage != NULL;
+}
+
+static void follow_log(struct log_store *self)
+{
+    struct store *store = &self->store;
+    struct log *log = self->log;
+    if (!store->status.is_loaded && log->state != LOG_CLOSED)
+        return;
+    store->stream->broker->has_failed |= log->has_fault;
+    if (!store->status.is_loaded && log->was_deleted) {
+        store->deletion = log->error;
+        load(self);
+        return;
+    }
+    if (!store->status.is_loaded)
+        on_loaded(store);
+    /* A stream that could not be made has promised nothing, and so may be tried again. */
+    if (log->error.code != 0 && store->failure.code == 0 && !log->is_stored) {
+        if (!store_ask_peers(store).has_sender)
+            load(self);
+        return;
+    }
+    if (log->error.code != 0 && store->failure.code == 0)
+        on_failed(store);
+    if (store->stream->broker->is_stopping)
+        log_stop_waiting(log);
+    watch_space(self);
+    retention_pump(&self->retention, store, log);
+}
+
+static void begin_turn(struct store *store)
+{
+    follow_log(self_of(store));
+    update_status(store);
+}
+
+static bool releases_early(const struct store *store)
+{
+    return store->stream->strategy.release_at < BATCH_DURABLE;
+}
+
+static void end_turn(struct store *store)
+{
+    const struct log_store *self = self_of(store);
+    struct counters *counters = store->stream->counters;
+    uint64_t durable = id_is_zero(store->status.id) ? COUNTER_ABSENT : store->status.end.offset;
+    uint64_t received =
+        self->has_input && durable != COUNTER_ABSENT ? self->log->appended.offset : durable;
+    counter_set(counters, COUNTER_received_offset, received);
+    counter_set(counters, COUNTER_durable_offset, durable);
+    counter_set_at_risk(counters, releases_early(store) ? received - durable : 0);
+}
+
+static int admit(const struct store *store, const struct hello *hello, struct error *err)
+{
+    if (!store->is_broken && (hello->role != PEER_SENDER || store->failure.code == 0))
+        return 0;
+    *err = store->failure;
+    return error_code(err);
+}
+
+/* A viewer takes what there is. */
+static struct receiver_terms terms_for(const struct hello *hello)
+{
+    return (struct receiver_terms){
+        .keeps_cursor = hello->keeps_cursor && hello->lag != LAG_SKIP,
+        .holds_sender = hello->lag == LAG_BLOCK,
+        .takes_oldest = hello->lag == LAG_SKIP ||
+                        (hello->from == FROM_START && hello->mark.position == POSITION_OLDEST),
+    };
+}
+
+static void expect_sender(struct store *store)
+{
+    log_start_segment_check(log_of(store));
+}
+
+static int take_sender(struct store *store, const struct hello *hello, struct error *err)
+{
+    update_status(store);
+    self_of(store)->told_damage = store->status.damage;
+    return !log_is_checking_segments(log_of(store)) &&
+           store->status.is_ending == store->status.has_ended;
+}
+
+static uint64_t input_cost(const struct conf *conf, const struct shape *shape)
+{
+    return log_cost(shape, conf->broker.concurrent_writes);
+}
+
+static int open_input(struct store *store, const struct log_input *input, const struct hello *hello,
+                      struct error *err)
+{
+    struct log_store *self = self_of(store);
+    uint64_t bytes = input_cost(store->stream->conf, &input->shape);
+    if (stream_charge(store->stream, bytes, "the log", err) < 0)
+        return error_code(err);
+    if (log_open(self->log, input, err) < 0) {
+        stream_refund(store->stream, bytes);
+        return error_code(err);
+    }
+    self->has_input = true;
+    self->charged_bytes = bytes;
+    self->finish = 0;
+    update_status(store);
+    return 0;
+}
+
+static void append(struct store *store, struct log_entry *entry)
+{
+    log_append(log_of(store), entry);
+}
+
+static void finish_input(struct store *store, bool keeps_open, const struct abort_reason *abort)
+{
+    struct log_store *self = self_of(store);
+    struct log *log = self->log;
+    if (self->finish != 0)
+        return;
+    log_close(log);
+    if (log->durable.position != log->appended.position)
+        return;
+    self->finish = keeps_open && abort == NULL ? log_finish_input(log, INPUT_UNHEARD)
+                                               : store_end(store, abort);
+    update_status(store);
+}
+
+/* Whatever else went wrong first, this is said: the sender may have dropped its copy. */
+static void report_undurable(struct store *store)
+{
+    const struct log *log = log_of(store);
+    struct broker_context *broker = store->stream->broker;
+    stream_report(store->stream, releases_early(store) ? DIAG_ERROR : DIAG_WARNING,
+                  "%s were received but are not durable: %s",
+                  format_span(log->durable, log->appended).text, log->error.text);
+    broker->has_failed |= releases_early(store) && broker->is_stopping;
+}
+
+/* What was received is still made durable: under ack_on_receive, no other copy may be left. */
+static bool close_input(struct store *store, bool was_heard)
+{
+    struct log_store *self = self_of(store);
+    struct log *log = self->log;
+    log_close(log);
+    if (log->state != LOG_CLOSED)
+        return false;
+    if (log->appended.position > log->durable.position)
+        report_undurable(store);
+    if (was_heard && log->superblock.origin.state == INPUT_UNHEARD)
+        log_finish_input(log, INPUT_FINISHED);
+    stream_refund(store->stream, self->charged_bytes);
+    self->has_input = false;
+    self->finish = 0;
+    update_status(store);
+    return true;
+}
+
+static int check_input(const struct store *store, struct error *err)
+{
+    const struct log_store *self = self_of(store);
+    const struct store_status *status = &store->status;
+    if (store->failure.code != 0 || self->log->error.code != 0) {
+        *err = store->failure.code != 0 ? store->failure : self->log->error;
+        return store_judge_error(err);
+    }
+    /* A sender learns of damage when it attaches, so it does that again before it can succeed. */
+    if (status->is_input_committed &&
+        status->damage.end > max_u64(self->told_damage.end, status->origin.mark.position))
+        return error_set(err, -ERROR_REJOIN, "the log has lost some of this input");
+    return 0;
+}
+
+static uint64_t add_gap(struct store *store, struct mark mark)
+{
+    return changed(store, log_add_gap(log_of(store), mark));
+}
+
+static uint64_t give_up_input(struct store *store)
+{
+    return changed(store, log_finish_input(log_of(store), INPUT_FINISHED));
+}
+
+static uint64_t end(struct store *store, const struct abort_reason *abort)
+{
+    return changed(store, abort != NULL ? log_abort(log_of(store), abort) : log_end(log_of(store)));
+}
+
+static bool has_saved(const struct store *store, uint64_t change)
+{
+    return log_has_saved(log_of(store), change);
+}
+
+static int refuse_position(const struct store *store, uint64_t position, struct error *err)
+{
+    return log_check_kept(log_of(store), position, err);
+}
+
+static int open_reader(struct store *store, struct log_reader *reader, uint64_t window_bytes,
+                       bool is_shared, struct error *err)
+{
+    struct task *wake = &store->stream->pump;
+    return log_reader_init(reader, log_of(store), window_bytes, is_shared, wake, err) < 0
+               ? error_code(err)
+               : 1;
+}
+
+static void seek(struct store *store, struct log_seek *search, uint64_t position)
+{
+    log_seek_start(search, log_of(store), position, &store->stream->pump);
+}
+
+static void put_cursor(struct store *store, const struct cursor *cursor)
+{
+    log_put_cursor(log_of(store), cursor);
+    store->status.cursor_count = log_of(store)->superblock.cursor_count;
+}
+
+static uint64_t drop_cursor(struct store *store, const char *name)
+{
+    return changed(store, log_drop_cursor(log_of(store), name));
+}
+
+static uint64_t save_cursors(struct store *store)
+{
+    return log_save_now(log_of(store));
+}
+
+static bool holds_retention(const struct store *store, const struct cursor *cursor)
+{
+    return log_is_held_by(log_of(store), cursor);
+}
+
+static void describe(const struct store *store, struct stream_status *status)
+{
+    status->persists = true;
+    status->segment_count = log_of(store)->segment_count;
+    status->stored_bytes = log_of(store)->stored_bytes;
+}
+
+static bool save_everything(struct log *log)
+{
+    log_save_now(log);
+    return log_is_idle(log);
+}
+
+static bool prepare_deletion(struct store *store)
+{
+    log_stop_waiting(log_of(store));
+    return save_everything(log_of(store));
+}
+
+static void delete_stream(struct store *store)
+{
+    forget_status(store);
+    log_delete(log_of(store));
+}
+
+/* A failed sync must not be forgotten, since a later one could pass although the data is gone. */
+static bool prepare_unloading(struct store *store)
+{
+    return (!store->has_lost_writes || store->stream->broker->is_stopping) &&
+           save_everything(log_of(store));
+}
+
+static uint64_t time_to_maintenance(const struct store *store)
+{
+    uint64_t expiry_ns = log_time_to_expiry(log_of(store));
+    if (expiry_ns == FOREVER)
+        return FOREVER;
+    return expiry_ns > 0 ? min_u64(expiry_ns, CLOCK_NOTE_NS) : OVERDUE_REST_NS;
+}
+
+static bool is_worth_showing(const struct store *store)
+{
+    return log_of(store)->is_stored || store->is_broken;
+}
+
+static int list_streams(const struct broker_context *broker,
+                        void (*visit)(const char *name, void *context), void *context)
+{
+    struct disk *disk = broker->setup.disk;
+    return disk->ops->list(disk, broker->conf->broker.log_dir, visit, context);
+}
+
+const struct store_kind log_store_kind = {
+    .takes_payload = true,
+    .commit_stall = STALL_DISK,
+    .list_streams = list_streams,
+    .input_cost = input_cost,
+    .reader_cost = log_reader_cost,
+    .create = create,
+    .destroy = destroy,
+    .begin_turn = begin_turn,
+    .end_turn = end_turn,
+    .admit = admit,
+    .terms_for = terms_for,
+    .expect_sender = expect_sender,
+    .take_sender = take_sender,
+    .open_input = open_input,
+    .append = append,
+    .finish_input = finish_input,
+    .close_input = close_input,
+    .check_input = check_input,
+    .add_gap = add_gap,
+    .give_up_input = give_up_input,
+    .end = end,
+    .has_saved = has_saved,
+    .refuse_position = refuse_position,
+    .open_reader = open_reader,
+    .seek = seek,
+    .put_cursor = put_cursor,
+    .drop_cursor = drop_cursor,
+    .save_cursors = save_cursors,
+    .holds_retention = holds_retention,
+    .describe = describe,
+    .prepare_deletion = prepare_deletion,
+    .delete_stream = delete_stream,
+    .prepare_unloading = prepare_unloading,
+    .time_to_maintenance = time_to_maintenance,
+    .is_worth_showing = is_worth_showing,
+};

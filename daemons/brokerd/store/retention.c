@@ -1,0 +1,58 @@
+#include "brokerd/store/retention.h"
+
+static void prune(const struct store *store, struct log *log, uint64_t spared_position)
+{
+    const struct mark first = log->superblock.first;
+    bool is_too_large = log->stored_bytes > store->stream->conf->broker.retention.bytes;
+    log_prune(log, spared_position);
+    if (log->superblock.first.position > first.position)
+        stream_info(store->stream, "retention deletes %s, by broker.retention.%s",
+                    format_span(first, log->superblock.first).text, is_too_large ? "bytes" : "age");
+}
+
+/* A receiver that is attached is catching up, which is no news unless the disk is full. */
+static const struct cursor *find_holder(const struct store *store, const struct log *log)
+{
+    const struct cursor *holder = NULL;
+    for (uint32_t i = 0; i < log->superblock.cursor_count; i++) {
+        const struct cursor *cursor = &log->superblock.cursors[i];
+        if ((holder == NULL || cursor->mark.position < holder->mark.position) &&
+            log_is_held_by(log, cursor) &&
+            (log_shortage(log) != NULL || !store->events->is_attached(store->owner, cursor->name)))
+            holder = cursor;
+    }
+    return holder;
+}
+
+static void name_holder(struct retention *retention, struct store *store, const char *name,
+                        bool sender_waits)
+{
+    if (strcmp(retention->holder, name) != 0) {
+        text_format(retention->holder, sizeof(retention->holder), "%s", name);
+        text_format(store->hold, sizeof(store->hold),
+                    "retention waits for the cursor of %s; if that receiver is gone for good, run "
+                    "\"weir stream forget %s %s\"",
+                    name, store->stream->name, name);
+        stream_warning(store->stream, "%s", store->hold);
+        retention->has_told_sender = false;
+    }
+    if (sender_waits && !retention->has_told_sender)
+        store->events->tell_sender(store->owner, store->hold);
+    retention->has_told_sender = sender_waits;
+}
+
+void retention_pump(struct retention *retention, struct store *store, struct log *log)
+{
+    log_keep_time(log);
+    if (log_time_to_expiry(log) == 0) {
+        const struct store_peers peers = store_ask_peers(store);
+        prune(store, log, peers.spared_position);
+        const struct cursor *holder = find_holder(store, log);
+        if (holder != NULL) {
+            name_holder(retention, store, holder->name,
+                        log_shortage(log) != NULL && peers.is_sender_attached);
+            return;
+        }
+    }
+    retention->holder[0] = store->hold[0] = '\0';
+}

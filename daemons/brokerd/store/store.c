@@ -1,0 +1,46 @@
+#include "brokerd/store/store.h"
+
+struct welcome store_welcome(const struct store *store)
+{
+    const struct conf *conf = store->stream->conf;
+    return (struct welcome){
+        .forward_strategy = (uint8_t)conf->broker.forward_strategy,
+        .ack_timing = (uint8_t)conf->broker.ack_timing,
+        .persists = store->kind->takes_payload,
+        .checksums = store->kind->takes_payload || conf->pipeline.verify_checksums,
+    };
+}
+
+const struct cursor *store_find_cursor(const struct store *store, const char *name)
+{
+    for (uint32_t i = 0; i < store->status.cursor_count; i++)
+        if (strcmp(store->status.cursors[i].name, name) == 0)
+            return &store->status.cursors[i];
+    return NULL;
+}
+
+uint64_t store_add_gap(struct store *store, struct mark mark)
+{
+    stream_warning(store->stream, "recording a gap at %s", format_mark(mark).text);
+    stream_wake(store->stream);
+    return store->kind->add_gap(store, mark);
+}
+
+uint64_t store_end(struct store *store, const struct abort_reason *abort)
+{
+    if (abort != NULL)
+        stream_warning(store->stream, "%s has aborted it: %s", abort_reason_author(abort),
+                       abort->text);
+    stream_wake(store->stream);
+    return store->kind->end(store, abort);
+}
+
+int store_judge_error(struct error *err)
+{
+    static const int faults[] = { EIO,    EREMOTEIO, EUCLEAN,  EROFS,     EACCES, EPERM,
+                                  ENODEV, ENXIO,     ENOTCONN, ETIMEDOUT, EAGAIN };
+    for (size_t i = 0; i < COUNT_OF(faults); i++)
+        if (err->code == -faults[i])
+            err->code = -ERROR_AWAY;
+    return error_code(err);
+}

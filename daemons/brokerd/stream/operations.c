@@ -1,0 +1,249 @@
+#include "brokerd/stream/operations.h"
+
+#include "brokerd/stream/parts.h"
+
+/* Longer than a sender rests between two attempts to connect. */
+#define RETURN_NS SECOND
+
+typedef int operation_fn(struct stream_parts *parts, struct operator_request *request,
+                         struct error *err);
+
+static void answer_receiver(const struct stream_parts *parts, struct operator_request *request,
+                            const char *name)
+{
+    const struct store *store = parts->store;
+    const struct cursor *cursor = store_find_cursor(store, name);
+    const struct feed *feed = feeds_find(&parts->feeds, name);
+    struct receiver_status status = { .is_attached = feed != NULL, .has_cursor = cursor != NULL };
+    text_format(status.name, sizeof(status.name), "%s", name);
+    status.holds_retention = cursor != NULL && store->kind->holds_retention(store, cursor);
+    if (cursor != NULL)
+        status.confirmed = cursor->mark;
+    else if (feed != NULL)
+        status.confirmed = feed_ack(feed)->confirmed;
+    request_answer(request, FRAME_RECEIVER, &status, sizeof(status));
+}
+
+static int stat_stream(struct stream_parts *parts, struct operator_request *request,
+                       struct error *err)
+{
+    const struct store *store = parts->store;
+    const struct store_status *status = &store->status;
+    struct stream_status answer = {
+        .id = status->id,
+        .first = status->first,
+        .end = status->end,
+        .damage = status->damage,
+        .has_ended = status->has_ended,
+        .has_sender = parts->ingest.link != NULL,
+        .stall = (uint8_t)parts->context.stall,
+    };
+    store->kind->describe(store, &answer);
+    if ((status->abort != NULL &&
+         link_require(request->link, FEATURE_ABORT, "this weir", err) < 0) ||
+        (status->gaps->count > 0 &&
+         link_require(request->link, FEATURE_GAPS, "this weir", err) < 0))
+        return error_code(err);
+    request_answer(request, FRAME_STATUS, &answer, sizeof(answer));
+    if (status->abort != NULL)
+        request_answer(request, FRAME_ABORT, status->abort, sizeof(*status->abort));
+    for (uint64_t i = 0; i < status->gaps->count; i++)
+        request_answer(request, FRAME_GAP, &status->gaps->items[i], sizeof(struct gap));
+    for (uint32_t i = 0; i < status->cursor_count; i++)
+        answer_receiver(parts, request, status->cursors[i].name);
+    LIST_EACH(feed, &parts->feeds.list, struct feed, node)
+        if (feed->link != NULL && store_find_cursor(store, feed->name) == NULL)
+            answer_receiver(parts, request, feed->name);
+    return REQUEST_IS_DONE;
+}
+
+static bool has_saved(const struct store *store, const struct operator_request *request)
+{
+    return store->kind->has_saved(store, request->change);
+}
+
+static int check_exists(const struct store *store, struct error *err)
+{
+    if (!id_is_zero(store->status.id))
+        return 0;
+    return error_set(err, -ENOENT, "there is no such stream; \"weir stream list\" shows them");
+}
+
+static int check_writable(const struct store *store, struct error *err)
+{
+    *err = store->failure;
+    return err->code;
+}
+
+static int check_not_aborted(const struct store *store, struct error *err)
+{
+    const struct abort_reason *reason = store->status.abort;
+    if (reason == NULL)
+        return 0;
+    return error_set(err, -ERROR_REFUSED, "%s has aborted it: %s; delete it, and send it anew",
+                     abort_reason_author(reason), reason->text);
+}
+
+/*
+ * Records a gap after an input that was cut short. It first gives that sender time to return, since
+ * one that is only reconnecting may hold much that exists nowhere else.
+ */
+static int record_cut(struct store *store, struct operator_request *request, struct error *err)
+{
+    struct core *core = store->stream->core;
+    if (store->status.origin.state != INPUT_UNFINISHED)
+        return REQUEST_IS_DONE;
+    if (request->has_begun || store->status.needs_sender)
+        return error_set(err, -EBUSY,
+                         "its sender has left before its input was over, so the stream stays open; "
+                         "start that sender again, or ask once more to end it as it is");
+    if (core_now(core) < request->began_ns + RETURN_NS) {
+        timer_set(core, &request->timer, request->began_ns + RETURN_NS);
+        return REQUEST_WAITS;
+    }
+    store_add_gap(store, store->status.end);
+    stream_tell(store->stream, request->link,
+                "its last input was cut short, so it has a gap there, and receivers will fail");
+    return REQUEST_IS_DONE;
+}
+
+/* A sender that keeps the stream open is asked to end it, so that what it holds goes in first. */
+static int end_stream(struct stream_parts *parts, struct operator_request *request,
+                      struct error *err)
+{
+    struct store *store = parts->store;
+    struct ingest *ingest = &parts->ingest;
+    if (store->status.has_ended)
+        return check_not_aborted(store, err) < 0 ? error_code(err)
+                                                 : stat_stream(parts, request, err);
+    if (check_writable(store, err) < 0 || (ingest->link == NULL && check_exists(store, err) < 0) ||
+        ingest_ask_to_finish(ingest, err) < 0)
+        return error_code(err);
+    request->has_begun |= ingest_sender(ingest) != NULL;
+    if (!ingest_is_idle(ingest) || store->status.is_ending)
+        return REQUEST_WAITS;
+    int status = record_cut(store, request, err);
+    if (status != REQUEST_IS_DONE)
+        return status;
+    stream_info(store->stream, "an operator has ended it at %s",
+                format_mark(store->status.end).text);
+    store_end(store, NULL);
+    return REQUEST_WAITS;
+}
+
+/* A sender is sent away first. */
+static int abort_stream(struct stream_parts *parts, struct operator_request *request,
+                        struct error *err)
+{
+    struct store *store = parts->store;
+    struct ingest *ingest = &parts->ingest;
+    if (check_writable(store, err) < 0 || check_exists(store, err) < 0)
+        return error_code(err);
+    if (request->has_begun)
+        return has_saved(store, request) ? stat_stream(parts, request, err) : REQUEST_WAITS;
+    if (request->abort.by == ABORTED_BY_NOBODY)
+        return REQUEST_WAITS;
+    if (link_is_open(ingest->link)) {
+        error_format(err, -ERROR_REFUSED, "an operator has aborted it: %s", request->abort.text);
+        link_part(ingest->link, err);
+        if (store_abandon_input(store, &request->abort, err))
+            return stat_stream(parts, request, err);
+    }
+    if (!ingest_is_idle(ingest))
+        return REQUEST_WAITS;
+    request->has_begun = true;
+    request->change = store_end(store, &request->abort);
+    return REQUEST_WAITS;
+}
+
+/* Afterwards the input counts as finished, so that any sender may append. */
+static int add_gap(struct stream_parts *parts, struct operator_request *request, struct error *err)
+{
+    struct store *store = parts->store;
+    if (check_writable(store, err) < 0 || check_exists(store, err) < 0 ||
+        check_not_aborted(store, err) < 0)
+        return error_code(err);
+    if (request->has_begun)
+        return has_saved(store, request) ? stat_stream(parts, request, err) : REQUEST_WAITS;
+    if (link_is_open(ingest_sender(&parts->ingest)))
+        return error_set(err, -ERROR_REFUSED, "it has a sender attached, which needs no gap");
+    if (!ingest_is_idle(&parts->ingest))
+        return REQUEST_WAITS;
+    if (store->status.origin.state != INPUT_UNFINISHED || store->status.needs_sender)
+        return error_set(
+            err, -ERROR_REFUSED,
+            "it has no input that was cut short and can be followed, and needs no gap");
+    int status = record_cut(store, request, err);
+    if (status != REQUEST_IS_DONE)
+        return status;
+    request->has_begun = true;
+    request->change = store->kind->give_up_input(store);
+    return REQUEST_WAITS;
+}
+
+static int delete_stream(struct stream_parts *parts, struct operator_request *request,
+                         struct error *err)
+{
+    struct store *store = parts->store;
+    bool has_sender = link_is_open(parts->ingest.link);
+    if (request->has_begun) {
+        *err = store->deletion;
+        return err->code < 0 ? err->code : REQUEST_IS_DONE;
+    }
+    /* One that is damaged can be deleted, but not one that a later release may understand. */
+    if (store->failure.code == -EPROTO)
+        return check_writable(store, err);
+    if (!store->is_broken && check_exists(store, err) < 0)
+        return error_code(err);
+    if (has_sender || feeds_have_open_link(&parts->feeds))
+        return error_set(err, -EBUSY, "it has a %s attached; stop that first",
+                         has_sender ? "sender" : "receiver");
+    if (!store->kind->prepare_deletion(store) || !ingest_is_idle(&parts->ingest) ||
+        parts->feeds.count > 0)
+        return REQUEST_WAITS;
+    stream_info(store->stream, "an operator is deleting it");
+    request->has_begun = true;
+    queue_close(&parts->queue);
+    store->kind->delete_stream(store);
+    stream_wake(store->stream);
+    return REQUEST_WAITS;
+}
+
+static int forget_cursor(struct stream_parts *parts, struct operator_request *request,
+                         struct error *err)
+{
+    struct store *store = parts->store;
+    const char *name = request->link->hello.name;
+    const struct feed *feed = feeds_find(&parts->feeds, name);
+    if (check_exists(store, err) < 0 || check_writable(store, err) < 0)
+        return error_code(err);
+    if (request->has_begun)
+        return has_saved(store, request) ? REQUEST_IS_DONE : REQUEST_WAITS;
+    if (feed != NULL && link_is_open(feed->link))
+        return error_set(err, -EBUSY, "receiver %s is attached; stop it first", name);
+    if (feed != NULL)
+        return REQUEST_WAITS;
+    if (store_find_cursor(store, name) == NULL)
+        return error_set(err, -ENOENT, "it has no cursor named %s; \"weir stream stat\" shows them",
+                         name);
+    stream_info(store->stream, "an operator has dropped the cursor of %s", name);
+    request->has_begun = true;
+    request->change = store->kind->drop_cursor(store, name);
+    return REQUEST_WAITS;
+}
+
+int operations_step(struct operator_request *request, struct error *err)
+{
+    static operation_fn *const operations[REQUEST_COUNT] = {
+        [REQUEST_STAT] = stat_stream,     [REQUEST_END] = end_stream,
+        [REQUEST_DELETE] = delete_stream, [REQUEST_FORGET] = forget_cursor,
+        [REQUEST_ABORT] = abort_stream,   [REQUEST_GAP] = add_gap,
+    };
+    struct stream_parts *parts = request->requests->subject;
+    enum request kind = request->link->hello.request;
+    if (!parts->store->status.is_loaded)
+        return REQUEST_WAITS;
+    if (parts->store->is_broken && kind != REQUEST_DELETE)
+        return check_writable(parts->store, err);
+    return operations[kind](parts, request, err);
+}

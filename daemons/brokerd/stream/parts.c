@@ -1,0 +1,106 @@
+#include "brokerd/stream/parts.h"
+
+#include "brokerd/store/kinds.h"
+
+static struct stream_parts *parts_of(const struct ingest *ingest)
+{
+    return OWNER_OF(ingest, struct stream_parts, ingest);
+}
+
+static struct store_peers describe_peers(void *owner)
+{
+    const struct stream_parts *parts = owner;
+    const struct ingest *ingest = &parts->ingest;
+    struct store_peers peers = {
+        .has_sender = !ingest_is_idle(ingest),
+        .is_sender_comparing = ingest->link != NULL && ingest->phase == INGEST_COMPARING,
+        .is_sender_attached = link_is_open(ingest->link),
+    };
+    feeds_describe(&parts->feeds, &peers);
+    return peers;
+}
+
+static bool is_attached(void *owner, const char *receiver)
+{
+    return feeds_find(&((struct stream_parts *)owner)->feeds, receiver) != NULL;
+}
+
+static void tell_sender(void *owner, const char *news)
+{
+    const struct stream_parts *parts = owner;
+    stream_tell(&parts->context, parts->ingest.link, news);
+}
+
+static void tell_receivers(void *owner, const char *news)
+{
+    feeds_tell(&((struct stream_parts *)owner)->feeds, news);
+}
+
+static struct upstream describe_upstream(void *owner)
+{
+    static const enum upstream_state states[] = {
+        [INGEST_IDLE] = UPSTREAM_NONE,         [INGEST_COMPARING] = UPSTREAM_NONE,
+        [INGEST_CLEARING] = UPSTREAM_CHANGING, [INGEST_OPENING] = UPSTREAM_OPENING,
+        [INGEST_FLOWING] = UPSTREAM_FLOWING,   [INGEST_CLOSING] = UPSTREAM_CLOSING,
+    };
+    const struct ingest *ingest = &((struct stream_parts *)owner)->ingest;
+    return (struct upstream){ states[ingest->phase], ingest_sender(ingest),
+                              ingest->direct_addresses, ingest_total_bytes(ingest) };
+}
+
+static struct memory_need need_of_sender(void *owner)
+{
+    return ingest_need(&((struct stream_parts *)owner)->ingest);
+}
+
+static bool clear_receivers(struct ingest *ingest)
+{
+    return feeds_ask_to_rejoin(&parts_of(ingest)->feeds, "the stream has a new sender");
+}
+
+static bool evict_receivers(struct ingest *ingest)
+{
+    static const struct error why = {
+        -ERROR_SHORTAGE, "its memory is needed for the stream's sender; raise broker.memory_limit, "
+                         "or on verbs the broker's \"ulimit -l\""
+    };
+    return feeds_send_away(&parts_of(ingest)->feeds, &why);
+}
+
+static bool are_receivers_ready(const struct ingest *ingest)
+{
+    return feeds_are_ready(&parts_of(ingest)->feeds);
+}
+
+static void on_sender_lost(struct ingest *ingest, const struct link *link, const struct error *loss)
+{
+    struct feeds *feeds = &parts_of(ingest)->feeds;
+    if (link->ending != ENDING_BY_US)
+        feeds_tell(feeds, loss->text);
+    feeds_on_sender_lost(feeds);
+}
+
+int parts_init(struct stream_parts *parts, bool was_shown, struct error *err)
+{
+    static const struct store_events store_events = { describe_peers, is_attached, tell_sender,
+                                                      tell_receivers };
+    static const struct feed_events feed_events = { describe_upstream, need_of_sender,
+                                                    tell_sender };
+    static const struct ingest_events ingest_events = { clear_receivers, evict_receivers,
+                                                        are_receivers_ready, on_sender_lost };
+    const struct store common = { store_kind_for(parts->context.conf), &parts->context,
+                                  &store_events, parts, .was_shown = was_shown };
+    if (common.kind->create(&parts->store, &common, err) < 0)
+        return error_code(err);
+    queue_init(&parts->queue, &parts->context, parts->store);
+    ingest_init(&parts->ingest, &parts->queue, &ingest_events);
+    feeds_init(&parts->feeds, &parts->queue, &feed_events, parts);
+    return 0;
+}
+
+void parts_destroy(struct stream_parts *parts)
+{
+    queue_destroy(&parts->queue);
+    parts->store->kind->destroy(parts->store);
+    ASSERT(parts->context.charged_bytes == 0);
+}

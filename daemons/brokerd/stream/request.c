@@ -1,0 +1,109 @@
+#include "brokerd/stream/request.h"
+
+#include <stdlib.h>
+
+#include "daemon/allocate.h"
+
+#define REQUESTS_MAX 256
+
+void request_answer(struct operator_request *request, enum frame_type type, const void *body,
+                    size_t bytes)
+{
+    size_t total = request->answer_bytes + sizeof(struct frame_header) + bytes;
+    request->answer = reallocate(request->answer, align_up(total, 64 * KIB), 1);
+    struct frame_writer writer = { request->answer + request->answer_bytes,
+                                   request->answer + total };
+    frame_put(&writer, type, body, bytes);
+    request->answer_bytes = total;
+}
+
+static void fill(struct flow *flow, struct frame_writer *writer)
+{
+    struct operator_request *request = OWNER_OF(flow, struct operator_request, flow);
+    while (request->link->state == LINK_PARTING && !request->is_job_running &&
+           request->sent_bytes < request->answer_bytes) {
+        struct frame_header header;
+        const uint8_t *frame = request->answer + request->sent_bytes;
+        memcpy(&header, frame, sizeof(header));
+        if (!frame_put(writer, header.type, frame + sizeof(header), header.bytes))
+            return;
+        request->sent_bytes += sizeof(header) + header.bytes;
+    }
+}
+
+static void destroy(struct operator_request *request)
+{
+    request->requests->count--;
+    list_remove(&request->node);
+    timer_cancel(request->requests->broker->core, &request->timer);
+    free(request->answer);
+    free(request);
+}
+
+void requests_pump(struct requests *requests)
+{
+    LIST_EACH(request, &requests->list, struct operator_request, node) {
+        struct error err;
+        int status = link_is_open(request->link) ? requests->step(request, &err) : REQUEST_WAITS;
+        if (status != REQUEST_WAITS)
+            link_part(request->link, status < 0 ? &err : NULL);
+        if (requests->broker->is_stopping)
+            broker_dismiss(request->link);
+        if (request->link == NULL && !request->is_job_running)
+            destroy(request);
+    }
+}
+
+static void on_timer(struct timer *timer)
+{
+    request_wake(OWNER_OF(timer, struct operator_request, timer));
+}
+
+static void on_flow_closed(struct flow *flow)
+{
+}
+
+static int on_frame(struct link *link, const struct frame *frame, struct error *err)
+{
+    struct operator_request *request = link->owner;
+    struct abort_reason reason;
+    if (!frame_read_abort(frame, &reason) || reason.by != ABORTED_BY_OPERATOR)
+        return frame_unexpected(frame, err);
+    request->abort = reason;
+    request_wake(request);
+    return 0;
+}
+
+static void on_closed(struct link *link, const struct error *why)
+{
+    struct operator_request *request = link->owner;
+    request->link = NULL;
+    request_wake(request);
+}
+
+void requests_init(struct requests *requests, struct broker_context *broker, struct task *wake,
+                   request_step_fn *step, void *subject)
+{
+    *requests = (struct requests){ broker, wake, step, .subject = subject };
+    list_init(&requests->list);
+}
+
+int requests_add(struct requests *requests, struct link *link, struct error *err)
+{
+    static const struct link_events events = { .on_frame = on_frame, .on_closed = on_closed };
+    if (requests->count == REQUESTS_MAX)
+        return error_set(err, -ERROR_AWAY, "too many requests are waiting");
+    struct operator_request *request = allocate(1, sizeof(*request));
+    request->requests = requests;
+    request->link = link;
+    request->began_ns = core_now(requests->broker->core);
+    timer_init(&request->timer, on_timer);
+    request->flow = (struct flow){ .fill = fill, .on_closed = on_flow_closed };
+    list_append(&requests->list, &request->node);
+    requests->count++;
+    link_adopt(link, &events, request);
+    link_welcome(link, (struct welcome){ 0 });
+    link->flow = &request->flow;
+    request_wake(request);
+    return 0;
+}

@@ -1,0 +1,63 @@
+/*
+ * Carries an operator's request from the hello until its answer has gone out. What each request
+ * does is in operations.c, or for one that concerns no single stream, in listing.c.
+ */
+#pragma once
+
+#include "brokerd/common/context.h"
+
+/* What a step returns, beside an error. */
+enum {
+    REQUEST_WAITS,
+    REQUEST_IS_DONE,
+};
+
+struct operator_request;
+
+/* Takes a request as far as it can go now. It is called again in each turn while it waits. */
+typedef int request_step_fn(struct operator_request *request, struct error *err);
+
+/* The requests about one subject: a stream's parts, or the broker. */
+struct requests {
+    struct broker_context *broker;
+    struct task *wake;
+    request_step_fn *step;
+    void *subject;
+    struct list list;
+    uint32_t count;
+};
+
+struct operator_request {
+    struct list node;
+    struct requests *requests;
+    struct link *link; /* NULL once it has closed */
+    struct flow flow;
+    uint64_t began_ns;
+    struct abort_reason abort; /* once the operator has sent it */
+
+    /* For its step. */
+    bool has_begun;
+    uint64_t change;
+    struct timer timer; /* wakes it */
+    struct job job;
+    bool is_job_running; /* which owns the answer meanwhile */
+    int job_status;
+
+    uint8_t *answer; /* frames */
+    size_t answer_bytes;
+    size_t sent_bytes;
+};
+
+void requests_init(struct requests *requests, struct broker_context *broker, struct task *wake,
+                   request_step_fn *step, void *subject);
+int requests_add(struct requests *requests, struct link *link, struct error *err);
+void requests_pump(struct requests *requests);
+
+/* Adds a frame to the answer, which goes out once the step is done. */
+void request_answer(struct operator_request *request, enum frame_type type, const void *body,
+                    size_t bytes);
+
+static inline void request_wake(struct operator_request *request)
+{
+    task_defer(request->requests->broker->core, request->requests->wake);
+}

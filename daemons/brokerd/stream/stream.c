@@ -1,0 +1,158 @@
+#include "brokerd/stream/stream.h"
+
+#include <stdlib.h>
+
+#include "brokerd/stream/operations.h"
+#include "daemon/allocate.h"
+
+static bool is_unused(struct stream *stream)
+{
+    struct store *store = stream->parts.store;
+    return ingest_is_idle(&stream->parts.ingest) && stream->parts.feeds.count == 0 &&
+           stream->admission.count == 0 && stream->requests.count == 0 && store->status.is_loaded &&
+           store->kind->prepare_unloading(store);
+}
+
+static void close_counters(const struct stream_context *context, bool is_worth_showing)
+{
+    if (is_worth_showing)
+        stats_close_stream(context->counters);
+    else
+        stats_drop_stream(context->broker->setup.host->stats, context->counters);
+}
+
+static void destroy(struct stream *stream)
+{
+    struct stream_context *context = &stream->parts.context;
+    const struct store *store = stream->parts.store;
+    uint64_t delay_ns = store->kind->time_to_maintenance(store);
+    bool is_worth_showing = store->kind->is_worth_showing(store);
+    if (delay_ns != FOREVER)
+        stream->streams->on_unloaded(stream->streams, context->name, delay_ns);
+    lag_gauges_close(&stream->lag);
+    stall_watch_stop(&stream->stall);
+    parts_destroy(&stream->parts);
+    close_counters(context, is_worth_showing);
+    task_cancel(&context->pump);
+    list_remove(&stream->node);
+    broker_wake(context->broker);
+    free(stream);
+}
+
+/* One turn. Receivers see each batch's new state before the queue may retire it. */
+static void pump(struct task *task)
+{
+    struct stream *stream = OWNER_OF(task, struct stream, parts.context.pump);
+    struct stream_parts *parts = &stream->parts;
+    struct store *store = parts->store;
+    store->kind->begin_turn(store);
+    parts->context.stall = store->status.shortage != NULL ? STALL_DISK_FULL : stream->stall.current;
+    queue_follow_store(&parts->queue);
+    feeds_pump(&parts->feeds);
+    store_follow_receivers(store);
+    queue_retire(&parts->queue);
+    ingest_pump(&parts->ingest);
+    admission_pump(&stream->admission);
+    requests_pump(&stream->requests);
+    store->kind->end_turn(store);
+    lag_gauges_update(&stream->lag);
+    if (is_unused(stream))
+        destroy(stream);
+}
+
+static enum stall stall_cause(struct stall_watch *watch)
+{
+    struct stream_parts *parts = &OWNER_OF(watch, struct stream, stall)->parts;
+    const struct store *store = parts->store;
+    stream_wake(&parts->context); /* to pass the cause on, and to see to retention */
+    if (store->has_lost_writes)
+        return STALL_DISK_FAILED;
+    if (store->status.shortage != NULL)
+        return STALL_DISK_FULL;
+    if (!store->status.is_loaded)
+        return STALL_DISK;
+    if (store->status.has_ended && parts->ingest.phase != INGEST_COMPARING)
+        return STALL_RECEIVER;
+    return ingest_stall_cause(&parts->ingest);
+}
+
+static void start(struct stream *stream)
+{
+    struct stream_parts *parts = &stream->parts;
+    struct stream_context *context = &parts->context;
+    stream->stall = (struct stall_watch){
+        .core = context->core,
+        .counters = context->counters,
+        .stream = context->name,
+        .cause = stall_cause,
+        .detail = parts->store->hold,
+    };
+    stall_watch_start(&stream->stall);
+    lag_gauges_init(&stream->lag, parts);
+    admission_init(&stream->admission, parts);
+    requests_init(&stream->requests, context->broker, &context->pump, operations_step, parts);
+    list_append(&stream->streams->list, &stream->node);
+}
+
+static int create(struct streams *streams, const char *name, struct stream **out, struct error *err)
+{
+    struct broker_context *broker = streams->broker;
+    bool was_shown = stats_has_stream(broker->setup.host->stats, name);
+    struct counters *counters = stats_open_stream(broker->setup.host->stats, name, err);
+    if (counters == NULL)
+        return error_code(err);
+    struct stream *stream = allocate(1, sizeof(*stream));
+    struct stream_context *context = &stream->parts.context;
+    stream->streams = streams;
+    stream->name_hash = name_hash(name);
+    *context = (struct stream_context){ broker, broker->core, broker->conf,
+                                        strategy_of(&broker->conf->broker), .counters = counters };
+    text_format(context->name, sizeof(context->name), "%s", name);
+    task_init(&context->pump, pump);
+    if (parts_init(&stream->parts, was_shown, err) < 0) {
+        close_counters(context, was_shown);
+        free(stream);
+        return error_code(err);
+    }
+    start(stream);
+    *out = stream;
+    return 0;
+}
+
+static struct stream *find(const struct streams *streams, const char *name)
+{
+    LIST_EACH(stream, &streams->list, struct stream, node)
+        if (strcmp(stream->parts.context.name, name) == 0)
+            return stream;
+    return NULL;
+}
+
+int streams_get(struct streams *streams, const char *name, struct stream **out, struct error *err)
+{
+    if ((*out = find(streams, name)) == NULL && create(streams, name, out, err) < 0)
+        return error_code(err);
+    stream_wake(&(*out)->parts.context);
+    return 0;
+}
+
+void streams_wake(struct streams *streams)
+{
+    LIST_EACH(stream, &streams->list, struct stream, node)
+        stream_wake(&stream->parts.context);
+}
+
+bool streams_include(const struct streams *streams, uint32_t name_hash)
+{
+    LIST_EACH(stream, &streams->list, struct stream, node)
+        if (stream->name_hash == name_hash)
+            return true;
+    return false;
+}
+
+unsigned streams_count_loading(const struct streams *streams)
+{
+    unsigned count = 0;
+    LIST_EACH(stream, &streams->list, struct stream, node)
+        count += !stream->parts.store->status.is_loaded;
+    return count;
+}

@@ -2,7 +2,7 @@
 set(WEIR_UNIT_DIR lib/systemd/system CACHE STRING "Where the systemd units go")
 
 add_executable(reference ${PROJECT_SOURCE_DIR}/tools/reference/main.c)
-target_link_libraries(reference PRIVATE weir_shared)
+target_link_libraries(reference PRIVATE weir_daemon)
 
 function(weir_page page)
   configure_file(man/${page}.in templates/${page} @ONLY)

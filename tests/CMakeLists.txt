@@ -6,7 +6,7 @@ add_custom_command(OUTPUT ${sample} VERBATIM
                    COMMAND sh -c "tar -cf - -C /usr include 2>/dev/null | head -c 9500001 >sample.tar")
 add_custom_target(sample ALL DEPENDS ${sample})
 
-weir_library(test_support support weir_shared PkgConfig::CMOCKA)
+weir_library(test_support support weir_daemon weir_store PkgConfig::CMOCKA)
 target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PUBLIC WEIR_BIN_DIR="${PROJECT_BINARY_DIR}/bin"
                            WEIR_SAMPLE_FILE="${sample}" WEIR_CONF_DIR="${PROJECT_SOURCE_DIR}/conf"
@@ -31,8 +31,16 @@ target_sources(test_hardware PRIVATE transport/ends.c)
 target_link_options(test_hardware PRIVATE
                     LINKER:--wrap=ibv_query_device,--wrap=rdma_create_qp,--wrap=ibv_reg_mr_iova2)
 
+target_sources(test_memory PRIVATE embedded/allocations.c)
+foreach(name malloc calloc realloc reallocarray strdup strndup free HMAC)
+  target_link_options(test_memory PRIVATE LINKER:--wrap=${name})
+endforeach()
+
+add_executable(bare_client embedded/bare_client.c)
+target_link_libraries(bare_client PRIVATE -Wl,--whole-archive weir_client -Wl,--no-whole-archive)
+
 add_executable(bench_memcpy bench/memcpy.c)
-target_link_libraries(bench_memcpy PRIVATE weir_shared)
+target_link_libraries(bench_memcpy PRIVATE weir_reactor)
 
 # Each target is built with a main() that replays its saved cases, or with libFuzzer's.
 set(fuzz_targets frames records superblock)
@@ -47,13 +55,20 @@ foreach(name ${fuzz_targets})
 endforeach()
 
 function(weir_test label name)
-  add_test(NAME ${name} COMMAND ${ARGN})
+  add_test(NAME ${name} COMMAND ${ARGN} COMMAND_EXPAND_LISTS)
   set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 1500 SKIP_RETURN_CODE 77)
 endfunction()
 
-foreach(name base conf mochi layout links search stats generator recheck placement loop nic)
+foreach(name base conf mochi layout links search stats generator recheck placement loop nic threads)
   weir_test(unit ${name} test_${name})
 endforeach()
+file(GLOB layers RELATIVE ${PROJECT_SOURCE_DIR}/shared CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/shared/*)
+list(REMOVE_ITEM layers daemon)
+list(TRANSFORM layers REPLACE ".+" "$<TARGET_FILE:weir_\\0>")
+if(TARGET ofi)
+  list(APPEND layers $<TARGET_OBJECTS:ofi>)
+endif()
+weir_test(unit symbols ${CMAKE_CURRENT_SOURCE_DIR}/embedded/symbols $<TARGET_FILE:bare_client> ${layers})
 foreach(name matrix options faults flips shortages resume restarts receivers retention store losses rails verdict chaos
              simulator)
   weir_test(simulator ${name} test_${name})
@@ -66,7 +81,7 @@ foreach(name usage run report sweep log stat doctor service framing files folder
   weir_test(process ${name} test_${name})
 endforeach()
 foreach(scheme tcp shm)
-  foreach(name conformance pipeline failures kills collectives users)
+  foreach(name conformance pipeline failures kills collectives users memory)
     weir_test(process ${name}_${scheme} test_${name} ${scheme})
   endforeach()
   foreach(name conformance pipeline collectives)

@@ -2,30 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-#include "base/diag.h"
-
-static void *require(void *memory)
-{
-    if (memory == NULL) {
-        diag_error("out of memory");
-        _exit(EXIT_FAILURE);
-    }
-    return memory;
-}
-
-void *allocate(size_t count, size_t size)
-{
-    return require(calloc(max_u64(count, 1), size));
-}
-
-void *reallocate(void *memory, size_t count, size_t size)
-{
-    return require(reallocarray(memory, max_u64(count, 1), size));
-}
 
 char *text_format(char *out, size_t size, const char *format, ...)
 {

@@ -35,10 +35,6 @@
 
 _Noreturn void assert_failed(const char *condition, const char *file, int line);
 
-/* Zeroed memory for bookkeeping of a bounded size. Running out of it ends the process. */
-void *allocate(size_t count, size_t size) __attribute__((malloc, returns_nonnull));
-void *reallocate(void *memory, size_t count, size_t size) __attribute__((returns_nonnull));
-
 /* Like snprintf, for text that may be cut short without harm. Returns `out`. */
 char *text_format(char *out, size_t size, const char *format, ...) PRINTF_LIKE(3, 4);
 void text_append(char *out, size_t size, const char *format, ...) PRINTF_LIKE(3, 4);

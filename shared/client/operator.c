@@ -23,51 +23,56 @@ static json_t *mark_to_json(struct mark mark)
                      (json_int_t)mark.offset);
 }
 
-static void take_status(struct operator_call *call, const struct stream_status *status)
+/* Each of these returns what Jansson does: -1 when memory has run out. */
+static int take_status(struct operator_call *call, const struct stream_status *status)
 {
     char id[2 * sizeof(status->id) + 1];
     const char *state = id_is_zero(status->id) ? "absent" : status->has_ended ? "ended" : "open";
     text_format(id, sizeof(id), "%016" PRIx64 "%016" PRIx64, status->id.words[0],
                 status->id.words[1]);
     call->end = status->end;
-    json_merge(call->answer,
-               json_pack("{ss ss sb sb so so sI sI ss s[] s[]}", "state", state, "id", id,
-                         "persists", status->persists, "has_sender", status->has_sender, "first",
-                         mark_to_json(status->first), "end", mark_to_json(status->end), "segments",
-                         (json_int_t)status->segment_count, "stored_bytes",
-                         (json_int_t)status->stored_bytes, "stall",
-                         stall_defs[status->stall < STALL_COUNT ? status->stall : STALL_NONE].name,
-                         "gaps", "receivers"));
-    if (status->damage.end > status->damage.first)
-        json_object_set_new(call->answer, "damage",
-                            json_pack("{sI sI}", "first_position", (json_int_t)status->damage.first,
-                                      "last_position", (json_int_t)status->damage.end - 1));
+    int result = json_object_update_new(
+        call->answer,
+        json_pack("{ss ss sb sb so so sI sI ss s[] s[]}", "state", state, "id", id, "persists",
+                  status->persists, "has_sender", status->has_sender, "first",
+                  mark_to_json(status->first), "end", mark_to_json(status->end), "segments",
+                  (json_int_t)status->segment_count, "stored_bytes",
+                  (json_int_t)status->stored_bytes, "stall",
+                  stall_defs[status->stall < STALL_COUNT ? status->stall : STALL_NONE].name, "gaps",
+                  "receivers"));
+    if (result < 0 || status->damage.end <= status->damage.first)
+        return result;
+    return json_object_set_new(call->answer, "damage",
+                               json_pack("{sI sI}", "first_position",
+                                         (json_int_t)status->damage.first, "last_position",
+                                         (json_int_t)status->damage.end - 1));
 }
 
-static void take_receiver(struct operator_call *call, const struct receiver_status *status)
+static int take_receiver(struct operator_call *call, const struct receiver_status *status)
 {
     uint64_t lag_bytes = call->end.offset - min_u64(call->end.offset, status->confirmed.offset);
-    json_array_append_new(json_object_get(call->answer, "receivers"),
-                          json_pack("{ss sb sb sb so sI}", "name", status->name, "is_attached",
-                                    status->is_attached, "has_cursor", status->has_cursor,
-                                    "holds_retention", status->holds_retention, "delivered",
-                                    mark_to_json(status->confirmed), "lag_bytes",
-                                    (json_int_t)lag_bytes));
+    return json_array_append_new(
+        json_object_get(call->answer, "receivers"),
+        json_pack("{ss sb sb sb so sI}", "name", status->name, "is_attached", status->is_attached,
+                  "has_cursor", status->has_cursor, "holds_retention", status->holds_retention,
+                  "delivered", mark_to_json(status->confirmed), "lag_bytes",
+                  (json_int_t)lag_bytes));
 }
 
-static void take_abort(struct operator_call *call, struct abort_reason *reason)
+static int take_abort(struct operator_call *call, struct abort_reason *reason)
 {
-    json_merge(call->answer, json_pack("{ss s{ss so}}", "state", "aborted", "abort", "by",
-                                       reason->by == ABORTED_BY_SENDER ? "sender" : "operator",
-                                       "reason", json_readable(reason->text)));
+    return json_object_update_new(call->answer,
+                                  json_pack("{ss s{ss so}}", "state", "aborted", "abort", "by",
+                                            reason->by == ABORTED_BY_SENDER ? "sender" : "operator",
+                                            "reason", json_readable(reason->text)));
 }
 
-static void take_gap(struct operator_call *call, const struct gap *gap)
+static int take_gap(struct operator_call *call, const struct gap *gap)
 {
-    json_array_append_new(json_object_get(call->answer, "gaps"),
-                          json_pack("{sI sI sI}", "position", (json_int_t)gap->position, "offset",
-                                    (json_int_t)gap->offset, "last_position",
-                                    (json_int_t)gap->last_position));
+    return json_array_append_new(json_object_get(call->answer, "gaps"),
+                                 json_pack("{sI sI sI}", "position", (json_int_t)gap->position,
+                                           "offset", (json_int_t)gap->offset, "last_position",
+                                           (json_int_t)gap->last_position));
 }
 
 static int on_frame(struct link *link, const struct frame *frame, struct error *err)
@@ -78,21 +83,22 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
     struct abort_reason reason;
     struct gap gap;
     char name[NAME_BYTES] = "";
+    int result = 0;
     if (frame->type == FRAME_NAME && frame->bytes < sizeof(name) &&
         name_check(memcpy(name, frame->body, frame->bytes), err) == 0)
-        json_object_set_new(call->answer, name, json_null());
+        result = json_object_set_new(call->answer, name, json_null());
     else if (frame->type == FRAME_STATUS && frame_read(frame, &stream, sizeof(stream)))
-        take_status(call, &stream);
+        result = take_status(call, &stream);
     else if (frame->type == FRAME_RECEIVER && frame_read(frame, &receiver, sizeof(receiver)) &&
              receiver.name[NAME_BYTES - 1] == '\0' && name_check(receiver.name, err) == 0)
-        take_receiver(call, &receiver);
+        result = take_receiver(call, &receiver);
     else if (frame_read_abort(frame, &reason))
-        take_abort(call, &reason);
+        result = take_abort(call, &reason);
     else if (frame->type == FRAME_GAP && frame_read(frame, &gap, sizeof(gap)))
-        take_gap(call, &gap);
+        result = take_gap(call, &gap);
     else
         return frame_unexpected(frame, err);
-    return 0;
+    return result == 0 ? 0 : error_no_memory(err);
 }
 
 static void on_welcome(struct link *link, const struct welcome *welcome)
@@ -138,10 +144,14 @@ json_t *operator_ask(struct operator_client *client, enum request request, const
         .err = err,
     };
     struct hello *hello = &call.hello;
+    client->was_heard = false;
+    if (call.answer == NULL) {
+        (void)error_no_memory(err);
+        return NULL;
+    }
     text_format(hello->stream, sizeof(hello->stream), "%s", stream);
     text_format(hello->name, sizeof(hello->name), "%s", request == REQUEST_FORGET ? argument : "");
     client->call = &call;
-    client->was_heard = false;
     task_defer(client->core, &client->pump);
     while (!call.is_over)
         loop_turn(client->core);

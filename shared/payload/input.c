@@ -14,16 +14,6 @@ static bool is_standard_input(const struct conf *conf)
     return strcmp(conf->sender.input, "-") == 0;
 }
 
-void input_request_describe(const struct input_request *request, struct buffer *buffer,
-                            uint32_t message_bytes, struct batch *batch)
-{
-    batch_reset(batch, request->table);
-    batch_set_payload(batch, buffer, request->bytes);
-    batch->count = request->count;
-    if (batch->count == 0)
-        batch_cut(batch, message_bytes);
-}
-
 const char *input_path(const struct conf *conf)
 {
     return strcmp(conf->sender.input, "generate") == 0 ? ""

@@ -66,6 +66,8 @@ void batch_reset(struct batch *batch, struct message *table)
     batch->bytes = 0;
     batch->count = 0;
     batch->extent_count = 0;
+    batch->has_envelopes = false;
+    batch->time_ns = 0;
     batch->table = table;
 }
 

@@ -43,6 +43,8 @@ struct batch {
     uint64_t bytes;
     uint32_t count;
     uint32_t extent_count;
+    bool has_envelopes; /* every one of its messages has */
+    uint64_t time_ns;   /* when the broker got it, in Unix time; 0 if that is not known */
     struct message *table;
     struct extent extents[BATCH_EXTENTS_MAX];
 };

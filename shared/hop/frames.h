@@ -117,7 +117,8 @@ enum peer_role {
 enum feature {
     FEATURE_GAPS = 1 << 0,
     FEATURE_ABORT = 1 << 1,
-    FEATURES_KNOWN = FEATURE_GAPS | FEATURE_ABORT,
+    FEATURE_ENVELOPES = 1 << 2, /* and a sender's offers that have several locators */
+    FEATURES_KNOWN = FEATURE_GAPS | FEATURE_ABORT | FEATURE_ENVELOPES,
 };
 
 #define SIZE_UNKNOWN UINT64_MAX
@@ -133,7 +134,8 @@ struct hello {
     uint8_t keeps_cursor; /* a receiver */
     uint8_t request;      /* an operator's */
     uint8_t rails;        /* which the channels are dealt out to, in turn */
-    uint8_t reserved[2];
+    uint8_t grows;        /* a sender's shape, with its messages, so no receiver has to match it */
+    uint8_t wants_times;  /* a receiver, so each of its batches has messages of one time */
     uint32_t features;
     uint64_t peer_timeout_ns;
     struct shape shape;

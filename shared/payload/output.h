@@ -60,6 +60,7 @@ struct output {
     const struct output_ops *ops;
     char name[PATH_MAX];
     bool has_reader;
+    bool takes_messages;    /* with their envelopes and times; any other gets only the payload */
     bool is_all_or_nothing; /* what it takes counts for the cursor only once it has closed well */
     struct workers *worker; /* of an output that blocks */
     struct error error;     /* the worker's, until a request has failed */

@@ -183,6 +183,7 @@ static void make_hello(struct receiver *receiver)
         .verifies = conf->pipeline.verify_checksums,
         .from = (uint8_t)from.point,
         .keeps_cursor = conf_keeps_cursor(&conf->receiver),
+        .wants_times = receiver->setup.output->takes_messages,
         .shape = conf_shape(&conf->broker_to_receiver),
         .mark.position = from.position,
     };

@@ -83,6 +83,8 @@ weir_library(weir_hop shared/hop weir_transport)
 weir_library(weir_store shared/store weir_reactor)
 weir_library(weir_payload shared/payload weir_reactor PkgConfig::ARCHIVE)
 weir_library(weir_client shared/client weir_hop weir_payload)
+weir_library(weir_libweir shared/libweir weir_client)
+add_library(weir_static ALIAS weir_libweir)
 weir_library(weir_daemon shared/daemon weir_client PkgConfig::SYSTEMD)
 
 include(GNUInstallDirs)

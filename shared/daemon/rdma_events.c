@@ -3,9 +3,9 @@
 #include <rdma/rdma_cma.h>
 
 #include "base/diag.h"
-#include "daemon/allocate.h"
 #include "host/cpus.h"
 #include "reactor/thread.h"
+#include "transport/transport.h"
 
 static void handle_event(struct ibv_context *context, const struct ibv_async_event *event)
 {
@@ -48,7 +48,9 @@ static void *watch(void *context)
 
 void rdma_events_watch(struct ibv_context *context)
 {
-    struct thread *thread = allocate(1, sizeof(*thread)); /* for as long as the process lives */
+    static struct thread threads[RDMA_DEVICES_MAX];
+    static unsigned count;
+    struct thread *thread = &threads[count++];
     struct error err;
     if (thread_start(thread, watch, context, &err) == 0)
         pthread_detach(thread->id);

@@ -6,4 +6,5 @@
 
 struct ibv_context;
 
+/* As `on_rdma_device` in struct transport_hooks. */
 void rdma_events_watch(struct ibv_context *context);

@@ -154,6 +154,8 @@ struct transport {
     void (*pull)(struct channel *channel, struct pull *pull);
 };
 
+#define RDMA_DEVICES_MAX 64
+
 struct ibv_context;
 
 /* What the transports leave to the owner of the process, who may set this before any thread runs.
@@ -161,7 +163,7 @@ struct ibv_context;
 extern struct transport_hooks {
     /* Before libfabric is loaded. Without it, ofi works only if its variables are already set. */
     void (*set_variable)(const char *name, const char *value);
-    /* Once for each device that verbs uses. Without it, the device's own events are left unread. */
+    /* For each device that verbs uses, one at a time. Without it, its own events stay unread. */
     void (*on_rdma_device)(struct ibv_context *context);
 } transport_hooks;
 

@@ -4,14 +4,12 @@
 #include "host/devices.h"
 #include "transport/verbs/internal.h"
 
-#define DEVICES_MAX 64
-
 void device_use(struct ibv_context *context)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static struct ibv_context *used[DEVICES_MAX];
+    static struct ibv_context *used[RDMA_DEVICES_MAX];
     pthread_mutex_lock(&lock);
-    for (size_t i = 0; i < DEVICES_MAX && used[i] != context; i++) {
+    for (size_t i = 0; i < RDMA_DEVICES_MAX && used[i] != context; i++) {
         if (used[i] == NULL) {
             used[i] = context;
             /* The list is kept for good. Or rdma_cm would free a removed device's context along

@@ -3,6 +3,7 @@
 #include <isa-l/crc64.h>
 
 #include "base/checksum.h"
+#include "base/envelope.h"
 
 /* What a message costs a slice beyond its bytes, so that tiny ones cannot hold a core for long. */
 #define MESSAGE_COST_BYTES 128
@@ -94,11 +95,13 @@ void batch_set_mark(struct batch *batch, struct mark mark)
 
 bool batch_table_is_valid(const struct batch *batch, uint32_t message_bytes_max)
 {
+    uint32_t unaligned_bits = batch->has_envelopes ? ENVELOPE_ALIGNMENT - 1 : 0;
     uint64_t total = 0;
     for (uint32_t i = 0; i < batch->count; i++) {
-        if (batch->table[i].bytes == 0 || batch->table[i].bytes > message_bytes_max)
+        uint32_t bytes = batch->table[i].bytes;
+        if (bytes == 0 || bytes > message_bytes_max || (bytes & unaligned_bits) != 0)
             return false;
-        total += batch->table[i].bytes;
+        total += bytes;
     }
     return batch->count > 0 && total == batch->bytes;
 }

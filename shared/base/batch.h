@@ -115,7 +115,7 @@ void batch_set_payload(struct batch *batch, struct buffer *buffer, uint64_t byte
 void batch_cut(struct batch *batch, uint32_t message_bytes);
 /* Places a batch whose table is complete. */
 void batch_set_mark(struct batch *batch, struct mark mark);
-/* Whether a table from outside has no empty or oversized message, and adds up to the payload. */
+/* Whether a table from outside adds up, with no message empty, oversized or unfit for its flag. */
 bool batch_table_is_valid(const struct batch *batch, uint32_t message_bytes_max);
 
 /* Appends to the extents, holding the buffer until batch_drop_extents(). */

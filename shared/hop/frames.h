@@ -212,6 +212,20 @@ struct locator {
     uint64_t bytes;
 };
 
+/* As batch_step(), for a payload that locators name. */
+static inline struct locator locators_step(const struct locator *locators,
+                                           struct batch_cursor *cursor, uint64_t limit)
+{
+    struct locator piece = locators[cursor->extent];
+    piece.offset += cursor->offset;
+    piece.bytes = min_u64(limit, piece.bytes - cursor->offset);
+    cursor->offset += piece.bytes;
+    if (cursor->offset == locators[cursor->extent].bytes)
+        *cursor = (struct batch_cursor){ .extent = cursor->extent + 1 };
+    return piece;
+}
+
+/* It may end after `from_sender`. */
 struct offer_frame {
     struct mark mark;
     uint64_t bytes;
@@ -219,6 +233,9 @@ struct offer_frame {
     uint32_t count;
     uint16_t locator_count; /* 0 when the payload is inline */
     uint16_t from_sender;   /* the locators name the sender's memory, not the broker's */
+    uint64_t time_ns;       /* as in struct batch; a sender's is ignored */
+    uint8_t has_envelopes;
+    uint8_t reserved[7];
 };
 
 struct region_frame {
@@ -255,7 +272,7 @@ struct ack {
 _Static_assert(sizeof(struct greeting) == GREETING_BYTES && sizeof(struct hello) == 256 &&
                    sizeof(struct welcome) == 16 && sizeof(struct resume_point) == 96 &&
                    sizeof(struct start) == 1408 && sizeof(struct tally) == 16 &&
-                   sizeof(struct locator) == 24 && sizeof(struct offer_frame) == 48 &&
+                   sizeof(struct locator) == 24 && sizeof(struct offer_frame) == 64 &&
                    sizeof(struct region_frame) == 32 && sizeof(struct end_frame) == 32 &&
                    sizeof(struct ack) == 80 && sizeof(struct begin) == 40,
                "changing these changes the wire protocol");

@@ -38,7 +38,8 @@ static bool is_acceptable(const struct inlet *inlet, const struct offer_frame *o
 static int on_offer(struct inlet *inlet, const struct frame *frame, struct error *err)
 {
     struct offer_frame offer;
-    if (!frame_read(frame, &offer, sizeof(offer)) || !is_acceptable(inlet, &offer))
+    if (!frame_read_grown(frame, &offer, offsetof(struct offer_frame, time_ns), sizeof(offer)) ||
+        !is_acceptable(inlet, &offer))
         return frame_unexpected(frame, err);
     if (follow(inlet, offer.mark, err) < 0)
         return error_code(err);
@@ -46,6 +47,8 @@ static int on_offer(struct inlet *inlet, const struct frame *frame, struct error
     struct intake *intake = inlet->setup.events->take(inlet);
     batch_set_payload(&intake->batch, intake->buffer, offer.bytes);
     intake->batch.count = offer.count;
+    intake->batch.has_envelopes = offer.has_envelopes != 0;
+    intake->batch.time_ns = offer.time_ns;
     intake->from_sender = offer.from_sender != 0;
     intake->locator_count = offer.locator_count;
     intake->born_ns = offer.born_ns;

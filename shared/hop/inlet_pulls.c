@@ -29,12 +29,9 @@ static int request_piece(struct inlet *inlet, struct intake *intake, struct erro
     struct inlet_pull *slot = inlet->spare_pulls;
     if (slot == NULL || !link_is_open(link))
         return -EAGAIN;
-    struct batch_cursor *cursor = &inlet->pull_cursor;
-    const struct locator *locator = &intake->locators[cursor->extent];
+    struct batch_cursor ahead = inlet->pull_cursor;
     struct link_pull *pull = &slot->link_pull;
-    pull->source = *locator;
-    pull->source.offset += cursor->offset;
-    pull->source.bytes = min_u64(PULL_BYTES_MAX, locator->bytes - cursor->offset);
+    pull->source = locators_step(intake->locators, &ahead, PULL_BYTES_MAX);
     pull->buffer = intake->buffer;
     pull->pull.data = intake->buffer->data + intake->requested;
     int status = link_pull(link, pull, err);
@@ -42,9 +39,8 @@ static int request_piece(struct inlet *inlet, struct intake *intake, struct erro
         return status;
 
     intake->requested += pull->source.bytes;
-    cursor->offset += pull->source.bytes;
-    if (cursor->offset == locator->bytes)
-        *cursor = (struct batch_cursor){ .extent = cursor->extent + 1 };
+    /* The link may have shortened it. */
+    locators_step(intake->locators, &inlet->pull_cursor, pull->source.bytes);
     slot->intake = intake;
     inlet->spare_pulls = slot->next_spare;
     counter_add(inlet->setup.counters, COUNTER_pulls, 1);

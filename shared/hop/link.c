@@ -335,13 +335,25 @@ void link_part(struct link *link, const struct error *why)
     link_wake(link);
 }
 
+static const char *use_of(enum feature feature)
+{
+    switch (feature) {
+    case FEATURE_GAPS:
+        return "a gap";
+    case FEATURE_ABORT:
+        return "an abort";
+    default:
+        return "messages with metadata";
+    }
+}
+
 int link_require(const struct link *link, enum feature feature, const char *peer, struct error *err)
 {
     if ((link->peer_features & feature) != 0)
         return 0;
     return error_set(err, -ERROR_CONFLICT,
-                     "it has %s, and %s is too old to know of those; upgrade that",
-                     feature == FEATURE_GAPS ? "a gap" : "an abort", peer);
+                     "it has %s, and %s is too old to know of those; upgrade that", use_of(feature),
+                     peer);
 }
 
 void link_explain(const struct link *link, const struct error *why, const char *peer,

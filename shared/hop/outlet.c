@@ -70,12 +70,16 @@ static bool begin_offer(struct outlet *outlet, struct frame_writer *writer)
     offer->offered_ns = offer->due_ns = core_now(outlet->setup.core);
     if (outlet->setup.events->on_offered != NULL)
         outlet->setup.events->on_offered(outlet, offer);
-    const struct offer_frame frame = { offer->batch.mark,
-                                       offer->batch.bytes,
-                                       offer->born_ns,
-                                       offer->batch.count,
-                                       (uint16_t)offer->locator_count,
-                                       offer->from_sender };
+    const struct offer_frame frame = {
+        .mark = offer->batch.mark,
+        .bytes = offer->batch.bytes,
+        .born_ns = offer->born_ns,
+        .count = offer->batch.count,
+        .locator_count = (uint16_t)offer->locator_count,
+        .from_sender = offer->from_sender,
+        .time_ns = offer->batch.time_ns,
+        .has_envelopes = offer->batch.has_envelopes,
+    };
     frame_put(writer, FRAME_OFFER, &frame, sizeof(frame));
     list_remove(&offer->node);
     list_append(&outlet->offered, &offer->node);

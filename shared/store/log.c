@@ -117,12 +117,21 @@ static void pump(struct task *task)
         while_open(log);
 }
 
+/* Even if the superblock had the feature at loading: a crash may have left one copy without it. */
+static void require_envelopes(struct log *log)
+{
+    log->superblock.required_features |= LOG_FEATURE_ENVELOPES;
+    log->envelopes_change = log_note_change(log, true);
+}
+
 void log_append(struct log *log, struct log_entry *entry)
 {
     ASSERT(!log->is_closing && mark_equal(entry->batch->mark, log->appended));
     log->appended = entry->batch->end;
     if (log->error.code != 0)
         return;
+    if (entry->batch->has_envelopes && log->envelopes_change == 0)
+        require_envelopes(log);
     list_append(&log->entries, &entry->node);
     task_defer(log->setup.core, &log->pump);
 }

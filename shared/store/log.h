@@ -133,6 +133,7 @@ struct log {
     bool is_closing;
     bool fails_on_shortage; /* a shortage is a failure */
     uint64_t opening_change;
+    uint64_t envelopes_change; /* that must be saved before a record with envelopes, or 0 */
     struct mark appended;
     struct mark written;
     struct mark durable;

@@ -157,6 +157,9 @@ static bool is_time_for_spare(const struct log *log)
 
 static void start_writes(struct log *log)
 {
+    /* A reader that does not know envelopes would cut their records off as a torn tail. */
+    if (!log_has_saved(log, log->envelopes_change))
+        return;
     while (log->write_pool.spare_count > 0 && !list_is_empty(&log->entries)) {
         const struct batch *batch = LIST_FIRST(&log->entries, struct log_entry, node)->batch;
         uint64_t bytes = write_buffer_batch_bytes(batch);

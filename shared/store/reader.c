@@ -385,7 +385,7 @@ static bool parse_record(struct log_reader *reader)
     if (!has_landed(reader, record_bytes(&header)))
         return false;
 
-    if (header.kind == RECORD_BATCH) {
+    if (record_is_batch(&header)) {
         if (!record_to_batch(&header, &log->superblock.shape, &reader->batch) ||
             header.mark.position > reader->position ||
             reader->batch.end.position <= reader->position)

@@ -22,6 +22,7 @@ static bool body_is_plausible(const struct record_header *header, const struct s
     case RECORD_SEGMENT:
         return header->body_bytes == sizeof(struct segment_body) && header->payload_bytes == 0;
     case RECORD_BATCH:
+    case RECORD_ENVELOPES:
         return header->body_bytes % sizeof(struct message) == 0 &&
                header->body_bytes / sizeof(struct message) <= shape->batch_messages &&
                header->payload_bytes <= shape->batch_bytes;
@@ -42,6 +43,7 @@ bool record_to_batch(const struct record_header *header, const struct shape *sha
 {
     batch->count = header->body_bytes / sizeof(struct message);
     batch->bytes = header->payload_bytes;
+    batch->has_envelopes = header->kind == RECORD_ENVELOPES;
     batch_set_mark(batch, header->mark);
     return batch_table_is_valid(batch, shape->message_bytes);
 }

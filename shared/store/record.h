@@ -22,6 +22,7 @@
 enum record_kind {
     RECORD_SEGMENT = 1, /* the first in every segment */
     RECORD_BATCH = 2,
+    RECORD_ENVELOPES = 3, /* a batch whose messages have them; it takes LOG_FEATURE_ENVELOPES */
 };
 
 struct record_header {
@@ -68,6 +69,11 @@ bool record_is_plausible(const struct record_header *header, const struct shape 
 /* Fills in a batch whose table has been read. Returns false if the table does not add up. */
 bool record_to_batch(const struct record_header *header, const struct shape *shape,
                      struct batch *batch);
+
+static inline bool record_is_batch(const struct record_header *header)
+{
+    return header->kind != RECORD_SEGMENT;
+}
 
 static inline uint64_t record_payload_at(const struct record_header *header)
 {

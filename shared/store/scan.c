@@ -246,7 +246,7 @@ static enum scan_item next_item(struct scan *scan)
             scan->proven > scan->mark.position)
             return lose_until(scan, header.mark);
         if (!is_whole || !mark_equal(header.mark, scan->mark) ||
-            (header.kind == RECORD_BATCH && !read_batch(scan, &header))) {
+            (record_is_batch(&header) && !read_batch(scan, &header))) {
             if (!enter_next_segment(scan))
                 return classify_bad_record(scan);
             continue;
@@ -254,7 +254,7 @@ static enum scan_item next_item(struct scan *scan)
         const struct log_address address = { scan->sequences[scan->at.index], scan->at.offset };
         scan->at.offset += record_bytes(&header);
         scan->end = scan->at;
-        if (header.kind == RECORD_BATCH) {
+        if (record_is_batch(&header)) {
             scan->newest = (struct record_location){ header.mark, address };
             scan->mark = scan->batch.end;
             return SCAN_BATCH;

@@ -26,6 +26,7 @@ void superblock_seal(struct superblock *superblock)
     const struct superblock_extension *extension = &superblock->extension;
     superblock->magic = SUPERBLOCK_MAGIC;
     superblock->required_features =
+        (superblock->required_features & LOG_FEATURE_ENVELOPES) |
         (extension->gaps.count > 0 ? LOG_FEATURE_GAPS : 0U) |
         (extension->abort.by != ABORTED_BY_NOBODY ? LOG_FEATURE_ABORT : 0U);
     superblock->version =

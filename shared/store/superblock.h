@@ -27,7 +27,8 @@ enum log_optional_feature {
 enum log_required_feature {
     LOG_FEATURE_GAPS = 1 << 0,
     LOG_FEATURE_ABORT = 1 << 1,
-    LOG_REQUIRED_KNOWN = LOG_FEATURE_GAPS | LOG_FEATURE_ABORT,
+    LOG_FEATURE_ENVELOPES = 1 << 2, /* once set, it stays */
+    LOG_REQUIRED_KNOWN = LOG_FEATURE_GAPS | LOG_FEATURE_ABORT | LOG_FEATURE_ENVELOPES,
 };
 
 struct cursor {

@@ -81,7 +81,8 @@ bool write_buffer_add_batch(struct write_buffer *write_buffer, const struct batc
         write_bytes(write_buffer->used, batch) > write_buffer->room)
         return false;
     uint8_t *payload = extent_data(&batch->extents[0]);
-    write_buffer_add_control(write_buffer, RECORD_BATCH, batch->mark, batch->table,
+    write_buffer_add_control(write_buffer, batch->has_envelopes ? RECORD_ENVELOPES : RECORD_BATCH,
+                             batch->mark, batch->table,
                              batch->count * (uint32_t)sizeof(struct message));
     struct record_header *header = write_buffer->last;
     header->payload_bytes = batch->bytes;

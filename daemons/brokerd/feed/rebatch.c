@@ -71,7 +71,6 @@ void rebatcher_destroy(struct rebatcher *rebatcher)
 static void forget_progress(struct rebatcher *rebatcher)
 {
     rebatcher->used_messages = 0;
-    rebatcher->used_bytes = 0;
     rebatcher->cursor = (struct batch_cursor){ 0 };
 }
 
@@ -91,37 +90,52 @@ static uint64_t take_messages(struct rebatcher *rebatcher, struct batch *into,
     return into->bytes - before;
 }
 
+static bool is_from_sender(const struct rebatcher *rebatcher, struct fetched from)
+{
+    return from.live != NULL && stream_passes_through(rebatcher->fetcher->queue->stream);
+}
+
+/* Steps over payload, and adds it to the offer if there is one. */
 static void take_payload(struct rebatcher *rebatcher, struct offer *offer, struct fetched from,
                          uint64_t bytes)
 {
-    if (offer->from_sender) {
-        struct locator locator = from.live->intake.locators[0];
-        locator.offset += rebatcher->used_bytes;
-        locator.bytes = bytes;
-        offer->locators[offer->locator_count++] = locator;
-        rebatcher->used_bytes += bytes;
-        return;
+    while (bytes > 0 && is_from_sender(rebatcher, from)) {
+        struct locator piece = locators_step(from.live->intake.locators, &rebatcher->cursor, bytes);
+        if (offer != NULL)
+            offer->locators[offer->locator_count++] = piece;
+        bytes -= piece.bytes;
     }
     while (bytes > 0) {
         struct extent piece = batch_step(from.batch, &rebatcher->cursor, bytes);
-        batch_add_extent(&offer->batch, piece.buffer, piece.offset, piece.bytes);
+        if (offer != NULL)
+            batch_add_extent(&offer->batch, piece.buffer, piece.offset, piece.bytes);
         bytes -= piece.bytes;
     }
+}
+
+/* Whether an offer that has messages can take those of this batch too. */
+static bool may_gather(const struct rebatcher *rebatcher, const struct offer *offer,
+                       struct fetched from)
+{
+    const struct batch *batch = &offer->batch;
+    bool from_sender = is_from_sender(rebatcher, from);
+    uint32_t pieces = from_sender ? from.live->intake.locator_count : from.batch->extent_count;
+    return offer->from_sender == from_sender && batch->has_envelopes == from.batch->has_envelopes &&
+           (batch->time_ns == from.batch->time_ns || !rebatcher->outlet.link->hello.wants_times) &&
+           offer->locator_count + batch->extent_count + pieces <= BATCH_EXTENTS_MAX;
 }
 
 /* Returns whether it used up the batch, so that the next may add more. */
 static bool take_from(struct rebatcher *rebatcher, struct offer *offer, struct fetched from)
 {
-    bool from_sender =
-        from.live != NULL && stream_passes_through(rebatcher->fetcher->queue->stream);
-    if ((offer->batch.count > 0 && offer->from_sender != from_sender) ||
-        offer->locator_count + offer->batch.extent_count + from.batch->extent_count >
-            BATCH_EXTENTS_MAX)
+    if (offer->batch.count == 0) {
+        offer->from_sender = is_from_sender(rebatcher, from);
+        offer->batch.has_envelopes = from.batch->has_envelopes;
+        offer->batch.time_ns = from.batch->time_ns;
+    } else if (!may_gather(rebatcher, offer, from)) {
         return false;
-    offer->from_sender = from_sender;
-    uint64_t bytes = take_messages(rebatcher, &offer->batch, from.batch);
-    if (bytes > 0)
-        take_payload(rebatcher, offer, from, bytes);
+    }
+    take_payload(rebatcher, offer, from, take_messages(rebatcher, &offer->batch, from.batch));
     if (rebatcher->used_messages < from.batch->count)
         return false;
     forget_progress(rebatcher);
@@ -143,16 +157,23 @@ int rebatcher_verify(struct rebatcher *rebatcher, struct mark mark, struct error
 }
 
 /* A receiver may start anywhere in the first batch, and its mark is compared there. */
-static int enter(struct rebatcher *rebatcher, const struct batch *batch, struct error *err)
+static int enter(struct rebatcher *rebatcher, struct fetched from, struct error *err)
 {
+    const struct batch *batch = from.batch;
     const struct mark *start = &rebatcher->outlet.pushed;
     if (rebatcher_verify(rebatcher, batch_mark_at(batch, start->position), err) < 0)
         return error_code(err);
     rebatcher->used_messages = (uint32_t)(start->position - batch->mark.position);
-    rebatcher->used_bytes = start->offset - batch->mark.offset;
-    for (uint64_t left = batch->extent_count > 0 ? rebatcher->used_bytes : 0; left > 0;)
-        left -= batch_step(batch, &rebatcher->cursor, left).bytes;
+    take_payload(rebatcher, NULL, from, start->offset - batch->mark.offset);
     return 0;
+}
+
+/* Gives the error for a batch that this receiver cannot have. */
+static int check_batch(const struct rebatcher *rebatcher, const struct batch *batch,
+                       struct error *err)
+{
+    const struct link *link = rebatcher->outlet.link;
+    return batch->has_envelopes ? link_require(link, FEATURE_ENVELOPES, "this receiver", err) : 0;
 }
 
 static int fill_offer(struct rebatcher *rebatcher, struct offer *offer, uint64_t *budget,
@@ -164,12 +185,15 @@ static int fill_offer(struct rebatcher *rebatcher, struct offer *offer, uint64_t
         if (from.batch == NULL)
             return 0;
         if (offer->batch.count == 0 && rebatcher->used_messages == 0 &&
-            enter(rebatcher, from.batch, err) < 0)
+            enter(rebatcher, from, err) < 0)
             return error_code(err);
         if (from.batch->mark.position + rebatcher->used_messages != position)
             return error_set(err, -EBADMSG,
                              "the log goes on at position %" PRIu64 " where %" PRIu64 " was due",
                              from.batch->mark.position, position);
+        /* The receiver still gets all that lies before it. */
+        if (check_batch(rebatcher, from.batch, err) < 0)
+            return rebatcher->outlet.ack.confirmed.position == position ? error_code(err) : 0;
         if (!take_from(rebatcher, offer, from))
             return 0;
     }

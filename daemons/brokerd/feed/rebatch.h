@@ -15,8 +15,7 @@ struct rebatcher {
 
     /* How much of the fetcher's present batch is used. */
     uint32_t used_messages;
-    uint64_t used_bytes;
-    struct batch_cursor cursor;
+    struct batch_cursor cursor; /* in its extents, or in its sender's locators */
 };
 
 uint64_t rebatcher_cost(const struct shape *shape);

@@ -4,6 +4,12 @@
 #define GATHERED_MESSAGES_MAX 65536
 #define REFERENCES_MAX 1024
 
+/* Where one message is larger than a batch, the pool stays within its bytes, or two messages. */
+static uint64_t window_for(struct shape wanted, uint64_t batch_bytes)
+{
+    return min_u64(wanted.window, max_u64(wanted.window * wanted.batch_bytes / batch_bytes, 2));
+}
+
 static struct shape hop2_shape(struct shape cover, struct shape wanted, uint64_t total_bytes)
 {
     uint64_t usual_message_bytes = max_u64(cover.batch_bytes / cover.batch_messages, 1);
@@ -14,7 +20,7 @@ static struct shape hop2_shape(struct shape cover, struct shape wanted, uint64_t
         .batch_bytes = bytes,
         .message_bytes = cover.message_bytes,
         .batch_messages = (uint32_t)max_u64(wanted.batch_messages, gathered),
-        .window = (uint32_t)min_u64(wanted.window, stream_messages),
+        .window = (uint32_t)min_u64(window_for(wanted, bytes), stream_messages),
     };
 }
 

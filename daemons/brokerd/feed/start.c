@@ -21,7 +21,8 @@ static int check_agreement(const struct feed *feed, struct error *err)
 {
     const struct hello *hello = &feed->link->hello;
     uint32_t senders = feed->feeds->queue->shape.message_bytes;
-    if (feed->sizing.source == SOURCE_SENDER && hello->shape.message_bytes != senders)
+    if (feed->sizing.source == SOURCE_SENDER && !feed_upstream(feed).link->hello.grows &&
+        hello->shape.message_bytes != senders)
         return error_set(
             err, -ERROR_CONFLICT,
             "the receiver's message_size is %s and the sender's is %s, but passthrough "

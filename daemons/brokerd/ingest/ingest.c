@@ -33,7 +33,7 @@ static void on_lost(struct ingest *ingest, const struct link *link, const struct
         return;
     counter_add(stream->counters, COUNTER_links_lost, 1);
     store_on_peer_left(ingest->store, link, &loss);
-    ingest->events->on_sender_lost(ingest, link, &loss);
+    ingest->events->on_sender_lost(ingest, link->ending != ENDING_BY_US ? loss.text : NULL);
 }
 
 static void on_closed(struct link *link, const struct error *why)
@@ -41,11 +41,15 @@ static void on_closed(struct link *link, const struct error *why)
     struct ingest *ingest = link->owner;
     bool is_flowing = ingest->phase == INGEST_FLOWING;
     bool left_well = why->code == 0 && (!is_flowing || ingest->transfer.inlet.ack.end_confirmed);
+    /* As a sender does that comes back with a larger shape. */
+    bool will_rejoin = link->ending == ENDING_BY_PEER && why->code == -ERROR_REJOIN;
     ingest->link = NULL;
     pinning_remove(&ingest->queue->pinning, &ingest->pin);
     counter_subtract(ingest->stream->counters, COUNTER_links, 1);
-    if (!left_well)
+    if (!left_well && !will_rejoin)
         on_lost(ingest, link, why);
+    if (will_rejoin && is_flowing)
+        ingest->events->on_sender_lost(ingest, NULL);
     if (is_flowing || ingest->phase == INGEST_OPENING) {
         ingest->was_heard = is_flowing && left_well;
         move(ingest, INGEST_CLOSING);

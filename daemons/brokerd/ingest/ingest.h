@@ -25,8 +25,8 @@ struct ingest_events {
     /* Sends all of them away to wait for memory. Returns whether they have gone. */
     bool (*evict_receivers)(struct ingest *ingest);
     bool (*are_receivers_ready)(const struct ingest *ingest);
-    void (*on_sender_lost)(struct ingest *ingest, const struct link *link,
-                           const struct error *loss);
+    /* It has left amid its input. `news` is what they should be told, or NULL. */
+    void (*on_sender_lost)(struct ingest *ingest, const char *news);
 };
 
 struct ingest {

@@ -43,7 +43,7 @@ void transfer_in_start(struct transfer_in *transfer, struct queue *queue, struct
                    .verifies = conf->pipeline.verify_checksums || began_elsewhere,
                    .skips_payload = !queue->store->kind->takes_payload,
                    .pulls_upstream = !is_inline,
-                   .locators_max = is_inline ? 0 : 1,
+                   .locators_max = is_inline ? 0 : BATCH_EXTENTS_MAX,
                    .takes_inline = is_inline,
                    .start = start,
                });

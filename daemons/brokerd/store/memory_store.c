@@ -18,8 +18,9 @@ struct memory_store {
     struct timer patience;
 
     /* Of the open input. */
-    bool is_resumed; /* its sender has had an earlier link */
-    bool has_begun;  /* its sender has had credit */
+    bool is_resumed;    /* its sender has had an earlier link */
+    bool had_receivers; /* on that link, as far as can be told, so they are missed */
+    bool has_begun;     /* its sender has had credit */
     bool is_finished;
     bool keeps_open;
 };
@@ -116,7 +117,7 @@ static bool misses_a_peer(const struct memory_store *self)
     const struct store_status *status = &self->store.status;
     const struct store_peers peers = store_ask_peers(&self->store);
     if (status->is_input_open)
-        return (self->has_begun || self->is_resumed) && lacks_receivers(&self->store, &peers);
+        return (self->has_begun || self->had_receivers) && lacks_receivers(&self->store, &peers);
     /* A sender that keeps coming back, to be told to wait, is not missing. */
     if (peers.is_sender_comparing)
         return false;
@@ -201,6 +202,8 @@ static int take_sender(struct store *store, const struct hello *hello, struct er
     struct memory_store *self = self_of(store);
     struct store_status *status = &store->status;
     self->is_resumed = !id_is_zero(hello->stream_id);
+    /* One that grows its shape for its first message has yet to meet any. */
+    self->had_receivers = self->is_resumed && !(hello->grows && hello->mark.position == 0);
     if (self->is_resumed && (!status->is_known || id_equal(status->id, hello->stream_id))) {
         set_id(store, hello->stream_id);
         status->first = status->end = hello->mark;

@@ -72,11 +72,11 @@ static bool are_receivers_ready(const struct ingest *ingest)
     return feeds_are_ready(&parts_of(ingest)->feeds);
 }
 
-static void on_sender_lost(struct ingest *ingest, const struct link *link, const struct error *loss)
+static void on_sender_lost(struct ingest *ingest, const char *news)
 {
     struct feeds *feeds = &parts_of(ingest)->feeds;
-    if (link->ending != ENDING_BY_US)
-        feeds_tell(feeds, loss->text);
+    if (news != NULL)
+        feeds_tell(feeds, news);
     feeds_on_sender_lost(feeds);
 }
 

@@ -7,6 +7,7 @@ struct operator_call {
     const char *reason; /* of an abort that is asked for */
     struct mark end;
     bool is_over;
+    bool is_cancelled;
     struct hello hello;
     struct link *link; /* NULL between links */
     struct error *err;
@@ -122,8 +123,8 @@ static void on_closed(struct link *link, const struct error *why)
     client->was_heard = link->ending != ENDING_NEVER_CONNECTED;
     if (client->was_heard)
         dialer_on_done(&client->dialer);
-    call->is_over =
-        client->was_heard || dialer_on_lost(&client->dialer, link, call->err, false) < 0;
+    call->is_over = client->was_heard || call->is_cancelled ||
+                    dialer_on_lost(&client->dialer, link, call->err, false) < 0;
 }
 
 static void pump(struct task *task)
@@ -162,15 +163,27 @@ json_t *operator_ask(struct operator_client *client, enum request request, const
     return NULL;
 }
 
-int operator_open(struct operator_client *client, const struct conf *conf,
-                  const struct destination *broker, struct error *err)
+void operator_cancel(struct operator_client *client)
+{
+    static const struct error stopped = { -ERROR_STOPPED, "the request was given up" };
+    struct operator_call *call = client->call;
+    if (call == NULL || call->is_over)
+        return;
+    call->is_cancelled = true;
+    *call->err = stopped;
+    call->is_over = call->link == NULL;
+    if (call->link != NULL)
+        link_close(call->link, &stopped);
+}
+
+void operator_init(struct operator_client *client, struct core *core, const struct conf *conf,
+                   const struct destination *broker)
 {
     static const struct link_events events = { .on_welcome = on_welcome,
                                                .on_frame = on_frame,
                                                .on_closed = on_closed };
     client->call = NULL;
-    if (loop_create(&client->core, err) < 0)
-        return error_code(err);
+    client->core = core;
     task_init(&client->pump, pump);
     dialer_init(&client->dialer,
                 &(struct dialer_setup){
@@ -180,12 +193,26 @@ int operator_open(struct operator_client *client, const struct conf *conf,
                     .timeout_ns = 0,
                     .is_quiet = true,
                 });
+}
+
+void operator_destroy(struct operator_client *client)
+{
+    dialer_destroy(&client->dialer);
+    task_cancel(&client->pump);
+}
+
+int operator_open(struct operator_client *client, const struct conf *conf,
+                  const struct destination *broker, struct error *err)
+{
+    struct core *core = NULL;
+    if (loop_create(&core, err) < 0)
+        return error_code(err);
+    operator_init(client, core, conf, broker);
     return 0;
 }
 
 void operator_close(struct operator_client *client)
 {
-    dialer_destroy(&client->dialer);
-    task_cancel(&client->pump);
+    operator_destroy(client);
     loop_destroy(client->core);
 }

@@ -22,6 +22,12 @@ struct operator_client {
 int operator_open(struct operator_client *client, const struct conf *conf,
                   const struct destination *broker, struct error *err);
 void operator_close(struct operator_client *client);
+/* The same on a loop that stays the caller's. */
+void operator_init(struct operator_client *client, struct core *core, const struct conf *conf,
+                   const struct destination *broker);
+void operator_destroy(struct operator_client *client);
+/* From a handler on its loop: has the request in progress fail at once. */
+void operator_cancel(struct operator_client *client);
 
 /*
  * Waits for the answer. To REQUEST_LIST it is an object with the streams' names as its keys. To the

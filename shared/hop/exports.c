@@ -89,6 +89,13 @@ struct locator exports_locate(struct exports *exports, const struct region *regi
     return (struct locator){ index, exports->entries[index].generation, offset, bytes };
 }
 
+void exports_forget(struct exports *exports, const struct region *region)
+{
+    for (uint32_t index = 0; index < exports->used; index++)
+        if (exports->entries[index].region == region)
+            exports_remove(exports, index);
+}
+
 bool export_view_open(struct export_view *view, struct exports *exports, struct channel *channel,
                       struct task *wake)
 {

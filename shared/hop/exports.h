@@ -55,6 +55,9 @@ void exports_remove(struct exports *exports, uint32_t index);
 struct locator exports_locate(struct exports *exports, const struct region *region, uint64_t offset,
                               uint64_t bytes);
 
+/* Withdraws a region that was exported whole, if it was. */
+void exports_forget(struct exports *exports, const struct region *region);
+
 /* Returns false when memory has run out. */
 bool export_view_open(struct export_view *view, struct exports *exports, struct channel *channel,
                       struct task *wake);

@@ -192,7 +192,8 @@ int outlet_check_copy(const struct outlet *outlet, const struct link *link, stru
             !batch_message_is_sound(batch, (uint32_t)(position - batch->mark.position)))
             return error_set(err, -ERROR_REFUSED,
                              "the message at position %" PRIu64 " has changed in the sender's "
-                             "memory since it was read; suspect this host's memory",
+                             "memory since it was summed; unless a program has changed what it "
+                             "sent, suspect this host's memory",
                              position);
     }
     return 0;

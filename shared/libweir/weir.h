@@ -113,6 +113,12 @@ struct weir_options {
     const char *conf;            /* a configuration file of the daemons */
     const char *const *settings; /* "KEY=VALUE", up to a NULL; they win over the file */
     unsigned flags;
+    /*
+     * A receiver's own memory, which the NIC then writes every message into. It starts on a
+     * multiple of 4096, holds at least one batch, and is the library's until weir_close().
+     */
+    void *memory;
+    size_t memory_bytes;
 };
 
 /*
@@ -167,18 +173,14 @@ enum weir_stage {
 WEIR_API int weir_wait(weir_handle *handle, enum weir_stage stage, uint64_t position, int timeout);
 
 /*
- * Gives the NIC the program's own memory, until weir_unregister() or weir_close().
- *
- * A sender takes up to 64 ranges, and sends data that lies in one without a copy. Leave those bytes
+ * Lets a sender that is connected send from the program's own memory, which must be writable. It
+ * takes up to 64 ranges, and the NIC reads data that lies in one without a copy. Leave those bytes
  * unchanged until the message is WEIR_RECEIVED. The broker can read all of a range. The transport
- * shm can share only the library's memory, so there they are copied once.
- *
- * A receiver takes one range, which must start on a multiple of 4096 and hold at least one batch.
- * Every later message is received into it, and the program writes to none of it meanwhile.
+ * shm can share only the library's memory, so there the data is copied once.
  */
-WEIR_API int weir_register(weir_handle *handle, void *memory, size_t bytes);
-/* Waits until the library is done with a range. First release what was received into it. */
-WEIR_API int weir_unregister(weir_handle *handle, void *memory, int timeout);
+WEIR_API int weir_register(weir_handle *sender, void *memory, size_t bytes);
+/* Waits until the library is done with the range that starts there. */
+WEIR_API int weir_unregister(weir_handle *sender, void *memory, int timeout);
 
 /* ---- Messages ---- */
 

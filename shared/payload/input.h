@@ -21,6 +21,7 @@ struct input_request {
     bool is_unread;        /* by this CPU, which makes no checksums */
     struct message *table; /* gets the lengths, where they vary */
     uint32_t count_max;
+    struct batch *batch; /* an input that `gives_messages` fills this, and sets `bytes` */
     void (*done)(struct input_request *request);
     uint64_t bytes; /* short at the end, or when a pipe trickles */
     uint32_t count;
@@ -55,6 +56,10 @@ struct input_ops {
     void (*destroy)(struct input *input);
     /* For an input that `may_change`. Its messages must have had their checksums made. */
     void (*recheck)(struct input *input, struct input_recheck *recheck);
+    /* For one that `gives_messages`: the sender has had a turn, and its progress may have moved. */
+    void (*follow)(struct input *input);
+    /* Likewise: sender_reshape() is over. With a `refusal`, the old shape stays. */
+    void (*on_reshaped)(struct input *input, const struct error *refusal);
     /* What threaded_read() runs on the worker. */
     void (*fill)(struct input *input, struct input_request *request);
 };
@@ -65,7 +70,10 @@ struct input {
     bool is_repeatable;
     bool may_change; /* while it is read, so it is rechecked before its last batch goes */
     bool is_command;
-    bool has_mode; /* it is a file */
+    bool gives_messages; /* whole ones, in memory of its own, and it may ask for a larger shape */
+    bool resumes;        /* it continues the stream's last input exactly, from the stream's end */
+    struct shape shape;  /* the first, if it gives messages */
+    bool has_mode;       /* it is a file */
     uint16_t mode;
     bool is_contested; /* a FIFO that another sender has open */
     /* Set while a short batch could not be sent anyway, so that it goes on filling. */

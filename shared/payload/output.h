@@ -1,10 +1,11 @@
 /* Where a receiver's bytes go: nowhere, a file or a series, a tree, a pipe or a command. */
 #pragma once
 
+#include "base/gap.h"
 #include "base/path.h"
 #include "base/resume.h"
 #include "conf/conf.h"
-#include "reactor/core.h"
+#include "reactor/pool.h"
 
 struct output;
 struct workers;
@@ -52,6 +53,12 @@ struct output_ops {
     /* Has every request that is left finish soon, failed if need be. No more may follow. */
     void (*cancel)(struct output *output);
     void (*destroy)(struct output *output);
+    /* For one that `holds_batches`. The pool serves one link, and stays the output's. */
+    int (*open_pool)(struct output *output, struct pool_layout layout, uint32_t window,
+                     struct pool **pool, struct error *err);
+    void (*on_gap)(struct output *output, const struct gap *gap);
+    /* The receiver has had a turn, and its progress may have moved. */
+    void (*follow)(struct output *output);
     /* What threaded_write() runs on the worker, until `error` is set. */
     void (*take)(struct output *output, struct output_request *request);
 };
@@ -60,6 +67,8 @@ struct output {
     const struct output_ops *ops;
     char name[PATH_MAX];
     bool has_reader;
+    /* Its reader keeps batches after their write, and may take long. No link waits for that. */
+    bool holds_batches;
     bool takes_messages;    /* with their envelopes and times; any other gets only the payload */
     bool is_all_or_nothing; /* what it takes counts for the cursor only once it has closed well */
     struct workers *worker; /* of an output that blocks */

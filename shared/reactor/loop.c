@@ -385,6 +385,8 @@ void loop_destroy(struct core *core)
     if (loop->helpers != NULL)
         workers_destroy(loop->helpers);
     deliver_mail(loop);
+    LIST_EACH(gathering, &loop->gatherings, struct gathering, node)
+        end_gathering(gathering);
     if (loop->ev != NULL)
         ev_loop_destroy(loop->ev);
     if (loop->alarm.fd >= 0)

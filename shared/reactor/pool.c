@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "reactor/mapping.h"
+
 struct pool_slot {
     struct buffer buffer;
     struct pool *pool;
@@ -12,6 +14,7 @@ struct pool_slot {
 struct pool_slab {
     struct pool_slab *next;
     struct region region;
+    bool is_borrowed;
     max_align_t slots[];
 };
 
@@ -45,22 +48,28 @@ void pool_init(struct pool *pool, struct core *core, struct pool_layout layout)
     *pool = (struct pool){ .core = core, .layout = layout };
 }
 
-int pool_grow(struct pool *pool, uint32_t count, struct error *err)
+static uint64_t stride_of(const struct pool *pool)
 {
-    struct region region = { .fd = -1 };
-    uint64_t stride = align_up(pool->layout.buffer_bytes, BLOCK_BYTES);
+    return align_up(pool->layout.buffer_bytes, BLOCK_BYTES);
+}
+
+static void unmap(const struct pool *pool, struct region *region)
+{
+    if (region->base != NULL && pool->core != NULL)
+        pool->core->ops->unmap(pool->core, region);
+    else if (region->base != NULL)
+        mapping_destroy(region);
+}
+
+static int add_slab(struct pool *pool, uint32_t count, struct region region, struct error *err)
+{
+    uint64_t stride = stride_of(pool);
     if (pool->region_count == POOL_REGIONS_MAX)
         return error_set(err, -ERROR_SHORTAGE, "a pool cannot grow more than %d times",
                          POOL_REGIONS_MAX);
-    if (stride > 0 &&
-        pool->core->ops->map(pool->core, &region, stride * count, pool->layout.shared, err) < 0)
-        return error_code(err);
     struct pool_slab *slab = calloc(1, sizeof(*slab) + count * slot_bytes(pool->layout));
-    if (slab == NULL) {
-        if (stride > 0)
-            pool->core->ops->unmap(pool->core, &region);
+    if (slab == NULL)
         return error_no_memory(err);
-    }
     slab->region = region;
     slab->next = pool->slabs;
     pool->slabs = slab;
@@ -80,14 +89,35 @@ int pool_grow(struct pool *pool, uint32_t count, struct error *err)
     return 0;
 }
 
+int pool_grow(struct pool *pool, uint32_t count, struct error *err)
+{
+    struct region region = { .fd = -1 };
+    uint64_t bytes = stride_of(pool) * count;
+    if (bytes > 0 && pool->core->ops->map(pool->core, &region, bytes, pool->layout.shared, err) < 0)
+        return error_code(err);
+    if (add_slab(pool, count, region, err) == 0)
+        return 0;
+    unmap(pool, &region);
+    return error_code(err);
+}
+
+int pool_grow_in(struct pool *pool, uint32_t count, uint8_t *memory, struct error *err)
+{
+    if (add_slab(pool, count, (struct region){ memory, stride_of(pool) * count, -1, false }, err) <
+        0)
+        return error_code(err);
+    pool->slabs->is_borrowed = true;
+    return 0;
+}
+
 void pool_empty(struct pool *pool)
 {
     ASSERT(pool->spare_count == pool->count);
     while (pool->slabs != NULL) {
         struct pool_slab *slab = pool->slabs;
         pool->slabs = slab->next;
-        if (slab->region.base != NULL)
-            pool->core->ops->unmap(pool->core, &slab->region);
+        if (!slab->is_borrowed)
+            unmap(pool, &slab->region);
         free(slab);
     }
     pool->spare = NULL;

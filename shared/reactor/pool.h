@@ -18,7 +18,7 @@ struct pool_slot;
 struct pool_slab;
 
 struct pool {
-    struct core *core;
+    struct core *core; /* set it to NULL for a pool that outlives its core */
     struct pool_layout layout;
     /* Called when a buffer has lost its last reference and is back in the pool. May be NULL. */
     void (*on_return)(struct pool *pool, struct buffer *buffer);
@@ -33,6 +33,8 @@ struct pool {
 void pool_init(struct pool *pool, struct core *core, struct pool_layout layout);
 /* Adds `count` buffers in one new region. */
 int pool_grow(struct pool *pool, uint32_t count, struct error *err);
+/* The same in memory that stays the caller's, and is large enough. */
+int pool_grow_in(struct pool *pool, uint32_t count, uint8_t *memory, struct error *err);
 /* Every buffer must be back. The pool may grow again afterwards. */
 void pool_empty(struct pool *pool);
 

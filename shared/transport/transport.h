@@ -125,6 +125,7 @@ struct transport {
     bool is_local;      /* it never leaves the host */
     bool needs_device;  /* an RDMA one, which has the local address */
     bool shares_memory; /* regions exposed as sources are to be mapped `shared` */
+    bool needs_shared;  /* and no other memory can be */
     /* Memory that each channel pins. If it is not 0, exposures are pinned too. */
     uint64_t locked_bytes;
 

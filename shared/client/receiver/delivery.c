@@ -121,26 +121,29 @@ int delivery_open_pool(struct delivery *delivery, const struct start *start, str
         .buffer_bytes = shape->batch_bytes,
         .tag_bytes = sizeof(struct receiver_batch) + shape->batch_messages * sizeof(struct message),
     };
-    pool_init(&delivery->pool, delivery->core, layout);
+    struct output *output = delivery->output;
     counter_set_pool(delivery->counters, pool_cost(layout, shape->window));
     counter_set(delivery->counters, COUNTER_pool_buffers, shape->window);
     delivery->message_bytes = shape->message_bytes;
     delivery->content = start->content;
-    delivery->written_count = 0;
-    return pool_grow(&delivery->pool, shape->window, err);
+    if (output->holds_batches)
+        return output->ops->open_pool(output, layout, shape->window, &delivery->pool, err);
+    delivery->pool = &delivery->own_pool;
+    pool_init(delivery->pool, delivery->core, layout);
+    return pool_grow(delivery->pool, shape->window, err);
 }
 
 void delivery_close_pool(struct delivery *delivery)
 {
     LIST_EACH(batch, &delivery->arriving, struct receiver_batch, node)
         batch_move(batch, BATCH_FREE);
-    pool_empty(&delivery->pool);
+    pool_empty(&delivery->own_pool);
     counter_set(delivery->counters, COUNTER_pool_buffers, 0);
 }
 
 struct intake *delivery_take(struct delivery *delivery)
 {
-    struct buffer *buffer = pool_take(&delivery->pool);
+    struct buffer *buffer = pool_take(delivery->pool);
     ASSERT(buffer != NULL);
     struct receiver_batch *batch = pool_tag(buffer);
     batch->delivery = delivery;
@@ -168,7 +171,6 @@ static void on_written(struct output_request *request)
         const struct batch *contents = &batch->intake.batch;
         delivery->written = (struct progress){ contents->end, request->bookmark,
                                                delivery->written.bytes + contents->bytes };
-        delivery->written_count++;
         count_times(delivery, &batch->intake);
     }
     batch_move(batch, BATCH_FREE);

@@ -20,13 +20,13 @@ struct delivery {
     struct counters *counters;
     struct task *wake;
     uint64_t unix_offset_ns;
-    struct pool pool;
+    struct pool *pool; /* the present link's */
+    struct pool own_pool;
     uint32_t message_bytes;
     struct content content;
     struct list arriving;
     struct error error;
-    uint32_t busy_count;    /* requests that the output has */
-    uint64_t written_count; /* from this pool */
+    uint32_t busy_count; /* requests that the output has */
     struct progress written;
     struct progress delivered;
     bool is_closed;          /* nothing more is asked of the output */
@@ -64,6 +64,12 @@ bool delivery_close(struct delivery *delivery, enum output_closing why);
 /* Tells a closed output that the broker has heard of the end. Only the first call counts. */
 void delivery_end(struct delivery *delivery);
 void delivery_cancel(struct delivery *delivery);
+
+/* Where the next link starts. */
+static inline struct mark delivery_resume_mark(const struct delivery *delivery)
+{
+    return delivery->output->holds_batches ? delivery->written.mark : delivery->delivered.mark;
+}
 
 /* Whether all that it was given has been written, and flushed or read. */
 static inline bool delivery_is_settled(const struct delivery *delivery)

@@ -64,22 +64,27 @@ static uint64_t credit_of(struct receiver *receiver)
                     (receiver->delivery.has_begun &&
                      (receiver->direct.link == NULL || link_is_open(receiver->direct.link)) &&
                      inlet_is_prepared(inlet));
-    if (!is_ready || receiver->is_stopping)
+    if (!is_ready || receiver->is_stopping || receiver->delivery.error.code != 0)
         return inlet->ack.credit;
-    return receiver->delivery.written_count + inlet->setup.shape.window;
+    return inlet->offer_count +
+           min_u64(receiver->delivery.pool->spare_count, inlet->setup.shape.window);
 }
 
 static void acknowledge(struct receiver *receiver, bool is_complete)
 {
     struct inlet *inlet = &receiver->inlet;
     const struct delivery *delivery = &receiver->delivery;
+    /* A link that starts past what the reader has taken cannot say so, and holds the cursor. */
+    bool is_behind_link = delivery->delivered.mark.position < inlet->setup.start.position;
+    const struct mark taken = is_behind_link ? inlet->setup.start : delivery->delivered.mark;
     inlet_acknowledge(
         inlet, &(struct ack){
                    .credit = credit_of(receiver),
                    .released = (is_complete ? inlet->offered : inlet->received).position,
-                   .confirmed = is_complete ? inlet->offered : delivery->delivered.mark,
+                   .confirmed = is_complete ? inlet->offered : taken,
                    .end_confirmed = is_complete,
-                   .holds_cursor = delivery->output->is_all_or_nothing && !delivery->has_closed,
+                   .holds_cursor = is_behind_link ||
+                                   (delivery->output->is_all_or_nothing && !delivery->has_closed),
                    .bookmark = delivery->delivered.bookmark,
                });
 }
@@ -88,7 +93,7 @@ static void acknowledge(struct receiver *receiver, bool is_complete)
 static bool has_stopped(struct receiver *receiver)
 {
     struct delivery *delivery = &receiver->delivery;
-    if (!receiver->is_stopping || !delivery->has_begun)
+    if (!receiver->is_stopping || !delivery->has_begun || delivery->output->holds_batches)
         return receiver->is_stopping;
     return delivery_is_settled(delivery) && inlet_is_idle(&receiver->inlet) &&
            (!delivery->output->is_all_or_nothing || delivery_close(delivery, CLOSING_EARLY));
@@ -126,8 +131,12 @@ static void while_draining(struct receiver *receiver)
         return;
     if (!receiver->is_leaving && has_all(receiver))
         receiver_conclude(receiver);
-    /* The next link starts where the reader is, and so must wait for it. */
-    if (!receiver->is_leaving && !delivery_is_settled(&receiver->delivery))
+    bool holds_batches = receiver->delivery.output->holds_batches;
+    if (holds_batches && receiver->is_stopping)
+        fail_stopped(receiver);
+    /* The next link starts where the reader is, and so must wait for it. So must the end. */
+    if (!receiver->is_leaving && !delivery_is_settled(&receiver->delivery) &&
+        (!holds_batches || inlet_is_finished(&receiver->inlet)))
         return;
     drops_add(&receiver->drops, receiver->inlet.drops);
     inlet_destroy(&receiver->inlet);
@@ -135,9 +144,8 @@ static void while_draining(struct receiver *receiver)
     receiver_move(receiver, RECEIVER_RESTING);
 }
 
-static void pump(struct task *task)
+static void take_turn(struct receiver *receiver)
 {
-    struct receiver *receiver = OWNER_OF(task, struct receiver, pump);
     delivery_pump(&receiver->delivery);
     if (receiver->phase == RECEIVER_RECEIVING && !receiver->is_leaving)
         serve(receiver);
@@ -153,6 +161,15 @@ static void pump(struct task *task)
         receiver_finish(receiver);
     else
         receiver_dial(receiver);
+}
+
+static void pump(struct task *task)
+{
+    struct receiver *receiver = OWNER_OF(task, struct receiver, pump);
+    struct output *output = receiver->setup.output;
+    if (output->holds_batches)
+        output->ops->follow(output);
+    take_turn(receiver);
 }
 
 static enum stall stall_cause(struct stall_watch *watch)
@@ -182,7 +199,7 @@ static void make_hello(struct receiver *receiver)
         .lag = (uint8_t)conf->receiver.lag,
         .verifies = conf->pipeline.verify_checksums,
         .from = (uint8_t)from.point,
-        .keeps_cursor = conf_keeps_cursor(&conf->receiver),
+        .keeps_cursor = conf_keeps_cursor(&conf->receiver) && !receiver->setup.is_anonymous,
         .wants_times = receiver->setup.output->takes_messages,
         .shape = conf_shape(&conf->broker_to_receiver),
         .mark.position = from.position,
@@ -238,6 +255,37 @@ void receiver_stop(struct receiver *receiver)
         timer_set(receiver->core, &receiver->deadline,
                   core_now(receiver->core) + conf_drain_ns(&receiver->conf->pipeline));
     receiver_wake(receiver);
+}
+
+void receiver_cancel(struct receiver *receiver)
+{
+    if (receiver->phase == RECEIVER_DONE)
+        return;
+    fail_stopped(receiver);
+    if (receiver->direct.link != NULL)
+        link_close(receiver->direct.link, &receiver->failure);
+    if (receiver->link != NULL)
+        link_close(receiver->link, &receiver->failure);
+}
+
+void receiver_poke(struct receiver *receiver)
+{
+    receiver_wake(receiver);
+}
+
+bool receiver_is_welcome(const struct receiver *receiver)
+{
+    return receiver->is_welcome;
+}
+
+bool receiver_has_everything(const struct receiver *receiver, struct error *incomplete)
+{
+    const struct inlet *inlet = &receiver->inlet;
+    if ((receiver->phase != RECEIVER_RECEIVING && receiver->phase != RECEIVER_DRAINING) ||
+        !inlet_is_finished(inlet))
+        return false;
+    losses_report(&receiver->losses, inlet->offered, receiver->delivery.written.bytes, incomplete);
+    return true;
 }
 
 void receiver_destroy(struct receiver *receiver)

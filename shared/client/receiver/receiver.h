@@ -9,4 +9,14 @@ struct receiver;
 int receiver_start(struct receiver **out, const struct receiver_setup *setup, struct error *err);
 /* Finishes the batches in flight. */
 void receiver_stop(struct receiver *receiver);
+/* Leaves at once, without a word to the broker. */
+void receiver_cancel(struct receiver *receiver);
 void receiver_destroy(struct receiver *receiver);
+
+/* The rest serve an output that holds batches. */
+
+/* The output has freed a buffer, or its reader has moved on. */
+void receiver_poke(struct receiver *receiver);
+bool receiver_is_welcome(const struct receiver *receiver);
+/* Whether the output has been given all that there is. If so, reports any gap or abort. */
+bool receiver_has_everything(const struct receiver *receiver, struct error *incomplete);

@@ -55,7 +55,7 @@ static int start_receiving(struct receiver *receiver, const struct start *start,
                    .events = &events,
                    .wake = &receiver->pump,
                    .counters = receiver->counters,
-                   .pool = &receiver->delivery.pool,
+                   .pool = receiver->delivery.pool,
                    .shape = start->shape,
                    .pulls_max = inlet_pulls_max(conf->receiver.concurrent_rdma_pulls,
                                                 receiver->link->hello.rails, start->shape),
@@ -74,6 +74,16 @@ static int start_receiving(struct receiver *receiver, const struct start *start,
                : 0;
 }
 
+static int on_loss(struct receiver *receiver, const struct frame *frame, struct error *err)
+{
+    struct output *output = receiver->setup.output;
+    if (losses_on_frame(&receiver->losses, frame, err) < 0)
+        return error_code(err);
+    if (frame->type == FRAME_GAP && output->holds_batches)
+        output->ops->on_gap(output, &receiver->losses.last_gap);
+    return 0;
+}
+
 static int on_frame(struct link *link, const struct frame *frame, struct error *err)
 {
     struct receiver *receiver = link->owner;
@@ -82,7 +92,7 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
         return stall_read(frame, &receiver->broker_stall, err);
     if ((frame->type == FRAME_GAP || frame->type == FRAME_ABORT) &&
         receiver->phase == RECEIVER_RECEIVING)
-        return losses_on_frame(&receiver->losses, frame, err);
+        return on_loss(receiver, frame, err);
     if (frame->type != FRAME_START || receiver->phase != RECEIVER_DIALING ||
         !frame_read_grown(frame, &start, offsetof(struct start, gaps_from), sizeof(start)) ||
         !is_acceptable(receiver, &start))
@@ -103,6 +113,7 @@ static void on_welcome(struct link *link, const struct welcome *welcome)
         diag_info("stream %s: the broker uses %s", receiver->stream,
                   forward_strategy_names[welcome->forward_strategy]);
     receiver->is_welcome = true;
+    receiver_wake(receiver);
 }
 
 static void on_lost(struct receiver *receiver, const struct link *link, const struct error *why)
@@ -163,7 +174,7 @@ void receiver_dial(struct receiver *receiver)
 {
     struct error err;
     if (!id_is_zero(receiver->hello.stream_id))
-        receiver->hello.mark = receiver->delivery.delivered.mark;
+        receiver->hello.mark = delivery_resume_mark(&receiver->delivery);
     if (dialer_dial(&receiver->dialer, &receiver->hello, &receiver->link, &err) < 0)
         receiver_fail(receiver, &err);
     else if (receiver->link != NULL)

@@ -9,6 +9,7 @@
 struct receiver_setup {
     struct client_host host;
     struct output *output; /* stays the caller's */
+    bool is_anonymous;     /* its name is made up, so it leaves no cursor */
     struct destination broker;
 };
 

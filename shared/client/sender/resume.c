@@ -35,8 +35,10 @@ int resume_choose(struct resume *resume, struct error *err)
         diag_warning("stream %s: its last sender was cut short, and what that one held is lost; "
                      "recording a gap at %s",
                      resume->conf->pipeline.stream, format_mark(point->end).text);
-    resume->queue->next = resume->confirmed = resume->origin;
-    if (resume->origin.position < point->end.position)
+    const struct mark first = input->resumes ? point->end : resume->origin;
+    resume->queue->next = resume->confirmed = first;
+    resume->first_position = resume->queue->released = first.position;
+    if (first.position < point->end.position)
         diag_info("stream %s: comparing %s with the broker's %s", resume->conf->pipeline.stream,
                   input->name, format_span(resume->origin, point->end).text);
     else if (point->end.position > 0)
@@ -50,7 +52,7 @@ int resume_accept(struct resume *resume, struct error *err)
     if (resume->abort.by == ABORTED_BY_OPERATOR)
         return refuse(resume, point->end, err);
     if (!resume->queue->input->is_repeatable &&
-        point->end.position > max_u64(resume->pushed_position, resume->origin.position))
+        point->end.position > max_u64(resume->pushed_position, resume->first_position))
         return error_set(err, -EBUSY, "another sender has appended to it meanwhile, up to %s",
                          format_mark(point->end).text);
     if (point->has_ended)

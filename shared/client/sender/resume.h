@@ -15,6 +15,7 @@ struct resume {
     struct resume_point point; /* as the last link gave it */
     struct abort_reason abort; /* likewise */
     struct mark origin;        /* before the input's first message */
+    uint64_t first_position;   /* of this sender's first, which is later if the input `resumes` */
     enum succession succession;
     struct pipe_note note; /* as this sender last saved it */
     struct mark confirmed;

@@ -58,6 +58,8 @@ static void batch_move(struct sender_batch *batch, enum batch_state next, struct
         list_append(list, &batch->node);
         queue->held_bytes += batch->offer.batch.bytes;
     }
+    if (next == BATCH_FREE && queue->input->gives_messages)
+        batch_drop_extents(&batch->offer.batch);
     if (next == BATCH_FREE)
         buffer_drop(batch->buffer);
 }
@@ -81,7 +83,9 @@ static void on_filled(struct input_request *request)
         batch_move(batch, BATCH_FREE, NULL);
         return;
     }
-    input_request_describe(request, batch->buffer, queue->shape.message_bytes, contents);
+    if (!queue->input->gives_messages)
+        input_request_describe(request, batch->buffer, queue->shape.message_bytes, contents);
+    queue->has_envelopes |= contents->has_envelopes || contents->extent_count > 1;
     batch->filled_ns = core_now(queue->core);
     batch->scan = (struct batch_scan){ 0 };
     batch_move(batch, BATCH_SUMMING, &queue->summing);
@@ -102,8 +106,10 @@ void send_queue_read(struct send_queue *queue)
             .is_unread = !queue->sums,
             .table = batch->table,
             .count_max = queue->shape.batch_messages,
+            .batch = &batch->offer.batch,
             .done = on_filled,
         };
+        batch_reset(&batch->offer.batch, batch->table);
         batch_move(batch, BATCH_FILLING, NULL);
         queue->input->ops->read(queue->input, &batch->request);
     }
@@ -257,6 +263,7 @@ static void on_offered(struct outlet *outlet, struct offer *offer)
 
 static void on_released(struct outlet *outlet, struct offer *offer)
 {
+    batch_of(offer)->queue->released = offer->batch.end.position;
     batch_move(batch_of(offer), BATCH_FREE, NULL);
 }
 
@@ -295,9 +302,15 @@ static void drop_front(struct send_queue *queue, struct batch *batch)
     batch->table += count;
     batch->count -= count;
     batch->bytes -= bytes;
+    queue->held_bytes -= bytes;
+    for (; bytes >= batch->extents[0].bytes; batch->extent_count--) {
+        bytes -= batch->extents[0].bytes;
+        buffer_drop(batch->extents[0].buffer);
+        memmove(batch->extents, batch->extents + 1,
+                (batch->extent_count - 1) * sizeof(struct extent));
+    }
     batch->extents[0].offset += bytes;
     batch->extents[0].bytes -= bytes;
-    queue->held_bytes -= bytes;
 }
 
 bool send_queue_skip_to(struct send_queue *queue, uint64_t position)
@@ -311,6 +324,7 @@ bool send_queue_skip_to(struct send_queue *queue, uint64_t position)
             break;
         }
         pass_over(batch, contents->end);
+        queue->released = contents->end.position;
         batch_move(batch, BATCH_FREE, NULL);
     }
     return queue->next.position == position;
@@ -336,7 +350,7 @@ uint64_t send_queue_batch_count(const struct conf *conf, struct shape shape, boo
 int send_queue_init(struct send_queue *queue, uint64_t batch_count, bool shared, struct error *err)
 {
     const struct pool_layout layout = {
-        .buffer_bytes = queue->shape.batch_bytes,
+        .buffer_bytes = queue->input->gives_messages ? 0 : queue->shape.batch_bytes,
         .tag_bytes =
             sizeof(struct sender_batch) + queue->shape.batch_messages * sizeof(struct message),
         .shared = shared,

@@ -33,10 +33,12 @@ struct send_queue {
     uint32_t pushed_count;  /* that the outlet has */
     uint64_t held_bytes;    /* summing or ready */
     struct mark next;       /* before the first ready batch */
+    uint64_t released;      /* the position before which no batch is needed any more */
     uint64_t dropped_bytes; /* of partial messages, which the input has left out */
     uint64_t file_count;    /* of a dataset, the most that have been read */
     bool sums;
-    bool has_ended; /* the input has no more to give */
+    bool has_envelopes; /* or batches of several extents, so the broker must know of them */
+    bool has_ended;     /* the input has no more to give */
     bool has_failed;
     bool is_cut_off;  /* by sender.duration, so what is still filling is not wanted */
     bool ends_in_gap; /* bytes were dropped after the last batch that is held */

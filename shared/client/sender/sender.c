@@ -65,9 +65,8 @@ static void show_watermarks(const struct sender *sender)
         counter_set_at_risk(sender->counters, released - min_u64(released, confirmed));
 }
 
-static void pump(struct task *task)
+static void take_turn(struct sender *sender)
 {
-    struct sender *sender = OWNER_OF(task, struct sender, pump);
     struct outlet *outlet = &sender->outlet;
     if ((sender->phase == SENDER_SENDING || sender->phase == SENDER_RECALLING) &&
         outlet->ack.confirmed.position > outlet->setup.start.position)
@@ -101,6 +100,15 @@ static void pump(struct task *task)
                           memory_order_relaxed);
 }
 
+static void pump(struct task *task)
+{
+    struct sender *sender = OWNER_OF(task, struct sender, pump);
+    struct input *input = sender->setup.input;
+    take_turn(sender);
+    if (input->gives_messages)
+        input->ops->follow(input);
+}
+
 static enum stall stall_cause(struct stall_watch *watch)
 {
     const struct sender *sender = OWNER_OF(watch, struct sender, stall);
@@ -121,13 +129,16 @@ static void make_hello(struct sender *sender)
     const struct conf *conf = sender->conf;
     bool is_sized = !sender->keeps_open && !framing_varies(conf->sender.framing) &&
                     conf->sender.size_distribution == SIZES_FIXED;
-    uint64_t input_bytes = is_sized ? sender->setup.input->total_bytes : SIZE_UNKNOWN;
+    const struct input *input = sender->setup.input;
+    uint64_t input_bytes = is_sized ? input->total_bytes : SIZE_UNKNOWN;
     sender->hello = (struct hello){
         .role = PEER_SENDER,
         .transfer_mode = (uint8_t)conf->sender_to_broker.transfer_mode,
         .channels = (uint8_t)conf->sender_to_broker.channels,
         .verifies = conf->pipeline.verify_checksums,
-        .shape = shape_fit(conf_sender_shape(conf), input_bytes),
+        .grows = input->gives_messages,
+        .shape =
+            input->gives_messages ? input->shape : shape_fit(conf_sender_shape(conf), input_bytes),
         .input_bytes = input_bytes,
     };
     core_random(sender->core, &sender->hello.instance, sizeof(sender->hello.instance));
@@ -138,9 +149,7 @@ static int make_queue(struct sender *sender, struct error *err)
 {
     const struct sender_setup *setup = &sender->setup;
     const struct shape shape = sender->hello.shape;
-    bool shared = setup->broker.plan.transport->shares_memory ||
-                  (setup->direct_addresses.count > 0 &&
-                   setup->direct_addresses.items[0].transport->shares_memory);
+    bool buffers_ahead = !setup->input->is_repeatable && !setup->input->gives_messages;
     sender->queue = (struct send_queue){ .core = sender->core,
                                          .input = setup->input,
                                          .conf = &sender->conf->sender,
@@ -149,8 +158,8 @@ static int make_queue(struct sender *sender, struct error *err)
                                          .shape = shape,
                                          .unix_offset_ns = setup->host.unix_offset_ns };
     return send_queue_init(&sender->queue,
-                           send_queue_batch_count(sender->conf, shape, setup->input->is_repeatable),
-                           shared, err);
+                           send_queue_batch_count(sender->conf, shape, !buffers_ahead),
+                           sender_setup_sharing(setup) != SHARING_NONE, err);
 }
 
 int sender_start(struct sender **out, const struct sender_setup *setup, struct error *err)
@@ -201,6 +210,38 @@ void sender_stop(struct sender *sender)
     timer_set(sender->core, &sender->stop_deadline,
               core_now(sender->core) + conf_drain_ns(&sender->conf->pipeline));
     sender_wake(sender);
+}
+
+void sender_cancel(struct sender *sender, bool is_polite)
+{
+    if (sender->phase == SENDER_DONE)
+        return;
+    sender_fail_stopped(sender);
+    if (!is_polite && sender->link != NULL)
+        link_close(sender->link, &sender->failure);
+}
+
+struct sender_progress sender_progress(const struct sender *sender)
+{
+    const struct resume *resume = &sender->resume;
+    const struct send_queue *queue = &sender->queue;
+    if (!resume->has_sent && !sender->is_concluded)
+        return (struct sender_progress){ 0 };
+    return (struct sender_progress){
+        .has_begun = true,
+        .is_idle = queue->pushed_count == 0 && queue->held_bytes == 0 &&
+                   resume->confirmed.position == queue->next.position,
+        .is_concluded = sender->is_concluded,
+        .first = resume->first_position,
+        .released = queue->released,
+        .confirmed = resume->confirmed.position,
+    };
+}
+
+void sender_forget_region(struct sender *sender, const struct region *region)
+{
+    if (sender->phase == SENDER_SENDING || sender->phase == SENDER_RECALLING)
+        exports_forget(&sender->outlet.exports, region);
 }
 
 void sender_destroy(struct sender *sender)

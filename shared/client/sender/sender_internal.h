@@ -38,10 +38,14 @@ struct sender {
     struct outlet outlet;
     struct direct_server direct;
 
+    bool is_reshaping;
+    struct shape old_shape; /* meanwhile */
+
     bool keeps_open;
     bool is_welcome; /* by any link so far */
     bool is_stopping;
     struct timer stop_deadline;
+    bool is_concluded;
     bool is_leaving;
     struct error failure; /* no code while all is well */
 };

@@ -65,6 +65,25 @@ static void drop_link(struct sender *sender, const struct error *why)
     link_part(sender->link, why);
 }
 
+static void end_reshaping(struct sender *sender, const struct error *refusal)
+{
+    struct input *input = sender->setup.input;
+    sender->is_reshaping = false;
+    if (refusal != NULL)
+        sender->hello.shape = sender->queue.shape = sender->old_shape;
+    input->ops->on_reshaped(input, refusal);
+}
+
+void sender_reshape(struct sender *sender, struct shape shape)
+{
+    static const struct error why = { -ERROR_REJOIN, "the sender needs larger batches" };
+    sender->is_reshaping = true;
+    sender->old_shape = sender->hello.shape;
+    sender->hello.shape = sender->queue.shape = shape;
+    if (sender->link != NULL)
+        link_part(sender->link, &why);
+}
+
 static void start_sending(struct sender *sender)
 {
     struct outlet *outlet = &sender->outlet;
@@ -72,20 +91,24 @@ static void start_sending(struct sender *sender)
     if (sender->resume.point.end.position > sender->resume.origin.position)
         diag_info("stream %s: going on from %s", sender->stream,
                   format_mark(sender->resume.point.end).text);
-    outlet_init(outlet, &(struct outlet_setup){
-                            .core = sender->core,
-                            .events = &send_queue_outlet_events,
-                            .wake = &sender->pump,
-                            .counters = sender->counters,
-                            .mode = sender->hello.transfer_mode,
-                            .extents_max = sender->queue.shape.window,
-                            .start = sender->queue.next,
-                        });
+    outlet_init(outlet,
+                &(struct outlet_setup){
+                    .core = sender->core,
+                    .events = &send_queue_outlet_events,
+                    .wake = &sender->pump,
+                    .counters = sender->counters,
+                    .mode = sender->hello.transfer_mode,
+                    .extents_max = sender->queue.shape.window *
+                                   (sender->setup.input->gives_messages ? BATCH_EXTENTS_MAX : 1),
+                    .start = sender->queue.next,
+                });
     outlet_attach(outlet, sender->link, sender->resume.persists);
     outlet_prepare(outlet, &sender->queue.pool);
     sender->resume.has_sent = true;
     sender->has_told_gap = false;
     sender_move(sender, SENDER_SENDING);
+    if (sender->is_reshaping)
+        end_reshaping(sender, NULL);
     if (resume_note_reading(&sender->resume, &err) < 0)
         sender_fail(sender, &err);
     else if (sender->passes_through &&
@@ -163,10 +186,20 @@ static void on_closed(struct link *link, const struct error *why)
         sender_conclude(sender);
     if (sender->is_leaving)
         return;
+    if (!shape_equal(link->hello.shape, sender->hello.shape)) {
+        dialer_on_done(&sender->dialer);
+        return;
+    }
     counter_add(sender->counters, COUNTER_links_lost, link->opened_ns != 0);
     link_explain(link, why, "the broker", &loss);
-    if ((was_sending && outlet_check_copy(outlet, link, &loss) < 0) ||
-        dialer_on_lost(&sender->dialer, link, &loss, has_moved || dialer_link_lasted(link)) < 0)
+    bool has_worked = has_moved || dialer_link_lasted(link);
+    if ((!was_sending || outlet_check_copy(outlet, link, &loss) == 0) &&
+        dialer_on_lost(&sender->dialer, link, &loss, has_worked) == 0)
+        return;
+    /* If the broker minds anything but the new shape, it will say so again. */
+    if (sender->is_reshaping && link->ending == ENDING_BY_PEER)
+        end_reshaping(sender, &loss);
+    else
         sender_fail(sender, &loss);
 }
 

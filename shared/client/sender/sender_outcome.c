@@ -62,6 +62,9 @@ void sender_conclude(struct sender *sender)
     } else {
         report_success(&sender->resume, sender->outlet.keeps_open, &sender->failure);
     }
+    sender->is_concluded = sender->queue.has_failed || sender->failure.code == 0;
+    if (sender->is_concluded)
+        sender->resume.confirmed = sender->queue.next;
     counter_set(sender->counters, COUNTER_finished_at_ns, core_now(sender->core));
     sender_leave(sender, NULL);
 }

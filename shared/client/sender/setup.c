@@ -4,19 +4,47 @@ const struct destination_keys sender_destination_keys = { "sender.connect", "sen
                                                           "sender_to_broker.channels" };
 
 /* Each link registers the pool for itself: the broker's, and in passthrough each receiver's. */
-struct needs sender_needs(const struct conf *conf, const struct transport *transport,
-                          unsigned rails)
+static uint64_t locked_bytes(const struct conf *conf, const struct transport *transport,
+                             unsigned rails, uint64_t pool_bytes)
 {
     const struct hop_conf *hop = &conf->sender_to_broker;
     unsigned links = conf_persists(&conf->broker);
     if (conf->broker.forward_strategy == FORWARD_PASSTHROUGH)
         links += conf->broker.passthrough_receivers;
-    uint64_t pool_bytes = shape_pool_bytes(conf_shape(hop)) + conf->sender.buffer;
     uint64_t exposed_bytes = hop->transfer_mode == MODE_RPC_INLINE ? 0 : pool_bytes;
-    return (struct needs){
-        pool_bytes,
-        links * spread_locked_bytes(spread_over(rails, hop->channels), transport, exposed_bytes),
-    };
+    return links * spread_locked_bytes(spread_over(rails, hop->channels), transport, exposed_bytes);
+}
+
+struct needs sender_needs(const struct conf *conf, const struct transport *transport,
+                          unsigned rails)
+{
+    uint64_t bytes = shape_pool_bytes(conf_shape(&conf->sender_to_broker)) + conf->sender.buffer;
+    return (struct needs){ bytes, locked_bytes(conf, transport, rails, bytes) };
+}
+
+int sender_setup_check_locked(const struct sender_setup *setup, const struct conf *conf,
+                              uint64_t pool_bytes, struct error *err)
+{
+    const struct rail_plan *plan = &setup->broker.plan;
+    return endpoint_check_locked(
+        plan->transport, locked_bytes(conf, plan->transport, rail_plan_count(plan), pool_bytes),
+        err);
+}
+
+static enum sharing sharing_of(const struct transport *transport)
+{
+    if (transport->needs_shared)
+        return SHARING_NEEDED;
+    return transport->shares_memory ? SHARING_WANTED : SHARING_NONE;
+}
+
+enum sharing sender_setup_sharing(const struct sender_setup *setup)
+{
+    const struct endpoint_list *direct = &setup->direct_addresses;
+    enum sharing to_broker = sharing_of(setup->broker.plan.transport);
+    enum sharing to_receivers =
+        direct->count > 0 ? sharing_of(direct->items[0].transport) : SHARING_NONE;
+    return to_broker > to_receivers ? to_broker : to_receivers;
 }
 
 /*

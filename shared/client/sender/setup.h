@@ -27,5 +27,17 @@ extern const struct destination_keys sender_destination_keys;
 int sender_setup_read(struct sender_setup *setup, const struct conf *conf, bool is_real,
                       struct error *err);
 
+/* What its transports want of the memory that they send from. */
+enum sharing {
+    SHARING_NONE,
+    SHARING_WANTED, /* it should be mapped `shared` */
+    SHARING_NEEDED, /* no other can be sent without a copy */
+};
+
+enum sharing sender_setup_sharing(const struct sender_setup *setup);
+/* Refuses pools of so many bytes, if its links could not pin them. */
+int sender_setup_check_locked(const struct sender_setup *setup, const struct conf *conf,
+                              uint64_t pool_bytes, struct error *err);
+
 struct needs sender_needs(const struct conf *conf, const struct transport *transport,
                           unsigned rails);

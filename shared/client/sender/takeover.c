@@ -53,7 +53,7 @@ static int check_comparable(const struct takeover *takeover, struct error *err)
 
 bool takeover_knows_boundary(const struct conf *conf, const struct input *input)
 {
-    return conf->sender.framing == FRAMING_BYTES || input->is_repeatable ||
+    return conf->sender.framing == FRAMING_BYTES || input->is_repeatable || input->gives_messages ||
            input->history.is_fresh || input->history.found.state == PIPE_STOPPED;
 }
 
@@ -133,6 +133,23 @@ static int append(const struct takeover *takeover, struct error *err)
                                                                            : SUCCESSION_PLAIN;
 }
 
+/* Its messages cannot be compared with the stream's, and it takes no other input's place. */
+static int refuse_messages(const struct takeover *takeover, struct error *err)
+{
+    const struct resume_point *point = takeover->point;
+    if (point->has_ended)
+        return takeover_refuse(takeover, point->end, err);
+    if (takeover->abort->by != ABORTED_BY_NOBODY)
+        return error_set(err, -EEXIST,
+                         "its sender aborted it at %s (%s); resume it from there, or " OTHER_STREAM,
+                         format_mark(point->end).text, takeover->abort->text);
+    return error_set(
+        err, -EEXIST,
+        "its last sender was cut short at %s; resume it from there, append after a gap "
+        "with sender.on_eof = keep_open, or " OTHER_STREAM,
+        format_mark(point->end).text);
+}
+
 int takeover_choose(const struct takeover *takeover, struct mark *origin, struct error *err)
 {
     const struct conf *conf = takeover->conf;
@@ -145,6 +162,11 @@ int takeover_choose(const struct takeover *takeover, struct mark *origin, struct
     *origin = point->end;
     if (framing_check(last, point->end, conf->sender.framing, err) < 0)
         return error_code(err);
+    if (input->resumes) {
+        *origin = last->state == INPUT_UNFINISHED || point->has_ended || is_aborted ? last->mark
+                                                                                    : point->end;
+        return SUCCESSION_EXACT;
+    }
     if (takeover_may_append(point)) {
         if (last->state == INPUT_UNHEARD && last->is_repeatable && input->is_repeatable &&
             check_comparable(takeover, err) == 0)
@@ -155,6 +177,8 @@ int takeover_choose(const struct takeover *takeover, struct mark *origin, struct
         *origin = last->mark;
         return check_comparable(takeover, err) < 0 ? error_code(err) : SUCCESSION_PLAIN;
     }
+    if (input->gives_messages && (point->has_ended || !is_long_lived))
+        return refuse_messages(takeover, err);
     /* A comparison would use up the pipe's bytes, and they would be lost if it failed. */
     if (is_aborted)
         return takeover_refuse_aborted(takeover, err);

@@ -256,6 +256,7 @@ const struct transport shm_transport = {
     .scheme = "shm",
     .is_local = true,
     .shares_memory = true,
+    .needs_shared = true,
     .listen = endpoint_listen,
     .unlisten = endpoint_unlisten,
     .connect = shm_connect,

@@ -1,0 +1,102 @@
+/* A handle runs one client on a thread of its own. Its role says which. */
+#pragma once
+
+#include "client/client.h"
+#include "client/operator.h"
+#include "libweir/weir.h"
+#include "reactor/monitor.h"
+#include "reactor/thread.h"
+
+struct handle_role {
+    const char *noun;
+    enum role counted_as;
+    /* On the caller's thread, before the handle's starts and after it has ended. */
+    int (*create)(weir_handle *handle, const struct weir_options *options, struct error *err);
+    void (*destroy)(weir_handle *handle);
+
+    /* On the handle's thread. Unless start() fails, the loop runs until the host hears on_done. */
+    int (*start)(weir_handle *handle, struct client_host host, struct error *err);
+    void (*fail)(weir_handle *handle, const struct error *why);
+    void (*cancel)(weir_handle *handle);
+    void (*detach)(weir_handle *handle);
+
+    /* On the caller's thread, with the lock. */
+    int (*await_start)(weir_handle *handle, struct deadline *deadline, struct error *err);
+    int (*stop)(weir_handle *handle, struct deadline *deadline, struct error *err);
+    void (*get_progress)(const weir_handle *handle, struct weir_progress *progress);
+    /* Each of these may be NULL. */
+    int (*receive)(weir_handle *handle, struct weir_message *message, struct deadline *deadline,
+                   struct error *err);
+    void (*release)(weir_handle *handle, struct weir_message *message);
+};
+
+extern const struct handle_role sender_role;
+extern const struct handle_role receiver_role;
+extern const struct handle_role request_role;
+
+/* It lies in a mapping that a fork wipes, so a child finds no role in it. */
+struct weir_handle {
+    const struct handle_role *role;
+    struct conf conf;
+    struct monitor monitor;
+    void *client; /* the role's */
+    bool is_anonymous;
+
+    struct thread thread;
+    struct core *core;
+    struct stats *stats;
+    bool is_client_done; /* only its thread's */
+    bool is_running;     /* likewise */
+    struct job cancel;
+    struct diag_sink sink;
+
+    pthread_mutex_t join_lock;
+    bool is_joined;
+
+    pthread_mutex_t news_lock;
+    char news[ERROR_TEXT_BYTES]; /* the client's latest diagnostic */
+};
+
+/* What weir_message.internal holds. */
+struct message_state {
+    const weir_handle *handle; /* that it came from */
+    void *holder;              /* its block or its parcel; NULL once it has been given back */
+    uint64_t words[4];         /* the role's */
+};
+
+_Static_assert(sizeof(struct message_state) == sizeof(((struct weir_message *)NULL)->internal),
+               "changing this changes the library's interface");
+
+static inline struct message_state *message_state(const struct weir_message *message)
+{
+    return (struct message_state *)message->internal;
+}
+
+/* Whether it is a loan or a view of this handle's that the program has yet to give back. */
+static inline bool message_is_out(const struct weir_message *message, const weir_handle *handle)
+{
+    return message_state(message)->handle == handle && message_state(message)->holder != NULL;
+}
+
+static inline void message_give_back(struct weir_message *message)
+{
+    message_state(message)->holder = NULL;
+    message->data = NULL;
+}
+
+static inline struct deadline deadline_of(int timeout)
+{
+    return (struct deadline){ .timeout_ns =
+                                  timeout < 0 ? FOREVER : (uint64_t)timeout * MILLISECOND };
+}
+
+/* Starts a call: returns a weir_result, and with WEIR_OK takes the lock. `role` may be NULL. */
+int handle_enter(weir_handle *handle, const struct handle_role *role);
+/* Ends it: lets go of the lock, and turns a status with its error into a weir_result. */
+int handle_leave(weir_handle *handle, int status, const struct error *err, enum weir_fate fate);
+
+/* The handle may be NULL. Sets the thread's last error, and returns its result. */
+int handle_report(weir_handle *handle, const struct error *err, enum weir_fate fate);
+int handle_misuse(const char *text);
+/* Of all that a sender has been given. With the lock. */
+enum weir_fate handle_fate(const weir_handle *handle);

@@ -1,0 +1,134 @@
+/* The calls of a handle that receives. Its client is an inbox. */
+#include "client/inbox/inbox.h"
+#include "conf/options.h"
+#include "libweir/handle.h"
+
+_Static_assert(sizeof(struct receipt) == sizeof(((struct message_state *)NULL)->words),
+               "a message carries its receipt");
+
+static int create(weir_handle *handle, const struct weir_options *options, struct error *err)
+{
+    const struct inbox_setup setup = { &handle->monitor, &handle->conf, options->memory,
+                                       options->memory_bytes };
+    return inbox_create((struct inbox **)&handle->client, &setup, err);
+}
+
+static void destroy(weir_handle *handle)
+{
+    inbox_destroy(handle->client);
+}
+
+static int start(weir_handle *handle, struct client_host host, struct error *err)
+{
+    struct receiver_setup setup = { .host = host, .is_anonymous = handle->is_anonymous };
+    if (receiver_setup_read(&setup, host.conf, true, err) < 0)
+        return error_code(err);
+    return inbox_start(handle->client, &setup, err);
+}
+
+static void fail(weir_handle *handle, const struct error *why)
+{
+    inbox_fail(handle->client, why);
+}
+
+static void cancel(weir_handle *handle)
+{
+    inbox_cancel(handle->client);
+}
+
+static void detach(weir_handle *handle)
+{
+    inbox_detach(handle->client);
+}
+
+static int await_start(weir_handle *handle, struct deadline *deadline, struct error *err)
+{
+    return inbox_await_start(handle->client, deadline, err);
+}
+
+static int stop(weir_handle *handle, struct deadline *deadline, struct error *err)
+{
+    return inbox_stop(handle->client, deadline, err);
+}
+
+static void get_progress(const weir_handle *handle, struct weir_progress *progress)
+{
+    *progress = (struct weir_progress){ .next = inbox_position(handle->client) };
+}
+
+static int receive(weir_handle *handle, struct weir_message *message, struct deadline *deadline,
+                   struct error *err)
+{
+    struct view view;
+    if (inbox_take(handle->client, &view, deadline, err) < 0)
+        return error_code(err);
+    const struct envelope *envelope = &view.envelope;
+    *message = (struct weir_message){
+        .data = view.data,
+        .bytes = envelope->payload_bytes,
+        .meta = envelope->meta,
+        .meta_bytes = envelope->meta_bytes,
+        .dtype = envelope->dtype,
+        .shape = envelope->shape,
+        .dimension_count = envelope->dimension_count,
+        .part_bytes = envelope->part_bytes,
+        .part_count = envelope->part_count,
+        .position = view.receipt.end.position - 1,
+        .time_ns = view.time_ns,
+        .flags =
+            (view.follows_gap ? WEIR_AFTER_GAP : 0) | (view.are_buffers_low ? WEIR_BUFFERS_LOW : 0),
+    };
+    struct message_state *state = message_state(message);
+    state->handle = handle;
+    state->holder = view.parcel;
+    memcpy(state->words, &view.receipt, sizeof(view.receipt));
+    return 0;
+}
+
+static void release(weir_handle *handle, struct weir_message *message)
+{
+    inbox_release(handle->client, message_state(message)->holder);
+}
+
+const struct handle_role receiver_role = {
+    .noun = "receiver",
+    .counted_as = ROLE_RECEIVER,
+    .create = create,
+    .destroy = destroy,
+    .start = start,
+    .fail = fail,
+    .cancel = cancel,
+    .detach = detach,
+    .await_start = await_start,
+    .stop = stop,
+    .get_progress = get_progress,
+    .receive = receive,
+    .release = release,
+};
+
+int weir_acknowledge(weir_handle *receiver, const struct weir_message *message)
+{
+    struct receipt receipt;
+    int result = message == NULL || message_state(message)->handle == receiver
+                     ? handle_enter(receiver, &receiver_role)
+                     : handle_misuse("that message did not come from this receiver");
+    if (result < 0)
+        return result;
+    if (message != NULL)
+        memcpy(&receipt, message_state(message)->words, sizeof(receipt));
+    inbox_acknowledge(receiver->client, message != NULL ? &receipt : NULL);
+    return handle_leave(receiver, 0, NULL, WEIR_NOT_STORED);
+}
+
+int weir_seek(weir_handle *receiver, const char *from)
+{
+    struct error err;
+    if (from == NULL)
+        return handle_misuse("weir_seek() needs a position or a time, as text");
+    if (option_find("receiver.from")->check(from, &err) < 0)
+        return handle_misuse(err.text);
+    int result = handle_enter(receiver, &receiver_role);
+    if (result < 0)
+        return result;
+    return handle_leave(receiver, inbox_seek(receiver->client, from, &err), &err, WEIR_NOT_STORED);
+}

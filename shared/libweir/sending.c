@@ -1,0 +1,214 @@
+/* The calls of a handle that sends. Its client is an outbox. */
+#include "client/outbox/outbox.h"
+#include "libweir/handle.h"
+
+_Static_assert(WEIR_META_BYTES_MAX == META_BYTES_MAX && WEIR_MESSAGE_BYTES_MAX == MESSAGE_BYTES_MAX,
+               "the header states the limits");
+
+static int create(weir_handle *handle, const struct weir_options *options, struct error *err)
+{
+    return outbox_create((struct outbox **)&handle->client, &handle->monitor, &handle->conf,
+                         "the program", (options->flags & WEIR_RESUME) != 0, err);
+}
+
+static void destroy(weir_handle *handle)
+{
+    outbox_destroy(handle->client);
+}
+
+static int start(weir_handle *handle, struct client_host host, struct error *err)
+{
+    struct sender_setup setup = { .host = host };
+    if (sender_setup_read(&setup, host.conf, true, err) < 0)
+        return error_code(err);
+    return outbox_start(handle->client, &setup, err);
+}
+
+static void fail(weir_handle *handle, const struct error *why)
+{
+    outbox_fail(handle->client, why);
+}
+
+static void cancel(weir_handle *handle)
+{
+    outbox_cancel(handle->client);
+}
+
+static void detach(weir_handle *handle)
+{
+    outbox_detach(handle->client);
+}
+
+static int await_start(weir_handle *handle, struct deadline *deadline, struct error *err)
+{
+    return outbox_await_start(handle->client, deadline, err);
+}
+
+static int stop(weir_handle *handle, struct deadline *deadline, struct error *err)
+{
+    return outbox_finish(handle->client, OUTBOX_STOPPED, NULL, deadline, err);
+}
+
+static void get_progress(const weir_handle *handle, struct weir_progress *out)
+{
+    const struct outbox_progress progress = outbox_progress(handle->client);
+    *out = (struct weir_progress){ progress.next, progress.released, progress.confirmed };
+}
+
+static struct loan loan_of(const struct weir_message *message)
+{
+    const struct message_state *state = message_state(message);
+    struct loan loan = { .block = state->holder, .bytes = state->words[1] };
+    memcpy(&loan.data, state->words, sizeof(loan.data));
+    return loan;
+}
+
+static void release(weir_handle *handle, struct weir_message *message)
+{
+    struct loan loan = loan_of(message);
+    outbox_release(handle->client, &loan);
+}
+
+const struct handle_role sender_role = {
+    .noun = "sender",
+    .counted_as = ROLE_SENDER,
+    .create = create,
+    .destroy = destroy,
+    .start = start,
+    .fail = fail,
+    .cancel = cancel,
+    .detach = detach,
+    .await_start = await_start,
+    .stop = stop,
+    .get_progress = get_progress,
+    .release = release,
+};
+
+int weir_loan(weir_handle *sender, struct weir_message *message, size_t bytes, int timeout)
+{
+    struct deadline deadline = deadline_of(timeout);
+    struct error err;
+    struct loan loan;
+    int result = message != NULL ? handle_enter(sender, &sender_role)
+                                 : handle_misuse("weir_loan() needs a message to fill");
+    if (result < 0)
+        return result;
+    int status = outbox_loan(sender->client, &loan, bytes, &deadline, &err);
+    if (status == 0) {
+        *message = (struct weir_message){ .data = loan.data, .bytes = bytes };
+        *message_state(message) =
+            (struct message_state){ sender, loan.block, { (uintptr_t)loan.data, bytes } };
+    }
+    return handle_leave(sender, status, &err, WEIR_NOT_STORED);
+}
+
+/* A message that a receiver gave is sent as any other memory is. */
+static int put(weir_handle *sender, struct weir_message *message, unsigned flags,
+               struct deadline *deadline, struct error *err)
+{
+    const struct envelope envelope = { message->bytes,      message->meta,
+                                       message->meta_bytes, message->dtype,
+                                       message->shape,      message->dimension_count,
+                                       message->part_bytes, message->part_count };
+    bool is_loan = message_is_out(message, sender);
+    struct loan loan = loan_of(message);
+    uint64_t position = 0;
+    if ((flags & ~(is_loan ? (unsigned)WEIR_KEEP : 0)) != 0)
+        return error_set(err, -EINVAL, "the only flag is WEIR_KEEP, and that is for a loan");
+    if (message->data == NULL && message->bytes > 0)
+        return error_set(err, -EINVAL, "the message has no data; was it sent or released before?");
+    if (is_loan && (message->data != loan.data || message->bytes > loan.bytes))
+        return error_set(err, -EINVAL, "a loan is sent from its start, and has %" PRIu64 " bytes",
+                         loan.bytes);
+    if (envelope_check(&envelope, err) < 0 ||
+        outbox_put(sender->client, &envelope, message->data, is_loan ? &loan : NULL, &position,
+                   deadline, err) < 0)
+        return error_code(err);
+    message->position = position;
+    if (is_loan && (flags & WEIR_KEEP) == 0) {
+        outbox_release(sender->client, &loan);
+        message_give_back(message);
+    }
+    return 0;
+}
+
+int weir_send(weir_handle *sender, struct weir_message *message, unsigned flags, int timeout)
+{
+    struct deadline deadline = deadline_of(timeout);
+    struct error err;
+    int result = message != NULL ? handle_enter(sender, &sender_role)
+                                 : handle_misuse("weir_send() needs a message");
+    if (result < 0)
+        return result;
+    return handle_leave(sender, put(sender, message, flags, &deadline, &err), &err,
+                        WEIR_NOT_STORED);
+}
+
+static int await_position(weir_handle *sender, enum weir_stage stage, uint64_t position,
+                          struct deadline *deadline, struct error *err)
+{
+    uint64_t next = outbox_progress(sender->client).next;
+    if (stage != WEIR_RECEIVED && stage != WEIR_DURABLE)
+        return error_set(err, -EINVAL, "there is no such stage");
+    if (position != WEIR_ALL && position >= next)
+        return error_set(err, -EINVAL, "no message has been sent at position %" PRIu64, position);
+    return outbox_await(sender->client, position == WEIR_ALL ? next : position + 1,
+                        stage == WEIR_DURABLE, deadline, err);
+}
+
+int weir_wait(weir_handle *handle, enum weir_stage stage, uint64_t position, int timeout)
+{
+    struct deadline deadline = deadline_of(timeout);
+    struct error err;
+    int result = handle_enter(handle, stage == WEIR_CONNECTED ? NULL : &sender_role);
+    if (result < 0)
+        return result;
+    int status = stage == WEIR_CONNECTED ? handle->role->await_start(handle, &deadline, &err)
+                                         : await_position(handle, stage, position, &deadline, &err);
+    return handle_leave(handle, status, &err,
+                        status == -EINVAL ? WEIR_NOT_STORED : handle_fate(handle));
+}
+
+static int finish(weir_handle *sender, enum outbox_ending ending, const char *reason, int timeout)
+{
+    struct deadline deadline = deadline_of(timeout);
+    struct error err;
+    int result = handle_enter(sender, &sender_role);
+    if (result < 0)
+        return result;
+    int status = outbox_finish(sender->client, ending, reason, &deadline, &err);
+    return handle_leave(sender, status, &err, handle_fate(sender));
+}
+
+int weir_end(weir_handle *sender, int timeout)
+{
+    return finish(sender, OUTBOX_ENDED, NULL, timeout);
+}
+
+int weir_abort(weir_handle *sender, const char *reason, int timeout)
+{
+    return finish(sender, OUTBOX_ABORTED, reason != NULL ? reason : "no reason was given", timeout);
+}
+
+int weir_register(weir_handle *sender, void *memory, size_t bytes)
+{
+    struct error err;
+    int result = memory != NULL && bytes > 0 && bytes <= UINTPTR_MAX - (uintptr_t)memory
+                     ? handle_enter(sender, &sender_role)
+                     : handle_misuse("weir_register() needs memory and its size");
+    if (result < 0)
+        return result;
+    return handle_leave(sender, outbox_register(sender->client, memory, bytes, &err), &err,
+                        WEIR_NOT_STORED);
+}
+
+int weir_unregister(weir_handle *sender, void *memory, int timeout)
+{
+    struct deadline deadline = deadline_of(timeout);
+    struct error err;
+    int result = handle_enter(sender, &sender_role);
+    if (result < 0)
+        return result;
+    int status = outbox_unregister(sender->client, memory, &deadline, &err);
+    return handle_leave(sender, status, &err, handle_fate(sender));
+}

@@ -111,6 +111,17 @@ int conf_assign(struct conf *conf, const char *assignment, struct error *err)
     return status;
 }
 
+const char *conf_text(const struct conf *conf, const char *key)
+{
+    return setting_of(conf, key)->text;
+}
+
+int conf_check(const char *key, const char *value, struct error *err)
+{
+    struct conf scratch;
+    return option_store(option_find(key), &scratch, value, err);
+}
+
 bool conf_is_set(const struct conf *conf, const char *key)
 {
     return setting_of(conf, key)->origin != NULL;

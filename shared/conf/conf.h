@@ -161,6 +161,10 @@ int conf_finish(struct conf *conf, struct error *err);
 /* As a libconfig file: the keys that were set, or all. */
 void conf_print(const struct conf *conf, bool with_defaults, FILE *out);
 
+/* The value of a key that exists, as text. */
+const char *conf_text(const struct conf *conf, const char *key);
+/* Whether a key that exists could have that value. */
+int conf_check(const char *key, const char *value, struct error *err);
 bool conf_is_set(const struct conf *conf, const char *key);
 /* Puts a key and where it was set in front of an error about its value. Returns the code. */
 int conf_blame(const struct conf *conf, const char *key, struct error *err);

@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 
 #include "base/clock.h"
-#include "conf/options.h"
 #include "libweir/settings.h"
 #include "reactor/loop.h"
 
@@ -45,7 +44,7 @@ static int bind_thread(weir_handle *handle, struct error *err)
 {
     const char *key = role_defs[handle->role->counted_as].cores_key;
     struct binding binding = { .numa_node = NO_NUMA_NODE };
-    if (cpus_parse(&binding.cpus, option_text(option_find(key), &handle->conf), err) < 0)
+    if (cpus_parse(&binding.cpus, conf_text(&handle->conf, key), err) < 0)
         return conf_blame(&handle->conf, key, err);
     sched_getaffinity(0, sizeof(binding.helper_cpus), &binding.helper_cpus);
     if (CPU_COUNT(&binding.cpus) > 0)

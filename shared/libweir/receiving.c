@@ -1,6 +1,5 @@
 /* The calls of a handle that receives. Its client is an inbox. */
 #include "client/inbox/inbox.h"
-#include "conf/options.h"
 #include "libweir/handle.h"
 
 _Static_assert(sizeof(struct receipt) == sizeof(((struct message_state *)NULL)->words),
@@ -125,7 +124,7 @@ int weir_seek(weir_handle *receiver, const char *from)
     struct error err;
     if (from == NULL)
         return handle_misuse("weir_seek() needs a position or a time, as text");
-    if (option_find("receiver.from")->check(from, &err) < 0)
+    if (conf_check("receiver.from", from, &err) < 0)
         return handle_misuse(err.text);
     int result = handle_enter(receiver, &receiver_role);
     if (result < 0)

@@ -63,7 +63,7 @@ static char *ask(struct asking *asking, const char *stream, struct error *err)
     if (asking->request == REQUEST_LIST)
         answer = list_names(answer);
     bool is_named = asking->request != REQUEST_STAT ||
-                    json_object_set_new(answer, "stream", json_string(stream)) == 0;
+                    json_object_set_new(answer, "name", json_string(stream)) == 0;
     char *text = answer != NULL && is_named ? json_dumps(answer, 0) : NULL;
     json_decref(answer);
     if (text == NULL)

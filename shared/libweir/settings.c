@@ -1,5 +1,6 @@
 #include "libweir/settings.h"
 
+#include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
 

@@ -286,8 +286,9 @@ int outbox_put(struct outbox *outbox, const struct envelope *envelope, const voi
     if (range != NULL && !range->is_leaving &&
         sender_setup_sharing(&outbox->setup) != SHARING_NEEDED)
         return put_registered(outbox, &posting, range, position, deadline, err);
-    return (bytes > LOCKED_COPY_BYTES_MAX ? put_long_copy : await_posting)(outbox, &posting,
-                                                                           position, deadline, err);
+    if (bytes > LOCKED_COPY_BYTES_MAX)
+        return put_long_copy(outbox, &posting, position, deadline, err);
+    return await_posting(outbox, &posting, position, deadline, err);
 }
 
 int outbox_register(struct outbox *outbox, void *memory, uint64_t bytes, struct error *err)

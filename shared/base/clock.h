@@ -17,6 +17,13 @@ static inline uint64_t clock_now_ns(void)
     return clock_ns(now);
 }
 
+static inline uint64_t clock_unix_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return clock_ns(now);
+}
+
 /* What the monotonic clock lacks of Unix time. */
 static inline uint64_t clock_unix_offset_ns(void)
 {

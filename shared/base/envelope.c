@@ -122,3 +122,17 @@ bool envelope_read(struct envelope *envelope, const uint8_t *message, uint64_t b
                 : footer.dimension_count == 0) &&
            parts_add_up(envelope);
 }
+
+int envelope_of_message(struct envelope *envelope, const struct batch *batch, uint32_t index,
+                        const uint8_t *data, struct error *err)
+{
+    uint64_t position = batch->mark.position + index;
+    *envelope = (struct envelope){ .payload_bytes = batch->table[index].bytes };
+    if (!batch->has_envelopes || envelope_read(envelope, data, batch->table[index].bytes))
+        return 0;
+    return error_set(err, -EBADMSG,
+                     "the message at position %" PRIu64 " has a malformed envelope, so its payload "
+                     "cannot be told from its metadata; suspect its sender. To go on after it, set "
+                     "receiver.from = %" PRIu64,
+                     position, position + 1);
+}

@@ -62,3 +62,6 @@ void envelope_write(const struct envelope *envelope, uint8_t *out);
 
 /* For a whole message from outside. Returns false if its envelope is malformed. */
 bool envelope_read(struct envelope *envelope, const uint8_t *message, uint64_t bytes);
+/* For the message at `index` of any batch, which starts at `data`. A plain one is all payload. */
+int envelope_of_message(struct envelope *envelope, const struct batch *batch, uint32_t index,
+                        const uint8_t *data, struct error *err);

@@ -1,5 +1,6 @@
 #include "client/operator.h"
 
+#include "base/moment.h"
 #include "reactor/loop.h"
 
 struct operator_call {
@@ -24,6 +25,14 @@ static json_t *mark_to_json(struct mark mark)
                      (json_int_t)mark.offset);
 }
 
+/* Null where the stream has no such time. */
+static json_t *times_to_json(const char *text_key, const char *count_key, uint64_t ns)
+{
+    if (ns == 0)
+        return json_pack("{sn sn}", text_key, count_key);
+    return json_pack("{ss sI}", text_key, format_time(ns).text, count_key, (json_int_t)ns);
+}
+
 /* Each of these returns what Jansson does: -1 when memory has run out. */
 static int take_status(struct operator_call *call, const struct stream_status *status)
 {
@@ -41,6 +50,12 @@ static int take_status(struct operator_call *call, const struct stream_status *s
                   (json_int_t)status->stored_bytes, "stall",
                   stall_defs[status->stall < STALL_COUNT ? status->stall : STALL_NONE].name, "gaps",
                   "receivers"));
+    if (result == 0)
+        result = json_object_update_new(
+            call->answer, times_to_json("first_time", "first_time_ns", status->first_ns));
+    if (result == 0)
+        result = json_object_update_new(
+            call->answer, times_to_json("last_time", "last_time_ns", status->last_ns));
     if (result < 0 || status->damage.end <= status->damage.first)
         return result;
     return json_object_set_new(call->answer, "damage",
@@ -88,7 +103,9 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
     if (frame->type == FRAME_NAME && frame->bytes < sizeof(name) &&
         name_check(memcpy(name, frame->body, frame->bytes), err) == 0)
         result = json_object_set_new(call->answer, name, json_null());
-    else if (frame->type == FRAME_STATUS && frame_read(frame, &stream, sizeof(stream)))
+    else if (frame->type == FRAME_STATUS &&
+             frame_read_grown(frame, &stream, offsetof(struct stream_status, first_ns),
+                              sizeof(stream)))
         result = take_status(call, &stream);
     else if (frame->type == FRAME_RECEIVER && frame_read(frame, &receiver, sizeof(receiver)) &&
              receiver.name[NAME_BYTES - 1] == '\0' && name_check(receiver.name, err) == 0)

@@ -173,13 +173,23 @@ struct share conf_share(const struct sender_conf *sender)
     return sender->distribution == DISTRIBUTION_PARTITIONED ? share : (struct share){ 0 };
 }
 
+/* A local time that was clear when it was set is unclear only if the host's zone has changed. */
 struct from_conf conf_from(const struct receiver_conf *receiver)
 {
     struct from_conf from;
     struct error err;
     int status = option_parse_from(receiver->from, &from, &err);
-    ASSERT(status == 0);
+    ASSERT(status == 0 || status == -EDOM);
     return from;
+}
+
+struct until_conf conf_until(const struct receiver_conf *receiver)
+{
+    struct until_conf until;
+    struct error err;
+    int status = option_parse_until(receiver->until, &until, &err);
+    ASSERT(status == 0 || status == -EDOM);
+    return until;
 }
 
 struct rotation_conf conf_rotation(const struct receiver_conf *receiver)
@@ -278,6 +288,19 @@ static int check_load(const struct conf *conf, struct error *err)
     return conf_blame(conf, key, err);
 }
 
+static int check_range(const struct conf *conf, struct error *err)
+{
+    const struct from_conf from = conf_from(&conf->receiver);
+    const struct until_conf until = conf_until(&conf->receiver);
+    bool is_reversed = from.time.kind == until.time.kind &&
+                       moment_unix_ns(from.time, FOREVER) > moment_unix_ns(until.time, FOREVER);
+    if (!is_reversed && (from.point != FROM_POSITION || from.position <= until.position))
+        return 0;
+    error_format(err, -ERANGE, "%.80s lies before receiver.from, which is %.80s; swap them",
+                 conf->receiver.until, conf->receiver.from);
+    return conf_blame(conf, "receiver.until", err);
+}
+
 int conf_finish(struct conf *conf, struct error *err)
 {
     const struct option_def *total = option_find("pipeline.total_data_bytes");
@@ -286,7 +309,7 @@ int conf_finish(struct conf *conf, struct error *err)
                       conf->sender.duration_ns != FOREVER ? ENDLESS_INPUT : total->preset);
     if (check_hop(conf, &conf->sender_to_broker, "sender_to_broker", err) < 0 ||
         check_hop(conf, &conf->broker_to_receiver, "broker_to_receiver", err) < 0 ||
-        check_load(conf, err) < 0)
+        check_load(conf, err) < 0 || check_range(conf, err) < 0)
         return error_code(err);
     return conf->broker.forward_strategy == FORWARD_PASSTHROUGH ? check_passthrough(conf, err) : 0;
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/moment.h"
 #include <stdio.h>
 
 #include "base/address.h"
@@ -101,10 +102,16 @@ struct broker_conf {
     const char *cores;
 };
 
-/* What receiver.from and receiver.rotate say. */
+/* What receiver.from, receiver.until and receiver.rotate say. */
 struct from_conf {
     enum starting_point point;
-    uint64_t position; /* with FROM_START, 0 or POSITION_OLDEST */
+    uint64_t position;  /* with FROM_START, 0 or POSITION_OLDEST */
+    struct moment time; /* with FROM_POSITION, in place of the position */
+};
+
+struct until_conf {
+    uint64_t position; /* or UINT64_MAX */
+    struct moment time;
 };
 
 struct rotation_conf {
@@ -118,6 +125,7 @@ struct receiver_conf {
     bool unpack;
     bool overwrite;
     const char *from;
+    const char *until;
     enum framing framing;
     const char *rotate;
     enum lag_policy lag;
@@ -178,6 +186,7 @@ struct shape conf_sender_shape(const struct conf *conf);
 bool conf_generates(const struct sender_conf *sender);
 struct share conf_share(const struct sender_conf *sender);
 struct from_conf conf_from(const struct receiver_conf *receiver);
+struct until_conf conf_until(const struct receiver_conf *receiver);
 struct rotation_conf conf_rotation(const struct receiver_conf *receiver);
 bool conf_keeps_cursor(const struct receiver_conf *receiver);
 bool conf_persists(const struct broker_conf *broker);

@@ -33,6 +33,12 @@ static int check_from(const char *text, struct error *err)
     return option_parse_from(text, &from, err);
 }
 
+static int check_until(const char *text, struct error *err)
+{
+    struct until_conf until;
+    return option_parse_until(text, &until, err);
+}
+
 static int check_rotation(const char *text, struct error *err)
 {
     struct rotation_conf rotation;
@@ -201,7 +207,10 @@ const struct option_def options[] = {
     { KEY(receiver.from, OPTION_TEXT), .preset = "resume", .check = check_from,
       .takes_number = true,
       .help = "Where to start: \"resume\" at the cursor, \"start\", the \"oldest\" that is kept, "
-              "\"end\", or a position." },
+              "\"end\", a position, an ISO 8601 time, or an age such as \"-10min\"." },
+    { KEY(receiver.until, OPTION_TEXT), .preset = "never", .check = check_until,
+      .takes_number = true,
+      .help = "The position, time or age to stop before; with \"never\", at the stream's end." },
     { KEY(receiver.framing, OPTION_CHOICE), .preset = "auto", .choices = receiver_framing_names,
       .help = "How the output shows where messages end; \"auto\" is as the sender's input did." },
     { KEY(receiver.rotate, OPTION_LIST), .preset = "", .check = check_rotation,

@@ -66,6 +66,7 @@ struct quantity option_format_number(const struct option_def *option, uint64_t v
 
 int option_parse_share(const char *text, struct share *share, struct error *err);
 int option_parse_from(const char *text, struct from_conf *from, struct error *err);
+int option_parse_until(const char *text, struct until_conf *until, struct error *err);
 int option_parse_rotation(const char *text, struct rotation_conf *rotation, struct error *err);
 
 void options_print_help(FILE *out);

@@ -83,6 +83,29 @@ int option_parse_share(const char *text, struct share *share, struct error *err)
     return 0;
 }
 
+/* `words` are what else the key takes. */
+static int parse_place_in_time(const char *text, const char *verb, const char *words,
+                               struct moment *time, struct error *err)
+{
+    int status = moment_parse(text, time, err);
+    if (status != -ENOMSG)
+        return status;
+    return error_set(
+        err, -EINVAL,
+        "\"%.200s\" is not a place to %s; use %s, a message's position, a time such as "
+        "2024-05-01T14:30:00Z, or an age such as -10min",
+        text, verb, words);
+}
+
+int option_parse_until(const char *text, struct until_conf *until, struct error *err)
+{
+    *until = (struct until_conf){ .position = UINT64_MAX };
+    if (strcasecmp(text, "never") == 0 || parse_count(text, &until->position, err) == 0)
+        return 0;
+    until->position = UINT64_MAX;
+    return parse_place_in_time(text, "stop", "never, now", &until->time, err);
+}
+
 int option_parse_from(const char *text, struct from_conf *from, struct error *err)
 {
     uint64_t point = 0;
@@ -90,14 +113,12 @@ int option_parse_from(const char *text, struct from_conf *from, struct error *er
     if (parse_count(text, &from->position, err) == 0)
         return 0;
     if (strcasecmp(text, "oldest") == 0) {
-        *from = (struct from_conf){ FROM_START, POSITION_OLDEST };
+        *from = (struct from_conf){ .point = FROM_START, .position = POSITION_OLDEST };
         return 0;
     }
+    from->position = 0;
     if (parse_choice(starting_point_names, text, &point, err) < 0)
-        return error_set(err, -EINVAL,
-                         "\"%.200s\" is not a place to start; use resume, start, oldest, end "
-                         "or a message's position",
-                         text);
+        return parse_place_in_time(text, "start", "resume, start, oldest, end", &from->time, err);
     *from = (struct from_conf){ .point = (enum starting_point)point };
     return 0;
 }

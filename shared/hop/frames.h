@@ -118,10 +118,25 @@ enum feature {
     FEATURE_GAPS = 1 << 0,
     FEATURE_ABORT = 1 << 1,
     FEATURE_ENVELOPES = 1 << 2, /* and a sender's offers that have several locators */
-    FEATURES_KNOWN = FEATURE_GAPS | FEATURE_ABORT | FEATURE_ENVELOPES,
+    FEATURE_RANGES = 1 << 3,    /* a broker heeds a hello's `from_ns` and `until` */
+    FEATURES_KNOWN = FEATURE_GAPS | FEATURE_ABORT | FEATURE_ENVELOPES | FEATURE_RANGES,
 };
 
 #define SIZE_UNKNOWN UINT64_MAX
+
+enum until_kind {
+    UNTIL_NEVER,
+    UNTIL_POSITION,
+    UNTIL_TIME,
+    UNTIL_KIND_COUNT,
+};
+
+/* The position or the Unix time that a receiver stops before. */
+struct until {
+    uint64_t value;
+    uint8_t kind;
+    uint8_t reserved[7];
+};
 
 struct hello {
     uint8_t role;
@@ -142,8 +157,12 @@ struct hello {
     union {
         uint64_t input_bytes; /* a sender's, or SIZE_UNKNOWN; pools are made no larger */
         uint64_t gaps_from;   /* a receiver's with a `stream_id`: as its first start gave it */
+        uint64_t from_ns; /* one's without: with FROM_POSITION, a Unix time in its place, or 0 */
     };
-    struct id ticket;
+    union {
+        struct id ticket;   /* on a receiver's link to the sender */
+        struct until until; /* on its link to the broker */
+    };
     struct id instance;  /* random, and the same on all of one process's links */
     struct id stream_id; /* zero until an earlier link has told it */
     /* With a `stream_id`: a sender's oldest message still in hand, or a receiver's next. */
@@ -255,7 +274,7 @@ struct tally {
 
 struct end_frame {
     struct mark mark;
-    uint32_t keeps_open; /* only the sender's input ends here, and not the stream */
+    uint32_t keeps_open; /* only the sender's input or the receiver's range ends here */
     uint32_t reserved;
 };
 

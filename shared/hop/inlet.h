@@ -104,7 +104,7 @@ struct inlet {
     struct ack ack;
     bool ack_is_due;
     bool end_offered;
-    bool keeps_open; /* what ends is only the sender's input */
+    bool keeps_open; /* what ends is only the sender's input, or the receiver's range */
 };
 
 /* For `pulls_max`. With 0 for "auto", small batches get as many pulls as make up the bytes. */

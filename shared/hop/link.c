@@ -342,6 +342,8 @@ static const char *use_of(enum feature feature)
         return "a gap";
     case FEATURE_ABORT:
         return "an abort";
+    case FEATURE_RANGES:
+        return "a receiver that starts at a time or has receiver.until";
     default:
         return "messages with metadata";
     }

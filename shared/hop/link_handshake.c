@@ -126,8 +126,10 @@ static bool hello_is_valid(const struct link *link, const struct hello *hello)
            name_hash(hello->stream) == link->greeting.stream_hash &&
            (hello->role == PEER_OPERATOR || shape_is_valid(&hello->shape)) &&
            hello->transfer_mode < MODE_COUNT && hello->lag < LAG_POLICY_COUNT &&
-           hello->from < FROM_COUNT && hello->rails >= 1 && hello->rails <= RAILS_MAX &&
-           hello->channels >= hello->rails && hello->channels <= hello->rails * RAIL_CHANNELS_MAX;
+           hello->from < FROM_COUNT &&
+           (hello->role != PEER_RECEIVER || hello->until.kind < UNTIL_KIND_COUNT) &&
+           hello->rails >= 1 && hello->rails <= RAILS_MAX && hello->channels >= hello->rails &&
+           hello->channels <= hello->rails * RAIL_CHANNELS_MAX;
 }
 
 static int on_hello(struct link *link, const struct frame *frame, struct error *err)

@@ -14,6 +14,7 @@ enum request {
     REQUEST_COUNT,
 };
 
+/* It may end before `first_ns`. */
 struct stream_status {
     struct id id;
     struct mark first; /* the oldest that is kept */
@@ -26,6 +27,8 @@ struct stream_status {
     uint8_t has_sender;
     uint8_t stall;
     uint8_t reserved[4];
+    uint64_t first_ns; /* the times of the messages at `first` and before `end`, or 0 */
+    uint64_t last_ns;
 };
 
 struct receiver_status {
@@ -37,5 +40,5 @@ struct receiver_status {
     uint8_t reserved[5];
 };
 
-_Static_assert(sizeof(struct stream_status) == 104 && sizeof(struct receiver_status) == 96,
+_Static_assert(sizeof(struct stream_status) == 120 && sizeof(struct receiver_status) == 96,
                "changing these changes the wire protocol");

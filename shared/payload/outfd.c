@@ -75,13 +75,13 @@ static int check_size(const struct outfd *out, uint64_t bytes, struct error *err
 {
     const struct output_start *start = &out->start;
     uint64_t noted = start->bookmark.file_identity == 0 ? start->bookmark.file_position : 0;
-    if (!start->is_at_cursor)
+    if (!start->is_at_cursor || noted == bytes + 1)
         return 0;
     if (bytes == 0)
         return start->mark.position > 0
                    ? output_refuse_tail(out->name, "an empty file", start->mark, err)
                    : 0;
-    if (noted == 0 || noted - 1 == bytes)
+    if (noted == 0)
         return 0;
     return error_set(err, -ERROR_CONFLICT,
                      "%s is a file of %" PRIu64 " bytes, and had %" PRIu64
@@ -157,11 +157,12 @@ int outfd_close(struct outfd *out, enum output_closing closing, struct error *er
     bool has_ended = closing == CLOSING_ENDED;
     if (!outpipe_is_drained(&out->pipe))
         return outfd_fail_unread(out, err);
-    if (has_ended && out->written_bytes == 0 && start->is_at_cursor && start->mark.position > 0)
-        return error_set(err, -ERROR_CONFLICT,
-                         "nothing is left to get: it has ended at %s, where this receiver's cursor "
-                         "is; set receiver.from = start to get it again",
-                         format_mark(start->mark).text);
+    if (has_ended && !out->has_had_messages && start->is_at_cursor && start->mark.position > 0)
+        return error_set(
+            err, -ERROR_CONFLICT,
+            "nothing is left to get: this receiver's cursor at %s has reached the "
+            "stream's end or receiver.until; set receiver.from = start to get it again",
+            format_mark(start->mark).text);
     if (out->words == NULL)
         return has_ended ? outwatch_check(&out->watch, out->written_bytes, out->checksum, err) : 0;
     /* An empty stream is an input too. */

@@ -19,6 +19,7 @@ struct outfd {
     bool is_fifo;
     struct outpipe pipe;
     struct outwatch watch; /* of standard output that is a regular file */
+    bool has_had_messages; /* which may all have been empty */
     uint64_t written_bytes;
     uint32_t checksum; /* of those, if the file is watched */
     bool knows_size;   /* nothing else writes to that file */

@@ -12,12 +12,12 @@ struct outframing {
     bool is_recorded; /* false after a cursor that does not name its framing */
 };
 
-/* The bytes that a framing adds to a message. */
+/* The bytes that a framing adds to a payload. */
 static inline uint8_t outframing_bytes(enum framing framing, const uint8_t *data, uint32_t bytes)
 {
     if (framing == FRAMING_LENGTH_PREFIXED)
         return sizeof(bytes);
-    return framing == FRAMING_LINES && data[bytes - 1] != '\n';
+    return framing == FRAMING_LINES && (bytes == 0 || data[bytes - 1] != '\n');
 }
 
 /* For an output that holds nothing yet. */

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
+#include "base/envelope.h"
 #include "payload/outframing.h"
 
 /* A batch's buffer is reused once it is written, so its table is copied. */
@@ -15,7 +16,7 @@ struct unread_batch {
     struct mark end;
     uint32_t count;
     uint32_t taken_count;
-    uint8_t *framing_bytes; /* of each message; they lie behind the table */
+    uint32_t *framed_bytes; /* that each message puts in the pipe; they lie behind the table */
     struct message table[];
 };
 
@@ -43,16 +44,23 @@ int outpipe_expect(struct outpipe *pipe, const struct batch *batch, enum framing
 {
     const uint8_t *data = extent_data(&batch->extents[0]);
     struct unread_batch *unread =
-        calloc(1, sizeof(*unread) + batch->count * (sizeof(struct message) + 1));
+        calloc(1, sizeof(*unread) + batch->count * (sizeof(struct message) + sizeof(uint32_t)));
     if (unread == NULL)
         return error_no_memory(err);
     unread->mark = batch->mark;
     unread->end = batch->end;
     unread->count = batch->count;
-    unread->framing_bytes =
+    unread->framed_bytes =
         mempcpy(unread->table, batch->table, batch->count * sizeof(*batch->table));
-    for (uint32_t i = 0; i < batch->count; data += batch->table[i++].bytes)
-        unread->framing_bytes[i] = outframing_bytes(framing, data, batch->table[i].bytes);
+    for (uint32_t i = 0; i < batch->count; data += batch->table[i++].bytes) {
+        struct envelope envelope;
+        if (envelope_of_message(&envelope, batch, i, data, err) < 0) {
+            free(unread);
+            return error_code(err);
+        }
+        uint32_t bytes = (uint32_t)envelope.payload_bytes;
+        unread->framed_bytes[i] = bytes + outframing_bytes(framing, data, bytes);
+    }
     pthread_mutex_lock(&pipe->lock);
     list_append(&pipe->batches, &unread->node);
     pthread_mutex_unlock(&pipe->lock);
@@ -72,7 +80,7 @@ static void pass_over(struct outpipe *pipe, uint64_t read_bytes, struct mark *ta
     LIST_EACH(batch, &pipe->batches, struct unread_batch, node) {
         uint32_t first = batch->taken_count;
         for (uint32_t i = first; i < batch->count; batch->taken_count = ++i) {
-            uint64_t end = pipe->taken_bytes + batch->table[i].bytes + batch->framing_bytes[i];
+            uint64_t end = pipe->taken_bytes + batch->framed_bytes[i];
             if (end > read_bytes)
                 break;
             pipe->taken_bytes = end;

@@ -7,6 +7,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/envelope.h"
 #include "payload/outfd.h"
 #include "payload/outfile.h"
 #include "payload/outframing.h"
@@ -14,7 +15,7 @@
 #include "payload/threaded.h"
 #include "reactor/workers.h"
 
-#define PARTS_MAX 1024
+#define WRITE_PARTS_MAX 1024
 #define PART_BYTES_MAX GIB
 
 struct writer {
@@ -28,8 +29,11 @@ struct writer {
     /* The worker's. */
     struct outframing framing;
     struct content content;
-    struct iovec parts[PARTS_MAX];
+    struct iovec parts[WRITE_PARTS_MAX];
     unsigned part_count;
+    uint32_t lengths[WRITE_PARTS_MAX]; /* that those point to */
+    unsigned length_count;
+    uint32_t frame_bytes;
 };
 
 static struct writer *writer_of(struct output *output)
@@ -73,7 +77,7 @@ static void write_parts(struct writer *writer)
 {
     struct iovec *part = writer->parts;
     const struct iovec *end = part + writer->part_count;
-    writer->part_count = 0;
+    writer->part_count = writer->length_count = 0;
     for (const struct iovec *each = part; each < end; each++) {
         if (writer->is_own_file)
             outfile_count(&writer->file, each->iov_base, each->iov_len);
@@ -101,11 +105,36 @@ static void add_part(struct writer *writer, const void *data, uint64_t bytes)
         last->iov_len += bytes;
         return;
     }
-    if (writer->part_count == PARTS_MAX)
+    if (writer->part_count == WRITE_PARTS_MAX)
         write_parts(writer);
     writer->parts[writer->part_count++] = (struct iovec){ (void *)data, bytes };
 }
 
+static void add_length(struct writer *writer, uint32_t bytes)
+{
+    if (writer->length_count == WRITE_PARTS_MAX || writer->part_count == WRITE_PARTS_MAX)
+        write_parts(writer);
+    writer->lengths[writer->length_count] = bytes;
+    add_part(writer, &writer->lengths[writer->length_count++], sizeof(bytes));
+}
+
+/* A stream's message size counts envelopes too, so there the first payload sets a frame's size. */
+static int check_frame(struct writer *writer, const struct output_request *request, uint32_t index,
+                       uint32_t bytes, struct error *err)
+{
+    if (writer->frame_bytes == 0)
+        writer->frame_bytes = bytes;
+    uint32_t due = request->batch->has_envelopes ? writer->frame_bytes : request->message_bytes;
+    if (bytes == due && bytes > 0)
+        return 0;
+    return error_set(err, -EMSGSIZE,
+                     "the message at position %" PRIu64 " has %" PRIu32
+                     " bytes, and a frame has %" PRIu32 "; set receiver.framing = bytes",
+                     request->batch->mark.position + index, bytes,
+                     due > 0 ? due : request->message_bytes);
+}
+
+/* All before a message that cannot be written still is. */
 static void write_batch(struct writer *writer, const struct output_request *request)
 {
     const struct batch *batch = request->batch;
@@ -113,19 +142,18 @@ static void write_batch(struct writer *writer, const struct output_request *requ
     enum framing framing = writer->framing.chosen;
     bool is_prefixed = framing == FRAMING_LENGTH_PREFIXED;
     uint64_t room = writer->is_own_file ? outfile_room(&writer->file) : UNLIMITED;
+    struct envelope envelope;
+    struct error fault;
+    fault.code = 0;
     for (uint32_t i = 0; i < batch->count && writer->output.error.code == 0; i++) {
-        const uint32_t *bytes = &batch->table[i].bytes;
-        uint8_t added = outframing_bytes(framing, data, *bytes);
-        uint64_t framed = (uint64_t)*bytes + added;
-        if (framing == FRAMING_FIXED && *bytes != request->message_bytes) {
-            write_parts(writer);
-            if (is_well(writer))
-                error_format(&writer->output.error, -EMSGSIZE,
-                             "the message at position %" PRIu64 " has %" PRIu32
-                             " bytes, and a frame has %" PRIu32 "; set receiver.framing = bytes",
-                             batch->mark.position + i, *bytes, request->message_bytes);
-            return;
-        }
+        if (batch->has_envelopes && envelope_of_message(&envelope, batch, i, data, &fault) < 0)
+            break;
+        uint32_t bytes =
+            batch->has_envelopes ? (uint32_t)envelope.payload_bytes : batch->table[i].bytes;
+        uint8_t added = outframing_bytes(framing, data, bytes);
+        uint64_t framed = (uint64_t)bytes + added;
+        if (framing == FRAMING_FIXED && check_frame(writer, request, i, bytes, &fault) < 0)
+            break;
         if (framed > room) {
             write_parts(writer);
             if (writer->file.bookmark.file_bytes > 0 && is_well(writer))
@@ -133,14 +161,17 @@ static void write_batch(struct writer *writer, const struct output_request *requ
             room = outfile_room(&writer->file);
         }
         if (is_prefixed)
-            add_part(writer, bytes, sizeof(*bytes));
-        add_part(writer, data, *bytes);
+            add_length(writer, bytes);
+        if (bytes > 0)
+            add_part(writer, data, bytes);
         if (!is_prefixed && added > 0)
             add_part(writer, "\n", 1);
-        data += *bytes;
+        data += batch->table[i].bytes;
         room -= min_u64(room, framed);
     }
     write_parts(writer);
+    if (fault.code != 0 && is_well(writer))
+        writer->output.error = fault;
 }
 
 static int begin(struct writer *writer, const struct output_start *saved, struct error *err)
@@ -185,6 +216,7 @@ static void take_batch(struct writer *writer, const struct output_request *reque
     if (writer->output.has_reader &&
         outpipe_expect(&writer->other.pipe, request->batch, writer->framing.chosen, err) < 0)
         return;
+    writer->other.has_had_messages = true;
     write_batch(writer, request);
 }
 

@@ -41,6 +41,7 @@ struct core_ops {
     int (*map)(struct core *core, struct region *region, uint64_t bytes, bool shared,
                struct error *err);
     void (*unmap)(struct core *core, struct region *region);
+    uint64_t (*unix_now)(struct core *core);
 };
 
 struct core {
@@ -59,6 +60,12 @@ void core_fire(struct core *core, struct timer *timer);
 static inline uint64_t core_now(struct core *core)
 {
     return core->ops->now(core);
+}
+
+/* The wall clock, which may be set forward or back at any time. */
+static inline uint64_t core_unix_now(struct core *core)
+{
+    return core->ops->unix_now(core);
 }
 
 static inline void core_offload(struct core *core, struct job *job)

@@ -53,6 +53,11 @@ static uint64_t loop_now(struct core *core)
     return clock_now_ns();
 }
 
+static uint64_t loop_unix_now(struct core *core)
+{
+    return clock_unix_ns();
+}
+
 static ev_timer *watcher_of(struct timer *timer)
 {
     _Static_assert(sizeof(timer->watcher) >= sizeof(ev_timer), "a timer has room for libev's");
@@ -193,6 +198,7 @@ static void loop_unmap(struct core *core, struct region *region)
 
 static const struct core_ops loop_ops = {
     .now = loop_now,
+    .unix_now = loop_unix_now,
     .arm = loop_arm,
     .disarm = loop_disarm,
     .offload = loop_offload,

@@ -168,6 +168,7 @@ static void describe_input(struct log *log, const struct log_input *input)
     superblock->origin = input->origin;
     superblock->mode = input->content.mode;
     superblock->optional_features &= ~(uint32_t)LOG_FEATURE_MODE;
+    superblock->optional_features |= LOG_FEATURE_TIMES;
     superblock->optional_features |= input->content.has_mode ? LOG_FEATURE_MODE : 0;
     if (is_new && log->is_stored)
         log->opening_change = log_note_change(log, true);

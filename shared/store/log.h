@@ -12,6 +12,7 @@
 #include "reactor/pool.h"
 #include "stats/counters.h"
 #include "store/folder.h"
+#include "store/time_index.h"
 
 /* A batch in the log's care. It and its buffer stay put until it is written or the log closes. */
 struct log_entry {
@@ -53,7 +54,9 @@ struct log_segment {
     uint64_t used_bytes;
     struct segment_progress written;
     uint64_t durable_bytes;
-    uint64_t written_ns; /* wraps below 0 for one that is older than the clock */
+    uint64_t written_ns;      /* wraps below 0 for one that is older than the clock */
+    uint64_t first_ns;        /* the time of its first batch, or 0 */
+    struct timed_record last; /* its last batch, which may not yet be durable */
 };
 
 /* Keeps retention away from a segment and all after it. */
@@ -140,7 +143,8 @@ struct log {
     struct record_location newest; /* the last durable batch, if one is known and kept */
 
     struct task pump;
-    struct list entries; /* not yet in a write */
+    struct list entries;     /* not yet in a write */
+    struct time_index index; /* of the last segment */
     struct pool write_pool;
     struct list writes; /* in flight, or done behind one that is not */
     uint32_t refused_writes;
@@ -258,6 +262,14 @@ static inline bool log_is_idle(const struct log *log)
 
 /* Saves a note of the clocks, if one is due. A log that ages needs this call that often. */
 void log_keep_time(struct log *log);
+
+/* log_times.c: the times of messages, in Unix time. Each is 0 where there is none. */
+
+/* That of the oldest message that is kept, and of the newest that is durable. */
+uint64_t log_first_time(const struct log *log);
+uint64_t log_last_time(const struct log *log);
+/* No message that it ever held has a later one. */
+uint64_t log_latest_time(const struct log *log);
 
 /* log_retention.c */
 

@@ -46,6 +46,9 @@ void log_note_clock(struct log *log);
 /* For recovery, which has taken each segment's age from its file. It blocks. */
 void log_correct_ages(struct log *log);
 
+/* log_times.c. Before retention drops that many segments, which leaves `first`. */
+void log_note_expired_times(struct log *log, size_t count, struct mark first);
+
 /* log_saver.c */
 void log_saver_init(struct log *log);
 uint64_t log_note_change(struct log *log, bool is_urgent);

@@ -68,9 +68,12 @@ static int take_heads(struct log *log, struct scan *scan, struct error *err)
             .file_bytes = head.stat.bytes,
             .used_bytes = head.stat.bytes,
             .written_ns = log->loading_ns - head.stat.age_ns,
+            .first_ns = head.stamp.time_ns,
         };
-        if (i > 0 && head.is_sound && segment[-1].sequence + 1 == segment->sequence)
+        if (i > 0 && head.is_sound && segment[-1].sequence + 1 == segment->sequence) {
             segment[-1].used_bytes = min_u64(segment[-1].used_bytes, head.previous_bytes);
+            segment[-1].last = (struct timed_record){ head.stamp.jump, head.stamp.jump_ns };
+        }
     }
     return 0;
 }
@@ -168,6 +171,9 @@ static int recover(struct log *log, struct scan *scan, struct error *err)
     for (size_t i = 0; i < log->segment_count; i++) {
         log->segments[i].durable_bytes = log->segments[i].used_bytes;
         log->stored_bytes += log->segments[i].file_bytes;
+        if (log->newest.time_ns != 0 && log->segments[i].sequence == log->newest.address.segment)
+            log->segments[i].last =
+                (struct timed_record){ log->newest.address.offset, log->newest.time_ns };
     }
     scan->superblock.durable = log->durable;
     report_missing(log, scan, tail);

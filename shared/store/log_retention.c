@@ -66,6 +66,7 @@ static void drop_segments(struct log *log, size_t count)
     const struct mark first = start_of(log, count);
     counter_add(log->setup.counters, COUNTER_bytes_expired,
                 first.offset - superblock->first.offset);
+    log_note_expired_times(log, count, first);
     superblock->first = first;
     superblock->first_sequence =
         count < log->segment_count ? log->segments[count].sequence : log->next_sequence;

@@ -82,32 +82,48 @@ static void submit(struct log *log, struct log_write *write)
     log->folder.disk->ops->submit(log->folder.disk, &write->io);
 }
 
-static void stage_segment_record(struct log *log, struct write_buffer *write_buffer)
+static struct segment_body describe_last_segment(const struct log *log)
 {
     const struct log_segment *segment = log_last_segment(log);
-    const struct segment_body body = {
+    return (struct segment_body){
         .stream = log->superblock.id,
         .salt = log->superblock.salt,
         .sequence = segment->sequence,
         .previous_bytes = log->segment_count > 1 ? segment[-1].used_bytes : 0,
     };
-    write_buffer_add_control(write_buffer, RECORD_SEGMENT, segment->start, &body, sizeof(body));
+}
+
+static void stage_segment_record(struct log *log, struct write_buffer *write_buffer)
+{
+    struct log_segment *segment = log_last_segment(log);
+    const struct timed_record before =
+        log->segment_count > 1 ? segment[-1].last : (struct timed_record){ 0 };
+    segment->first_ns = LIST_FIRST(&log->entries, struct log_entry, node)->batch->time_ns;
+    log->index.depth = 0;
+    write_buffer_add_segment(write_buffer, segment->start);
+    write_buffer_stamp(write_buffer, (struct record_stamp){ .time_ns = segment->first_ns,
+                                                            .jump = before.offset,
+                                                            .jump_ns = before.time_ns });
 }
 
 static void stage_records(struct log *log, struct write_buffer *write_buffer,
                           struct segment_progress *progress)
 {
-    const struct log_segment *segment = log_last_segment(log);
+    struct log_segment *segment = log_last_segment(log);
     if (segment->used_bytes == 0)
         stage_segment_record(log, write_buffer);
     LIST_EACH(entry, &log->entries, struct log_entry, node) {
-        entry->address =
-            (struct log_address){ segment->sequence, segment->used_bytes + write_buffer->used };
-        if (!write_buffer_add_batch(write_buffer, entry->batch))
+        const struct batch *batch = entry->batch;
+        if (!write_buffer_add_batch(write_buffer, batch))
             break;
+        segment->last =
+            (struct timed_record){ segment->used_bytes + write_buffer_last_at(write_buffer),
+                                   batch->time_ns };
+        write_buffer_stamp(write_buffer, time_index_add(&log->index, segment->last));
+        entry->address = (struct log_address){ segment->sequence, segment->last.offset };
         list_remove(&entry->node);
-        progress->mark = entry->batch->end;
-        progress->newest = (struct record_location){ entry->batch->mark, entry->address };
+        progress->mark = batch->end;
+        progress->newest = (struct record_location){ batch->mark, entry->address, batch->time_ns };
     }
 }
 
@@ -122,6 +138,7 @@ static void start_write(struct log *log)
         .room = segment->file_bytes - segment->used_bytes,
         .salt = record_salt(log->superblock.salt, segment->sequence),
         .durable = log->durable.position,
+        .segment = describe_last_segment(log),
     };
     *write = (struct log_write){
         .log = log,

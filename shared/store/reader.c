@@ -360,6 +360,16 @@ static void take_payload(struct log_reader *reader, const struct record_header *
     reader->has_batch = true;
 }
 
+static uint64_t read_time(const struct log_reader *reader, const struct record_header *header,
+                          uint32_t salt)
+{
+    struct record_stamp stamp = { 0 };
+    if (record_has_room_for_stamp(header))
+        copy_out(reader, reader->parsed + record_stamp_at(header), &stamp, sizeof(stamp));
+    record_check_stamp(header, &stamp, salt);
+    return stamp.time_ns;
+}
+
 /* Returns whether it got past one more record. */
 static bool parse_record(struct log_reader *reader)
 {
@@ -390,6 +400,7 @@ static bool parse_record(struct log_reader *reader)
             header.mark.position > reader->position ||
             reader->batch.end.position <= reader->position)
             return require_seek(reader);
+        reader->batch.time_ns = read_time(reader, &header, salt);
         take_payload(reader, &header);
     }
     reader->parsed += record_bytes(&header);

@@ -16,6 +16,22 @@ uint32_t record_checksum(const struct record_header *header, const void *body, u
     return checksum_extend(checksum, body, header->body_bytes);
 }
 
+uint32_t record_stamp_checksum(const struct record_header *header, const struct record_stamp *stamp,
+                               uint32_t salt)
+{
+    return checksum_extend(checksum_extend(salt, header, sizeof(*header)), stamp,
+                           offsetof(struct record_stamp, checksum));
+}
+
+bool record_check_stamp(const struct record_header *header, struct record_stamp *stamp,
+                        uint32_t salt)
+{
+    if (!record_has_room_for_stamp(header) ||
+        stamp->checksum != record_stamp_checksum(header, stamp, salt))
+        *stamp = (struct record_stamp){ 0 };
+    return stamp->time_ns != 0;
+}
+
 static bool body_is_plausible(const struct record_header *header, const struct shape *shape)
 {
     switch (header->kind) {

@@ -38,11 +38,15 @@ static int open_segment(struct scan *scan, size_t index, struct disk_stat *stat)
     return file;
 }
 
+static uint32_t salt_of(const struct scan *scan, size_t index)
+{
+    return record_salt(scan->superblock.salt, scan->sequences[index]);
+}
+
 static bool is_sound(struct scan *scan, size_t index, const struct record_header *header,
                      const void *body)
 {
-    uint32_t salt = record_salt(scan->superblock.salt, scan->sequences[index]);
-    if (header->checksum != record_checksum(header, body, salt))
+    if (header->checksum != record_checksum(header, body, salt_of(scan, index)))
         return false;
     scan->proven = max_u64(scan->proven, header->durable);
     return true;
@@ -55,6 +59,7 @@ struct segment_head scan_read_head(struct scan *scan, size_t index)
         struct {
             struct record_header header;
             struct segment_body body;
+            struct record_stamp stamp;
         };
     } block = { 0 };
     struct segment_head head = { 0 };
@@ -70,6 +75,10 @@ struct segment_head scan_read_head(struct scan *scan, size_t index)
                     is_sound(scan, index, &block.header, &block.body);
     head.mark = block.header.mark;
     head.previous_bytes = block.body.previous_bytes;
+    if (head.is_sound && record_check_stamp(&block.header, &block.stamp, salt_of(scan, index)))
+        head.stamp = block.stamp;
+    else
+        head.has_bad_stamp = record_has_room_for_stamp(&block.header);
     return head;
 }
 
@@ -103,8 +112,8 @@ static const uint8_t *view(struct scan *scan, struct scan_location location, uin
     if (location.offset < scan->window_offset ||
         !range_fits(location.offset - scan->window_offset, bytes, scan->window_bytes)) {
         uint64_t start = location.offset - location.offset % BLOCK_BYTES;
-        uint64_t wanted =
-            max_u64(align_up(location.offset + bytes, BLOCK_BYTES) - start, READ_BYTES);
+        uint64_t wanted = max_u64(align_up(location.offset + bytes, BLOCK_BYTES) - start,
+                                  scan->reads_ahead ? READ_BYTES : 0);
         scan->window_offset = start;
         scan->window_bytes = min_u64(wanted, align_up(scan->file_bytes, BLOCK_BYTES) - start);
         if (!succeeded(scan, location.index,
@@ -115,16 +124,46 @@ static const uint8_t *view(struct scan *scan, struct scan_location location, uin
     return scan->window.data + (location.offset - scan->window_offset);
 }
 
-/* Whether a sound header and body lie at a place. The body is left in the batch's table. */
-static bool read_record(struct scan *scan, struct scan_location location,
+static bool read_header(struct scan *scan, struct scan_location location,
                         struct record_header *header)
 {
     const uint8_t *data = view(scan, location, sizeof(*header));
     if (data == NULL)
         return false;
     memcpy(header, data, sizeof(*header));
-    if (!record_is_plausible(header, &scan->superblock.shape) ||
-        (data = view(scan, location, sizeof(*header) + header->body_bytes)) == NULL)
+    return record_is_plausible(header, &scan->superblock.shape);
+}
+
+static bool read_stamp(struct scan *scan, struct scan_location location,
+                       const struct record_header *header, struct record_stamp *stamp)
+{
+    location.offset += record_stamp_at(header);
+    const uint8_t *data =
+        record_has_room_for_stamp(header) ? view(scan, location, sizeof(*stamp)) : NULL;
+    *stamp = (struct record_stamp){ 0 };
+    if (data != NULL)
+        memcpy(stamp, data, sizeof(*stamp));
+    return record_check_stamp(header, stamp, salt_of(scan, location.index));
+}
+
+bool scan_read_stamp(struct scan *scan, struct scan_location location, struct record_header *header,
+                     struct record_stamp *stamp)
+{
+    scan->reads_ahead = false;
+    return read_header(scan, location, header) && record_is_batch(header) &&
+           read_stamp(scan, location, header, stamp);
+}
+
+/* Whether a sound header and body lie at a place. The body is left in the batch's table. */
+static bool read_record(struct scan *scan, struct scan_location location,
+                        struct record_header *header)
+{
+    if (!read_header(scan, location, header))
+        return false;
+    if (record_is_batch(header))
+        scan->reads_ahead = header->payload_bytes < READ_BYTES;
+    const uint8_t *data = view(scan, location, sizeof(*header) + header->body_bytes);
+    if (data == NULL)
         return false;
     memcpy(scan->batch.table, data + sizeof(*header), header->body_bytes);
     return is_sound(scan, location.index, header, scan->batch.table);
@@ -150,6 +189,19 @@ static bool read_batch(struct scan *scan, const struct record_header *header)
     return batch_verify(batch, &pass, &budget) == BATCH_SCAN_DONE;
 }
 
+/* A durable record with a bad stamp has only lost its time. Any other was torn. */
+static bool read_time(struct scan *scan, const struct record_header *header)
+{
+    struct record_stamp stamp;
+    if (scan->at.offset == 0)
+        scan->has_stamps = record_has_room_for_stamp(header);
+    else if (!record_is_batch(header))
+        return true;
+    bool is_stamped = read_stamp(scan, scan->at, header, &stamp);
+    scan->batch.time_ns = stamp.time_ns;
+    return is_stamped || !scan->has_stamps || header->mark.position < scan->proven;
+}
+
 /* A recycled segment is full of records, but all of them are from earlier in the stream. */
 static void note_if_torn(struct scan *scan, struct scan_location location)
 {
@@ -171,6 +223,7 @@ static bool find_record(struct scan *scan, struct scan_location *location,
         for (const uint8_t *data = NULL;
              (data = view(scan, *location, RECORD_ALIGNMENT)) != NULL;) {
             const uint32_t magic = RECORD_MAGIC;
+            scan->reads_ahead = true;
             uint64_t seen = scan->window_offset + scan->window_bytes - location->offset;
             bool is_blank = data[0] == 0 && memcmp(data, data + 1, seen - 1) == 0;
             const uint8_t *match = is_blank ? NULL : memmem(data, seen, &magic, sizeof(magic));
@@ -226,6 +279,7 @@ static enum scan_item classify_bad_record(struct scan *scan)
         scan->at.index = scan->segment_count;
         return SCAN_OVER;
     }
+    scan->has_stamps &= resume.index == scan->at.index;
     scan->at = resume;
     return lose_until(scan, next.mark);
 }
@@ -245,7 +299,7 @@ static enum scan_item next_item(struct scan *scan)
         if (is_whole && header.mark.position > scan->mark.position &&
             scan->proven > scan->mark.position)
             return lose_until(scan, header.mark);
-        if (!is_whole || !mark_equal(header.mark, scan->mark) ||
+        if (!is_whole || !mark_equal(header.mark, scan->mark) || !read_time(scan, &header) ||
             (record_is_batch(&header) && !read_batch(scan, &header))) {
             if (!enter_next_segment(scan))
                 return classify_bad_record(scan);
@@ -255,7 +309,7 @@ static enum scan_item next_item(struct scan *scan)
         scan->at.offset += record_bytes(&header);
         scan->end = scan->at;
         if (record_is_batch(&header)) {
-            scan->newest = (struct record_location){ header.mark, address };
+            scan->newest = (struct record_location){ header.mark, address, scan->batch.time_ns };
             scan->mark = scan->batch.end;
             return SCAN_BATCH;
         }
@@ -307,7 +361,7 @@ static void stand_at(struct scan *scan, size_t index, struct mark mark)
 {
     scan->at = scan->end = (struct scan_location){ index, 0 };
     scan->mark = mark;
-    scan->is_torn = scan->end_is_lost = false;
+    scan->is_torn = scan->end_is_lost = scan->has_stamps = false;
 }
 
 void scan_seek(struct scan *scan, uint64_t sequence, struct mark mark)
@@ -331,7 +385,7 @@ size_t scan_seek_tail(struct scan *scan)
         scan->superblock.origin.state != INPUT_UNFINISHED ? scan->superblock.durable.position : 0;
     for (size_t index = scan->segment_count; tail == 0 && index-- > 1;) {
         const struct segment_head head = scan_read_head(scan, index);
-        if (head.is_sound && head.mark.position <= scan->proven) {
+        if (head.is_sound && !head.has_bad_stamp && head.mark.position <= scan->proven) {
             tail = index;
             mark = head.mark;
         }

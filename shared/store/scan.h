@@ -19,6 +19,8 @@ struct segment_head {
     bool is_sound;
     struct mark mark;
     uint64_t previous_bytes;
+    struct record_stamp stamp; /* or zeros */
+    bool has_bad_stamp;
 };
 
 struct scan {
@@ -38,11 +40,13 @@ struct scan {
     struct record_location newest; /* of the last batch */
     uint64_t proven;               /* the highest durable position that anything has named */
     bool is_torn;
+    bool has_stamps; /* the segment's own record has one, and so all of its batches must */
 
     int file;
     size_t file_index;
     uint64_t file_bytes; /* that may hold records */
     struct buffer window;
+    bool reads_ahead; /* not among large records, where that would be payload */
     uint64_t window_offset;
     uint64_t window_bytes;
     struct error error;
@@ -74,6 +78,10 @@ size_t scan_seek_tail(struct scan *scan);
  * there on that is sound, which is no further than the superblock's durable end.
  */
 int scan_find(struct scan *scan, uint64_t position, uint64_t *sound, struct error *err);
+
+/* Whether a batch with a sound stamp lies at a place. Neither its table nor its payload is read. */
+bool scan_read_stamp(struct scan *scan, struct scan_location location, struct record_header *header,
+                     struct record_stamp *stamp);
 
 /* An error shows in the next scan_next(). */
 struct segment_head scan_read_head(struct scan *scan, size_t index);

@@ -26,10 +26,6 @@ const struct log_segment *log_segment_before(const struct log *log, uint64_t pos
 static void walk(struct log_seek *seek, struct scan *scan)
 {
     uint64_t sound = 0;
-    scan->superblock.durable = seek->durable;
-    scan->superblock.has_ended = true; /* so that it stops there */
-    scan->proven = seek->durable.position;
-    scan_seek(scan, seek->pin.sequence, seek->start);
     if (scan_find(scan, seek->position, &sound, &seek->error) < 0)
         return;
     if (sound > seek->position) {
@@ -50,8 +46,12 @@ static void search(struct job *job)
     struct scan scan;
     if (scan_open(&scan, &seek->log->folder, &seek->error) < 0)
         return;
+    scan.superblock.durable = seek->durable;
+    scan.superblock.has_ended = true; /* so that it stops there */
+    scan.proven = seek->durable.position;
+    scan_seek(&scan, seek->pin.sequence, seek->start);
     if (id_equal(scan.superblock.id, seek->log->superblock.id))
-        walk(seek, &scan);
+        seek->walk(seek, &scan);
     else
         error_format(&seek->error, -EIO,
                      "%s was replaced while the broker was using it; restart the broker",
@@ -68,6 +68,16 @@ static void on_searched(struct job *job)
     task_defer(seek->log->setup.core, seek->wake);
 }
 
+void log_seek_run(struct log_seek *seek, uint64_t sequence)
+{
+    seek->is_running = true;
+    seek->durable = seek->log->durable;
+    seek->job = (struct job){ .work = search, .done = on_searched };
+    list_init(&seek->pin.node);
+    log_pin(seek->log, &seek->pin, sequence);
+    core_offload(seek->log->setup.core, &seek->job);
+}
+
 void log_seek_start(struct log_seek *seek, struct log *log, uint64_t position, struct task *wake)
 {
     const struct log_segment *segment = log_segment_before(log, position);
@@ -75,13 +85,9 @@ void log_seek_start(struct log_seek *seek, struct log *log, uint64_t position, s
     *seek = (struct log_seek){
         .log = log,
         .wake = wake,
-        .is_running = true,
         .position = position,
-        .job = { .work = search, .done = on_searched },
+        .walk = walk,
         .start = segment != NULL ? segment->start : log->superblock.first,
-        .durable = log->durable,
     };
-    list_init(&seek->pin.node);
-    log_pin(log, &seek->pin, segment != NULL ? segment->sequence : log->superblock.first_sequence);
-    core_offload(log->setup.core, &seek->job);
+    log_seek_run(seek, segment != NULL ? segment->sequence : log->superblock.first_sequence);
 }

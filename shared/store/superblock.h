@@ -21,6 +21,7 @@
 enum log_optional_feature {
     LOG_FEATURE_MODE = 1 << 0,
     LOG_FEATURE_CLOCK = 1 << 1,
+    LOG_FEATURE_TIMES = 1 << 2, /* records may have stamps */
 };
 
 /* What a reader must know. */
@@ -72,7 +73,9 @@ struct superblock {
     uint16_t mode;              /* 184: with LOG_FEATURE_MODE, as in struct content */
     uint8_t padding[6];         /* 186 */
     struct clock_note clock;    /* 192: with LOG_FEATURE_CLOCK */
-    uint8_t reserved[32];       /* 224 */
+    uint64_t expired_ns;        /* 224: the latest time in what retention has deleted */
+    uint64_t expired_position;  /* 232: that is the time of the message before this one */
+    uint8_t reserved[16];       /* 240 */
     struct cursor cursors[CURSORS_MAX];
     struct superblock_extension extension; /* zeros while no feature is required */
 };

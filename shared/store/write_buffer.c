@@ -18,15 +18,30 @@ static bool is_copied(const struct batch *batch)
     return batch->bytes <= COPIED_BYTES_MAX;
 }
 
-static uint64_t staged_bytes(const struct batch *batch)
+static uint64_t head_bytes(const struct batch *batch)
 {
-    return sizeof(struct record_header) + batch->count * sizeof(struct message) +
-           (is_copied(batch) ? batch->bytes : 0);
+    return sizeof(struct record_header) + batch->count * sizeof(struct message);
+}
+
+/* A gap is shorter than a block, so a stamp must not reach into the one where its payload starts.
+ */
+static bool needs_filler(uint64_t staged_before, const struct batch *batch)
+{
+    uint64_t stamp_at = staged_before + head_bytes(batch);
+    return !is_copied(batch) &&
+           align_up(stamp_at, BLOCK_BYTES) - stamp_at < sizeof(struct record_stamp);
+}
+
+static uint64_t staged_bytes(uint64_t before, const struct batch *batch)
+{
+    const uint64_t filler_bytes = sizeof(struct record_header) + sizeof(struct segment_body);
+    return before + (needs_filler(before, batch) ? filler_bytes : 0) + head_bytes(batch) +
+           sizeof(struct record_stamp) + (is_copied(batch) ? batch->bytes : 0);
 }
 
 static uint64_t write_bytes(uint64_t staged_before, const struct batch *batch)
 {
-    return align_up(staged_before + staged_bytes(batch), BLOCK_BYTES) +
+    return align_up(staged_bytes(staged_before, batch), BLOCK_BYTES) +
            (is_copied(batch) ? 0 : align_up(batch->bytes, BLOCK_BYTES));
 }
 
@@ -49,15 +64,23 @@ static uint32_t pad(struct write_buffer *write_buffer, uint64_t unit)
     return (uint32_t)bytes;
 }
 
-static void seal_last(struct write_buffer *write_buffer)
+static struct record_stamp *stamp_of(struct record_header *header)
 {
-    if (write_buffer->last != NULL)
-        write_buffer->last->checksum =
-            record_checksum(write_buffer->last, write_buffer->last + 1, write_buffer->salt);
+    return (struct record_stamp *)(void *)((uint8_t *)header + record_stamp_at(header));
 }
 
-void write_buffer_add_control(struct write_buffer *write_buffer, enum record_kind kind,
-                              struct mark mark, const void *body, uint32_t body_bytes)
+static void seal_last(struct write_buffer *write_buffer)
+{
+    struct record_header *last = write_buffer->last;
+    if (last == NULL)
+        return;
+    last->checksum = record_checksum(last, last + 1, write_buffer->salt);
+    if (record_has_room_for_stamp(last))
+        stamp_of(last)->checksum = record_stamp_checksum(last, stamp_of(last), write_buffer->salt);
+}
+
+static void begin_record(struct write_buffer *write_buffer, enum record_kind kind, struct mark mark,
+                         const void *body, uint32_t body_bytes)
 {
     const struct record_header header = {
         .magic = RECORD_MAGIC,
@@ -73,25 +96,49 @@ void write_buffer_add_control(struct write_buffer *write_buffer, enum record_kin
     append(write_buffer, body, body_bytes);
 }
 
+static void add_segment_record(struct write_buffer *write_buffer, struct mark mark)
+{
+    begin_record(write_buffer, RECORD_SEGMENT, mark, &write_buffer->segment,
+                 sizeof(write_buffer->segment));
+}
+
+static void leave_room_for_stamp(struct write_buffer *write_buffer)
+{
+    write_buffer->used += write_buffer->last->gap_bytes = sizeof(struct record_stamp);
+}
+
+void write_buffer_add_segment(struct write_buffer *write_buffer, struct mark mark)
+{
+    add_segment_record(write_buffer, mark);
+    leave_room_for_stamp(write_buffer);
+}
+
+void write_buffer_stamp(struct write_buffer *write_buffer, struct record_stamp stamp)
+{
+    *stamp_of(write_buffer->last) = stamp;
+}
+
 bool write_buffer_add_batch(struct write_buffer *write_buffer, const struct batch *batch)
 {
     ASSERT(batch->extent_count == 1 && batch->extents[0].offset == 0);
     if (write_buffer->payload.iov_len > 0 ||
-        write_buffer->used + staged_bytes(batch) > write_buffer->capacity ||
+        staged_bytes(write_buffer->used, batch) > write_buffer->capacity ||
         write_bytes(write_buffer->used, batch) > write_buffer->room)
         return false;
     uint8_t *payload = extent_data(&batch->extents[0]);
-    write_buffer_add_control(write_buffer, batch->has_envelopes ? RECORD_ENVELOPES : RECORD_BATCH,
-                             batch->mark, batch->table,
-                             batch->count * (uint32_t)sizeof(struct message));
+    if (needs_filler(write_buffer->used, batch))
+        add_segment_record(write_buffer, batch->mark);
+    begin_record(write_buffer, batch->has_envelopes ? RECORD_ENVELOPES : RECORD_BATCH, batch->mark,
+                 batch->table, batch->count * (uint32_t)sizeof(struct message));
     struct record_header *header = write_buffer->last;
     header->payload_bytes = batch->bytes;
+    leave_room_for_stamp(write_buffer);
     if (is_copied(batch)) {
         append(write_buffer, payload, batch->bytes);
         header->padding_bytes = pad(write_buffer, RECORD_ALIGNMENT);
         return true;
     }
-    header->gap_bytes = pad(write_buffer, BLOCK_BYTES);
+    header->gap_bytes += pad(write_buffer, BLOCK_BYTES);
     write_buffer->payload = (struct iovec){ payload, align_up(batch->bytes, BLOCK_BYTES) };
     header->padding_bytes = (uint32_t)(write_buffer->payload.iov_len - batch->bytes);
     memset(payload + batch->bytes, 0, header->padding_bytes);

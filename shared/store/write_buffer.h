@@ -13,6 +13,7 @@ struct write_buffer {
     uint64_t room; /* left in the segment */
     uint32_t salt;
     uint64_t durable;
+    struct segment_body segment;
     uint64_t used;
     struct record_header *last; /* its padding and checksum wait for what follows it */
     struct iovec payload;
@@ -23,11 +24,19 @@ uint64_t write_buffer_capacity(const struct shape *shape);
 /* The bytes of a segment that a batch takes if it is written alone. */
 uint64_t write_buffer_batch_bytes(const struct batch *batch);
 
-/* For a record without payload, which always fits at the start of a write. */
-void write_buffer_add_control(struct write_buffer *write_buffer, enum record_kind kind,
-                              struct mark mark, const void *body, uint32_t body_bytes);
+/* The segment's own record, which always fits at the start of a write. */
+void write_buffer_add_segment(struct write_buffer *write_buffer, struct mark mark);
 /* Returns false, and adds nothing, if the batch must wait for the next write. */
 bool write_buffer_add_batch(struct write_buffer *write_buffer, const struct batch *batch);
+
+/* The caller gives each record that it has added a stamp. */
+void write_buffer_stamp(struct write_buffer *write_buffer, struct record_stamp stamp);
+
+/* Where in the write the last record lies. */
+static inline uint64_t write_buffer_last_at(const struct write_buffer *write_buffer)
+{
+    return (uint64_t)((uint8_t *)write_buffer->last - write_buffer->data);
+}
 
 /* Ends the write on a block, sets its parts, and returns its size. */
 uint64_t write_buffer_finish(struct write_buffer *write_buffer, struct disk_io *io);

@@ -42,9 +42,10 @@ static void list_and_stat_show_streams_and_cursors(void **state)
     check_contains(table, "\nawaited              absent             0               0");
     check_contains(table, "\ndefault              open            1000         1000000");
     check_contains(table, "\ndone                 ended            500          500000");
-    check_contains(table,
-                   "no         1    0\ndefault"); /* a receiver counts while it is attached */
-    check_contains(table, "no         0    0\ndone");
+    /* A receiver counts while it is attached. */
+    check_contains(table, "no         1    0 -                    -\ndefault");
+    check_contains(strstr(table, "\ndefault"), "no         0    0 2");
+    assert_true(strstr(table, "no         0    0 2") < strstr(table, "\ndone"));
     check_contains(output_of(ask(0, "stat")),
                    "archive              no       yes             500          500000    488 KiB");
     assert_int_equal(stat_number("end.position"), 1000);

@@ -40,6 +40,11 @@ static uint64_t now(struct core *core)
     return sim_node_of(core)->sim->now_ns;
 }
 
+static uint64_t unix_now(struct core *core)
+{
+    return now(core) + sim_node_of(core)->server->disk.wall_offset_ns;
+}
+
 /* The core's own list of timers is all that is needed. */
 static void ignore_timer(struct core *core, struct timer *timer)
 {
@@ -90,7 +95,7 @@ static void unmap(struct core *core, struct region *region)
 void sim_init_core(struct sim_core *core)
 {
     static const struct core_ops ops = { now,         ignore_timer, ignore_timer, offload,
-                                         fill_random, map,          unmap };
+                                         fill_random, map,          unmap,        unix_now };
     core_init(&core->core, &ops);
 }
 

@@ -162,7 +162,7 @@ struct sim_disk {
     uint64_t fatal_call;
     enum sim_crash fatal_crash;
     uint64_t segments_made;
-    uint64_t wall_offset_ns; /* of the clock that files take their times from */
+    uint64_t wall_offset_ns; /* of the clock that files and batches take their times from */
     uint64_t booted_ns;      /* on the simulator's clock */
     uint64_t capacity_bytes;
     bool refuses_writes; /* as one does that cannot reserve space */

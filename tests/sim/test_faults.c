@@ -33,7 +33,7 @@ static void without_verifying_only_the_log_shows_a_flipped_bit(void **state)
 
 static void damage_stops_a_receiver_just_before_it_and_names_the_way_on(void **state)
 {
-    static const uint64_t offsets[] = { 104 + 20, 104 + 66, 4096 + 5 }; /* header, table, payload */
+    static const uint64_t offsets[] = { 144 + 20, 144 + 66, 4096 + 5 }; /* header, table, payload */
     for (size_t i = 0; i < COUNT_OF(offsets); i++) {
         struct sim *sim = started(i, "");
         sim_finish_pipeline(sim);

@@ -24,7 +24,7 @@ static const char usage[] =
     "  dataset  build a tree of files to send\n"
     "  conf     print any configuration, the Mochi benchmark's too, as Weir's own\n"
     "  doctor   check this host against a configuration, and name each fix\n"
-    "  stream   list, inspect, end or delete the streams of a live broker\n"
+    "  stream   list, inspect, read, end or delete the streams of a live broker\n"
     "  log      list, verify or print the streams in a broker's log folder\n"
     "  keygen   make the secret that peers prove to one another\n\n"
     "Example:\n  weir run -s pipeline.total_data_bytes=4GiB\n\n"

@@ -46,6 +46,7 @@ struct stream_context {
     struct task pump;
     struct counters *counters;
     enum stall stall; /* as peers are to be told */
+    uint64_t time_ns; /* the latest that stream_time() has given, or that a message has */
     uint64_t charged_bytes;
     bool is_over_budget; /* by its last request, even if no other stream took anything */
 };
@@ -69,6 +70,12 @@ static inline void stream_wake(struct stream_context *stream)
 static inline bool stream_passes_through(const struct stream_context *stream)
 {
     return stream->strategy.source == SOURCE_SENDER;
+}
+
+/* The Unix time for a batch. It stands still while the wall clock is behind it. */
+static inline uint64_t stream_time(struct stream_context *stream)
+{
+    return stream->time_ns = max_u64(stream->time_ns, core_unix_now(stream->core));
 }
 
 /* Takes memory from the broker's budget, until stream_refund(). */

@@ -41,8 +41,8 @@ struct feeds {
 };
 
 enum feed_phase {
-    FEED_WAITING,  /* for the stream */
-    FEED_LOCATING, /* the mark at the position that was asked for */
+    FEED_WAITING,  /* for the stream, or for the time that it starts at */
+    FEED_LOCATING, /* the mark at the position or time that was asked for */
     FEED_STARTED,  /* it has its memory, and waits until the receiver's output is ready */
     FEED_SAVING,   /* its cursor, which must know the output before that holds anything */
     FEED_SERVING,
@@ -66,6 +66,8 @@ struct feed {
     bool may_join_queue; /* it started while the stream had no live batches */
     uint64_t charged_bytes;
 
+    bool awaits_time; /* that it starts at, and holds nothing back meanwhile */
+    struct timer timer;
     struct log_seek seek;
     struct fetcher fetcher;
     struct rebatcher rebatcher;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "brokerd/feed/memory.h"
+#include "brokerd/feed/range.h"
 #include "brokerd/feed/serve.h"
 #include "brokerd/feed/start.h"
 #include "daemon/allocate.h"
@@ -10,7 +11,7 @@
 static bool holds_back(const struct queue_reader *reader, const struct batch *batch)
 {
     const struct feed *feed = OWNER_OF(reader, struct feed, queue_reader);
-    if (!feed->terms.holds_sender || !link_is_open(feed->link))
+    if (!feed->terms.holds_sender || feed->awaits_time || !link_is_open(feed->link))
         return false;
     /* One that reads only the log may be a window behind, so that its reads overlap the writes. */
     if (feed_has_started(feed) && feed->sizing.source == SOURCE_LOG)
@@ -93,6 +94,7 @@ static int advance(struct feed *feed, struct error *err)
 
 static void destroy(struct feed *feed)
 {
+    feed_range_destroy(feed);
     feed_return_memory(feed);
     feed->feeds->count--;
     list_remove(&feed->queue_reader.node);
@@ -166,7 +168,8 @@ static void on_closed(struct link *link, const struct error *why)
         feeds->store->kind->save_cursors(feeds->store);
     if (outlet_is_finished(&feed->rebatcher.outlet)) {
         store_on_peer_left(feeds->store, link, NULL);
-        stream_info(feeds->stream, "receiver %s has all of it", feed->name);
+        stream_info(feeds->stream, "receiver %s has all %s", feed->name,
+                    feed->rebatcher.outlet.keeps_open ? "before its receiver.until" : "of it");
     } else {
         on_lost(feed, link, why);
     }
@@ -187,6 +190,7 @@ int feeds_add(struct feeds *feeds, struct link *link, struct error *err)
     feed->cursor = (struct feed_cursor){ .store = feeds->store, .name = feed->name };
     feed->queue_reader = (struct queue_reader){ .holds_back = holds_back, on_retiring };
     fetcher_init(&feed->fetcher, feeds->queue, &feed->sizing);
+    feed_range_init(feed);
     pinning_add(&feeds->queue->pinning, &feed->pin, link);
     list_append(&feeds->queue->readers, &feed->queue_reader.node);
     list_append(&feeds->list, &feed->node);
@@ -251,7 +255,7 @@ bool feeds_are_ready(const struct feeds *feeds)
     LIST_EACH(feed, &feeds->list, struct feed, node) {
         if (is_served(feed))
             served_count++;
-        else if (feed->lag == LAG_BLOCK && link_is_open(feed->link))
+        else if (feed->lag == LAG_BLOCK && !feed->awaits_time && link_is_open(feed->link))
             return false;
     }
     return served_count >= feeds->store->status.awaited_receivers;

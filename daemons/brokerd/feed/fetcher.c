@@ -28,9 +28,12 @@ void fetcher_destroy(struct fetcher *fetcher)
     free(fetcher->references);
 }
 
-void fetcher_start_at(struct fetcher *fetcher, uint64_t position)
+void fetcher_start_at(struct fetcher *fetcher, uint64_t position, const struct log_address *record)
 {
     fetcher->claimed = position;
+    fetcher->knows_where = record != NULL;
+    if (record != NULL)
+        fetcher->missed_at = *record;
     fetcher->has_missed = position < fetcher->queue->retired.position;
 }
 
@@ -149,9 +152,6 @@ void fetcher_skip(struct fetcher *fetcher, uint64_t from, uint64_t to,
     while (fetcher->taken_count > fetcher->used_count)
         live_batch_release(*slot_at(fetcher, --fetcher->taken_count));
     log_reader_stop(&fetcher->reader);
-    fetcher->claimed = to;
+    fetcher_start_at(fetcher, to, record);
     fetcher->has_missed = true;
-    fetcher->knows_where = record != NULL;
-    if (record != NULL)
-        fetcher->missed_at = *record;
 }

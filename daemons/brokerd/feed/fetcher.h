@@ -36,7 +36,8 @@ void fetcher_init(struct fetcher *fetcher, struct queue *queue, const struct fee
 /* Its reader must be quiet. */
 void fetcher_destroy(struct fetcher *fetcher);
 
-void fetcher_start_at(struct fetcher *fetcher, uint64_t position);
+/* `record` is where the log has the position, or NULL. */
+void fetcher_start_at(struct fetcher *fetcher, uint64_t position, const struct log_address *record);
 int fetcher_open_reader(struct fetcher *fetcher, bool is_shared, struct error *err);
 /* After the sizing has gained references. It must hold none. */
 void fetcher_resize(struct fetcher *fetcher);

@@ -81,7 +81,9 @@ static uint64_t take_messages(struct rebatcher *rebatcher, struct batch *into,
     const struct shape *shape = &rebatcher->fetcher->sizing->shape;
     uint64_t before = into->bytes;
     uint32_t next = rebatcher->used_messages;
-    while (next < from->count && into->count < shape->batch_messages &&
+    uint64_t count_max = min_u64(shape->batch_messages,
+                                 rebatcher->until_position - rebatcher->outlet.pushed.position);
+    while (next < from->count && into->count < count_max &&
            from->table[next].bytes <= shape->batch_bytes - into->bytes) {
         into->bytes += from->table[next].bytes;
         into->table[into->count++] = from->table[next++];
@@ -173,6 +175,8 @@ static int check_batch(const struct rebatcher *rebatcher, const struct batch *ba
                        struct error *err)
 {
     const struct link *link = rebatcher->outlet.link;
+    if (rebatcher->until_ns != FOREVER && batch->time_ns == 0)
+        return log_refuse_timeless(batch->mark.position, "receiver.until", err);
     return batch->has_envelopes ? link_require(link, FEATURE_ENVELOPES, "this receiver", err) : 0;
 }
 
@@ -191,6 +195,10 @@ static int fill_offer(struct rebatcher *rebatcher, struct offer *offer, uint64_t
             return error_set(err, -EBADMSG,
                              "the log goes on at position %" PRIu64 " where %" PRIu64 " was due",
                              from.batch->mark.position, position);
+        if (from.batch->time_ns >= rebatcher->until_ns)
+            rebatcher->until_position = position;
+        if (position >= rebatcher->until_position)
+            return 0;
         /* The receiver still gets all that lies before it. */
         if (check_batch(rebatcher, from.batch, err) < 0)
             return rebatcher->outlet.ack.confirmed.position == position ? error_code(err) : 0;

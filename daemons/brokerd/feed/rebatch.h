@@ -12,6 +12,9 @@ struct rebatcher {
     struct outlet outlet;
     struct pool offers;
     bool is_verified; /* the stream has the mark that the receiver started from */
+    /* It offers nothing from either on. The position is set once a batch has that time. */
+    uint64_t until_position;
+    uint64_t until_ns;
 
     /* How much of the fetcher's present batch is used. */
     uint32_t used_messages;

@@ -1,5 +1,7 @@
 #include "brokerd/feed/serve.h"
 
+#include "brokerd/feed/range.h"
+
 static void skip_to(struct feed *feed, struct mark target, const struct log_address *record)
 {
     const struct outlet *outlet = &feed->rebatcher.outlet;
@@ -19,7 +21,9 @@ static void skip_ahead(struct feed *feed)
 {
     const struct store_status *status = &feed->feeds->store->status;
     const struct outlet *outlet = &feed->rebatcher.outlet;
-    bool has_newest = status->newest.mark.position >= status->first.position;
+    bool has_newest = status->newest.mark.position >= status->first.position &&
+                      status->newest.mark.position <= feed->rebatcher.until_position &&
+                      status->newest.time_ns < feed->rebatcher.until_ns;
     const struct mark target = has_newest ? status->newest.mark : status->first;
     bool is_gone = outlet->pushed.position < status->first.position;
     bool is_behind = target.offset > outlet->pushed.offset + feed->sizing.window_bytes &&
@@ -48,9 +52,11 @@ static void skip_damage(struct feed *feed)
 /* Each is told as the receiver comes to it, ahead of the stream's end. */
 static int tell_gaps(struct feed *feed, const struct gap_list *gaps, struct error *err)
 {
+    const struct until *until = &feed->link->hello.until;
     for (const struct gap *gap = NULL;
          (gap = gap_list_find(gaps, feed->untold_gaps_from)) != NULL &&
-         gap->position <= feed->rebatcher.outlet.pushed.position;) {
+         gap->position <= feed->rebatcher.outlet.pushed.position &&
+         (until->kind != UNTIL_POSITION || gap->position < until->value);) {
         if (link_require(feed->link, FEATURE_GAPS, "this receiver", err) < 0)
             return error_code(err);
         link_send(feed->link, FRAME_GAP, gap, sizeof(*gap));
@@ -72,6 +78,16 @@ static int tell_end(struct feed *feed, const struct store_status *status, struct
     return 0;
 }
 
+static int tell_until(struct feed *feed, const struct store_status *status, struct error *err)
+{
+    struct rebatcher *rebatcher = &feed->rebatcher;
+    if (rebatcher->outlet.pushed.position == status->end.position &&
+        rebatcher_verify(rebatcher, status->end, err) < 0)
+        return error_code(err);
+    outlet_end(&rebatcher->outlet, true);
+    return 0;
+}
+
 /* What a sender has offered in passthrough is of no use once that sender has gone. */
 static void take_live(struct feed *feed)
 {
@@ -83,6 +99,8 @@ static int offer(struct feed *feed, struct error *err)
 {
     const struct store_status *status = &feed->feeds->store->status;
     const struct outlet *outlet = &feed->rebatcher.outlet;
+    if (outlet->is_ending)
+        return 0;
     if (feed->lag == LAG_SKIP)
         skip_ahead(feed);
     take_live(feed);
@@ -92,13 +110,15 @@ static int offer(struct feed *feed, struct error *err)
         skip_damage(feed);
     if (status->gaps->count > 0 && tell_gaps(feed, status->gaps, err) < 0)
         return error_code(err);
+    if (feed_is_at_until(feed))
+        return tell_until(feed, status, err);
     /* The receiver still gets all that lies before the place that cannot be read. */
     const struct error *read_error = fetcher_error(&feed->fetcher);
     if (read_error != NULL && outlet->ack.confirmed.position == outlet->pushed.position) {
         *err = *read_error;
         return store_judge_error(err);
     }
-    if (!status->has_ended || outlet->is_ending || outlet->pushed.position < status->end.position)
+    if (!status->has_ended || outlet->pushed.position < status->end.position)
         return 0;
     return tell_end(feed, status, err);
 }

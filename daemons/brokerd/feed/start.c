@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "brokerd/feed/memory.h"
+#include "brokerd/feed/range.h"
 
 /* Whether the stream exists, and its shape and its sender's address are not about to change. */
 static bool is_steady(const struct feeds *feeds, const struct upstream *upstream)
@@ -44,19 +45,41 @@ static int check_kept(const struct feed *feed, uint64_t position, struct error *
     return store->kind->refuse_position(store, position, err);
 }
 
-/* Gives -EAGAIN while the log is being searched. */
+static int take_seek(const struct feed *feed, struct mark *mark, struct error *err)
+{
+    if (feed->seek.is_running)
+        return -EAGAIN;
+    *mark = feed->seek.mark;
+    *err = feed->seek.error;
+    /* A viewer takes what retention has left. */
+    if (err->code == 0 || (err->code == -ESTALE && feed->lag == LAG_SKIP))
+        return 0;
+    return store_judge_error(err);
+}
+
+static int locate_time(struct feed *feed, struct mark *mark, struct error *err)
+{
+    struct store *store = feed->feeds->store;
+    uint64_t time_ns = feed->link->hello.from_ns;
+    feed->awaits_time =
+        store->status.last_ns < time_ns && !store->status.has_ended && !feed_is_past(feed, time_ns);
+    if (feed->awaits_time)
+        return -EAGAIN;
+    store->kind->seek_time(store, &feed->seek, time_ns);
+    feed_move(feed, FEED_LOCATING);
+    return take_seek(feed, mark, err);
+}
+
+/* Gives -EAGAIN while the log is being searched, or the time is yet to come. */
 static int locate(struct feed *feed, struct mark *mark, struct error *err)
 {
     struct store *store = feed->feeds->store;
     const struct store_status *status = &store->status;
     uint64_t position = feed->link->hello.mark.position;
-    if (feed->phase == FEED_LOCATING) {
-        if (feed->seek.is_running)
-            return -EAGAIN;
-        *mark = feed->seek.mark;
-        *err = feed->seek.error;
-        return err->code != 0 ? store_judge_error(err) : 0;
-    }
+    if (feed->phase == FEED_LOCATING)
+        return take_seek(feed, mark, err);
+    if (feed->link->hello.from_ns != 0)
+        return locate_time(feed, mark, err);
     if (position > status->end.position)
         return error_set(err, -ERANGE,
                          "receiver.from is %" PRIu64 ", and the stream has only %" PRIu64
@@ -149,7 +172,8 @@ static int begin(struct feed *feed, const struct upstream *upstream, struct star
     feed->may_join_queue = source == SOURCE_LOG && feeds->stream->strategy.source == SOURCE_BUFFER;
     feed->cursor.gaps_from = feed->untold_gaps_from = start->gaps_from;
     feed->counted_offset = start->mark.offset;
-    fetcher_start_at(&feed->fetcher, start->mark.position);
+    fetcher_start_at(&feed->fetcher, start->mark.position,
+                     feed->seek.address.offset > 0 ? &feed->seek.address : NULL);
     if (feed_take_memory(feed, source, err) < 0 || check_agreement(feed, err) < 0)
         return error_code(err);
 

@@ -1,5 +1,6 @@
 #include "brokerd/ingest/ingest.h"
 
+#include "base/moment.h"
 #include "base/state.h"
 #include "base/units.h"
 #include "brokerd/ingest/handshake.h"
@@ -223,6 +224,16 @@ static int while_clearing(struct ingest *ingest, struct error *err)
     return 0;
 }
 
+static void warn_if_clock_is_behind(const struct stream_context *stream)
+{
+    uint64_t now_ns = core_unix_now(stream->core);
+    if (stream->time_ns > now_ns + SECOND)
+        stream_warning(stream,
+                       "this host's clock is behind the stream's, so messages get the time %s "
+                       "until it has caught up",
+                       format_time(stream->time_ns).text);
+}
+
 static int while_opening(struct ingest *ingest, struct error *err)
 {
     struct link *link = ingest->link;
@@ -238,6 +249,7 @@ static int while_opening(struct ingest *ingest, struct error *err)
                 address_format(&link->peer).text, format_mark(ingest->store->status.end).text,
                 transfer_mode_names[link->hello.transfer_mode],
                 format_size(shape->batch_bytes).text, shape->window);
+    warn_if_clock_is_behind(ingest->stream);
     move(ingest, INGEST_FLOWING);
     return 0;
 }

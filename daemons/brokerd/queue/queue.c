@@ -67,6 +67,7 @@ struct intake *queue_add(struct queue *queue)
 
 void queue_on_offered(struct queue *queue, struct intake *intake)
 {
+    intake->batch.time_ns = stream_time(queue->stream);
     batch_advance(queue, OWNER_OF(intake, struct live_batch, intake), BATCH_OFFERED,
                   intake->offered_ns);
     store_on_offered(queue->store, &intake->batch);

@@ -1,6 +1,6 @@
 /*
- * The times of a stream's latest batches, which outlast the batches themselves. The log holds none,
- * so a receiver that is further behind than these reach gets no end-to-end latency.
+ * The timings of a stream's latest batches, which outlast the batches themselves. The log holds
+ * none of these, so a receiver that is further behind than these reach gets no end-to-end latency.
  */
 #pragma once
 

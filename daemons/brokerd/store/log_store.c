@@ -42,6 +42,8 @@ static void describe_stream(const struct log *log, struct store_status *status)
     status->origin = superblock->origin;
     status->first = superblock->first;
     status->end = status->committed;
+    status->first_ns = log_first_time(log);
+    status->last_ns = log_last_time(log);
     status->damage = log_damage(log);
     status->gaps = &superblock->extension.gaps;
     status->abort = log->has_ended && reason->by != ABORTED_BY_NOBODY ? reason : NULL;
@@ -135,6 +137,7 @@ static void on_loaded(struct store *store)
 {
     const struct log *log = log_of(store);
     store->status.is_loaded = store->status.is_known = true;
+    store->stream->time_ns = log_latest_time(log);
     broker_wake(store->stream->broker);
     if (log->error.code != 0) {
         stream_error(store->stream, "%s", log->error.text);
@@ -380,6 +383,11 @@ static void seek(struct store *store, struct log_seek *search, uint64_t position
     log_seek_start(search, log_of(store), position, &store->stream->pump);
 }
 
+static void seek_time(struct store *store, struct log_seek *search, uint64_t time_ns)
+{
+    log_seek_time(search, log_of(store), time_ns, &store->stream->pump);
+}
+
 static void put_cursor(struct store *store, const struct cursor *cursor)
 {
     log_put_cursor(log_of(store), cursor);
@@ -479,6 +487,7 @@ const struct store_kind log_store_kind = {
     .refuse_position = refuse_position,
     .open_reader = open_reader,
     .seek = seek,
+    .seek_time = seek_time,
     .put_cursor = put_cursor,
     .drop_cursor = drop_cursor,
     .save_cursors = save_cursors,

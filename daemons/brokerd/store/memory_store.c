@@ -157,10 +157,14 @@ static int admit(const struct store *store, const struct hello *hello, struct er
 {
     if (store->is_broken)
         return refuse(store, hello, err);
-    if (hello->role == PEER_RECEIVER && (hello->lag == LAG_SKIP || hello->from >= FROM_END))
+    const char *setting = hello->lag == LAG_SKIP             ? "lag = skip"
+                          : hello->from >= FROM_END          ? "from"
+                          : hello->until.kind != UNTIL_NEVER ? "until"
+                                                             : NULL;
+    if (hello->role == PEER_RECEIVER && setting != NULL)
         return error_set(err, -ERROR_CONFLICT,
                          "receiver.%s needs a log, and the broker has passthrough_persist = false",
-                         hello->lag == LAG_SKIP ? "lag = skip" : "from");
+                         setting);
     return 0;
 }
 
@@ -243,6 +247,7 @@ static void on_first_credit(struct store *store)
 static void on_offered(struct store *store, const struct batch *batch)
 {
     store->status.end = batch->end;
+    store->status.last_ns = batch->time_ns;
 }
 
 static void on_retired(struct store *store, const struct batch *batch)

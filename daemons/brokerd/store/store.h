@@ -21,6 +21,8 @@ struct store_status {
     struct origin origin; /* the newest input */
     struct mark first;    /* the oldest message that a receiver can still get */
     struct mark end;      /* how far receivers may count on the stream */
+    uint64_t first_ns;    /* the times of the messages at `first` and before `end`, or 0 */
+    uint64_t last_ns;
     struct span damage;
     const struct gap_list *gaps;
     const struct abort_reason *abort; /* NULL unless it has ended so */
@@ -153,6 +155,7 @@ struct store_kind {
 
     /* These are needed only where admit() and terms_for() allow a position or a cursor. */
     void (*seek)(struct store *store, struct log_seek *seek, uint64_t position);
+    void (*seek_time)(struct store *store, struct log_seek *seek, uint64_t time_ns);
     void (*put_cursor)(struct store *store, const struct cursor *cursor);
     uint64_t (*drop_cursor)(struct store *store, const char *name);
     uint64_t (*save_cursors)(struct store *store);

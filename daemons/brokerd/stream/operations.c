@@ -33,6 +33,8 @@ static int stat_stream(struct stream_parts *parts, struct operator_request *requ
         .id = status->id,
         .first = status->first,
         .end = status->end,
+        .first_ns = status->first_ns,
+        .last_ns = status->last_ns,
         .damage = status->damage,
         .has_ended = status->has_ended,
         .has_sender = parts->ingest.link != NULL,

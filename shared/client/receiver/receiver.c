@@ -4,6 +4,7 @@
  */
 #include <stdlib.h>
 
+#include "base/diag.h"
 #include "base/state.h"
 #include "client/receiver/receiver_internal.h"
 
@@ -187,10 +188,21 @@ static enum stall stall_cause(struct stall_watch *watch)
     return receiver->phase == RECEIVER_DIALING ? STALL_NO_SENDER : STALL_BROKER;
 }
 
+/* An age counts from the receiver's start, by its own clock. */
+static struct until until_of(const struct receiver_conf *conf, uint64_t now_ns)
+{
+    const struct until_conf until = conf_until(conf);
+    if (until.time.kind != MOMENT_NONE)
+        return (struct until){ moment_unix_ns(until.time, now_ns), .kind = UNTIL_TIME };
+    return until.position != UINT64_MAX ? (struct until){ until.position, .kind = UNTIL_POSITION }
+                                        : (struct until){ .kind = UNTIL_NEVER };
+}
+
 static void make_hello(struct receiver *receiver)
 {
     const struct conf *conf = receiver->conf;
     const struct from_conf from = conf_from(&conf->receiver);
+    uint64_t now_ns = core_unix_now(receiver->core);
     struct hello *hello = &receiver->hello;
     *hello = (struct hello){
         .role = PEER_RECEIVER,
@@ -203,7 +215,15 @@ static void make_hello(struct receiver *receiver)
         .wants_times = receiver->setup.output->takes_messages,
         .shape = conf_shape(&conf->broker_to_receiver),
         .mark.position = from.position,
+        .from_ns = moment_unix_ns(from.time, now_ns),
+        .until = until_of(&conf->receiver, now_ns),
     };
+    if (hello->from_ns != 0)
+        diag_info("stream %s: receiver.from is %s", receiver->stream,
+                  format_time(hello->from_ns).text);
+    if (hello->until.kind == UNTIL_TIME)
+        diag_info("stream %s: receiver.until is %s", receiver->stream,
+                  format_time(hello->until.value).text);
     core_random(receiver->core, &hello->instance, sizeof(hello->instance));
     text_format(hello->stream, sizeof(hello->stream), "%s", receiver->stream);
     text_format(hello->name, sizeof(hello->name), "%s", conf->receiver.name);

@@ -107,6 +107,14 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
 static void on_welcome(struct link *link, const struct welcome *welcome)
 {
     struct receiver *receiver = link->owner;
+    const struct hello *hello = &receiver->hello;
+    struct error err;
+    bool has_range =
+        hello->until.kind != UNTIL_NEVER || (id_is_zero(hello->stream_id) && hello->from_ns != 0);
+    if (has_range && link_require(link, FEATURE_RANGES, "the broker", &err) < 0) {
+        receiver_fail(receiver, &err);
+        return;
+    }
     stats_set_fact(receiver->setup.host.stats, FACT_device, link_channel(link)->device);
     counter_set(receiver->counters, COUNTER_links, 1);
     if (!receiver->is_welcome)

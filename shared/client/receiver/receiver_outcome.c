@@ -25,9 +25,11 @@ void receiver_conclude(struct receiver *receiver)
                     "; %" PRIu64 " messages (%" PRIu64 " bytes) were dropped", drops.messages,
                     drops.bytes);
     if (losses_report(&receiver->losses, end, bytes, &receiver->incomplete) == 0)
-        diag_info("stream %s: it has ended at %s; %" PRIu64 " bytes, in %" PRIu64
+        diag_info("stream %s: %s at %s; %" PRIu64 " bytes, in %" PRIu64
                   " message%s, are delivered%s",
-                  receiver->stream, format_mark(end).text, bytes, receiver->message_count,
+                  receiver->stream,
+                  receiver->inlet.keeps_open ? "receiver.until is reached" : "it has ended",
+                  format_mark(end).text, bytes, receiver->message_count,
                   plural(receiver->message_count), dropped);
     receiver_leave(receiver, NULL);
 }

@@ -241,8 +241,12 @@ struct checkpoint *extraction_save(const struct extraction *extraction, struct m
     struct checkpoint *checkpoint = calloc(1, sizeof(*checkpoint) + header->bytes);
     if (checkpoint == NULL)
         return NULL;
-    *checkpoint = (struct checkpoint){ CHECKPOINT_MAGIC, mark, header->bytes,
-                                       extraction->data_bytes, extraction->is_after_end };
+    *checkpoint = (struct checkpoint){ CHECKPOINT_MAGIC,
+                                       mark,
+                                       header->bytes,
+                                       extraction->data_bytes,
+                                       extraction->is_after_end,
+                                       (mark.offset - extraction->offset) & (UINT64_MAX >> 8) };
     memcpy(checkpoint->header, header->data, header->bytes);
     return checkpoint;
 }
@@ -253,7 +257,7 @@ int extraction_restore(struct extraction *extraction, const struct checkpoint *c
     struct header *header = &extraction->header;
     header->bytes = checkpoint->header_bytes;
     memcpy(header->data, checkpoint->header, header->bytes);
-    extraction->offset = checkpoint->mark.offset;
+    extraction->offset = checkpoint->mark.offset - checkpoint->envelope_bytes;
     extraction->data_bytes = checkpoint->data_bytes;
     extraction->is_after_end = checkpoint->is_after_end != 0;
     return header_missing(header) == 0 ? begin_item(extraction, false, err) : 0;

@@ -19,7 +19,7 @@ struct extraction {
     mode_t allowed; /* the bits that an item may keep */
     bool has_items;
 
-    uint64_t offset; /* in the stream */
+    uint64_t offset; /* in the stream, without its envelopes */
     struct header header;
     struct item *item; /* once the header is whole */
     uint64_t data_bytes;

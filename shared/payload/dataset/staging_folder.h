@@ -16,9 +16,10 @@
 struct checkpoint {
     uint64_t magic;
     struct mark mark;
-    uint64_t header_bytes; /* of that item's, which may not be whole yet */
-    uint64_t data_bytes;   /* that have followed it */
-    uint64_t is_after_end; /* of an archive */
+    uint64_t header_bytes;        /* of that item's, which may not be whole yet */
+    uint64_t data_bytes;          /* that have followed it */
+    uint64_t is_after_end : 8;    /* of an archive */
+    uint64_t envelope_bytes : 56; /* before the mark, which are no part of any archive */
     uint8_t header[];
 };
 

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/envelope.h"
 #include "base/file.h"
 #include "payload/dataset/extraction.h"
 #include "payload/dataset/placed.h"
@@ -154,14 +155,29 @@ static int take_batch(struct unpacker *unpacker, const struct batch *batch, stru
         pthread_mutex_unlock(&unpacker->commit_lock);
     }
     unpacker->mark = batch->end;
-    return extraction_add(&unpacker->extraction,
-                          extent_data(&batch->extents[0]) + (from.offset - batch->mark.offset),
-                          batch->end.offset - from.offset, err);
+    const uint8_t *data = extent_data(&batch->extents[0]) + (from.offset - batch->mark.offset);
+    if (!batch->has_envelopes)
+        return extraction_add(&unpacker->extraction, data, batch->end.offset - from.offset, err);
+    for (uint32_t i = (uint32_t)(from.position - batch->mark.position); i < batch->count;
+         data += batch->table[i++].bytes) {
+        struct envelope envelope;
+        if (envelope_of_message(&envelope, batch, i, data, err) < 0 ||
+            extraction_add(&unpacker->extraction, data, envelope.payload_bytes, err) < 0)
+            return error_code(err);
+    }
+    return 0;
 }
 
 static int end(struct unpacker *unpacker, struct error *err)
 {
-    if (unpacker->mark.offset > 0 && !extraction_is_whole(&unpacker->extraction))
+    const struct until_conf until = conf_until(&unpacker->conf->receiver);
+    bool is_whole = unpacker->extraction.offset == 0 || extraction_is_whole(&unpacker->extraction);
+    if (!is_whole && (until.position != UINT64_MAX || until.time.kind != MOMENT_NONE))
+        return error_set(err, -EBADMSG,
+                         "no archive ends at %s, so %s is incomplete; to get the rest, run this "
+                         "again without receiver.until",
+                         format_mark(unpacker->mark).text, unpacker->output.name);
+    if (!is_whole)
         return error_set(err, -EBADMSG,
                          "the stream has ended, but no archive with it, so %s is incomplete; send "
                          "a folder, or make receiver.output a file",

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/diag.h"
+#include "base/envelope.h"
 #include "reactor/files.h"
 #include "store/scan.h"
 #include "weir/common/command.h"
@@ -16,7 +17,7 @@ static const char usage[] =
     "Reads the log folder DIR. It changes nothing, and needs no broker.\n\n"
     "  list    each stream's state and size\n"
     "  verify  check every record and every message's checksum\n"
-    "  cat     write a stream's bytes to standard output, checking them on the way\n\n"
+    "  cat     write a stream's payload to standard output, checking them on the way\n\n"
     "      --from start|oldest  cat from position 0, which must be kept (the default), or from\n"
     "                           the oldest message that retention has left\n"
     "      --framing auto|bytes|length_prefixed\n"
@@ -101,16 +102,28 @@ static int verify_stream(struct summary *summary, struct scan *scan, const char 
     return 0;
 }
 
-static bool write_batch(const struct batch *batch, bool is_prefixed)
+static int write_out(const void *data, uint64_t bytes, struct error *err)
+{
+    if (fwrite(data, 1, bytes, stdout) == bytes)
+        return 0;
+    return error_system(err, -errno, "cannot write standard output");
+}
+
+static int write_batch(const struct batch *batch, bool is_prefixed, struct error *err)
 {
     const uint8_t *data = extent_data(&batch->extents[0]);
-    if (!is_prefixed)
-        return fwrite(data, batch->bytes, 1, stdout) == 1;
-    for (uint32_t i = 0; i < batch->count; data += batch->table[i++].bytes)
-        if (fwrite(&batch->table[i].bytes, sizeof(uint32_t), 1, stdout) != 1 ||
-            fwrite(data, batch->table[i].bytes, 1, stdout) != 1)
-            return false;
-    return true;
+    if (!is_prefixed && !batch->has_envelopes)
+        return write_out(data, batch->bytes, err);
+    for (uint32_t i = 0; i < batch->count; data += batch->table[i++].bytes) {
+        struct envelope envelope;
+        if (envelope_of_message(&envelope, batch, i, data, err) < 0)
+            return error_code(err);
+        const uint32_t bytes = (uint32_t)envelope.payload_bytes;
+        if ((is_prefixed && write_out(&bytes, sizeof(bytes), err) < 0) ||
+            write_out(data, bytes, err) < 0)
+            return error_code(err);
+    }
+    return 0;
 }
 
 /* Returns whether what was written out from `start` on has a gap, or ends in an abort. */
@@ -145,8 +158,8 @@ static int cat_stream(struct summary *summary, struct scan *scan, const char *st
             continue;
         if (item == SCAN_DAMAGE)
             return describe_damage(scan, err);
-        if (!write_batch(&scan->batch, is_prefixed))
-            return error_system(err, -errno, "cannot write standard output");
+        if (write_batch(&scan->batch, is_prefixed, err) < 0)
+            return error_code(err);
     }
     if (!scan->superblock.has_ended)
         diag_warning("stream %s has not ended; this is what it holds up to %s", stream,

@@ -3,21 +3,25 @@
 #include <stdlib.h>
 
 #include "base/diag.h"
+#include "base/moment.h"
 #include "base/units.h"
 #include "client/operator.h"
 #include "daemon/allocate.h"
 #include "weir/common/command.h"
 #include "weir/report/report.h"
+#include "weir/stream/read.h"
 
 static const char usage[] =
     "Usage: weir stream list\n"
     "       weir stream stat | end | gap [STREAM]\n"
+    "       weir stream read [--from PLACE] [--until PLACE] [--follow] [STREAM]\n"
     "       weir stream abort [--reason TEXT] [STREAM]\n"
     "       weir stream delete STREAM\n"
     "       weir stream forget STREAM RECEIVER\n"
     "Asks the broker at broker.address. STREAM defaults to pipeline.stream.\n\n"
-    "  list    each stream's state and size\n"
+    "  list    each stream's state, size and times\n"
     "  stat    one stream, with its receivers and their cursors\n"
+    "  read    each message's position, time, size and metadata, as JSON lines; moves no cursor\n"
     "  end     end a stream that is open, after what its sender still holds\n"
     "  abort   mark a stream as incomplete, even one that has ended, so that its receivers fail\n"
     "  gap     say that the writer of a pipe that was cut short has restarted; records a gap\n"
@@ -26,13 +30,20 @@ static const char usage[] =
     "  -c, --conf FILE      read a configuration file; a later file or -s wins\n"
     "  -s, --set KEY=VALUE  set one key\n"
     "      --json           print list and stat as JSON\n"
+    "      --from PLACE     for read: a position, an ISO 8601 time or an age such as -10min;\n"
+    "                       or start, end, or oldest, which is the default\n"
+    "      --until PLACE    for read: the position, time or age to stop before\n"
+    "  -f, --follow         for read: wait for more, and do not stop where the stream stands\n"
     "      --reason TEXT    for abort: what receivers are told\n\n"
     "Example:\n  weir stream stat beamline-7 -c weir.conf\n\n"
-    "Exit status: 0 done, 1 refused or no broker, 2 bad usage or configuration.\n";
+    "Exit status: 0 done, 1 refused or no broker, 2 bad usage or configuration,\n"
+    "3 what read printed has a gap, or ends in an abort.\n";
 
 enum {
     FLAG_JSON = FLAG_OWN,
     FLAG_REASON,
+    FLAG_FROM,
+    FLAG_UNTIL,
 };
 
 struct order {
@@ -43,6 +54,10 @@ struct order {
     const char *receiver;
     const char *reason;
     bool as_json;
+    bool reads; /* after REQUEST_STAT */
+    bool has_range;
+    bool follows;
+    struct conf *conf;
 };
 
 static bool is_true_at(const json_t *object, const char *key)
@@ -86,17 +101,24 @@ static size_t count_attached(const json_t *stream)
     return count;
 }
 
+static struct time_text time_at(const json_t *stream, const char *key)
+{
+    uint64_t ns = json_find_count(stream, key);
+    return ns != 0 ? format_time_to_second(ns) : (struct time_text){ "-" };
+}
+
 static void print_list(const json_t *streams)
 {
-    printf("%-20s %-7s %12s %15s %10s %6s %9s %4s\n", "STREAM", "STATE", "MESSAGES", "BYTES",
-           "STORED", "SENDER", "RECEIVERS", "GAPS");
+    printf("%-20s %-7s %12s %15s %10s %6s %9s %4s %-20s %s\n", "STREAM", "STATE", "MESSAGES",
+           "BYTES", "STORED", "SENDER", "RECEIVERS", "GAPS", "FIRST", "LAST");
     JSON_EACH(stream, streams)
-        printf("%-20s %-7s %12" PRIu64 " %15" PRIu64 " %10s %6s %9zu %4zu\n",
+        printf("%-20s %-7s %12" PRIu64 " %15" PRIu64 " %10s %6s %9zu %4zu %-20s %s\n",
                json_find_text(stream, "name"), json_find_text(stream, "state"),
                mark_at(stream, "end").position, mark_at(stream, "end").offset,
                format_size(json_find_count(stream, "stored_bytes")).text,
                is_true_at(stream, "has_sender") ? "yes" : "no", count_attached(stream),
-               json_array_size(json_find(stream, "gaps")));
+               json_array_size(json_find(stream, "gaps")), time_at(stream, "first_time_ns").text,
+               time_at(stream, "last_time_ns").text);
 }
 
 static int compare_names(const void *a, const void *b)
@@ -151,6 +173,19 @@ static void print_losses(const json_t *status)
     }
 }
 
+static void print_times(const json_t *status)
+{
+    static const char *const rows[][2] = { { "oldest", "first_time" }, { "newest", "last_time" } };
+    if (mark_at(status, "first").position == mark_at(status, "end").position ||
+        !is_true_at(status, "persists"))
+        return;
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        const char *time = json_find_text(status, rows[i][1]);
+        printf("%s  %s\n", rows[i][0],
+               time[0] != '\0' ? time : "no time; release 0.1.0 stored none");
+    }
+}
+
 static void print_status(const json_t *status)
 {
     const json_t *receivers = json_find(status, "receivers");
@@ -158,6 +193,7 @@ static void print_status(const json_t *status)
            json_find_text(status, "state"), is_true_at(status, "has_sender") ? "a" : "no");
     printf("first   %s\nend     %s\n", format_mark(mark_at(status, "first")).text,
            format_mark(mark_at(status, "end")).text);
+    print_times(status);
     printf("stored  %s in %" PRIu64 " segment%s\nstall   %s\n",
            format_size(json_find_count(status, "stored_bytes")).text,
            json_find_count(status, "segments"), plural(json_find_count(status, "segments")),
@@ -204,7 +240,11 @@ static int act_on_stream(struct order *order)
         diag_info("stream %s is deleted", order->stream);
     } else if (order->request == REQUEST_FORGET) {
         diag_info("stream %s: the cursor of %s is dropped", order->stream, order->receiver);
-    } else if (is_nothing(status)) {
+    } else if (order->reads &&
+               (order->follows || strcmp(json_find_text(status, "state"), "absent") != 0)) {
+        exit_status = stream_read(&(struct read_order){ order->conf, order->stream, &order->broker,
+                                                        status, order->follows });
+    } else if (order->reads || is_nothing(status)) {
         diag_error("there is no stream %s; \"weir stream list\" shows them", order->stream);
         exit_status = EXIT_FAILURE;
     } else if (order->as_json) {
@@ -228,8 +268,9 @@ static bool parse_operands(struct order *order, int count, char *words[])
         [REQUEST_FORGET] = { "forget", 2, 2 }, [REQUEST_ABORT] = { "abort", 0, 1 },
         [REQUEST_GAP] = { "gap", 0, 1 },
     };
+    order->reads = count > 0 && strcmp(words[0], "read") == 0;
     for (enum request request = REQUEST_LIST; count > 0 && request < REQUEST_COUNT; request++) {
-        if (strcmp(words[0], actions[request].name) != 0)
+        if (strcmp(order->reads ? "stat" : words[0], actions[request].name) != 0)
             continue;
         order->request = request;
         order->stream = count > 1 ? words[1] : order->stream;
@@ -239,24 +280,38 @@ static bool parse_operands(struct order *order, int count, char *words[])
     return false;
 }
 
+static int take_setting(struct order *order, int flag, struct error *err)
+{
+    if (flag == 'c' || flag == 's')
+        return command_take_conf(order->conf, flag, optarg, err);
+    order->has_range = true;
+    return flag == FLAG_FROM ? conf_set(order->conf, "receiver.from", optarg, "--from", err)
+                             : conf_set(order->conf, "receiver.until", optarg, "--until", err);
+}
+
 static int run_order(struct conf *conf, int argc, char *argv[])
 {
     static const struct option flags[] = {
         { "json", no_argument, NULL, FLAG_JSON },
         { "reason", required_argument, NULL, FLAG_REASON },
+        { "from", required_argument, NULL, FLAG_FROM },
+        { "until", required_argument, NULL, FLAG_UNTIL },
+        { "follow", no_argument, NULL, 'f' },
         CONF_FLAGS,
         COMMON_FLAGS,
     };
-    struct order order = { 0 };
+    struct order order = { .conf = conf };
     struct error err;
-    for (int flag = 0; (flag = getopt_long(argc, argv, ":hc:s:", flags, NULL)) != -1;) {
+    for (int flag = 0; (flag = getopt_long(argc, argv, ":hfc:s:", flags, NULL)) != -1;) {
         if (flag == FLAG_JSON)
             order.as_json = true;
         else if (flag == FLAG_REASON)
             order.reason = optarg;
-        else if (flag != 'c' && flag != 's')
+        else if (flag == 'f')
+            order.follows = true;
+        else if (flag != 'c' && flag != 's' && flag != FLAG_FROM && flag != FLAG_UNTIL)
             return flags_finish(flag, argv, usage);
-        else if (command_take_conf(conf, flag, optarg, &err) < 0)
+        else if (take_setting(&order, flag, &err) < 0)
             return error_report(&err, EXIT_USAGE);
     }
     if (conf_finish(conf, &err) < 0 || conf_load_key(conf, &err) < 0)
@@ -264,10 +319,12 @@ static int run_order(struct conf *conf, int argc, char *argv[])
     order.stream = conf->pipeline.stream;
     if (!parse_operands(&order, argc - optind, argv + optind))
         return flags_mistake(
-            "write weir stream list, stat [STREAM], end [STREAM], abort [STREAM], gap [STREAM], "
-            "delete STREAM or forget STREAM RECEIVER");
+            "write weir stream list, stat [STREAM], read [STREAM], end [STREAM], abort [STREAM], "
+            "gap [STREAM], delete STREAM or forget STREAM RECEIVER");
     if (order.reason != NULL && order.request != REQUEST_ABORT)
         return flags_mistake("--reason goes with weir stream abort");
+    if ((order.has_range || order.follows) && !order.reads)
+        return flags_mistake("--from, --until and --follow go with weir stream read");
     if (order.reason == NULL)
         order.reason = "no reason was given";
     if (strlen(order.reason) >= sizeof((struct abort_reason){ 0 }.text))

@@ -128,6 +128,9 @@ struct fetched fetcher_peek(struct fetcher *fetcher, uint64_t position, uint64_t
         return (struct fetched){ &live->intake.batch, live };
     const struct batch *batch =
         fetcher->has_reader ? log_reader_peek(&fetcher->reader, budget) : NULL;
+    /* The log may hold more than is committed. */
+    if (batch != NULL && batch->end.position > fetcher->queue->store->status.end.position)
+        batch = NULL;
     /* Once the reader has begun on a batch, the live copy is no longer wanted. */
     if (batch != NULL)
         fetcher->claimed = max_u64(fetcher->claimed, batch->end.position);

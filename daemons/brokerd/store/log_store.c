@@ -46,16 +46,21 @@ static void describe_stream(const struct log *log, struct store_status *status)
     status->last_ns = log_last_time(log);
     status->damage = log_damage(log);
     status->gaps = &superblock->extension.gaps;
-    status->abort = log->has_ended && reason->by != ABORTED_BY_NOBODY ? reason : NULL;
+    status->has_ended = log->has_ended && status->end.position == log->durable.position;
+    status->abort = status->has_ended && reason->by != ABORTED_BY_NOBODY ? reason : NULL;
     status->is_ending = superblock->has_ended != 0;
-    status->has_ended = log->has_ended;
     status->has_expired = superblock->first.position > superblock->origin.mark.position;
     status->cursors = superblock->cursors;
     status->cursor_count = superblock->cursor_count;
     status->newest = log->newest;
 }
 
-/* Nothing but this says what is committed, so that a stricter rule has one place to go. */
+static bool is_all_committed(const struct log_store *self)
+{
+    return self->store.status.committed.position == self->log->durable.position;
+}
+
+/* Nothing but this says what is committed. The stream's end, and the next input, wait for it. */
 static void update_watermarks(const struct log_store *self, struct store_status *status)
 {
     const struct log *log = self->log;
@@ -64,7 +69,8 @@ static void update_watermarks(const struct log_store *self, struct store_status 
     status->committed = log->durable;
     status->retirable = status->committed.position;
     status->is_input_open = log->state == LOG_OPEN;
-    status->is_input_committed = self->finish != 0 && log_has_saved(log, self->finish);
+    status->is_input_committed =
+        self->finish != 0 && log_has_saved(log, self->finish) && is_all_committed(self);
     /* Once the log has the stream's start, a latecomer can read it there. */
     status->awaited_receivers = stream_passes_through(stream) && status->committed.position == 0
                                     ? stream->conf->broker.passthrough_receivers
@@ -244,8 +250,10 @@ static struct receiver_terms terms_for(const struct hello *hello)
     };
 }
 
+/* The last input may still be closing, and its damage is not for this sender to leave over. */
 static void expect_sender(struct store *store)
 {
+    self_of(store)->told_damage.end = UINT64_MAX;
     log_start_segment_check(log_of(store));
 }
 
@@ -316,7 +324,7 @@ static bool close_input(struct store *store, bool was_heard)
     struct log_store *self = self_of(store);
     struct log *log = self->log;
     log_close(log);
-    if (log->state != LOG_CLOSED)
+    if (log->state != LOG_CLOSED || !is_all_committed(self))
         return false;
     if (log->appended.position > log->durable.position)
         report_undurable(store);

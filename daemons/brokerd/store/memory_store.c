@@ -306,12 +306,6 @@ static uint64_t add_gap(struct store *store, struct mark mark)
     return 0;
 }
 
-static uint64_t give_up_input(struct store *store)
-{
-    store->status.origin.state = INPUT_FINISHED;
-    return 0;
-}
-
 /* Receivers can get nothing without that sender, so they fail with it. */
 static bool abandon_input(struct store *store, const struct abort_reason *abort,
                           const struct error *why)
@@ -412,7 +406,6 @@ const struct store_kind memory_store_kind = {
     .close_input = close_input,
     .check_input = check_input,
     .add_gap = add_gap,
-    .give_up_input = give_up_input,
     .end = end,
     .abandon_input = abandon_input,
     .has_saved = has_saved,

@@ -139,7 +139,8 @@ struct store_kind {
 
     /* Changes to the stream as a whole. All that was appended must be committed. */
     uint64_t (*add_gap)(struct store *store, struct mark mark);
-    /* Counts an input that was cut short as finished, so that any sender may append. */
+    /* Counts an input that was cut short as finished, so that any sender may append. Only a
+     * store that `is_readable` has it. */
     uint64_t (*give_up_input)(struct store *store);
     uint64_t (*end)(struct store *store, const struct abort_reason *abort);
     /* Optional. The sender is sent away for `why`. Returns true if that has aborted the stream. */

@@ -171,7 +171,7 @@ static int add_gap(struct stream_parts *parts, struct operator_request *request,
         return error_set(err, -ERROR_REFUSED, "it has a sender attached, which needs no gap");
     if (!ingest_is_idle(&parts->ingest))
         return REQUEST_WAITS;
-    if (store->status.origin.state != INPUT_UNFINISHED || store->status.needs_sender)
+    if (store->status.origin.state != INPUT_UNFINISHED || !store->status.is_readable)
         return error_set(
             err, -ERROR_REFUSED,
             "it has no input that was cut short and can be followed, and needs no gap");

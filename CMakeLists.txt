@@ -111,6 +111,7 @@ if(HIREDIS_FOUND)
   target_compile_definitions(weir_role PRIVATE WEIR_HIREDIS)
 endif()
 weir_program(rdma-stat tools/rdma-stat)
+add_subdirectory(tools/python)
 add_subdirectory(packaging)
 
 if(WEIR_TESTS)

@@ -27,6 +27,7 @@ BuildRequires:  pkgconfig(libssl)
 BuildRequires:  pkgconfig(libsystemd)
 BuildRequires:  pkgconfig(liburing)
 BuildRequires:  pkgconfig(yaml-0.1)
+BuildRequires:  python3-devel >= 3.9
 BuildRequires:  systemd-rpm-macros
 Recommends:     rdma-core
 %{?sysusers_requires_compat}
@@ -43,12 +44,20 @@ Requires:       %{name}%{?_isa} = %{version}-%{release}
 %description ofi
 This module lets Weir run on the networks that libfabric reaches.
 
+%package -n python3-%{name}
+Summary:        The Python package for Weir
+Recommends:     python3-numpy
+
+%description -n python3-%{name}
+With this package a Python program sends and receives Weir's streams, as
+bytes or as NumPy arrays, with no copy.
+
 %prep
 %autosetup
 
 %build
 %cmake -DCMAKE_INSTALL_SYSCONFDIR=%{_sysconfdir} -DCMAKE_INSTALL_LIBDIR=%{_lib} \
-    -DWEIR_UNIT_DIR=%{_unitdir}
+    -DWEIR_UNIT_DIR=%{_unitdir} -DWEIR_PYTHON_DIR=%{python3_sitearch}
 %cmake_build
 
 %install
@@ -110,6 +119,11 @@ fi
 %files ofi
 %doc docs/libfabric.md
 %{_libdir}/%{name}
+
+%files -n python3-%{name}
+%license LICENSE
+%doc docs/python.md
+%{python3_sitearch}/%{name}
 
 %changelog
 * Fri Dec 25 2026 The Weir maintainers <maintainers@weir.example> - 0.1.0-1

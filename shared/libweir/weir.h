@@ -215,7 +215,8 @@ struct weir_message {
 /*
  * Resets the message, and points it at `bytes` of the library's memory, to be filled in place. That
  * is the memory which the NIC will read. Send it, with as many bytes or fewer, or release it.
- * Several may be out at once, and be sent in any order; sender.buffer adds room for more.
+ * Several may be out at once, and be sent in any order; sender.buffer adds room for more. While
+ * loans hold all the buffers, messages that are copied go through one spare buffer.
  */
 WEIR_API int weir_loan(weir_handle *sender, struct weir_message *message, size_t bytes,
                        int timeout);

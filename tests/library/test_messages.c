@@ -211,9 +211,13 @@ static void a_program_that_holds_every_buffer_is_told_so(void **state)
     check_result(weir_loan(sender, &held[4], 1, PATIENCE), WEIR_NO_BUFFER);
     check_call(weir_send(sender, &held[3], WEIR_KEEP, PATIENCE));
     for (uint64_t i = 3; i-- > 0;)
-        check_call(weir_send(sender, &held[i], 0, PATIENCE));
+        check_call(weir_send(sender, &held[i], WEIR_KEEP, PATIENCE));
+    send_numbered(sender, 4, 8, MIB);
+    check_result(weir_loan(sender, &held[4], 1, PATIENCE), WEIR_NO_BUFFER);
+    for (uint64_t i = 0; i < 3; i++)
+        check_call(weir_release(sender, &held[i]));
     check_result(weir_send(sender, &held[0], 0, PATIENCE), WEIR_MISUSE);
-    send_numbered(sender, 4, 12, MIB);
+    send_numbered(sender, 8, 12, MIB);
     check_call(weir_end(sender, PATIENCE));
     check_call(weir_stop(sender, PATIENCE));
     assert_numbered(&held[3], MIB, 0);

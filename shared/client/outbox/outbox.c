@@ -89,14 +89,22 @@ static int check_payload(const struct outbox *outbox, uint64_t bytes, struct err
                      is_fixed ? "raise that, or leave it unset" : "send it in pieces");
 }
 
-static int take_room(struct outbox *outbox, uint64_t bytes, uint64_t alignment, struct piece *piece,
+static int take_room(struct outbox *outbox, uint64_t bytes, bool is_copy, struct piece *piece,
                      struct error *err)
 {
     struct shelf *shelf = &outbox->arena->messages;
-    if (shelf_take(shelf, bytes, alignment, piece))
+    if (shelf_take(shelf, bytes, is_copy ? 1 : ENVELOPE_ALIGNMENT, piece))
         return STEP_IS_DONE;
     if (shelf->loaned_count < shelf->count || outbox->copying_count > 0)
         return STEP_WAITS;
+    if (is_copy && outbox->spare != NULL)
+        return shelf_take(&outbox->spare->messages, bytes, 1, piece) ? STEP_IS_DONE : STEP_WAITS;
+    if (is_copy && !outbox->is_spare_refused) {
+        outbox->wants_spare = true;
+        monitor_wake_core(outbox->monitor);
+        return STEP_WAITS;
+    }
+    outbox->is_spare_refused &= !is_copy;
     return error_set(err, -ENOBUFS,
                      "loans hold all %" PRIu32 " buffers; send or release some first, or raise "
                      "sender.buffer",
@@ -104,14 +112,14 @@ static int take_room(struct outbox *outbox, uint64_t bytes, uint64_t alignment, 
 }
 
 /* `bytes` leaves room for an envelope that is already known. */
-static int lend(struct outbox *outbox, struct loan *loan, uint64_t bytes, uint64_t alignment,
+static int lend(struct outbox *outbox, struct loan *loan, uint64_t bytes, bool is_copy,
                 struct deadline *deadline, struct error *err)
 {
     struct piece piece = { 0 };
     int status = STEP_WAITS;
     while ((status = admit(outbox, bytes, err)) >= 0) {
         if (status == STEP_IS_DONE)
-            status = take_room(outbox, bytes, alignment, &piece, err);
+            status = take_room(outbox, bytes, is_copy, &piece, err);
         if (status != STEP_WAITS || (status = wait_for_core(outbox, deadline, err)) < 0)
             break;
     }
@@ -127,7 +135,7 @@ int outbox_loan(struct outbox *outbox, struct loan *loan, uint64_t bytes, struct
 {
     if (check_payload(outbox, bytes, err) < 0)
         return error_code(err);
-    return lend(outbox, loan, bytes, ENVELOPE_ALIGNMENT, deadline, err);
+    return lend(outbox, loan, bytes, false, deadline, err);
 }
 
 void outbox_release(struct outbox *outbox, struct loan *loan)
@@ -171,7 +179,7 @@ static int post_copy(struct outbox *outbox, const struct posting *posting, struc
 {
     uint64_t bytes = posting->envelope->payload_bytes;
     struct piece payload;
-    int status = take_room(outbox, bytes + posting->envelope_bytes, 1, &payload, err);
+    int status = take_room(outbox, bytes + posting->envelope_bytes, true, &payload, err);
     if (status != STEP_IS_DONE)
         return status;
     const struct piece envelope = { payload.block, payload.offset + bytes,
@@ -231,7 +239,7 @@ static int put_long_copy(struct outbox *outbox, struct posting *posting, uint64_
 {
     uint64_t bytes = posting->envelope->payload_bytes;
     struct loan loan;
-    if (lend(outbox, &loan, bytes + posting->envelope_bytes, 1, deadline, err) < 0)
+    if (lend(outbox, &loan, bytes + posting->envelope_bytes, true, deadline, err) < 0)
         return error_code(err);
     outbox->copying_count++;
     monitor_unlock(outbox->monitor);

@@ -4,7 +4,8 @@
  * the messages into batches, and asks the broker for a larger shape when one needs it.
  *
  * Beside errors of the usual kinds, calls give -ETIME at their deadline, -EINVAL for a misuse, and
- * -ENOBUFS if loans hold all the memory. Once the sender has failed, they give its outcome.
+ * -ENOBUFS if loans hold all the memory. A copy then gets a spare block, if that can be had. Once
+ * the sender has failed, calls give its outcome.
  */
 #pragma once
 

@@ -41,6 +41,7 @@ static struct shape shape_for(const struct conf *conf, uint64_t message_bytes)
 uint64_t outbox_pinned_bytes(const struct outbox *outbox)
 {
     uint64_t bytes = outbox->arena != NULL ? outbox->arena->region.bytes : 0;
+    bytes += outbox->spare != NULL ? outbox->spare->region.bytes : 0;
     LIST_EACH(arena, &outbox->old_arenas, struct arena, node)
         bytes += arena->region.bytes;
     for (uint32_t i = 0; i < outbox->range_count; i++)
@@ -59,14 +60,13 @@ void outbox_on_block_unused(struct buffer *buffer)
     monitor_unlock(outbox->monitor);
 }
 
-static int make_arena(struct outbox *outbox, struct shape shape, struct arena **out,
-                      struct error *err)
+static int make_blocks(struct outbox *outbox, uint64_t block_bytes, uint32_t count,
+                       struct arena **out, struct error *err)
 {
-    uint64_t count = shape.window + divide_up(outbox->conf->sender.buffer, shape.batch_bytes);
     const struct arena_setup setup = {
         .core = outbox->host.core,
-        .block_bytes = shape.batch_bytes,
-        .block_count = (uint32_t)min_u64(max_u64(count, 2), SENDER_BATCHES_MAX),
+        .block_bytes = block_bytes,
+        .block_count = count,
         .is_shared = sender_setup_sharing(&outbox->setup) != SHARING_NONE,
         .on_unused = outbox_on_block_unused,
         .owner = outbox,
@@ -77,6 +77,27 @@ static int make_arena(struct outbox *outbox, struct shape shape, struct arena **
     if (sender_setup_check_locked(&outbox->setup, outbox->conf, pinned_bytes, err) < 0)
         return err->code = -ERROR_TOO_LARGE;
     return arena_create(out, &setup, err);
+}
+
+static int make_arena(struct outbox *outbox, struct shape shape, struct arena **out,
+                      struct error *err)
+{
+    uint64_t count = shape.window + divide_up(outbox->conf->sender.buffer, shape.batch_bytes);
+    count = min_u64(max_u64(count, 2), SENDER_BATCHES_MAX);
+    return make_blocks(outbox, shape.batch_bytes, (uint32_t)count, out, err);
+}
+
+static void make_spare(struct outbox *outbox)
+{
+    struct arena *spare = NULL;
+    struct error err;
+    bool is_refused = make_blocks(outbox, outbox->shape.batch_bytes, 1, &spare, &err) < 0;
+    monitor_lock(outbox->monitor);
+    outbox->spare = spare;
+    outbox->wants_spare = false;
+    outbox->is_spare_refused = is_refused;
+    monitor_signal(outbox->monitor);
+    monitor_unlock(outbox->monitor);
 }
 
 /* A shape with headroom that is refused is asked for once more without. */
@@ -92,6 +113,9 @@ static void end_growth(struct outbox *outbox, const struct error *refusal)
                      format_size(outbox->growth_bytes).text, refusal->text);
     } else {
         list_append(&outbox->old_arenas, &outbox->arena->node);
+        if (outbox->spare != NULL)
+            list_append(&outbox->old_arenas, &outbox->spare->node);
+        outbox->spare = NULL;
         outbox->arena = outbox->next_arena;
         outbox->shape = outbox->next_shape;
     }
@@ -218,9 +242,12 @@ static void pump(struct task *task)
     bool is_open = outbox->ending == OUTBOX_OPEN && !outbox->is_done;
     bool grows = is_idle && is_open && outbox->growth == GROWTH_WANTED;
     bool leaves = is_idle && outbox->ending == OUTBOX_STOPPED;
+    bool wants_spare = is_open && outbox->wants_spare;
     uint64_t growth_bytes = outbox->growth_bytes;
     outbox->growth = grows ? GROWTH_ASKED : outbox->growth;
     monitor_unlock(outbox->monitor);
+    if (wants_spare)
+        make_spare(outbox);
     if (grows)
         grow(outbox, growth_bytes);
     if (leaves)
@@ -381,5 +408,7 @@ void outbox_destroy(struct outbox *outbox)
         arena_destroy(arena, NULL);
     if (outbox->arena != NULL)
         arena_destroy(outbox->arena, NULL);
+    if (outbox->spare != NULL)
+        arena_destroy(outbox->spare, NULL);
     free(outbox);
 }

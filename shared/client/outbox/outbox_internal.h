@@ -49,6 +49,9 @@ struct outbox {
     /* Under the monitor's lock. */
     struct shape shape;
     struct arena *arena;
+    struct arena *spare; /* one block for copies, made once loans have held all the others */
+    bool wants_spare;
+    bool is_spare_refused;  /* until a copy has heard of it */
     struct list old_arenas; /* which still have loans or batches */
     struct range ranges[OUTBOX_RANGES_MAX];
     uint32_t range_count;     /* slots from here on are free */

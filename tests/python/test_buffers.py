@@ -129,8 +129,12 @@ class Received(BrokerTest):
         self.assertEqual((array.tobytes(), view), (frame(0)[4:], frame(1)[4:]))
 
     def test_kept_buffers_outlast_larger_messages(self):
-        sizes = [100, 3 << 20, 9 << 20]
-        with self.sender() as sender, self.receiver() as receiver:
+        sizes = [100, *[1 << 19] * 6, *[2 << 20] * 4]
+        settings = {
+            "sender_to_broker.messages_per_batch": 1,
+            "sender_to_broker.max_concurrent_batches": 2,
+        }
+        with self.sender(settings=settings) as sender, self.receiver() as receiver:
             kept = []
             for number, size in enumerate(sizes):
                 with sender.loan(size, "u1") as array:

@@ -26,7 +26,7 @@ class Threads(BrokerTest):
 
         def consume():
             for message in receiver:
-                received.append((message.position, bytes(message.data)))
+                received.append((message.position, message.data))  # so that buffers run low
 
         producers = [threading.Thread(target=produce, args=[first]) for first in range(3)]
         consumers = [threading.Thread(target=consume) for _ in range(3)]
@@ -170,7 +170,7 @@ class Exits(BrokerTest):
 
     def test_a_dropped_sender_first_makes_all_durable(self):
         weir.Sender("camera", self.address).send(b"a")
-        self.assertEqual(self.status()["durable"]["position"], 1)
+        self.assertEqual(self.status()["end"]["position"], 1)
 
     def test_an_exit_says_what_could_not_be_stored(self):
         program = self.program(f"""

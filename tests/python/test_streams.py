@@ -120,7 +120,7 @@ class Cursors(BrokerTest):
         conf = self.folder / "weir.conf"
         conf.write_text(f'broker = {{ address = "{self.address}"; }};\n')
         self.assertEqual(weir.list_streams(conf=conf), ["another", "camera"])
-        self.assertEqual(self.status()["durable"]["position"], 4)
+        self.assertEqual(self.status()["end"]["position"], 4)
         weir.delete_stream("camera", [self.address])
         self.assertEqual(weir.list_streams(self.address), ["another"])
         self.assertRaises(TypeError, weir.delete_stream, None, self.address)

@@ -5,6 +5,8 @@
 
 #include "python/extension/handle.h"
 
+#define COPY_PAUSE_US 200
+
 struct receiver {
     struct handle handle;
     char auto_ack;    /* a bool, as structmember.h wants it */
@@ -12,9 +14,15 @@ struct receiver {
     bool has_dropped; /* a message was lost for lack of memory, so no later one may follow */
 };
 
+/* Python never keeps the last buffer. If that is held, another thread is copying it out. */
 static int attempt_receive(weir_handle *handle, void *message, int timeout_ms)
 {
-    return weir_receive(handle, message, timeout_ms);
+    int result = weir_receive(handle, message, timeout_ms);
+    if (result != WEIR_NO_BUFFER)
+        return result;
+    if (timeout_ms > 0)
+        usleep(COPY_PAUSE_US);
+    return WEIR_TIMEOUT;
 }
 
 static bool settle_last(struct receiver *receiver, struct session *session)

@@ -95,7 +95,7 @@ static int make_call(struct session *session, const struct call *call, PyObject 
         return CALL_RAISED;
     if (result == call->expected)
         return result;
-    raise_last_error();
+    raise_result(result, weir_last_error()->fate, weir_last_error()->text);
     return CALL_RAISED;
 }
 

@@ -1,6 +1,7 @@
 /* The transports that this build has, and the module that it may load. */
 #include <dlfcn.h>
 #include <libgen.h>
+#include <link.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -62,13 +63,32 @@ static int need_variables(struct error *err)
                      "the ofi transport needs these in the program's environment:%s", missing);
 }
 
+/* A shared object that holds this code may have the module in the folder "weir" beside it. */
+static bool find_ofi_beside_library(char *path, size_t size)
+{
+    char self[PATH_MAX];
+    Dl_info info;
+    struct link_map *object = NULL;
+    /* The program itself has an empty name here. */
+    if (dladdr1(&ofi, &info, (void **)&object, RTLD_DL_LINKMAP) == 0 || object->l_name[0] == '\0' ||
+        realpath(object->l_name, self) == NULL)
+        return false;
+    return access(text_format(path, size, "%s/weir/ofi.so", dirname(self)), F_OK) == 0;
+}
+
+static const char *find_ofi(char *path, size_t size)
+{
+    char self[PATH_MAX];
+    if (find_ofi_beside_library(path, size))
+        return path;
+    const char *folder = realpath("/proc/self/exe", self) != NULL ? dirname(self) : ".";
+    return text_format(path, size, "%s/" WEIR_OFI_MODULE, folder);
+}
+
 static int load_ofi(struct error *err)
 {
-    char self[PATH_MAX] = "";
     char path[2 * PATH_MAX];
-    const char *folder = realpath("/proc/self/exe", self) != NULL ? dirname(self) : ".";
-    void *library =
-        dlopen(text_format(path, sizeof(path), "%s/" WEIR_OFI_MODULE, folder), RTLD_NOW);
+    void *library = dlopen(find_ofi(path, sizeof(path)), RTLD_NOW);
     const struct ofi_module *module = library != NULL ? dlsym(library, OFI_MODULE_SYMBOL) : NULL;
     if (module == NULL)
         return error_set(err, -EPROTONOSUPPORT,

@@ -19,7 +19,6 @@ from pathlib import Path
 import weir
 
 BIN = Path(os.environ["WEIR_BIN_DIR"])
-SCHEME = os.environ.get("WEIR_SCHEME", "tcp")
 LIMIT = 60
 
 # Few buffers, each of which one message fills.
@@ -58,6 +57,7 @@ def dispose(process):
 class BrokerTest(unittest.TestCase):
     """Each test has a folder and a broker of its own."""
 
+    scheme = os.environ.get("WEIR_SCHEME", "tcp")
     broker_settings = ()
 
     def setUp(self):
@@ -65,7 +65,7 @@ class BrokerTest(unittest.TestCase):
         self.addCleanup(folder.cleanup)
         self.folder = Path(folder.name)
         os.environ["WEIR_RUNTIME_DIR"] = folder.name
-        self.address = f"{SCHEME}://127.0.0.1:0"
+        self.address = f"{self.scheme}://127.0.0.1:0"
         self.start_broker()
 
     def start_broker(self):

@@ -1,5 +1,6 @@
 """Streams end, abort and resume, cursors follow acknowledgements, and failures have their kinds."""
 
+import datetime
 import pickle
 import select
 import subprocess
@@ -114,6 +115,8 @@ class Cursors(BrokerTest):
         self.assertEqual([message.data for message in receiver], [b"d"])
         self.assertRaises(weir.Error, receiver.seek, "yesterday")
         self.assertEqual(self.read(start="end"), [])
+        now, hour = datetime.datetime.now(), datetime.timedelta(hours=1)
+        self.assertEqual((self.read(start=now - hour), self.read(start=now + hour)), (LETTERS, []))
 
     def test_streams_are_listed_inspected_and_deleted(self):
         self.store([b"x"], stream="another")

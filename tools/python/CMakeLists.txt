@@ -29,5 +29,13 @@ target_link_options(python_extension PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(python_extension PROPERTIES OUTPUT_NAME _weir LIBRARY_OUTPUT_DIRECTORY ${package})
 add_custom_target(python_package ALL DEPENDS ${files} python_extension)
 
+# The build folder and a wheel have their own copy of the module. python3-weir uses weir-ofi's.
+if(TARGET ofi)
+  add_custom_command(OUTPUT ${package}/weir/ofi.so DEPENDS ofi VERBATIM
+                     COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:ofi> ${package}/weir/ofi.so)
+  target_sources(python_package PRIVATE ${package}/weir/ofi.so)
+  install(TARGETS ofi DESTINATION ${WEIR_PYTHON_DIR}/weir/weir COMPONENT wheel EXCLUDE_FROM_ALL)
+endif()
+
 install(TARGETS python_extension DESTINATION ${WEIR_PYTHON_DIR}/weir COMPONENT python)
 install(FILES ${files} DESTINATION ${WEIR_PYTHON_DIR}/weir COMPONENT python)

@@ -60,7 +60,8 @@ def build_files() -> dict[str, bytes]:
         cmake("-S.", f"-B{build}", f"-DPython3_EXECUTABLE={sys.executable}", "-DWEIR_PYTHON_DIR=.")
         jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or len(os.sched_getaffinity(0))
         cmake("--build", build, "--target=python_package", f"--parallel={jobs}")
-        cmake("--install", build, "--component", "python", "--strip", "--prefix", str(root))
+        for component in "python", "wheel":
+            cmake("--install", build, "--component", component, "--strip", "--prefix", str(root))
         paths = sorted(path for path in root.rglob("*") if path.is_file())
         return {str(path.relative_to(root)): path.read_bytes() for path in paths}
 

@@ -201,6 +201,51 @@ static void a_log_with_a_gap_an_abort_and_a_mode_opens(void **state)
     assert_file_holds("aborted", "one\n");
 }
 
+/* Nor must these. */
+static void a_log_with_times_and_envelopes_opens(void **state)
+{
+    assert_int_equal(shell("cp -r '%s/times-and-envelopes/.' .", WEIR_FIXTURE_DIR), 0);
+    assert_string_equal(output_of(run(0, "weir log cat log enveloped")), "one\ntwo\nthree\n");
+    struct process *broker = start_broker("");
+    assert_string_equal(
+        output_of(run(0, "weir stream read enveloped --from 1 --until 2 %s", address_of(broker))),
+        "{\"position\":1,\"time\":\"2026-12-29T15:25:35.886774715Z\","
+        "\"time_ns\":1798557935886774715,\"bytes\":4,\"meta\":{\"frame\":1}}\n");
+    run(0,
+        "sinkd %s pipeline.stream=timed receiver.from=2026-12-29T15:25:35.857Z "
+        "receiver.until=2026-12-29T15:25:35.86Z part",
+        address_of(broker));
+    assert_file_holds("part", "two\n");
+}
+
+static void a_log_of_format_1_has_no_times_and_says_so(void **state)
+{
+    static const char *const asks[] = { "receiver.from=-1h",
+                                        "receiver.from=start receiver.until=now" };
+    assert_int_equal(shell("cp -r '%s/format-1/.' . && seq 20000 >input", WEIR_FIXTURE_DIR), 0);
+    struct process *broker = start_broker("");
+    for (size_t i = 0; i < COUNT_OF(asks); i++)
+        check_contains(
+            errors_of(run(1, "sinkd %s pipeline.stream=ended %s", address_of(broker), asks[i])),
+            "position 0 has no time, since release 0.1.0 stored it");
+    check_contains(output_of(run(0, "weir stream stat ended %s", address_of(broker))),
+                   "oldest  no time; release 0.1.0 stored none");
+    struct process *reader = run(0, "weir stream read ended --until 1 %s", address_of(broker));
+    assert_string_equal(output_of(reader),
+                        "{\"position\":0,\"time\":null,\"time_ns\":null,\"bytes\":2}\n");
+    check_contains(errors_of(reader), "release 0.1.0 stored none");
+
+    /* What is added to it has times, but nobody can tell when the old messages stop. */
+    run(0, "srcd %s pipeline.stream=open sender.input=input sender.framing=lines",
+        address_of(broker));
+    check_contains(
+        errors_of(run(1, "sinkd %s pipeline.stream=open receiver.from=-1h", address_of(broker))),
+        "has no time");
+    check_contains(
+        errors_of(run(0, "sinkd %s pipeline.stream=open receiver.from=now", address_of(broker))),
+        "starting at position 20000");
+}
+
 /* With `sends_more` false, only the input's end is left to acknowledge. */
 static void take_away(const char *command, const char *news, bool sends_more)
 {
@@ -329,6 +374,8 @@ int main(void)
         log_test(a_superblock_is_lost_only_with_both_copies),
         process_test(a_log_of_format_1_opens_with_its_cursor),
         process_test(a_log_with_a_gap_an_abort_and_a_mode_opens),
+        process_test(a_log_with_times_and_envelopes_opens),
+        process_test(a_log_of_format_1_has_no_times_and_says_so),
         process_test(nothing_is_durable_in_a_log_that_was_taken_away),
         log_test(of_two_brokers_on_one_folder_only_the_later_stores),
         log_test(a_step_of_the_wall_clock_deletes_nothing),

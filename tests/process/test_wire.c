@@ -1,7 +1,7 @@
 /*
  * Plays the bytes that release 0.1's srcd and sinkd sent over tcp to today's broker, and compares
  * its answers with those of that release's. In a recording, ">" is the client and "<" the broker.
- * The recordings must never change.
+ * Each later feature has recordings of its own. They must never change.
  */
 #include <arpa/inet.h>
 #include <stdio.h>
@@ -18,6 +18,7 @@ struct replay {
     uint8_t message[CHANNEL_MESSAGE_BYTES];
     size_t at;
     size_t bytes;
+    bool compares;  /* the stream is the one that was recorded */
     struct ack ack; /* the newest */
     char refusal[ERROR_TEXT_BYTES];
 };
@@ -70,18 +71,23 @@ static void expect_frame(struct replay *replay, const struct frame *old)
         [FRAME_OFFER] = { 0, 32 },  [FRAME_PART] = { 0, 38 },   [FRAME_END] = { 0, 28 },
     };
     struct frame frame = { 0 };
+    if (old->type == FRAME_HEARTBEAT)
+        return;
     if (old->type == FRAME_ACK) {
         expect_ack(replay, old);
         return;
     }
     while (frame.type != old->type && replay->refusal[0] == '\0')
         frame = next_frame(replay);
-    if (replay->refusal[0] != '\0')
+    if (replay->refusal[0] != '\0' || !replay->compares)
         return;
     const struct span span = same[old->type];
     assert_true(frame.bytes >= old->bytes);
     assert_memory_equal((const uint8_t *)frame.body + span.first,
                         (const uint8_t *)old->body + span.first, span.end - span.first);
+    const size_t flag_at = offsetof(struct offer_frame, has_envelopes);
+    if (old->type == FRAME_OFFER)
+        assert_int_equal(frame.body[flag_at], old->bytes > flag_at ? old->body[flag_at] : 0);
 }
 
 static void expect_packets(struct replay *replay, const uint8_t *data, size_t bytes)
@@ -99,7 +105,7 @@ static void expect_packets(struct replay *replay, const uint8_t *data, size_t by
 }
 
 /* Returns the text of the broker's refusal, if there is one. */
-static const char *play(struct process *broker, const char *name)
+static const char *play_to(struct process *broker, const char *name, bool compares)
 {
     static struct replay replay;
     char path[PATH_MAX];
@@ -110,11 +116,12 @@ static const char *play(struct process *broker, const char *name)
                                          { htonl(INADDR_LOOPBACK) },
                                          { 0 } };
     const struct timeval patience = { .tv_sec = 180 };
-    replay = (struct replay){ .fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0) };
+    replay = (struct replay){ .fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0),
+                              .compares = compares };
     setsockopt(replay.fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
     assert_int_equal(connect(replay.fd, (const struct sockaddr *)&address, sizeof(address)), 0);
     char *recording =
-        file_read(text_format(path, sizeof(path), WEIR_FIXTURE_DIR "/wire-1/%s", name), NULL);
+        file_read(text_format(path, sizeof(path), WEIR_FIXTURE_DIR "/%s", name), NULL);
     char *rest = recording;
     for (const char *line = NULL;
          (line = strsep(&rest, "\n"))[0] != '\0' && replay.refusal[0] == '\0';) {
@@ -135,28 +142,50 @@ static const char *play(struct process *broker, const char *name)
     return replay.refusal;
 }
 
+static const char *play(struct process *broker, const char *name)
+{
+    return play_to(broker, name, true);
+}
+
 static void clients_of_wire_1_send_and_receive(void **state)
 {
     struct process *broker = start_broker("");
-    assert_string_equal(play(broker, "sender"), "");
+    assert_string_equal(play(broker, "wire-1/sender"), "");
     assert_string_equal(output_of(run(0, "weir log cat log default")), TEXT);
-    assert_string_equal(play(broker, "receiver"), "");
+    assert_string_equal(play(broker, "wire-1/receiver"), "");
     await_message(broker, "receiver default has all of it");
 }
 
 static void they_are_told_to_upgrade_for_a_stream_that_was_aborted(void **state)
 {
     struct process *broker = start_broker("");
-    assert_string_equal(play(broker, "sender"), "");
+    assert_string_equal(play(broker, "wire-1/sender"), "");
     run(0, "weir stream abort %s", address_of(broker));
-    check_contains(play(broker, "sender"), "this sender is too old to know of those; upgrade");
-    check_contains(play(broker, "receiver"), "this receiver is too old to know of those; upgrade");
+    check_contains(play(broker, "wire-1/sender"),
+                   "this sender is too old to know of those; upgrade");
+    check_contains(play(broker, "wire-1/receiver"),
+                   "this receiver is too old to know of those; upgrade");
+}
+
+/* The receiver starts at a time in 1970, and stops before position 2. */
+static void clients_with_envelopes_and_ranges_send_and_receive(void **state)
+{
+    struct process *broker = start_broker("");
+    assert_string_equal(play(broker, "envelopes-and-ranges/sender"), "");
+    assert_string_equal(output_of(run(0, "weir log cat log default")), TEXT);
+    check_contains(output_of(run(0, "weir stream read %s", address_of(broker))),
+                   "\"bytes\":4,\"meta\":{\"frame\":1}}\n");
+    assert_string_equal(play(broker, "envelopes-and-ranges/receiver"), "");
+    await_message(broker, "receiver default has all before its receiver.until");
+    check_contains(play_to(broker, "wire-1/receiver", false),
+                   "it has messages with metadata, and this receiver is too old to know of those");
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         process_test(clients_of_wire_1_send_and_receive),
+        process_test(clients_with_envelopes_and_ranges_send_and_receive),
         process_test(they_are_told_to_upgrade_for_a_stream_that_was_aborted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

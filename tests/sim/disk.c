@@ -178,6 +178,8 @@ int sim_transfer(struct sim_mount *mount, const struct disk_io *io)
 static int sim_perform(struct disk *disk, struct disk_io *io)
 {
     struct sim_mount *mount = mount_of(disk);
+    if (io->verb == DISK_READ && mount->core != NULL)
+        mount->device->bytes_scanned += io->parts[0].iov_len;
     if (io->verb == DISK_READ)
         return is_dead(mount) ? -EIO : sim_transfer(mount, io);
     struct sim_file *file = file_of(mount, io->file);

@@ -65,7 +65,9 @@ static void fill_request(struct sim_event *event)
     request->has_failed = node->input.must_abort = request->is_last && node->aborts;
     if (request->has_failed)
         error_format(&node->input.error, -ECHILD, "the producer crashed");
+    uint64_t start = node->input_offset - request->bytes;
     request->done(request);
+    request->batch->has_envelopes = start >= node->enveloped.first && start < node->enveloped.end;
 }
 
 static struct sim_node *node_of_input(struct input *input)
@@ -129,6 +131,8 @@ static void write_output(struct sim_node *node, const struct batch *batch)
     if (!sim_is_generated(node->stream, batch))
         sim_fail(node->sim, "an output has wrong bytes between %" PRIu64 " and %" PRIu64,
                  batch->mark.offset, batch->end.offset);
+    if (node->on_output != NULL)
+        node->on_output(node, batch);
     node->sink->written = node->output_bytes = batch->end.offset;
 }
 
@@ -211,6 +215,9 @@ void sim_init_payload(struct sim_node *node)
                                   .total_bytes = is_pipe ? UINT64_MAX : node->input_bytes,
                                   .is_repeatable = !is_pipe,
                                   .name = "input" };
-    node->output = (struct output){ .ops = &output_ops, .name = "output" };
+    node->output =
+        (struct output){ .ops = &output_ops,
+                         .name = "output",
+                         .takes_messages = strcmp(node->conf.receiver.output, "messages") == 0 };
     node->sink = sink_of(node);
 }

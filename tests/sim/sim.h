@@ -111,12 +111,15 @@ struct sim_node {
     struct budget locked;
 
     struct input input;   /* a pipe if sender.input is "pipe", and else a file */
-    struct output output; /* a file if receiver.output is "file" */
+    struct output output; /* a file if receiver.output is "file", a program's if "messages" */
     struct sim_sink *sink;
-    uint64_t input_base; /* where in the stream its input belongs */
-    uint64_t odd_byte;   /* this byte of the input, counted from 1, differs */
-    uint64_t drop_at;    /* a pipe drops part of a message once it has given this much */
-    bool aborts;         /* it fails at its end, as a command may */
+    uint64_t input_base;   /* where in the stream its input belongs */
+    uint64_t odd_byte;     /* this byte of the input, counted from 1, differs */
+    uint64_t drop_at;      /* a pipe drops part of a message once it has given this much */
+    bool aborts;           /* it fails at its end, as a command may */
+    struct span enveloped; /* the batches that start in these bytes of the input have that flag */
+    /* Sees each batch that reaches the output. */
+    void (*on_output)(struct sim_node *node, const struct batch *batch);
     uint64_t input_offset;
     uint64_t input_bytes;
     uint64_t output_bytes; /* the offset that it has reached, comparing each byte with the input */
@@ -148,6 +151,7 @@ struct sim_disk {
     uint64_t sync_count;
     uint64_t bytes_in_place; /* written from where they were pulled to */
     uint64_t bytes_read;
+    uint64_t bytes_scanned;  /* by brokers' blocking reads, which the above leaves out */
     uint64_t read_delay_ns;  /* on top of the usual */
     uint64_t write_delay_ns; /* the same, and one write at a time */
     uint64_t free_at_ns;

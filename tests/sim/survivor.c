@@ -86,6 +86,8 @@ static const char *read_to_end(struct sim_log *log, struct scan *scan)
         log->compared_bytes += scan->batch.bytes;
         if (!sim_is_generated(log->stream, &scan->batch))
             return "has wrong bytes";
+        if (scan->batch.time_ns == 0)
+            return "has a batch without a time";
     }
     return item == SCAN_OVER ? NULL : "is damaged, or cannot be read";
 }

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "reactor/libev.h"
 #include "reactor/mapping.h"
 #include "reactor/workers.h"
 
@@ -327,8 +328,7 @@ static int start_watchers(struct loop *loop, struct error *err)
 {
     int spare = -1;
     if ((loop->alarm.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)) < 0 ||
-        (loop->ev = ev_loop_new(EVBACKEND_EPOLL | EVFLAG_NOENV | EVFLAG_NOSIGMASK)) == NULL ||
-        (spare = eventfd(0, EFD_CLOEXEC)) < 0)
+        (loop->ev = libev_create(loop->alarm.fd)) == NULL || (spare = eventfd(0, EFD_CLOEXEC)) < 0)
         return error_system(err, -errno, "cannot create an event loop");
     close(spare);
     ev_async_init(&loop->doorbell, on_doorbell);

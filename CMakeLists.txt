@@ -88,16 +88,30 @@ add_library(weir_static ALIAS weir_libweir)
 weir_library(weir_daemon shared/daemon weir_client PkgConfig::SYSTEMD)
 
 include(GNUInstallDirs)
-file(RELATIVE_PATH module_dir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/weir)
-set_property(SOURCE shared/transport/registry.c
-             PROPERTY COMPILE_DEFINITIONS WEIR_OFI_MODULE="${module_dir}/ofi.so")
+# Libraries lie beside the programs in the build folder just as they do once installed.
+file(RELATIVE_PATH library_dir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_property(SOURCE shared/transport/ofi_loader.c
+             PROPERTY COMPILE_DEFINITIONS WEIR_LIBRARY_DIR="${library_dir}")
+
+# It is never unloaded: its threads, and what libfabric and libibverbs keep, would outlive its code.
+set(exports ${PROJECT_SOURCE_DIR}/shared/libweir/exports.map)
+add_library(weir_shared SHARED $<TARGET_OBJECTS:weir_libweir>)
+target_link_libraries(weir_shared PRIVATE weir_client)
+target_link_options(weir_shared PRIVATE LINKER:--version-script=${exports},-z,nodelete)
+target_include_directories(weir_shared INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/shared/libweir>
+                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+set_target_properties(weir_shared PROPERTIES OUTPUT_NAME weir EXPORT_NAME weir LINK_DEPENDS ${exports}
+                      VERSION ${PROJECT_VERSION} SOVERSION 0 PUBLIC_HEADER shared/libweir/weir.h
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/${library_dir})
+install(TARGETS weir_shared EXPORT weir)
+
 pkg_check_modules(FABRIC IMPORTED_TARGET libfabric>=1.11)
 if(FABRIC_FOUND)
   file(GLOB sources CONFIGURE_DEPENDS shared/transport/ofi/*.c)
   add_library(ofi MODULE ${sources})
   target_link_libraries(ofi PRIVATE weir_transport PkgConfig::FABRIC)
   set_target_properties(ofi PROPERTIES PREFIX ""
-                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/${module_dir})
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/${library_dir}/weir)
   install(TARGETS ofi DESTINATION ${CMAKE_INSTALL_LIBDIR}/weir)
 endif()
 

@@ -10,6 +10,7 @@ Source1:        %{name}.sysusers
 ExcludeArch:    s390x %{ix86} %{arm}
 
 BuildRequires:  cmake >= 3.20
+BuildRequires:  gawk
 BuildRequires:  gcc
 BuildRequires:  make
 BuildRequires:  libev-devel
@@ -52,6 +53,21 @@ Recommends:     python3-numpy
 With this package a Python program sends and receives Weir's streams, as
 bytes or as NumPy arrays, with no copy.
 
+%package libs
+Summary:        The library with which programs use Weir
+
+%description libs
+With this library, a program sends and receives streams of messages through a
+Weir broker, with no copy.
+
+%package devel
+Summary:        Development files for Weir's library
+Requires:       %{name}-libs%{?_isa} = %{version}-%{release}
+
+%description devel
+This package has the header, the manual pages and the build files that it
+takes to write a program that uses Weir.
+
 %prep
 %autosetup
 
@@ -85,6 +101,8 @@ fi
 %postun
 # No sender is restarted on an upgrade, since its pipe could not be read again.
 %systemd_postun_with_restart brokerd.service weir-agent.service
+
+%ldconfig_scriptlets libs
 
 %files
 %license LICENSE
@@ -124,6 +142,19 @@ fi
 %license LICENSE
 %doc docs/python.md
 %{python3_sitearch}/%{name}
+
+%files libs
+%license LICENSE
+%doc docs/library.md
+%{_libdir}/libweir.so.0*
+
+%files devel
+%{_includedir}/weir.h
+%{_libdir}/cmake/%{name}
+%{_libdir}/libweir.so
+%{_libdir}/pkgconfig/%{name}.pc
+%{_mandir}/man3/libweir.3*
+%{_mandir}/man3/weir_*.3*
 
 %changelog
 * Fri Dec 25 2026 The Weir maintainers <maintainers@weir.example> - 0.1.0-1

@@ -1,10 +1,13 @@
 /*
  * libweir sends and receives streams of messages through a Weir broker.
  *
- *     struct weir_options options = { sizeof(options), WEIR_SENDER, "camera", "tcp://10.0.0.1:7470"
- * }; struct weir_message message = { .data = frame, .bytes = sizeof(frame) }; weir_handle *sender;
+ *     struct weir_options options = { .size = sizeof(options), .role = WEIR_SENDER,
+ *                                     .stream = "camera", .address = "127.0.0.1:7470" };
+ *     struct weir_message message = { .data = frame, .bytes = sizeof(frame) };
+ *     weir_handle *sender;
  *     if (weir_open(&sender, &options, WEIR_FOREVER) < 0 ||
- *         weir_send(sender, &message, 0, WEIR_FOREVER) < 0 || weir_end(sender, WEIR_FOREVER) < 0)
+ *         weir_send(sender, &message, 0, WEIR_FOREVER) < 0 ||
+ *         weir_end(sender, WEIR_FOREVER) < 0)
  *         fprintf(stderr, "%s\n", weir_last_error()->text);
  *     weir_close(sender, 0);
  *
@@ -14,7 +17,7 @@
  *
  * Results. A call returns WEIR_OK or a negative weir_result, and weir_last_error() then says more.
  * A handle stays usable after any result but WEIR_AWAY, WEIR_REFUSED and WEIR_SETTINGS, which it
- * then gives for good.
+ * then gives for good. So it does a WEIR_NO_MEMORY that kept it from ever connecting.
  *
  * Waiting. A timeout is in milliseconds. 0 never waits, and WEIR_FOREVER waits until the call
  * succeeds or the handle fails. After WEIR_TIMEOUT, make the same call again.
@@ -24,6 +27,10 @@
  *
  * Forking. A handle belongs to the process that opened it. In a child every call on it gives
  * WEIR_FORKED and does nothing, so the parent is not disturbed. A child may open its own.
+ *
+ * Memory. A lack of it costs a connection, which is made again, or gives an error that says so:
+ * WEIR_NO_MEMORY, or if it ends the handle, WEIR_REFUSED or WEIR_AWAY. The
+ * libraries that libweir uses can still end a process that has none left; the guide says when.
  */
 #ifndef WEIR_H
 #define WEIR_H
@@ -36,6 +43,8 @@ extern "C" {
 #endif
 
 #define WEIR_API __attribute__((visibility("default")))
+
+/* ---- Limits and results ---- */
 
 #define WEIR_FOREVER (-1)
 #define WEIR_META_BYTES_MAX 65536
@@ -75,7 +84,7 @@ struct weir_error {
 /* The calling thread's latest failure. It is valid until that thread's next call. */
 WEIR_API const struct weir_error *weir_last_error(void);
 
-/* Such as "0.1.0". */
+/* The library's release, such as "0.1.0". */
 WEIR_API const char *weir_version(void);
 
 /* ---- Handles ---- */
@@ -151,10 +160,9 @@ WEIR_API int weir_close(weir_handle *handle, int timeout);
 WEIR_API int weir_fd(weir_handle *handle);
 
 struct weir_progress {
-    uint64_t next; /* the position of the next message to be sent or received */
-    uint64_t
-        received;     /* a sender's: the broker has all before it, and needs their memory no more */
-    uint64_t durable; /* a sender's: all before it are durable, or without a log, delivered */
+    uint64_t next;     /* the position of the next message to be sent or received */
+    uint64_t received; /* a sender's: the broker has all before it, and is done with their memory */
+    uint64_t durable;  /* a sender's: all before it are durable, or without a log, delivered */
 };
 
 /* All are 0 until a sender is connected, or a receiver's stream has begun. */

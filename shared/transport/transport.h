@@ -173,5 +173,3 @@ typedef int transport_finder_fn(const char *scheme, const struct transport **out
                                 struct error *err);
 
 transport_finder_fn transport_find;
-/* Loads libfabric, and says which of its providers could be used. */
-int transport_describe_providers(char *out, size_t size, struct error *err);

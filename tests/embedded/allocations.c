@@ -83,6 +83,11 @@ WRAPS(strndup);
 WRAPS(free);
 WRAPS(HMAC);
 
+void *allocations_bypass(void *memory, size_t bytes)
+{
+    return __real_realloc(memory, bytes);
+}
+
 void *__wrap_malloc(size_t bytes)
 {
     return refuses() ? NULL : remember(__real_malloc(bytes));

@@ -11,3 +11,5 @@ struct allocations {
 /* Refuses allocation number `first`, counted from 0, and with `is_lasting` all later ones too. */
 void allocations_start(uint64_t first, bool is_lasting);
 struct allocations allocations_stop(void);
+/* As realloc(), but never counted or refused. */
+void *allocations_bypass(void *memory, size_t bytes);

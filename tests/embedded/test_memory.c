@@ -8,6 +8,7 @@
 #include "client/receiver/receiver.h"
 #include "client/sender/sender.h"
 #include "embedded/allocations.h"
+#include "library/program.h"
 #include "reactor/loop.h"
 #include "reactor/thread.h"
 #include "support/cluster.h"
@@ -72,7 +73,7 @@ static int run_operator(struct life *life, struct error *err)
     json_t *answer = operator_ask(&client, REQUEST_STAT, life->conf.pipeline.stream, "", err);
     int status = answer == NULL ? error_code(err) : 0;
     if (answer != NULL &&
-        (json_object_size(answer) != 11 || json_find_count(answer, "end.offset") != INPUT_BYTES ||
+        (json_object_size(answer) != 15 || json_find_count(answer, "end.offset") != INPUT_BYTES ||
          json_array_size(json_find(answer, "receivers")) != 1))
         status = error_set(err, -EBADMSG, "a part of the answer is missing");
     json_decref(answer);
@@ -91,11 +92,85 @@ static int configure(struct life *life, struct error *err)
     return conf_finish(&life->conf, err) < 0 ? error_code(err) : conf_load_key(&life->conf, err);
 }
 
+/* The last one makes the shape grow. */
+static const size_t message_bytes[] = { 100, 5000, 1000, INPUT_BYTES };
+
+static int send_messages(weir_handle *sender)
+{
+    static uint8_t own[1000];
+    int result = weir_register(sender, own, sizeof(own));
+    for (size_t i = 0; result == WEIR_OK && i < COUNT_OF(message_bytes); i++) {
+        struct weir_message message = { .data = own, .bytes = message_bytes[i] };
+        if (message.bytes != sizeof(own) &&
+            (result = weir_loan(sender, &message, message.bytes, PATIENCE)) < 0)
+            break;
+        fill_numbered(message.data, message.bytes, i);
+        message.meta = "{}";
+        message.meta_bytes = 2;
+        result = weir_send(sender, &message, 0, PATIENCE);
+    }
+    return result < 0 ? result : weir_end(sender, PATIENCE);
+}
+
+static int receive_messages(weir_handle *receiver)
+{
+    static uint8_t expected[INPUT_BYTES];
+    struct weir_message message;
+    size_t count = 0;
+    int result = WEIR_OK;
+    for (; (result = weir_receive(receiver, &message, PATIENCE)) == WEIR_OK; count++) {
+        fill_numbered(expected, message.bytes, count);
+        ASSERT(count < COUNT_OF(message_bytes) && message.bytes == message_bytes[count] &&
+               memcmp(message.data, expected, message.bytes) == 0);
+        weir_acknowledge(receiver, &message);
+        weir_release(receiver, &message);
+    }
+    ASSERT(result != WEIR_END || count == COUNT_OF(message_bytes));
+    return result == WEIR_END ? weir_stop(receiver, PATIENCE) : result;
+}
+
+static _Thread_local bool is_programs_thread;
+static _Atomic unsigned late_libev_allocations;
+
+/* libev would abort if one of these failed, so a handle's thread must make none. */
+static void *allocate_for_libev(void *memory, long bytes)
+{
+    late_libev_allocations += bytes > 0 && !is_programs_thread;
+    return bytes > 0 ? allocations_bypass(memory, (size_t)bytes) : (free(memory), NULL);
+}
+
+/* A life in libweir, which makes its own core. One with a name receives. */
+static int run_program(struct life *life, struct error *err)
+{
+    const char *settings[16] = { NULL };
+    bool receives = strstr(life->settings, "receiver.name") != NULL;
+    const struct weir_options given = { sizeof(given), receives ? WEIR_RECEIVER : WEIR_SENDER,
+                                        .settings = settings };
+    char *rest = life->settings;
+    weir_handle *handle = NULL;
+    for (size_t i = 0; (settings[i] = strtok_r(rest, " ", &rest)) != NULL;)
+        i++;
+    is_programs_thread = true;
+    int result = weir_open(&handle, &given, PATIENCE);
+    if (result == WEIR_OK)
+        result = receives ? receive_messages(handle) : send_messages(handle);
+    if (result == WEIR_NO_MEMORY || result == WEIR_AWAY || result == WEIR_REFUSED)
+        error_format(err, -ENOMEM, "%s", weir_last_error()->text);
+    else if (result < 0)
+        error_format(err, -EINVAL, "result %d: %s", result, weir_last_error()->text);
+    weir_close(handle, 0);
+    return result;
+}
+
 static void *live(void *argument)
 {
     struct life *life = argument;
     struct client_host *host = &life->host;
     struct error err;
+    if (life->work == run_program) {
+        run_program(life, &life->outcome);
+        return NULL;
+    }
     *host = (struct client_host){
         .conf = &life->conf, .find_transport = transport_find, .on_done = on_done, .owner = life
     };
@@ -142,7 +217,9 @@ static bool try_life(int (*work)(struct life *life, struct error *err), uint64_t
     has_refused = allocations.refused > 0;
     if (allocations.leaked > 0 || count_matches("/proc/self/fd/*") > descriptors)
         fail_with("without allocation %" PRIu64 ", memory or a descriptor leaks", number);
-    if (life.outcome.code != 0 && (!has_refused || strstr(life.outcome.text, " memory") == NULL))
+    bool blames_memory = strstr(life.outcome.text, " memory") != NULL &&
+                         (work != run_program || life.outcome.code == -ENOMEM);
+    if (life.outcome.code != 0 && !(has_refused && blames_memory))
         fail_with("without allocation %" PRIu64 ": %s", number, life.outcome.text);
     return life.outcome.code == 0;
 }
@@ -285,6 +362,38 @@ static void an_operator_asks_about_a_stream(void **state)
     refuse_each(ask);
 }
 
+static void send_from_program(uint64_t number)
+{
+    char stream[64];
+    if (!try_life(run_program, number, TURN, turn))
+        return;
+    weir_handle *receiver = NULL;
+    const char *settings[] = { address_of(broker), "pipeline.trust_network=true", NULL };
+    const struct weir_options given = { sizeof(given), WEIR_RECEIVER,
+                                        text_format(stream, sizeof(stream), "s%" PRIu64, turn),
+                                        .settings = settings };
+    check_call(weir_open(&receiver, &given, PATIENCE));
+    check_call(receive_messages(receiver));
+    check_call(weir_close(receiver, 0));
+}
+
+static void receive_in_program(uint64_t number)
+{
+    try_life(run_program, number, "receiver.name=r%" PRIu64, turn);
+}
+
+static void a_program_sends_and_receives(void **state)
+{
+    start(1, "sender_to_broker.messages_per_batch=1 sender_to_broker.max_concurrent_batches=2");
+    is_programs_thread = true;
+    is_lasting = false;
+    ev_set_allocator(allocate_for_libev);
+    assert_true(try_life(run_program, UINT64_MAX, " "));
+    refuse_each(send_from_program);
+    refuse_each(receive_in_program);
+    assert_int_equal(late_libev_allocations, 0);
+}
+
 int main(int argc, char *argv[])
 {
     const struct CMUnitTest tests[] = {
@@ -293,6 +402,7 @@ int main(int argc, char *argv[])
         cluster_test(a_folder_is_sent_and_received),
         cluster_test(a_receiver_pulls_from_its_sender),
         cluster_test(an_operator_asks_about_a_stream),
+        cluster_test(a_program_sends_and_receives),
     };
     choose_transport(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -233,6 +233,11 @@ void await_message(struct process *process, const char *part)
     AWAIT(process, strstr(errors_of(process), part) != NULL);
 }
 
+void await_output(struct process *process, const char *part)
+{
+    AWAIT(process, strstr(output_of(process), part) != NULL);
+}
+
 struct process *start_broker(const char *settings)
 {
     bool bracket = strchr(test_host(), ':') != NULL;

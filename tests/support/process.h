@@ -48,6 +48,7 @@ void await_ready(struct process *daemon);
 void await_counter(struct process *daemon, enum counter counter, uint64_t at_least);
 void await_silence(struct process *daemon, uint64_t at_least_ns);
 void await_message(struct process *process, const char *part);
+void await_output(struct process *process, const char *part);
 uint64_t counter_of(struct process *daemon, enum counter counter);
 
 /* Each is valid until the next call for that process. */

@@ -29,12 +29,17 @@ target_link_options(python_extension PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(python_extension PROPERTIES OUTPUT_NAME _weir LIBRARY_OUTPUT_DIRECTORY ${package})
 add_custom_target(python_package ALL DEPENDS ${files} python_extension)
 
-# The build folder and a wheel have their own copy of the module. python3-weir uses weir-ofi's.
+# The build folder and a wheel have their own copy of the module. Any other install has a link
+# to the one that the programs use, which is in weir-ofi.
 if(TARGET ofi)
   add_custom_command(OUTPUT ${package}/weir/ofi.so DEPENDS ofi VERBATIM
                      COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:ofi> ${package}/weir/ofi.so)
   target_sources(python_package PRIVATE ${package}/weir/ofi.so)
   install(TARGETS ofi DESTINATION ${WEIR_PYTHON_DIR}/weir/weir COMPONENT wheel EXCLUDE_FROM_ALL)
+  cmake_path(ABSOLUTE_PATH WEIR_PYTHON_DIR BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX} OUTPUT_VARIABLE site)
+  file(RELATIVE_PATH modules ${site}/weir ${CMAKE_INSTALL_FULL_LIBDIR}/weir)
+  file(CREATE_LINK ${modules} ${CMAKE_CURRENT_BINARY_DIR}/weir SYMBOLIC)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/weir DESTINATION ${WEIR_PYTHON_DIR}/weir)
 endif()
 
 install(TARGETS python_extension DESTINATION ${WEIR_PYTHON_DIR}/weir COMPONENT python)

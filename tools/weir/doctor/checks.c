@@ -10,6 +10,7 @@
 #include "daemon/allocate.h"
 #include "payload/input.h"
 #include "payload/output.h"
+#include "transport/ofi_loader.h"
 
 const char *const finding_status_names[FINDING_COUNT] = { "ok", "warning", "failed" };
 
@@ -214,7 +215,7 @@ void checks_list_providers(json_t *report)
     char text[ERROR_TEXT_BYTES];
     checks->findings = json_find(report, "findings");
     checks_add_finding(checks, FINDING_OK, "ofi providers", "%s",
-                       transport_describe_providers(text, sizeof(text), &err) == 0
+                       ofi_loader_describe(text, sizeof(text), &err) == 0
                            ? text
                            : text_format(text, sizeof(text),
                                          "none, which only an ofi address minds: %.900s",

@@ -134,6 +134,15 @@ static int check_frame(struct writer *writer, const struct output_request *reque
                      due > 0 ? due : request->message_bytes);
 }
 
+/* Starts the next file with that position, unless this one is empty. Returns the room there. */
+static uint64_t make_room(struct writer *writer, uint64_t position)
+{
+    write_parts(writer);
+    if (writer->file.bookmark.file_bytes > 0 && is_well(writer))
+        outfile_rotate(&writer->file, position, &writer->output.error);
+    return outfile_room(&writer->file);
+}
+
 /* All before a message that cannot be written still is. */
 static void write_batch(struct writer *writer, const struct output_request *request)
 {
@@ -154,12 +163,8 @@ static void write_batch(struct writer *writer, const struct output_request *requ
         uint64_t framed = (uint64_t)bytes + added;
         if (framing == FRAMING_FIXED && check_frame(writer, request, i, bytes, &fault) < 0)
             break;
-        if (framed > room) {
-            write_parts(writer);
-            if (writer->file.bookmark.file_bytes > 0 && is_well(writer))
-                outfile_rotate(&writer->file, batch->mark.position + i, &writer->output.error);
-            room = outfile_room(&writer->file);
-        }
+        if (framed > room)
+            room = make_room(writer, batch->mark.position + i);
         if (is_prefixed)
             add_length(writer, bytes);
         if (bytes > 0)

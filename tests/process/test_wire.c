@@ -55,7 +55,7 @@ static struct frame next_frame(struct replay *replay)
 /* Acks may be merged or split, so it is enough to have heard as much. */
 static void expect_ack(struct replay *replay, const struct frame *old)
 {
-    struct ack ack;
+    struct ack ack = { 0 };
     assert_true(frame_read(old, &ack, sizeof(ack)));
     while (replay->ack.credit == 0 || replay->ack.confirmed.position < ack.confirmed.position ||
            replay->ack.end_confirmed < ack.end_confirmed)
@@ -109,7 +109,7 @@ static const char *play_to(struct process *broker, const char *name, bool compar
 {
     static struct replay replay;
     char path[PATH_MAX];
-    uint8_t data[4096];
+    uint8_t data[4096] = { 0 };
     const struct sockaddr_in address = { AF_INET,
                                          htons((uint16_t)strtol(
                                              strrchr(address_of(broker), ':') + 1, NULL, 10)),

@@ -2,7 +2,7 @@
 #include "sim/stories.h"
 
 #define MESSAGES_MAX 400000
-#define MESSAGE_BYTES 10000
+#define MESSAGE_BYTES 10000UL
 #define YEAR (31536000 * SECOND)
 #define WHOLE "pipeline.total_data_bytes=600000 "
 

@@ -127,6 +127,7 @@ static void take(struct output *output, struct output_request *request)
     if (code == EPIPE)
         kill(getpid(), SIGPIPE);
     error_format_system(&output->error, -code, "cannot write standard output");
+    clearerr(stdout); /* so that it is reported once */
 }
 
 static void flush(struct output *output, struct output_request *request)

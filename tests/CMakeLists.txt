@@ -38,7 +38,7 @@ endforeach()
 
 add_library(test_program STATIC library/program.c)
 target_link_libraries(test_program PUBLIC test_support weir_libweir)
-foreach(name metadata messages handles crashes memory)
+foreach(name metadata messages handles crashes memory waiting misuse)
   target_link_libraries(test_${name} PRIVATE test_program)
 endforeach()
 
@@ -113,6 +113,8 @@ endforeach()
 weir_test(process messages_ofi+tcp sh -c "exec env $($0 conf --ofi-env) $1 ofi+tcp"
           $<TARGET_FILE:weir> $<TARGET_FILE:test_messages>)
 weir_test(process handles test_handles tcp)
+weir_test(process waiting test_waiting tcp)
+weir_test(process misuse test_misuse tcp)
 weir_test(process metadata test_metadata tcp)
 weir_test(process crashes test_crashes tcp)
 add_subdirectory(python)

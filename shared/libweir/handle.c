@@ -109,6 +109,7 @@ static void destroy(weir_handle *handle)
 {
     if (handle->client != NULL)
         handle->role->destroy(handle);
+    tickets_destroy(&handle->tickets);
     monitor_destroy(&handle->monitor);
     pthread_mutex_destroy(&handle->news_lock);
     pthread_mutex_destroy(&handle->join_lock);
@@ -119,11 +120,13 @@ static void destroy(weir_handle *handle)
 static int create(weir_handle **out, const struct handle_role *role,
                   const struct weir_options *options, struct error *err)
 {
+    static _Atomic uint64_t handle_count;
     weir_handle *handle =
         mmap(NULL, sizeof(*handle), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (handle == MAP_FAILED)
         return error_no_memory(err);
     handle->role = role;
+    handle->id = ++handle_count;
     handle->sink.write = keep_news;
     handle->cancel.done = on_cancel;
     pthread_mutex_init(&handle->news_lock, NULL);
@@ -212,7 +215,7 @@ enum weir_fate handle_fate(const weir_handle *handle)
 
 int weir_stop(weir_handle *handle, int timeout)
 {
-    struct deadline deadline = deadline_of(timeout);
+    struct deadline deadline = deadline_of(timeout, CALL_FINISH);
     struct error err;
     int result = handle_enter(handle, NULL);
     if (result < 0)
@@ -251,16 +254,34 @@ int weir_progress(weir_handle *handle, struct weir_progress *progress)
     return handle_leave(handle, 0, NULL, WEIR_NOT_STORED);
 }
 
+/* The ticket comes first, so that a lack of memory cannot lose a message that has been taken. */
+int handle_take(weir_handle *handle, struct weir_message *message, size_t bytes, int timeout,
+                struct error *err)
+{
+    struct deadline deadline = deadline_of(timeout, CALL_TAKE);
+    uint64_t ticket = tickets_add(&handle->tickets);
+    if (ticket == NO_TICKET)
+        return error_no_memory(err);
+    void *holder = handle->role->take(handle, message, bytes, &deadline, err);
+    if (holder == NULL) {
+        tickets_remove(&handle->tickets, ticket);
+        return error_code(err);
+    }
+    tickets_set_holder(&handle->tickets, ticket, holder);
+    message_state(message)->handle_id = handle->id;
+    message_state(message)->ticket = ticket;
+    return 0;
+}
+
 int weir_receive(weir_handle *receiver, struct weir_message *message, int timeout)
 {
-    struct deadline deadline = deadline_of(timeout);
     struct error err;
     int result = message != NULL ? handle_enter(receiver, NULL)
                                  : handle_misuse("weir_receive() needs a message to fill");
     if (result < 0)
         return result;
-    int status = receiver->role->receive != NULL
-                     ? receiver->role->receive(receiver, message, &deadline, &err)
+    int status = receiver->role != &sender_role
+                     ? handle_take(receiver, message, 0, timeout, &err)
                      : error_set(&err, -EINVAL, "a sender receives nothing");
     return handle_leave(receiver, status, &err, WEIR_NOT_STORED);
 }
@@ -271,13 +292,14 @@ int weir_release(weir_handle *handle, struct weir_message *message)
     int result = handle_enter(handle, NULL);
     if (result < 0)
         return result;
-    if (message == NULL || !message_is_out(message, handle))
+    void *holder = message != NULL ? message_holder(message, handle) : NULL;
+    if (holder == NULL)
         return handle_leave(
             handle,
             error_set(&err, -EINVAL, "that message is not this handle's, or was released before"),
             &err, WEIR_NOT_STORED);
     if (handle->role->release != NULL)
-        handle->role->release(handle, message);
-    message_give_back(message);
+        handle->role->release(handle, holder);
+    message_give_back(message, handle);
     return handle_leave(handle, 0, NULL, WEIR_NOT_STORED);
 }

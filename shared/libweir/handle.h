@@ -3,6 +3,7 @@
 
 #include "client/client.h"
 #include "client/operator.h"
+#include "libweir/tickets.h"
 #include "libweir/weir.h"
 #include "reactor/monitor.h"
 #include "reactor/thread.h"
@@ -24,10 +25,10 @@ struct handle_role {
     int (*await_start)(weir_handle *handle, struct deadline *deadline, struct error *err);
     int (*stop)(weir_handle *handle, struct deadline *deadline, struct error *err);
     void (*get_progress)(const weir_handle *handle, struct weir_progress *progress);
-    /* Each of these may be NULL. */
-    int (*receive)(weir_handle *handle, struct weir_message *message, struct deadline *deadline,
-                   struct error *err);
-    void (*release)(weir_handle *handle, struct weir_message *message);
+    /* Fills in a loan of so many bytes, or the next message. Returns its holder, or NULL. */
+    void *(*take)(weir_handle *handle, struct weir_message *message, size_t bytes,
+                  struct deadline *deadline, struct error *err);
+    void (*release)(weir_handle *handle, void *holder); /* may be NULL */
 };
 
 extern const struct handle_role sender_role;
@@ -37,9 +38,11 @@ extern const struct handle_role request_role;
 /* It lies in a mapping that a fork wipes, so a child finds no role in it. */
 struct weir_handle {
     const struct handle_role *role;
+    uint64_t id; /* a later handle may have this one's address, but not this */
     struct conf conf;
     struct monitor monitor;
-    void *client; /* the role's */
+    struct tickets tickets; /* under its lock */
+    void *client;           /* the role's */
     bool is_anonymous;
 
     struct thread thread;
@@ -59,9 +62,9 @@ struct weir_handle {
 
 /* What weir_message.internal holds. */
 struct message_state {
-    const weir_handle *handle; /* that it came from */
-    void *holder;              /* its block or its parcel; NULL once it has been given back */
-    uint64_t words[4];         /* the role's */
+    uint64_t handle_id; /* that it came from */
+    uint64_t ticket;
+    uint64_t words[4]; /* the role's */
 };
 
 _Static_assert(sizeof(struct message_state) == sizeof(((struct weir_message *)NULL)->internal),
@@ -72,23 +75,46 @@ static inline struct message_state *message_state(const struct weir_message *mes
     return (struct message_state *)message->internal;
 }
 
-/* Whether it is a loan or a view of this handle's that the program has yet to give back. */
-static inline bool message_is_out(const struct weir_message *message, const weir_handle *handle)
+static inline bool message_is_from(const struct weir_message *message, const weir_handle *handle)
 {
-    return message_state(message)->handle == handle && message_state(message)->holder != NULL;
+    return message_state(message)->handle_id == handle->id;
 }
 
-static inline void message_give_back(struct weir_message *message)
+/* The block or parcel of a loan or a view that the program has yet to give back; or NULL. */
+static inline void *message_holder(const struct weir_message *message, const weir_handle *handle)
 {
-    message_state(message)->holder = NULL;
+    return message_is_from(message, handle)
+               ? tickets_find_holder(&handle->tickets, message_state(message)->ticket)
+               : NULL;
+}
+
+static inline void message_give_back(struct weir_message *message, weir_handle *handle)
+{
+    tickets_remove(&handle->tickets, message_state(message)->ticket);
+    message_state(message)->ticket = NO_TICKET;
     message->data = NULL;
 }
 
-static inline struct deadline deadline_of(int timeout)
+/* What a call can wait for. */
+enum call_kind {
+    CALL_CONNECT = WEIR_CONNECTED,
+    CALL_RECEIVED = WEIR_RECEIVED,
+    CALL_DURABLE = WEIR_DURABLE,
+    CALL_TAKE, /* a loan or a message */
+    CALL_SEND,
+    CALL_UNREGISTER,
+    CALL_FINISH,
+};
+
+static inline struct deadline deadline_of(int timeout, enum call_kind kind)
 {
-    return (struct deadline){ .timeout_ns =
-                                  timeout < 0 ? FOREVER : (uint64_t)timeout * MILLISECOND };
+    return (struct deadline){ .timeout_ns = timeout < 0 ? FOREVER : (uint64_t)timeout * MILLISECOND,
+                              .kind = kind };
 }
+
+/* Has the role fill a message, and gives that a ticket. `bytes` is for a loan. With the lock. */
+int handle_take(weir_handle *handle, struct weir_message *message, size_t bytes, int timeout,
+                struct error *err);
 
 /* Starts a call: returns a weir_result, and with WEIR_OK takes the lock. `role` may be NULL. */
 int handle_enter(weir_handle *handle, const struct handle_role *role);

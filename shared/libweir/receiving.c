@@ -55,12 +55,12 @@ static void get_progress(const weir_handle *handle, struct weir_progress *progre
     *progress = (struct weir_progress){ .next = inbox_position(handle->client) };
 }
 
-static int receive(weir_handle *handle, struct weir_message *message, struct deadline *deadline,
-                   struct error *err)
+static void *take(weir_handle *handle, struct weir_message *message, size_t bytes,
+                  struct deadline *deadline, struct error *err)
 {
     struct view view;
     if (inbox_take(handle->client, &view, deadline, err) < 0)
-        return error_code(err);
+        return NULL;
     const struct envelope *envelope = &view.envelope;
     *message = (struct weir_message){
         .data = view.data,
@@ -77,16 +77,13 @@ static int receive(weir_handle *handle, struct weir_message *message, struct dea
         .flags =
             (view.follows_gap ? WEIR_AFTER_GAP : 0) | (view.are_buffers_low ? WEIR_BUFFERS_LOW : 0),
     };
-    struct message_state *state = message_state(message);
-    state->handle = handle;
-    state->holder = view.parcel;
-    memcpy(state->words, &view.receipt, sizeof(view.receipt));
-    return 0;
+    memcpy(message_state(message)->words, &view.receipt, sizeof(view.receipt));
+    return view.parcel;
 }
 
-static void release(weir_handle *handle, struct weir_message *message)
+static void release(weir_handle *handle, void *holder)
 {
-    inbox_release(handle->client, message_state(message)->holder);
+    inbox_release(handle->client, holder);
 }
 
 const struct handle_role receiver_role = {
@@ -101,18 +98,21 @@ const struct handle_role receiver_role = {
     .await_start = await_start,
     .stop = stop,
     .get_progress = get_progress,
-    .receive = receive,
+    .take = take,
     .release = release,
 };
 
 int weir_acknowledge(weir_handle *receiver, const struct weir_message *message)
 {
     struct receipt receipt;
-    int result = message == NULL || message_state(message)->handle == receiver
-                     ? handle_enter(receiver, &receiver_role)
-                     : handle_misuse("that message did not come from this receiver");
+    struct error err;
+    int result = handle_enter(receiver, &receiver_role);
     if (result < 0)
         return result;
+    if (message != NULL && !message_is_from(message, receiver))
+        return handle_leave(
+            receiver, error_set(&err, -EINVAL, "that message did not come from this receiver"),
+            &err, WEIR_NOT_STORED);
     if (message != NULL)
         memcpy(&receipt, message_state(message)->words, sizeof(receipt));
     inbox_acknowledge(receiver->client, message != NULL ? &receipt : NULL);

@@ -127,18 +127,19 @@ static void get_progress(const weir_handle *handle, struct weir_progress *progre
     *progress = (struct weir_progress){ 0 };
 }
 
-static int receive(weir_handle *handle, struct weir_message *message, struct deadline *deadline,
-                   struct error *err)
+static void *take(weir_handle *handle, struct weir_message *message, size_t bytes,
+                  struct deadline *deadline, struct error *err)
 {
     struct asking *asking = handle->client;
     if (await_answer(handle, deadline, err) < 0)
-        return error_code(err);
-    if (asking->is_taken)
-        return error_set(err, -ENODATA, "the answer has been given");
+        return NULL;
+    if (asking->is_taken) {
+        error_format(err, -ENODATA, "the answer has been given");
+        return NULL;
+    }
     asking->is_taken = true;
     *message = (struct weir_message){ .data = asking->answer, .bytes = strlen(asking->answer) };
-    *message_state(message) = (struct message_state){ .handle = handle, .holder = asking };
-    return 0;
+    return asking;
 }
 
 const struct handle_role request_role = {
@@ -153,5 +154,5 @@ const struct handle_role request_role = {
     .await_start = await_answer,
     .stop = await_answer,
     .get_progress = get_progress,
-    .receive = receive,
+    .take = take,
 };

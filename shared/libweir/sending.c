@@ -52,21 +52,34 @@ static int stop(weir_handle *handle, struct deadline *deadline, struct error *er
 static void get_progress(const weir_handle *handle, struct weir_progress *out)
 {
     const struct outbox_progress progress = outbox_progress(handle->client);
-    *out = (struct weir_progress){ progress.next, progress.released, progress.confirmed };
+    *out = (struct weir_progress){ .next = progress.next,
+                                   .received = progress.released,
+                                   .durable = progress.confirmed };
 }
 
-static struct loan loan_of(const struct weir_message *message)
+static void *take(weir_handle *handle, struct weir_message *message, size_t bytes,
+                  struct deadline *deadline, struct error *err)
+{
+    struct loan loan;
+    if (outbox_loan(handle->client, &loan, bytes, deadline, err) < 0)
+        return NULL;
+    *message = (struct weir_message){ .data = loan.data, .bytes = bytes };
+    *message_state(message) = (struct message_state){ .words = { (uintptr_t)loan.data, bytes } };
+    return loan.block;
+}
+
+/* Its block is NULL unless the message is a loan that is out. */
+static struct loan loan_of(const struct weir_message *message, const weir_handle *sender)
 {
     const struct message_state *state = message_state(message);
-    struct loan loan = { .block = state->holder, .bytes = state->words[1] };
+    struct loan loan = { .block = message_holder(message, sender), .bytes = state->words[1] };
     memcpy(&loan.data, state->words, sizeof(loan.data));
     return loan;
 }
 
-static void release(weir_handle *handle, struct weir_message *message)
+static void release(weir_handle *handle, void *holder)
 {
-    struct loan loan = loan_of(message);
-    outbox_release(handle->client, &loan);
+    outbox_release(handle->client, &(struct loan){ .block = holder });
 }
 
 const struct handle_role sender_role = {
@@ -81,24 +94,18 @@ const struct handle_role sender_role = {
     .await_start = await_start,
     .stop = stop,
     .get_progress = get_progress,
+    .take = take,
     .release = release,
 };
 
 int weir_loan(weir_handle *sender, struct weir_message *message, size_t bytes, int timeout)
 {
-    struct deadline deadline = deadline_of(timeout);
     struct error err;
-    struct loan loan;
     int result = message != NULL ? handle_enter(sender, &sender_role)
                                  : handle_misuse("weir_loan() needs a message to fill");
     if (result < 0)
         return result;
-    int status = outbox_loan(sender->client, &loan, bytes, &deadline, &err);
-    if (status == 0) {
-        *message = (struct weir_message){ .data = loan.data, .bytes = bytes };
-        *message_state(message) =
-            (struct message_state){ sender, loan.block, { (uintptr_t)loan.data, bytes } };
-    }
+    int status = handle_take(sender, message, bytes, timeout, &err);
     return handle_leave(sender, status, &err, WEIR_NOT_STORED);
 }
 
@@ -110,13 +117,15 @@ static int put(weir_handle *sender, struct weir_message *message, unsigned flags
                                        message->meta_bytes, message->dtype,
                                        message->shape,      message->dimension_count,
                                        message->part_bytes, message->part_count };
-    bool is_loan = message_is_out(message, sender);
-    struct loan loan = loan_of(message);
+    struct loan loan = loan_of(message, sender);
+    bool is_loan = loan.block != NULL;
     uint64_t position = 0;
     if ((flags & ~(is_loan ? (unsigned)WEIR_KEEP : 0)) != 0)
         return error_set(err, -EINVAL, "the only flag is WEIR_KEEP, and that is for a loan");
     if (message->data == NULL && message->bytes > 0)
         return error_set(err, -EINVAL, "the message has no data; was it sent or released before?");
+    if (!is_loan && message_is_from(message, sender) && message->data == loan.data)
+        return error_set(err, -EINVAL, "that loan was sent or released before");
     if (is_loan && (message->data != loan.data || message->bytes > loan.bytes))
         return error_set(err, -EINVAL, "a loan is sent from its start, and has %" PRIu64 " bytes",
                          loan.bytes);
@@ -127,14 +136,14 @@ static int put(weir_handle *sender, struct weir_message *message, unsigned flags
     message->position = position;
     if (is_loan && (flags & WEIR_KEEP) == 0) {
         outbox_release(sender->client, &loan);
-        message_give_back(message);
+        message_give_back(message, sender);
     }
     return 0;
 }
 
 int weir_send(weir_handle *sender, struct weir_message *message, unsigned flags, int timeout)
 {
-    struct deadline deadline = deadline_of(timeout);
+    struct deadline deadline = deadline_of(timeout, CALL_SEND);
     struct error err;
     int result = message != NULL ? handle_enter(sender, &sender_role)
                                  : handle_misuse("weir_send() needs a message");
@@ -148,8 +157,6 @@ static int await_position(weir_handle *sender, enum weir_stage stage, uint64_t p
                           struct deadline *deadline, struct error *err)
 {
     uint64_t next = outbox_progress(sender->client).next;
-    if (stage != WEIR_RECEIVED && stage != WEIR_DURABLE)
-        return error_set(err, -EINVAL, "there is no such stage");
     if (position != WEIR_ALL && position >= next)
         return error_set(err, -EINVAL, "no message has been sent at position %" PRIu64, position);
     return outbox_await(sender->client, position == WEIR_ALL ? next : position + 1,
@@ -158,9 +165,11 @@ static int await_position(weir_handle *sender, enum weir_stage stage, uint64_t p
 
 int weir_wait(weir_handle *handle, enum weir_stage stage, uint64_t position, int timeout)
 {
-    struct deadline deadline = deadline_of(timeout);
+    struct deadline deadline = deadline_of(timeout, (enum call_kind)stage);
     struct error err;
-    int result = handle_enter(handle, stage == WEIR_CONNECTED ? NULL : &sender_role);
+    int result = (unsigned)stage <= WEIR_DURABLE
+                     ? handle_enter(handle, stage == WEIR_CONNECTED ? NULL : &sender_role)
+                     : handle_misuse("there is no such stage");
     if (result < 0)
         return result;
     int status = stage == WEIR_CONNECTED ? handle->role->await_start(handle, &deadline, &err)
@@ -171,7 +180,7 @@ int weir_wait(weir_handle *handle, enum weir_stage stage, uint64_t position, int
 
 static int finish(weir_handle *sender, enum outbox_ending ending, const char *reason, int timeout)
 {
-    struct deadline deadline = deadline_of(timeout);
+    struct deadline deadline = deadline_of(timeout, CALL_FINISH);
     struct error err;
     int result = handle_enter(sender, &sender_role);
     if (result < 0)
@@ -204,7 +213,7 @@ int weir_register(weir_handle *sender, void *memory, size_t bytes)
 
 int weir_unregister(weir_handle *sender, void *memory, int timeout)
 {
-    struct deadline deadline = deadline_of(timeout);
+    struct deadline deadline = deadline_of(timeout, CALL_UNREGISTER);
     struct error err;
     int result = handle_enter(sender, &sender_role);
     if (result < 0)

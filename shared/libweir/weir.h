@@ -17,13 +17,15 @@
  *
  * Results. A call returns WEIR_OK or a negative weir_result, and weir_last_error() then says more.
  * A handle stays usable after any result but WEIR_AWAY, WEIR_REFUSED and WEIR_SETTINGS, which it
- * then gives for good. So it does a WEIR_NO_MEMORY that kept it from ever connecting.
+ * then gives for good, unless a receiver seeks. So it does a WEIR_NO_MEMORY or a WEIR_TOO_LARGE
+ * that kept it from ever connecting.
  *
  * Waiting. A timeout is in milliseconds. 0 never waits, and WEIR_FOREVER waits until the call
  * succeeds or the handle fails. After WEIR_TIMEOUT, make the same call again.
  *
  * Threads. Any number of threads may use a handle at once, but for weir_close(), which must be its
- * last call. A struct weir_message belongs to one thread at a time.
+ * last call. weir_stop() ends the other threads' waits. A struct weir_message, with any copies of
+ * it, belongs to one thread at a time. Do not use pthread_cancel() on a thread that is in a call.
  *
  * Forking. A handle belongs to the process that opened it. In a child every call on it gives
  * WEIR_FORKED and does nothing, so the parent is not disturbed. A child may open its own.
@@ -141,7 +143,8 @@ WEIR_API int weir_open(weir_handle **handle, const struct weir_options *options,
  *
  * A sender first waits until all that it has sent is durable. It does not end the stream: unless
  * sender.on_eof is keep_open, only one with WEIR_RESUME can follow it. A receiver first tells the
- * broker what it has acknowledged. After WEIR_TIMEOUT the handle is still stopping.
+ * broker what it has acknowledged, if it is connected. After WEIR_TIMEOUT the handle is still
+ * stopping.
  */
 WEIR_API int weir_stop(weir_handle *handle, int timeout);
 
@@ -155,7 +158,8 @@ WEIR_API int weir_close(weir_handle *handle, int timeout);
 /*
  * Returns a descriptor for poll() and the like. After a call has given WEIR_TIMEOUT, it becomes
  * readable once that call may succeed. So call with a timeout of 0 until WEIR_TIMEOUT, and then
- * poll. Do not read or close it.
+ * poll. One thread may do so for several different calls, if it makes each until its first
+ * WEIR_TIMEOUT between polls. Calls with other timeouts do not disturb it. Do not read or close it.
  */
 WEIR_API int weir_fd(weir_handle *handle);
 
@@ -163,6 +167,7 @@ struct weir_progress {
     uint64_t next;     /* the position of the next message to be sent or received */
     uint64_t received; /* a sender's: the broker has all before it, and is done with their memory */
     uint64_t durable;  /* a sender's: all before it are durable, or without a log, delivered */
+    uint64_t reserved[5];
 };
 
 /* All are 0 until a sender is connected, or a receiver's stream has begun. */
@@ -183,8 +188,9 @@ WEIR_API int weir_wait(weir_handle *handle, enum weir_stage stage, uint64_t posi
 /*
  * Lets a sender that is connected send from the program's own memory, which must be writable. It
  * takes up to 64 ranges, and the NIC reads data that lies in one without a copy. Leave those bytes
- * unchanged until the message is WEIR_RECEIVED. The broker can read all of a range. The transport
- * shm can share only the library's memory, so there the data is copied once.
+ * unchanged until weir_wait() has seen the message WEIR_RECEIVED or WEIR_DURABLE. The broker can
+ * read all of a range. The transport shm can share only the library's memory, so there the data is
+ * copied once.
  */
 WEIR_API int weir_register(weir_handle *sender, void *memory, size_t bytes);
 /* Waits until the library is done with the range that starts there. */
@@ -217,6 +223,7 @@ struct weir_message {
     uint64_t position;
     uint64_t time_ns; /* when the broker got it, since 1970; 0 if that is not known */
     uint64_t flags;
+    uint64_t reserved[4];
     uint64_t internal[6];
 };
 
@@ -256,11 +263,14 @@ WEIR_API int weir_abort(weir_handle *sender, const char *reason, int timeout);
 
 /*
  * Gives the next message where it has landed, with no copy. It stays valid and unchanged until it
- * is released, which may be in any order. At the end it gives WEIR_END or WEIR_INCOMPLETE.
+ * is released, which may be in any order. At the end it gives WEIR_END or WEIR_INCOMPLETE. In the
+ * program's own memory, all must be released before larger buffers can be made; until then it gives
+ * WEIR_NO_BUFFER.
  */
 WEIR_API int weir_receive(weir_handle *receiver, struct weir_message *message, int timeout);
 
-/* Gives back a loan or a received message. It acknowledges nothing. */
+/* Gives back a loan or a received message, or a copy of its struct, once. It acknowledges nothing.
+ */
 WEIR_API int weir_release(weir_handle *handle, struct weir_message *message);
 
 /*
@@ -273,7 +283,8 @@ WEIR_API int weir_acknowledge(weir_handle *receiver, const struct weir_message *
 /*
  * Goes on from elsewhere. `from` is as in receiver.from: "start", "oldest", "end", a position such
  * as "42", an ISO 8601 time, or an age such as "-10min". If the stream lacks that place,
- * weir_receive() says so, and the receiver may seek again.
+ * weir_receive() says so, and the receiver may seek again. A receiver's cursor moves there too. It
+ * needs a broker with a log.
  */
 WEIR_API int weir_seek(weir_handle *receiver, const char *from);
 

@@ -12,8 +12,10 @@ struct monitor {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     unsigned waiter_count;
-    int fd; /* readable, unless a wait has timed out and nothing has changed since */
+    int fd; /* readable, unless each kind of call that polls has timed out since the last change */
     bool is_fd_clear;
+    uint32_t current_kinds; /* a bit for each that has timed out since then */
+    uint32_t stale_kinds;   /* and for each that did only before, and so may now succeed */
 
     struct core *core; /* NULL while there is none to wake */
     struct job job;
@@ -25,6 +27,7 @@ struct monitor {
 struct deadline {
     uint64_t timeout_ns; /* or FOREVER */
     uint64_t due_ns;     /* 0 until the first wait */
+    unsigned kind;       /* below 32; calls of one kind wait for the same thing */
 };
 
 int monitor_init(struct monitor *monitor, struct error *err);
@@ -42,7 +45,10 @@ static inline void monitor_unlock(struct monitor *monitor)
 
 /* The rest are called with the lock. */
 
-/* Returns 0 when it is worth looking again, and -ETIME once the deadline has passed. */
+/*
+ * Returns 0 when it is worth looking again, and -ETIME once the deadline has passed. Only a timeout
+ * of 0 clears the descriptor, so threads that block do not disturb the one that polls.
+ */
 int monitor_wait(struct monitor *monitor, struct deadline *deadline, struct error *err);
 /* Something has changed that a thread may be waiting for. */
 void monitor_signal(struct monitor *monitor);

@@ -1,5 +1,6 @@
 #include "library/program.h"
 
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -48,6 +49,11 @@ weir_handle *open_receiver(const char *name, const char *settings)
     const struct weir_options given = { .role = WEIR_RECEIVER, .name = name };
     check_call(try_open(&handle, given, settings, PATIENCE));
     return handle;
+}
+
+bool is_readable(weir_handle *handle, int timeout)
+{
+    return poll(&(struct pollfd){ weir_fd(handle), POLLIN, 0 }, 1, timeout) == 1;
 }
 
 /* One byte in each 61 tells its place, which is quick to make and shows any shift. */

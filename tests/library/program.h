@@ -8,6 +8,9 @@
 /* No call of a test waits for longer. */
 #define PATIENCE 120000
 
+#define SMALL_SHAPE "sender_to_broker.messages_per_batch=1 "
+#define NO_LOG "broker.forward_strategy=passthrough broker.passthrough_persist=false"
+
 #define check_result(call, expected) check_result_at(call, expected, #call, __FILE__, __LINE__)
 #define check_call(call) check_result(call, WEIR_OK)
 void check_result_at(int result, int expected, const char *call, const char *file, int line);
@@ -18,6 +21,8 @@ struct process *serve(const char *settings);
 int try_open(weir_handle **handle, struct weir_options given, const char *settings, int timeout);
 weir_handle *open_sender(const char *settings, unsigned flags);
 weir_handle *open_receiver(const char *name, const char *settings);
+/* Polls the handle's descriptor. */
+bool is_readable(weir_handle *handle, int timeout);
 
 void fill_numbered(void *data, size_t bytes, uint64_t number);
 void assert_numbered(const struct weir_message *message, size_t bytes, uint64_t number);

@@ -64,7 +64,7 @@ static void send_frames(void)
         need(weir_send(sender, &message, 0, PATIENCE) == 0 && message.position == number,
              "that it could not send");
     }
-    need(weir_end(sender, PATIENCE) == 0, "that it could not end");
+    need(weir_end(sender, PATIENCE) == 0 && weir_close(sender, 0) == 0, "that it could not end");
 }
 
 static bool is_frame(const struct weir_message *message, uint64_t number)

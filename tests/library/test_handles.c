@@ -1,6 +1,5 @@
 /* A handle's life: its ends, its cursor, its errors, and what it leaves behind in the process. */
 #include <malloc.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -141,11 +140,6 @@ static void a_receiver_seeks(void **state)
     receive_numbered(receiver, 7, 50, 100);
     assert_numbered(&message, 100, 0);
     finish_receiver(receiver, WEIR_END);
-}
-
-static bool is_readable(weir_handle *handle, int timeout)
-{
-    return poll(&(struct pollfd){ weir_fd(handle), POLLIN, 0 }, 1, timeout) == 1;
 }
 
 static void the_descriptor_says_when_to_call_again(void **state)

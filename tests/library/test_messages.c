@@ -7,9 +7,6 @@
 
 #include "library/program.h"
 
-#define SMALL_SHAPE "sender_to_broker.messages_per_batch=1 "
-#define NO_LOG "broker.forward_strategy=passthrough broker.passthrough_persist=false"
-
 struct sample {
     size_t bytes;
     const char *meta;

@@ -41,6 +41,8 @@ static int await_parcel(struct inbox *inbox, struct deadline *deadline, struct e
             return refuse_stopped(err);
         if (inbox->has_result)
             return give_result(inbox, err);
+        if (inbox->needs_all_memory && inbox->held_count > 0)
+            return error_set(err, -ENOBUFS, NEEDS_ALL_MEMORY_TEXT);
         if (inbox->landing != NULL && inbox->landing->held_count == inbox->buffer_count)
             return error_set(err, -ENOBUFS,
                              "the program holds messages in all %" PRIu32 " buffers; release some "
@@ -117,6 +119,9 @@ int inbox_seek(struct inbox *inbox, const char *from, struct error *err)
         return refuse_stopped(err);
     if (inbox->is_done)
         return give_result(inbox, err);
+    if (inbox->is_welcome && !inbox->broker_persists)
+        return error_set(err, -EINVAL,
+                         "a seek needs a log, and the broker has passthrough_persist = false");
     if (strlen(from) >= sizeof(inbox->from))
         return error_set(err, -EINVAL, "that is too long for a position or a time");
     text_format(inbox->from, sizeof(inbox->from), "%s", from);

@@ -90,10 +90,12 @@ static int fill_pool(struct inbox *inbox, struct pool *pool, uint32_t window, st
                          "the stream's batches take %s, and the program's memory has only %s; give "
                          "it more",
                          format_size(stride).text, format_size(inbox->setup.memory_bytes).text);
-    if (inbox->landing != NULL && !is_unused(inbox->landing))
-        return error_set(err, -ERROR_SHORTAGE,
-                         "the stream's batches have grown, and the program still holds messages in "
-                         "its memory; release them");
+    if (inbox->landing != NULL && !is_unused(inbox->landing)) {
+        lock(inbox);
+        inbox->needs_all_memory = true;
+        signal_and_unlock(inbox);
+        return error_set(err, -ERROR_SHORTAGE, NEEDS_ALL_MEMORY_TEXT);
+    }
     return pool_grow_in(pool, count, inbox->setup.memory, err);
 }
 
@@ -112,12 +114,13 @@ static int open_pool(struct output *output, struct pool_layout layout, uint32_t 
             return error_code(err);
         }
         list_append(&inbox->landings, &landing->node);
-        lock(inbox);
-        inbox->landing = landing;
-        inbox->buffer_count = landing->pool.count;
-        signal_and_unlock(inbox);
-        free_released(inbox);
     }
+    lock(inbox);
+    inbox->landing = landing;
+    inbox->buffer_count = landing->pool.count;
+    inbox->needs_all_memory = false;
+    signal_and_unlock(inbox);
+    free_released(inbox);
     *pool = &landing->pool;
     return 0;
 }
@@ -194,6 +197,7 @@ static void follow(struct output *output)
     inbox->has_told_end |= has_ended;
     lock(inbox);
     inbox->is_welcome = true;
+    inbox->broker_persists = receiver_broker_persists(inbox->receiver);
     if (has_ended && output->error.code == 0)
         set_result(inbox, &incomplete);
     signal_and_unlock(inbox);

@@ -4,6 +4,9 @@
 #include "client/inbox/inbox.h"
 
 #define FROM_TEXT_BYTES 128
+#define NEEDS_ALL_MEMORY_TEXT                                                               \
+    "the stream's batches have grown, and the program still holds messages in its memory; " \
+    "release them"
 
 /* A pool that batches land in. One of an earlier shape lasts until its last buffer is back. */
 struct landing {
@@ -44,6 +47,7 @@ struct inbox {
     struct list held;        /* taken, or dropped by a seek, and not yet released */
     struct list released;    /* whose buffers the core is to free */
     uint32_t held_count;     /* parcels that have a view out */
+    bool needs_all_memory;   /* of the program's, to cut it into larger buffers */
     struct gap_list gaps;
     struct mark taken;
     struct mark acknowledged;
@@ -53,7 +57,8 @@ struct inbox {
     char from[FROM_TEXT_BYTES];
 
     bool is_welcome;
-    bool has_result; /* nothing more will arrive */
+    bool broker_persists; /* once it is welcome */
+    bool has_result;      /* nothing more will arrive */
     struct error result;
     bool is_stopping;
     bool is_done;

@@ -271,6 +271,8 @@ static int put_registered(struct outbox *outbox, struct posting *posting, struct
     range->block.piece_count++;
     int status = await_posting(outbox, posting, position, deadline, err);
     range->block.piece_count--;
+    if (status == 0)
+        outbox->registered_end = outbox->next_position;
     if (range->is_leaving)
         monitor_wake_core(outbox->monitor);
     return status;
@@ -329,7 +331,7 @@ int outbox_register(struct outbox *outbox, void *memory, uint64_t bytes, struct 
     return 0;
 }
 
-/* The core empties a range once it has let go of it, and the slot is freed here. */
+/* The core withdraws a range, and the slot is freed here. */
 int outbox_unregister(struct outbox *outbox, void *memory, struct deadline *deadline,
                       struct error *err)
 {
@@ -341,10 +343,10 @@ int outbox_unregister(struct outbox *outbox, void *memory, struct deadline *dead
     if (!range->is_leaving)
         monitor_wake_core(outbox->monitor);
     range->is_leaving = true;
-    while (range->region.base == memory && range->region.bytes > 0 && !outbox->is_done)
+    while (range->is_leaving && !range->is_withdrawn && !outbox->is_done)
         if (wait_for_core(outbox, deadline, err) < 0)
             return error_code(err);
-    if (range->region.base == memory)
+    if (range->is_leaving && range->region.base == memory)
         range->region.base = NULL;
     return 0;
 }
@@ -356,11 +358,13 @@ struct outbox_progress outbox_progress(const struct outbox *outbox)
                                      progress->confirmed };
 }
 
+/* In passthrough, receivers may still be pulling a message that is confirmed. */
 int outbox_await(struct outbox *outbox, uint64_t position, bool is_confirmed,
                  struct deadline *deadline, struct error *err)
 {
     const struct sender_progress *progress = &outbox->progress;
-    while ((is_confirmed ? progress->confirmed : progress->released) < position) {
+    uint64_t released = is_confirmed ? min_u64(position, outbox->registered_end) : position;
+    while (progress->released < released || (is_confirmed && progress->confirmed < position)) {
         if (outbox->is_done)
             return give_outcome(outbox, err);
         if (wait_for_core(outbox, deadline, err) < 0)

@@ -75,7 +75,10 @@ int outbox_unregister(struct outbox *outbox, void *memory, struct deadline *dead
                       struct error *err);
 
 struct outbox_progress outbox_progress(const struct outbox *outbox);
-/* Waits until all before a position is released, or with `is_confirmed`, confirmed. */
+/*
+ * Waits until all before a position is released, or with `is_confirmed`, confirmed. Either way
+ * their registered memory is the program's again.
+ */
 int outbox_await(struct outbox *outbox, uint64_t position, bool is_confirmed,
                  struct deadline *deadline, struct error *err);
 /*

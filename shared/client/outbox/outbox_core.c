@@ -208,9 +208,9 @@ static void free_memory(struct outbox *outbox)
     }
     for (struct range *range = outbox->ranges; range < outbox->ranges + outbox->range_count;
          range++) {
-        if (range->is_leaving && range->region.bytes > 0 && block_is_unused(&range->block)) {
+        if (range->is_leaving && !range->is_withdrawn && block_is_unused(&range->block)) {
             sender_forget_region(outbox->sender, &range->region);
-            range->region.bytes = 0;
+            range->is_withdrawn = true;
             monitor_signal(outbox->monitor);
         }
     }
@@ -237,10 +237,11 @@ static void pump(struct task *task)
     monitor_lock(outbox->monitor);
     note_progress(outbox);
     free_memory(outbox);
-    bool is_idle = backlog_count(&outbox->backlog) == 0 &&
-                   (outbox->progress.is_idle || !outbox->progress.has_begun);
+    bool is_empty = backlog_count(&outbox->backlog) == 0;
+    bool is_idle = is_empty && (outbox->progress.is_idle || !outbox->progress.has_begun);
     bool is_open = outbox->ending == OUTBOX_OPEN && !outbox->is_done;
-    bool grows = is_idle && is_open && outbox->growth == GROWTH_WANTED;
+    bool grows =
+        is_empty && outbox->progress.may_reshape && is_open && outbox->growth == GROWTH_WANTED;
     bool leaves = is_idle && outbox->ending == OUTBOX_STOPPED;
     bool wants_spare = is_open && outbox->wants_spare;
     uint64_t growth_bytes = outbox->growth_bytes;

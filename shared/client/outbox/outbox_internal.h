@@ -9,7 +9,8 @@
 struct range {
     struct region region; /* its base is NULL if the slot is free */
     struct block block;
-    bool is_leaving; /* the core frees the slot once no message lies in it */
+    bool is_leaving;   /* the core withdraws it once no message lies in it */
+    bool is_withdrawn; /* from the links, so the slot may be freed */
 };
 
 /* When the core is to be woken for the backlog. */
@@ -66,6 +67,7 @@ struct outbox {
 
     struct sender_progress progress;
     uint64_t next_position;
+    uint64_t registered_end; /* the position after the last message in the program's memory */
     enum outbox_ending ending;
     bool is_drained; /* an operator or a signal has ended it, and not the program */
     bool is_done;

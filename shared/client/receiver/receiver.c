@@ -298,6 +298,11 @@ bool receiver_is_welcome(const struct receiver *receiver)
     return receiver->is_welcome;
 }
 
+bool receiver_broker_persists(const struct receiver *receiver)
+{
+    return receiver->broker_persists;
+}
+
 bool receiver_has_everything(const struct receiver *receiver, struct error *incomplete)
 {
     const struct inlet *inlet = &receiver->inlet;

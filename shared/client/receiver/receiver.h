@@ -18,5 +18,7 @@ void receiver_destroy(struct receiver *receiver);
 /* The output has freed a buffer, or its reader has moved on. */
 void receiver_poke(struct receiver *receiver);
 bool receiver_is_welcome(const struct receiver *receiver);
+/* Once it is welcome. */
+bool receiver_broker_persists(const struct receiver *receiver);
 /* Whether the output has been given all that there is. If so, reports any gap or abort. */
 bool receiver_has_everything(const struct receiver *receiver, struct error *incomplete);

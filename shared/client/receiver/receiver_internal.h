@@ -40,6 +40,7 @@ struct receiver {
     struct drops drops;     /* on the links before this inlet's */
 
     bool is_welcome;
+    bool broker_persists;
     bool is_stopping;
     struct timer deadline; /* for a stop, and then for the output */
     bool is_leaving;

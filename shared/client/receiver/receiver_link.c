@@ -121,6 +121,7 @@ static void on_welcome(struct link *link, const struct welcome *welcome)
         diag_info("stream %s: the broker uses %s", receiver->stream,
                   forward_strategy_names[welcome->forward_strategy]);
     receiver->is_welcome = true;
+    receiver->broker_persists = welcome->persists;
     receiver_wake(receiver);
 }
 

@@ -227,10 +227,13 @@ struct sender_progress sender_progress(const struct sender *sender)
     const struct send_queue *queue = &sender->queue;
     if (!resume->has_sent && !sender->is_concluded)
         return (struct sender_progress){ 0 };
+    bool is_empty = queue->pushed_count == 0 && queue->held_bytes == 0;
+    bool is_idle = is_empty && resume->confirmed.position == queue->next.position;
     return (struct sender_progress){
         .has_begun = true,
-        .is_idle = queue->pushed_count == 0 && queue->held_bytes == 0 &&
-                   resume->confirmed.position == queue->next.position,
+        .is_idle = is_idle,
+        /* Without a log receivers confirm, and one may be waiting for the larger message first. */
+        .may_reshape = resume->persists ? is_idle : is_empty,
         .is_concluded = sender->is_concluded,
         .first = resume->first_position,
         .released = queue->released,

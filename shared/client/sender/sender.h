@@ -21,13 +21,14 @@ struct sender_progress {
     bool has_begun;    /* a broker has accepted the input; until then the rest is 0 */
     bool is_idle;      /* all that the input has given is confirmed */
     bool is_concluded; /* so is its end, or its abort */
+    bool may_reshape;
     uint64_t first;
     uint64_t released;
     uint64_t confirmed;
 };
 
 struct sender_progress sender_progress(const struct sender *sender);
-/* For an idle sender: connects again with this shape, and then tells the input how that went. */
+/* Once it may: connects again with this shape, and then tells the input how that went. */
 void sender_reshape(struct sender *sender, struct shape shape);
 /* For memory of the input's that no batch holds, before it is freed. */
 void sender_forget_region(struct sender *sender, const struct region *region);

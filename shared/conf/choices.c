@@ -1,9 +1,10 @@
 #include "conf/choices.h"
 
-const char *const transfer_mode_names[MODE_COUNT + 1] = {
+const char *const transfer_mode_names[MODE_AUTO + 2] = {
     [MODE_RPC_INLINE] = "rpc_inline",
     [MODE_RDMA_DIRECT] = "rdma_direct",
     [MODE_RDMA_REGISTERED] = "rdma_registered",
+    [MODE_AUTO] = "auto",
 };
 
 const char *const ack_timing_names[ACK_TIMING_COUNT + 1] = {

@@ -9,6 +9,7 @@ enum transfer_mode {
     MODE_RDMA_DIRECT,
     MODE_RDMA_REGISTERED,
     MODE_COUNT,
+    MODE_AUTO = MODE_COUNT, /* as rdma_registered, but small batches go inline */
 };
 
 enum ack_timing {
@@ -94,7 +95,7 @@ enum poll_mode {
 };
 
 /* Each ends with NULL. */
-extern const char *const transfer_mode_names[MODE_COUNT + 1];
+extern const char *const transfer_mode_names[MODE_AUTO + 2];
 extern const char *const ack_timing_names[ACK_TIMING_COUNT + 1];
 extern const char *const forward_strategy_names[FORWARD_STRATEGY_COUNT + 1];
 extern const char *const lag_policy_names[LAG_POLICY_COUNT + 1];

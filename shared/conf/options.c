@@ -137,9 +137,9 @@ const struct option_def options[] = {
     { KEY(sender_to_broker.max_concurrent_batches, OPTION_COUNT), .preset = "8",
       .min = 1, .max = WINDOW_MAX,
       .help = "The window: batches offered and not yet acknowledged." },
-    { KEY(sender_to_broker.transfer_mode, OPTION_CHOICE), .preset = "rdma_registered",
+    { KEY(sender_to_broker.transfer_mode, OPTION_CHOICE), .preset = "auto",
       .choices = transfer_mode_names,
-      .help = "How payload reaches the broker." },
+      .help = "How payload reaches the broker; \"auto\" inlines small batches, and has the rest pulled." },
     { KEY(sender_to_broker.channels, OPTION_COUNT), .preset = "auto", .min = 1, .max = CHANNELS_MAX,
       .word = "auto", .word_value = 0, .help = CHANNELS_HELP },
 

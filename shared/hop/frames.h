@@ -119,6 +119,8 @@ enum feature {
     FEATURE_ABORT = 1 << 1,
     FEATURE_ENVELOPES = 1 << 2, /* and a sender's offers that have several locators */
     FEATURE_RANGES = 1 << 3,    /* a broker heeds a hello's `from_ns` and `until` */
+    /* Only if it is wanted: in a hello for transfer_mode = auto, and in the welcome to that. */
+    FEATURE_SMALL_INLINE = 1 << 8,
     FEATURES_KNOWN = FEATURE_GAPS | FEATURE_ABORT | FEATURE_ENVELOPES | FEATURE_RANGES,
 };
 
@@ -170,6 +172,19 @@ struct hello {
     char stream[NAME_BYTES];
     char name[NAME_BYTES];
 };
+
+static inline void hello_set_mode(struct hello *hello, enum transfer_mode mode)
+{
+    hello->transfer_mode = (uint8_t)(mode == MODE_AUTO ? MODE_RDMA_REGISTERED : mode);
+    hello->features |= mode == MODE_AUTO ? FEATURE_SMALL_INLINE : 0;
+}
+
+static inline enum transfer_mode hello_mode(const struct hello *hello)
+{
+    bool is_auto = (hello->features & FEATURE_SMALL_INLINE) != 0 &&
+                   hello->transfer_mode == MODE_RDMA_REGISTERED;
+    return is_auto ? MODE_AUTO : hello->transfer_mode;
+}
 
 struct welcome {
     uint8_t forward_strategy;

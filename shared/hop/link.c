@@ -221,7 +221,7 @@ struct link *link_dial(const struct link_setup *setup, const struct rail_plan *p
     link->hello.rails = spread.rails;
     link->hello.channels = spread.channels;
     link->hello.peer_timeout_ns = setup->conf->peer_timeout_ns;
-    link->hello.features = FEATURES_KNOWN;
+    link->hello.features |= FEATURES_KNOWN;
     link->hello.has_key = setup->conf->key.is_set;
     link->greeting = (struct greeting){
         .magic = PROTOCOL_MAGIC,
@@ -305,7 +305,7 @@ void link_welcome(struct link *link, struct welcome welcome)
 {
     open_rails(link);
     link_keep_waiting(link);
-    welcome.features = FEATURES_KNOWN;
+    welcome.features |= FEATURES_KNOWN;
     welcome.peer_timeout_ns = link->conf->peer_timeout_ns;
     link_send(link, FRAME_WELCOME, &welcome, sizeof(welcome));
 }

@@ -12,7 +12,10 @@ static bool registers_each(const struct outlet *outlet, const struct offer *offe
 
 static void locate(struct outlet *outlet, struct offer *offer)
 {
-    offer->locator_count = outlet->setup.mode == MODE_RPC_INLINE ? 0 : offer->batch.extent_count;
+    bool is_inline =
+        outlet->setup.mode == MODE_RPC_INLINE ||
+        (outlet->setup.mode == MODE_AUTO && offer->batch.bytes <= INLINE_BATCH_BYTES_MAX);
+    offer->locator_count = is_inline ? 0 : offer->batch.extent_count;
     for (uint32_t i = 0; i < offer->locator_count; i++) {
         const struct extent *extent = &offer->batch.extents[i];
         const struct region *region = extent->buffer->region;
@@ -59,6 +62,7 @@ static void count_offer(struct outlet *outlet, const struct offer *offer)
     counter_add_progress(counters, COUNTER_bytes_sent, offer->batch.bytes);
     counter_add(counters, COUNTER_messages_sent, offer->batch.count);
     counter_add(counters, COUNTER_batches_sent, 1);
+    counter_add(counters, COUNTER_batches_inlined, offer->locator_count == 0);
 }
 
 static bool begin_offer(struct outlet *outlet, struct frame_writer *writer)
@@ -272,6 +276,7 @@ void outlet_attach(struct outlet *outlet, struct link *link, bool is_pulled)
 
 void outlet_prepare(struct outlet *outlet, const struct pool *pool)
 {
-    for (uint32_t i = 0; outlet->setup.mode == MODE_RDMA_REGISTERED && i < pool->region_count; i++)
+    bool is_wanted = outlet->setup.mode == MODE_RDMA_REGISTERED || outlet->setup.mode == MODE_AUTO;
+    for (uint32_t i = 0; is_wanted && i < pool->region_count; i++)
         exports_locate(&outlet->exports, pool->regions[i], 0, 0);
 }

@@ -26,6 +26,8 @@ struct disk_io {
     uint64_t offset;
     struct iovec parts[DISK_PARTS_MAX];
     unsigned part_count;
+    bool is_durable; /* a write that syncs its own bytes before it completes */
+    bool is_filler;  /* a write of zeros, where records will later go */
     /* 0 once every byte has moved. A read that meets the end of the file gives -ENODATA. */
     int result;
     void (*done)(struct disk_io *io);

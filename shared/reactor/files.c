@@ -61,7 +61,8 @@ static int files_perform(struct disk *disk, struct disk_io *io)
         else if (io->verb == DISK_READ)
             moved = preadv(io->file, io->parts, (int)io->part_count, (off_t)io->offset);
         else
-            moved = pwritev(io->file, io->parts, (int)io->part_count, (off_t)io->offset);
+            moved = pwritev2(io->file, io->parts, (int)io->part_count, (off_t)io->offset,
+                             io->is_durable ? RWF_DSYNC : 0);
     } while (!transfer_advance(io, moved < 0 ? -errno : moved));
     return io->result;
 }

@@ -53,6 +53,8 @@ static void prepare(struct io_uring_sqe *sqe, struct disk_io *io)
         io_uring_prep_readv(sqe, io->file, io->parts, io->part_count, io->offset);
     else
         io_uring_prep_writev(sqe, io->file, io->parts, io->part_count, io->offset);
+    if (io->is_durable)
+        sqe->rw_flags = RWF_DSYNC;
     uint64_t bytes = 0;
     for (unsigned i = 0; i < io->part_count; i++)
         bytes += io->parts[i].iov_len;

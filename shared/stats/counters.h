@@ -12,6 +12,7 @@
 #define COUNTERS(X)                                                                                \
     X(bytes_sent, TOTAL, "SB", "Payload offered to the next daemon.")                              \
     X(batches_sent, TOTAL, "SB", "Batches offered to the next daemon.")                            \
+    X(batches_inlined, TOTAL, "SB", "Of those, the ones whose payload went in the offer.") \
     X(messages_sent, TOTAL, "SB", "Messages offered to the next daemon.")                          \
     X(bytes_acknowledged, TOTAL, "SB", "Payload that the next daemon has released.")               \
     X(bytes_received, TOTAL, "BR", "Payload that has arrived in this daemon's memory.")            \

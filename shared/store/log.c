@@ -99,8 +99,8 @@ static void while_open(struct log *log)
     bool is_over = log->error.code != 0 ||
                    (log->is_closing && log->durable.position == log->appended.position);
     bool may_get_recyclable = log->saver.is_running && log->saver.recyclable_count > 0;
-    if (is_over && list_is_empty(&log->writes) && log->sync_parts == 0 && !log->job_is_running &&
-        !may_get_recyclable)
+    if (is_over && list_is_empty(&log->writes) && log->sync_parts == 0 && !log->is_filling &&
+        !log->job_is_running && !may_get_recyclable)
         log_start_trimming(log);
 }
 

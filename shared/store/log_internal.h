@@ -64,3 +64,19 @@ static inline struct log_segment *log_last_segment(const struct log *log)
 {
     return &log->segments[log->segment_count - 1];
 }
+
+/* log_filler.c */
+/* Writes zeros ahead in the last open segment, if that is worth it. No record may pass them then.
+ */
+void log_fill_ahead(struct log *log);
+
+/* log_syncs.c */
+/* Syncs what has been written, if anything has. No sync may be in flight. */
+void log_start_sync(struct log *log);
+/* A sync has two parts: the disk's, which the caller starts, and a check of the files. */
+void log_begin_sync(struct log *log, const struct log_segment *segment,
+                    const struct segment_progress *target);
+/* Ends the disk's part, for a write that has synced itself or failed. */
+void log_end_own_sync(struct log *log, uint64_t began_ns);
+void log_describe_io(const struct log *log, const struct disk_io *io, uint64_t sequence,
+                     struct error *err);

@@ -1,4 +1,4 @@
-/* An open log's writes and syncs. */
+/* An open log gathers its entries into writes, and keeps several in flight. */
 #include "store/log_internal.h"
 #include "store/write_buffer.h"
 
@@ -26,13 +26,6 @@ struct pool_layout log_write_layout(const struct shape *shape)
     return (struct pool_layout){ write_buffer_capacity(shape), sizeof(struct log_write), false };
 }
 
-static void describe_io(const struct log *log, const struct disk_io *io, uint64_t sequence,
-                        struct error *err)
-{
-    error_format_system(err, io->result, "cannot %s %s", io->verb == DISK_SYNC ? "sync" : "write",
-                        folder_segment_path(&log->folder, sequence).text);
-}
-
 static void reap_writes(struct log *log)
 {
     LIST_EACH(write, &log->writes, struct log_write, node) {
@@ -46,6 +39,8 @@ static void reap_writes(struct log *log)
             log->written = write->progress.mark;
         }
         list_remove(&write->node);
+        if (write->request.is_durable)
+            log_end_own_sync(log, write->began_ns);
         buffer_drop(write->buffer);
     }
 }
@@ -61,7 +56,7 @@ static void on_written(struct disk_io *io)
     write->state = io->result < 0 ? WRITE_REFUSED : WRITE_DONE;
     if (io->result < 0) {
         struct error err;
-        describe_io(log, io, write->sequence, &err);
+        log_describe_io(log, io, write->sequence, &err);
         log_handle_error(log, &err, &log->write_shortage);
         log->refused_writes += !write->was_refused;
         write->was_refused = true;
@@ -127,6 +122,25 @@ static void stage_records(struct log *log, struct write_buffer *write_buffer,
     }
 }
 
+/* Where records may reach now. */
+static uint64_t room_end(const struct log *log)
+{
+    return log->is_filling ? log->filler_offset : log_last_segment(log)->file_bytes;
+}
+
+/*
+ * A sender that waits for each ack gains nothing from a separate sync, so its write makes itself
+ * durable. That covers only its own bytes, so all before it must be durable already. If it is
+ * refused for want of space it is made again whole, which unlike a second sync cannot succeed
+ * without its data.
+ */
+static bool may_sync_itself(const struct log *log)
+{
+    const struct log_segment *segment = log_last_segment(log);
+    return log->is_in_lockstep && list_is_empty(&log->entries) && log->open_count == 1 &&
+           log->sync_parts == 0 && segment->durable_bytes == segment->used_bytes;
+}
+
 static void start_write(struct log *log)
 {
     struct log_segment *segment = log_last_segment(log);
@@ -135,7 +149,7 @@ static void start_write(struct log *log)
     struct write_buffer write_buffer = {
         .data = buffer->data,
         .capacity = log->write_pool.layout.buffer_bytes,
-        .room = segment->file_bytes - segment->used_bytes,
+        .room = room_end(log) - segment->used_bytes,
         .salt = record_salt(log->superblock.salt, segment->sequence),
         .durable = log->durable.position,
         .segment = describe_last_segment(log),
@@ -151,16 +165,18 @@ static void start_write(struct log *log)
     };
     stage_records(log, &write_buffer, &write->progress);
     ASSERT(write->progress.mark.position > 0);
+    write->request.is_durable = may_sync_itself(log);
     write->progress.bytes = segment->used_bytes +=
         write_buffer_finish(&write_buffer, &write->request);
     list_append(&log->writes, &write->node);
     submit(log, write);
+    if (write->request.is_durable)
+        log_begin_sync(log, segment, &write->progress);
 }
 
 static bool has_room(const struct log *log, uint64_t bytes)
 {
-    return log->open_count > 0 &&
-           log_last_segment(log)->used_bytes + bytes <= log_last_segment(log)->file_bytes;
+    return log->open_count > 0 && log_last_segment(log)->used_bytes + bytes <= room_end(log);
 }
 
 /* A file that retention is letting go is worth a longer wait than a new one. */
@@ -180,87 +196,18 @@ static void start_writes(struct log *log)
     while (log->write_pool.spare_count > 0 && !list_is_empty(&log->entries)) {
         const struct batch *batch = LIST_FIRST(&log->entries, struct log_entry, node)->batch;
         uint64_t bytes = write_buffer_batch_bytes(batch);
+        if (!has_room(log, bytes) && log->is_filling)
+            return;
         if (!has_room(log, bytes) && !log_roll(log, batch->mark)) {
             log_start_spare(log, bytes + BLOCK_BYTES);
             return;
         }
         start_write(log);
     }
+    if (log->open_count > 0)
+        log_fill_ahead(log);
     if (!log->is_closing && !log->has_tried_spare && log->open_count > 0 && is_time_for_spare(log))
         log_start_spare(log, 0);
-}
-
-static void end_sync_part(struct log *log)
-{
-    struct counters *counters = log->setup.counters;
-    if (--log->sync_parts > 0)
-        return;
-    if (log->error.code == 0) {
-        counter_add_progress(counters, COUNTER_bytes_durable,
-                             log->sync_target.mark.offset - log->durable.offset);
-        counter_set(counters, COUNTER_finished_at_ns, core_now(log->setup.core));
-        log_first_open(log)->durable_bytes = log->sync_target.bytes;
-        log->durable = log->sync_target.mark;
-        log->newest = log->sync_target.newest;
-        log_note_change(log, false);
-    }
-    log_wake(log);
-}
-
-/*
- * This need not wait for the sync, and so adds nothing to its time. The records are written, so
- * whoever takes the file away after this takes them too, as if it were just after the ack.
- */
-static void check_sync(struct job *job)
-{
-    struct log *log = OWNER_OF(job, struct log, sync_check.job);
-    log_check_segment(log, &log->sync_check.segment, &log->sync_check.error);
-}
-
-static void on_sync_checked(struct job *job)
-{
-    struct log *log = OWNER_OF(job, struct log, sync_check.job);
-    if (log->sync_check.error.code != 0)
-        log_fail(log, &log->sync_check.error);
-    end_sync_part(log);
-}
-
-static void on_synced(struct disk_io *io)
-{
-    struct log *log = OWNER_OF(io, struct log, sync);
-    struct counters *counters = log->setup.counters;
-    uint64_t now_ns = core_now(log->setup.core);
-    counter_record(counters, HISTOGRAM_sync_latency_ns, now_ns - log->sync_began_ns);
-    counter_add(counters, COUNTER_sync_ns, now_ns - log->sync_began_ns);
-    counter_add(counters, COUNTER_syncs, 1);
-    /* Not even for want of space is a sync repeated: it may succeed although the data is gone. */
-    if (io->result < 0) {
-        struct error err;
-        describe_io(log, io, log_first_open(log)->sequence, &err);
-        log_fail(log, &err);
-    }
-    end_sync_part(log);
-}
-
-/* One file at a time and oldest first, so that what is durable never has a gap. */
-static void start_sync(struct log *log)
-{
-    struct disk *disk = log->folder.disk;
-    struct log_segment *segment = log_first_open(log);
-    for (; log->open_count > 1 && segment->durable_bytes == segment->used_bytes; segment++) {
-        disk->ops->close(disk, segment->file);
-        log->open_count--;
-    }
-    if (segment->durable_bytes == segment->written.bytes)
-        return;
-    log->sync_parts = 2;
-    log->sync_target = segment->written;
-    log->sync_began_ns = core_now(log->setup.core);
-    log->sync = (struct disk_io){ .verb = DISK_SYNC, .file = segment->file, .done = on_synced };
-    disk->ops->submit(disk, &log->sync);
-    log->sync_check.segment = *segment;
-    log->sync_check.job = (struct job){ .work = check_sync, .done = on_sync_checked };
-    core_offload(log->setup.core, &log->sync_check.job);
 }
 
 static void repeat_refused_writes(struct log *log)
@@ -277,7 +224,7 @@ void log_pump_writes(struct log *log)
         return;
     }
     if (log->sync_parts == 0 && log->open_count > 0)
-        start_sync(log);
+        log_start_sync(log);
     if (log->refused_writes == 0)
         start_writes(log);
     else if (!log_is_backing_off(log))

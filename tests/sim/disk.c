@@ -126,14 +126,16 @@ static int enter(struct sim_mount *mount)
     return is_dead(mount) || disk->call_count == disk->failing_call ? -EIO : 0;
 }
 
-/* Every block of a segment is written once, and only after its name is durable. */
-static void note_written(struct sim_file *file, uint64_t offset, uint64_t bytes)
+/* Every block of a segment is written once, fillers before that aside, and only after its name is
+ * durable. */
+static void note_written(struct sim_file *file, uint64_t offset, uint64_t bytes, bool is_filler)
 {
     assert_string_equal(file->path, file->durable_path);
     for (uint64_t block = offset / BLOCK_BYTES; block < (offset + bytes) / BLOCK_BYTES; block++) {
         if (block >= file->written.bytes)
             contents_resize(&file->written, 2 * block + 1);
-        assert_int_equal(file->written.data[block]++, 0);
+        assert_int_equal(file->written.data[block], 0);
+        file->written.data[block] = !is_filler;
     }
 }
 
@@ -166,7 +168,7 @@ int sim_transfer(struct sim_mount *mount, const struct disk_io *io)
             continue;
         }
         if (is_segment)
-            note_written(file, offset, part->iov_len);
+            note_written(file, offset, part->iov_len, io->is_filler);
         mount->device->bytes_in_place +=
             sim_is_landing(mount->device->sim, part->iov_base) ? part->iov_len : 0;
         memcpy(stored, part->iov_base, part->iov_len);
@@ -193,11 +195,21 @@ static int sim_perform(struct disk *disk, struct disk_io *io)
     return status < 0 ? mount->device->sync_error : 0;
 }
 
+static uint64_t end_of(const struct disk_io *io)
+{
+    return io->offset + io->parts[0].iov_len + (io->part_count > 1 ? io->parts[1].iov_len : 0);
+}
+
 static int complete_sync(struct sim_mount *mount, const struct sim_event *event)
 {
     struct sim_disk *disk = mount->device;
-    struct sim_file *file = file_of(mount, ((struct disk_io *)event->subject)->file);
+    const struct disk_io *io = event->subject;
+    struct sim_file *file = file_of(mount, io->file);
+    disk->failing_sync += disk->spares_durable_writes && io->is_durable;
     if (++disk->sync_count == disk->failing_sync) {
+        if (io->is_durable) /* so it may be made again */
+            memset(file->written.data + io->offset / BLOCK_BYTES, 0,
+                   (end_of(io) - io->offset) / BLOCK_BYTES);
         sim_lose_unsynced(mount->device->sim, file);
         return disk->sync_error;
     }
@@ -205,23 +217,52 @@ static int complete_sync(struct sim_mount *mount, const struct sim_event *event)
     return 0;
 }
 
+static void sim_submit(struct disk *disk, struct disk_io *io);
+
+static bool is_record_write(const struct disk_io *io)
+{
+    return io->verb == DISK_WRITE && !io->is_filler;
+}
+
 static void complete(struct sim_event *event)
 {
     struct disk_io *io = event->subject;
     struct sim_mount *mount = mount_of(io->disk);
     struct sim_disk *disk = mount->device;
-    sim_level_add(&disk->writes, -(io->verb == DISK_WRITE));
+    sim_level_add(&disk->writes, -is_record_write(io));
     if (is_dead(mount)) {
         io->result = -EIO;
     } else if (io->verb == DISK_SYNC) {
         io->result = complete_sync(mount, event);
+    } else if (io->is_filler) {
+        io->result = sim_transfer(mount, io);
+        disk->filler_count++;
     } else if (io->verb == DISK_WRITE) {
         io->result = ++disk->write_count == disk->failing_write ? -EIO : sim_transfer(mount, io);
     } else {
         io->result = sim_transfer(mount, io);
         disk->bytes_read += io->parts[0].iov_len;
     }
+    if (io->verb == DISK_WRITE && io->is_durable && io->result == 0) {
+        disk->durable_write_count++;
+        io->verb = DISK_SYNC;
+        sim_submit(io->disk, io);
+        return;
+    }
+    if (io->is_durable)
+        io->verb = DISK_WRITE;
     io->done(io);
+}
+
+/* A write that syncs itself does nothing for any other. */
+static void keep_only_own_bytes(uint8_t *saved, uint64_t bytes, const struct sim_file *file,
+                                const struct disk_io *io)
+{
+    uint64_t before = min_u64(io->offset, min_u64(bytes, file->durable.bytes));
+    memset(saved, 0, min_u64(io->offset, bytes));
+    memcpy(saved, file->durable.data, before);
+    if (end_of(io) < bytes)
+        memset(saved + end_of(io), 0, bytes - end_of(io));
 }
 
 static void sim_submit(struct disk *disk, struct disk_io *io)
@@ -234,14 +275,16 @@ static void sim_submit(struct disk *disk, struct disk_io *io)
     const struct contents *contents = contents_of(mount, io->file);
     size_t saved = io->verb == DISK_SYNC ? contents->bytes : 0;
     io->disk = disk;
-    sim_level_add(&device->writes, io->verb == DISK_WRITE);
+    sim_level_add(&device->writes, is_record_write(io));
     struct sim_event *event =
         sim_schedule(mount->core, holds[io->verb], IO_DELAY_NS, complete, io, saved);
     event->due_ns += io->verb == DISK_READ ? device->read_delay_ns : 0;
-    if (io->verb == DISK_WRITE && device->write_delay_ns > 0)
+    if (is_record_write(io) && device->write_delay_ns > 0)
         device->free_at_ns = event->due_ns =
             max_u64(event->due_ns, device->free_at_ns) + device->write_delay_ns;
     memcpy(event->data, contents->data, saved);
+    if (io->verb == DISK_SYNC && io->is_durable)
+        keep_only_own_bytes(event->data, saved, file_of(mount, io->file), io);
 }
 
 struct sim_file *sim_add_file(struct sim_disk *disk, const char *path)

@@ -193,6 +193,9 @@ static bool step(struct sim *sim, uint64_t limit_ns)
         sim->after_step(sim);
     if (has_tasks)
         sim->now_ns += MICROSECOND;
+    /* The clock must not leap to some far event once the wait is over. */
+    if (sim->awaited != NULL && sim->awaited->is_done)
+        return true;
     bool ran = run_earliest(sim, has_tasks ? sim->now_ns : limit_ns);
     while (ran && sim_random(sim, 2) == 0 && run_earliest(sim, sim->now_ns + 20 * MICROSECOND))
         continue;
@@ -216,7 +219,9 @@ void sim_run_steps(struct sim *sim, uint64_t count)
 void sim_run_until_done(struct sim *sim, const struct sim_node *node)
 {
     uint64_t end_ns = sim->now_ns + PATIENCE_NS;
+    sim->awaited = node;
     while (!node->is_done)
         if ((!step(sim, end_ns) || sim->now_ns > end_ns) && !node->is_done)
             sim_fail(sim, "it hangs");
+    sim->awaited = NULL;
 }

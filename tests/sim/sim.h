@@ -148,6 +148,9 @@ struct sim_disk {
     struct list files;
     struct sim_level writes;
     uint64_t write_count;
+    uint64_t durable_write_count; /* of those, the ones that synced themselves */
+    uint64_t filler_count;
+    bool spares_durable_writes; /* the failing sync is the next one that is a call of its own */
     uint64_t sync_count;
     uint64_t bytes_in_place; /* written from where they were pulled to */
     uint64_t bytes_read;
@@ -236,6 +239,7 @@ struct sim {
     struct sim_rail rails[SIM_RAILS_MAX];
     unsigned rail_count; /* that nodes started from now on have */
     struct sim_sink sinks[SIM_NODES_MAX];
+    const struct sim_node *awaited; /* by sim_run_until_done() */
     char settings[1024];
     bool has_key;
     uint64_t job_delay_ns; /* on top of the usual */

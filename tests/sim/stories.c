@@ -16,8 +16,7 @@ uint64_t sim_pick(struct sim *sim, const uint64_t *values, size_t count)
 void add_random_hop(struct sim *sim, char *out, size_t size, const char *hop,
                     uint64_t message_bytes, bool may_be_inline)
 {
-    uint64_t mode =
-        may_be_inline ? sim_random(sim, MODE_COUNT) : 1 + sim_random(sim, MODE_COUNT - 1);
+    uint64_t mode = may_be_inline ? sim_random(sim, MODE_AUTO + 1) : 1 + sim_random(sim, MODE_AUTO);
     uint64_t per_batch = message_bytes < 100 ? PICK(sim, 1, 7, 1024, 5000) : PICK(sim, 1, 2, 5);
     uint64_t window = PICK(sim, 1, 2, 8, 64);
     uint64_t channels = PICK(sim, 1, sim->rail_count, 2 * sim->rail_count + 1);

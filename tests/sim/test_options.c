@@ -212,6 +212,41 @@ static void each_transfer_mode_moves_payload_its_own_way(void **state)
     }
 }
 
+/* The input's last batch is a short one. */
+static void auto_inlines_only_small_batches_and_none_in_passthrough(void **state)
+{
+    static const struct {
+        const char *settings;
+        uint64_t pulled;
+    } cases[] = {
+        { "pipeline.total_data_bytes=80001", 80000 },
+        { "pipeline.total_data_bytes=8192", 0 },
+        { "pipeline.total_data_bytes=8193", 8193 },
+        { "pipeline.total_data_bytes=100 sender_to_broker.transfer_mode=rdma_registered", 100 },
+        { "pipeline.total_data_bytes=100 broker.forward_strategy=passthrough", 100 },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct sim *sim = finished(cases[i].settings);
+        assert_int_equal(sim->broker->pulled_bytes, cases[i].pulled);
+        assert_int_equal(sim->receiver->pulled_bytes, cases[i].pulled);
+        assert_int_equal(sim_counter(sim->sender, COUNTER_batches_inlined), i < 2);
+        sim_destroy(sim);
+    }
+}
+
+static void only_a_sender_of_small_lone_batches_gets_the_fast_writes(void **state)
+{
+    struct sim *sim = finished("sender_to_broker.messages_per_batch=1 broker.segment_size=4MiB "
+                               "sender_to_broker.max_concurrent_batches=1");
+    assert_int_equal(sim->disk->durable_write_count, sim->disk->write_count - 1);
+    assert_int_equal(sim_counter(sim->broker, COUNTER_syncs), sim->disk->write_count);
+    assert_true(sim->disk->filler_count > 0);
+    sim_destroy(sim);
+    sim = finished("sender_to_broker.messages_per_batch=10 broker.segment_size=4MiB");
+    assert_int_equal(sim->disk->filler_count + sim->disk->durable_write_count, 0);
+    sim_destroy(sim);
+}
+
 static void each_limit_is_reached_and_never_passed(void **state)
 {
     static const uint64_t limits[] = { 1, 5, 32, 64 };
@@ -265,6 +300,7 @@ static void auto_keeps_as_many_bytes_of_pulls_in_flight_whatever_the_batch(void 
                                            "pipeline.total_data_bytes=5MB broker.segment_size=8MiB "
                                            "broker_to_receiver.max_concurrent_batches=2 "
                                            "sender_to_broker.max_concurrent_batches=200 "
+                                           "sender_to_broker.transfer_mode=rdma_registered "
                                            "sender_to_broker.message_size=%" PRIu64,
                                            cases[i][0]));
         assert_int_equal(sim->broker->pulls.peak, cases[i][1]);
@@ -435,6 +471,8 @@ int main(void)
         cmocka_unit_test(a_passthrough_latecomer_reads_the_log_or_is_refused),
         cmocka_unit_test(reload_from_file_reads_every_byte_back),
         cmocka_unit_test(each_transfer_mode_moves_payload_its_own_way),
+        cmocka_unit_test(auto_inlines_only_small_batches_and_none_in_passthrough),
+        cmocka_unit_test(only_a_sender_of_small_lone_batches_gets_the_fast_writes),
         cmocka_unit_test(each_limit_is_reached_and_never_passed),
         cmocka_unit_test(auto_keeps_as_many_bytes_of_pulls_in_flight_whatever_the_batch),
         cmocka_unit_test(a_large_batch_is_logged_and_forwarded_from_where_it_landed),

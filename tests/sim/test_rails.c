@@ -144,7 +144,8 @@ static void a_rail_that_connects_and_carries_nothing_is_tried_ever_more_rarely(v
 
 static void every_rail_is_tried_however_short_the_patience(void **state)
 {
-    struct sim *sim = sim_create(1, "pipeline.reconnect_timeout=0 sender_to_broker.channels=1");
+    struct sim *sim = sim_create(1, "pipeline.reconnect_timeout=0 sender_to_broker.channels=1 "
+                                    "sender_to_broker.transfer_mode=rdma_registered");
     sim->rail_count = 3;
     sim->rails[0].is_down = sim->rails[1].is_down = true;
     sim_start(sim, SIM_BROKER, "");

@@ -119,12 +119,33 @@ static void a_broker_that_has_lost_its_lock_changes_nothing(void **state)
     }
 }
 
+/* One that found no space is made again whole, so that loses nothing. */
+static void a_write_that_fails_to_sync_itself_is_not_acknowledged(void **state)
+{
+    for (unsigned is_short = 0; is_short < 2; is_short++) {
+        struct sim *sim = paused_after(is_short, 1, "");
+        uint64_t count = sim->disk->durable_write_count;
+        sim->after_step = sim_check_promises;
+        sim->disk->sync_error = is_short ? -ENOSPC : -EIO;
+        sim->disk->failing_sync = sim->disk->sync_count + 1;
+        resume(sim, !is_short);
+        assert_true(sim->disk->durable_write_count > count);
+        check_contains(sim_messages(), "cannot write " SEGMENT(0));
+        assert_int_equal(sim_disk_survivor(sim).has_ended, is_short);
+        expect_stop(sim, !is_short);
+        sim_destroy(sim);
+    }
+}
+
 static void a_broker_exits_1_after_any_failed_sync(void **state)
 {
     for (unsigned way = 0; way < 4; way++) {
-        struct sim *sim = paused_after(way, 1, "");
+        struct sim *sim = paused_after(
+            way, 1,
+            way < 2 ? "sender_to_broker.max_concurrent_batches=2 broker.segment_size=1MiB" : "");
         sim->disk->sync_error = way % 2 == 0 ? -EIO : -ENOSPC;
         if (way < 2) {
+            sim->disk->spares_durable_writes = true;
             sim->disk->failing_sync = sim->disk->sync_count + 1;
         } else {
             sim_crash(sim->broker, CRASH_KILL);
@@ -203,6 +224,7 @@ int main(void)
         cmocka_unit_test(a_sender_fails_if_an_earlier_segment_of_its_input_is_gone),
         cmocka_unit_test(a_broker_that_has_lost_its_lock_changes_nothing),
         cmocka_unit_test(a_broker_exits_1_after_any_failed_sync),
+        cmocka_unit_test(a_write_that_fails_to_sync_itself_is_not_acknowledged),
         cmocka_unit_test(a_failed_read_is_never_taken_for_the_end_or_for_damage),
         cmocka_unit_test(a_failed_read_does_not_hide_a_missing_segment),
     };

@@ -177,7 +177,7 @@ static int begin(struct feed *feed, const struct upstream *upstream, struct star
     if (feed_take_memory(feed, source, err) < 0 || check_agreement(feed, err) < 0)
         return error_code(err);
 
-    rebatcher_start(&feed->rebatcher, hello->transfer_mode, start->mark);
+    rebatcher_start(&feed->rebatcher, hello_mode(hello), start->mark);
     feed_move(feed, FEED_STARTED);
     send_start(feed, upstream, start);
     outlet_attach(outlet, feed->link, true);

@@ -145,6 +145,8 @@ int ingest_attach(struct ingest *ingest, struct link *link, struct error *err)
     pinning_add(&ingest->queue->pinning, &ingest->pin, link);
     ingest->pin.has_queue_pool = true;
     welcome.checksums |= link->hello.verifies;
+    if (transfer_in_inlines_small(ingest->stream, &link->hello))
+        welcome.features |= FEATURE_SMALL_INLINE;
     ingest->store->kind->expect_sender(ingest->store);
     link_adopt(link, &events, ingest);
     link_welcome(link, welcome);
@@ -247,8 +249,8 @@ static int while_opening(struct ingest *ingest, struct error *err)
     stream_info(ingest->stream,
                 "sender %s attached at %s by %s, in batches of up to %s, window %" PRIu32,
                 address_format(&link->peer).text, format_mark(ingest->store->status.end).text,
-                transfer_mode_names[link->hello.transfer_mode],
-                format_size(shape->batch_bytes).text, shape->window);
+                transfer_mode_names[hello_mode(&link->hello)], format_size(shape->batch_bytes).text,
+                shape->window);
     warn_if_clock_is_behind(ingest->stream);
     move(ingest, INGEST_FLOWING);
     return 0;

@@ -44,7 +44,7 @@ void transfer_in_start(struct transfer_in *transfer, struct queue *queue, struct
                    .skips_payload = !queue->store->kind->takes_payload,
                    .pulls_upstream = !is_inline,
                    .locators_max = is_inline ? 0 : BATCH_EXTENTS_MAX,
-                   .takes_inline = is_inline,
+                   .takes_inline = is_inline || transfer_in_inlines_small(stream, &link->hello),
                    .start = start,
                });
     inlet_attach(&transfer->inlet, link);

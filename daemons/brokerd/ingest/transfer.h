@@ -12,6 +12,13 @@ struct transfer_in {
     bool has_begun; /* the sender has had its first credit */
 };
 
+/* Receivers that pull from the sender need every batch to lie there. */
+static inline bool transfer_in_inlines_small(const struct stream_context *stream,
+                                             const struct hello *hello)
+{
+    return hello_mode(hello) == MODE_AUTO && !stream_passes_through(stream);
+}
+
 void transfer_in_start(struct transfer_in *transfer, struct queue *queue, struct link *link);
 /* Its link must have closed. */
 void transfer_in_stop(struct transfer_in *transfer);

@@ -88,7 +88,11 @@ static void advance(struct queue *queue, struct live_batch **first, uint64_t wat
                     enum batch_state next)
 {
     while (*first != NULL && (*first)->intake.batch.end.position <= watermark) {
-        batch_advance(queue, *first, next, core_now(queue->stream->core));
+        /* The time of a write that has synced itself counts as the sync's. */
+        bool is_synced = next == BATCH_WRITTEN && (*first)->intake.batch.end.position <=
+                                                      queue->store->status.committed.position;
+        batch_advance(queue, *first, next,
+                      is_synced ? (*first)->since_ns : core_now(queue->stream->core));
         *first = queue_next(queue, *first);
         if (*first != NULL && (*first)->state < BATCH_RECEIVED)
             *first = NULL;

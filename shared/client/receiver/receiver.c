@@ -206,7 +206,6 @@ static void make_hello(struct receiver *receiver)
     struct hello *hello = &receiver->hello;
     *hello = (struct hello){
         .role = PEER_RECEIVER,
-        .transfer_mode = (uint8_t)conf->broker_to_receiver.transfer_mode,
         .channels = (uint8_t)conf->broker_to_receiver.channels,
         .lag = (uint8_t)conf->receiver.lag,
         .verifies = conf->pipeline.verify_checksums,
@@ -224,6 +223,7 @@ static void make_hello(struct receiver *receiver)
     if (hello->until.kind == UNTIL_TIME)
         diag_info("stream %s: receiver.until is %s", receiver->stream,
                   format_time(hello->until.value).text);
+    hello_set_mode(hello, conf->broker_to_receiver.transfer_mode);
     core_random(receiver->core, &hello->instance, sizeof(hello->instance));
     text_format(hello->stream, sizeof(hello->stream), "%s", receiver->stream);
     text_format(hello->name, sizeof(hello->name), "%s", conf->receiver.name);

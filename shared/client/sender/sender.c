@@ -133,7 +133,6 @@ static void make_hello(struct sender *sender)
     uint64_t input_bytes = is_sized ? input->total_bytes : SIZE_UNKNOWN;
     sender->hello = (struct hello){
         .role = PEER_SENDER,
-        .transfer_mode = (uint8_t)conf->sender_to_broker.transfer_mode,
         .channels = (uint8_t)conf->sender_to_broker.channels,
         .verifies = conf->pipeline.verify_checksums,
         .grows = input->gives_messages,
@@ -141,6 +140,7 @@ static void make_hello(struct sender *sender)
             input->gives_messages ? input->shape : shape_fit(conf_sender_shape(conf), input_bytes),
         .input_bytes = input_bytes,
     };
+    hello_set_mode(&sender->hello, conf->sender_to_broker.transfer_mode);
     core_random(sender->core, &sender->hello.instance, sizeof(sender->hello.instance));
     text_format(sender->hello.stream, sizeof(sender->hello.stream), "%s", sender->stream);
 }

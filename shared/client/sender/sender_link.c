@@ -97,7 +97,9 @@ static void start_sending(struct sender *sender)
                     .events = &send_queue_outlet_events,
                     .wake = &sender->pump,
                     .counters = sender->counters,
-                    .mode = sender->hello.transfer_mode,
+                    .mode = (sender->link->peer_features & FEATURE_SMALL_INLINE) != 0
+                                ? hello_mode(&sender->hello)
+                                : sender->hello.transfer_mode,
                     .extents_max = sender->queue.shape.window *
                                    (sender->setup.input->gives_messages ? BATCH_EXTENTS_MAX : 1),
                     .start = sender->queue.next,

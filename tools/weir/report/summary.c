@@ -97,6 +97,13 @@ json_t *summary_parameters(const json_t *result)
             json_find_count(result, "sender.daemons"), json_find_count(result, "broker.daemons"),
             json_find_count(result, "receiver.daemons"));
     add_load(table, json_find(config, "sender"), stream_count(result));
+    char auto_mode[64];
+    uint64_t inlined = json_find_count(result, "sender.batches_inlined");
+    if (strcmp(first_mode, "auto") == 0)
+        first_mode = inlined == 0 ? "auto (all pulled)"
+                                  : text_format(auto_mode, sizeof(auto_mode),
+                                                "auto (%" PRIu64 " of %" PRIu64 " inline)", inlined,
+                                                json_find_count(result, "sender.batches"));
     add_hop(table, "sender > broker", json_find(config, "sender_to_broker"), first_mode);
     add_hop(table, "broker > receiver", json_find(config, "broker_to_receiver"),
             passes_through ? first_mode

@@ -24,6 +24,7 @@ struct result_field {
 static const struct result_field sender_fields[] = {
     { "bytes", FIELD_COUNTER, COUNTER_bytes_sent },
     { "batches", FIELD_COUNTER, COUNTER_batches_sent },
+    { "batches_inlined", FIELD_COUNTER, COUNTER_batches_inlined },
     { "registrations", FIELD_COUNTER, COUNTER_registrations },
     { "ack_latency_ns", FIELD_HISTOGRAM, HISTOGRAM_ack_latency_ns },
     { 0 },

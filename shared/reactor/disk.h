@@ -27,7 +27,7 @@ struct disk_io {
     struct iovec parts[DISK_PARTS_MAX];
     unsigned part_count;
     bool is_durable; /* a write that syncs its own bytes before it completes */
-    bool is_filler;  /* a write of zeros, where records will later go */
+    bool is_zeros;   /* a write of zeros, where records will later go */
     /* 0 once every byte has moved. A read that meets the end of the file gives -ENODATA. */
     int result;
     void (*done)(struct disk_io *io);

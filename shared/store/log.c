@@ -99,7 +99,7 @@ static void while_open(struct log *log)
     bool is_over = log->error.code != 0 ||
                    (log->is_closing && log->durable.position == log->appended.position);
     bool may_get_recyclable = log->saver.is_running && log->saver.recyclable_count > 0;
-    if (is_over && list_is_empty(&log->writes) && log->sync_parts == 0 && !log->is_filling &&
+    if (is_over && list_is_empty(&log->writes) && log->sync_parts == 0 && !log->is_zeroing &&
         !log->job_is_running && !may_get_recyclable)
         log_start_trimming(log);
 }

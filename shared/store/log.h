@@ -54,7 +54,7 @@ struct log_segment {
     uint64_t used_bytes;
     struct segment_progress written;
     uint64_t durable_bytes;
-    uint64_t filled_bytes;    /* its blocks before this have been written, if only with zeros */
+    uint64_t zeroed_bytes;    /* its blocks before this have been written, if only with zeros */
     uint64_t written_ns;      /* wraps below 0 for one that is older than the clock */
     uint64_t first_ns;        /* the time of its first batch, or 0 */
     struct timed_record last; /* its last batch, which may not yet be durable */
@@ -161,9 +161,9 @@ struct log {
     uint64_t stored_bytes; /* of their files */
     uint64_t clock_due_ns;
     struct list pins;
-    struct disk_io filler;
-    bool is_filling;
-    uint64_t filler_offset;
+    struct disk_io zeroing;
+    bool is_zeroing;
+    uint64_t zeroing_offset;
     bool has_small_syncs;
     bool is_in_lockstep; /* the last sync found nothing waiting behind it */
     struct disk_io sync;

@@ -77,7 +77,7 @@ static void make_spare(struct job *job)
         spare->file = folder_recycle_segment(&log->folder, log->taken.sequences[0], spare->sequence,
                                              spare->file_bytes);
     log->was_recycled = spare->file >= 0;
-    spare->filled_bytes = log->was_recycled ? spare->file_bytes : 0;
+    spare->zeroed_bytes = log->was_recycled ? spare->file_bytes : 0;
     while (spare->file < 0) {
         spare->file = folder_create_segment(&log->folder, spare->sequence, spare->file_bytes,
                                             &log->job_error);
@@ -163,7 +163,7 @@ void log_start_spare(struct log *log, uint64_t bytes_needed)
 
 bool log_roll(struct log *log, struct mark start)
 {
-    if (log->job_is_running || log->spare.file < 0 || log->is_filling)
+    if (log->job_is_running || log->spare.file < 0 || log->is_zeroing)
         return false;
     log->spare.has_start = true;
     log->spare.start = start;

@@ -65,10 +65,10 @@ static inline struct log_segment *log_last_segment(const struct log *log)
     return &log->segments[log->segment_count - 1];
 }
 
-/* log_filler.c */
+/* log_zeros.c */
 /* Writes zeros ahead in the last open segment, if that is worth it. No record may pass them then.
  */
-void log_fill_ahead(struct log *log);
+void log_zero_ahead(struct log *log);
 
 /* log_syncs.c */
 /* Syncs what has been written, if anything has. No sync may be in flight. */

@@ -125,7 +125,7 @@ static void stage_records(struct log *log, struct write_buffer *write_buffer,
 /* Where records may reach now. */
 static uint64_t room_end(const struct log *log)
 {
-    return log->is_filling ? log->filler_offset : log_last_segment(log)->file_bytes;
+    return log->is_zeroing ? log->zeroing_offset : log_last_segment(log)->file_bytes;
 }
 
 /*
@@ -196,7 +196,7 @@ static void start_writes(struct log *log)
     while (log->write_pool.spare_count > 0 && !list_is_empty(&log->entries)) {
         const struct batch *batch = LIST_FIRST(&log->entries, struct log_entry, node)->batch;
         uint64_t bytes = write_buffer_batch_bytes(batch);
-        if (!has_room(log, bytes) && log->is_filling)
+        if (!has_room(log, bytes) && log->is_zeroing)
             return;
         if (!has_room(log, bytes) && !log_roll(log, batch->mark)) {
             log_start_spare(log, bytes + BLOCK_BYTES);
@@ -205,7 +205,7 @@ static void start_writes(struct log *log)
         start_write(log);
     }
     if (log->open_count > 0)
-        log_fill_ahead(log);
+        log_zero_ahead(log);
     if (!log->is_closing && !log->has_tried_spare && log->open_count > 0 && is_time_for_spare(log))
         log_start_spare(log, 0);
 }

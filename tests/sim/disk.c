@@ -126,16 +126,16 @@ static int enter(struct sim_mount *mount)
     return is_dead(mount) || disk->call_count == disk->failing_call ? -EIO : 0;
 }
 
-/* Every block of a segment is written once, fillers before that aside, and only after its name is
+/* Every block of a segment is written once, zeros before that aside, and only after its name is
  * durable. */
-static void note_written(struct sim_file *file, uint64_t offset, uint64_t bytes, bool is_filler)
+static void note_written(struct sim_file *file, uint64_t offset, uint64_t bytes, bool is_zeros)
 {
     assert_string_equal(file->path, file->durable_path);
     for (uint64_t block = offset / BLOCK_BYTES; block < (offset + bytes) / BLOCK_BYTES; block++) {
         if (block >= file->written.bytes)
             contents_resize(&file->written, 2 * block + 1);
         assert_int_equal(file->written.data[block], 0);
-        file->written.data[block] = !is_filler;
+        file->written.data[block] = !is_zeros;
     }
 }
 
@@ -168,7 +168,7 @@ int sim_transfer(struct sim_mount *mount, const struct disk_io *io)
             continue;
         }
         if (is_segment)
-            note_written(file, offset, part->iov_len, io->is_filler);
+            note_written(file, offset, part->iov_len, io->is_zeros);
         mount->device->bytes_in_place +=
             sim_is_landing(mount->device->sim, part->iov_base) ? part->iov_len : 0;
         memcpy(stored, part->iov_base, part->iov_len);
@@ -221,7 +221,7 @@ static void sim_submit(struct disk *disk, struct disk_io *io);
 
 static bool is_record_write(const struct disk_io *io)
 {
-    return io->verb == DISK_WRITE && !io->is_filler;
+    return io->verb == DISK_WRITE && !io->is_zeros;
 }
 
 static void complete(struct sim_event *event)
@@ -234,9 +234,9 @@ static void complete(struct sim_event *event)
         io->result = -EIO;
     } else if (io->verb == DISK_SYNC) {
         io->result = complete_sync(mount, event);
-    } else if (io->is_filler) {
+    } else if (io->is_zeros) {
         io->result = sim_transfer(mount, io);
-        disk->filler_count++;
+        disk->zeros_count++;
     } else if (io->verb == DISK_WRITE) {
         io->result = ++disk->write_count == disk->failing_write ? -EIO : sim_transfer(mount, io);
     } else {

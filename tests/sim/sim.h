@@ -149,7 +149,7 @@ struct sim_disk {
     struct sim_level writes;
     uint64_t write_count;
     uint64_t durable_write_count; /* of those, the ones that synced themselves */
-    uint64_t filler_count;
+    uint64_t zeros_count;
     bool spares_durable_writes; /* the failing sync is the next one that is a call of its own */
     uint64_t sync_count;
     uint64_t bytes_in_place; /* written from where they were pulled to */

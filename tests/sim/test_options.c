@@ -240,10 +240,10 @@ static void only_a_sender_of_small_lone_batches_gets_the_fast_writes(void **stat
                                "sender_to_broker.max_concurrent_batches=1");
     assert_int_equal(sim->disk->durable_write_count, sim->disk->write_count - 1);
     assert_int_equal(sim_counter(sim->broker, COUNTER_syncs), sim->disk->write_count);
-    assert_true(sim->disk->filler_count > 0);
+    assert_true(sim->disk->zeros_count > 0);
     sim_destroy(sim);
     sim = finished("sender_to_broker.messages_per_batch=10 broker.segment_size=4MiB");
-    assert_int_equal(sim->disk->filler_count + sim->disk->durable_write_count, 0);
+    assert_int_equal(sim->disk->zeros_count + sim->disk->durable_write_count, 0);
     sim_destroy(sim);
 }
 

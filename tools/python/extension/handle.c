@@ -162,12 +162,12 @@ static PyMethodDef methods[] = {
     { "fileno", handle_fileno, METH_NOARGS,
       "fileno($self)\n--\n\n"
       "A descriptor that becomes readable once a call that raised Timeout may succeed." },
-    { NULL },
+    { 0 },
 };
 
 static PyGetSetDef attributes[] = {
     { "closed", get_closed, NULL, "Whether it has been closed.", NULL },
-    { NULL },
+    { 0 },
 };
 
 PyTypeObject handle_type = {

@@ -62,7 +62,7 @@ static PyGetSetDef attributes[] = {
     { "data", get_data, NULL, "The payload, as a memoryview of bytes.", NULL },
     { "position", get_position, NULL, "How many messages come before it in its stream.", NULL },
     { "is_copy", get_is_copy, NULL, "Whether it is in ordinary memory, as buffers ran low.", NULL },
-    { NULL },
+    { 0 },
 };
 
 static PyBufferProcs buffer_procs = { .bf_getbuffer = holding_get_buffer };

@@ -112,7 +112,7 @@ static PyGetSetDef attributes[] = {
     { "_dtype", get_dtype, NULL, NULL, NULL },
     { "_shape", get_shape, NULL, NULL, NULL },
     { "_parts", get_parts, NULL, NULL, NULL },
-    { NULL },
+    { 0 },
 };
 
 PyTypeObject message_type = {

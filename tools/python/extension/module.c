@@ -84,7 +84,7 @@ static PyObject *note_fork(PyObject *module, PyObject *unused)
 static PyMethodDef functions[] = {
     { "configure", configure, METH_VARARGS, NULL },
     { "note_fork", note_fork, METH_NOARGS, NULL },
-    { NULL },
+    { 0 },
 };
 
 static struct PyModuleDef definition = { PyModuleDef_HEAD_INIT, .m_name = "weir._weir",

@@ -132,12 +132,12 @@ static PyMethodDef methods[] = {
       "acknowledge($self, message=None)\n--\n\n"
       "Says that the program is done with a message and all before it, or with all so far." },
     { "_seek", receiver_seek, METH_VARARGS, NULL },
-    { NULL },
+    { 0 },
 };
 
 static PyMemberDef members[] = {
     { "_auto_ack", T_BOOL, offsetof(struct receiver, auto_ack), 0, NULL },
-    { NULL },
+    { 0 },
 };
 
 PyTypeObject receiver_type = {

@@ -180,7 +180,7 @@ static PyMethodDef methods[] = {
     { "_loan", sender_loan, METH_VARARGS, NULL },
     { "_send_loan", sender_send_loan, METH_VARARGS, NULL },
     { "_end", sender_end, METH_VARARGS, NULL },
-    { NULL },
+    { 0 },
 };
 
 PyTypeObject sender_type = {

@@ -145,8 +145,9 @@ int weir_send(weir_handle *sender, struct weir_message *message, unsigned flags,
 {
     struct deadline deadline = deadline_of(timeout, CALL_SEND);
     struct error err;
-    int result = message != NULL ? handle_enter(sender, &sender_role)
-                                 : handle_misuse("weir_send() needs a message");
+    if (message == NULL)
+        return handle_misuse("weir_send() needs a message");
+    int result = handle_enter(sender, &sender_role);
     if (result < 0)
         return result;
     return handle_leave(sender, put(sender, message, flags, &deadline, &err), &err,

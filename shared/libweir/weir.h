@@ -269,7 +269,9 @@ WEIR_API int weir_abort(weir_handle *sender, const char *reason, int timeout);
  */
 WEIR_API int weir_receive(weir_handle *receiver, struct weir_message *message, int timeout);
 
-/* Gives back a loan or a received message, or a copy of its struct, once. It acknowledges nothing.
+/*
+ * Gives back a loan or a received message. It acknowledges nothing. Any copy of the struct will do,
+ * and a second release gives WEIR_MISUSE.
  */
 WEIR_API int weir_release(weir_handle *handle, struct weir_message *message);
 

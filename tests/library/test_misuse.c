@@ -1,5 +1,4 @@
-/* A misuse that the library could not see from its arguments alone is an error, and harms nothing.
- */
+/* A misuse that the arguments alone do not show is an error too, and harms nothing. */
 #include "library/program.h"
 
 static void a_copy_of_a_loan_is_given_back_only_once(void **state)

@@ -1,5 +1,4 @@
-/* A call that waits ends when it should, and no sooner: by the descriptor, in growth, at a close.
- */
+/* A wait ends when it should, and no sooner: by the descriptor, in growth and at a close. */
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>

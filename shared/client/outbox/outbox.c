@@ -125,6 +125,7 @@ static int lend(struct outbox *outbox, struct loan *loan, uint64_t bytes, bool i
     }
     if (status < 0)
         return status;
+    ASSERT(piece.block != NULL);
     block_add_loan(piece.block);
     *loan = (struct loan){ piece.block, piece_data(&piece), bytes };
     return 0;

@@ -299,7 +299,10 @@ struct ack {
     uint64_t released;     /* before this position, the outlet may reuse its buffers */
     struct mark confirmed; /* before this, all is durable or delivered */
     uint32_t end_confirmed;
-    uint32_t holds_cursor;    /* a receiver's: its output may yet fail as a whole */
+    union {
+        uint32_t holds_cursor; /* a receiver's: its output may yet fail, or lags behind the link */
+        uint32_t has_start;    /* a broker's: `confirmed` counts even at the link's start */
+    };
     struct bookmark bookmark; /* a receiver's, at `confirmed` */
 };
 

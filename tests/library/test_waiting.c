@@ -52,6 +52,22 @@ static void growth_without_a_log_does_not_wait_for_an_acknowledgement(void **sta
     finish_receiver(receiver, WEIR_END);
 }
 
+static void an_acknowledgement_counts_after_a_new_link_with_nothing_to_send(void **state)
+{
+    struct weir_message loan;
+    serve(NO_LOG);
+    weir_handle *receiver = open_receiver(NULL, SMALL_SHAPE);
+    weir_handle *sender = open_sender(SMALL_SHAPE, 0);
+    send_numbered(sender, 0, 2, 100);
+    receive_numbered(receiver, 0, 2, 100);
+    check_call(weir_loan(sender, &loan, 2 * MIB, PATIENCE));
+    check_result(weir_wait(sender, WEIR_DURABLE, 0, 200), WEIR_TIMEOUT);
+    check_call(weir_acknowledge(receiver, NULL));
+    check_call(weir_wait(sender, WEIR_DURABLE, WEIR_ALL, PATIENCE));
+    finish_sender(sender);
+    finish_receiver(receiver, WEIR_END);
+}
+
 static void a_message_in_the_way_of_growth_is_no_reason_to_wait(void **state)
 {
     uint8_t *memory = aligned_alloc(4096, 8 * MIB);
@@ -160,6 +176,7 @@ int main(int argc, char *argv[])
     const struct CMUnitTest tests[] = {
         process_test(one_calls_timeout_does_not_hide_that_another_may_succeed),
         process_test(growth_without_a_log_does_not_wait_for_an_acknowledgement),
+        process_test(an_acknowledgement_counts_after_a_new_link_with_nothing_to_send),
         process_test(a_message_in_the_way_of_growth_is_no_reason_to_wait),
         process_test(registered_memory_is_free_once_its_message_is_durable),
         process_test(a_viewer_that_falls_behind_growth_gets_whole_messages_and_the_end),

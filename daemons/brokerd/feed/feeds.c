@@ -240,6 +240,7 @@ void feeds_describe(const struct feeds *feeds, struct store_peers *peers)
         peers->served_count += is_served(feed);
         peers->has_returning_receiver |=
             feed->link != NULL && !id_is_zero(feed->link->hello.stream_id);
+        peers->some_hold_cursors |= ack->holds_cursor != 0;
         peers->all_have_finished &= ack->end_confirmed != 0;
         if (ack->confirmed.position < peers->least_confirmed.position)
             peers->least_confirmed = ack->confirmed;

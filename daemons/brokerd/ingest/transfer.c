@@ -89,6 +89,7 @@ void transfer_in_acknowledge(struct transfer_in *transfer)
         ack.credit = transfer->inlet.offer_count + queue->shape.window - queue->count;
     ack.released = released_position(transfer);
     ack.confirmed = status->committed;
+    ack.has_start = status->has_committed_start;
     ack.end_confirmed = status->is_input_committed && ack.released == ack.confirmed.position;
     inlet_acknowledge(&transfer->inlet, &ack);
 }

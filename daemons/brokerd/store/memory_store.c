@@ -108,6 +108,7 @@ static void follow_receivers(struct store *store)
         least.offset < status->committed.offset)
         return;
     status->committed = least;
+    status->has_committed_start |= !peers.some_hold_cursors;
     status->is_input_committed = self->is_finished && mark_equal(least, status->end) &&
                                  (peers.all_have_finished || self->keeps_open);
 }
@@ -287,7 +288,7 @@ static bool close_input(struct store *store, bool was_heard)
     status->needs_sender = !was_heard && (self->has_begun || self->is_resumed);
     if (!was_heard)
         reopen(status);
-    status->is_input_open = status->is_input_committed = false;
+    status->is_input_open = status->is_input_committed = status->has_committed_start = false;
     self->has_begun = self->is_finished = false;
     return true;
 }

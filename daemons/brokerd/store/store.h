@@ -35,8 +35,9 @@ struct store_status {
 
     /* Watermarks of the open input, as positions. */
     uint64_t written;
-    uint64_t retirable;    /* the store no longer needs the batches before it */
-    struct mark committed; /* the sender may be told that all before it is safe */
+    uint64_t retirable;       /* the store no longer needs the batches before it */
+    struct mark committed;    /* the sender may be told that all before it is safe */
+    bool has_committed_start; /* its receivers have confirmed all that came before this link */
     bool is_input_open;
     bool is_input_committed;    /* all of it, and the record of its end */
     uint32_t awaited_receivers; /* that must be served before the sender gets credit */
@@ -57,6 +58,7 @@ struct store_peers {
     uint32_t served_count; /* receivers */
     bool has_returning_receiver;
     bool all_have_finished;
+    bool some_hold_cursors;
     struct mark least_confirmed; /* by any receiver; at UINT64_MAX if there is none */
     uint64_t spared_position;    /* the first that retention must leave for them */
 };

@@ -3,9 +3,15 @@
 
 #include "base/units.h"
 #include "client/outbox/outbox_internal.h"
+#include "reactor/pool.h"
 
 /* A longer copy is made without the lock, so that the core does not wait for it. */
 #define LOCKED_COPY_BYTES_MAX (32 * KIB)
+
+/* With the registered ranges, a link must be able to export them all. */
+#define OLD_ARENAS_MAX 24
+
+_Static_assert(OLD_ARENAS_MAX + OUTBOX_RANGES_MAX < POOL_REGIONS_MAX, "a link exports them all");
 
 /* What a step returns, beside an error. */
 enum {
@@ -61,6 +67,13 @@ static int ask_to_grow(struct outbox *outbox, uint64_t bytes, struct error *err)
         *err = outbox->growth_error;
         return error_code(err);
     }
+    unsigned old_count = 0;
+    LIST_EACH(arena, &outbox->old_arenas, struct arena, node)
+        old_count++;
+    if (old_count >= OLD_ARENAS_MAX)
+        return error_set(err, -ENOBUFS,
+                         "loans hold the buffers of %d smaller sizes; send or release some first",
+                         OLD_ARENAS_MAX);
     outbox->growth = GROWTH_WANTED;
     outbox->growth_bytes = bytes;
     monitor_wake_core(outbox->monitor);

@@ -69,7 +69,7 @@ static void take_turn(struct sender *sender)
 {
     struct outlet *outlet = &sender->outlet;
     if ((sender->phase == SENDER_SENDING || sender->phase == SENDER_RECALLING) &&
-        outlet->ack.confirmed.position > outlet->setup.start.position)
+        (outlet->ack.confirmed.position > outlet->setup.start.position || outlet->ack.has_start))
         sender->resume.confirmed = outlet->ack.confirmed;
     if (sender->resume.has_sent)
         show_watermarks(sender);

@@ -49,6 +49,12 @@ foreach(name camera poll_receiver)
 endforeach()
 target_compile_definitions(test_examples PRIVATE WEIR_EXAMPLE_DIR="${CMAKE_CURRENT_BINARY_DIR}")
 
+add_library(test_peer STATIC zeromq/peer.c)
+target_link_libraries(test_peer PUBLIC test_support PkgConfig::ZMQ)
+foreach(name input output)
+  target_link_libraries(test_zeromq_${name} PRIVATE test_peer)
+endforeach()
+
 add_executable(bare_client embedded/bare_client.c)
 target_link_libraries(bare_client PRIVATE -Wl,--whole-archive weir_client -Wl,--no-whole-archive)
 
@@ -112,6 +118,8 @@ foreach(scheme tcp ofi+tcp)
 endforeach()
 weir_test(process messages_ofi+tcp sh -c "exec env $($0 conf --ofi-env) $1 ofi+tcp"
           $<TARGET_FILE:weir> $<TARGET_FILE:test_messages>)
+weir_test(process zeromq_input test_zeromq_input tcp)
+weir_test(process zeromq_output test_zeromq_output shm)
 weir_test(process handles test_handles tcp)
 weir_test(process waiting test_waiting tcp)
 weir_test(process misuse test_misuse tcp)

@@ -1,8 +1,10 @@
 /* sinkd joins a receiver to an output. */
 #include "base/diag.h"
 #include "client/receiver/receiver.h"
+#include "conf/zeromq.h"
 #include "daemon/client_role.h"
 #include "daemon/daemon.h"
+#include "zeromq/output.h"
 
 static struct receiver_setup setup;
 
@@ -10,6 +12,8 @@ static int check(const struct conf *conf, bool is_real, struct error *err)
 {
     if (receiver_setup_read(&setup, conf, is_real, err) < 0)
         return error_code(err);
+    if (!is_real && zeromq_check_host(conf->receiver.output, false, err) < 0)
+        return conf_blame(conf, "receiver.output", err);
     return output_check(conf, err);
 }
 
@@ -26,7 +30,9 @@ static int start(struct daemon_core *core, struct error *err)
     struct receiver *receiver = NULL;
     setup.host = client_role_host(&core->host);
     cell_set(&stats_file(core->host.stats)->cores[0].streams, 1);
-    if (output_open(&setup.output, core->host.core, conf, err) < 0)
+    if (zeromq_is_named(conf->receiver.output)
+            ? zeromq_output_open(&setup.output, core->host.core, conf, err) < 0
+            : output_open(&setup.output, core->host.core, conf, err) < 0)
         return error_code(err);
     if (receiver_start(&receiver, &setup, err) < 0) {
         setup.output->ops->destroy(setup.output);

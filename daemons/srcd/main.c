@@ -2,11 +2,15 @@
 #include "base/diag.h"
 #include "base/units.h"
 #include "client/sender/sender.h"
+#include "conf/zeromq.h"
 #include "daemon/client_role.h"
 #include "daemon/daemon.h"
 #include "daemon/endpoints.h"
+#include "daemon/process.h"
+#include "zeromq/input.h"
 
 static struct sender_setup setup;
+static struct zeromq_input *zeromq; /* which has the sender, if that is the input */
 
 static int check_input_is_chosen(const struct conf *conf, struct error *err)
 {
@@ -23,6 +27,8 @@ static int check(const struct conf *conf, bool is_real, struct error *err)
 {
     if (sender_setup_read(&setup, conf, is_real, err) < 0 || input_check(conf, err) < 0)
         return error_code(err);
+    if (!is_real && zeromq_check_host(conf->sender.input, true, err) < 0)
+        return conf_blame(conf, "sender.input", err);
     if (conf->sender.address[0] != '\0')
         endpoints_warn_of_reach(&setup.direct_addresses, "sender.address");
     return check_input_is_chosen(conf, err);
@@ -31,6 +37,20 @@ static int check(const struct conf *conf, bool is_real, struct error *err)
 static void find_nics(struct nic_list *nics)
 {
     destination_find_nics(&setup.broker, nics);
+}
+
+static int start_sender(struct sender **sender, const struct conf *conf, struct error *err)
+{
+    if (zeromq_is_named(conf->sender.input)) {
+        process_keep_heap();
+        return zeromq_input_start(&zeromq, sender, &setup, err);
+    }
+    if (input_open(&setup.input, setup.host.core, conf, err) < 0)
+        return error_code(err);
+    if (sender_start(sender, &setup, err) == 0)
+        return 0;
+    setup.input->ops->destroy(setup.input);
+    return error_code(err);
 }
 
 static int start(struct daemon_core *core, struct error *err)
@@ -43,17 +63,13 @@ static int start(struct daemon_core *core, struct error *err)
     setup.host = client_role_host(&core->host);
     setup.is_held = core->host.is_held;
     cell_set(&stats_file(core->host.stats)->cores[0].streams, 1);
-    if (input_open(&setup.input, core->host.core, conf, err) < 0)
+    if (start_sender(&sender, conf, err) < 0)
         return error_code(err);
-    if (sender_start(&sender, &setup, err) < 0) {
-        setup.input->ops->destroy(setup.input);
-        return error_code(err);
-    }
     core->role = sender;
     stats_set_fact(core->host.stats, FACT_address, broker);
     diag_info("stream %s: sending %s to %s by %s, in batches of %" PRIu32 " x %s, window %" PRIu32,
-              conf->pipeline.stream, setup.input->name, broker,
-              transfer_mode_names[hop->transfer_mode], hop->messages_per_batch,
+              conf->pipeline.stream, zeromq != NULL ? conf->sender.input : setup.input->name,
+              broker, transfer_mode_names[hop->transfer_mode], hop->messages_per_batch,
               format_size(hop->message_size).text, hop->max_concurrent_batches);
     return 0;
 }
@@ -70,6 +86,10 @@ static void release(struct daemon_core *core)
 
 static void destroy(struct daemon_core *core)
 {
+    if (zeromq != NULL) {
+        zeromq_input_destroy(zeromq);
+        return;
+    }
     setup.input->ops->destroy(setup.input);
     sender_destroy(core->role);
 }

@@ -27,6 +27,7 @@ BuildRequires:  pkgconfig(librdmacm)
 BuildRequires:  pkgconfig(libssl)
 BuildRequires:  pkgconfig(libsystemd)
 BuildRequires:  pkgconfig(liburing)
+BuildRequires:  pkgconfig(libzmq) >= 4.3.3
 BuildRequires:  pkgconfig(yaml-0.1)
 BuildRequires:  python3-devel >= 3.9
 BuildRequires:  systemd-rpm-macros

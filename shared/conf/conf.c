@@ -5,6 +5,7 @@
 
 #include "base/units.h"
 #include "conf/options.h"
+#include "conf/zeromq.h"
 
 #define ENDLESS_INPUT "1024PiB"
 #define SHORT_MESSAGE_BYTES 16
@@ -307,6 +308,8 @@ int conf_finish(struct conf *conf, struct error *err)
     if (!conf_is_set(conf, total->name))
         store_default(conf, total,
                       conf->sender.duration_ns != FOREVER ? ENDLESS_INPUT : total->preset);
+    if (zeromq_is_named(conf->sender.input))
+        conf->sender.on_eof = ON_EOF_KEEP_OPEN;
     if (check_hop(conf, &conf->sender_to_broker, "sender_to_broker", err) < 0 ||
         check_hop(conf, &conf->broker_to_receiver, "broker_to_receiver", err) < 0 ||
         check_load(conf, err) < 0 || check_range(conf, err) < 0)

@@ -4,10 +4,23 @@
 
 #include "base/address.h"
 #include "base/name.h"
+#include "conf/zeromq.h"
 
 static int check_path(const char *text, struct error *err)
 {
     return text[0] != '\0' ? 0 : error_set(err, -EINVAL, "it is empty; give a path");
+}
+
+static int check_input(const char *text, struct error *err)
+{
+    struct zeromq_name name;
+    return zeromq_is_named(text) ? zeromq_parse(&name, text, true, err) : check_path(text, err);
+}
+
+static int check_output(const char *text, struct error *err)
+{
+    struct zeromq_name name;
+    return zeromq_is_named(text) ? zeromq_parse(&name, text, false, err) : check_path(text, err);
 }
 
 static int check_addresses(const char *text, struct error *err)
@@ -86,10 +99,10 @@ const struct option_def options[] = {
     { KEY(pipeline.key_file, OPTION_TEXT), .preset = "",
       .help = "The secret that every peer must prove, made by \"weir keygen\"; empty for none." },
     { KEY(pipeline.trust_network, OPTION_SWITCH), .preset = "false",
-      .help = "Whether, without a key, to deal with any host and any user." },
+      .help = "Whether, without a key, to deal with any host and any user; and whether ZeroMQ may bind beyond loopback." },
 
-    { KEY(sender.input, OPTION_TEXT), .preset = "generate", .check = check_path,
-      .help = "A file, a folder, a FIFO, \"-\" for standard input, or \"generate\". srcd generates only if this, pipeline.total_data_bytes or sender.duration is set." },
+    { KEY(sender.input, OPTION_TEXT), .preset = "generate", .check = check_input,
+      .help = "A file, a folder, a FIFO, \"-\" for standard input, zmq+pull:ENDPOINT, zmq+sub:ENDPOINT, or \"generate\". srcd generates only if this, pipeline.total_data_bytes or sender.duration is set." },
     { KEY(sender.manifest, OPTION_TEXT), .preset = "",
       .help = "A file that lists the files to send, a path on each line; empty for none." },
     { KEY(sender.distribution, OPTION_CHOICE), .preset = "partitioned",
@@ -100,7 +113,7 @@ const struct option_def options[] = {
     { KEY(sender.framing, OPTION_CHOICE), .preset = "bytes", .choices = framing_names,
       .help = "Where the input is cut into messages." },
     { KEY(sender.on_eof, OPTION_CHOICE), .preset = "end", .choices = on_eof_names,
-      .help = "Whether the end of the input ends the stream." },
+      .help = "Whether the end of the input ends the stream. ZeroMQ always keeps it open." },
     { KEY(sender.buffer, OPTION_SIZE), .preset = "0", .max = INT64_MAX,
       .help = "Memory beyond the window that takes a pipe's bytes while the broker is away." },
     { KEY_AT(sender.linger, sender.linger_ns, OPTION_TIME), .preset = "5ms", .max = 3600 * SECOND,
@@ -198,8 +211,8 @@ const struct option_def options[] = {
 
     { KEY(receiver.name, OPTION_TEXT), .preset = "default", .check = name_check,
       .help = "The name that the broker knows this receiver by." },
-    { KEY(receiver.output, OPTION_TEXT), .preset = "discard", .check = check_path,
-      .help = "\"discard\", a file, a folder, a FIFO, or \"-\" for standard output." },
+    { KEY(receiver.output, OPTION_TEXT), .preset = "discard", .check = check_output,
+      .help = "\"discard\", a file, a folder, a FIFO, \"-\" for standard output, zmq+push:ENDPOINT or zmq+pub:ENDPOINT." },
     { KEY(receiver.unpack, OPTION_SWITCH), .preset = "false",
       .help = "Whether an output that is no folder is the one file that several senders divide." },
     { KEY(receiver.overwrite, OPTION_SWITCH), .preset = "false",

@@ -1,10 +1,13 @@
 #include "daemon/process.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
 #include "daemon/rdma_events.h"
 #include "transport/transport.h"
+
+#define HEAP_BLOCK_BYTES_MAX (32 * MIB) /* the most that glibc allows */
 
 static void raise_limit(__rlimit_resource_t resource)
 {
@@ -27,4 +30,10 @@ void process_prepare(void)
 void process_raise_file_limit(void)
 {
     raise_limit(RLIMIT_NOFILE);
+}
+
+void process_keep_heap(void)
+{
+    mallopt(M_MMAP_THRESHOLD, (int)HEAP_BLOCK_BYTES_MAX);
+    mallopt(M_TRIM_THRESHOLD, (int)(2 * HEAP_BLOCK_BYTES_MAX));
 }

@@ -9,3 +9,6 @@ void process_prepare(void);
 
 /* Every link takes descriptors, and the usual soft limit is only there for select(). */
 void process_raise_file_limit(void);
+
+/* libzmq allocates each message. Memory that went back to the kernel would fault in again. */
+void process_keep_heap(void);

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "conf/zeromq.h"
 #include "payload/command.h"
 #include "payload/dataset/packer.h"
 #include "payload/generator.h"
@@ -16,9 +17,10 @@ static bool is_standard_input(const struct conf *conf)
 
 const char *input_path(const struct conf *conf)
 {
-    return strcmp(conf->sender.input, "generate") == 0 ? ""
-           : is_standard_input(conf)                   ? "/dev/stdin"
-                                                       : conf->sender.input;
+    const char *input = conf->sender.input;
+    if (strcmp(input, "generate") == 0 || zeromq_is_named(input))
+        return "";
+    return is_standard_input(conf) ? "/dev/stdin" : input;
 }
 
 static int unreadable(const struct conf *conf, int code, struct error *err)
@@ -45,6 +47,16 @@ static int check_generated(const struct conf *conf, struct error *err)
     return conf_blame(conf, "sender.framing", err);
 }
 
+static int check_zeromq(const struct conf *conf, struct error *err)
+{
+    const struct sender_conf *sender = &conf->sender;
+    if (sender->manifest[0] != '\0' || sender->part[0] != '\0')
+        error_format(err, -EINVAL, "ZeroMQ is no dataset; unset sender.manifest and sender.part");
+    else if (zeromq_check_bind(sender->input, true, conf, err) == 0)
+        return input_check_messages(conf, "ZeroMQ", err);
+    return conf_blame(conf, "sender.input", err);
+}
+
 int input_check(const struct conf *conf, struct error *err)
 {
     const char *path = conf->sender.input;
@@ -56,6 +68,8 @@ int input_check(const struct conf *conf, struct error *err)
         return command_check(conf->command, err);
     if (conf_generates(&conf->sender))
         return check_generated(conf, err);
+    if (zeromq_is_named(path))
+        return check_zeromq(conf, err);
     if (packer_is_needed(&conf->sender))
         return packer_check(conf, err);
     if (is_standard_input(conf) ? fstat(STDIN_FILENO, &status) < 0

@@ -28,8 +28,9 @@ struct input_request {
     uint64_t dropped_bytes; /* after these: a FIFO's writer left in the middle of a message */
     uint64_t files;         /* of a dataset, so far */
     uint32_t listing_digest;
-    bool is_last;    /* so is every later one, and those are empty */
-    bool has_failed; /* after these bytes; the input's `error` says how */
+    bool ends_in_gap; /* messages were lost after these, and the input reports that itself */
+    bool is_last;     /* so is every later one, and those are empty */
+    bool has_failed;  /* after these bytes; the input's `error` says how */
     struct input *input;
     struct job job;
 };
@@ -99,10 +100,14 @@ static inline uint64_t input_bytes_between(enum framing framing, struct mark fro
 void input_request_describe(const struct input_request *request, struct buffer *buffer,
                             uint32_t message_bytes, struct batch *batch);
 
-/* A path that names the input; empty for the generator. */
+/* A path that names the input; empty for the generator and ZeroMQ. */
 const char *input_path(const struct conf *conf);
+
+/* For an input that `gives_messages`. `name` is such as "the program". */
+int input_check_messages(const struct conf *conf, const char *name, struct error *err);
 
 /* Neither takes a byte from the input, or waits for a FIFO's writer.
  */
 int input_check(const struct conf *conf, struct error *err);
+/* For any input but ZeroMQ, which has a folder of its own above the client. */
 int input_open(struct input **out, struct core *core, const struct conf *conf, struct error *err);

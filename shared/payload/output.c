@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "conf/zeromq.h"
 #include "payload/command.h"
 #include "payload/dataset/unpacker.h"
 #include "payload/outfile.h"
@@ -31,9 +32,9 @@ static bool is_named(const struct conf *conf, const char *word)
 
 const char *output_path(const struct conf *conf)
 {
-    return is_named(conf, "discard") ? ""
-           : is_named(conf, "-")     ? "/dev/stdout"
-                                     : conf->receiver.output;
+    if (is_named(conf, "discard") || zeromq_is_named(conf->receiver.output))
+        return "";
+    return is_named(conf, "-") ? "/dev/stdout" : conf->receiver.output;
 }
 
 int output_refuse_tail(const char *name, const char *state, struct mark cursor, struct error *err)
@@ -53,6 +54,20 @@ static int unwritable(const struct conf *conf, int code, struct error *err)
     return conf_blame(conf, "receiver.output", err);
 }
 
+static int check_zeromq(const struct conf *conf, struct error *err)
+{
+    const struct receiver_conf *receiver = &conf->receiver;
+    const char *key = outfile_rotates(receiver)           ? "receiver.rotate"
+                      : receiver->unpack                  ? "receiver.unpack"
+                      : receiver->framing != FRAMING_AUTO ? "receiver.framing"
+                                                          : NULL;
+    if (key != NULL)
+        error_format(err, -EINVAL, "ZeroMQ gets each message as it is; leave this out");
+    else if (zeromq_check_bind(receiver->output, false, conf, err) == 0)
+        return 0;
+    return conf_blame(conf, key != NULL ? key : "receiver.output", err);
+}
+
 int output_check(const struct conf *conf, struct error *err)
 {
     const struct receiver_conf *receiver = &conf->receiver;
@@ -61,6 +76,8 @@ int output_check(const struct conf *conf, struct error *err)
     bool is_path = !is_named(conf, "discard") && !is_named(conf, "-");
     if (conf->command != NULL && command_check(conf->command, err) < 0)
         return error_code(err);
+    if (zeromq_is_named(receiver->output))
+        return check_zeromq(conf, err);
     if (unpacker_is_needed(receiver))
         return unpacker_check(conf, err);
     bool exists = is_path && stat(receiver->output, &status) == 0;

@@ -84,9 +84,10 @@ static inline bool bookmark_is_of_folder(const struct bookmark *bookmark)
 /* The refusal for an output, in such a `state` as "missing", that lacks all before the cursor. */
 int output_refuse_tail(const char *name, const char *state, struct mark cursor, struct error *err);
 
-/* A path that names the output; empty for discard. */
+/* A path that names the output; empty for discard and ZeroMQ. */
 const char *output_path(const struct conf *conf);
 
 /* Changes nothing. A file that holds data passes if a cursor may yet account for it. */
 int output_check(const struct conf *conf, struct error *err);
+/* For any output but ZeroMQ, which has a folder of its own above the client. */
 int output_open(struct output **out, struct core *core, const struct conf *conf, struct error *err);

@@ -83,12 +83,17 @@ static int ask_to_grow(struct outbox *outbox, uint64_t bytes, struct error *err)
 /* Whether a message of that size may be added now, memory aside. */
 static int admit(struct outbox *outbox, uint64_t bytes, struct error *err)
 {
-    if (outbox->ending != OUTBOX_OPEN || outbox->is_done)
+    if (!outbox_takes_more(outbox))
         return refuse_message(outbox, err);
-    if (!outbox->progress.has_begun || outbox->growth == GROWTH_WANTED ||
+    if (!outbox->progress.has_begun || outbox->has_gap || outbox->growth == GROWTH_WANTED ||
         outbox->growth == GROWTH_ASKED)
         return STEP_WAITS;
     return bytes <= outbox->shape.message_bytes ? STEP_IS_DONE : ask_to_grow(outbox, bytes, err);
+}
+
+uint64_t outbox_payload_limit(const struct outbox *outbox)
+{
+    return outbox->payload_bytes_max;
 }
 
 static int check_payload(const struct outbox *outbox, uint64_t bytes, struct error *err)
@@ -315,11 +320,32 @@ int outbox_put(struct outbox *outbox, const struct envelope *envelope, const voi
     return await_posting(outbox, &posting, position, deadline, err);
 }
 
+void outbox_put_gap(struct outbox *outbox)
+{
+    outbox->has_gap = true;
+    monitor_wake_core(outbox->monitor);
+}
+
+void outbox_defer_drain(struct outbox *outbox)
+{
+    outbox->defers_drain = true;
+}
+
+bool outbox_is_draining(const struct outbox *outbox)
+{
+    return outbox->is_drained;
+}
+
+bool outbox_takes_more(const struct outbox *outbox)
+{
+    return outbox->ending == OUTBOX_OPEN && !outbox->is_done;
+}
+
 int outbox_register(struct outbox *outbox, void *memory, uint64_t bytes, struct error *err)
 {
     struct range *slot = NULL;
     uint8_t *base = memory;
-    if (outbox->ending != OUTBOX_OPEN || outbox->is_done)
+    if (!outbox_takes_more(outbox))
         return refuse_message(outbox, err);
     if (!outbox->progress.has_begun)
         return error_set(err, -EINVAL, "the sender is not connected yet; wait for that first");

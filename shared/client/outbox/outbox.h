@@ -42,6 +42,8 @@ int outbox_create(struct outbox **out, struct monitor *monitor, const struct con
                   const char *name, bool resumes, struct error *err);
 /* It must have been detached, if it was ever started. */
 void outbox_destroy(struct outbox *outbox);
+/* The most bytes that a message may have, without its envelope. */
+uint64_t outbox_payload_limit(const struct outbox *outbox);
 
 /* On the core. */
 
@@ -49,8 +51,8 @@ void outbox_destroy(struct outbox *outbox);
 int outbox_start(struct outbox *outbox, const struct sender_setup *setup, struct error *err);
 /* For one that could not be started. */
 void outbox_fail(struct outbox *outbox, const struct error *why);
-/* As sender_stop(): what has been put in is sent, within the drain time. */
-void outbox_drain(struct outbox *outbox);
+/* To stop it or release it. After a stop, what has been put in is sent within the drain time. */
+struct sender *outbox_sender(const struct outbox *outbox);
 void outbox_cancel(struct outbox *outbox);
 /* Once the sender is done: destroys it, and needs the core no more. Loans stay valid. */
 void outbox_detach(struct outbox *outbox);
@@ -69,6 +71,17 @@ void outbox_release(struct outbox *outbox, struct loan *loan);
  */
 int outbox_put(struct outbox *outbox, const struct envelope *envelope, const void *data,
                struct loan *loan, uint64_t *position, struct deadline *deadline, struct error *err);
+
+/* Records that messages are lost here. It does not wait; the next message does. */
+void outbox_put_gap(struct outbox *outbox);
+
+/*
+ * A stop or an operator's end drains an outbox, which then takes no more. After this call it goes
+ * on taking until outbox_finish(), for an owner that has messages of its own to bring in first.
+ */
+void outbox_defer_drain(struct outbox *outbox);
+bool outbox_is_draining(const struct outbox *outbox);
+bool outbox_takes_more(const struct outbox *outbox);
 
 int outbox_register(struct outbox *outbox, void *memory, uint64_t bytes, struct error *err);
 int outbox_unregister(struct outbox *outbox, void *memory, struct deadline *deadline,

@@ -155,8 +155,8 @@ static enum appetite appetite_of(const struct outbox *outbox)
 
 static bool is_batch_due(const struct outbox *outbox)
 {
-    bool is_urgent =
-        outbox->is_awaited || outbox->ending != OUTBOX_OPEN || outbox->growth == GROWTH_WANTED;
+    bool is_urgent = outbox->is_awaited || outbox->has_gap || outbox->ending != OUTBOX_OPEN ||
+                     outbox->growth == GROWTH_WANTED;
     return outbox->appetite == WANTS_ANYTHING ||
            (outbox->appetite == WANTS_FULL_BATCH &&
             (is_urgent || backlog_fills(&outbox->backlog, &outbox->shape)));
@@ -169,9 +169,14 @@ static struct input_request *fill_request(struct outbox *outbox)
     bool is_empty = backlog_count(&outbox->backlog) == 0;
     outbox->appetite = appetite_of(outbox);
     outbox->is_awaited &= !is_empty;
-    if (request == NULL || (is_empty ? outbox->ending == OUTBOX_OPEN : !is_batch_due(outbox)))
+    if (request == NULL ||
+        !(is_empty ? outbox->has_gap || outbox->ending != OUTBOX_OPEN : is_batch_due(outbox)))
         return NULL;
-    if (is_empty) {
+    if (is_empty && outbox->has_gap) {
+        request->ends_in_gap = true;
+        outbox->has_gap = false;
+        monitor_signal(outbox->monitor);
+    } else if (is_empty) {
         request->is_last = true;
         request->has_failed = outbox->ending != OUTBOX_ENDED;
         outbox->input.must_abort = outbox->ending == OUTBOX_ABORTED;
@@ -239,7 +244,7 @@ static void pump(struct task *task)
     free_memory(outbox);
     bool is_empty = backlog_count(&outbox->backlog) == 0;
     bool is_idle = is_empty && (outbox->progress.is_idle || !outbox->progress.has_begun);
-    bool is_open = outbox->ending == OUTBOX_OPEN && !outbox->is_done;
+    bool is_open = outbox_takes_more(outbox);
     bool grows =
         is_empty && outbox->progress.may_reshape && is_open && outbox->growth == GROWTH_WANTED;
     bool leaves = is_idle && outbox->ending == OUTBOX_STOPPED;
@@ -272,7 +277,7 @@ static void drain(struct input *input)
     struct outbox *outbox = outbox_of(input);
     monitor_lock(outbox->monitor);
     if (outbox->ending == OUTBOX_OPEN) {
-        outbox->ending = OUTBOX_ENDED;
+        outbox->ending = outbox->defers_drain ? OUTBOX_OPEN : OUTBOX_ENDED;
         outbox->is_drained = true;
     }
     monitor_signal(outbox->monitor);
@@ -339,9 +344,9 @@ int outbox_start(struct outbox *outbox, const struct sender_setup *setup, struct
     return 0;
 }
 
-void outbox_drain(struct outbox *outbox)
+struct sender *outbox_sender(const struct outbox *outbox)
 {
-    sender_stop(outbox->sender);
+    return outbox->sender;
 }
 
 void outbox_cancel(struct outbox *outbox)
@@ -373,15 +378,9 @@ int outbox_create(struct outbox **out, struct monitor *monitor, const struct con
                                           .follow = follow,
                                           .on_reshaped = on_reshaped };
     const struct hop_conf *hop = &conf->sender_to_broker;
-    enum framing framing = conf->sender.framing;
     bool is_fixed = conf_is_set(conf, "sender_to_broker.message_size");
-    if (framing != FRAMING_BYTES && framing != FRAMING_LENGTH_PREFIXED) {
-        error_format(err, -ERROR_CONFLICT,
-                     "%s sends whole messages of any content; use bytes, or length_prefixed for "
-                     "files that keep their lengths",
-                     name);
-        return conf_blame(conf, "sender.framing", err);
-    }
+    if (input_check_messages(conf, name, err) < 0)
+        return error_code(err);
     struct outbox *outbox = calloc(1, sizeof(*outbox));
     if (outbox == NULL)
         return error_no_memory(err);

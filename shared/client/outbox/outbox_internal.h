@@ -70,6 +70,8 @@ struct outbox {
     uint64_t registered_end; /* the position after the last message in the program's memory */
     enum outbox_ending ending;
     bool is_drained; /* an operator or a signal has ended it, and not the program */
+    bool defers_drain;
+    bool has_gap; /* behind the backlog */
     bool is_done;
     struct error outcome;
 

@@ -78,7 +78,8 @@ static void on_filled(struct input_request *request)
     counter_set(queue->counters, COUNTER_files_sent, queue->file_count);
     task_defer(queue->core, queue->wake);
     batch->follows_gap = queue->ends_in_gap;
-    queue->ends_in_gap = request->dropped_bytes > 0 || (queue->ends_in_gap && request->bytes == 0);
+    queue->ends_in_gap = request->ends_in_gap || request->dropped_bytes > 0 ||
+                         (queue->ends_in_gap && request->bytes == 0);
     if (request->bytes == 0 || queue->is_cut_off) {
         batch_move(batch, BATCH_FREE, NULL);
         return;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "conf/options.h"
+#include "conf/zeromq.h"
 
 int allowed_paths_add(struct allowed_paths *allowed, const char *folder, struct error *err)
 {
@@ -28,7 +29,7 @@ int allowed_paths_check(const struct allowed_paths *allowed, const char *path, s
     char names[ERROR_TEXT_BYTES / 2] = "";
     if (allowed->count == 0)
         return 0;
-    bool is_known = strcmp(path, "-") != 0 && path_resolve(real, path);
+    bool is_known = strcmp(path, "-") != 0 && !zeromq_is_named(path) && path_resolve(real, path);
     for (size_t i = 0; i < allowed->count; i++) {
         if (is_known && path_is_under(real, allowed->folders[i]))
             return 0;

@@ -1,6 +1,7 @@
 /* Streams and paths of their own for several senders and receivers, so that none collide. */
 #include <string.h>
 
+#include "conf/zeromq.h"
 #include "payload/output.h"
 #include "weir/run/internal.h"
 
@@ -89,7 +90,8 @@ static int arrange_output(struct run *run, struct arrangement *all)
 {
     const struct layout *layout = &run->record.layout;
     const char *output = run->conf->receiver.output;
-    if (strcmp(output, "-") == 0 && layout->streams * layout->copies > 1)
+    if ((strcmp(output, "-") == 0 || zeromq_is_named(output)) &&
+        layout->streams * layout->copies > 1)
         return refuse(run, "receiver.output", "several receivers cannot share it; give a path");
     if (strcmp(output, "-") != 0 && output_path(run->conf)[0] != '\0' &&
         look(run, layout_receiver(layout, 0, 0), output, &all->output) < 0)

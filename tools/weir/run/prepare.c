@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "conf/options.h"
+#include "conf/zeromq.h"
 #include "daemon/allocate.h"
 #include "payload/sizes.h"
 #include "weir/hosts/clocks.h"
@@ -178,6 +179,11 @@ static int choose_defaults(struct run *run)
         { "sender.bind", run->hosts->interfaces },
         { "receiver.bind", run->hosts->interfaces },
     };
+    if (zeromq_is_named(conf->sender.input)) {
+        error_format(&run->error, -EINVAL,
+                     "a run lasts until its stream ends, and ZeroMQ has no end; give it to srcd");
+        return conf_blame(conf, "sender.input", &run->error);
+    }
     if (conf->sender.on_eof == ON_EOF_KEEP_OPEN) {
         error_format(&run->error, -EINVAL, "a run lasts until its stream ends; use end");
         return conf_blame(conf, "sender.on_eof", &run->error);

@@ -24,8 +24,9 @@ static int check_repeatable(const struct conf *conf, struct error *err)
         return conf_blame(conf, "sender.input", err);
     }
     bool is_device = stat(output, &file) == 0 && S_ISCHR(file.st_mode);
-    if (output[0] == '\0' ||
-        (!is_standard_output(output) && (is_device || conf->receiver.overwrite)))
+    if (strcmp(conf->receiver.output, "discard") == 0 ||
+        (output[0] != '\0' && !is_standard_output(output) &&
+         (is_device || conf->receiver.overwrite)))
         return 0;
     error_format(
         err, -EINVAL,

@@ -120,6 +120,8 @@ weir_test(process messages_ofi+tcp sh -c "exec env $($0 conf --ofi-env) $1 ofi+t
           $<TARGET_FILE:weir> $<TARGET_FILE:test_messages>)
 weir_test(process zeromq_input test_zeromq_input tcp)
 weir_test(process zeromq_output test_zeromq_output shm)
+weir_test(simulator maps test_maps)
+weir_test(process mapped test_mapped shm)
 weir_test(process handles test_handles tcp)
 weir_test(process waiting test_waiting tcp)
 weir_test(process misuse test_misuse tcp)

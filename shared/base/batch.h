@@ -108,6 +108,13 @@ static inline uint8_t *extent_data(const struct extent *extent)
     return extent->buffer->data + extent->offset;
 }
 
+/* For a batch of one extent: whether another process can change its payload. */
+static inline bool batch_is_foreign(const struct batch *batch)
+{
+    const struct region *region = batch->extents[0].buffer->region;
+    return region != NULL && region->is_foreign;
+}
+
 void batch_reset(struct batch *batch, struct message *table);
 /* Describes the first `bytes` of a buffer, which the caller keeps alive, as the whole payload. */
 void batch_set_payload(struct batch *batch, struct buffer *buffer, uint64_t bytes);

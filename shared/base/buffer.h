@@ -6,8 +6,9 @@
 struct region {
     uint8_t *base;
     uint64_t bytes;
-    int fd;       /* a sealed memfd that another process may be given, or -1 */
-    bool is_huge; /* on reserved huge pages */
+    int fd;          /* a sealed memfd that another process may be given, or -1 */
+    bool is_huge;    /* on reserved huge pages */
+    bool is_foreign; /* another process's: we cannot write to it, and that process can */
 };
 
 struct buffer {

@@ -119,9 +119,11 @@ enum feature {
     FEATURE_ABORT = 1 << 1,
     FEATURE_ENVELOPES = 1 << 2, /* and a sender's offers that have several locators */
     FEATURE_RANGES = 1 << 3,    /* a broker heeds a hello's `from_ns` and `until` */
+    FEATURE_MAPS = 1 << 4, /* a receiver can be passed a sender's pool, and told to forget it */
     /* Only if it is wanted: in a hello for transfer_mode = auto, and in the welcome to that. */
     FEATURE_SMALL_INLINE = 1 << 8,
-    FEATURES_KNOWN = FEATURE_GAPS | FEATURE_ABORT | FEATURE_ENVELOPES | FEATURE_RANGES,
+    FEATURES_KNOWN =
+        FEATURE_GAPS | FEATURE_ABORT | FEATURE_ENVELOPES | FEATURE_RANGES | FEATURE_MAPS,
 };
 
 #define SIZE_UNKNOWN UINT64_MAX
@@ -269,7 +271,8 @@ struct offer_frame {
     uint16_t from_sender;   /* the locators name the sender's memory, not the broker's */
     uint64_t time_ns;       /* as in struct batch; a sender's is ignored */
     uint8_t has_envelopes;
-    uint8_t reserved[7];
+    uint8_t may_map; /* the sender does not reuse this memory while anyone has it mapped */
+    uint8_t reserved[6];
 };
 
 struct region_frame {

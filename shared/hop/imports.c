@@ -64,8 +64,8 @@ static struct exposure *landing_of(struct imports *imports, const struct pool *p
     return imports->landings[index];
 }
 
-int imports_aim(struct imports *imports, const struct locator *locator, const struct pool *pool,
-                const struct buffer *buffer, struct pull *pull, struct error *err)
+static int find_source(const struct imports *imports, const struct locator *locator,
+                       struct descriptor *source, struct error *err)
 {
     /* An offer may overtake its region frame: a large registration takes a while. */
     if (locator->index >= imports->region_capacity)
@@ -77,7 +77,25 @@ int imports_aim(struct imports *imports, const struct locator *locator, const st
         !range_fits(locator->offset, locator->bytes, region->bytes))
         return error_set(err, -ERROR_PROTOCOL,
                          "protocol error: an offer names memory that is not exposed");
-    pull->source = region->descriptor;
+    *source = region->descriptor;
+    return 0;
+}
+
+struct mapped_range *imports_map(struct imports *imports, const struct locator *locator)
+{
+    struct descriptor source;
+    struct error ignored; /* the pull finds it again */
+    return find_source(imports, locator, &source, &ignored) == 0
+               ? imports->transport->map(imports->channel, source, locator->offset, locator->bytes)
+               : NULL;
+}
+
+int imports_aim(struct imports *imports, const struct locator *locator, const struct pool *pool,
+                const struct buffer *buffer, struct pull *pull, struct error *err)
+{
+    int status = find_source(imports, locator, &pull->source, err);
+    if (status < 0)
+        return status;
     pull->offset = locator->offset;
     pull->destination = landing_of(imports, pool, buffer);
     return pull->destination->ready ? 0 : -EAGAIN;

@@ -29,3 +29,5 @@ bool imports_prepare(struct imports *imports, const struct pool *pool);
  */
 int imports_aim(struct imports *imports, const struct locator *locator, const struct pool *pool,
                 const struct buffer *buffer, struct pull *pull, struct error *err);
+/* For a transport that maps. Gives NULL if the bytes have to be pulled. */
+struct mapped_range *imports_map(struct imports *imports, const struct locator *locator);

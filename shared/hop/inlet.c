@@ -50,6 +50,7 @@ static int on_offer(struct inlet *inlet, const struct frame *frame, struct error
     intake->batch.has_envelopes = offer.has_envelopes != 0;
     intake->batch.time_ns = offer.time_ns;
     intake->from_sender = offer.from_sender != 0;
+    intake->may_map = offer.may_map != 0 && offer.locator_count == 1;
     intake->locator_count = offer.locator_count;
     intake->born_ns = offer.born_ns;
     intake->offered_ns = core_now(inlet->setup.core);

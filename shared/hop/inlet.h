@@ -1,7 +1,7 @@
 /*
  * An inlet is the taking end of a hop. It grants credit, gives each offer a buffer in position
  * order, pulls the payload in pieces, checks it, and hands the batches on in order, however the
- * pulls complete.
+ * pulls complete. Where it may, it maps a payload in the sender's pool instead.
  */
 #pragma once
 
@@ -15,8 +15,10 @@
 struct intake {
     struct list node;
     struct buffer *buffer;
+    struct mapped_range *mapped; /* that holds the payload in place of the buffer, or NULL */
     struct batch batch;
     bool from_sender;
+    bool may_map;
     uint32_t locator_count;
     struct locator locators[BATCH_EXTENTS_MAX];
     uint64_t born_ns;
@@ -25,6 +27,21 @@ struct intake {
     uint64_t requested; /* payload bytes */
     uint64_t landed;
     struct batch_scan scan;
+};
+
+/* Whoever gave an intake calls this once it is done with the payload. */
+static inline void intake_unmap(struct intake *intake)
+{
+    if (intake->mapped != NULL)
+        buffer_drop(&intake->mapped->buffer);
+    intake->mapped = NULL;
+}
+
+/* Which payloads an inlet maps, of those that it may. */
+enum inlet_mapping {
+    MAP_NOTHING,
+    MAP_ANY,
+    MAP_FOR_LOG, /* whole blocks, and unchecked: the log checks them once it has written them */
 };
 
 struct inlet;
@@ -47,6 +64,7 @@ struct inlet_setup {
     struct shape shape;
     uint32_t pulls_max;
     bool verifies;
+    enum inlet_mapping maps;
     bool skips_payload;  /* offers are only passed on, so nothing is ever received */
     bool pulls_upstream; /* so the pool is worth registering there before any credit is given */
     /* What an offer may look like. */

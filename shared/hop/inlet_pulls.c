@@ -23,12 +23,28 @@ void inlet_on_pulled(struct flow *flow, struct link_pull *link_pull)
     task_defer(inlet->setup.core, &inlet->pump);
 }
 
+static bool map_whole(struct inlet *inlet, struct link *link, struct intake *intake)
+{
+    uint64_t alignment = inlet->setup.maps == MAP_FOR_LOG ? BLOCK_BYTES : 1;
+    uint64_t bytes = intake->batch.bytes;
+    if (inlet->setup.maps == MAP_NOTHING || !intake->may_map || intake->requested > 0 ||
+        (intake->mapped = link_map(link, intake->locators, alignment)) == NULL)
+        return false;
+    batch_set_payload(&intake->batch, &intake->mapped->buffer, bytes);
+    intake->requested = bytes;
+    counter_add(inlet->setup.counters, COUNTER_pulls, 1);
+    inlet_count_landed(inlet, intake, bytes);
+    return true;
+}
+
 static int request_piece(struct inlet *inlet, struct intake *intake, struct error *err)
 {
     struct link *link = intake->from_sender ? inlet->direct.link : inlet->upstream.link;
     struct inlet_pull *slot = inlet->spare_pulls;
     if (slot == NULL || !link_is_open(link))
         return -EAGAIN;
+    if (map_whole(inlet, link, intake))
+        return 0;
     struct batch_cursor ahead = inlet->pull_cursor;
     struct link_pull *pull = &slot->link_pull;
     pull->source = locators_step(intake->locators, &ahead, PULL_BYTES_MAX);
@@ -69,6 +85,7 @@ static void hand_on(struct inlet *inlet, struct intake *intake)
     intake->received_ns = core_now(inlet->setup.core);
     counter_add(counters, COUNTER_stage_pull_ns, intake->received_ns - intake->offered_ns);
     counter_add_progress(counters, COUNTER_bytes_received, intake->batch.bytes);
+    counter_add(counters, COUNTER_bytes_mapped, intake->mapped != NULL ? intake->batch.bytes : 0);
     counter_add(counters, COUNTER_messages_received, intake->batch.count);
     counter_add(counters, COUNTER_batches_received, 1);
     list_remove(&intake->node);
@@ -100,7 +117,8 @@ static int receive_landed(struct inlet *inlet, struct error *err)
     LIST_EACH(intake, &inlet->intakes, struct intake, node) {
         if (intake->landed < intake->batch.bytes)
             return 0;
-        enum batch_scan_result result = inlet->setup.verifies
+        bool is_left_to_log = intake->mapped != NULL && inlet->setup.maps == MAP_FOR_LOG;
+        enum batch_scan_result result = inlet->setup.verifies && !is_left_to_log
                                             ? batch_verify(&intake->batch, &intake->scan, &budget)
                                             : BATCH_SCAN_DONE;
         if (result == BATCH_SCAN_MORE) {

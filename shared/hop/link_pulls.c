@@ -94,6 +94,30 @@ void link_resume(struct task *task)
     task_defer(link->core, link->puller);
 }
 
+static void count_carried(struct lane *lane, uint64_t bytes)
+{
+    lane->untold_bytes += bytes;
+    lane->rail->carried_bytes += bytes;
+    cell_add(&lane->wire->bytes_in, bytes);
+    link_note_untold(lane->rail->link, bytes);
+}
+
+struct mapped_range *link_map(struct link *link, const struct locator *source, uint64_t alignment)
+{
+    struct rail *rail = link->rails[0];
+    if (link->transport->map == NULL || source->bytes < link->transport->mapped_bytes_min ||
+        source->bytes % alignment != 0 || rail->state != RAIL_UP)
+        return NULL;
+    struct mapped_range *range = imports_map(&rail->imports, source);
+    if (range != NULL && (uintptr_t)range->buffer.data % alignment != 0) {
+        buffer_drop(&range->buffer);
+        return NULL;
+    }
+    if (range != NULL)
+        count_carried(rail->lanes, source->bytes);
+    return range;
+}
+
 void link_on_pulled(struct channel *channel, struct pull *done)
 {
     struct link_pull *pull = OWNER_OF(done, struct link_pull, pull);
@@ -101,14 +125,11 @@ void link_on_pulled(struct channel *channel, struct pull *done)
     struct link *link = lane->rail->link;
     list_remove(&pull->node);
     lane->pulls--;
-    lane->untold_bytes += done->bytes;
-    lane->rail->carried_bytes += done->bytes;
-    cell_add(&lane->wire->bytes_in, done->bytes);
     if (has_choice(link))
         pace_on_pulled(&lane->rail->pace, done->bytes, core_now(link->core));
     if (!list_is_empty(&link->orphans))
         task_defer(link->core, &link->resume);
-    link_note_untold(link, done->bytes);
+    count_carried(lane, done->bytes);
     if (link_is_open(link))
         link->flow->on_pulled(link->flow, pull);
 }

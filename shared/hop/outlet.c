@@ -1,5 +1,8 @@
 #include "hop/outlet.h"
 
+/* Beside one pool that grows: a log reader's, and a sender's that is passed on. */
+#define OTHER_REGIONS_MAX 2
+
 static struct outlet *outlet_of(struct flow *flow)
 {
     return OWNER_OF(flow, struct outlet, flow);
@@ -83,6 +86,7 @@ static bool begin_offer(struct outlet *outlet, struct frame_writer *writer)
         .from_sender = offer->from_sender,
         .time_ns = offer->batch.time_ns,
         .has_envelopes = offer->batch.has_envelopes,
+        .may_map = offer->may_map,
     };
     frame_put(writer, FRAME_OFFER, &frame, sizeof(frame));
     list_remove(&offer->node);
@@ -248,7 +252,8 @@ void outlet_init(struct outlet *outlet, const struct outlet_setup *setup)
     list_init(&outlet->waiting);
     list_init(&outlet->offered);
     exports_init(&outlet->exports,
-                 setup->mode == MODE_RDMA_DIRECT ? setup->extents_max : POOL_REGIONS_MAX + 1,
+                 setup->mode == MODE_RDMA_DIRECT ? setup->extents_max
+                                                 : POOL_REGIONS_MAX + OTHER_REGIONS_MAX,
                  setup->counters);
 }
 

@@ -12,6 +12,7 @@ struct offer {
     struct batch batch;
     /* With `from_sender` the caller gives the locators, and the batch has no extents. */
     bool from_sender;
+    bool may_map; /* as the frame has it */
     uint32_t locator_count;
     struct locator locators[BATCH_EXTENTS_MAX];
     uint64_t born_ns; /* as the frame has it */

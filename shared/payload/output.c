@@ -112,7 +112,9 @@ int output_open(struct output **out, struct core *core, const struct conf *conf,
     if (is_named(conf, "discard")) {
         if ((*out = malloc(sizeof(**out))) == NULL)
             return error_no_memory(err);
-        **out = (struct output){ .ops = &discard_ops, .name = "nothing (discard)" };
+        **out = (struct output){ .ops = &discard_ops,
+                                 .name = "nothing (discard)",
+                                 .takes_mapped = true };
         return 0;
     }
     if (unpacker_is_needed(&conf->receiver))

@@ -67,6 +67,8 @@ struct output {
     const struct output_ops *ops;
     char name[PATH_MAX];
     bool has_reader;
+    /* It only reads a batch, during its write, and cannot be harmed by bytes that change then. */
+    bool takes_mapped;
     /* Its reader keeps batches after their write, and may take long. No link waits for that. */
     bool holds_batches;
     bool takes_messages;    /* with their envelopes and times; any other gets only the payload */

@@ -327,6 +327,7 @@ int writer_open(struct output **out, struct core *core, const struct conf *conf,
     }
     output->has_reader = writer->other.has_reader;
     output->is_all_or_nothing = is_command;
+    output->takes_mapped = true;
     *out = output;
     return 0;
 }

@@ -2,11 +2,14 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <linux/memfd.h>
 #include <linux/mempolicy.h>
 #include <linux/mman.h> /* glibc before 2.35 lacks MADV_POPULATE_* */
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/units.h"
@@ -70,7 +73,7 @@ static bool map_huge(struct region *region, uint64_t bytes, bool shared, int num
                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | (int)MAP_HUGE_2MB, -1, 0);
     if (base == MAP_FAILED)
         return false;
-    *region = (struct region){ base, bytes, -1, true };
+    *region = (struct region){ base, bytes, -1, .is_huge = true };
     if (!shared || back_with_memfd(region, MFD_HUGETLB | MFD_HUGE_2MB) == 0) {
         prefer_node(region, numa_node);
         if (madvise(region->base, bytes, MADV_POPULATE_WRITE) == 0 || errno == EINVAL)
@@ -82,7 +85,7 @@ static bool map_huge(struct region *region, uint64_t bytes, bool shared, int num
 
 static bool map_plain(struct region *region, uint64_t bytes, bool shared, int numa_node)
 {
-    *region = (struct region){ reserve_aligned(bytes), bytes, -1, false };
+    *region = (struct region){ reserve_aligned(bytes), bytes, .fd = -1 };
     if (region->base == NULL || (shared && back_with_memfd(region, 0) < 0))
         return false;
     prefer_node(region, numa_node);
@@ -128,4 +131,76 @@ void mapping_destroy(struct region *region)
     if (region->fd >= 0)
         close(region->fd);
     *region = (struct region){ .fd = -1 };
+}
+
+static bool is_sealed(int fd)
+{
+    int seals = fcntl(fd, F_GET_SEALS);
+    return seals >= 0 && (seals & F_SEAL_SHRINK) != 0 &&
+           (seals & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)) != 0;
+}
+
+/* Reserved pages hide their holes, and touching one that cannot be had is SIGBUS; asking is not. */
+static bool map_to_read(struct region *region)
+{
+    struct stat status;
+    struct statfs system;
+    if (fstat(region->fd, &status) < 0 || fstatfs(region->fd, &system) < 0)
+        return false;
+    region->bytes = (uint64_t)status.st_size;
+    region->is_huge = system.f_type == HUGETLBFS_MAGIC;
+    if (region->bytes % (uint64_t)sysconf(_SC_PAGESIZE) != 0 ||
+        region->bytes > (region->is_huge ? RESERVED_BYTES_MAX : host_memory_bytes()))
+        return false;
+    void *base = mmap(NULL, region->bytes, PROT_READ, MAP_SHARED, region->fd, 0);
+    if (base == MAP_FAILED)
+        return false;
+    region->base = base;
+    madvise(base, region->bytes, MADV_DONTDUMP);
+    return !region->is_huge || madvise(base, region->bytes, MADV_POPULATE_READ) == 0;
+}
+
+/* Without O_NONBLOCK, an owner with a lease on the file could make the open wait. */
+bool mapping_open(struct region *region, int fd)
+{
+    char path[48];
+    text_format(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
+    *region = (struct region){ .fd = -1, .is_foreign = true };
+    if (is_sealed(fd) && (region->fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC)) >= 0 &&
+        map_to_read(region))
+        return true;
+    mapping_destroy(region);
+    return false;
+}
+
+uint64_t mapping_next_hole(const struct region *region, uint64_t offset)
+{
+    off_t hole = lseek(region->fd, (off_t)offset, SEEK_HOLE);
+    return hole < 0 ? offset : (uint64_t)hole;
+}
+
+static struct flock lock_on(short type, uint64_t offset, uint64_t bytes)
+{
+    return (struct flock){
+        .l_type = type, .l_whence = SEEK_SET, .l_start = (off_t)offset, .l_len = (off_t)bytes
+    };
+}
+
+bool mapping_lock(const struct region *region, uint64_t offset, uint64_t bytes)
+{
+    struct flock lock = lock_on(F_RDLCK, offset, bytes);
+    return fcntl(region->fd, F_OFD_SETLK, &lock) == 0;
+}
+
+/* If this fails, the owner only does without that buffer until the region is closed. */
+void mapping_unlock(const struct region *region, uint64_t offset, uint64_t bytes)
+{
+    struct flock lock = lock_on(F_UNLCK, offset, bytes);
+    fcntl(region->fd, F_OFD_SETLK, &lock);
+}
+
+bool mapping_is_locked(const struct region *region, uint64_t offset, uint64_t bytes)
+{
+    struct flock lock = lock_on(F_WRLCK, offset, bytes);
+    return fcntl(region->fd, F_OFD_GETLK, &lock) < 0 || lock.l_type != F_UNLCK;
 }

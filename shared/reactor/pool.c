@@ -103,7 +103,7 @@ int pool_grow(struct pool *pool, uint32_t count, struct error *err)
 
 int pool_grow_in(struct pool *pool, uint32_t count, uint8_t *memory, struct error *err)
 {
-    if (add_slab(pool, count, (struct region){ memory, stride_of(pool) * count, -1, false }, err) <
+    if (add_slab(pool, count, (struct region){ memory, stride_of(pool) * count, .fd = -1 }, err) <
         0)
         return error_code(err);
     pool->slabs->is_borrowed = true;

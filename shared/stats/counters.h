@@ -16,6 +16,7 @@
     X(messages_sent, TOTAL, "SB", "Messages offered to the next daemon.")                          \
     X(bytes_acknowledged, TOTAL, "SB", "Payload that the next daemon has released.")               \
     X(bytes_received, TOTAL, "BR", "Payload that has arrived in this daemon's memory.")            \
+    X(bytes_mapped, TOTAL, "BR", "Of that, payload used in the sender's pool, with no copy.")      \
     X(batches_received, TOTAL, "BR", "Batches that have arrived in this daemon's memory.")         \
     X(messages_received, TOTAL, "BR", "Messages that have arrived in this daemon's memory.")       \
     X(bytes_durable, TOTAL, "B", "Payload synced in the log.")                                     \

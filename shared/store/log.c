@@ -42,6 +42,18 @@ void log_fail(struct log *log, const struct error *err)
     stop(log, err);
 }
 
+void log_refuse_message(struct log *log, uint64_t position)
+{
+    struct error err;
+    error_format(&err, -ERROR_MISMATCH,
+                 "the message at position %" PRIu64 " had a wrong checksum once it was written "
+                 "from the sender's memory; suspect the sender, or this host's memory",
+                 position);
+    counter_add(log->setup.counters, COUNTER_checksum_errors, 1);
+    log->mismatch_position = position;
+    stop(log, &err);
+}
+
 void log_handle_error(struct log *log, const struct error *err, struct error *shortage)
 {
     if (!disk_is_short(err->code) || log->fails_on_shortage) {

@@ -4,6 +4,9 @@
  * write or sync has failed, or its files were taken away, nothing more becomes durable. A full disk
  * is no failure: the log waits.
  *
+ * A foreign payload is checked after its write, and counts as written only then. If it has changed,
+ * the log stops with ERROR_MISMATCH, and loading it again cuts that record off as a torn tail.
+ *
  * It is loaded once, and then opened and closed for each sender. It can be read throughout.
  */
 #pragma once
@@ -130,6 +133,7 @@ struct log {
     struct error error;
     bool has_fault;        /* the disk has failed or its files were taken; a shortage is neither */
     bool is_tail_in_doubt; /* loading could not sync it, and a second try would prove nothing */
+    uint64_t mismatch_position; /* of the message, if `error` is ERROR_MISMATCH */
     bool is_stored;
     int superblock_file; /* open while it is stored */
     bool was_deleted;

@@ -7,6 +7,8 @@
 void log_wake(struct log *log);
 void log_move(struct log *log, enum log_state next);
 void log_fail(struct log *log, const struct error *err);
+/* Stops it for a message that has changed, which is no fault of the disk's. */
+void log_refuse_message(struct log *log, uint64_t position);
 /* Fails the log, unless the error is a shortage: that is kept in `shortage`, and the log rests. */
 void log_handle_error(struct log *log, const struct error *err, struct error *shortage);
 

@@ -5,6 +5,7 @@
 enum write_state {
     WRITE_IN_FLIGHT,
     WRITE_REFUSED, /* for want of space, where the file system could not reserve it */
+    WRITE_CHECKING,
     WRITE_DONE,
 };
 
@@ -19,6 +20,8 @@ struct log_write {
     uint64_t sequence;
     struct segment_progress progress;
     uint64_t began_ns;
+    const struct batch *foreign; /* the last batch, if its payload is; or NULL */
+    struct batch_scan scan;
 };
 
 struct pool_layout log_write_layout(const struct shape *shape)
@@ -29,7 +32,7 @@ struct pool_layout log_write_layout(const struct shape *shape)
 static void reap_writes(struct log *log)
 {
     LIST_EACH(write, &log->writes, struct log_write, node) {
-        if (write->state == WRITE_IN_FLIGHT || (write->state == WRITE_REFUSED && !log->error.code))
+        if (write->state == WRITE_IN_FLIGHT || (write->state != WRITE_DONE && !log->error.code))
             return;
         if (log->error.code == 0) {
             struct log_segment *oldest = log_first_open(log);
@@ -45,6 +48,25 @@ static void reap_writes(struct log *log)
     }
 }
 
+static void check_writes(struct log *log)
+{
+    uint64_t budget = SLICE_BYTES;
+    LIST_EACH(write, &log->writes, struct log_write, node) {
+        if (write->state != WRITE_CHECKING || log->error.code != 0)
+            continue;
+        enum batch_scan_result result = batch_verify(write->foreign, &write->scan, &budget);
+        if (result == BATCH_SCAN_MORE) {
+            task_yield(log->setup.core, &log->pump);
+            break;
+        }
+        if (result == BATCH_SCAN_MISMATCH)
+            log_refuse_message(log, write->foreign->mark.position + write->scan.message);
+        write->state = WRITE_DONE;
+        task_defer(log->setup.core, log->setup.wake);
+    }
+    reap_writes(log);
+}
+
 static void on_written(struct disk_io *io)
 {
     struct log_write *write = OWNER_OF(io, struct log_write, io);
@@ -53,7 +75,9 @@ static void on_written(struct disk_io *io)
     uint64_t now_ns = core_now(log->setup.core);
     counter_record(counters, HISTOGRAM_write_latency_ns, now_ns - write->began_ns);
     counter_add(counters, COUNTER_write_ns, busy_time_leave(&log->writing, now_ns));
-    write->state = io->result < 0 ? WRITE_REFUSED : WRITE_DONE;
+    write->state = io->result < 0           ? WRITE_REFUSED
+                   : write->foreign != NULL ? WRITE_CHECKING
+                                            : WRITE_DONE;
     if (io->result < 0) {
         struct error err;
         log_describe_io(log, io, write->sequence, &err);
@@ -102,8 +126,9 @@ static void stage_segment_record(struct log *log, struct write_buffer *write_buf
 }
 
 static void stage_records(struct log *log, struct write_buffer *write_buffer,
-                          struct segment_progress *progress)
+                          struct log_write *write)
 {
+    struct segment_progress *progress = &write->progress;
     struct log_segment *segment = log_last_segment(log);
     if (segment->used_bytes == 0)
         stage_segment_record(log, write_buffer);
@@ -117,6 +142,7 @@ static void stage_records(struct log *log, struct write_buffer *write_buffer,
         write_buffer_stamp(write_buffer, time_index_add(&log->index, segment->last));
         entry->address = (struct log_address){ segment->sequence, segment->last.offset };
         list_remove(&entry->node);
+        write->foreign = batch_is_foreign(batch) ? batch : NULL;
         progress->mark = batch->end;
         progress->newest = (struct record_location){ batch->mark, entry->address, batch->time_ns };
     }
@@ -163,7 +189,7 @@ static void start_write(struct log *log)
                      .done = on_written },
         .sequence = segment->sequence,
     };
-    stage_records(log, &write_buffer, &write->progress);
+    stage_records(log, &write_buffer, write);
     ASSERT(write->progress.mark.position > 0);
     write->request.is_durable = may_sync_itself(log);
     write->progress.bytes = segment->used_bytes +=
@@ -219,10 +245,9 @@ static void repeat_refused_writes(struct log *log)
 
 void log_pump_writes(struct log *log)
 {
-    if (log->error.code != 0) {
-        reap_writes(log);
+    check_writes(log);
+    if (log->error.code != 0)
         return;
-    }
     if (log->sync_parts == 0 && log->open_count > 0)
         log_start_sync(log);
     if (log->refused_writes == 0)

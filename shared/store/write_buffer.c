@@ -15,7 +15,7 @@ uint64_t write_buffer_capacity(const struct shape *shape)
 
 static bool is_copied(const struct batch *batch)
 {
-    return batch->bytes <= COPIED_BYTES_MAX;
+    return batch->bytes <= COPIED_BYTES_MAX && !batch_is_foreign(batch);
 }
 
 static uint64_t head_bytes(const struct batch *batch)
@@ -141,6 +141,7 @@ bool write_buffer_add_batch(struct write_buffer *write_buffer, const struct batc
     header->gap_bytes += pad(write_buffer, BLOCK_BYTES);
     write_buffer->payload = (struct iovec){ payload, align_up(batch->bytes, BLOCK_BYTES) };
     header->padding_bytes = (uint32_t)(write_buffer->payload.iov_len - batch->bytes);
+    ASSERT(header->padding_bytes == 0 || !batch_is_foreign(batch));
     memset(payload + batch->bytes, 0, header->padding_bytes);
     return true;
 }

@@ -10,6 +10,8 @@
  *   destinations of pulls, and read exposed memory.
  * - connect() and accept() give NULL when memory has run out. The arrival is then rejected.
  * - Once revoke() returns, no pull of that exposure succeeds with bytes written afterwards.
+ * - Once revoke() returns, no map() of it succeeds. Those that did are seen by is_mapped(), in the
+ *   process that made the memory, until they are dropped or their process has ended.
  */
 #pragma once
 
@@ -60,6 +62,21 @@ struct pull {
     uint8_t *data;
     uint32_t bytes;
     struct list node; /* the transport's */
+};
+
+/* A peer's pool that is mapped here. It lasts while its buffer has references. */
+struct peer_pool {
+    struct buffer buffer;
+    struct region region;
+    bool is_withdrawn; /* nothing more will be mapped in it */
+};
+
+/* Bytes in a peer's pool that stay there while this buffer has references, also after the channel.
+ */
+struct mapped_range {
+    struct buffer buffer;
+    struct peer_pool *pool;
+    uint64_t bytes;
 };
 
 struct channel_events {
@@ -126,6 +143,9 @@ struct transport {
     bool needs_device;  /* an RDMA one, which has the local address */
     bool shares_memory; /* regions exposed as sources are to be mapped `shared` */
     bool needs_shared;  /* and no other memory can be */
+    /* A foreign region can be exposed, to a peer with FEATURE_MAPS. */
+    bool exposes_foreign;
+    uint64_t mapped_bytes_min; /* below which a pull costs less than a map */
     /* Memory that each channel pins. If it is not 0, exposures are pinned too. */
     uint64_t locked_bytes;
 
@@ -153,6 +173,15 @@ struct transport {
     /* May be called before the exposure is ready, and after its channel has closed. */
     void (*revoke)(struct exposure *exposure);
     void (*pull)(struct channel *channel, struct pull *pull);
+
+    /*
+     * Only a transport within one host has these two. map() takes a pull's source, offset and
+     * bytes, and gives NULL if they have to be pulled after all. Ranges that are held must not
+     * overlap.
+     */
+    struct mapped_range *(*map)(struct channel *channel, struct descriptor source, uint64_t offset,
+                                uint64_t bytes);
+    bool (*is_mapped)(const struct buffer *buffer, uint64_t bytes);
 };
 
 #define RDMA_DEVICES_MAX 64

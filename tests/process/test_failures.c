@@ -117,7 +117,8 @@ static void pause_within_a_pull(struct process *receiver)
 static void a_late_pull_never_gives_wrong_bytes(void **state)
 {
     static const char *const zerocopy_senders[] = { "", PASSTHROUGH };
-    uint64_t batch_bytes = test_is_on_verbs() ? 64 * KIB : MIB;
+    /* On shm, a larger batch would be mapped and not pulled. */
+    uint64_t batch_bytes = test_is_on_verbs() || strcmp(test_scheme, "shm") == 0 ? 64 * KIB : MIB;
     for (size_t i = 0; i < COUNT_OF(zerocopy_senders); i++) {
         char settings[512];
         assert_int_equal(shell("rm -rf log output"), 0);

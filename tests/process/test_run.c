@@ -47,7 +47,9 @@ static void the_result_has_the_figures(void **state)
 static void resident_memory_stays_near_the_pools(void **state)
 {
     static const char *const roles[] = { "sender", "broker", "receiver" };
-    static const uint64_t pools_mib[] = { 32, 70, 32 };
+    /* On shm the sender has a reserve, and the others map its pool. */
+    static const uint64_t pools_mib[][3] = { { 96, 70, 32 }, { 32, 70, 32 } };
+    static const uint64_t mapped_mib[][3] = { { 0, 96, 96 }, { 0, 0, 0 } };
     for (unsigned uses_tcp = 0; uses_tcp < 2; uses_tcp++) {
         struct process *weir = run(
             0, "weir run --json - pipeline.total_data_bytes=400MiB pipeline.network_protocol=%s",
@@ -55,9 +57,9 @@ static void resident_memory_stays_near_the_pools(void **state)
         json_t *result = json_loads(output_of(weir), 0, NULL);
         for (size_t i = 0; i < COUNT_OF(roles); i++) {
             json_t *role = json_at(result, roles[i]);
-            assert_int_equal(number_at(role, "pool_bytes") / MIB, pools_mib[i]);
+            assert_int_equal(number_at(role, "pool_bytes") / MIB, pools_mib[uses_tcp][i]);
             assert_in_range(number_at(role, "resident_peak_bytes"), 4 * MIB,
-                            (pools_mib[i] + 32) * MIB);
+                            (pools_mib[uses_tcp][i] + mapped_mib[uses_tcp][i] + 32) * MIB);
         }
         json_decref(result);
     }

@@ -218,6 +218,7 @@ static void sim_close(struct channel *channel)
     struct sim_channel *end = sim_of(channel);
     channel->closing = true;
     list_remove(&end->listing);
+    sim_maps_withdraw(end->domain);
     cancel_events(end->node->sim, end);
     if (end->arrival != NULL)
         end->arrival->caller = NULL;
@@ -313,16 +314,28 @@ static void sim_revoke(struct exposure *common)
     free(exposure);
 }
 
-static const uint8_t *find_source(struct sim_channel *end, const struct pull *pull)
+static const struct exposure_request *find_source(struct sim_channel *end, struct descriptor source,
+                                                  uint64_t offset, uint64_t bytes)
 {
     LIST_EACH(exposure, &end->node->sim->exposures, struct sim_exposure, node) {
         const struct exposure_request *range = &exposure->request;
-        if (exposure->exposure.descriptor.key == pull->source.key && !exposure->owner->is_dead &&
+        if (exposure->exposure.descriptor.key == source.key && !exposure->owner->is_dead &&
             exposure->domain == end->peer_domain && range->use == EXPOSE_SOURCE &&
-            range_fits(pull->offset, pull->bytes, range->bytes))
-            return range->region->base + range->offset + pull->offset;
+            range_fits(offset, bytes, range->bytes))
+            return range;
     }
     return NULL;
+}
+
+/* Now and then it cannot, so that mapped and pulled batches are mixed. */
+static struct mapped_range *sim_map(struct channel *channel, struct descriptor source,
+                                    uint64_t offset, uint64_t bytes)
+{
+    struct sim_channel *end = sim_of(channel);
+    const struct exposure_request *range = find_source(end, source, offset, bytes);
+    if (range == NULL || sim_random(end->node->sim, 8) == 0)
+        return NULL;
+    return sim_maps_add(end->domain, range->region, range->offset + offset, bytes);
 }
 
 bool sim_is_landing(struct sim *sim, const void *data)
@@ -369,7 +382,10 @@ static void on_pulled(struct sim_event *event)
     struct sim_channel *end = event->subject;
     struct sim_node *node = end->node;
     struct pull *pull = event->detail;
-    const uint8_t *source = find_source(end, pull);
+    const struct exposure_request *range =
+        find_source(end, pull->source, pull->offset, pull->bytes);
+    const uint8_t *source =
+        range != NULL ? range->region->base + range->offset + pull->offset : NULL;
     sim_level_add(&node->pulls, -1);
     if (end->rail->drops_payload && !end->is_cut) {
         end->rail->dropped_count++;
@@ -491,7 +507,14 @@ static void sim_unlisten(struct listener *common)
     free(listener);
 }
 
-const struct transport sim_transport = {
+void sim_allow_maps(bool is_allowed)
+{
+    sim_transport.exposes_foreign = is_allowed;
+    sim_transport.map = is_allowed ? sim_map : NULL;
+    sim_transport.is_mapped = is_allowed ? sim_is_mapped : NULL;
+}
+
+struct transport sim_transport = {
     .scheme = "sim",
     .locked_bytes = KIB,
     .listen = sim_listen,

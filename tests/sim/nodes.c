@@ -98,6 +98,7 @@ struct sim *sim_create(uint64_t seed, const char *format, ...)
     sim->seed = sim->random = seed;
     sim->now_ns = SECOND;
     sim->rail_count = 1;
+    sim_allow_maps(false);
     list_init(&sim->channels);
     list_init(&sim->events);
     list_init(&sim->listeners);
@@ -347,5 +348,6 @@ void sim_destroy(struct sim *sim)
         destroy_node(&sim->nodes[i]);
     for (unsigned i = 0; i < sim->server_count; i++)
         sim_disk_destroy(&sim->servers[i].disk);
+    assert_true(!sim_transport.exposes_foreign || sim_maps_are_gone());
     free(sim);
 }

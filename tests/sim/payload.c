@@ -218,6 +218,7 @@ void sim_init_payload(struct sim_node *node)
     node->output =
         (struct output){ .ops = &output_ops,
                          .name = "output",
+                         .takes_mapped = true,
                          .takes_messages = strcmp(node->conf.receiver.output, "messages") == 0 };
     node->sink = sink_of(node);
 }

@@ -83,13 +83,14 @@ static int map(struct core *core, struct region *region, uint64_t bytes, bool sh
     if (bytes > 256 * MIB)
         return error_set(err, -ERROR_TOO_LARGE, "the simulator has no room for that pool");
     *region =
-        (struct region){ memset(aligned_alloc(BLOCK_BYTES, bytes), 0, bytes), bytes, -1, false };
+        (struct region){ memset(aligned_alloc(BLOCK_BYTES, bytes), 0, bytes), bytes, .fd = -1 };
     return 0;
 }
 
 static void unmap(struct core *core, struct region *region)
 {
-    free(region->base);
+    if (!sim_maps_adopt(region))
+        free(region->base);
 }
 
 void sim_init_core(struct sim_core *core)

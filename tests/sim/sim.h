@@ -340,7 +340,9 @@ void sim_output_crash(struct sim_node *node, enum sim_crash crash);
 bool sim_is_generated(const struct sim_stream *stream, const struct batch *batch);
 
 /* network.c */
-extern const struct transport sim_transport;
+extern struct transport sim_transport;
+/* Whether it maps, as shm does. A new simulation's does not. */
+void sim_allow_maps(bool is_allowed);
 /* Each end may or may not be told, and may lose what was on its way. */
 void sim_cut_any_link(struct sim *sim);
 bool sim_is_landing(struct sim *sim, const void *data);
@@ -349,6 +351,15 @@ void sim_flip_exposed(struct sim_node *node, uint64_t offset);
 /* Its channels never work again. */
 void sim_cut_rail(struct sim *sim, unsigned rail);
 void sim_network_crash(struct sim_node *node, enum sim_crash crash);
+
+/* maps.c: what nodes have mapped of each other's pools, by the domain that they mapped it in. */
+struct mapped_range *sim_maps_add(uint64_t domain, const struct region *region, uint64_t offset,
+                                  uint64_t bytes);
+void sim_maps_withdraw(uint64_t domain);
+/* For a region that its owner unmaps. Returns true if it is mapped, and so will be freed later. */
+bool sim_maps_adopt(const struct region *region);
+bool sim_is_mapped(const struct buffer *buffer, uint64_t bytes);
+bool sim_maps_are_gone(void);
 
 /* disk.c and damage.c */
 void sim_disk_init(struct sim_disk *disk, struct sim *sim);

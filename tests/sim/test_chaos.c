@@ -242,7 +242,8 @@ static void set_up_site(struct site *site, struct sim_server *server, unsigned s
 static void set_up_pipeline(struct pipeline *pipeline, struct site *site, unsigned index)
 {
     struct sim *sim = site->server->sim;
-    uint64_t size = pipeline->message_bytes = PICK(sim, 13, 4096, 4097, 20001);
+    uint64_t size = pipeline->message_bytes =
+        sim_transport.map != NULL ? PICK(sim, 4096, 4097, 12288) : PICK(sim, 13, 4096, 4097, 20001);
     uint64_t total = size < 100 ? sim_random(sim, 40000) : sim_random(sim, 80 * size);
     uint64_t buffer = PICK(sim, 0, 0, 20 * size);
     uint64_t framing = PICK(sim, FRAMING_BYTES, FRAMING_BYTES, FRAMING_LINES);
@@ -382,6 +383,13 @@ static void run_one_stream(uint64_t seed)
     run_story(create(seed), 1);
 }
 
+static void run_mapped_stream(uint64_t seed)
+{
+    struct sim *sim = create(seed);
+    sim_allow_maps(true);
+    run_story(sim, 1);
+}
+
 static void run_several_cores(uint64_t seed)
 {
     struct sim *sim = create(seed);
@@ -402,6 +410,11 @@ static void a_stream_outlasts_every_fault(void **state)
     run_seeds(1000, run_one_stream);
 }
 
+static void a_mapped_stream_outlasts_every_fault(void **state)
+{
+    run_seeds(400, run_mapped_stream);
+}
+
 static void streams_that_share_a_broker_outlast_every_fault(void **state)
 {
     run_seeds(50, run_several_cores);
@@ -416,6 +429,7 @@ int main(int argc, char *argv[])
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_stream_outlasts_every_fault),
+        cmocka_unit_test(a_mapped_stream_outlasts_every_fault),
         cmocka_unit_test(streams_that_share_a_broker_outlast_every_fault),
         cmocka_unit_test(streams_on_several_brokers_outlast_every_fault),
     };

@@ -65,6 +65,7 @@ void rebatcher_destroy(struct rebatcher *rebatcher)
 {
     if (rebatcher->outlet.setup.core != NULL)
         outlet_destroy(&rebatcher->outlet);
+    sender_pool_drop(&rebatcher->sender_pool);
     pool_empty(&rebatcher->offers);
 }
 
@@ -95,6 +96,19 @@ static uint64_t take_messages(struct rebatcher *rebatcher, struct batch *into,
 static bool is_from_sender(const struct rebatcher *rebatcher, struct fetched from)
 {
     return from.live != NULL && stream_passes_through(rebatcher->fetcher->queue->stream);
+}
+
+static bool is_mapped(struct fetched from)
+{
+    return from.live != NULL && from.live->intake.mapped != NULL;
+}
+
+/* Returns whether the payload lies where this receiver can get it. */
+static bool bring_within_reach(struct rebatcher *rebatcher, struct fetched from, uint64_t *budget)
+{
+    return !is_mapped(from) || is_from_sender(rebatcher, from) ||
+           sender_pool_admit(&rebatcher->sender_pool, &rebatcher->outlet, &from.live->intake) ||
+           queue_copy_mapped(rebatcher->fetcher->queue, from.live, budget);
 }
 
 /* Steps over payload, and adds it to the offer if there is one. */
@@ -132,6 +146,7 @@ static bool take_from(struct rebatcher *rebatcher, struct offer *offer, struct f
 {
     if (offer->batch.count == 0) {
         offer->from_sender = is_from_sender(rebatcher, from);
+        offer->may_map = offer->from_sender ? from.live->intake.may_map : is_mapped(from);
         offer->batch.has_envelopes = from.batch->has_envelopes;
         offer->batch.time_ns = from.batch->time_ns;
     } else if (!may_gather(rebatcher, offer, from)) {
@@ -202,7 +217,7 @@ static int fill_offer(struct rebatcher *rebatcher, struct offer *offer, uint64_t
         /* The receiver still gets all that lies before it. */
         if (check_batch(rebatcher, from.batch, err) < 0)
             return rebatcher->outlet.ack.confirmed.position == position ? error_code(err) : 0;
-        if (!take_from(rebatcher, offer, from))
+        if (!bring_within_reach(rebatcher, from, budget) || !take_from(rebatcher, offer, from))
             return 0;
     }
 }
@@ -211,6 +226,7 @@ int rebatcher_pump(struct rebatcher *rebatcher, struct error *err)
 {
     struct outlet *outlet = &rebatcher->outlet;
     uint64_t budget = SLICE_BYTES;
+    sender_pool_follow(&rebatcher->sender_pool, outlet);
     while (outlet_has_credit(outlet) && rebatcher->offers.spare_count > 0) {
         struct buffer *buffer = pool_take(&rebatcher->offers);
         struct offer_slot *slot = pool_tag(buffer);

@@ -1,16 +1,19 @@
 /*
  * A rebatcher makes hop 2's batches, and offers them. Whole messages are split off or gathered from
- * the fetcher's batches. No payload is copied, and a short batch goes out rather than wait.
+ * the fetcher's batches. A short batch goes out rather than wait. No payload is copied, but for one
+ * in the sender's pool that this receiver cannot be given.
  */
 #pragma once
 
 #include "brokerd/feed/fetcher.h"
+#include "brokerd/feed/sender_pool.h"
 #include "hop/outlet.h"
 
 struct rebatcher {
     struct fetcher *fetcher;
     struct outlet outlet;
     struct pool offers;
+    struct sender_pool sender_pool;
     bool is_verified; /* the stream has the mark that the receiver started from */
     /* It offers nothing from either on. The position is set once a batch has that time. */
     uint64_t until_position;

@@ -306,6 +306,17 @@ static void tell_sender(struct ingest *ingest)
     stream_tell_stall(ingest->stream, ingest->link, &ingest->told_stall);
 }
 
+/* The sender is told which message it was, so that it can check its own copy. */
+static int check_input(struct ingest *ingest, struct error *err)
+{
+    const struct store_status *status = &ingest->store->status;
+    if (status->mismatch == NULL || ingest->phase != INGEST_FLOWING)
+        return ingest->store->kind->check_input(ingest->store, err);
+    ingest->link->mismatch_position = status->mismatch_position;
+    *err = *status->mismatch;
+    return error_code(err);
+}
+
 void ingest_pump(struct ingest *ingest)
 {
     static int (*const steps[])(struct ingest *, struct error *) = {
@@ -319,7 +330,7 @@ void ingest_pump(struct ingest *ingest)
     if (!link_is_open(ingest->link))
         return;
     tell_sender(ingest);
-    if (ingest->store->kind->check_input(ingest->store, &err) < 0 ||
+    if (check_input(ingest, &err) < 0 ||
         (ingest->phase != INGEST_CLOSING && steps[ingest->phase](ingest, &err) < 0))
         link_part(ingest->link, &err);
     /* A sender that a stop finds amid its batches first gets their acks, and may say goodbye. */

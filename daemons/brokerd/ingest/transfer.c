@@ -20,6 +20,15 @@ static void on_received(struct inlet *inlet, struct intake *intake)
     queue_on_received(queue_of(inlet), intake);
 }
 
+/* A mapped batch is checked only after its write, so nobody may rely on it as soon as it is here.
+ */
+static enum inlet_mapping mapping_for(const struct strategy *strategy)
+{
+    bool is_used_at_once =
+        strategy->release_at == BATCH_RECEIVED || strategy->forward_at == BATCH_RECEIVED;
+    return is_used_at_once ? MAP_NOTHING : MAP_FOR_LOG;
+}
+
 void transfer_in_start(struct transfer_in *transfer, struct queue *queue, struct link *link)
 {
     static const struct inlet_events events = { take, on_offered, on_received };
@@ -41,6 +50,7 @@ void transfer_in_start(struct transfer_in *transfer, struct queue *queue, struct
                    .pulls_max = inlet_pulls_max(conf->broker.concurrent_rdma_pulls,
                                                 link->hello.rails, queue->shape),
                    .verifies = conf->pipeline.verify_checksums || began_elsewhere,
+                   .maps = mapping_for(&stream->strategy),
                    .skips_payload = !queue->store->kind->takes_payload,
                    .pulls_upstream = !is_inline,
                    .locators_max = is_inline ? 0 : BATCH_EXTENTS_MAX,

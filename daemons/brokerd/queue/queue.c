@@ -47,7 +47,9 @@ static void batch_advance(struct queue *queue, struct live_batch *batch, enum ba
 
 static void on_buffer_returned(struct pool *pool, struct buffer *buffer)
 {
-    batch_move(pool_tag(buffer), BATCH_FREE);
+    struct live_batch *batch = pool_tag(buffer);
+    intake_unmap(&batch->intake);
+    batch_move(batch, BATCH_FREE);
 }
 
 /* Readers hold no more than the buffers that were added for them, so hop 1's are always there. */
@@ -58,6 +60,7 @@ struct intake *queue_add(struct queue *queue)
     struct live_batch *batch = pool_tag(buffer);
     batch->counters = queue->stream->counters;
     batch->intake.buffer = buffer;
+    batch->copied_bytes = 0;
     batch_reset(&batch->intake.batch, batch->table);
     list_append(&queue->batches, &batch->node);
     queue->count++;
@@ -167,6 +170,24 @@ struct live_batch *queue_find(const struct queue *queue, uint64_t position)
         found = batch;
     }
     return found;
+}
+
+bool queue_copy_mapped(struct queue *queue, struct live_batch *batch, uint64_t *budget)
+{
+    struct intake *intake = &batch->intake;
+    uint64_t done = batch->copied_bytes;
+    uint64_t bytes = min_u64(intake->batch.bytes - done, *budget);
+    ASSERT(batch->state == BATCH_DURABLE || batch->state == BATCH_RETIRED);
+    memcpy(intake->buffer->data + done, intake->mapped->buffer.data + done, bytes);
+    batch->copied_bytes += bytes;
+    *budget -= bytes;
+    if (batch->copied_bytes < intake->batch.bytes) {
+        task_yield(queue->stream->core, &queue->stream->pump);
+        return false;
+    }
+    batch_set_payload(&intake->batch, intake->buffer, intake->batch.bytes);
+    intake_unmap(intake);
+    return true;
 }
 
 enum stall queue_stall_cause(const struct queue *queue)

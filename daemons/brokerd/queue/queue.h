@@ -15,7 +15,8 @@ struct live_batch {
     struct counters *counters;
     struct list node; /* in the queue, until it retires or is dropped */
     uint32_t references;
-    uint64_t since_ns; /* in its state */
+    uint64_t since_ns;     /* in its state */
+    uint64_t copied_bytes; /* of a mapped payload, into its own buffer */
     struct log_entry entry;
     struct intake intake;
     struct message table[];
@@ -78,6 +79,12 @@ void queue_follow_store(struct queue *queue);
 void queue_retire(struct queue *queue);
 /* Drops what is not durable, once the sender has gone and the store has closed its input. */
 void queue_drop_unsafe(struct queue *queue);
+
+/*
+ * Moves a mapped batch that is durable into its own buffer, for a reader that cannot use the map.
+ * Returns false if `budget` ran out first; the stream then gets another turn.
+ */
+bool queue_copy_mapped(struct queue *queue, struct live_batch *batch, uint64_t *budget);
 
 /* What the oldest batch waits for. There must be one. */
 enum stall queue_stall_cause(const struct queue *queue);

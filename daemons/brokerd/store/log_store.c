@@ -86,6 +86,8 @@ static void update_status(struct store *store)
     update_watermarks(self_of(store), status);
     status->cannot_save = log->error.code != 0 || log->saver.shortage.code != 0;
     status->shortage = log_shortage(log);
+    status->mismatch = log->error.code == -ERROR_MISMATCH ? &log->error : NULL;
+    status->mismatch_position = log->mismatch_position;
     if (log->is_stored)
         describe_stream(log, status);
 }
@@ -170,6 +172,18 @@ static void on_failed(struct store *store)
     store->events->tell_receivers(store->owner, store->failure.text);
 }
 
+/* The stream goes with its last peer, and the next one has it recovered without that record. */
+static void on_mismatch(struct store *store)
+{
+    const struct log *log = log_of(store);
+    store->has_lost_writes |= log->has_fault;
+    if (store->is_broken)
+        return;
+    store->is_broken = true;
+    error_format(&store->failure, -ERROR_AWAY, "its log is recovered, since %s", log->error.text);
+    stream_warning(store->stream, "%s", store->failure.text);
+}
+
 static void watch_space(struct log_store *self)
 {
     const struct error *shortage = log_shortage(self->log);
@@ -200,7 +214,9 @@ static void follow_log(struct log_store *self)
             load(self);
         return;
     }
-    if (log->error.code != 0 && store->failure.code == 0)
+    if (log->error.code == -ERROR_MISMATCH)
+        on_mismatch(store);
+    else if (log->error.code != 0 && store->failure.code == 0)
         on_failed(store);
     if (store->stream->broker->is_stopping)
         log_stop_waiting(log);

@@ -48,6 +48,8 @@ struct store_status {
     struct record_location newest; /* the last batch that can be read back */
 
     const struct error *shortage; /* why it waits for space, or NULL */
+    const struct error *mismatch; /* in a mapped message that it was given, or NULL */
+    uint64_t mismatch_position;
 };
 
 /* What a store needs to know of the stream's peers. */

@@ -363,7 +363,7 @@ int outbox_register(struct outbox *outbox, void *memory, uint64_t bytes, struct 
                                   err) < 0)
         return err->code = -ERROR_TOO_LARGE;
     *slot = (struct range){
-        .region = { base, bytes, -1, false },
+        .region = { base, bytes, .fd = -1 },
         .block = { .buffer = { base, &slot->region, 0, outbox_on_block_unused }, .owner = outbox },
     };
     outbox->range_count =

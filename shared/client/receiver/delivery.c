@@ -35,8 +35,10 @@ static void batch_move(struct receiver_batch *batch, enum batch_state next)
     batch->state = next;
     if (next == BATCH_ARRIVING)
         list_append(&batch->delivery->arriving, &batch->node);
-    if (next == BATCH_FREE)
+    if (next == BATCH_FREE) {
+        intake_unmap(&batch->intake);
         buffer_drop(batch->intake.buffer);
+    }
 }
 
 static void submit(struct delivery *delivery, struct output_request *request)

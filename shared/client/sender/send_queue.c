@@ -24,6 +24,7 @@ struct sender_batch {
     enum batch_state state;
     struct send_queue *queue;
     struct buffer *buffer;
+    struct reserve_claim claim;
     struct input_request request;
     struct list node; /* while summing or ready */
     struct batch_scan scan;
@@ -60,8 +61,10 @@ static void batch_move(struct sender_batch *batch, enum batch_state next, struct
     }
     if (next == BATCH_FREE && queue->input->gives_messages)
         batch_drop_extents(&batch->offer.batch);
-    if (next == BATCH_FREE)
+    if (next == BATCH_FREE) {
+        reserve_set_aside(&queue->reserve, &batch->claim);
         buffer_drop(batch->buffer);
+    }
 }
 
 static void on_filled(struct input_request *request)
@@ -92,9 +95,17 @@ static void on_filled(struct input_request *request)
     batch_move(batch, BATCH_SUMMING, &queue->summing);
 }
 
+/* The reserve stands in for what is set aside, and does not let more be read ahead. */
+static bool has_free_buffer(const struct send_queue *queue)
+{
+    return queue->pool.spare_count + queue->reserve.aside_count > queue->reserve.count;
+}
+
 void send_queue_read(struct send_queue *queue)
 {
-    while (!queue->has_ended && queue->pool.spare_count > 0) {
+    if (!queue->has_ended && has_free_buffer(queue))
+        reserve_collect(&queue->reserve);
+    while (!queue->has_ended && has_free_buffer(queue)) {
         struct buffer *buffer = pool_take(&queue->pool);
         struct sender_batch *batch = pool_tag(buffer);
         batch->queue = queue;
@@ -186,6 +197,8 @@ void send_queue_push(struct send_queue *queue, struct outlet *outlet)
             return;
         }
         queue->next = batch->offer.batch.end;
+        batch->offer.may_map =
+            reserve_back(&queue->reserve, &batch->claim, batch->buffer, batch->offer.batch.bytes);
         batch_move(batch, BATCH_QUEUED, NULL);
         outlet_push(outlet, &batch->offer);
     }
@@ -369,6 +382,8 @@ int send_queue_init(struct send_queue *queue, uint64_t batch_count, bool shared,
     schedule_init(&queue->schedule);
     queue->sums = true;
     queue->recheck_state = queue->input->may_change ? RECHECK_NEEDED : RECHECK_OVER;
+    reserve_init(&queue->reserve, queue->mapper, queue->shape);
+    batch_count += queue->reserve.count;
     counter_set_pool(queue->counters, pool_cost(layout, batch_count));
     counter_set(queue->counters, COUNTER_pool_buffers, batch_count);
     counter_name_states(queue->counters, batch_states, COUNT_OF(batch_states));
@@ -380,5 +395,6 @@ void send_queue_destroy(struct send_queue *queue)
 {
     schedule_destroy(&queue->schedule);
     drop_held(queue);
+    reserve_destroy(&queue->reserve);
     pool_empty(&queue->pool);
 }

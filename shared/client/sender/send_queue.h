@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "client/sender/reserve.h"
 #include "client/sender/schedule.h"
 #include "hop/outlet.h"
 #include "payload/input.h"
@@ -23,9 +24,11 @@ struct send_queue {
     struct task *wake;
     struct shape shape;
     uint64_t unix_offset_ns;
+    const struct transport *mapper; /* by which peers might map its pool, or NULL */
 
     struct schedule schedule;
     struct pool pool;
+    struct reserve reserve;
     struct list summing;
     struct list ready;
     struct list returned;
@@ -49,7 +52,7 @@ struct send_queue {
 /* Batches in the pool: the window, and for a pipe those of sender.buffer. */
 uint64_t send_queue_batch_count(const struct conf *conf, struct shape shape, bool is_repeatable);
 
-/* The caller has set the first seven fields. */
+/* The caller has set the first eight fields. */
 int send_queue_init(struct send_queue *queue, uint64_t batch_count, bool shared, struct error *err);
 /* Nothing may be filling, or in an outlet. */
 void send_queue_destroy(struct send_queue *queue);

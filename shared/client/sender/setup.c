@@ -1,5 +1,7 @@
 #include "client/sender/setup.h"
 
+#include "client/sender/reserve.h"
+
 const struct destination_keys sender_destination_keys = { "sender.connect", "sender.bind",
                                                           "sender_to_broker.channels" };
 
@@ -18,7 +20,10 @@ static uint64_t locked_bytes(const struct conf *conf, const struct transport *tr
 struct needs sender_needs(const struct conf *conf, const struct transport *transport,
                           unsigned rails)
 {
-    uint64_t bytes = shape_pool_bytes(conf_shape(&conf->sender_to_broker)) + conf->sender.buffer;
+    struct shape shape = conf_shape(&conf->sender_to_broker);
+    if (conf->sender_to_broker.transfer_mode != MODE_RPC_INLINE)
+        shape.window += reserve_count(transport, shape);
+    uint64_t bytes = shape_pool_bytes(shape) + conf->sender.buffer;
     return (struct needs){ bytes, locked_bytes(conf, transport, rails, bytes) };
 }
 

@@ -16,6 +16,7 @@ enum packet_type {
     PACKET_ZEROCOPY, /* tcp: a reply that counts only once it is confirmed */
     PACKET_RECEIPT,  /* tcp: the oldest zero-copy reply has been copied out */
     PACKET_CONFIRM,  /* tcp: and its memory was still exposed after that */
+    PACKET_FORGET,   /* shm: the u32 number of a file that is exposed no more */
 };
 
 struct packet {

@@ -143,6 +143,7 @@ static void tcp_pull(struct channel *channel, struct pull *pull)
 const struct transport tcp_transport = {
     .scheme = "tcp",
     .shares_memory = true,
+    .exposes_foreign = true,
     .listen = tcp_listen,
     .unlisten = socket_unlisten,
     .connect = tcp_connect,

@@ -121,6 +121,14 @@ weir_main(srcd daemons/srcd weir_daemon weir_zeromq)
 weir_program(brokerd daemons/brokerd weir_store)
 weir_main(sinkd daemons/sinkd weir_daemon weir_zeromq)
 weir_program(weir tools/weir brokerd_role PkgConfig::SSL)
+# Only the program has this file, so a new commit links nothing else again.
+set(this_build ${PROJECT_BINARY_DIR}/this_build.c)
+add_custom_target(describe_build BYPRODUCTS ${this_build} VERBATIM
+                  COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DOUTPUT=${this_build}
+                          "-DCOMPILER=${CMAKE_C_COMPILER_ID} ${CMAKE_C_COMPILER_VERSION}" -DTYPE=$<CONFIG>
+                          -DSANITIZE=${WEIR_SANITIZE} -P ${PROJECT_SOURCE_DIR}/tools/weir/build.cmake)
+target_sources(weir PRIVATE ${this_build})
+add_dependencies(weir describe_build)
 pkg_check_modules(HIREDIS IMPORTED_TARGET hiredis)
 if(HIREDIS_FOUND)
   target_link_libraries(weir_role PUBLIC PkgConfig::HIREDIS)

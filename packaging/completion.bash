@@ -35,6 +35,8 @@ _weir() {
         _weir_setting "$1" "$typed"
     elif [[ $before == --role ]]; then
         _weir_offer "$typed" < <(printf '%s\n' sender broker receiver)
+    elif [[ $before == --figure || $before == --rank-by ]]; then
+        _weir_offer "$typed" < <("$1" compare --figure '' 2>&1 | sed 's/.*use one of //; s/, /\n/g')
     elif [[ $typed == -* ]]; then
         _weir_offer "$typed" < <({ "${help[@]}" --help 2>/dev/null && echo --help --version; } |
             grep -oE -- '--[a-z][a-z-]*' | sort -u)

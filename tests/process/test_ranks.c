@@ -70,6 +70,9 @@ static void check_fabric(const char *rendezvous)
     assert_string_equal(json_find_text(result, "error"), "");
     assert_string_equal(json_find_text(result, "transport"), "ofi+tcp");
     assert_int_equal(json_array_size(json_at(result, "links")), 6);
+    check_contains(json_find_text(result, "command"), "/weir fabric --ranks --duration 5ms");
+    assert_true(json_equal(json_at(result, "build"),
+                           json_at(json_array_get(json_at(result, "hosts"), 2), "build")));
     json_decref(result);
     assert_int_equal(remove("fabric"), 0);
 }

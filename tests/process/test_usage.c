@@ -9,9 +9,10 @@
 
 static void every_program_has_help_and_a_version(void **state)
 {
-    static const char *const programs[] = { "srcd",        "brokerd",  "sinkd",       "weir",
-                                            "weir run",    "weir log", "weir stream", "weir keygen",
-                                            "weir doctor", "rdma-stat" };
+    static const char *const programs[] = { "srcd",         "brokerd",     "sinkd",
+                                            "weir",         "weir run",    "weir log",
+                                            "weir stream",  "weir keygen", "weir doctor",
+                                            "weir compare", "rdma-stat" };
     for (size_t i = 0; i < COUNT_OF(programs); i++) {
         check_contains(output_of(run(0, "%s --help", programs[i])), "Example:");
         check_contains(output_of(run(0, "%s --version", programs[i])), WEIR_VERSION);

@@ -430,6 +430,7 @@ static void sim_pull(struct channel *channel, struct pull *pull)
         event->due_ns = end->rail->free_at_ns =
             max_u64(end->rail->free_at_ns, end->node->sim->now_ns) +
             pull->bytes * end->rail->ns_per_kib / KIB;
+    event->due_ns += end->rail->distance_ns;
     serial++;
     memcpy(event->data, &serial, sizeof(serial));
 }

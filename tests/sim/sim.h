@@ -188,7 +188,8 @@ struct sim_rail {
     bool is_down;       /* nothing passes, and nobody is told */
     bool drops_payload; /* a pull cuts its channel, as if the MTU were wrong */
     uint64_t dropped_count;
-    uint64_t ns_per_kib; /* for pulls, which then share it in turn; 0 for no limit */
+    uint64_t ns_per_kib;  /* for pulls, which then share it in turn; 0 for no limit */
+    uint64_t distance_ns; /* that every pull takes on top, however many there are */
     uint64_t free_at_ns;
     uint64_t pulled_bytes;
 };

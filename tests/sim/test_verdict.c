@@ -1,7 +1,5 @@
 /* What a report makes of the counters, where the simulator decides what is slow. */
-#include "daemon/allocate.h"
-#include "sim/sim.h"
-#include "stats/json.h"
+#include "sim/measure.h"
 #include "weir/report/summary.h"
 #include "weir/run/verdict.h"
 
@@ -9,23 +7,6 @@
     "pipeline.total_data_bytes=16MiB sender_to_broker.message_size=64KiB " \
     "sender_to_broker.messages_per_batch=1 "
 #define SLOW_NS (5 * MILLISECOND) /* for one batch */
-
-static struct period finish(struct sim *sim)
-{
-    const struct sim_node *nodes[] = { sim->sender, sim->broker, sim->receiver };
-    struct sample *samples = allocate(2, sizeof(*samples));
-    struct period period;
-    sim_finish_pipeline(sim);
-    for (enum role role = 0; role < ROLE_COUNT; role++) {
-        json_t *daemon =
-            json_pack("{so}", "stats", stats_to_full_json(stats_file(nodes[role]->stats)));
-        sample_add_daemon(&samples[1], role, daemon);
-        json_decref(daemon);
-    }
-    period_init(&period, &sim->sender->conf, (struct fanout){ 1, 1 }, &samples[0], &samples[1]);
-    free(samples);
-    return period;
-}
 
 /* The share that the verdict quotes is the sum of those rows of the table that it speaks of. */
 static void check_against_table(const char *text, json_t *stages)
@@ -56,8 +37,8 @@ static void check_against_table(const char *text, json_t *stages)
 /* `stage` may be NULL. A batch spends its own delay there, and that of up to two windows ahead. */
 static void expect_verdict(struct sim *sim, const char *bottleneck, const char *stage)
 {
-    struct period period = finish(sim);
-    json_t *verdict = verdict_of(&period);
+    struct period period = sim_measure(sim);
+    json_t *verdict = verdict_of(&period, NULL);
     json_t *stages = period_stages(&period);
     if (strcmp(json_find_text(verdict, "bottleneck"), bottleneck) != 0)
         sim_fail(sim, "expected %s, but: %s", bottleneck, json_find_text(verdict, "text"));
@@ -127,7 +108,7 @@ static void a_paced_run_measures_its_rate(void **state)
             start("reuse_after_persist",
                   text_format(settings, sizeof(settings),
                               "sender.rate=160KiB/s pipeline.total_data_bytes=%s", loads[i]));
-        struct period period = finish(sim);
+        struct period period = sim_measure(sim);
         assert_in_range(period_throughput(&period), 159 * KIB, 160 * KIB);
         period_destroy(&period);
         sim_destroy(sim);
@@ -138,8 +119,8 @@ static void what_a_viewer_skips_is_no_throughput(void **state)
 {
     struct sim *sim = start("reuse_after_persist", "sender.rate=64MiB/s receiver.lag=skip");
     sim->receiver->payload_delay_ns = SLOW_NS; /* 12.5 MiB/s */
-    struct period period = finish(sim);
-    json_t *verdict = verdict_of(&period);
+    struct period period = sim_measure(sim);
+    json_t *verdict = verdict_of(&period, NULL);
     assert_true(sample_value(period.counts, ROLE_RECEIVER, COUNTER_bytes_dropped) > 0);
     assert_in_range(period_throughput(&period), MIB, 13 * MIB);
     assert_string_not_equal(json_find_text(verdict, "bottleneck"), "rate");
@@ -158,7 +139,7 @@ static void the_slowest_messages_are_not_left_out_of_the_latency(void **state)
     sim->receiver->holds = HOLD_ALL;
     sim_run_for(sim, 1500 * MILLISECOND);
     sim->receiver->holds = HOLD_NOTHING;
-    struct period period = finish(sim);
+    struct period period = sim_measure(sim);
     json_t *latency = period_latency(&period);
     assert_in_range(json_find_count(latency, "untimed"), 300, 1000);
     assert_int_equal(json_find_count(latency, "untimed") + json_find_count(latency, "count"), 4096);
@@ -185,7 +166,7 @@ static void a_pause_of_the_broker_shows_in_the_tail(void **state)
         sim->broker->holds = HOLD_ALL;
         sim_run_for(sim, pause_ns);
         sim->broker->holds = HOLD_NOTHING;
-        struct period period = finish(sim);
+        struct period period = sim_measure(sim);
         const struct histogram *latency =
             sample_histogram(period.counts, ROLE_RECEIVER, HISTOGRAM_end_to_end_latency_ns);
         assert_int_equal(latency->count, 256);
@@ -207,7 +188,7 @@ static void a_burst_waits_behind_itself(void **state)
             start("reuse_after_persist",
                   bursts ? "sender.rate=4MiB/s sender.burst=2MiB" : "sender.rate=4MiB/s");
         sim->rails[0].ns_per_kib = MILLISECOND / 64;
-        struct period period = finish(sim);
+        struct period period = sim_measure(sim);
         assert_in_range(period.ns, 3400 * MILLISECOND, 4100 * MILLISECOND);
         worst_ns[bursts] =
             sample_histogram(period.counts, ROLE_RECEIVER, HISTOGRAM_end_to_end_latency_ns)->max;
@@ -224,7 +205,7 @@ static void only_an_early_ack_puts_bytes_at_risk(void **state)
         struct sim *sim =
             start("reuse_after_persist", is_early ? "broker.ack_timing=ack_on_receive" : "");
         sim->disk->write_delay_ns = SLOW_NS;
-        struct period period = finish(sim);
+        struct period period = sim_measure(sim);
         assert_in_range(sample_value(period.counts, ROLE_BROKER, COUNTER_at_risk_peak_bytes),
                         is_early * 256 * KIB, is_early * 2 * MIB);
         period_destroy(&period);

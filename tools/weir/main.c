@@ -4,6 +4,8 @@
 #include "daemon/flags.h"
 #include "daemon/process.h"
 #include "weir/agent/command.h"
+#include "weir/common/provenance.h"
+#include "weir/compare/command.h"
 #include "weir/conf/command.h"
 #include "weir/dataset/command.h"
 #include "weir/doctor/command.h"
@@ -19,6 +21,7 @@ static const char usage[] =
     "Runs and inspects Weir pipelines. Each command takes --help.\n\n"
     "  run      start senders, brokers and receivers, here or on a cluster, and report\n"
     "  sweep    run with many settings, and rank them\n"
+    "  compare  tell whether two results differ by more than noise\n"
     "  fabric   check a cluster's network, and name a slow host or link\n"
     "  agent    let runs from other hosts start daemons on this one\n"
     "  dataset  build a tree of files to send\n"
@@ -37,7 +40,7 @@ static const struct {
     { "run", run_command },       { "sweep", sweep_command },     { "conf", conf_command },
     { "doctor", doctor_command }, { "stream", stream_command },   { "log", log_command },
     { "keygen", keygen_command }, { "dataset", dataset_command }, { "agent", agent_command },
-    { "fabric", fabric_command },
+    { "fabric", fabric_command }, { "compare", compare_command },
 };
 
 int main(int argc, char *argv[])
@@ -45,6 +48,7 @@ int main(int argc, char *argv[])
     static const struct option flags[] = { COMMON_FLAGS };
     console_start();
     process_prepare();
+    provenance_start(&this_build, argc, argv);
     int flag = getopt_long(argc, argv, "+:h", flags, NULL);
     if (flag != -1)
         return flags_finish(flag, argv, usage);

@@ -13,7 +13,8 @@
  *   make_logs     parent, bytes: [N], keep      log_dirs, file_system
  *   start         daemons
  *   go            at_ns
- *   poll          wait_ms, full                 now_ns, daemons: [see child_to_json()]
+ *   poll          wait_ms, full                 now_ns, daemons: [see child_to_json()],
+ *                                               and if full, quotas: see quotas_read(), since `go`
  *   stop
  *   reset
  *   listen        rank, size, address, ...      address, transport

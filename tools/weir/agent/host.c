@@ -16,6 +16,7 @@
 #include "reactor/files.h"
 #include "weir/agent/query.h"
 #include "weir/agent/rank.h"
+#include "weir/common/quota.h"
 
 #define STOP_TIMEOUT_NS (5 * SECOND)
 #define ABORT_TIMEOUT_NS (500 * MILLISECOND)
@@ -148,21 +149,32 @@ static json_t *go(struct agent_host *host, const json_t *request, struct error *
 {
     const struct timespec at = clock_timespec(min_u64(
         json_find_count(request, "at_ns") - host->clock_offset_ns, clock_now_ns() + WAIT_MAX_NS));
+    json_decref(host->quotas);
+    host->quotas = quotas_read("");
     clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &at, NULL);
     for (size_t i = 0; i < host->child_count; i++)
         child_release(&host->children[i]);
     return json_object();
 }
 
+/* The daemons are in the agent's cgroup. */
+static json_t *quotas_since_start(const struct agent_host *host)
+{
+    json_t *now = quotas_read("");
+    json_t *since = quotas_between(host->quotas, now);
+    json_decref(now);
+    return since;
+}
+
 static json_t *poll_children(struct agent_host *host, const json_t *request, struct error *err)
 {
     json_t *daemons = json_array();
+    bool is_full = json_is_true(json_find(request, "full"));
     child_await_any(min_u64(json_find_count(request, "wait_ms") * MILLISECOND, WAIT_MAX_NS));
     for (size_t i = 0; i < host->child_count; i++)
-        json_array_append_new(
-            daemons, child_to_json(&host->children[i], json_is_true(json_find(request, "full"))));
-    return json_pack("{so so}", "now_ns", json_count(clock_now_ns() + host->clock_offset_ns),
-                     "daemons", daemons);
+        json_array_append_new(daemons, child_to_json(&host->children[i], is_full));
+    return json_pack("{so so so*}", "now_ns", json_count(clock_now_ns() + host->clock_offset_ns),
+                     "daemons", daemons, "quotas", is_full ? quotas_since_start(host) : NULL);
 }
 
 static json_t *stop(struct agent_host *host, const json_t *request, struct error *err)
@@ -229,5 +241,6 @@ void agent_host_clean_up(struct agent_host *host)
         if (nftw(json_string_value(log), remove_entry, 8, FTW_DEPTH | FTW_PHYS) < 0)
             diag_warning("cannot remove %s: %s", json_string_value(log), strerror(errno));
     json_decref(host->scratch_logs);
+    json_decref(host->quotas);
     *host = (struct agent_host){ .policy = host->policy, .control_fd = host->control_fd };
 }

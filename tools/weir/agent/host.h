@@ -13,6 +13,7 @@ struct agent_host {
     struct child *children;
     size_t child_count;
     char scratch_key[PATH_MAX];
+    json_t *quotas;       /* as they stood when the senders were released */
     json_t *scratch_logs; /* to be removed */
 };
 

@@ -8,6 +8,7 @@
 #include "host/identity.h"
 #include "payload/input.h"
 #include "payload/output.h"
+#include "weir/common/provenance.h"
 #include "weir/doctor/checks.h"
 
 static json_t *hosts_of(const struct address_list *list)
@@ -27,8 +28,10 @@ json_t *query_hello(struct agent_host *host, const json_t *request, struct error
         return NULL;
     }
     host_rdma_addresses(&rdma);
+    json_t *identity = identity_of_host();
+    json_object_set_new(identity, "build", provenance_build());
     return json_pack("{si so so so so}", "protocol", CONTROL_PROTOCOL, "rank",
-                     json_count(host->policy->rank), "host", identity_of_host(), "rdma_hosts",
+                     json_count(host->policy->rank), "host", identity, "rdma_hosts",
                      hosts_of(&rdma), "interface_hosts", hosts_of(&named));
 }
 

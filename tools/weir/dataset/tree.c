@@ -13,6 +13,7 @@
 #include "daemon/allocate.h"
 #include "payload/dataset/listing.h"
 #include "payload/generator.h"
+#include "weir/common/provenance.h"
 
 #define MARKER ".weir-dataset"
 #define BEGUN "begun: "
@@ -130,12 +131,23 @@ static int export_name(struct tree *tree, char *path, struct error *err)
     return 0;
 }
 
+static void print_provenance(FILE *manifest)
+{
+    json_t *own = provenance_add(json_object());
+    json_t *build = build_describe(WEIR_VERSION, json_find(own, "build"));
+    fprintf(manifest, "# Made on %s by Weir %s with: %s\n", json_find_text(own, "date"),
+            json_string_value(build), json_find_text(own, "command"));
+    json_decref(build);
+    json_decref(own);
+}
+
 static int export(struct tree *tree, struct error *err)
 {
     tree->export = fopen(tree->wanted.export_path, "we");
     if (tree->export == NULL)
         return error_system(err, -errno, "cannot write %s", tree->wanted.export_path);
     fprintf(tree->export, "# Files of %s each.\n", format_exact_size(tree->wanted.file_bytes).text);
+    print_provenance(tree->export);
     int status = each_file(tree, export_name, err);
     bool has_failed = ferror(tree->export) != 0;
     if ((fclose(tree->export) != 0 || has_failed) && status == 0)

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "daemon/allocate.h"
+#include "weir/common/provenance.h"
 #include "weir/control/interrupt.h"
 #include "weir/fabric/links.h"
 #include "weir/hosts/network.h"
@@ -145,7 +146,8 @@ static int probe_all(struct inspection *inspection)
 
 static json_t *new_result(void)
 {
-    return json_pack("{si sb ss}", "schema", FABRIC_SCHEMA, "ok", false, "version", WEIR_VERSION);
+    return provenance_add(
+        json_pack("{si sb ss}", "schema", FABRIC_SCHEMA, "ok", false, "version", WEIR_VERSION));
 }
 
 /* Returns whether nothing is slow. */

@@ -43,6 +43,8 @@ void report_print_tsv(const json_t *result, FILE *out)
         { "file_system", "broker.file_system" },
         { "error", "error" },
     };
+    static const char *const provenance[] = { "date", "command", "build.commit", "build.compiler",
+                                              "build.type" };
     json_t *table = json_pack("[[][]]");
     add_column(table, "ok", json_find(result, "ok"));
     for (size_t i = 0; i < metric_count; i++)
@@ -52,6 +54,8 @@ void report_print_tsv(const json_t *result, FILE *out)
     add_column(table, "host", json_find(json_array_get(json_find(result, "hosts"), 0), "label"));
     for (size_t i = 0; i < option_count; i++)
         add_column(table, options[i].name, json_find(json_find(result, "config"), options[i].name));
+    for (size_t i = 0; i < COUNT_OF(provenance); i++)
+        add_column(table, provenance[i], json_find(result, provenance[i]));
     table_print_tsv(table, out);
 }
 

@@ -160,5 +160,5 @@ void fabric_print_page(const json_t *result, FILE *out)
         html_element("h2", "Collectives", out);
         html_columns(collectives_of(result), 1, NULL, out);
     }
-    html_end(out);
+    html_end(summary_provenance(result), out);
 }

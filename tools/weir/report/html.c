@@ -46,8 +46,10 @@ void html_begin(const char *title, FILE *out)
     html_element("h1", title, out);
 }
 
-void html_end(FILE *out)
+void html_end(json_t *provenance, FILE *out)
 {
+    html_element("h2", "Where this came from", out);
+    html_facts(provenance, out);
     fputs("</body>\n</html>\n", out);
 }
 

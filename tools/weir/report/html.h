@@ -6,7 +6,8 @@
 #include "base/json.h"
 
 void html_begin(const char *title, FILE *out);
-void html_end(FILE *out);
+/* Takes over the table, which is from summary_provenance(). */
+void html_end(json_t *provenance, FILE *out);
 
 void html_text(const char *text, FILE *out);
 /* `tag` may have attributes behind it. */

@@ -79,5 +79,5 @@ void report_print_page(const json_t *result, FILE *out)
         print_measurements(result, out);
     else
         html_element("p class=\"warning\"", json_find_text(result, "error"), out);
-    html_end(out);
+    html_end(summary_provenance(result), out);
 }

@@ -294,5 +294,5 @@ void sweep_print_page(const json_t *result, FILE *out)
     html_facts(reasons, out);
     html_element("h2", "Parameters", out);
     html_facts(method_table(result), out);
-    html_end(out);
+    html_end(summary_provenance(result), out);
 }

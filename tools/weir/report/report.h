@@ -16,5 +16,7 @@ void sweep_print_text(const json_t *result, FILE *out);
 void sweep_print_tsv(const json_t *result, FILE *out);
 void sweep_print_page(const json_t *result, FILE *out);
 
+void comparison_print_text(const json_t *result, FILE *out);
+
 void fabric_print_text(const json_t *result, FILE *out);
 void fabric_print_page(const json_t *result, FILE *out);

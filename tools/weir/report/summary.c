@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/roles.h"
+#include "weir/common/provenance.h"
 #include "weir/run/metric.h"
 #include "weir/run/period.h"
 
@@ -24,10 +25,11 @@ static bool has_log(const json_t *result)
 
 static bool are_alike(const json_t *one, const json_t *other)
 {
-    static const char *const keys[] = { "kernel", "libc", "cpus", "cpu" };
+    static const char *const keys[] = { "build", "kernel", "libc", "cpus", "cpu" };
     bool is_alike = true;
     for (size_t i = 0; i < COUNT_OF(keys); i++)
-        is_alike &= json_equal(json_find(one, keys[i]), json_find(other, keys[i]));
+        is_alike &= json_equal(json_find(one, keys[i]), json_find(other, keys[i])) ||
+                    (other != NULL && json_find(one, keys[i]) == json_find(other, keys[i]));
     return is_alike;
 }
 
@@ -35,15 +37,24 @@ void summary_add_hosts(json_t *table, const json_t *hosts)
 {
     for (size_t i = 0, alike = 1; i < json_array_size(hosts); i += alike) {
         const json_t *host = json_array_get(hosts, i);
+        json_t *build = build_describe(json_find_text(host, "weir"), json_find(host, "build"));
         char more[48] = "";
         for (alike = 1; are_alike(host, json_array_get(hosts, i + alike));)
             text_format(more, sizeof(more), " and %zu more", alike++);
         table_add_fact(table, alike > 1 ? "hosts" : "host",
                        "%s%s: Weir %s, Linux %s, glibc %s, %" PRIu64 " x %s",
-                       json_find_text(host, "name"), more, json_find_text(host, "weir"),
+                       json_find_text(host, "name"), more, json_string_value(build),
                        json_find_text(host, "kernel"), json_find_text(host, "libc"),
                        json_find_count(host, "cpus"), json_find_text(host, "cpu"));
+        json_decref(build);
     }
+}
+
+json_t *summary_provenance(const json_t *result)
+{
+    return json_pack("[[ss] [ss] [so]]", "date", json_find_text(result, "date"), "command",
+                     json_find_text(result, "command"), "build",
+                     build_describe(json_find_text(result, "version"), json_find(result, "build")));
 }
 
 static size_t stream_count(const json_t *result)
@@ -176,6 +187,16 @@ static void add_data(json_t *table, const json_t *result)
                    messages, plural(messages), outcome);
 }
 
+static void add_quota(json_t *table, const json_t *quota)
+{
+    if (json_is_object(quota))
+        table_add_fact(table, "CPU quota",
+                       "%.3g CPUs for %s on %s, throttled in %" PRIu64 " of %" PRIu64 " periods",
+                       json_find_number(quota, "cpus"), json_find_text(quota, "cgroup"),
+                       json_find_text(quota, "host"), json_find_count(quota, "throttled_periods"),
+                       json_find_count(quota, "periods"));
+}
+
 json_t *summary_totals(const json_t *result)
 {
     json_t *table = json_array();
@@ -196,6 +217,7 @@ json_t *summary_totals(const json_t *result)
     table_add_fact(table, "CPU per GiB", "%s: sender %s, broker %s, receiver %s",
                    time_at(cpu, "total").text, time_at(cpu, "sender").text,
                    time_at(cpu, "broker").text, time_at(cpu, "receiver").text);
+    add_quota(table, json_find(result, "cpu_quota"));
     table_add_fact(table, "batches", "%" PRIu64 " sent, %" PRIu64 " received",
                    json_find_count(result, "sender.batches"),
                    json_find_count(result, "receiver.batches"));

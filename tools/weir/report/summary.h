@@ -5,6 +5,8 @@
 
 /* Facts. */
 void summary_add_hosts(json_t *table, const json_t *hosts);
+/* The date, command and build of any command's result. */
+json_t *summary_provenance(const json_t *result);
 json_t *summary_parameters(const json_t *result);
 json_t *summary_totals(const json_t *result);
 

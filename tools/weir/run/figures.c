@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "daemon/allocate.h"
 #include "stats/json.h"
+#include "weir/common/quota.h"
 
 #define TIMELINE_STEP_NS (100 * MILLISECOND)
 #define TIMELINE_STEPS_MAX 400
@@ -144,6 +145,20 @@ static void add_series(json_t *result, const struct figures *figures, const stru
                          series(figures, start_ns, end_ns, step_ns)));
 }
 
+static json_t *tightest_quota(const struct figures *figures)
+{
+    json_t *tightest = NULL;
+    for (size_t i = 0; i < figures->record->hosts->count; i++) {
+        json_t *quota = figures->host == ALL_HOSTS || figures->host == i
+                            ? record_quota(figures->record, i)
+                            : NULL;
+        bool is_tighter = quota != NULL && quota_is_tighter(quota, tightest);
+        json_decref(is_tighter ? tightest : quota);
+        tightest = is_tighter ? quota : tightest;
+    }
+    return tightest != NULL ? tightest : json_null();
+}
+
 json_t *figures_to_json(const struct figures *figures, const struct period *run)
 {
     static const enum counter bytes[] = { COUNTER_bytes_sent, COUNTER_bytes_received,
@@ -170,6 +185,7 @@ json_t *figures_to_json(const struct figures *figures, const struct period *run)
                                  period_stages(period), "latency_ns", period_latency(period)));
     for (enum role role = 0; role < ROLE_COUNT; role++)
         json_object_set_new(result, role_defs[role].name, role_to_json(figures, role));
+    json_object_set_new(result, "cpu_quota", tightest_quota(figures));
     add_series(result, figures, run);
     return result;
 }

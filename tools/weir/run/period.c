@@ -29,6 +29,9 @@ void period_init(struct period *period, const struct conf *conf, struct fanout f
     period->bytes = bytes_done(period, last) - bytes_done(period, warm);
     /* The warm-up's counts were read while they moved, so alone they could invent a few. */
     period->untimed = min_u64(untimed_in(last), untimed_in(period->counts));
+    for (enum role role = 0; role < ROLE_COUNT; role++)
+        period->quickest_transfer_ns[role] =
+            cell_get(&sample_histogram(last, role, HISTOGRAM_transfer_latency_ns)->min);
     /* An empty stream has no first offer. */
     uint64_t start_ns =
         max_u64(warm->at_ns, sample_value(last, ROLE_SENDER, COUNTER_started_at_ns));

@@ -19,6 +19,8 @@ struct period {
     struct fanout fanout;
     uint64_t elapsed_ns; /* by the clock alone, whatever the rate */
     uint64_t untimed;    /* messages that waited for longer than the broker keeps their times */
+    /* With the warm-up, in which a transfer may have had none ahead of it. */
+    uint64_t quickest_transfer_ns[ROLE_COUNT];
 };
 
 /* Without a warm-up, `warm` is all zeros. */

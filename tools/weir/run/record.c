@@ -3,14 +3,21 @@
 #include <stdlib.h>
 
 #include "daemon/allocate.h"
+#include "weir/common/quota.h"
+
+static void poll_destroy(struct poll *poll)
+{
+    json_decref(poll->daemons);
+    json_decref(poll->quotas);
+}
 
 void record_destroy(struct record *record)
 {
     layout_destroy(&record->layout);
     json_decref(record->own_settings);
     json_decref(record->file_system);
-    json_decref(record->warm.daemons);
-    json_decref(record->latest.daemons);
+    poll_destroy(&record->warm);
+    poll_destroy(&record->latest);
     for (size_t i = 0; record->timelines != NULL && i < record->hosts->count; i++)
         timeline_destroy(&record->timelines[i]);
     free(record->timelines);
@@ -19,13 +26,15 @@ void record_destroy(struct record *record)
 void record_poll(struct record *record)
 {
     const struct hosts *hosts = record->hosts;
-    json_decref(record->latest.daemons);
-    record->latest = (struct poll){ json_array(), FOREVER };
+    poll_destroy(&record->latest);
+    record->latest = (struct poll){ json_array(), FOREVER, json_array() };
     while (json_array_size(record->latest.daemons) < record->layout.count)
         json_array_append_new(record->latest.daemons, json_null());
     for (const struct host *host = hosts->items; host < hosts->items + hosts->count; host++) {
         record->latest.now_ns =
             min_u64(record->latest.now_ns, json_find_count(host->reply, "now_ns"));
+        json_array_append_new(record->latest.quotas,
+                              json_pack("O?", json_find(host->reply, "quotas")));
         JSON_EACH(daemon, json_find(host->reply, "daemons"))
             json_array_set(record->latest.daemons, json_find_count(daemon, "number"), daemon);
     }
@@ -74,6 +83,23 @@ const char *record_fact(const struct record *record, size_t instance, enum fact 
 {
     return json_string_value(
         json_find(json_find(record_daemon(record, instance), "stats.facts"), fact_names[fact]));
+}
+
+json_t *record_quota(const struct record *record, size_t host)
+{
+    json_t *quotas = quotas_between(json_array_get(record->warm.quotas, host),
+                                    json_array_get(record->latest.quotas, host));
+    json_t *tightest = NULL;
+    bool has_daemons = false;
+    for (size_t i = 0; i < record->layout.count; i++)
+        has_daemons |= record->layout.instances[i].host == host;
+    JSON_EACH(quota, quotas)
+        if (has_daemons && quota_is_tighter(quota, tightest))
+            tightest = quota;
+    json_object_set_new(json_incref(tightest), "host",
+                        json_string(record->hosts->items[host].name));
+    json_decref(quotas);
+    return tightest;
 }
 
 uint64_t record_start_ns(const struct record *record)

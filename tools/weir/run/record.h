@@ -9,6 +9,7 @@
 struct poll {
     json_t *daemons; /* by the number of their part; null for one that has yet to start */
     uint64_t now_ns;
+    json_t *quotas; /* each host's, if it was a full poll */
 };
 
 struct record {
@@ -39,6 +40,8 @@ uint64_t record_counter(const struct record *record, size_t instance, enum count
 uint64_t record_total(const struct record *record, enum role role, enum counter counter);
 /* NULL if the daemon has not stated it. */
 const char *record_fact(const struct record *record, size_t instance, enum fact fact);
+/* The tightest CPU quota of a host that has daemons, over the measured period; or NULL. */
+json_t *record_quota(const struct record *record, size_t host);
 /* When the first batch was offered, or 0. */
 uint64_t record_start_ns(const struct record *record);
 const char *record_stream_name(const struct record *record, const struct conf *conf, size_t stream);

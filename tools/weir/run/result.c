@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "conf/options.h"
+#include "weir/common/provenance.h"
 #include "weir/run/figures.h"
 #include "weir/run/stragglers.h"
 #include "weir/run/verdict.h"
@@ -21,7 +22,7 @@ static json_t *option_to_json(const struct option_def *option, const struct conf
     return json_integer((json_int_t)option_number(option, conf));
 }
 
-static json_t *conf_to_json(const struct conf *conf)
+json_t *result_config(const struct conf *conf)
 {
     json_t *groups = json_object();
     for (const struct option_def *option = options; option < options + option_count; option++) {
@@ -41,9 +42,11 @@ static json_t *conf_to_json(const struct conf *conf)
 
 static json_t *result_head(const struct conf *conf, bool ok)
 {
-    return json_pack("{si sb ss ss? so}", "schema", RESULT_SCHEMA, "ok", ok, "version",
-                     WEIR_VERSION, "transport", conf->pipeline.network_protocol, "config",
-                     conf_to_json(conf));
+    json_t *head = provenance_add(
+        json_pack("{si sb ss}", "schema", RESULT_SCHEMA, "ok", ok, "version", WEIR_VERSION));
+    json_object_set_new(head, "transport", json_string(conf->pipeline.network_protocol));
+    json_object_set_new(head, "config", result_config(conf));
+    return head;
 }
 
 /* What was really used: the device, and the log with its engine. */
@@ -87,7 +90,7 @@ json_t *result_of_run(const struct run_plan *plan, const struct conf *conf,
     figures_init(&all, record, conf, ALL_HOSTS);
     json_merge(result, figures_to_json(&all, &all.period));
     add_hardware(result, plan, conf, record);
-    json_object_set_new(result, "verdict", verdict_of(&all.period));
+    json_object_set_new(result, "verdict", verdict_of(&all.period, json_find(result, "cpu_quota")));
     json_object_set_new(result, "warnings", warnings_about(result, &all.period));
     json_object_set_new(result, "requirements", plan_check_requirements(plan, result));
     for (size_t i = 0; i < record->hosts->count; i++)
@@ -111,7 +114,6 @@ json_t *result_of_host(const json_t *result, const json_t *host)
 json_t *result_of_failure(const struct conf *conf, struct error *why)
 {
     json_t *result = result_head(conf, false);
-    result = result != NULL ? result : json_pack("{si sb}", "schema", RESULT_SCHEMA, "ok", false);
     json_object_set_new(result, "error", json_readable(why->text));
     return result;
 }

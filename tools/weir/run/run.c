@@ -151,7 +151,8 @@ static int watch(struct run *run)
             return error_code(&run->error);
         if (is_due && time_until_warm(run) == 0 && is_sending(record))
             record->warm =
-                (struct poll){ json_incref(record->latest.daemons), record->latest.now_ns };
+                (struct poll){ json_incref(record->latest.daemons), record->latest.now_ns,
+                               json_incref(record->latest.quotas) };
         note_progress(run);
     }
     if (run->plan->warmup_ns > 0 && !has_moved_since_warm(record))

@@ -3,8 +3,12 @@
 #include <math.h>
 
 #include "base/units.h"
+#include "weir/run/advice.h"
 
 #define WINDOWS_NEEDED 2 /* before that, no stage has had to wait for another */
+#define WINDOWS_ADVISED 16
+#define THROTTLES_NEEDED 2
+#define THROTTLED_SHARE 0.1
 #define KEPT_UP 0.97
 #define BUSY_CORE 0.9
 #define MAJORITY 0.5
@@ -23,55 +27,28 @@ enum limit {
 static const struct limit_def {
     const char *bottleneck;
     const char *activity;
-    const char *remedy;
-    const char *setting;
+    advice_fn *advise;
     enum role worker;      /* whose core may do the work itself; ROLE_COUNT for none */
     const char *stages[2]; /* its rows in the stage table */
 } limits[LIMIT_COUNT] = {
-    [SLOW_INPUT] = { "input",
-                     "waiting for the input",
-                     "a faster",
-                     "sender.input",
-                     ROLE_SENDER,
-                     { "input" } },
-    [SLOW_PULL] = { "network",
-                    "on hop 1",
-                    "another rail, or more",
-                    "sender_to_broker.channels",
-                    ROLE_BROKER,
-                    { "pull" } },
-    [SLOW_LOG] = { "disk",
-                   "in writes and syncs",
-                   "a faster",
-                   "broker.log_dir",
-                   ROLE_COUNT,
-                   { "write", "sync" } },
-    [SLOW_RELOAD] = { "disk",
-                      "in reads of the log",
-                      "reuse_after_persist as",
-                      "broker.forward_strategy",
-                      ROLE_COUNT,
-                      { "reload" } },
-    [SLOW_FORWARD] = { "network",
-                       "on hop 2",
-                       "another rail, or more",
-                       "broker_to_receiver.channels",
-                       ROLE_RECEIVER,
-                       { "forward" } },
+    [SLOW_INPUT] = { "input", "waiting for the input", advise_on_input, ROLE_SENDER, { "input" } },
+    [SLOW_PULL] = { "network", "on hop 1", advise_on_hop_1, ROLE_BROKER, { "pull" } },
+    [SLOW_LOG] = { "disk", "in writes and syncs", advise_on_log, ROLE_COUNT, { "write", "sync" } },
+    [SLOW_RELOAD] = { "disk", "in reads of the log", advise_on_reload, ROLE_COUNT, { "reload" } },
+    [SLOW_FORWARD] = { "network", "on hop 2", advise_on_hop_2, ROLE_RECEIVER, { "forward" } },
     [SLOW_OUTPUT] = { "output",
                       "waiting for the output",
-                      "a faster",
-                      "receiver.output",
+                      advise_on_output,
                       ROLE_COUNT,
                       { "output" } },
 };
 
-static json_t *make_verdict(const char *bottleneck, const char *evidence, const char *remedy,
-                            const char *setting)
+static json_t *make_verdict(const char *bottleneck, const char *evidence, struct advice advice)
 {
     return json_pack(
-        "{ss ss so}", "bottleneck", bottleneck, "setting", setting, "text",
-        json_sprintf("The %s is the limit: %s. Try %s %s.", bottleneck, evidence, remedy, setting));
+        "{ss ss ss? so}", "bottleneck", bottleneck, "setting", advice.setting, "value",
+        advice.value[0] != '\0' ? advice.value : NULL, "text",
+        json_sprintf("The %s is the limit: %s. Try %s.", bottleneck, evidence, advice.text));
 }
 
 /* Of the time of all a hop's buffers. */
@@ -121,16 +98,41 @@ static void weigh(const struct period *period, double shares[LIMIT_COUNT])
 
 static json_t *name_busy_core(const struct period *period, enum role role, double busy)
 {
-    const struct conf *conf = period->conf;
     char evidence[128];
     text_format(evidence, sizeof(evidence), "%s's core was busy %.0f%% of the time",
                 role_defs[role].program, 100 * fmin(1, busy));
-    if (conf_shape(&conf->sender_to_broker).batch_bytes < 256 * KIB)
-        return make_verdict("cpu", evidence, "more", "sender_to_broker.messages_per_batch");
-    if (conf->pipeline.verify_checksums)
-        return make_verdict("cpu", evidence, "several streams, or turning off",
-                            "pipeline.verify_checksums");
-    return make_verdict("cpu", evidence, "several streams, and more", "broker.cores");
+    return make_verdict("cpu", evidence, advise_on_core(period, role));
+}
+
+/* Stages are slow while their daemon is stopped, so they would take the blame. */
+static bool is_throttled(const struct period *period, const json_t *quota)
+{
+    double throttled = json_find_number(quota, "throttled_periods");
+    return throttled >= THROTTLES_NEEDED &&
+           throttled >= MAJORITY * json_find_number(quota, "periods") &&
+           json_find_number(quota, "throttled_ns") >= THROTTLED_SHARE * (double)period->ns;
+}
+
+static json_t *name_quota(const struct period *period, const json_t *quota)
+{
+    json_t *evidence = json_sprintf(
+        "the cgroup %s on %s may use %.3g CPUs, and was throttled in %.0f%% of its periods",
+        json_find_text(quota, "cgroup"), json_find_text(quota, "host"),
+        json_find_number(quota, "cpus"),
+        100 * json_find_number(quota, "throttled_periods") / json_find_number(quota, "periods"));
+    json_t *verdict =
+        make_verdict("quota", json_string_value(evidence), advise_on_quota(period, quota));
+    json_decref(evidence);
+    return verdict;
+}
+
+static json_t *ask_for_more(const struct period *period)
+{
+    struct shape shape = conf_shape(&period->conf->sender_to_broker);
+    return json_pack(
+        "{sn sn sn so}", "bottleneck", "setting", "value", "text",
+        json_sprintf("The run was too short to show a limit. Send at least %s in each stream.",
+                     format_exact_size(WINDOWS_ADVISED * shape.batch_bytes * shape.window).text));
 }
 
 static unsigned percent_of(const struct period *period, const struct limit_def *def)
@@ -155,21 +157,14 @@ static json_t *name_bottleneck(const struct period *period, enum limit limit, do
         return name_busy_core(period, def->worker, busy);
     if (share < MAJORITY)
         return make_verdict("window", "no stage held half of the batches that may be in flight",
-                            "a higher", "sender_to_broker.max_concurrent_batches");
+                            advise_on_window(period));
     unsigned percent = percent_of(period, def);
     text_format(evidence, sizeof(evidence), "batches spend %u%% of their time %s%s", percent,
                 def->activity, percent < 50 ? ", and the other stages wait for that" : "");
-    if (limit == SLOW_INPUT && conf_generates(&period->conf->sender))
-        return make_verdict(def->bottleneck, evidence, "several senders, or more", "sender.cores");
-    if (limit == SLOW_LOG && conf_shape(&period->conf->sender_to_broker).batch_bytes *
-                                     period->conf->sender_to_broker.max_concurrent_batches <
-                                 16 * MIB)
-        return make_verdict(def->bottleneck, evidence, "a higher",
-                            "sender_to_broker.max_concurrent_batches");
-    return make_verdict(def->bottleneck, evidence, def->remedy, def->setting);
+    return make_verdict(def->bottleneck, evidence, def->advise(period));
 }
 
-json_t *verdict_of(const struct period *period)
+json_t *verdict_of(const struct period *period, const json_t *quota)
 {
     const struct conf *conf = period->conf;
     double rate = (double)conf->sender.rate * (double)period->fanout.streams;
@@ -178,12 +173,13 @@ json_t *verdict_of(const struct period *period)
         char evidence[128];
         text_format(evidence, sizeof(evidence), "the pipeline kept up with %s",
                     format_rate((uint64_t)rate).text);
-        return make_verdict("rate", evidence, "a higher", "sender.rate");
+        return make_verdict("rate", evidence, advise_on_rate(period));
     }
+    if (period->ns > 0 && is_throttled(period, quota))
+        return name_quota(period, quota);
     if (period->ns == 0 || batches < WINDOWS_NEEDED * period->fanout.streams *
                                          conf->sender_to_broker.max_concurrent_batches)
-        return json_pack("{sn sn ss}", "bottleneck", "setting", "text",
-                         "The run was too short to show a limit. Send more.");
+        return ask_for_more(period);
     double shares[LIMIT_COUNT] = { 0 };
     enum limit slowest = 0;
     weigh(period, shares);

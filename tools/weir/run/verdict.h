@@ -7,7 +7,8 @@
 #include "weir/run/period.h"
 
 /*
- * { "bottleneck", "setting", "text" }. The first is input, network, disk, output, cpu, window or
- * rate. Both it and the second are null for a run that is too short to tell.
+ * { "bottleneck", "setting", "value", "text" }. The first is input, network, disk, output, cpu,
+ * quota, window or rate. All but the text are null for a run that is too short to tell, and the
+ * value is where it takes other hardware. `quota` is from record_quota(), or NULL.
  */
-json_t *verdict_of(const struct period *period);
+json_t *verdict_of(const struct period *period, const json_t *quota);

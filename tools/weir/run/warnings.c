@@ -44,12 +44,24 @@ static void check_paths(json_t *warnings, const json_t *result, const struct con
              format_size(dropped).text);
 }
 
+static void check_quota(json_t *warnings, const json_t *result, const struct period *period)
+{
+    const json_t *quota = json_find(result, "cpu_quota");
+    if (json_find_count(quota, "throttled_ns") > period->ns / 100 &&
+        strcmp(json_find_text(result, "verdict.bottleneck"), "quota") != 0)
+        warn(warnings,
+             "The CPU quota of the cgroup %s on %s stopped the daemons at times, which shows in "
+             "the latency.",
+             json_find_text(quota, "cgroup"), json_find_text(quota, "host"));
+}
+
 json_t *warnings_about(const json_t *result, const struct period *period)
 {
     json_t *warnings = json_array();
     if (conf_persists(&period->conf->broker))
         check_log(warnings, json_find(result, "broker"), &period->conf->broker);
     check_paths(warnings, result, period->conf);
+    check_quota(warnings, result, period);
     if (period->ns / 2 > period->elapsed_ns)
         warn(warnings,
              "The run was over in less than half of its time, which is what its bytes take at "

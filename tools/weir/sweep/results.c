@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "daemon/allocate.h"
+#include "weir/common/provenance.h"
 #include "weir/common/sort.h"
 #include "weir/run/result.h"
 
@@ -37,10 +38,14 @@ static json_t *spread_of(const json_t *trials, const struct metric *metric)
     }
     if (count == 0 || (metric == &metric_rate && count < json_array_size(trials)))
         return json_null();
+    json_t *values = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(values, number_like(figures[i], is_whole));
     double median = median_of_numbers(figures, count);
-    return json_pack(
-        "{so so so}", "median", number_like(metric == &metric_rate ? figures[0] : median, is_whole),
-        "min", number_like(figures[0], is_whole), "max", number_like(figures[count - 1], is_whole));
+    return json_pack("{so so so so}", "median",
+                     number_like(metric == &metric_rate ? figures[0] : median, is_whole), "min",
+                     number_like(figures[0], is_whole), "max",
+                     number_like(figures[count - 1], is_whole), "values", values);
 }
 
 /* Those that ran at `rate`, so that the figures beside a rate are its own. All, if it is NULL. */
@@ -235,6 +240,21 @@ static json_t *titles_of(const json_t *space)
     return titles;
 }
 
+/* A sweep that was resumed has the date of its oldest run. */
+static json_t *add_origin(json_t *result, const struct sweep *sweep)
+{
+    const struct run_plan *plan = &sweep->plan;
+    provenance_add(result);
+    for (size_t i = 0; i < sweep->candidate_count; i++)
+        JSON_EACH(trial, sweep->candidates[i].trials)
+            if (strcmp(json_find_text(trial, "date"), json_find_text(result, "date")) < 0)
+                json_object_set(result, "date", json_find(trial, "date"));
+    json_merge(result,
+               json_pack("{so so so}", "config", result_config(&plan->conf), "duration_ns",
+                         json_count(plan->duration_ns), "warmup_ns", json_count(plan->warmup_ns)));
+    return result;
+}
+
 json_t *results_to_json(const struct sweep *sweep, bool is_complete)
 {
     struct ranked_point *ranking = allocate(sweep->candidate_count, sizeof(*ranking));
@@ -253,7 +273,7 @@ json_t *results_to_json(const struct sweep *sweep, bool is_complete)
     struct score first = ranking[0].score;
     bool has_winner = is_complete && first.status == SCORE_OK;
     free(ranking);
-    return json_pack(
+    json_t *result = json_pack(
         "{si sb ss ss so so sf so so sO? sO? so so s{so} so}", "schema", RESULT_SCHEMA, "ok",
         has_winner, "version", WEIR_VERSION, "ranked_by", sweep->rank->name, "requirements",
         requirements_of(&sweep->plan), "repeats", json_count(sweep->repeats), "grid_points",
@@ -267,4 +287,5 @@ json_t *results_to_json(const struct sweep *sweep, bool is_complete)
                                  : first.status == SCORE_MISSED ? "Nothing meets the requirements."
                                                                 : "Nothing could be measured."),
         "points", points);
+    return add_origin(result, sweep);
 }

@@ -21,10 +21,10 @@ int score_compare(struct score one, struct score other);
 
 /*
  * { "schema", "ok", "version", "ranked_by", "requirements", "repeats", "grid_points", "axes",
- * "keys", "hosts", "transport", "warnings", "best", "verdict", "points" }. The points are in order
- * of merit, each as { "name", "choices", "settings", "status", "reason", "rank", "runs",
- * "bottleneck", "figures": { COLUMN: { "median", "min", "max" } } }. "best" is the winner's
- * settings, or null.
+ * "keys", "hosts", "transport", "warnings", "best", "verdict", "points", "date", "command",
+ * "build", "config", "duration_ns", "warmup_ns" }. The points are in order of merit, each as {
+ * "name", "choices", "settings", "status", "reason", "rank", "runs", "bottleneck", "figures": {
+ * COLUMN: { "median", "min", "max", "values" } } }. "best" is the winner's settings, or null.
  */
 json_t *results_to_json(const struct sweep *sweep, bool is_complete);
 /* A sentence on how one of its "points" can lose acknowledged data, or NULL if it cannot. */

@@ -8,6 +8,7 @@
 
 #include "base/diag.h"
 #include "conf/options.h"
+#include "weir/common/provenance.h"
 #include "weir/report/progress.h"
 #include "weir/report/report.h"
 #include "weir/run/destination.h"
@@ -37,9 +38,9 @@ static json_t *identify(const struct sweep *sweep)
         if (plan->conf.settings[i].origin != NULL)
             json_object_set_new(settings, options[i].name,
                                 json_string(plan->conf.settings[i].text));
-    return json_pack("{ss so so so sO so}", "version", WEIR_VERSION, "settings", settings,
-                     "duration_ns", json_count(plan->duration_ns), "warmup_ns",
-                     json_count(plan->warmup_ns), "axes", sweep->space, "layout",
+    return json_pack("{ss so so so so sO so}", "version", WEIR_VERSION, "build", provenance_build(),
+                     "settings", settings, "duration_ns", json_count(plan->duration_ns),
+                     "warmup_ns", json_count(plan->warmup_ns), "axes", sweep->space, "layout",
                      identify_layout(plan));
 }
 

@@ -6,6 +6,7 @@
 #include "base/diag.h"
 #include "payload/input.h"
 #include "payload/output.h"
+#include "weir/common/provenance.h"
 #include "weir/control/interrupt.h"
 #include "weir/run/destination.h"
 #include "weir/run/run.h"
@@ -106,6 +107,7 @@ static json_t *recall_or_run(struct sweep *sweep, const struct candidate *candid
     if (run == NULL) {
         run = run_once(&sweep->plan, settings);
         json_object_set(run, "id", id);
+        json_object_set_new(run, "date", json_string(provenance_date()));
         status = journal_add(&sweep->journal, run, &sweep->error);
         if (interrupt_count() == 0)
             announce(sweep, candidate, rate, run);

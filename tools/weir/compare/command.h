@@ -1,0 +1,3 @@
+#pragma once
+
+int compare_command(int argc, char *argv[]);

@@ -62,6 +62,10 @@ target_link_libraries(bare_client PRIVATE -Wl,--whole-archive weir_client -Wl,--
 
 add_executable(bench_memcpy bench/memcpy.c)
 target_link_libraries(bench_memcpy PRIVATE weir_reactor)
+add_executable(bench_sender bench/sender.c)
+target_link_libraries(bench_sender PRIVATE weir_shared weir_payload)
+add_executable(bench_zeromq bench/zeromq.c)
+target_link_libraries(bench_zeromq PRIVATE weir_base PkgConfig::ZMQ)
 
 # Each target is built with a main() that replays its saved cases, or with libFuzzer's.
 set(fuzz_targets frames records superblock envelope)

@@ -1,0 +1,67 @@
+"""These are bench_sender and bench_zeromq in Python, with the same arguments."""
+
+import sys
+import time
+
+import numpy
+import zmq
+
+import weir
+
+QUEUE_BYTES = 32 << 20
+PATIENCE_MS = 60000
+
+
+def open_sender(settings):
+    return weir.Sender(settings=dict(setting.split("=", 1) for setting in settings))
+
+
+def loans(count, size, *settings):
+    """Like srcd's generator, it stores every byte once, from a block that stays in the cache."""
+    noise = numpy.random.default_rng(0).integers(1 << 62, size=8192, dtype="uint64")
+    shape = (size // noise.nbytes, noise.size)
+    with open_sender(settings) as sender:
+        for number in range(count):
+            with sender.loan(shape, "uint64") as array:
+                array[:] = noise + numpy.uint64(number)
+
+
+def send_all(send, count, size):
+    data = bytes(size)
+    for _ in range(count):
+        send(data)
+
+
+def copies(count, size, *settings):
+    with open_sender(settings) as sender:
+        send_all(sender.send, count, size)
+
+
+def open_socket(context, kind, size):
+    socket = context.socket(kind)
+    socket.hwm = QUEUE_BYTES // size
+    socket.sndtimeo = socket.rcvtimeo = socket.linger = PATIENCE_MS
+    return socket
+
+
+def push(count, size, endpoint):
+    with zmq.Context() as context, open_socket(context, zmq.PUSH, size) as socket:
+        socket.connect(endpoint)
+        send_all(socket.send, count, size)
+
+
+def pull(count, size, endpoint):
+    with zmq.Context() as context, open_socket(context, zmq.PULL, size) as socket:
+        socket.bind(endpoint)
+        receive = socket.recv
+        receive()
+        start = time.monotonic()
+        for _ in range(count - 1):
+            receive()
+        print(round((count - 1) / (time.monotonic() - start)))
+
+
+if __name__ == "__main__":
+    _, name, count, size, *rest = sys.argv
+    program = {"loans": loans, "copies": copies, "push": push, "pull": pull}[name]
+    program(int(count), int(size), *rest)

@@ -1,7 +1,9 @@
 /* A handle's life: opening, its thread, stopping and closing. */
 #include "libweir/handle.h"
 
+#include <stdatomic.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "libweir/settings.h"
@@ -25,6 +27,20 @@ static void blame_settings(struct error *err)
     if (err->code != -ENOMEM && err->code != -EMFILE && err->code != -ENFILE &&
         err->code != -EAGAIN && err->code != -ERROR_TOO_LARGE)
         err->code = -ERROR_CONFLICT;
+}
+
+int handle_claim_devices(const struct destination *broker, struct error *err)
+{
+    static _Atomic pid_t owner;
+    pid_t before = 0;
+    if (!broker->plan.transport->needs_device ||
+        atomic_compare_exchange_strong(&owner, &before, getpid()) || before == getpid())
+        return 0;
+    return error_set(err, -ERROR_CONFLICT,
+                     "%s cannot be used after a fork, since the parent has used it; fork before "
+                     "the first handle is opened, or exec (in Python, use multiprocessing's spawn "
+                     "or forkserver)",
+                     broker->plan.transport->scheme);
 }
 
 static void on_done(void *owner, const struct error *outcome)

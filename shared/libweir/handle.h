@@ -116,6 +116,12 @@ static inline struct deadline deadline_of(int timeout, enum call_kind kind)
 int handle_take(weir_handle *handle, struct weir_message *message, size_t bytes, int timeout,
                 struct error *err);
 
+/*
+ * For a role's start(). librdmacm opens a device once for the whole process, and a forked child
+ * inherits what only its parent may use. So this refuses RDMA in a child whose parent has used it.
+ */
+int handle_claim_devices(const struct destination *broker, struct error *err);
+
 /* Starts a call: returns a weir_result, and with WEIR_OK takes the lock. `role` may be NULL. */
 int handle_enter(weir_handle *handle, const struct handle_role *role);
 /* Ends it: lets go of the lock, and turns a status with its error into a weir_result. */

@@ -20,7 +20,8 @@ static void destroy(weir_handle *handle)
 static int start(weir_handle *handle, struct client_host host, struct error *err)
 {
     struct receiver_setup setup = { .host = host, .is_anonymous = handle->is_anonymous };
-    if (receiver_setup_read(&setup, host.conf, true, err) < 0)
+    if (receiver_setup_read(&setup, host.conf, true, err) < 0 ||
+        handle_claim_devices(&setup.broker, err) < 0)
         return error_code(err);
     return inbox_start(handle->client, &setup, err);
 }

@@ -86,7 +86,9 @@ static void finish(weir_handle *handle, char *answer, const struct error *err)
 static int start(weir_handle *handle, struct client_host host, struct error *err)
 {
     struct asking *asking = handle->client;
-    if (destination_read(&asking->broker, host.conf, (struct destination_keys){ 0 }, true, err) < 0)
+    if (destination_read(&asking->broker, host.conf, (struct destination_keys){ 0 }, true, err) <
+            0 ||
+        handle_claim_devices(&asking->broker, err) < 0)
         return error_code(err);
     operator_init(&asking->client, host.core, host.conf, &asking->broker);
     char *answer = ask(asking, host.conf->pipeline.stream, err);

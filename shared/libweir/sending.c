@@ -19,7 +19,8 @@ static void destroy(weir_handle *handle)
 static int start(weir_handle *handle, struct client_host host, struct error *err)
 {
     struct sender_setup setup = { .host = host };
-    if (sender_setup_read(&setup, host.conf, true, err) < 0)
+    if (sender_setup_read(&setup, host.conf, true, err) < 0 ||
+        handle_claim_devices(&setup.broker, err) < 0)
         return error_code(err);
     return outbox_start(handle->client, &setup, err);
 }

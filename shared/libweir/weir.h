@@ -28,7 +28,8 @@
  * it, belongs to one thread at a time. Do not use pthread_cancel() on a thread that is in a call.
  *
  * Forking. A handle belongs to the process that opened it. In a child every call on it gives
- * WEIR_FORKED and does nothing, so the parent is not disturbed. A child may open its own.
+ * WEIR_FORKED and does nothing, so the parent is not disturbed. A child may open its own, but on
+ * verbs only if the parent had not used RDMA before the fork.
  *
  * Memory. A lack of it costs a connection, which is made again, or gives an error that says so:
  * WEIR_NO_MEMORY, or if it ends the handle, WEIR_REFUSED or WEIR_AWAY. The

@@ -54,6 +54,21 @@ static void only_a_sender_that_resumes_follows_one_that_stopped_or_aborted(void 
     finish_sender(sender);
 }
 
+#define LOSE_FLAG "--lose-a-sender"
+
+/* In a process of its own, this leaves one durable message and ends with no farewell. */
+static int lose_a_sender(const char *broker_address)
+{
+    const char *settings[] = { "sender.on_eof=keep_open", "pipeline.trust_network=true", NULL };
+    const struct weir_options given = { sizeof(given), WEIR_SENDER, .address = broker_address,
+                                        .settings = settings };
+    struct weir_message message = { .data = "lost", .bytes = 4 };
+    weir_handle *sender = NULL;
+    return weir_open(&sender, &given, PATIENCE) < 0 ||
+           weir_send(sender, &message, 0, PATIENCE) < 0 ||
+           weir_wait(sender, WEIR_DURABLE, WEIR_ALL, PATIENCE) < 0;
+}
+
 static void a_lost_sender_of_an_open_stream_leaves_a_gap(void **state)
 {
     static const char keep_open[] = "sender.on_eof=keep_open";
@@ -62,16 +77,7 @@ static void a_lost_sender_of_an_open_stream_leaves_a_gap(void **state)
     weir_handle *sender = open_sender(keep_open, 0);
     send_numbered(sender, 0, 2, 10);
     check_call(weir_close(sender, PATIENCE));
-    pid_t child = fork();
-    if (child == 0) {
-        message = (struct weir_message){ .data = "lost", .bytes = 4 };
-        _exit(try_open(&sender, a_sender, keep_open, PATIENCE) < 0 ||
-              weir_send(sender, &message, 0, PATIENCE) < 0 ||
-              weir_wait(sender, WEIR_DURABLE, WEIR_ALL, PATIENCE) < 0);
-    }
-    int status = -1;
-    waitpid(child, &status, 0);
-    assert_int_equal(status, 0);
+    run(0, "/proc/self/exe " LOSE_FLAG " %s", strchr(address_of(broker), '=') + 1);
     sender = open_sender(keep_open, 0);
     send_numbered(sender, 3, 5, 10);
     check_call(weir_wait(sender, WEIR_DURABLE, 4, PATIENCE));
@@ -239,6 +245,28 @@ static void a_child_cannot_use_its_parents_handle(void **state)
     finish_sender(sender);
 }
 
+static void a_child_opens_its_own_handles_except_on_rdma(void **state)
+{
+    static const struct weir_options kinds[] = { { .role = WEIR_SENDER },
+                                                 { .role = WEIR_RECEIVER },
+                                                 { .role = WEIR_LIST } };
+    weir_handle *handle = NULL;
+    int status = -1;
+    serve("");
+    check_call(weir_close(open_receiver(NULL, ""), PATIENCE));
+    pid_t child = fork();
+    for (size_t i = 0; child == 0 && i < COUNT_OF(kinds); i++) {
+        int result = try_open(&handle, kinds[i], "", PATIENCE);
+        bool blames_fork = result == WEIR_SETTINGS && strstr(weir_last_error()->text, "fork");
+        if (test_is_on_verbs() ? !blames_fork : result != WEIR_OK)
+            _exit(1);
+    }
+    if (child == 0)
+        _exit(0);
+    waitpid(child, &status, 0);
+    assert_int_equal(status, 0);
+}
+
 static json_t *ask(enum weir_role role, const char *stream)
 {
     weir_handle *handle = NULL;
@@ -315,9 +343,12 @@ int main(int argc, char *argv[])
         process_test(a_dead_broker_is_an_error_that_says_what_is_stored),
         process_test(misuse_is_an_error),
         process_test(a_child_cannot_use_its_parents_handle),
+        process_test(a_child_opens_its_own_handles_except_on_rdma),
         process_test(streams_are_listed_inspected_and_deleted),
         process_test(opening_and_closing_leaks_nothing),
     };
+    if (argc == 3 && strcmp(argv[1], LOSE_FLAG) == 0)
+        _exit(lose_a_sender(argv[2]));
     choose_transport(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,7 +4,7 @@
 #include "base/diag.h"
 #include "brokerd/broker.h"
 #include "brokerd/needs.h"
-#include "brokerd/store/log_folder.h"
+#include "brokerd/store/log_folders.h"
 #include "daemon/daemon.h"
 #include "daemon/endpoints.h"
 #include "host/memory.h"
@@ -18,7 +18,7 @@ static struct {
     struct budget budget;
     struct budget locked;
     struct lost_acks lost_acks;
-    struct log_folder log_folder;
+    struct log_folders log_folders;
 } common = {
     .budget = { .name = "memory", .remedy = "broker.memory_limit" },
     .locked = { .name = "locked memory", .remedy = "its \"ulimit -l\"" },
@@ -42,7 +42,7 @@ static int check(const struct conf *conf, bool is_real, struct error *err)
     common.locked.limit_bytes = host_locked_memory_limit();
     common.budget.limit_bytes =
         conf->broker.memory_limit != 0 ? conf->broker.memory_limit : host_memory_bytes() / 4 * 3;
-    return log_folder_open(&common.log_folder, conf, is_real, err);
+    return log_folders_open(&common.log_folders, conf, is_real, err);
 }
 
 static void find_nics(struct nic_list *nics)
@@ -103,7 +103,6 @@ static int start_listening(struct daemon_core *core, struct error *err)
 static int start(struct daemon_core *core, struct error *err)
 {
     struct broker_setup setup = { .host = &core->host,
-                                  .lock_file = common.log_folder.lock_file,
                                   .budget = &common.budget,
                                   .locked = &common.locked,
                                   .affinity = &common.affinity,
@@ -113,13 +112,12 @@ static int start(struct daemon_core *core, struct error *err)
         affinity_init(&common.affinity, core->count);
     for (unsigned i = 0; i < common.endpoints.count; i++)
         setup.shares_memory |= common.endpoints.items[i].transport->shares_memory;
-    if (files_create(&setup.disk, core->host.core, common.log_folder.engine,
-                     common.log_folder.direct_io.works, err) < 0)
+    if (log_folders_attach(&common.log_folders, &setup, err) < 0)
         return error_code(err);
     core->role = broker_start(&setup);
     if (core->index > 0)
         return 0;
-    log_folder_announce(&common.log_folder, &core->host);
+    log_folders_announce(&common.log_folders, &core->host);
     return start_listening(core, err);
 }
 
@@ -132,10 +130,10 @@ static void stop(struct daemon_core *core)
 
 static void destroy(struct daemon_core *core)
 {
-    struct disk *disk = ((struct broker *)core->role)->context.setup.disk;
+    const struct broker_setup setup = ((struct broker *)core->role)->context.setup;
     stop_listening();
     broker_destroy(core->role);
-    files_destroy(disk);
+    log_folders_detach(&setup);
 }
 
 int main(int argc, char *argv[])

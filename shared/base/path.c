@@ -44,6 +44,40 @@ bool path_resolve(char out[PATH_MAX], const char *path)
     return true;
 }
 
+bool path_list_next(const char **list, char out[PATH_MAX])
+{
+    const char *at = *list;
+    size_t length = 0;
+    if (at == NULL)
+        return false;
+    for (; *at != '\0' && *at != ','; at++) {
+        at += at[0] == '\\' && at[1] == ',';
+        if (length < PATH_MAX - 1)
+            out[length++] = *at;
+    }
+    out[length] = '\0';
+    *list = *at == ',' ? at + 1 : NULL;
+    return true;
+}
+
+void path_list_add(char *list, size_t bytes, const char *path)
+{
+    size_t length = strlen(list);
+    /* A slash keeps the last path's own backslash from the comma. */
+    if (length > 0)
+        text_append(list, bytes, "%s,", list[length - 1] == '\\' ? "/" : "");
+    for (; *path != '\0'; path++)
+        text_append(list, bytes, "%s%c", *path == ',' ? "\\" : "", *path);
+}
+
+unsigned path_list_count(const char *list)
+{
+    unsigned count = 0;
+    for (char path[PATH_MAX]; path_list_next(&list, path);)
+        count++;
+    return count;
+}
+
 bool path_is_folder(const char *path)
 {
     struct stat status;

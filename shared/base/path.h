@@ -19,6 +19,15 @@ const char *path_nearest_existing(char *path);
  */
 bool path_resolve(char out[PATH_MAX], const char *path);
 
+/*
+ * A list of paths is text with commas between them, in which "\," is a comma of a path. This takes
+ * the next one and moves `*list` on. Returns false when none is left.
+ */
+bool path_list_next(const char **list, char out[PATH_MAX]);
+/* Adds a path to a list, which starts empty and is cut short at `bytes`. */
+void path_list_add(char *list, size_t bytes, const char *path);
+unsigned path_list_count(const char *list);
+
 bool path_is_folder(const char *path);
 /* Whether both exist and are one file. Devices such as /dev/null and a terminal never count. */
 bool path_is_same_file(const char *path, const char *other);

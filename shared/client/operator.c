@@ -33,6 +33,13 @@ static json_t *times_to_json(const char *text_key, const char *count_key, uint64
     return json_pack("{ss sI}", text_key, format_time(ns).text, count_key, (json_int_t)ns);
 }
 
+static json_t *folder_to_json(const struct stream_status *status)
+{
+    char path[sizeof(status->log_dir)];
+    text_format(path, sizeof(path), "%.*s", (int)sizeof(path) - 1, status->log_dir);
+    return path[0] != '\0' ? json_readable(path) : json_null();
+}
+
 /* Each of these returns what Jansson does: -1 when memory has run out. */
 static int take_status(struct operator_call *call, const struct stream_status *status)
 {
@@ -56,6 +63,8 @@ static int take_status(struct operator_call *call, const struct stream_status *s
     if (result == 0)
         result = json_object_update_new(
             call->answer, times_to_json("last_time", "last_time_ns", status->last_ns));
+    if (result == 0)
+        result = json_object_set_new(call->answer, "log_dir", folder_to_json(status));
     if (result < 0 || status->damage.end <= status->damage.first)
         return result;
     return json_object_set_new(call->answer, "damage",

@@ -19,6 +19,8 @@
 #define CHANNELS_MAX ((uint64_t)RAILS_MAX * RAIL_CHANNELS_MAX)
 #define PULLS_MAX 128
 #define WRITES_MAX 128
+#define LOG_DIRS_MAX 32
+#define LOG_DIR_ID_DIGITS 16
 #define RECEIVERS_MAX 64
 #define SENDER_BATCHES_MAX (1U << 20)
 #define SENDERS_MAX 4096
@@ -88,7 +90,8 @@ struct retention_conf {
 
 struct broker_conf {
     const char *address;
-    const char *log_dir;
+    const char *log_dir; /* a list, for path_list_next() */
+    const char *lost_log_dirs;
     enum ack_timing ack_timing;
     enum forward_strategy forward_strategy;
     bool passthrough_persist;

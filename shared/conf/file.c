@@ -33,7 +33,12 @@ static int append_scalar(const struct option_def *option, const config_setting_t
 {
     switch (config_setting_type(setting)) {
     case CONFIG_TYPE_STRING:
-        text_append(value, VALUE_BYTES, "%s", config_setting_get_string(setting));
+        if (!option->holds_paths)
+            text_append(value, VALUE_BYTES, "%s", config_setting_get_string(setting));
+        else if (config_setting_get_string(setting)[0] != '\0')
+            path_list_add(value, VALUE_BYTES, config_setting_get_string(setting));
+        else
+            return error_set(err, -EINVAL, "it is empty; give a path");
         return 0;
     case CONFIG_TYPE_BOOL:
         text_append(value, VALUE_BYTES, "%s", config_setting_get_bool(setting) ? "true" : "false");
@@ -41,7 +46,7 @@ static int append_scalar(const struct option_def *option, const config_setting_t
     case CONFIG_TYPE_INT:
     case CONFIG_TYPE_INT64:
         text_append(value, VALUE_BYTES, "%lld", config_setting_get_int64(setting));
-        return option->type == OPTION_TEXT && !option->takes_number
+        return (option->type == OPTION_TEXT && !option->takes_number) || option->holds_paths
                    ? wrong_type(option, "a number", err)
                    : 0;
     case CONFIG_TYPE_FLOAT:
@@ -58,7 +63,7 @@ static int value_of(const struct option_def *option, const config_setting_t *set
                    (config_setting_is_array(setting) || config_setting_is_list(setting));
     unsigned count = is_list ? (unsigned)config_setting_length(setting) : 1;
     for (unsigned i = 0; i < count; i++) {
-        text_append(value, VALUE_BYTES, "%s", i > 0 ? "," : "");
+        text_append(value, VALUE_BYTES, "%s", i > 0 && !option->holds_paths ? "," : "");
         if (append_scalar(option, is_list ? config_setting_get_elem(setting, i) : setting, value,
                           err) < 0)
             return error_code(err);

@@ -69,7 +69,9 @@ static int take_output_file(struct reading *reading, const char *value, struct e
     char copy[PATH_MAX];
     if (path_format(copy, err, "%s", value) < 0)
         return error_code(err);
-    return set(reading, "broker.log_dir", dirname(copy), err);
+    char list[2 * PATH_MAX] = "";
+    path_list_add(list, sizeof(list), dirname(copy));
+    return set(reading, "broker.log_dir", list, err);
 }
 
 static int take_writes(struct reading *reading, const char *value, struct error *err)

@@ -4,6 +4,7 @@
 
 #include "base/address.h"
 #include "base/name.h"
+#include "base/path.h"
 #include "conf/zeromq.h"
 
 static int check_path(const char *text, struct error *err)
@@ -21,6 +22,35 @@ static int check_output(const char *text, struct error *err)
 {
     struct zeromq_name name;
     return zeromq_is_named(text) ? zeromq_parse(&name, text, false, err) : check_path(text, err);
+}
+
+static int check_log_dirs(const char *text, struct error *err)
+{
+    unsigned count = path_list_count(text);
+    if (count > LOG_DIRS_MAX)
+        return error_set(err, -E2BIG, "give at most %d folders", LOG_DIRS_MAX);
+    for (char path[PATH_MAX]; path_list_next(&text, path);) {
+        if (path[0] == '\0')
+            return count == 1 ? check_path(path, err)
+                              : error_set(err, -EINVAL, "one of its items is empty; give a path");
+        if (strlen(path) == PATH_MAX - 1)
+            return error_set(err, -ENAMETOOLONG, "a path is too long; use a shorter one");
+    }
+    return 0;
+}
+
+static int check_identities(const char *text, struct error *err)
+{
+    for (const char *at = text; *at != '\0'; at += *at == ',') {
+        if (strspn(at, "0123456789abcdef") != LOG_DIR_ID_DIGITS ||
+            strcspn(at, ",") != LOG_DIR_ID_DIGITS)
+            return error_set(err, -EINVAL,
+                             "\"%.200s\" is not a folder's identity; write the %d digits that the "
+                             "broker gave when it missed the folder, in quotes",
+                             at, LOG_DIR_ID_DIGITS);
+        at += LOG_DIR_ID_DIGITS;
+    }
+    return 0;
 }
 
 static int check_addresses(const char *text, struct error *err)
@@ -158,8 +188,11 @@ const struct option_def options[] = {
 
     { KEY(broker.address, OPTION_LIST), .preset = "127.0.0.1:7470", .check = check_addresses,
       .help = "Where the broker listens: [scheme://]host:port, or a list of them." },
-    { KEY(broker.log_dir, OPTION_TEXT), .preset = "weir-log", .check = check_path,
-      .help = "The folder of the log. It is created if need be." },
+    { KEY(broker.log_dir, OPTION_LIST), .preset = "weir-log", .check = check_log_dirs,
+      .holds_paths = true,
+      .help = "The folder of the log, which is created if need be; or a list of folders that exist, one on each disk." },
+    { KEY(broker.lost_log_dirs, OPTION_LIST), .preset = "", .check = check_identities,
+      .help = "The identities of log folders that are gone for good, with their streams." },
     { KEY(broker.ack_timing, OPTION_CHOICE), .preset = "ack_on_persist",
       .choices = ack_timing_names,
       .help = "When the sender may reuse a buffer." },

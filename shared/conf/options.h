@@ -21,6 +21,7 @@ struct option_def {
     const char *name;
     enum option_type type;
     bool takes_number; /* text, which a file may also give as a bare number */
+    bool holds_paths;  /* a list, of which each text in a file is one item, commas and all */
     size_t offset;
     const char *preset;
     const char *follows; /* in place of a preset: the key whose value is the default */

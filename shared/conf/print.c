@@ -2,6 +2,7 @@
 #include <libconfig.h>
 #include <string.h>
 
+#include "base/path.h"
 #include "conf/options.h"
 
 /* Makes the groups on the way. `name` is left at the key's last word. */
@@ -17,6 +18,18 @@ static config_setting_t *group_of(config_t *config, const char **name)
     return group;
 }
 
+static void add_paths(config_setting_t *group, const char *name, const char *list)
+{
+    bool is_one = path_list_count(list) == 1;
+    config_setting_t *setting =
+        config_setting_add(group, name, is_one ? CONFIG_TYPE_STRING : CONFIG_TYPE_ARRAY);
+    for (char path[PATH_MAX]; path_list_next(&list, path);)
+        if (is_one)
+            config_setting_set_string(setting, path);
+        else
+            config_setting_set_string_elem(setting, -1, path);
+}
+
 static void add_option(config_t *config, const struct option_def *option, const struct conf *conf)
 {
     const char *name = option->name;
@@ -29,6 +42,8 @@ static void add_option(config_t *config, const struct option_def *option, const 
     else if (option->type == OPTION_COUNT && text != option->word)
         config_setting_set_int(config_setting_add(group, name, CONFIG_TYPE_INT),
                                (int)option_number(option, conf));
+    else if (option->holds_paths)
+        add_paths(group, name, text);
     else
         config_setting_set_string(config_setting_add(group, name, CONFIG_TYPE_STRING), text);
 }

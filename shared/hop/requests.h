@@ -29,6 +29,7 @@ struct stream_status {
     uint8_t reserved[4];
     uint64_t first_ns; /* the times of the messages at `first` and before `end`, or 0 */
     uint64_t last_ns;
+    char log_dir[256]; /* the folder that holds it, cut to fit; or empty */
 };
 
 struct receiver_status {
@@ -40,5 +41,5 @@ struct receiver_status {
     uint8_t reserved[5];
 };
 
-_Static_assert(sizeof(struct stream_status) == 120 && sizeof(struct receiver_status) == 96,
+_Static_assert(sizeof(struct stream_status) == 376 && sizeof(struct receiver_status) == 96,
                "changing these changes the wire protocol");

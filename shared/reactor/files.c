@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -15,6 +16,9 @@
 #include "host/kernel.h"
 #include "reactor/transfer.h"
 #include "reactor/uring.h"
+#include "reactor/workers.h"
+
+#define OWN_THREADS_MAX 256
 
 struct files {
     struct disk disk;
@@ -22,6 +26,7 @@ struct files {
     struct uring *uring; /* NULL with the `threads` engine */
     bool direct;
     uint64_t boot;
+    struct workers *workers; /* its own, or NULL for the core's helpers */
 };
 
 static struct files *files_of(struct disk *disk)
@@ -89,7 +94,10 @@ static void files_submit(struct disk *disk, struct disk_io *io)
         return;
     }
     io->job = (struct job){ .work = perform_job, .done = finish_job };
-    core_offload(files->core, &io->job);
+    if (files->workers != NULL)
+        workers_submit(files->workers, &io->job);
+    else
+        core_offload(files->core, &io->job);
 }
 
 static int files_open(struct disk *disk, const char *path, enum disk_access access)
@@ -261,14 +269,25 @@ int files_create(struct disk **out, struct core *core, enum io_engine engine, bo
         free(files);
         return error_code(err);
     }
-    *files = (struct files){ { &files_ops }, core, uring, direct, kernel_boot_id() };
+    *files = (struct files){ { &files_ops }, core, uring, direct, kernel_boot_id(), NULL };
     *out = &files->disk;
+    return 0;
+}
+
+int files_isolate(struct disk *disk, struct error *err)
+{
+    struct files *files = files_of(disk);
+    if (files->uring == NULL)
+        return workers_create(&files->workers, files->core, OWN_THREADS_MAX, WORKERS_FINISH, err);
+    uring_isolate(files->uring);
     return 0;
 }
 
 void files_destroy(struct disk *disk)
 {
     struct files *files = files_of(disk);
+    if (files->workers != NULL)
+        workers_destroy(files->workers);
     if (files->uring != NULL)
         uring_destroy(files->uring);
     free(files);
@@ -366,6 +385,16 @@ int files_probe(const char *folder, bool create, struct direct_io *direct, struc
     return error_set(
         err, status, "cannot write to the log folder %s: %s; %s", folder, strerror(-status),
         status == -EROFS ? READ_ONLY_REMEDY : "choose a folder that this user can write");
+}
+
+int files_free_bytes(const char *folder, uint64_t *bytes, struct error *err)
+{
+    struct statvfs space;
+    if (statvfs(folder, &space) < 0)
+        return error_system(err, -errno, "cannot tell the free space in %s", folder);
+    bool has_no_inode = space.f_files > 0 && space.f_favail == 0;
+    *bytes = has_no_inode ? 0 : (uint64_t)space.f_bavail * space.f_frsize;
+    return 0;
 }
 
 int files_lock(const char *folder, struct error *err)

@@ -15,6 +15,9 @@ struct direct_io {
  */
 int files_probe(const char *folder, bool create, struct direct_io *direct, struct error *err);
 
+/* What a user other than root may still write in a folder. */
+int files_free_bytes(const char *folder, uint64_t *bytes, struct error *err);
+
 /* Returns a file that keeps other brokers out of a log folder while it is open. Without locks, it
  * warns. */
 int files_lock(const char *folder, struct error *err);
@@ -25,5 +28,7 @@ int files_choose_engine(enum io_engine *engine, struct error *why_not);
 /* `core` is NULL for a tool that only makes blocking calls. */
 int files_create(struct disk **out, struct core *core, enum io_engine engine, bool direct,
                  struct error *err);
+/* For one of a core's several disks: if it hangs, its I/O takes no thread that the others need. */
+int files_isolate(struct disk *disk, struct error *err);
 /* Nothing may be in flight. */
 void files_destroy(struct disk *disk);

@@ -11,6 +11,8 @@
 #define RING_ENTRIES 256
 /* Submitting faults in and pins every page, which for more than this would hold the core up. */
 #define INLINE_BYTES_MAX (8 * MIB)
+/* The kernel's own limit is four for each CPU, and a disk that hangs would take them all. */
+#define ISOLATED_WORKERS_MAX (32 * RING_ENTRIES)
 
 struct uring {
     struct io_uring ring;
@@ -20,6 +22,7 @@ struct uring {
     struct list waiting;
     unsigned in_flight;
     bool has_workers;
+    bool is_isolated;
 };
 
 static int refused(int code, struct error *err)
@@ -81,6 +84,8 @@ static void flush(struct task *task)
     /* The kernel's workers, which do the syncs, exist once this thread has submitted. */
     if (!uring->has_workers)
         io_uring_register_iowq_aff(&uring->ring, sizeof(cpu_set_t), loop_helper_cpus(uring->core));
+    if (!uring->has_workers && uring->is_isolated)
+        io_uring_register_iowq_max_workers(&uring->ring, (unsigned[]){ ISOLATED_WORKERS_MAX, 0 });
     uring->has_workers = true;
     if (io_uring_sq_ready(&uring->ring) > 0)
         task_yield(uring->core, task);
@@ -127,6 +132,11 @@ int uring_create(struct uring **out, struct core *core, struct error *err)
     ev_io_start(loop_ev(core), &uring->watcher);
     *out = uring;
     return 0;
+}
+
+void uring_isolate(struct uring *uring)
+{
+    uring->is_isolated = true;
 }
 
 void uring_destroy(struct uring *uring)

@@ -11,3 +11,5 @@ int uring_probe(struct error *err);
 int uring_create(struct uring **out, struct core *core, struct error *err);
 void uring_destroy(struct uring *uring);
 void uring_submit(struct uring *uring, struct disk_io *io);
+/* The rings of one thread share the kernel's workers. This lets those grow to what all need. */
+void uring_isolate(struct uring *uring);

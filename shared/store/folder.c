@@ -58,6 +58,18 @@ bool folder_owns_name(const char *name)
            strcmp(name, DRAFT_NAME) == 0 || strcmp(name, TOMBSTONE_NAME) == 0;
 }
 
+static void note_own(const char *name, void *is_taken)
+{
+    *(bool *)is_taken |= folder_owns_name(name) && strcmp(name, DRAFT_NAME) != 0;
+}
+
+int folder_is_taken(const struct folder *folder)
+{
+    bool is_taken = false;
+    int status = folder->disk->ops->list(folder->disk, folder->path, note_own, &is_taken);
+    return status == 0 || status == -ENOENT || status == -ENOTDIR ? is_taken : status;
+}
+
 static int write_copies(const struct folder *folder, int file, enum disk_access access,
                         const struct superblock *superblock, unsigned *whole_copy)
 {

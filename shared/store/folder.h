@@ -25,6 +25,9 @@ int folder_init(struct folder *folder, struct disk *disk, const char *log_dir, c
 /* Whether a stream's folder would have a file of this name. */
 bool folder_owns_name(const char *name);
 
+/* Returns 1 if it holds a stream or the remains of one, 0 if not, or -errno. */
+int folder_is_taken(const struct folder *folder);
+
 /* Makes the folder and its superblock durable. Gives -EEXIST if it holds anything else. */
 int folder_create(const struct folder *folder, const struct superblock *superblock,
                   struct error *err);

@@ -229,13 +229,12 @@ const struct log_segment *log_find_segment(const struct log *log, uint64_t seque
                    compare_sequence);
 }
 
-struct log *log_load(const struct log_setup *setup, const struct folder *folder)
+struct log *log_create(const struct log_setup *setup)
 {
     struct log *log = calloc(1, sizeof(*log));
     if (log == NULL)
         return NULL;
     log->setup = *setup;
-    log->folder = *folder;
     log->spare.file = log->superblock_file = -1;
     task_init(&log->pump, pump);
     timer_init(&log->retry, on_backoff_over);
@@ -243,8 +242,20 @@ struct log *log_load(const struct log_setup *setup, const struct folder *folder)
     list_init(&log->writes);
     list_init(&log->pins);
     log_saver_init(log);
-    log_start_loading(log);
     return log;
+}
+
+void log_refuse(struct log *log, const struct error *err)
+{
+    log->error = *err;
+    log_move(log, LOG_CLOSED);
+}
+
+void log_set_folder(struct log *log, const struct folder *folder, int lock_file)
+{
+    ASSERT(!log->is_stored && !log->job_is_running);
+    log->folder = *folder;
+    log->lock_file = lock_file;
 }
 
 void log_destroy(struct log *log)

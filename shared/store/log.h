@@ -74,7 +74,6 @@ struct log_setup {
     const struct broker_conf *conf;
     struct task *wake; /* deferred whenever the state, a watermark or an error changes */
     struct counters *counters;
-    int lock_file; /* the log folder's */
 };
 
 /* The input that a log is opened for. */
@@ -129,6 +128,7 @@ struct segment_check {
 struct log {
     struct log_setup setup;
     struct folder folder;
+    int lock_file; /* the log folder's */
     enum log_state state;
     struct error error;
     bool has_fault;        /* the disk has failed or its files were taken; a shortage is neither */
@@ -202,11 +202,14 @@ struct log {
 /* The memory that an open log takes. */
 uint64_t log_cost(const struct shape *shape, uint32_t writes_max);
 
-/*
- * Starts to recover the stream in `folder`. It ends in LOG_CLOSED, stored or not, or in error.
- * Gives NULL when memory has run out.
- */
-struct log *log_load(const struct log_setup *setup, const struct folder *folder);
+/* It is in LOG_LOADING, and waits for one of the next two. Gives NULL when memory has run out. */
+struct log *log_create(const struct log_setup *setup);
+/* Starts to recover the stream in its folder. It ends in LOG_CLOSED, stored or not, or in error. */
+void log_start_loading(struct log *log);
+/* Ends in that error, for a stream that can be given no folder. */
+void log_refuse(struct log *log, const struct error *err);
+/* Before it loads, or while it is closed and not stored. `lock_file` is the log folder's. */
+void log_set_folder(struct log *log, const struct folder *folder, int lock_file);
 /* It must be idle. */
 void log_destroy(struct log *log);
 

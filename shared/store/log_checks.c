@@ -40,7 +40,7 @@ int log_check_lock(const struct log *log, struct error *err)
 {
     struct file_path path;
     text_format(path.text, sizeof(path.text), "%s/" LOCK_NAME, log->folder.log_dir);
-    return explain(path.text, find(log, path.text, log->setup.lock_file, 0), err);
+    return explain(path.text, find(log, path.text, log->lock_file, 0), err);
 }
 
 int log_check_folder(const struct log *log, struct error *err)

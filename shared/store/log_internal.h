@@ -21,8 +21,7 @@ static inline bool log_is_backing_off(const struct log *log)
 struct pool_layout log_write_layout(const struct shape *shape);
 void log_pump_writes(struct log *log);
 
-/* log_files.c and log_recovery.c. Each of these starts the log's one job. */
-void log_start_loading(struct log *log);
+/* log_files.c. Each of these starts the log's one job. */
 void log_start_creating(struct log *log);
 /* With `bytes_needed` it is being waited for, and so may be as small as that. */
 void log_start_spare(struct log *log, uint64_t bytes_needed);

@@ -13,6 +13,9 @@
 /* From the kernel's fs/ext4/ext4.h, which older systems do not install. */
 #define EXT4_IOC_SHUTDOWN _IOR('X', 125, uint32_t)
 #define EXT4_GOING_FLAGS_NOLOGFLUSH 2
+/* From linux/fs.h, which some C libraries cannot have beside sys/mount.h. */
+#define FIFREEZE _IOWR('X', 119, int)
+#define FITHAW _IOWR('X', 120, int)
 
 #define EXIT_SKIPPED 77
 #define ON_DISK " broker.log_dir=disk/log "
@@ -27,18 +30,25 @@ static void make_disk(unsigned mib)
         0);
 }
 
+static int control_disk(unsigned long request)
+{
+    uint32_t flags = EXT4_GOING_FLAGS_NOLOGFLUSH;
+    int disk = open("disk/lost+found", O_RDONLY | O_CLOEXEC); /* which only our own has */
+    int status = ioctl(disk, request, &flags);
+    close(disk);
+    return status;
+}
+
 static int remove_disk(void **state)
 {
+    control_disk(FITHAW);
     umount2("disk", MNT_DETACH);
     return processes_leave(state);
 }
 
 static void cut_power(struct process *daemon)
 {
-    uint32_t flags = EXT4_GOING_FLAGS_NOLOGFLUSH;
-    int disk = open("disk", O_RDONLY | O_CLOEXEC);
-    assert_int_equal(ioctl(disk, EXT4_IOC_SHUTDOWN, &flags), 0);
-    close(disk);
+    assert_int_equal(control_disk(EXT4_IOC_SHUTDOWN), 0);
     if (daemon != NULL)
         end_process(daemon, SIGKILL);
     /* The kernel lets go of a dead process's io_uring, and so of its files, a moment later. */
@@ -190,6 +200,98 @@ static void retention_lets_a_stream_outgrow_the_disk(void **state)
     assert_same_files("output", "input");
 }
 
+#define TWO_DISKS " broker.log_dir=disk/log,log broker.segment_size=1MiB "
+#define SLOWLY " generate sender.rate=100KB/s sender_to_broker.message_size=1KB "
+
+/* The stream "first" is on the small disk, and "second" on the other. */
+static struct process *start_on_two_disks(unsigned mib, const char *settings)
+{
+    make_disk(mib);
+    make_generated("input", 2 * MIB);
+    assert_int_equal(shell("mkdir disk/log log"), 0);
+    struct process *broker = start_broker(settings);
+    run(0, "srcd %s input pipeline.stream=first sender.on_eof=keep_open", address_of(broker));
+    run(0, "srcd %s input pipeline.stream=second", address_of(broker));
+    assert_int_equal(count_matches("disk/log/first") + count_matches("log/second"), 2);
+    return broker;
+}
+
+static void expect_the_other_disk_to_work(struct process *broker, const char *stream)
+{
+    run(0, "srcd %s input pipeline.stream=%s", address_of(broker), stream);
+    assert_same_files(run(0, "weir log cat log %s", stream)->out, "input");
+    run(0, "sinkd %s %s pipeline.stream=second receiver.from=start", address_of(broker), stream);
+    assert_same_files(stream, "input");
+}
+
+static void a_full_disk_stops_only_its_own_streams(void **state)
+{
+    struct process *broker = start_on_two_disks(32, TWO_DISKS);
+    assert_int_not_equal(shell("cat /dev/zero >disk/ballast 2>/dev/null"), 0);
+    expect_the_other_disk_to_work(broker, "third");
+    struct process *sender =
+        spawn("srcd %s pipeline.total_data_bytes=8MiB pipeline.stream=first", address_of(broker));
+    await_stall(sender, STALL_DISK_FULL);
+    expect_the_other_disk_to_work(broker, "fourth");
+    assert_int_equal(unlink("disk/ballast"), 0);
+    expect_exit(sender, 0);
+}
+
+static void a_failed_disk_stops_only_its_own_streams(void **state)
+{
+    static const char again[] = "input pipeline.stream=first pipeline.reconnect_timeout=0";
+    struct process *broker = start_on_two_disks(32, TWO_DISKS);
+    assert_int_equal(control_disk(EXT4_IOC_SHUTDOWN), 0);
+    expect_the_other_disk_to_work(broker, "third");
+    run(1, "srcd %s %s", address_of(broker), again);
+    end_process(broker, SIGKILL);
+    while (umount("disk") < 0)
+        assert_true(errno == EBUSY && sched_yield() == 0);
+
+    broker = restart_broker(broker, TWO_DISKS);
+    check_contains(errors_of(run(1, "srcd %s %s", address_of(broker), again)), "is missing");
+    end_process(broker, SIGTERM);
+    assert_int_equal(shell(MOUNT " && mount -o remount,ro disk"), 0);
+    broker = restart_broker(broker, TWO_DISKS);
+    expect_the_other_disk_to_work(broker, "fourth");
+    check_contains(errors_of(run(1, "srcd %s %s", address_of(broker), again)), "Read-only");
+    assert_int_equal(count_matches("log/first"), 0);
+}
+
+/* Its streams all share a core with the others, and outnumber the kernel's usual workers. */
+static void a_hung_disk_holds_up_only_its_own_streams(void **state)
+{
+    char settings[128];
+    text_format(settings, sizeof(settings), TWO_DISKS "broker.cores=%d", sched_getcpu());
+    struct process *broker = start_on_two_disks(256, settings);
+    struct process *senders[12];
+    assert_int_equal(shell("echo seed >seed"), 0);
+    run(0, "srcd %s seed sender.on_eof=keep_open pipeline.stream=seed", address_of(broker));
+    for (unsigned i = 0; i < COUNT_OF(senders); i++) {
+        assert_int_equal(shell("cp -a disk/log/seed disk/log/s%u", i), 0);
+        senders[i] = spawn("srcd %s" SLOWLY "pipeline.stream=s%u", address_of(broker), i);
+        await_counter(senders[i], COUNTER_bytes_acknowledged, 1);
+    }
+    assert_int_equal(control_disk(FIFREEZE), 0);
+    expect_the_other_disk_to_work(broker, "third");
+    expect_the_other_disk_to_work(broker, "fourth");
+    run(0, "weir stream stat second %s", address_of(broker));
+    uint64_t acknowledged = counter_of(senders[0], COUNTER_bytes_acknowledged);
+    assert_int_equal(control_disk(FITHAW), 0);
+    await_counter(senders[0], COUNTER_bytes_acknowledged, acknowledged + 1);
+}
+
+static void a_broker_starts_without_a_disk_that_hangs(void **state)
+{
+    struct process *broker = start_on_two_disks(32, TWO_DISKS);
+    end_process(broker, SIGTERM);
+    assert_int_equal(control_disk(FIFREEZE), 0);
+    broker = restart_broker(broker, TWO_DISKS "pipeline.peer_timeout=2s");
+    check_contains(errors_of(broker), "disk/log did not answer");
+    expect_the_other_disk_to_work(broker, "third");
+    run(1, "srcd %s input pipeline.stream=first pipeline.reconnect_timeout=0", address_of(broker));
+}
+
 /* As /dev/shm is, where a page that cannot be had is SIGBUS and not an error. */
 static void a_full_runtime_folder_turns_away_only_what_is_new(void **state)
 {
@@ -225,6 +327,10 @@ int main(int argc, char *argv[])
         disk_test(a_dataset_goes_on_within_a_file_after_a_power_cut),
         disk_test(a_full_disk_only_makes_the_sender_wait),
         disk_test(retention_lets_a_stream_outgrow_the_disk),
+        disk_test(a_full_disk_stops_only_its_own_streams),
+        disk_test(a_failed_disk_stops_only_its_own_streams),
+        disk_test(a_hung_disk_holds_up_only_its_own_streams),
+        disk_test(a_broker_starts_without_a_disk_that_hangs),
         disk_test(a_full_runtime_folder_turns_away_only_what_is_new),
     };
     /* The mounts are this process's own, and go when it does. */

@@ -25,14 +25,14 @@ static void start_core(struct sim_node *node, unsigned index)
     sim_mount_init(&core->mount, &node->server->disk, core);
     if (conf_persists(&node->conf.broker))
         sim_mount_lock(&core->mount);
-    core->instance = broker_start(&(struct broker_setup){ .host = &core->host,
-                                                          .disk = &core->mount.disk,
-                                                          .budget = &node->budget,
-                                                          .locked = &node->locked,
-                                                          .affinity = &node->affinity,
-                                                          .lost_acks = &node->lost_acks,
-                                                          .core_index = index,
-                                                          .lock_file = core->mount.lock_file });
+    core->instance = broker_start(&(struct broker_setup){
+        .host = &core->host,
+        .disks = { { node->conf.broker.log_dir, &core->mount.disk, core->mount.lock_file } },
+        .budget = &node->budget,
+        .locked = &node->locked,
+        .affinity = &node->affinity,
+        .lost_acks = &node->lost_acks,
+        .core_index = index });
 }
 
 void sim_broker_start(struct sim_node *node, const struct address_list *rails)

@@ -13,17 +13,26 @@
 #include "daemon/role.h"
 #include "reactor/disk.h"
 
-/* What a core's broker is given. The cores share all but the host and the disk. */
+struct catalog;
+
+/* A log folder, as one core reaches it. */
+struct broker_disk {
+    const char *path;
+    struct disk *disk; /* NULL if the folder cannot be used */
+    int lock_file;
+};
+
+/* What a core's broker is given. The cores share all but the host and the disks. */
 struct broker_setup {
     struct role_host *host;
-    struct disk *disk;
+    struct broker_disk disks[LOG_DIRS_MAX];
+    struct catalog *catalog; /* NULL if every stream is in the first folder */
     struct budget *budget;
     struct budget *locked; /* the locked-memory limit */
     struct affinity *affinity;
     struct lost_acks *lost_acks;
     bool shares_memory; /* some listener's transport does */
     unsigned core_index;
-    int lock_file; /* the log folder's */
 };
 
 /* What the streams of one core have in common. */

@@ -1,58 +1,111 @@
 #include "brokerd/store/log_folder.h"
 
-#include "base/diag.h"
-#include "store/modes.h"
+#include <stdlib.h>
+#include <sys/stat.h>
 
-/* Only a file's owner can change its mode. A log that others can read is still served. */
-static int take(struct log_folder *folder, const char *log_dir, struct error *err)
+#include "base/clock.h"
+#include "daemon/allocate.h"
+#include "store/folder.h"
+
+static int is_taken(const struct log_folder *folder, const char *stream)
 {
-    struct disk *disk = NULL;
-    struct error why_not;
-    if ((folder->lock_file = files_lock(log_dir, err)) < 0 ||
-        files_create(&disk, NULL, ENGINE_THREADS, false, err) < 0)
+    struct folder own;
+    struct error err;
+    if (folder_init(&own, folder->disk, folder->path, stream, &err) < 0)
+        return error_code(&err);
+    return folder_is_taken(&own);
+}
+
+/* One that cannot be read counts too, so that it does not look new. */
+static void note_stream(const char *name, void *context)
+{
+    struct log_folder *folder = context;
+    struct error ignored;
+    if (name_check(name, &ignored) == 0 && is_taken(folder, name) != 0 &&
+        json_object_set_new(folder->streams, name, json_null()) < 0)
+        require_memory(NULL);
+}
+
+int log_folder_list(struct log_folder *folder, struct error *err)
+{
+    folder->streams = require_memory(json_object());
+    int status = folder->disk->ops->list(folder->disk, folder->path, note_stream, folder);
+    return status == 0 ? 0 : error_system(err, status, "cannot list %s", folder->path);
+}
+
+static int read_folder(struct log_folder *folder, struct error *err)
+{
+    struct stat status;
+    if (roster_read(&folder->roster, folder->path, err) < 0 ||
+        (!folder->is_alone && log_folder_list(folder, err) < 0))
         return error_code(err);
-    if (log_make_private(disk, log_dir, &why_not) < 0)
-        diag_warning("%s; make the broker's user the owner of the log", why_not.text);
-    files_destroy(disk);
+    if (stat(folder->path, &status) < 0 || realpath(folder->path, folder->real_path) == NULL)
+        return error_system(err, -errno, "cannot look up %s", folder->path);
+    folder->device = status.st_dev;
+    folder->inode = status.st_ino;
+    atomic_store(&folder->is_read, true);
     return 0;
 }
 
-int log_folder_open(struct log_folder *folder, const struct conf *conf, bool is_real,
-                    struct error *err)
+static int take(struct log_folder *folder, struct error *err)
 {
-    struct error why_not;
-    if (!conf_persists(&conf->broker))
-        return 0;
-    folder->engine = conf->broker.io_engine;
-    if (files_choose_engine(&folder->engine, &why_not) < 0) {
-        *err = why_not;
-        return conf_blame(conf, "broker.io_engine", err);
-    }
-    if (files_probe(conf->broker.log_dir, is_real, &folder->direct_io, err) < 0 ||
-        (is_real && take(folder, conf->broker.log_dir, err) < 0))
-        return conf_blame(conf, "broker.log_dir", err);
-    if (why_not.code != 0)
-        diag_warning("%s. Using threads, which is just as durable", why_not.text);
-    if (!folder->direct_io.works)
-        diag_warning("%s does not take O_DIRECT. Writing through the page cache, which is just as "
-                     "durable",
-                     conf->broker.log_dir);
+    if (files_probe(folder->path, folder->is_real && folder->is_alone, &folder->direct_io, err) <
+            0 ||
+        (folder->is_real && (folder->lock_file = files_lock(folder->path, err)) < 0))
+        return error_code(err);
     return 0;
 }
 
-void log_folder_announce(const struct log_folder *folder, const struct role_host *host)
+/* It is read first, so that the streams of a disk that takes no writes are still known. */
+static void *open_one_of_many(void *argument)
 {
-    const struct broker_conf *conf = &host->conf->broker;
-    const char *strategy = forward_strategy_names[conf->forward_strategy];
-    if (!conf_persists(conf)) {
-        diag_info("forwarding by %s, and keeping no log", strategy);
+    struct log_folder *folder = argument;
+    struct error err;
+    if (read_folder(folder, &err) < 0 || take(folder, &err) < 0)
+        folder->error = err;
+    return NULL;
+}
+
+int log_folder_open(struct log_folder *folder, struct error *err)
+{
+    if (files_create(&folder->disk, NULL, ENGINE_THREADS, false, err) < 0)
+        return error_code(err);
+    if (!folder->is_alone)
+        return thread_start(&folder->thread, open_one_of_many, folder, err);
+    if (take(folder, err) < 0)
+        return error_code(err);
+    return folder->is_real || path_is_folder(folder->path) ? read_folder(folder, err) : 0;
+}
+
+void log_folder_await(struct log_folder *folder, uint64_t deadline_ns)
+{
+    const struct timespec deadline = clock_timespec(deadline_ns);
+    if (folder->is_alone)
+        return;
+    if (pthread_timedjoin_np(folder->thread.id, NULL, &deadline) == 0) {
+        folder->failure = folder->error;
         return;
     }
-    stats_set_fact(host->stats, FACT_io_engine, io_engine_names[folder->engine]);
-    stats_set_fact(host->stats, FACT_direct_io, folder->direct_io.works ? "true" : "false");
-    diag_info("forwarding by %s, with %s; writing the log in %s by %s%s", strategy,
-              conf->forward_strategy == FORWARD_PASSTHROUGH ? "acks that wait for the receivers"
-                                                            : ack_timing_names[conf->ack_timing],
-              conf->log_dir, io_engine_names[folder->engine],
-              folder->direct_io.works ? " and O_DIRECT" : "");
+    pthread_detach(folder->thread.id);
+    error_format(&folder->failure, -ETIMEDOUT,
+                 "the log folder %s did not answer within pipeline.peer_timeout; check its disk",
+                 folder->path);
+}
+
+int log_folder_holds(const struct log_folder *folder, const char *stream)
+{
+    char lock[PATH_MAX];
+    uint64_t bytes = 0;
+    int holds = is_taken(folder, stream);
+    text_format(lock, sizeof(lock), "%s/" LOCK_NAME, folder->path);
+    int status = folder->disk->ops->find(folder->disk, lock, folder->lock_file, &bytes);
+    return status < 0 ? status : holds;
+}
+
+bool log_folder_try(const struct log_folder *folder, uint64_t *free_bytes)
+{
+    struct direct_io direct;
+    struct error ignored;
+    return files_probe(folder->path, false, &direct, &ignored) == 0 &&
+           files_free_bytes(folder->path, free_bytes, &ignored) == 0;
 }

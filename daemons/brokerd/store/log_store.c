@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "brokerd/store/folder_choice.h"
 #include "brokerd/store/retention.h"
 #include "daemon/allocate.h"
 
@@ -10,7 +11,8 @@
 
 struct log_store {
     struct store store;
-    struct folder folder;
+    struct folder_choice choice;
+    bool must_choose_again; /* for the sender that has come, if the stream is still new */
     struct log *log;
     struct retention retention;
     bool is_short_of_space; /* as last reported */
@@ -105,31 +107,54 @@ static void forget_status(struct store *store)
         (struct store_status){ .gaps = &no_gaps, .has_checksums = true, .is_readable = true };
 }
 
+/* Returns 1 once the log has its folder, and 0 until then. */
+static int take_folder(struct log_store *self, struct error *err)
+{
+    const struct stream_context *stream = self->store.stream;
+    struct folder folder;
+    int status = folder_choice_step(&self->choice, err);
+    if (status <= 0)
+        return status;
+    const struct broker_disk *disk = &stream->broker->setup.disks[self->choice.folder];
+    if (folder_init(&folder, disk->disk, disk->path, stream->name, err) < 0)
+        return error_code(err);
+    log_set_folder(self->log, &folder, disk->lock_file);
+    return 1;
+}
+
+static void try_loading(struct log_store *self)
+{
+    struct error err;
+    int status = take_folder(self, &err);
+    self->store.has_no_folder = status < 0;
+    if (status < 0)
+        log_refuse(self->log, &err);
+    else if (status > 0)
+        log_start_loading(self->log);
+}
+
 static void load(struct log_store *self)
 {
     struct store *store = &self->store;
     struct stream_context *stream = store->stream;
     const struct log_setup setup = { stream->core, &stream->conf->broker, &stream->pump,
-                                     stream->counters, stream->broker->setup.lock_file };
+                                     stream->counters };
     if (self->log != NULL)
         log_destroy(self->log);
-    self->log = require_memory(log_load(&setup, &self->folder));
+    self->log = require_memory(log_create(&setup));
     self->finish = 0;
     forget_status(store);
     store->is_broken = store->has_lost_writes = false;
     store->failure.code = 0;
+    folder_choice_start(&self->choice);
+    try_loading(self);
 }
 
 static int create(struct store **out, const struct store *common, struct error *err)
 {
-    const struct stream_context *stream = common->stream;
-    struct folder folder;
-    if (folder_init(&folder, stream->broker->setup.disk, stream->conf->broker.log_dir, stream->name,
-                    err) < 0)
-        return error_code(err);
     struct log_store *self = allocate(1, sizeof(*self));
     self->store = *common;
-    self->folder = folder;
+    folder_choice_init(&self->choice, common->stream);
     load(self);
     *out = &self->store;
     return 0;
@@ -137,6 +162,7 @@ static int create(struct store **out, const struct store *common, struct error *
 
 static void destroy(struct store *store)
 {
+    folder_choice_stop(&self_of(store)->choice);
     log_destroy(log_of(store));
     free(self_of(store));
 }
@@ -165,6 +191,7 @@ static void on_failed(struct store *store)
 {
     const struct log *log = log_of(store);
     store->has_lost_writes = true;
+    folder_choice_note_fault(&self_of(store)->choice);
     error_format(&store->failure, -ERROR_AWAY,
                  "%s; nothing more is stored until the broker restarts", log->error.text);
     if (!store->stream->broker->is_stopping || log->has_fault)
@@ -194,15 +221,30 @@ static void watch_space(struct log_store *self)
     self->is_short_of_space = shortage != NULL;
 }
 
+/* The catalog may name a folder that the stream was deleted from, or moved out of. */
+static bool was_misled(const struct log_store *self)
+{
+    if (self->choice.catalog == NULL || self->log->is_stored || self->log->error.code != 0)
+        return false;
+    folder_choice_note_stored(&self->choice, false);
+    return !self->choice.has_looked;
+}
+
 static void follow_log(struct log_store *self)
 {
     struct store *store = &self->store;
     struct log *log = self->log;
+    if (log->state == LOG_LOADING && self->choice.is_pending)
+        try_loading(self);
     if (!store->status.is_loaded && log->state != LOG_CLOSED)
         return;
     store->stream->broker->has_failed |= log->has_fault;
     if (!store->status.is_loaded && log->was_deleted) {
         store->deletion = log->error;
+        load(self);
+        return;
+    }
+    if (!store->status.is_loaded && was_misled(self)) {
         load(self);
         return;
     }
@@ -237,7 +279,7 @@ static bool releases_early(const struct store *store)
 
 static void end_turn(struct store *store)
 {
-    const struct log_store *self = self_of(store);
+    struct log_store *self = self_of(store);
     struct counters *counters = store->stream->counters;
     uint64_t durable = id_is_zero(store->status.id) ? COUNTER_ABSENT : store->status.end.offset;
     uint64_t received =
@@ -245,6 +287,9 @@ static void end_turn(struct store *store)
     counter_set(counters, COUNTER_received_offset, received);
     counter_set(counters, COUNTER_durable_offset, durable);
     counter_set_at_risk(counters, releases_early(store) ? received - durable : 0);
+    if (self->choice.has_sender &&
+        (self->has_input ? self->finish != 0 : !store_ask_peers(store).has_sender))
+        folder_choice_note_sender(&self->choice, false);
 }
 
 static int admit(const struct store *store, const struct hello *hello, struct error *err)
@@ -270,11 +315,24 @@ static struct receiver_terms terms_for(const struct hello *hello)
 static void expect_sender(struct store *store)
 {
     self_of(store)->told_damage.end = UINT64_MAX;
+    self_of(store)->must_choose_again = self_of(store)->choice.catalog != NULL;
     log_start_segment_check(log_of(store));
+}
+
+/* A receiver may have waited for the stream since long before, when the disks stood otherwise. */
+static int choose_again(struct log_store *self, struct error *err)
+{
+    if (self->must_choose_again && !self->log->is_stored && self->log->error.code == 0)
+        folder_choice_start(&self->choice);
+    self->must_choose_again = false;
+    return self->choice.is_pending ? take_folder(self, err) : 1;
 }
 
 static int take_sender(struct store *store, const struct hello *hello, struct error *err)
 {
+    int status = choose_again(self_of(store), err);
+    if (status <= 0)
+        return status;
     update_status(store);
     self_of(store)->told_damage = store->status.damage;
     return !log_is_checking_segments(log_of(store)) &&
@@ -297,6 +355,8 @@ static int open_input(struct store *store, const struct log_input *input, const 
         stream_refund(store->stream, bytes);
         return error_code(err);
     }
+    folder_choice_note_stored(&self->choice, true);
+    folder_choice_note_sender(&self->choice, true);
     self->has_input = true;
     self->charged_bytes = bytes;
     self->finish = 0;
@@ -436,6 +496,8 @@ static bool holds_retention(const struct store *store, const struct cursor *curs
 static void describe(const struct store *store, struct stream_status *status)
 {
     status->persists = true;
+    if (log_of(store)->is_stored)
+        text_format(status->log_dir, sizeof(status->log_dir), "%s", log_of(store)->folder.log_dir);
     status->segment_count = log_of(store)->segment_count;
     status->stored_bytes = log_of(store)->stored_bytes;
 }
@@ -475,14 +537,17 @@ static uint64_t time_to_maintenance(const struct store *store)
 
 static bool is_worth_showing(const struct store *store)
 {
-    return log_of(store)->is_stored || store->is_broken;
+    return log_of(store)->is_stored || (store->is_broken && !store->has_no_folder);
 }
 
 static int list_streams(const struct broker_context *broker,
                         void (*visit)(const char *name, void *context), void *context)
 {
-    struct disk *disk = broker->setup.disk;
-    return disk->ops->list(disk, broker->conf->broker.log_dir, visit, context);
+    const struct broker_disk *only = broker->setup.disks;
+    if (broker->setup.catalog == NULL)
+        return only->disk->ops->list(only->disk, only->path, visit, context);
+    catalog_each(broker->setup.catalog, visit, context);
+    return 0;
 }
 
 const struct store_kind log_store_kind = {

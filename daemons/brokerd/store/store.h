@@ -87,6 +87,7 @@ struct store {
     struct store_status status;
     struct error failure;  /* why it takes no sender; -ERROR_AWAY if trying later may help */
     bool is_broken;        /* nor any receiver */
+    bool has_no_folder;    /* so it cannot be deleted either */
     bool has_lost_writes;  /* so its failure lasts until the broker is restarted */
     bool must_announce;    /* what it has recovered, once it is loaded */
     bool was_shown;        /* the counter file had the stream before this store was made */

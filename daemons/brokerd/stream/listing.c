@@ -1,5 +1,6 @@
 #include "brokerd/stream/listing.h"
 
+#include "brokerd/store/catalog.h"
 #include "brokerd/store/kinds.h"
 
 static void answer_name(const char *name, void *request)
@@ -35,6 +36,9 @@ int listing_step(struct operator_request *request, struct error *err)
     }
     if (request->is_job_running)
         return REQUEST_WAITS;
+    const struct catalog *catalog = broker->setup.catalog;
+    if (catalog != NULL && catalog->absence.code != 0)
+        link_notify(request->link, catalog->absence.text);
     if (request->job_status == 0)
         return REQUEST_IS_DONE;
     return error_system(err, request->job_status, "cannot list %s", broker->conf->broker.log_dir);

@@ -193,7 +193,7 @@ static int delete_stream(struct stream_parts *parts, struct operator_request *re
         return err->code < 0 ? err->code : REQUEST_IS_DONE;
     }
     /* One that is damaged can be deleted, but not one that a later release may understand. */
-    if (store->failure.code == -EPROTO)
+    if (store->failure.code == -EPROTO || store->has_no_folder)
         return check_writable(store, err);
     if (!store->is_broken && check_exists(store, err) < 0)
         return error_code(err);

@@ -42,6 +42,17 @@ int allowed_paths_check(const struct allowed_paths *allowed, const char *path, s
         path, names);
 }
 
+static int check_value(const struct allowed_paths *allowed, const struct option_def *option,
+                       const char *value, struct error *err)
+{
+    if (!option->holds_paths)
+        return allowed_paths_check(allowed, value, err);
+    for (char path[PATH_MAX]; path_list_next(&value, path);)
+        if (allowed_paths_check(allowed, path, err) < 0)
+            return error_code(err);
+    return 0;
+}
+
 int allowed_paths_check_role(const struct allowed_paths *allowed, const struct conf *conf,
                              enum role role, struct error *err)
 {
@@ -59,7 +70,8 @@ int allowed_paths_check_role(const struct allowed_paths *allowed, const struct c
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         const char *path = option_text(option_find(keys[i].key), conf);
         if ((keys[i].role == role || keys[i].role == ROLE_COUNT) &&
-            strcmp(path, keys[i].no_path) != 0 && allowed_paths_check(allowed, path, err) < 0)
+            strcmp(path, keys[i].no_path) != 0 &&
+            check_value(allowed, option_find(keys[i].key), path, err) < 0)
             return conf_blame(conf, keys[i].key, err);
     }
     if (allowed->count == 0 || role != ROLE_SENDER || conf->sender.manifest[0] == '\0' ||

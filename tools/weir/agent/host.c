@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -81,50 +80,87 @@ static json_t *make_folder(struct agent_host *host, const json_t *request, struc
     return NULL;
 }
 
-static int check_space(const char *folder, const json_t *sizes, struct error *err)
+/* Makes each of the folders, and adds up their free space, once for each file system. */
+static int prepare_parents(const struct agent_host *host, const char *list, uint64_t *free_bytes,
+                           struct error *err)
 {
-    struct statvfs space;
+    dev_t devices[LOG_DIRS_MAX];
+    unsigned count = 0;
+    if (conf_check("broker.log_dir", list, err) < 0)
+        return error_code(err);
+    for (char parent[PATH_MAX]; path_list_next(&list, parent);) {
+        struct direct_io direct;
+        struct stat status = { 0 };
+        uint64_t bytes = 0;
+        if (allowed_paths_check(&host->policy->allowed, parent, err) < 0 ||
+            files_probe(parent, true, &direct, err) < 0 ||
+            files_free_bytes(parent, &bytes, err) < 0)
+            return error_code(err);
+        stat(parent, &status);
+        for (unsigned i = 0; i < count; i++)
+            bytes = devices[i] == status.st_dev ? 0 : bytes;
+        devices[count++] = status.st_dev;
+        *free_bytes += bytes;
+    }
+    return 0;
+}
+
+static int check_space(const char *parents, uint64_t free_bytes, const json_t *sizes,
+                       struct error *err)
+{
     uint64_t need_bytes = 0;
     JSON_EACH(size, sizes)
         need_bytes = min_u64(need_bytes + (uint64_t)json_integer_value(size), INT64_MAX);
-    if (statvfs(folder, &space) < 0)
-        return error_system(err, -errno, "cannot tell the free space in %s", folder);
-    uint64_t free_bytes = (uint64_t)space.f_bavail * space.f_frsize;
     if (free_bytes >= need_bytes)
         return 0;
     return error_set(err, -ENOSPC,
                      "the log needs %s, but %s has %s free; send less, or choose another "
                      "broker.log_dir",
-                     format_size(need_bytes).text, folder, format_size(free_bytes).text);
+                     format_size(need_bytes).text, parents, format_size(free_bytes).text);
+}
+
+/* Makes a new folder in each parent. Adds each to `made`, and the list of them to `lists`. */
+static int make_log(const char *parents, json_t *made, json_t *lists, struct error *err)
+{
+    char list[4 * PATH_MAX] = "";
+    for (char parent[PATH_MAX]; path_list_next(&parents, parent);) {
+        char path[PATH_MAX];
+        if (path_format(path, err, "%s/run-XXXXXX", parent) < 0 || mkdtemp(path) == NULL)
+            return error_system(err, -errno, "cannot make a folder in %s", parent);
+        json_array_append_new(made, json_string(path));
+        path_list_add(list, sizeof(list), path);
+    }
+    if (strlen(list) == sizeof(list) - 1)
+        return error_set(err, -ENAMETOOLONG, "the folders' paths are too long; use shorter ones");
+    json_array_append_new(lists, json_string(list));
+    return 0;
 }
 
 static json_t *make_logs(struct agent_host *host, const json_t *request, struct error *err)
 {
-    const char *parent = json_find_text(request, "parent");
+    const char *parents = json_find_text(request, "parent");
     const json_t *sizes = json_find(request, "bytes");
-    struct direct_io direct;
-    if (allowed_paths_check(&host->policy->allowed, parent, err) < 0 ||
-        files_probe(parent, true, &direct, err) < 0 || check_space(parent, sizes, err) < 0)
+    uint64_t free_bytes = 0;
+    if (prepare_parents(host, parents, &free_bytes, err) < 0 ||
+        check_space(parents, free_bytes, sizes, err) < 0)
         return NULL;
-    json_t *folders = json_array();
-    while (json_array_size(folders) < json_array_size(sizes)) {
-        char path[PATH_MAX];
-        if (path_format(path, err, "%s/run-XXXXXX", parent) < 0 || mkdtemp(path) == NULL) {
-            error_format_system(err, -errno, "cannot make a folder in %s", parent);
-            break;
-        }
-        json_array_append_new(folders, json_string(path));
-    }
-    bool is_made = json_array_size(folders) == json_array_size(sizes);
+    json_t *made = json_array();
+    json_t *lists = json_array();
+    int status = 0;
+    for (size_t i = 0; i < json_array_size(sizes) && status == 0; i++)
+        status = make_log(parents, made, lists, err);
     if (host->scratch_logs == NULL)
         host->scratch_logs = json_array();
-    if (!is_made || !json_is_true(json_find(request, "keep")))
-        json_array_extend(host->scratch_logs, folders);
-    if (is_made)
-        return json_pack("{so so?}", "log_dirs", folders, "file_system",
-                         identity_of_file_system(parent));
-    json_decref(folders);
-    return NULL;
+    if (status < 0 || !json_is_true(json_find(request, "keep")))
+        json_array_extend(host->scratch_logs, made);
+    json_decref(made);
+    if (status < 0) {
+        json_decref(lists);
+        return NULL;
+    }
+    char first[PATH_MAX];
+    path_list_next(&parents, first);
+    return json_pack("{so so?}", "log_dirs", lists, "file_system", identity_of_file_system(first));
 }
 
 static int start_one(struct agent_host *host, struct daemon_spec *spec, struct error *err)

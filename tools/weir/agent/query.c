@@ -85,6 +85,15 @@ static int check_apart(const struct conf *conf, const char *key, const char *pat
     return 0;
 }
 
+static int check_logs_apart(const struct conf *conf, struct error *err)
+{
+    const char *list = conf->broker.log_dir;
+    for (char path[PATH_MAX]; path_list_next(&list, path);)
+        if (check_apart(conf, "broker.log_dir", path, err) < 0)
+            return error_code(err);
+    return 0;
+}
+
 static int check_paths(const struct agent_host *host, const struct conf *conf, enum role role,
                        struct error *err)
 {
@@ -93,9 +102,7 @@ static int check_paths(const struct agent_host *host, const struct conf *conf, e
     /* Another host's input is also this one's where they share a file system. */
     bool sees_input = allowed_paths_check(&host->policy->allowed, input_path(conf), err) == 0;
     if (role == ROLE_BROKER)
-        return sees_input && conf_persists(&conf->broker)
-                   ? check_apart(conf, "broker.log_dir", conf->broker.log_dir, err)
-                   : 0;
+        return sees_input && conf_persists(&conf->broker) ? check_logs_apart(conf, err) : 0;
     if (output_check(conf, err) < 0)
         return error_code(err);
     return sees_input ? check_apart(conf, "receiver.output", output_path(conf), err) : 0;

@@ -9,6 +9,8 @@
 
 #include "base/path.h"
 #include "base/units.h"
+#include "daemon/allocate.h"
+#include "daemon/roster.h"
 #include "host/kernel.h"
 #include "reactor/files.h"
 #include "reactor/uring.h"
@@ -121,13 +123,11 @@ static void examine_space(struct checks *checks, const char *folder)
                                : "");
 }
 
-void examine_disk(struct checks *checks)
+static void examine_folder(struct checks *checks, const char *log_dir)
 {
-    const char *log_dir = checks->conf->broker.log_dir;
     char folder[PATH_MAX];
     struct direct_io direct;
     struct error err;
-    examine_io_uring(checks);
     if (files_probe(log_dir, false, &direct, &err) < 0) {
         checks_add_finding(checks, FINDING_FAILED, "log folder", "%s", err.text);
         return;
@@ -138,4 +138,29 @@ void examine_disk(struct checks *checks)
         text_format(existing, sizeof(existing), "%s", log_dir);
     examine_direct_io(checks, existing, direct);
     examine_space(checks, existing);
+}
+
+/* A folder that is used alone need not exist yet. */
+void examine_disk(struct checks *checks)
+{
+    const struct broker_conf *conf = &checks->conf->broker;
+    const char *list = conf->log_dir;
+    unsigned count = path_list_count(list);
+    char(*paths)[PATH_MAX] = allocate(count, sizeof(*paths));
+    struct roster rosters[LOG_DIRS_MAX];
+    struct error err;
+    examine_io_uring(checks);
+    for (unsigned i = 0; i < count; i++) {
+        path_list_next(&list, paths[i]);
+        if (roster_read(&rosters[i], paths[i], &err) < 0 && count > 1)
+            checks_add_finding(checks, FINDING_FAILED, "log folder", "%s", err.text);
+        else
+            examine_folder(checks, paths[i]);
+    }
+    if (rosters_check(rosters, count, conf->lost_log_dirs, &err) < 0 ||
+        rosters_find_missing(rosters, count, conf->lost_log_dirs, &err) < 0)
+        checks_add_finding(checks, FINDING_FAILED, "log folder", "%s", err.text);
+    for (unsigned i = 0; i < count; i++)
+        roster_destroy(&rosters[i]);
+    free(paths);
 }

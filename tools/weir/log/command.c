@@ -14,7 +14,8 @@ static const char usage[] =
     "Usage: weir log list DIR\n"
     "       weir log verify DIR\n"
     "       weir log cat [--from oldest] [--framing bytes] DIR STREAM\n"
-    "Reads the log folder DIR. It changes nothing, and needs no broker.\n\n"
+    "Reads the log folder DIR, or several with commas between. It changes nothing, and needs no\n"
+    "broker.\n\n"
     "  list    each stream's state and size\n"
     "  verify  check every record and every message's checksum\n"
     "  cat     write a stream's payload to standard output, checking them on the way\n\n"
@@ -34,7 +35,8 @@ enum {
 
 struct summary {
     struct disk *disk;
-    const char *log_dir;
+    const char *log_dir;   /* as it was given */
+    char folder[PATH_MAX]; /* the one of those that is being read */
     int (*inspect)(struct summary *summary, struct scan *scan, const char *stream,
                    struct error *err);
     bool takes_oldest;
@@ -193,7 +195,7 @@ static void visit(const char *name, void *context)
     struct error err;
     if (name_check(name, &err) < 0)
         return;
-    int status = folder_init(&folder, summary->disk, summary->log_dir, name, &err);
+    int status = folder_init(&folder, summary->disk, summary->folder, name, &err);
     if (status == 0 && (status = scan_open(&scan, &folder, &err)) == -ENOENT)
         return;
     if (summary->stream_count++ == 0 && summary->inspect == list_stream)
@@ -210,18 +212,48 @@ static void visit(const char *name, void *context)
     }
 }
 
+static int check_only_copy(struct summary *summary, const char *list, const char *stream,
+                           struct error *err)
+{
+    char first[PATH_MAX] = "";
+    for (char path[PATH_MAX]; path_list_next(&list, path);) {
+        struct folder folder;
+        if (folder_init(&folder, summary->disk, path, stream, err) < 0 ||
+            folder_is_taken(&folder) <= 0)
+            continue;
+        if (first[0] != '\0')
+            return error_set(err, -EEXIST, "stream %s is in both %s and %s; give only one of them",
+                             stream, first, path);
+        memcpy(first, path, sizeof(first));
+    }
+    return 0;
+}
+
+/* A name that is a folder's as a whole is no list. */
+static int visit_folders(struct summary *summary, const char *stream, struct error *err)
+{
+    char one[2 * PATH_MAX] = "";
+    path_list_add(one, sizeof(one), summary->log_dir);
+    const char *list = path_is_folder(summary->log_dir) ? one : summary->log_dir;
+    if (stream != NULL && check_only_copy(summary, list, stream, err) < 0)
+        return error_code(err);
+    while (path_list_next(&list, summary->folder)) {
+        int status = 0;
+        if (stream != NULL)
+            visit(stream, summary);
+        else
+            status = summary->disk->ops->list(summary->disk, summary->folder, visit, summary);
+        if (status < 0)
+            return error_system(err, status, "cannot read the log folder %s", summary->folder);
+    }
+    return 0;
+}
+
 static int run_summary(struct summary *summary, const char *stream)
 {
     struct error err;
-    int status = 0;
-    if (stream != NULL)
-        visit(stream, summary);
-    else
-        status = summary->disk->ops->list(summary->disk, summary->log_dir, visit, summary);
-    if (status < 0) {
-        error_format_system(&err, status, "cannot read the log folder %s", summary->log_dir);
+    if (visit_folders(summary, stream, &err) < 0)
         return report(&err, EXIT_USAGE);
-    }
     if (summary->stream_count == 0 && stream != NULL) {
         diag_error("%s holds no stream \"%s\"; \"weir log list\" shows what it holds",
                    summary->log_dir, stream);

@@ -198,6 +198,8 @@ static void print_status(const json_t *status)
            format_size(json_find_count(status, "stored_bytes")).text,
            json_find_count(status, "segments"), plural(json_find_count(status, "segments")),
            json_find_text(status, "stall"));
+    if (json_find_text(status, "log_dir")[0] != '\0')
+        printf("folder  %s\n", json_find_text(status, "log_dir"));
     print_losses(status);
     const json_t *damage = json_find(status, "damage");
     if (damage != NULL)

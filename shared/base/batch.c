@@ -5,9 +5,6 @@
 #include "base/checksum.h"
 #include "base/envelope.h"
 
-/* What a message costs a slice beyond its bytes, so that tiny ones cannot hold a core for long. */
-#define MESSAGE_COST_BYTES 128
-
 bool shape_is_valid(const struct shape *shape)
 {
     return shape->message_bytes >= 1 && shape->message_bytes <= MESSAGE_BYTES_MAX &&

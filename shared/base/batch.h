@@ -14,6 +14,8 @@
 
 /* How much payload a core checksums or copies before it looks for other work. */
 #define SLICE_BYTES MIB
+/* What a message costs a slice beyond its bytes, so that tiny ones cannot hold a core for long. */
+#define MESSAGE_COST_BYTES 128
 
 /* A place in a stream. Equal marks mean that equal messages came before. */
 struct mark {

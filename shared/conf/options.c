@@ -92,7 +92,9 @@ static int check_rotation(const char *text, struct error *err)
 #define KEY_AT(key, field, type_) \
     .name = #key, .offset = offsetof(struct conf, field), .type = (type_)
 
-#define CORES_HELP "CPUs to run on, such as \"2,8-11\"; \"auto\" takes those beside the NICs."
+#define CORES_HELP                                                                               \
+    "CPUs to run on, such as \"2,8-11\", of which the spare ones help with checksums; \"auto\" " \
+    "takes those beside the NICs."
 #define CONNECT_HELP "The broker's addresses as seen from here; empty for broker.address."
 #define BIND_HELP "Local NICs, one for each rail, such as \"ib0,ib1\"; empty to follow the routes."
 #define PULLS_HELP "A stream's pulls in flight, of up to 1MiB each; \"auto\" is 8MiB on each rail."

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/diag.h"
 #include "daemon/service.h"
+#include "daemon/teams.h"
 #include "reactor/loop.h"
 #include "reactor/thread.h"
 
@@ -34,6 +35,7 @@ static struct {
     pthread_barrier_t bound;
     struct daemon_core cores[CORES_MAX];
     struct runner runners[CORES_MAX];
+    struct teams teams;
     ev_signal signal_watchers[COUNT_OF(stop_signals)];
     ev_signal release_watcher;
     bool is_stopping;
@@ -249,6 +251,8 @@ int cores_run(const struct daemon_def *def, struct role_host host, const cpu_set
         };
         started = start_core(&process.cores[i], &err);
     }
+    if (started == 0)
+        teams_start(&process.teams, process.cores, listed);
     int status = started == 0 ? run_all(count) : error_report(&err, service_start_status(err.code));
     for (unsigned i = 0; i < count; i++) {
         if (process.cores[i].role != NULL)
@@ -256,5 +260,6 @@ int cores_run(const struct daemon_def *def, struct role_host host, const cpu_set
         if (process.cores[i].host.core != NULL)
             loop_destroy(process.cores[i].host.core);
     }
+    teams_stop(&process.teams);
     return status;
 }

@@ -1,5 +1,6 @@
 /* An inlet requests its payload in order, and checks it once it has landed. */
 #include "hop/inlet_internal.h"
+#include "reactor/sums.h"
 
 void inlet_count_landed(struct inlet *inlet, struct intake *intake, uint64_t bytes)
 {
@@ -118,9 +119,11 @@ static int receive_landed(struct inlet *inlet, struct error *err)
         if (intake->landed < intake->batch.bytes)
             return 0;
         bool is_left_to_log = intake->mapped != NULL && inlet->setup.maps == MAP_FOR_LOG;
-        enum batch_scan_result result = inlet->setup.verifies && !is_left_to_log
-                                            ? batch_verify(&intake->batch, &intake->scan, &budget)
-                                            : BATCH_SCAN_DONE;
+        enum batch_scan_result result =
+            inlet->setup.verifies && !is_left_to_log
+                ? core_verify(inlet->setup.core, &intake->batch, &intake->scan, &budget,
+                              inlet->setup.counters)
+                : BATCH_SCAN_DONE;
         if (result == BATCH_SCAN_MORE) {
             task_yield(inlet->setup.core, &inlet->pump);
             return 0;

@@ -9,6 +9,7 @@
 #include "base/list.h"
 
 struct core;
+struct sum_team;
 
 /* Work for the core itself. Scheduling a task that is already waiting does nothing. */
 struct task {
@@ -49,6 +50,7 @@ struct core {
     struct list deferred;
     struct list yielded;
     struct list timers;
+    struct sum_team *sum_team; /* the threads that share its checksums, or NULL */
 };
 
 void core_init(struct core *core, const struct core_ops *ops);

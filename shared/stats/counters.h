@@ -28,6 +28,7 @@
     X(files_sent, TOTAL, "S", "Files and links of a dataset that have been read.")                 \
     X(files_delivered, TOTAL, "R", "Files and links of a dataset that have been put in place.")    \
     X(checksum_errors, TOTAL, "BR", "Messages whose checksum was wrong.")                          \
+    X(bytes_summed_elsewhere, TOTAL, "SBR", "Payload that other cores checksummed for it.")        \
     X(pulls, TOTAL, "BR", "Reads of a peer's memory.")                                             \
     X(registrations, TOTAL, "SB", "Times that memory was exposed to a peer.")                      \
     X(writes, TOTAL, "B", "Writes to the log.")                                                    \

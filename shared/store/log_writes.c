@@ -1,4 +1,5 @@
 /* An open log gathers its entries into writes, and keeps several in flight. */
+#include "reactor/sums.h"
 #include "store/log_internal.h"
 #include "store/write_buffer.h"
 
@@ -54,7 +55,8 @@ static void check_writes(struct log *log)
     LIST_EACH(write, &log->writes, struct log_write, node) {
         if (write->state != WRITE_CHECKING || log->error.code != 0)
             continue;
-        enum batch_scan_result result = batch_verify(write->foreign, &write->scan, &budget);
+        enum batch_scan_result result = core_verify(log->setup.core, write->foreign, &write->scan,
+                                                    &budget, log->setup.counters);
         if (result == BATCH_SCAN_MORE) {
             task_yield(log->setup.core, &log->pump);
             break;

@@ -1,4 +1,5 @@
 #include "store/reader.h"
+#include "reactor/sums.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -417,7 +418,8 @@ const struct batch *log_reader_peek(struct log_reader *reader, uint64_t *budget)
         if (!parse_record(reader))
             return NULL;
     /* Whatever verify_checksums says: a disk can damage data long after it was in flight. */
-    enum batch_scan_result result = batch_verify(&reader->batch, &reader->scan, budget);
+    enum batch_scan_result result = core_verify(reader->log->setup.core, &reader->batch,
+                                                &reader->scan, budget, reader->log->setup.counters);
     if (result == BATCH_SCAN_MORE)
         task_yield(reader->log->setup.core, reader->wake);
     if (result == BATCH_SCAN_MISMATCH) {

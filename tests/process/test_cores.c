@@ -27,10 +27,8 @@ static void cores_pins_the_reactor(void **state)
     }
 }
 
-/* Two of the CPUs that we have, as two sockets. The loopback interface is on the second. */
-static void pretend_two_sockets(int cpus[2])
+static void find_two_cpus(int cpus[2])
 {
-    char shape[128];
     cpu_set_t allowed;
     unsigned count = 0;
     assert_int_equal(sched_getaffinity(0, sizeof(allowed), &allowed), 0);
@@ -39,6 +37,13 @@ static void pretend_two_sockets(int cpus[2])
             cpus[count++] = cpu;
     if (count < 2)
         fail_with("this test needs two CPUs");
+}
+
+/* Two of the CPUs that we have, as two sockets. The loopback interface is on the second. */
+static void pretend_two_sockets(int cpus[2])
+{
+    char shape[128];
+    find_two_cpus(cpus);
     text_format(shape, sizeof(shape), "pack:2 [numa] core:1 pu:1(indexes=%d,%d)", cpus[0], cpus[1]);
     pretend_topology(shape, (const char *[]){ "ib0 ib1", "lo ib3" });
 }
@@ -62,6 +67,67 @@ static void streams_and_daemons_go_to_the_socket_of_their_nic(void **state)
     assert_int_equal(cores[0].streams, 0);
     assert_int_equal(cores[1].streams, 3);
     assert_int_equal(cores[1].cpu, cpus[1]);
+}
+
+#define ENDLESS "pipeline.total_data_bytes=1TiB sender.rate=200MB/s"
+#define BOUNDED "broker.retention.bytes=64MiB broker.retention.wait_for_receivers=false"
+
+static void spare_cores_help_with_checksums(void **state)
+{
+    char text[256];
+    char cores[32];
+    int cpus[2];
+    find_two_cpus(cpus);
+    text_format(cores, sizeof(cores), "cores=%d,%d", cpus[0], cpus[1]);
+    text_format(text, sizeof(text), "[numa] pack:2 core:1 pu:1(indexes=%d,%d)", cpus[0], cpus[1]);
+    pretend_topology(text, (const char *[]){ "lo", "ib0" });
+    /* The broker then sums only what arrives, or only what it reads back. */
+    static const char *const passes[] = {
+        "broker.forward_strategy=reuse_after_persist",
+        "broker.forward_strategy=reload_from_file pipeline.verify_checksums=false",
+    };
+    for (size_t i = 0; i < COUNT_OF(passes); i++) {
+        struct process *broker = start_broker(
+            text_format(text, sizeof(text), "broker.%s %s " BOUNDED, cores, passes[i]));
+        struct process *sender = spawn("srcd %s sender.%s " ENDLESS, address_of(broker), cores);
+        await_counter(sender, COUNTER_bytes_summed_elsewhere, 1);
+        if (i == 0)
+            await_counter(broker, COUNTER_bytes_summed_elsewhere, 1);
+        struct process *receiver =
+            spawn("sinkd %s receiver.%s receiver.lag=skip", address_of(broker), cores);
+        struct process *daemons[] = { receiver, broker, sender };
+        for (size_t j = 0; j < COUNT_OF(daemons); j++)
+            await_counter(daemons[j], COUNTER_bytes_summed_elsewhere, 1);
+        assert_int_equal(counter_of(broker, COUNTER_checksum_errors), 0);
+        assert_int_equal(counter_of(receiver, COUNTER_checksum_errors), 0);
+        end_process(receiver, SIGTERM);
+        end_process(sender, SIGTERM);
+        end_process(broker, SIGTERM);
+        assert_int_equal(broker->exit_status, 0);
+        assert_int_equal(shell("rm -r log"), 0);
+    }
+    stop_pretending();
+}
+
+static void shared_checksums_catch_damage_and_are_off_unless_cores_are_listed(void **state)
+{
+    char settings[64];
+    int cpus[2];
+    find_two_cpus(cpus);
+    make_input("input", 9000001);
+    struct process *broker = start_broker("");
+    run(0, "srcd %s input", address_of(broker));
+    assert_int_equal(counter_of(broker, COUNTER_bytes_summed_elsewhere), 0);
+    end_process(broker, SIGTERM);
+    broker = start_broker(
+        text_format(settings, sizeof(settings), "broker.cores=%d,%d", cpus[0], cpus[1]));
+    run(0, "sinkd %s output receiver.name=first", address_of(broker));
+    assert_same_files("output", "input");
+    assert_int_equal(shell("echo damage | dd of=$(ls log/default/*0.segment) bs=1 seek=2500000 "
+                           "conv=notrunc,fsync 2>/dev/null"),
+                     0);
+    check_contains(errors_of(run(1, "sinkd %s", address_of(broker))), "damaged");
+    assert_int_not_equal(counter_of(broker, COUNTER_checksum_errors), 0);
 }
 
 static uint64_t sleep_count(const struct process *daemon)
@@ -161,6 +227,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         process_test(cores_pins_the_reactor),
         process_test(streams_and_daemons_go_to_the_socket_of_their_nic),
+        process_test(spare_cores_help_with_checksums),
+        process_test(shared_checksums_catch_damage_and_are_off_unless_cores_are_listed),
         process_test(only_busy_polling_keeps_an_idle_daemon_awake),
         process_test(every_address_is_a_rail_and_bind_picks_the_near_end),
         process_test(a_rail_that_the_sender_lacks_keeps_its_place),

@@ -1,6 +1,7 @@
 #include "client/sender/send_queue.h"
 
 #include "base/state.h"
+#include "reactor/sums.h"
 
 enum batch_state {
     BATCH_FREE,
@@ -137,8 +138,8 @@ void send_queue_sum(struct send_queue *queue)
 {
     uint64_t budget = SLICE_BYTES;
     LIST_EACH(batch, &queue->summing, struct sender_batch, node) {
-        if (queue->sums &&
-            batch_sum(&batch->offer.batch, &batch->scan, &budget) == BATCH_SCAN_MORE) {
+        if (queue->sums && core_sum(queue->core, &batch->offer.batch, &batch->scan, &budget,
+                                    queue->counters) == BATCH_SCAN_MORE) {
             task_yield(queue->core, queue->wake);
             return;
         }

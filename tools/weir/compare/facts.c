@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/path.h"
 #include "conf/options.h"
 #include "daemon/allocate.h"
 #include "weir/common/provenance.h"
@@ -48,12 +49,17 @@ static json_t *without_ports(const char *addresses)
     return text;
 }
 
-static json_t *without_own_folder(const char *log_dir)
+static json_t *without_own_folders(const char *log_dir)
 {
-    const char *last = strrchr(log_dir, '/');
-    bool is_own = last != NULL && strlen(last) == strlen(LOG_FOLDER) &&
-                  strncmp(last, LOG_FOLDER, strcspn(LOG_FOLDER, "X")) == 0;
-    return json_stringn(log_dir, is_own ? (size_t)(last - log_dir) : strlen(log_dir));
+    char list[4 * PATH_MAX] = "";
+    for (char path[PATH_MAX]; path_list_next(&log_dir, path);) {
+        char *last = strrchr(path, '/');
+        if (last != NULL && strlen(last) == strlen(LOG_FOLDER) &&
+            strncmp(last, LOG_FOLDER, strcspn(LOG_FOLDER, "X")) == 0)
+            *last = '\0';
+        path_list_add(list, sizeof(list), path);
+    }
+    return json_readable(list);
 }
 
 static void add_setting(json_t *facts, const struct option_def *option, const json_t *value)
@@ -64,7 +70,7 @@ static void add_setting(json_t *facts, const struct option_def *option, const js
     if (strcmp(option->name, "broker.address") == 0)
         add(facts, option->name, without_ports(json_find_text(value, "")));
     else if (strcmp(option->name, "broker.log_dir") == 0)
-        add(facts, option->name, without_own_folder(json_find_text(value, "")));
+        add(facts, option->name, without_own_folders(json_find_text(value, "")));
     else if ((option->type == OPTION_SIZE || option->type == OPTION_RATE) && number > 0 &&
              number <= (double)INT64_MAX)
         add(facts, option->name, json_string(option_format_number(option, (uint64_t)number).text));

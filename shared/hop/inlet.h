@@ -41,7 +41,7 @@ static inline void intake_unmap(struct intake *intake)
 enum inlet_mapping {
     MAP_NOTHING,
     MAP_ANY,
-    MAP_FOR_LOG, /* whole blocks, and unchecked: the log checks them once it has written them */
+    MAP_FOR_LOG, /* those that start on a block; the log checks them once it has written them */
 };
 
 struct inlet;

@@ -158,7 +158,7 @@ void link_land_in(struct link *link, const struct pool *pool, struct task *wake)
 bool link_prepare(struct link *link);
 /* Starts a pull, after shortening `source` if need be. Gives -EAGAIN while no rail can take it. */
 int link_pull(struct link *link, struct link_pull *pull, struct error *err);
-/* Maps the bytes in place of a pull, or gives NULL. Both ends lie on multiples of `alignment`. */
+/* Maps bytes in place of a pull, or gives NULL. They start on a multiple of `alignment`. */
 struct mapped_range *link_map(struct link *link, const struct locator *source, uint64_t alignment);
 
 /* The flow has something to write. */

@@ -106,7 +106,7 @@ struct mapped_range *link_map(struct link *link, const struct locator *source, u
 {
     struct rail *rail = link->rails[0];
     if (link->transport->map == NULL || source->bytes < link->transport->mapped_bytes_min ||
-        source->bytes % alignment != 0 || rail->state != RAIL_UP)
+        source->bytes < alignment || rail->state != RAIL_UP)
         return NULL;
     struct mapped_range *range = imports_map(&rail->imports, source);
     if (range != NULL && (uintptr_t)range->buffer.data % alignment != 0) {

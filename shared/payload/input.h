@@ -25,6 +25,7 @@ struct input_request {
     void (*done)(struct input_request *request);
     uint64_t bytes; /* short at the end, or when a pipe trickles */
     uint32_t count;
+    bool may_map;           /* that batch's memory is not reused while a peer has it mapped */
     uint64_t dropped_bytes; /* after these: a FIFO's writer left in the middle of a message */
     uint64_t files;         /* of a dataset, so far */
     uint32_t listing_digest;

@@ -15,7 +15,7 @@ enum disk_verb {
     DISK_SYNC, /* covers the writes that completed before it was submitted */
 };
 
-#define DISK_PARTS_MAX 2
+#define DISK_PARTS_MAX 3
 /* The file in a log folder that its broker has locked. */
 #define LOCK_NAME ".lock"
 

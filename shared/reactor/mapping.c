@@ -35,20 +35,22 @@ static uint8_t *reserve_aligned(uint64_t bytes)
     return wide + head;
 }
 
-/*
- * Over the region's reservation, if it has one. Once sealed, whoever is given the descriptor can
- * neither resize the memory nor write to it.
- */
-static int back_with_memfd(struct region *region, unsigned flags)
+/* Over the region's reservation, if it has one. */
+static bool map_file(struct region *region, int protection)
 {
-    region->fd = memfd_create("weir-pool", MFD_CLOEXEC | MFD_ALLOW_SEALING | flags);
-    if (region->fd < 0 || ftruncate(region->fd, (off_t)region->bytes) < 0)
-        return -1;
-    void *base = mmap(region->base, region->bytes, PROT_READ | PROT_WRITE,
+    void *base = mmap(region->base, region->bytes, protection,
                       MAP_SHARED | (region->base != NULL ? MAP_FIXED : 0), region->fd, 0);
     /* A failure may have unmapped the reservation, and another thread may own that range by now. */
     region->base = base != MAP_FAILED ? base : NULL;
-    if (base == MAP_FAILED)
+    return base != MAP_FAILED;
+}
+
+/* Once sealed, whoever is given the descriptor can neither resize the memory nor write to it. */
+static int back_with_memfd(struct region *region, unsigned flags)
+{
+    region->fd = memfd_create("weir-pool", MFD_CLOEXEC | MFD_ALLOW_SEALING | flags);
+    if (region->fd < 0 || ftruncate(region->fd, (off_t)region->bytes) < 0 ||
+        !map_file(region, PROT_READ | PROT_WRITE))
         return -1;
     return fcntl(region->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_FUTURE_WRITE);
 }
@@ -152,12 +154,12 @@ static bool map_to_read(struct region *region)
     if (region->bytes % (uint64_t)sysconf(_SC_PAGESIZE) != 0 ||
         region->bytes > (region->is_huge ? RESERVED_BYTES_MAX : host_memory_bytes()))
         return false;
-    void *base = mmap(NULL, region->bytes, PROT_READ, MAP_SHARED, region->fd, 0);
-    if (base == MAP_FAILED)
+    region->base = region->is_huge ? NULL : reserve_aligned(region->bytes);
+    if (!map_file(region, PROT_READ))
         return false;
-    region->base = base;
-    madvise(base, region->bytes, MADV_DONTDUMP);
-    return !region->is_huge || madvise(base, region->bytes, MADV_POPULATE_READ) == 0;
+    madvise(region->base, region->bytes, MADV_HUGEPAGE);
+    madvise(region->base, region->bytes, MADV_DONTDUMP);
+    return !region->is_huge || madvise(region->base, region->bytes, MADV_POPULATE_READ) == 0;
 }
 
 /* Without O_NONBLOCK, an owner with a lease on the file could make the open wait. */

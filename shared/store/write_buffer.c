@@ -118,14 +118,42 @@ void write_buffer_stamp(struct write_buffer *write_buffer, struct record_stamp s
     *stamp_of(write_buffer->last) = stamp;
 }
 
+static uint64_t tail_bytes(const struct batch *batch)
+{
+    return batch_is_foreign(batch) ? batch->bytes % BLOCK_BYTES : 0;
+}
+
+/* A tail takes the block behind the last one that is staged. */
+static uint64_t buffer_bytes(uint64_t staged_before, const struct batch *batch)
+{
+    uint64_t bytes = staged_bytes(staged_before, batch);
+    return tail_bytes(batch) > 0 ? align_up(bytes, BLOCK_BYTES) + BLOCK_BYTES : bytes;
+}
+
+static void add_payload(struct write_buffer *write_buffer, const struct batch *batch,
+                        uint32_t padding_bytes)
+{
+    uint8_t *payload = extent_data(&batch->extents[0]);
+    uint64_t tail = tail_bytes(batch);
+    if (tail == 0) {
+        write_buffer->payload = (struct iovec){ payload, batch->bytes + padding_bytes };
+        memset(payload + batch->bytes, 0, padding_bytes);
+        return;
+    }
+    uint8_t *block = write_buffer->data + write_buffer->used;
+    ASSERT(batch->bytes > tail);
+    write_buffer->payload = (struct iovec){ payload, batch->bytes - tail };
+    write_buffer->tail = (struct iovec){ block, BLOCK_BYTES };
+    memset(mempcpy(block, payload + batch->bytes - tail, tail), 0, padding_bytes);
+}
+
 bool write_buffer_add_batch(struct write_buffer *write_buffer, const struct batch *batch)
 {
     ASSERT(batch->extent_count == 1 && batch->extents[0].offset == 0);
     if (write_buffer->payload.iov_len > 0 ||
-        staged_bytes(write_buffer->used, batch) > write_buffer->capacity ||
+        buffer_bytes(write_buffer->used, batch) > write_buffer->capacity ||
         write_bytes(write_buffer->used, batch) > write_buffer->room)
         return false;
-    uint8_t *payload = extent_data(&batch->extents[0]);
     if (needs_filler(write_buffer->used, batch))
         add_segment_record(write_buffer, batch->mark);
     begin_record(write_buffer, batch->has_envelopes ? RECORD_ENVELOPES : RECORD_BATCH, batch->mark,
@@ -134,15 +162,13 @@ bool write_buffer_add_batch(struct write_buffer *write_buffer, const struct batc
     header->payload_bytes = batch->bytes;
     leave_room_for_stamp(write_buffer);
     if (is_copied(batch)) {
-        append(write_buffer, payload, batch->bytes);
+        append(write_buffer, extent_data(&batch->extents[0]), batch->bytes);
         header->padding_bytes = pad(write_buffer, RECORD_ALIGNMENT);
         return true;
     }
     header->gap_bytes += pad(write_buffer, BLOCK_BYTES);
-    write_buffer->payload = (struct iovec){ payload, align_up(batch->bytes, BLOCK_BYTES) };
-    header->padding_bytes = (uint32_t)(write_buffer->payload.iov_len - batch->bytes);
-    ASSERT(header->padding_bytes == 0 || !batch_is_foreign(batch));
-    memset(payload + batch->bytes, 0, header->padding_bytes);
+    header->padding_bytes = (uint32_t)(align_up(batch->bytes, BLOCK_BYTES) - batch->bytes);
+    add_payload(write_buffer, batch, header->padding_bytes);
     return true;
 }
 
@@ -152,6 +178,7 @@ uint64_t write_buffer_finish(struct write_buffer *write_buffer, struct disk_io *
     seal_last(write_buffer);
     io->parts[0] = (struct iovec){ write_buffer->data, write_buffer->used };
     io->parts[1] = write_buffer->payload;
-    io->part_count = write_buffer->payload.iov_len > 0 ? 2 : 1;
-    return write_buffer->used + write_buffer->payload.iov_len;
+    io->parts[2] = write_buffer->tail;
+    io->part_count = 1U + (io->parts[1].iov_len > 0) + (io->parts[2].iov_len > 0);
+    return io->parts[0].iov_len + io->parts[1].iov_len + io->parts[2].iov_len;
 }

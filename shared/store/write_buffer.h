@@ -17,6 +17,7 @@ struct write_buffer {
     uint64_t used;
     struct record_header *last; /* its padding and checksum wait for what follows it */
     struct iovec payload;
+    struct iovec tail; /* of a foreign payload: its last bytes, in a block that can be padded */
 };
 
 /* The size of `data` that a stream of this shape needs. */

@@ -6,12 +6,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "library/program.h"
+#include "payload/generator.h"
 #include "reactor/mapping.h"
-#include "support/process.h"
 #include "transport/shm/peer_file.h"
 
 #define BATCH (256 * KIB)
 #define TOTAL (64 * BATCH)
+#define FRAME (600 * KIB)
 #define SHAPE " sender_to_broker.message_size=64KiB sender_to_broker.max_concurrent_batches=2 "
 #define COMMON SHAPE "pipeline.verify_checksums=false receiver.lag=block "
 
@@ -54,6 +56,37 @@ static void a_paused_receiver_keeps_its_bytes_in_passthrough(void **state)
 static void a_paused_receiver_keeps_its_bytes_when_the_broker_is_killed(void **state)
 {
     pause_within_a_write("", true);
+}
+
+/* Its frames have metadata, and so do not end on a block. */
+static void a_paused_receiver_keeps_what_a_program_has_sent(void **state)
+{
+    assert_int_equal(mkfifo("fifo", 0600), 0);
+    int fifo = open("fifo", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    struct process *broker = serve("pipeline.peer_timeout=2s");
+    struct process *receiver = spawn(
+        "sinkd %s fifo pipeline.verify_checksums=false receiver.lag=block", address_of(broker));
+    await_counter(receiver, COUNTER_links, 1);
+    weir_handle *sender = open_sender(SMALL_SHAPE "sender_to_broker.max_concurrent_batches=2", 0);
+    for (uint64_t offset = 0; offset < 32 * FRAME; offset += FRAME) {
+        struct weir_message message = { 0 };
+        check_call(weir_loan(sender, &message, FRAME, PATIENCE));
+        generator_fill(message.data, offset, FRAME);
+        message.meta = "{}";
+        message.meta_bytes = 2;
+        check_call(weir_send(sender, &message, 0, PATIENCE));
+        if (offset > 0)
+            continue;
+        await_counter(receiver, COUNTER_bytes_mapped, FRAME);
+        kill(receiver->pid, SIGSTOP);
+    }
+    finish_sender(sender);
+    kill(receiver->pid, SIGCONT);
+    assert_int_equal(shell("cat fifo >output"), 0);
+    expect_exit(receiver, 0);
+    make_generated("expected", 32 * FRAME);
+    assert_same_files("output", "expected");
+    close(fifo);
 }
 
 static void pause_with_a_batch_mapped(struct process *broker)
@@ -168,6 +201,7 @@ int main(int argc, char *argv[])
         process_test(a_paused_receiver_keeps_its_bytes),
         process_test(a_paused_receiver_keeps_its_bytes_in_passthrough),
         process_test(a_paused_receiver_keeps_its_bytes_when_the_broker_is_killed),
+        process_test(a_paused_receiver_keeps_what_a_program_has_sent),
         process_test(a_paused_broker_stores_the_right_bytes),
         process_test(a_receiver_that_outlasts_its_senders_keeps_none_of_their_pools),
         cmocka_unit_test(only_memory_that_cannot_go_away_is_mapped),

@@ -197,7 +197,10 @@ static int sim_perform(struct disk *disk, struct disk_io *io)
 
 static uint64_t end_of(const struct disk_io *io)
 {
-    return io->offset + io->parts[0].iov_len + (io->part_count > 1 ? io->parts[1].iov_len : 0);
+    uint64_t end = io->offset;
+    for (unsigned i = 0; i < io->part_count; i++)
+        end += io->parts[i].iov_len;
+    return end;
 }
 
 static int complete_sync(struct sim_mount *mount, const struct sim_event *event)

@@ -27,6 +27,7 @@ static void a_batch_is_mapped_only_where_the_promises_hold(void **state)
         bool by_broker, by_receiver;
     } cases[] = {
         { "", true, true },
+        { "sender_to_broker.message_size=8191", true, true },
         { "sender_to_broker.transfer_mode=rdma_direct "
           "broker_to_receiver.transfer_mode=rdma_registered",
           true, true },

@@ -14,14 +14,15 @@ _Static_assert(ENVELOPE_BLOCK_BYTES >= META_BYTES_MAX + PARTS_MAX * sizeof(uint3
 
 uint64_t arena_bytes(const struct arena_setup *setup)
 {
-    return setup->block_count * align_up(setup->block_bytes, BLOCK_BYTES) +
+    return (setup->block_count + setup->reserve_count) * align_up(setup->block_bytes, BLOCK_BYTES) +
            ENVELOPE_BLOCKS * ENVELOPE_BLOCK_BYTES;
 }
 
 int arena_create(struct arena **out, const struct arena_setup *setup, struct error *err)
 {
     struct core *core = setup->core;
-    uint32_t count = setup->block_count + ENVELOPE_BLOCKS;
+    uint32_t message_blocks = setup->block_count + setup->reserve_count;
+    uint32_t count = message_blocks + ENVELOPE_BLOCKS;
     struct arena *arena = calloc(1, sizeof(*arena) + count * sizeof(struct block));
     if (arena == NULL)
         return error_no_memory(err);
@@ -33,16 +34,22 @@ int arena_create(struct arena **out, const struct arena_setup *setup, struct err
     arena->envelopes.block_bytes = ENVELOPE_BLOCK_BYTES;
     list_init(&arena->node);
     list_init(&arena->messages.free);
+    list_init(&arena->messages.reserve);
+    list_init(&arena->messages.aside);
     list_init(&arena->envelopes.free);
+    arena->messages.mapper = setup->mapper;
+    arena->messages.backings_left = setup->reserve_count;
+    arena->block_count = count;
     uint8_t *data = arena->region.base;
     for (uint32_t i = 0; i < count; i++) {
-        struct shelf *shelf = i < setup->block_count ? &arena->messages : &arena->envelopes;
+        struct shelf *shelf = i < message_blocks ? &arena->messages : &arena->envelopes;
+        bool is_reserve = i >= setup->block_count && i < message_blocks;
         struct block *block = &arena->blocks[i];
         *block = (struct block){ .buffer = { data, &arena->region, 0, setup->on_unused },
                                  .owner = setup->owner,
                                  .shelf = shelf };
-        list_append(&shelf->free, &block->node);
-        shelf->count++;
+        list_append(is_reserve ? &shelf->reserve : &shelf->free, &block->node);
+        shelf->count += !is_reserve;
         data += shelf->block_bytes;
     }
     *out = arena;
@@ -61,10 +68,55 @@ void arena_destroy(struct arena *arena, struct core *core)
 
 bool arena_is_unused(const struct arena *arena)
 {
-    for (uint32_t i = 0; i < arena->messages.count + arena->envelopes.count; i++)
+    for (uint32_t i = 0; i < arena->block_count; i++)
         if (!block_is_unused(&arena->blocks[i]))
             return false;
     return true;
+}
+
+/* Ends a block's backing, unless a peer has it mapped. Returns whether it has none now. */
+static bool end_backing(struct block *block)
+{
+    struct shelf *shelf = block->shelf;
+    if (block->is_backed && !shelf->mapper->is_mapped(&block->buffer, shelf->block_bytes)) {
+        block->is_backed = false;
+        shelf->backings_left++;
+    }
+    return !block->is_backed;
+}
+
+static void refill_reserve(struct shelf *shelf)
+{
+    LIST_EACH(block, &shelf->aside, struct block, node) {
+        if (end_backing(block)) {
+            list_remove(&block->node);
+            list_append(shelf->reserve.next, &block->node);
+        }
+    }
+}
+
+bool block_back(struct block *block)
+{
+    struct shelf *shelf = block->shelf;
+    if (block->is_backed)
+        return true;
+    refill_reserve(shelf);
+    block->is_backed = shelf->backings_left > 0;
+    shelf->backings_left -= block->is_backed;
+    return block->is_backed;
+}
+
+/* Returns the block that takes its place. */
+static struct block *set_aside(struct block *block)
+{
+    struct shelf *shelf = block->shelf;
+    struct block *other = LIST_FIRST(&shelf->reserve, struct block, node);
+    ASSERT(other != NULL);
+    list_remove(&other->node);
+    list_append(&shelf->aside, &block->node);
+    if (shelf->current == block)
+        shelf->current = NULL;
+    return other;
 }
 
 /* The block that came back last is the first to go again, while it is still in the cache. */
@@ -74,7 +126,11 @@ void block_recycle(struct block *block)
     if (shelf == NULL || !block_is_unused(block))
         return;
     block->used_bytes = 0;
-    if (block != shelf->current && !list_is_linked(&block->node))
+    if (list_is_linked(&block->node))
+        return;
+    if (!end_backing(block))
+        block = set_aside(block);
+    if (block != shelf->current)
         list_append(shelf->free.next, &block->node);
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/units.h"
 #include "client/outbox/outbox_internal.h"
+#include "client/sender/reserve.h"
 
 /* A batch's table has room for a message every so many bytes, up to a limit. */
 #define SHORT_MESSAGE_BYTES 64
@@ -61,12 +62,14 @@ void outbox_on_block_unused(struct buffer *buffer)
 }
 
 static int make_blocks(struct outbox *outbox, uint64_t block_bytes, uint32_t count,
-                       struct arena **out, struct error *err)
+                       uint32_t reserve, struct arena **out, struct error *err)
 {
     const struct arena_setup setup = {
         .core = outbox->host.core,
         .block_bytes = block_bytes,
         .block_count = count,
+        .reserve_count = reserve,
+        .mapper = sender_setup_mapper(&outbox->setup),
         .is_shared = sender_setup_sharing(&outbox->setup) != SHARING_NONE,
         .on_unused = outbox_on_block_unused,
         .owner = outbox,
@@ -84,14 +87,15 @@ static int make_arena(struct outbox *outbox, struct shape shape, struct arena **
 {
     uint64_t count = shape.window + divide_up(outbox->conf->sender.buffer, shape.batch_bytes);
     count = min_u64(max_u64(count, 2), SENDER_BATCHES_MAX);
-    return make_blocks(outbox, shape.batch_bytes, (uint32_t)count, out, err);
+    return make_blocks(outbox, shape.batch_bytes, (uint32_t)count,
+                       reserve_count(sender_setup_mapper(&outbox->setup), shape), out, err);
 }
 
 static void make_spare(struct outbox *outbox)
 {
     struct arena *spare = NULL;
     struct error err;
-    bool is_refused = make_blocks(outbox, outbox->shape.batch_bytes, 1, &spare, &err) < 0;
+    bool is_refused = make_blocks(outbox, outbox->shape.batch_bytes, 1, 0, &spare, &err) < 0;
     monitor_lock(outbox->monitor);
     outbox->spare = spare;
     outbox->wants_spare = false;
@@ -162,6 +166,15 @@ static bool is_batch_due(const struct outbox *outbox)
             (is_urgent || backlog_fills(&outbox->backlog, &outbox->shape)));
 }
 
+/* A broker passes on only one pool of a sender's, so that is to be the newest arena. */
+static bool back_batch(struct outbox *outbox, const struct batch *batch)
+{
+    struct shelf *shelf = &outbox->arena->messages;
+    struct block *block = OWNER_OF(batch->extents[0].buffer, struct block, buffer);
+    return shelf->mapper != NULL && batch->bytes >= shelf->mapper->mapped_bytes_min &&
+           batch->extent_count == 1 && block->shelf == shelf && block_back(block);
+}
+
 /* Returns a request that it has filled, or NULL. */
 static struct input_request *fill_request(struct outbox *outbox)
 {
@@ -183,6 +196,7 @@ static struct input_request *fill_request(struct outbox *outbox)
     } else {
         backlog_cut(&outbox->backlog, &outbox->shape, request->batch);
         request->bytes = request->batch->bytes;
+        request->may_map = back_batch(outbox, request->batch);
         monitor_signal(outbox->monitor);
     }
     list_remove(&request->job.node);

@@ -199,6 +199,7 @@ void send_queue_push(struct send_queue *queue, struct outlet *outlet)
         }
         queue->next = batch->offer.batch.end;
         batch->offer.may_map =
+            batch->request.may_map ||
             reserve_back(&queue->reserve, &batch->claim, batch->buffer, batch->offer.batch.bytes);
         batch_move(batch, BATCH_QUEUED, NULL);
         outlet_push(outlet, &batch->offer);

@@ -145,29 +145,21 @@ static void make_hello(struct sender *sender)
     text_format(sender->hello.stream, sizeof(sender->hello.stream), "%s", sender->stream);
 }
 
-/* A program's messages lie in memory of its own, which has no reserve. */
-static const struct transport *mapper_of(const struct sender_setup *setup)
-{
-    const struct transport *transport = setup->broker.plan.transport;
-    const struct endpoint_list *direct = &setup->direct_addresses;
-    bool is_inline = setup->host.conf->sender_to_broker.transfer_mode == MODE_RPC_INLINE;
-    bool has_other = direct->count > 0 && direct->items[0].transport != transport;
-    return is_inline || has_other || setup->input->gives_messages ? NULL : transport;
-}
-
 static int make_queue(struct sender *sender, struct error *err)
 {
     const struct sender_setup *setup = &sender->setup;
     const struct shape shape = sender->hello.shape;
     bool buffers_ahead = !setup->input->is_repeatable && !setup->input->gives_messages;
-    sender->queue = (struct send_queue){ .core = sender->core,
-                                         .input = setup->input,
-                                         .conf = &sender->conf->sender,
-                                         .counters = sender->counters,
-                                         .wake = &sender->pump,
-                                         .shape = shape,
-                                         .unix_offset_ns = setup->host.unix_offset_ns,
-                                         .mapper = mapper_of(setup) };
+    sender->queue =
+        (struct send_queue){ .core = sender->core,
+                             .input = setup->input,
+                             .conf = &sender->conf->sender,
+                             .counters = sender->counters,
+                             .wake = &sender->pump,
+                             .shape = shape,
+                             .unix_offset_ns = setup->host.unix_offset_ns,
+                             .mapper =
+                                 setup->input->gives_messages ? NULL : sender_setup_mapper(setup) };
     return send_queue_init(&sender->queue,
                            send_queue_batch_count(sender->conf, shape, !buffers_ahead),
                            sender_setup_sharing(setup) != SHARING_NONE, err);

@@ -52,6 +52,15 @@ enum sharing sender_setup_sharing(const struct sender_setup *setup)
     return to_broker > to_receivers ? to_broker : to_receivers;
 }
 
+const struct transport *sender_setup_mapper(const struct sender_setup *setup)
+{
+    const struct transport *transport = setup->broker.plan.transport;
+    const struct endpoint_list *direct = &setup->direct_addresses;
+    bool is_inline = setup->host.conf->sender_to_broker.transfer_mode == MODE_RPC_INLINE;
+    bool has_other = direct->count > 0 && direct->items[0].transport != transport;
+    return is_inline || has_other || transport->map == NULL ? NULL : transport;
+}
+
 /*
  * With one rail, the link itself tells which address faces the broker. With more, the routes are
  * asked now, since a rail that is down later has none. A name may lead elsewhere by then.

@@ -35,6 +35,8 @@ enum sharing {
 };
 
 enum sharing sender_setup_sharing(const struct sender_setup *setup);
+/* The transport by which its peers could map its memory, or NULL. */
+const struct transport *sender_setup_mapper(const struct sender_setup *setup);
 /* Refuses pools of so many bytes, if its links could not pin them. */
 int sender_setup_check_locked(const struct sender_setup *setup, const struct conf *conf,
                               uint64_t pool_bytes, struct error *err);

@@ -133,13 +133,13 @@ struct log {
     struct error error;
     bool has_fault;        /* the disk has failed or its files were taken; a shortage is neither */
     bool is_tail_in_doubt; /* loading could not sync it, and a second try would prove nothing */
-    uint64_t mismatch_position; /* of the message, if `error` is ERROR_MISMATCH */
     bool is_stored;
     int superblock_file; /* open while it is stored */
     bool was_deleted;
     bool has_ended; /* durably */
     bool is_closing;
-    bool fails_on_shortage; /* a shortage is a failure */
+    bool fails_on_shortage;     /* a shortage is a failure */
+    uint64_t mismatch_position; /* of the message, if `error` is ERROR_MISMATCH */
     uint64_t opening_change;
     uint64_t envelopes_change; /* that must be saved before a record with envelopes, or 0 */
     struct mark appended;

@@ -166,13 +166,13 @@ struct log {
     uint64_t clock_due_ns;
     struct list pins;
     struct disk_io zeroing;
-    bool is_zeroing;
     uint64_t zeroing_offset;
-    bool has_small_syncs;
-    bool is_in_lockstep; /* the last sync found nothing waiting behind it */
     struct disk_io sync;
     struct sync_check sync_check;
     unsigned sync_parts; /* of those two, how many are not over */
+    bool has_small_syncs;
+    bool is_in_lockstep; /* the last sync found nothing waiting behind it */
+    bool is_zeroing;
     struct segment_progress sync_target;
     uint64_t sync_began_ns;
 

@@ -115,6 +115,7 @@ void maintenance_schedule(struct maintenance *maintenance, const char *name, uin
     struct list *visits = &maintenance->visits;
     uint64_t due_ns = clock_after(core_now(maintenance->streams->broker->core), delay_ns);
     struct list *before = visits;
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a visit leaves the list before it is freed */
     LIST_EACH(visit, visits, struct visit, node) {
         if (!visit->is_first && strcmp(visit->name, name) == 0)
             drop_visit(visit);

@@ -226,7 +226,7 @@ static void expect_the_other_disk_to_work(struct process *broker, const char *st
 
 static void a_full_disk_stops_only_its_own_streams(void **state)
 {
-    struct process *broker = start_on_two_disks(32, TWO_DISKS);
+    struct process *broker = start_on_two_disks(32, TWO_DISKS "broker.io_engine=threads");
     assert_int_not_equal(shell("cat /dev/zero >disk/ballast 2>/dev/null"), 0);
     expect_the_other_disk_to_work(broker, "third");
     struct process *sender =

@@ -11,14 +11,14 @@
 #define SHORT_BUDGET 1000
 
 static struct {
-    uint8_t data[BYTES];
+    struct counters counters;
     struct message table[BYTES / 16];
     struct buffer buffer;
     struct batch batch;
     struct core core;
     struct sum_team team;
-    struct counters counters;
     _Atomic uint64_t stream_count;
+    uint8_t data[BYTES];
 } the;
 
 static int start_team(void **state)

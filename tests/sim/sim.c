@@ -157,6 +157,7 @@ static void look_at_timers(struct earliest *earliest, struct sim_core *core)
 static struct earliest find_earliest(struct sim *sim, uint64_t limit_ns)
 {
     struct earliest earliest = { .due_ns = limit_ns + 1 };
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): an event leaves the list before it is freed */
     LIST_EACH(event, &sim->events, struct sim_event, node)
         if (event->due_ns < earliest.due_ns && !event->core->is_paused &&
             (event->at->holds & (event->kind | HOLD_ALL)) == 0)

@@ -202,6 +202,7 @@ struct sim_checkpoint {
     size_t rank; /* of that segment, among those that have been read */
     struct mark mark;
     uint64_t proven;
+    bool has_stamps;
 };
 
 /* One stream's log on one server. */

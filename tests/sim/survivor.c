@@ -45,6 +45,7 @@ static void skip_to_checkpoint(const struct sim_checkpoint *checkpoint, struct s
     scan_seek(scan, checkpoint->address.segment, checkpoint->mark);
     scan->at.offset = scan->end.offset = checkpoint->address.offset;
     scan->proven = max_u64(scan->proven, checkpoint->proven);
+    scan->has_stamps = checkpoint->has_stamps;
 }
 
 static void wipe_notes(const struct sim_log *log)
@@ -74,6 +75,7 @@ static void leave_checkpoint(struct sim_log *log, struct sim_mount *mount, const
         .rank = rank - 1,
         .mark = scan->mark,
         .proven = scan->proven,
+        .has_stamps = scan->has_stamps,
     };
 }
 

@@ -83,14 +83,14 @@ static void without_a_log_receivers_fail_with_their_sender(void **state)
 static void no_gap_is_forgotten_when_there_are_too_many_to_list(void **state)
 {
     static struct gap_list list;
-    for (uint64_t position = 10; position <= 20 * GAPS_MAX; position += 10)
+    for (uint64_t position = 10; position <= 20 * (uint64_t)GAPS_MAX; position += 10)
         assert_true(gap_list_add(&list, (struct mark){ position, position, 0 }));
-    assert_false(gap_list_add(&list, (struct mark){ 20 * GAPS_MAX, 0, 0 }));
+    assert_false(gap_list_add(&list, (struct mark){ 20 * (uint64_t)GAPS_MAX, 0, 0 }));
     assert_int_equal(list.count, GAPS_MAX);
-    for (uint64_t position = 10; position <= 20 * GAPS_MAX; position += 10)
+    for (uint64_t position = 10; position <= 20 * (uint64_t)GAPS_MAX; position += 10)
         assert_in_range(position, gap_list_find(&list, position)->position,
                         gap_list_find(&list, position)->last_position);
-    assert_null(gap_list_find(&list, 20 * GAPS_MAX + 1));
+    assert_null(gap_list_find(&list, 20 * (uint64_t)GAPS_MAX + 1));
 }
 
 int main(void)

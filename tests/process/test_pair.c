@@ -241,6 +241,7 @@ static void receive_over_two_rails(void **state)
 static void pools_take_huge_pages_while_there_are_any(void **state)
 {
     static const char *const schemes[] = { "verbs", "shm", "tcp" };
+    static const uint64_t buffers[] = { 1, 3, 1 }; /* shm has two in reserve */
     make_input("input", BYTES);
     for (size_t i = 0; i <= COUNT_OF(schemes); i++) {
         bool has_any = i < COUNT_OF(schemes);
@@ -254,7 +255,7 @@ static void pools_take_huge_pages_while_there_are_any(void **state)
         json_t *result = json_load_file("result", 0, NULL);
         json_t *core = json_array_get(json_at(result, "sender.cores"), 0);
         assert_int_equal(json_integer_value(json_at(core, "huge_page_bytes")),
-                         has_any ? 4 * MIB : 0);
+                         has_any ? align_up(buffers[i] * BYTES, 2 * MIB) : 0);
         json_decref(result);
     }
 }

@@ -59,6 +59,21 @@ static void a_paused_receiver_keeps_its_bytes_when_the_broker_is_killed(void **s
 }
 
 /* Its frames have metadata, and so do not end on a block. */
+static void a_loan_that_a_program_keeps_is_not_mapped(void **state)
+{
+    struct weir_message loans[2];
+    struct process *broker = serve("");
+    weir_handle *sender = open_sender("", 0);
+    for (uint64_t i = 0; i < COUNT_OF(loans); i++) {
+        check_call(weir_loan(sender, &loans[i], 4 * MIB, PATIENCE));
+        fill_numbered(loans[i].data, 4 * MIB, i);
+        check_call(weir_send(sender, &loans[i], i == 0 ? WEIR_KEEP : 0, PATIENCE));
+        check_call(weir_wait(sender, WEIR_DURABLE, WEIR_ALL, PATIENCE));
+        assert_int_equal(counter_of(broker, COUNTER_bytes_mapped), i * 4 * MIB);
+    }
+    finish_sender(sender);
+}
+
 static void a_paused_receiver_keeps_what_a_program_has_sent(void **state)
 {
     assert_int_equal(mkfifo("fifo", 0600), 0);
@@ -202,6 +217,7 @@ int main(int argc, char *argv[])
         process_test(a_paused_receiver_keeps_its_bytes_in_passthrough),
         process_test(a_paused_receiver_keeps_its_bytes_when_the_broker_is_killed),
         process_test(a_paused_receiver_keeps_what_a_program_has_sent),
+        process_test(a_loan_that_a_program_keeps_is_not_mapped),
         process_test(a_paused_broker_stores_the_right_bytes),
         process_test(a_receiver_that_outlasts_its_senders_keeps_none_of_their_pools),
         cmocka_unit_test(only_memory_that_cannot_go_away_is_mapped),

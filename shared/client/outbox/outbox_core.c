@@ -166,13 +166,17 @@ static bool is_batch_due(const struct outbox *outbox)
             (is_urgent || backlog_fills(&outbox->backlog, &outbox->shape)));
 }
 
-/* A broker passes on only one pool of a sender's, so that is to be the newest arena. */
+/*
+ * A broker passes on only one pool of a sender's, so that is to be the newest arena. A block that
+ * the program can still reach is copied, since a receiver would write out whatever it finds there.
+ */
 static bool back_batch(struct outbox *outbox, const struct batch *batch)
 {
     struct shelf *shelf = &outbox->arena->messages;
     struct block *block = OWNER_OF(batch->extents[0].buffer, struct block, buffer);
     return shelf->mapper != NULL && batch->bytes >= shelf->mapper->mapped_bytes_min &&
-           batch->extent_count == 1 && block->shelf == shelf && block_back(block);
+           batch->extent_count == 1 && block->shelf == shelf && block->loan_count == 0 &&
+           block_back(block);
 }
 
 /* Returns a request that it has filled, or NULL. */

@@ -171,7 +171,7 @@ struct log {
     struct sync_check sync_check;
     unsigned sync_parts; /* of those two, how many are not over */
     bool has_small_syncs;
-    bool is_in_lockstep; /* the last sync found nothing waiting behind it */
+    bool is_in_lockstep; /* the last sync was of one batch, and none waited behind it */
     bool is_zeroing;
     struct segment_progress sync_target;
     uint64_t sync_began_ns;

@@ -77,7 +77,8 @@ void log_start_sync(struct log *log);
 /* A sync has two parts: the disk's, which the caller starts, and a check of the files. */
 void log_begin_sync(struct log *log, const struct log_segment *segment,
                     const struct segment_progress *target);
-/* Ends the disk's part, for a write that has synced itself or failed. */
+/* Each ends the disk's part, for a write that has synced itself, or has failed. */
 void log_end_own_sync(struct log *log, uint64_t began_ns);
+void log_abandon_own_sync(struct log *log);
 void log_describe_io(const struct log *log, const struct disk_io *io, uint64_t sequence,
                      struct error *err);

@@ -16,13 +16,14 @@ static void end_sync_part(struct log *log)
     struct counters *counters = log->setup.counters;
     if (--log->sync_parts > 0)
         return;
-    if (log->error.code == 0) {
+    if (log->error.code == 0 && log->sync_target.bytes > 0) {
         counter_add_progress(counters, COUNTER_bytes_durable,
                              log->sync_target.mark.offset - log->durable.offset);
         counter_set(counters, COUNTER_finished_at_ns, core_now(log->setup.core));
         log->has_small_syncs =
             log->sync_target.bytes - log_first_open(log)->durable_bytes <= SMALL_SYNC_BYTES;
-        log->is_in_lockstep = log->sync_target.mark.position == log->appended.position;
+        log->is_in_lockstep = log->sync_target.newest.mark.position == log->durable.position &&
+                              log->sync_target.mark.position == log->appended.position;
         log_first_open(log)->durable_bytes = log->sync_target.bytes;
         log->durable = log->sync_target.mark;
         log->newest = log->sync_target.newest;
@@ -62,6 +63,12 @@ void log_end_own_sync(struct log *log, uint64_t began_ns)
 {
     log->sync_began_ns = began_ns;
     count_sync(log);
+    end_sync_part(log);
+}
+
+void log_abandon_own_sync(struct log *log)
+{
+    log->sync_target.bytes = 0;
     end_sync_part(log);
 }
 

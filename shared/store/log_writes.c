@@ -86,6 +86,10 @@ static void on_written(struct disk_io *io)
         log_handle_error(log, &err, &log->write_shortage);
         log->refused_writes += !write->was_refused;
         write->was_refused = true;
+        /* It may be a long time until it is made again, so it then gets a sync and a check anew. */
+        if (write->request.is_durable)
+            log_abandon_own_sync(log);
+        write->request.is_durable = false;
     } else if (write->was_refused && --log->refused_writes == 0) {
         log->write_shortage.code = 0;
     }
@@ -216,12 +220,20 @@ static bool is_time_for_spare(const struct log *log)
     return segment->used_bytes > segment->file_bytes / 4 * (awaits_recyclable ? 3 : 1);
 }
 
+/* A write that syncs itself goes alone, since it could be told of another write's failure. */
+static bool may_start_write(const struct log *log)
+{
+    const struct log_write *first = LIST_FIRST(&log->writes, struct log_write, node);
+    return log->write_pool.spare_count > 0 && !list_is_empty(&log->entries) &&
+           (first == NULL || !first->request.is_durable);
+}
+
 static void start_writes(struct log *log)
 {
     /* A reader that does not know envelopes would cut their records off as a torn tail. */
     if (!log_has_saved(log, log->envelopes_change))
         return;
-    while (log->write_pool.spare_count > 0 && !list_is_empty(&log->entries)) {
+    while (may_start_write(log)) {
         const struct batch *batch = LIST_FIRST(&log->entries, struct log_entry, node)->batch;
         uint64_t bytes = write_buffer_batch_bytes(batch);
         if (!has_room(log, bytes) && log->is_zeroing)

@@ -137,6 +137,21 @@ static void a_write_that_fails_to_sync_itself_is_not_acknowledged(void **state)
     }
 }
 
+static void a_lone_write_that_waited_for_space_checks_its_file_anew(void **state)
+{
+    struct sim *sim = paused_after(1, 1, "");
+    uint64_t durable = sim_counter(sim->broker, COUNTER_bytes_durable);
+    sim->disk->refuses_writes = true;
+    sim->sender->holds = HOLD_NOTHING;
+    sim_run_for(sim, 2 * SECOND);
+    sim_disk_steal(sim, SEGMENT(0), TAMPER_REMOVE);
+    sim->disk->refuses_writes = false;
+    sim_expect_exit(sim->sender, 1);
+    assert_int_equal(sim_counter(sim->broker, COUNTER_bytes_durable), durable);
+    expect_stop(sim, 1);
+    sim_destroy(sim);
+}
+
 static void a_broker_exits_1_after_any_failed_sync(void **state)
 {
     for (unsigned way = 0; way < 4; way++) {
@@ -224,6 +239,7 @@ int main(void)
         cmocka_unit_test(a_sender_fails_if_an_earlier_segment_of_its_input_is_gone),
         cmocka_unit_test(a_broker_that_has_lost_its_lock_changes_nothing),
         cmocka_unit_test(a_broker_exits_1_after_any_failed_sync),
+        cmocka_unit_test(a_lone_write_that_waited_for_space_checks_its_file_anew),
         cmocka_unit_test(a_write_that_fails_to_sync_itself_is_not_acknowledged),
         cmocka_unit_test(a_failed_read_is_never_taken_for_the_end_or_for_damage),
         cmocka_unit_test(a_failed_read_does_not_hide_a_missing_segment),

@@ -49,13 +49,23 @@ static void make_noise(void)
 }
 
 /* A block is a stretch of noise under two keys of its own, which costs no more than storing it. */
-WIDE static void make_block(uint8_t *restrict out, uint64_t block)
+struct recipe {
+    const uint64_t *source;
+    uint64_t add;
+    uint64_t flip;
+};
+
+static struct recipe recipe_of(uint64_t block)
 {
     const uint64_t add = scramble(2 * block);
-    const uint64_t flip = scramble(2 * block + 1);
-    const uint64_t *restrict source = noise + add % BLOCK_WORDS;
+    return (struct recipe){ noise + add % BLOCK_WORDS, add, scramble(2 * block + 1) };
+}
+
+WIDE static void make_block(uint8_t *restrict out, uint64_t block)
+{
+    const struct recipe recipe = recipe_of(block);
     for (size_t i = 0; i < BLOCK_WORDS; i++) {
-        const uint64_t word = (source[i] + add) ^ flip;
+        const uint64_t word = (recipe.source[i] + recipe.add) ^ recipe.flip;
         memcpy(out + i * sizeof(word), &word, sizeof(word));
     }
 }
@@ -75,16 +85,21 @@ void generator_fill(uint8_t *data, uint64_t offset, uint64_t bytes)
 }
 
 /* Stores that bypass the cache need not fetch what they overwrite, which halves their cost. */
-static void fill_past_the_cache(uint8_t *data, uint64_t offset, uint64_t bytes)
+void generator_fill_uncached(uint8_t *data, uint64_t offset, uint64_t bytes)
 {
-    uint64_t done = 0;
+    uint64_t done = min_u64(bytes, align_up(offset, BLOCK_BYTES) - offset);
+    generator_fill(data, offset, done);
 #ifdef __SSE2__
-    __m128i block[BLOCK_BYTES / sizeof(__m128i)];
-    for (; (uintptr_t)data % sizeof(*block) == 0 && done + sizeof(block) <= bytes;
-         done += sizeof(block)) {
-        generator_fill((uint8_t *)block, offset + done, sizeof(block));
-        for (size_t i = 0; i < COUNT_OF(block); i++)
-            _mm_stream_si128((__m128i *)(void *)(data + done) + i, block[i]);
+    for (; (uintptr_t)(data + done) % sizeof(__m128i) == 0 && done + BLOCK_BYTES <= bytes;
+         done += BLOCK_BYTES) {
+        const struct recipe recipe = recipe_of((offset + done) / BLOCK_BYTES);
+        const __m128i add = _mm_set1_epi64x((long long)recipe.add);
+        const __m128i flip = _mm_set1_epi64x((long long)recipe.flip);
+        for (size_t i = 0; i < BLOCK_BYTES / sizeof(__m128i); i++) {
+            const __m128i words = _mm_loadu_si128((const void *)(recipe.source + 2 * i));
+            _mm_stream_si128((__m128i *)(void *)(data + done) + i,
+                             _mm_xor_si128(_mm_add_epi64(words, add), flip));
+        }
     }
     _mm_sfence();
 #endif
@@ -122,8 +137,8 @@ static bool fill_request(struct generator *generator, struct input_request *requ
         return false;
     uint64_t bytes = min_u64(generator->goal_bytes - request->bytes, *budget);
     bool is_cold = request->is_unread && request->capacity >= SLICE_BYTES;
-    (is_cold ? fill_past_the_cache : generator_fill)(request->data + request->bytes,
-                                                     generator->offset, bytes);
+    (is_cold ? generator_fill_uncached : generator_fill)(request->data + request->bytes,
+                                                         generator->offset, bytes);
     request->bytes += bytes;
     generator->offset += bytes;
     *budget -= bytes;

@@ -11,3 +11,5 @@ int generator_open(struct input **out, struct core *core, const struct conf *con
 
 /* The bytes at [offset, offset + bytes) of every generated stream. */
 void generator_fill(uint8_t *data, uint64_t offset, uint64_t bytes);
+/* The same bytes, for memory that this CPU will not read. */
+void generator_fill_uncached(uint8_t *data, uint64_t offset, uint64_t bytes);

@@ -13,10 +13,13 @@ static int compare_words(const void *a, const void *b)
 
 static void bytes_depend_only_on_their_offset(void **state)
 {
-    uint8_t piece[10000];
+    _Alignas(16) uint8_t piece[10000];
     generator_fill(data, 0, BYTES);
-    for (uint64_t offset = 1; offset < 20000; offset += 4095) {
+    for (uint64_t offset = 0; offset < 100000; offset += 4095) {
         generator_fill(piece, offset, sizeof(piece));
+        assert_memory_equal(piece, data + offset, sizeof(piece));
+        memset(piece, 0, sizeof(piece));
+        generator_fill_uncached(piece, offset, sizeof(piece));
         assert_memory_equal(piece, data + offset, sizeof(piece));
     }
 }

@@ -170,11 +170,11 @@ struct log {
     struct disk_io sync;
     struct sync_check sync_check;
     unsigned sync_parts; /* of those two, how many are not over */
-    bool has_small_syncs;
     bool is_in_lockstep; /* the last sync was of one batch, and none waited behind it */
     bool is_zeroing;
     struct segment_progress sync_target;
     uint64_t sync_began_ns;
+    uint64_t mean_sync_bytes; /* of the last few; or 0 before the first */
 
     uint32_t spares_made; /* since it was opened */
     bool has_tried_spare; /* since the last roll */

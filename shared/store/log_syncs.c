@@ -1,9 +1,6 @@
 /* An open log has one sync in flight, and moves its durable mark when that has succeeded. */
 #include "store/log_internal.h"
 
-/* Up to here, a sync's own cost is most of its time. */
-#define SMALL_SYNC_BYTES (64 * KIB)
-
 void log_describe_io(const struct log *log, const struct disk_io *io, uint64_t sequence,
                      struct error *err)
 {
@@ -20,8 +17,9 @@ static void end_sync_part(struct log *log)
         counter_add_progress(counters, COUNTER_bytes_durable,
                              log->sync_target.mark.offset - log->durable.offset);
         counter_set(counters, COUNTER_finished_at_ns, core_now(log->setup.core));
-        log->has_small_syncs =
-            log->sync_target.bytes - log_first_open(log)->durable_bytes <= SMALL_SYNC_BYTES;
+        uint64_t bytes = log->sync_target.bytes - log_first_open(log)->durable_bytes;
+        log->mean_sync_bytes =
+            log->mean_sync_bytes == 0 ? bytes : (7 * log->mean_sync_bytes + bytes) / 8;
         log->is_in_lockstep = log->sync_target.newest.mark.position == log->durable.position &&
                               log->sync_target.mark.position == log->appended.position;
         log_first_open(log)->durable_bytes = log->sync_target.bytes;

@@ -6,6 +6,9 @@
  */
 #include "store/log_internal.h"
 
+/* Up to here, a sync's own cost is most of its time. Beyond it the zeros cost more than they save.
+ */
+#define SMALL_SYNC_BYTES (32 * KIB)
 #define STRETCH_BYTES MIB
 /* Left between the records and a stretch, so that they seldom have to wait for it. */
 #define HEAD_START_BYTES (64 * KIB)
@@ -27,8 +30,9 @@ void log_zero_ahead(struct log *log)
 {
     struct log_segment *segment = log_last_segment(log);
     uint64_t start = max_u64(segment->zeroed_bytes, segment->used_bytes + HEAD_START_BYTES);
-    if (!log->has_small_syncs || log->is_zeroing || log->is_closing ||
-        start >= segment->file_bytes || start > segment->used_bytes + STRETCH_BYTES)
+    bool has_small_syncs = log->mean_sync_bytes > 0 && log->mean_sync_bytes <= SMALL_SYNC_BYTES;
+    if (!has_small_syncs || log->is_zeroing || log->is_closing || start >= segment->file_bytes ||
+        start > segment->used_bytes + STRETCH_BYTES)
         return;
     segment->zeroed_bytes = min_u64(start + STRETCH_BYTES, segment->file_bytes);
     log->is_zeroing = true;

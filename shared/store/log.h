@@ -108,6 +108,7 @@ struct sync_check {
     struct job job;
     struct log_segment segment;
     struct error error;
+    uint64_t due_ns; /* a sync that begins before this goes without */
 };
 
 struct checked_segment;

@@ -74,7 +74,7 @@ void log_zero_ahead(struct log *log);
 /* log_syncs.c */
 /* Syncs what has been written, if anything has. No sync may be in flight. */
 void log_start_sync(struct log *log);
-/* A sync has two parts: the disk's, which the caller starts, and a check of the files. */
+/* A sync has two parts: the disk's, which the caller starts, and a check of the files if due. */
 void log_begin_sync(struct log *log, const struct log_segment *segment,
                     const struct segment_progress *target);
 /* Each ends the disk's part, for a write that has synced itself, or has failed. */

@@ -1,6 +1,9 @@
 /* An open log has one sync in flight, and moves its durable mark when that has succeeded. */
 #include "store/log_internal.h"
 
+/* Waking a helper for every small sync would cost a stream of them a twentieth of its rate. */
+#define CHECK_INTERVAL_NS (2 * MILLISECOND)
+
 void log_describe_io(const struct log *log, const struct disk_io *io, uint64_t sequence,
                      struct error *err)
 {
@@ -86,9 +89,13 @@ static void on_synced(struct disk_io *io)
 void log_begin_sync(struct log *log, const struct log_segment *segment,
                     const struct segment_progress *target)
 {
-    log->sync_parts = 2;
+    log->sync_parts = 1;
     log->sync_target = *target;
     log->sync_began_ns = core_now(log->setup.core);
+    if (log->sync_began_ns < log->sync_check.due_ns)
+        return;
+    log->sync_parts++;
+    log->sync_check.due_ns = log->sync_began_ns + CHECK_INTERVAL_NS;
     log->sync_check.segment = *segment;
     log->sync_check.job = (struct job){ .work = check_sync, .done = on_sync_checked };
     core_offload(log->setup.core, &log->sync_check.job);

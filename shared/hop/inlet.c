@@ -190,7 +190,7 @@ void inlet_acknowledge(struct inlet *inlet, const struct ack *ack)
     ASSERT(ack->credit >= inlet->ack.credit && ack->released >= inlet->ack.released);
     inlet->ack = *ack;
     inlet->ack_is_due = true;
-    link_wake(link);
+    link_wake_first(link);
 }
 
 void inlet_init(struct inlet *inlet, const struct inlet_setup *setup)

@@ -167,6 +167,13 @@ static inline void link_wake(struct link *link)
     task_defer(link->core, &link->flush);
 }
 
+/* For an ack, which a peer is waiting for, and which should not queue behind others' payload. */
+static inline void link_wake_first(struct link *link)
+{
+    if (!list_is_linked(&link->give_up.node))
+        task_hurry(link->core, &link->flush);
+}
+
 static inline bool link_is_open(const struct link *link)
 {
     return link != NULL && link->state == LINK_OPEN;

@@ -2,6 +2,9 @@
 
 /* Beside one pool that grows: a log reader's, and a sender's that is passed on. */
 #define OTHER_REGIONS_MAX 2
+/* The largest batches that transfer_mode = auto puts in their offers. */
+#define INLINE_BYTES_MAX (2 * KIB)
+#define INLINE_LONE_BYTES_MAX (8 * KIB)
 
 static struct outlet *outlet_of(struct flow *flow)
 {
@@ -13,12 +16,18 @@ static bool registers_each(const struct outlet *outlet, const struct offer *offe
     return outlet->setup.mode == MODE_RDMA_DIRECT && !offer->from_sender;
 }
 
+/* Inlining saves a round trip and costs two copies. Behind other batches the trip is not felt. */
+static bool goes_inline(const struct outlet *outlet, const struct offer *offer)
+{
+    if (outlet->setup.mode != MODE_AUTO)
+        return outlet->setup.mode == MODE_RPC_INLINE;
+    bool is_alone = list_is_empty(&outlet->waiting) && list_is_empty(&outlet->offered);
+    return offer->batch.bytes <= (is_alone ? INLINE_LONE_BYTES_MAX : INLINE_BYTES_MAX);
+}
+
 static void locate(struct outlet *outlet, struct offer *offer)
 {
-    bool is_inline =
-        outlet->setup.mode == MODE_RPC_INLINE ||
-        (outlet->setup.mode == MODE_AUTO && offer->batch.bytes <= INLINE_BATCH_BYTES_MAX);
-    offer->locator_count = is_inline ? 0 : offer->batch.extent_count;
+    offer->locator_count = goes_inline(outlet, offer) ? 0 : offer->batch.extent_count;
     for (uint32_t i = 0; i < offer->locator_count; i++) {
         const struct extent *extent = &offer->batch.extents[i];
         const struct region *region = extent->buffer->region;

@@ -3,9 +3,6 @@
 
 #include "hop/link.h"
 
-/* With MODE_AUTO. Up to here, two copies cost less than a pull's round trip. */
-#define INLINE_BATCH_BYTES_MAX (8 * KIB)
-
 /* A batch on its way out. */
 struct offer {
     struct list node;

@@ -93,6 +93,13 @@ static inline void task_defer(struct core *core, struct task *task)
         list_append(&core->deferred, &task->node);
 }
 
+/* As task_defer(), but ahead of the tasks that are waiting. */
+static inline void task_hurry(struct core *core, struct task *task)
+{
+    if (!list_is_linked(&task->node))
+        list_append(core->deferred.next, &task->node);
+}
+
 /* Runs the task in the next turn, so that long work lets new events in between its slices. */
 static inline void task_yield(struct core *core, struct task *task)
 {

@@ -234,6 +234,27 @@ static void auto_inlines_only_small_batches_and_none_in_passthrough(void **state
     }
 }
 
+static void auto_pulls_a_batch_of_4_kib_that_is_not_alone(void **state)
+{
+    static const char settings[] = "pipeline.total_data_bytes=256KiB "
+                                   "sender_to_broker.messages_per_batch=1 sender_to_broker.";
+    static const struct {
+        const char *more;
+        bool are_all_inline;
+    } cases[] = {
+        { "message_size=4KiB sender_to_broker.max_concurrent_batches=1", true },
+        { "message_size=4KiB sender_to_broker.max_concurrent_batches=16", false },
+        { "message_size=2KiB sender_to_broker.max_concurrent_batches=16", true },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        char text[256];
+        text_format(text, sizeof(text), "%s%s", settings, cases[i].more);
+        struct sim *sim = finished(text);
+        assert_int_equal(sim->broker->pulled_bytes == 0, cases[i].are_all_inline);
+        sim_destroy(sim);
+    }
+}
+
 static void only_a_sender_of_small_lone_batches_gets_the_fast_writes(void **state)
 {
     struct sim *sim = finished("sender_to_broker.messages_per_batch=1 broker.segment_size=4MiB "
@@ -472,6 +493,7 @@ int main(void)
         cmocka_unit_test(reload_from_file_reads_every_byte_back),
         cmocka_unit_test(each_transfer_mode_moves_payload_its_own_way),
         cmocka_unit_test(auto_inlines_only_small_batches_and_none_in_passthrough),
+        cmocka_unit_test(auto_pulls_a_batch_of_4_kib_that_is_not_alone),
         cmocka_unit_test(only_a_sender_of_small_lone_batches_gets_the_fast_writes),
         cmocka_unit_test(each_limit_is_reached_and_never_passed),
         cmocka_unit_test(auto_keeps_as_many_bytes_of_pulls_in_flight_whatever_the_batch),

@@ -207,10 +207,15 @@ static bool fail_reads(uint64_t first, uint64_t count, unsigned strategy)
 static void a_failed_read_is_never_taken_for_the_end_or_for_damage(void **state)
 {
     for (uint64_t count = 1; count <= 3; count++) {
-        uint64_t first = 1;
-        while (fail_reads(first, count, (unsigned)(first + count) % FIRST_PASSTHROUGH))
-            first++;
-        assert_true(first > 20);
+        /* The number of reads differs by strategy, so this goes on until each has run out. */
+        uint64_t failed_count = 0;
+        for (uint64_t first = 1, misses = 0; misses < FIRST_PASSTHROUGH; first++) {
+            bool has_failed =
+                fail_reads(first, count, (unsigned)(first + count) % FIRST_PASSTHROUGH);
+            misses = has_failed ? 0 : misses + 1;
+            failed_count += has_failed;
+        }
+        assert_true(failed_count >= 20);
     }
 }
 

@@ -81,6 +81,9 @@ void conf_destroy(struct conf *conf)
 {
     for (size_t i = 0; i < option_count; i++)
         release(&conf->settings[i]);
+    if (conf->pipeline.keyring != NULL)
+        keyring_destroy(conf->pipeline.keyring);
+    free(conf->pipeline.keyring);
 }
 
 int conf_set(struct conf *conf, const char *key, const char *value, const char *origin,
@@ -207,12 +210,24 @@ bool conf_keeps_cursor(const struct receiver_conf *receiver)
     return receiver->lag != LAG_SKIP && strcmp(receiver->output, "discard") != 0;
 }
 
-int conf_load_key(struct conf *conf, struct error *err)
+int conf_set_keys(struct conf *conf, const struct key_set *set, struct error *err)
 {
     struct pipeline_conf *pipeline = &conf->pipeline;
-    if (pipeline->key_file[0] == '\0' || key_load(&pipeline->key, pipeline->key_file, err) == 0)
+    if (pipeline->keyring != NULL)
+        keyring_replace(pipeline->keyring, set);
+    else if ((pipeline->keyring = malloc(sizeof(*pipeline->keyring))) != NULL)
+        keyring_init(pipeline->keyring, set);
+    return pipeline->keyring != NULL ? 0 : error_no_memory(err);
+}
+
+int conf_load_key(struct conf *conf, struct error *err)
+{
+    struct key_set set = { .count = 1 };
+    if (conf->pipeline.key_file[0] == '\0')
         return 0;
-    return conf_blame(conf, "pipeline.key_file", err);
+    if (key_load(set.keys, conf->pipeline.key_file, err) < 0)
+        return conf_blame(conf, "pipeline.key_file", err);
+    return conf_set_keys(conf, &set, err);
 }
 
 bool conf_persists(const struct broker_conf *broker)

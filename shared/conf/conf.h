@@ -10,7 +10,7 @@
 #include "base/address.h"
 #include "base/batch.h"
 #include "base/error.h"
-#include "base/key.h"
+#include "base/keyring.h"
 #include "conf/choices.h"
 
 #define OPTIONS_MAX 96
@@ -52,7 +52,7 @@ struct pipeline_conf {
     struct rdma_conf rdma;
     const char *key_file;
     bool trust_network;
-    struct key key; /* set by conf_load_key() */
+    struct keyring *keyring; /* made by conf_load_key(); NULL with no key */
 };
 
 /* Which part of a dataset a sender takes. */
@@ -182,6 +182,8 @@ int conf_blame(const struct conf *conf, const char *key, struct error *err);
 
 /* Reads pipeline.key_file, if there is one. */
 int conf_load_key(struct conf *conf, struct error *err);
+/* Makes those the valid keys, without a file. */
+int conf_set_keys(struct conf *conf, const struct key_set *set, struct error *err);
 
 struct shape conf_shape(const struct hop_conf *hop);
 /* Hop 1's, with room for many short messages where their lengths vary. */

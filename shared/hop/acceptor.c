@@ -68,8 +68,8 @@ static bool make_room(struct acceptor *acceptor)
 static void start_link(struct acceptor *acceptor, struct arrival *arrival,
                        const struct error *refusal)
 {
-    const struct link_setup setup = { acceptor->core, acceptor->conf, &stranger_events, acceptor,
-                                      acceptor->stats };
+    const struct link_setup setup = { acceptor->core, acceptor->conf,  &stranger_events,
+                                      acceptor,       acceptor->stats, acceptor->keyring };
     struct link *link = link_accept(&setup, arrival);
     if (link == NULL)
         return;

@@ -12,9 +12,10 @@ struct acceptor {
     struct stats *stats;
     /* Adopts the link, parts with it, or leaves it to wait until its deadline. */
     void (*on_hello)(struct acceptor *acceptor, struct link *link, const struct hello *hello);
-    struct task *wake; /* deferred when a link that was never adopted has closed */
-    struct list links; /* adopted or not */
-    uid_t also_admits; /* a user, where only its own and root would be; at first root */
+    struct task *wake;       /* deferred when a link that was never adopted has closed */
+    struct list links;       /* adopted or not */
+    uid_t also_admits;       /* a user, where only its own and root would be; at first root */
+    struct keyring *keyring; /* in place of the configuration's, or NULL */
     bool is_shut;
 };
 

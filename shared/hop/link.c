@@ -194,6 +194,7 @@ static struct link *create(const struct link_setup *setup, const struct transpor
     link->core = setup->core;
     link->transport = transport;
     link->conf = setup->conf;
+    link->keyring = setup->keyring != NULL ? setup->keyring : setup->conf->keyring;
     link->stats = setup->stats;
     link->state = state;
     link_adopt(link, setup->events, setup->owner);
@@ -222,7 +223,8 @@ struct link *link_dial(const struct link_setup *setup, const struct rail_plan *p
     link->hello.channels = spread.channels;
     link->hello.peer_timeout_ns = setup->conf->peer_timeout_ns;
     link->hello.features |= FEATURES_KNOWN;
-    link->hello.has_key = setup->conf->key.is_set;
+    link->key = keyring_first(link->keyring);
+    link->hello.has_key = link->key.is_set;
     link->greeting = (struct greeting){
         .magic = PROTOCOL_MAGIC,
         .version = PROTOCOL_VERSION,

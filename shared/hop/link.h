@@ -69,6 +69,9 @@ struct link {
     struct greeting greeting;
     struct hello hello;
     struct id challenge;
+    struct keyring *keyring; /* or NULL */
+    /* That of every rail and channel: a caller's from the start, a listener's once it is proved. */
+    struct key key;
     uint32_t peer_features;
     struct rail *rails[RAILS_MAX];
     unsigned rail_count; /* 1 until it is open */
@@ -110,7 +113,8 @@ struct link_setup {
     const struct pipeline_conf *conf;
     const struct link_events *events;
     void *owner;
-    struct stats *stats; /* where its channels are counted, or NULL */
+    struct stats *stats;     /* where its channels are counted, or NULL */
+    struct keyring *keyring; /* in place of the configuration's, or NULL */
 };
 
 /*

@@ -27,14 +27,14 @@ static struct proof *prove(const struct link *link, uint64_t prover, struct proo
         struct id challenge;
         struct hello hello;
     } transcript = { prover, link->greeting.link, link->challenge, link->hello };
-    return key_prove(&link->conf->key, &transcript, sizeof(transcript), proof);
+    return key_prove(&link->key, &transcript, sizeof(transcript), proof);
 }
 
 /* Zeros where there is no key. */
 static struct proof *prove_if_keyed(const struct link *link, uint64_t prover, struct proof *proof)
 {
     *proof = (struct proof){ 0 };
-    return link->conf->key.is_set ? prove(link, prover, proof) : proof;
+    return link->key.is_set ? prove(link, prover, proof) : proof;
 }
 
 static struct proof *prove_greeting(const struct link *link, const struct greeting *greeting,
@@ -135,7 +135,7 @@ static bool hello_is_valid(const struct link *link, const struct hello *hello)
 static int on_hello(struct link *link, const struct frame *frame, struct error *err)
 {
     struct hello *hello = &link->hello;
-    bool has_key = link->conf->key.is_set;
+    bool has_key = link->keyring != NULL;
     if (link->dials || link->state != LINK_HELLO || !frame_read(frame, hello, sizeof(*hello)) ||
         !hello_is_valid(link, hello))
         return frame_unexpected(frame, err);
@@ -161,25 +161,37 @@ static int on_hello(struct link *link, const struct frame *frame, struct error *
 
 static int on_challenge(struct link *link, const struct frame *frame, struct error *err)
 {
-    if (!link->dials || link->state != LINK_HELLO || !link->conf->key.is_set ||
+    if (!link->dials || link->state != LINK_HELLO || !link->key.is_set ||
         !frame_read(frame, &link->challenge, sizeof(link->challenge)))
         return frame_unexpected(frame, err);
     link_move(link, LINK_PROVING);
     return send_proof(link, err);
 }
 
+/* Leaves the link with the key that made the proof. A caller accepts only the one that it proved.
+ */
+static int check_proof(struct link *link, const struct proof *given, struct error *err)
+{
+    const struct key_set valid =
+        link->dials ? (struct key_set){ { link->key }, 1 } : keyring_keys(link->keyring);
+    for (unsigned i = 0; i < valid.count; i++) {
+        struct proof expected;
+        link->key = valid.keys[i];
+        if (prove(link, link->dials ? PROVER_LISTENER : PROVER_CALLER, &expected) == NULL)
+            return error_no_memory(err);
+        if (proof_matches(&expected, given, sizeof(*given)))
+            return 0;
+    }
+    return error_set(err, -ERROR_CONFLICT,
+                     "the two sides have different keys; give both the same pipeline.key_file");
+}
+
 static int on_proof(struct link *link, const struct frame *frame, struct error *err)
 {
-    struct proof expected;
     struct proof given;
     if (link->state != LINK_PROVING || !frame_read(frame, &given, sizeof(given)))
         return frame_unexpected(frame, err);
-    if (prove(link, link->dials ? PROVER_LISTENER : PROVER_CALLER, &expected) == NULL)
-        return error_no_memory(err);
-    if (!proof_matches(&expected, &given, sizeof(given)))
-        return error_set(err, -ERROR_CONFLICT,
-                         "the two sides have different keys; give both the same pipeline.key_file");
-    if (!link->dials && send_proof(link, err) < 0)
+    if (check_proof(link, &given, err) < 0 || (!link->dials && send_proof(link, err) < 0))
         return error_code(err);
     link_on_introduced(link);
     return 0;
@@ -193,7 +205,7 @@ static int on_welcome(struct link *link, const struct frame *frame, struct error
         welcome.forward_strategy >= FORWARD_STRATEGY_COUNT ||
         welcome.ack_timing >= ACK_TIMING_COUNT)
         return frame_unexpected(frame, err);
-    if (link->conf->key.is_set && link->state != LINK_DECIDING)
+    if (link->key.is_set && link->state != LINK_DECIDING)
         return error_set(err, -ERROR_CONFLICT, "%s did not prove the key; check the address",
                          address_format(&link->peer).text);
     link_on_welcome(link, &welcome);

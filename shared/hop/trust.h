@@ -10,7 +10,7 @@
 
 static inline bool trust_is_by_user(const struct pipeline_conf *conf)
 {
-    return !conf->key.is_set && !conf->trust_network;
+    return conf->keyring == NULL && !conf->trust_network;
 }
 
 /* A listener admits its own user, root and `also`. The error is worded for both sides' readers. */

@@ -122,7 +122,9 @@ static void configure(struct sim_node *node, const char *settings)
         if (word[0] != '\0')
             check_ok(conf_assign(&node->conf, word, &err), &err);
     check_ok(conf_finish(&node->conf, &err), &err);
-    node->conf.pipeline.key.is_set = node->sim->has_key;
+    if (node->sim->has_key)
+        check_ok(conf_set_keys(&node->conf, &(struct key_set){ { { .is_set = true } }, 1 }, &err),
+                 &err);
     note(node, settings);
 }
 

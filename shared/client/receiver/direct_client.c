@@ -58,8 +58,8 @@ int direct_client_dial(struct direct_client *direct, const struct link *broker, 
 {
     static const struct link_events events = { .on_welcome = on_welcome, .on_closed = on_closed };
     const struct client_host *host = direct->host;
-    const struct link_setup setup = { host->core, &host->conf->pipeline, &events, direct,
-                                      host->stats };
+    const struct link_setup setup = { host->core, &host->conf->pipeline, &events,
+                                      direct,     host->stats,           NULL };
     if (make_plan(direct, broker, start->direct_addresses, err) < 0)
         return error_prefix(err, "the sender's address");
     hello.role = PEER_DIRECT;

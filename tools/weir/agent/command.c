@@ -101,7 +101,8 @@ static int open_post(struct post *post, struct error *err)
     const struct allowed_paths *allowed = &post->policy.allowed;
     if (conf_load_key(&post->conf, err) < 0)
         return error_code(err);
-    if (!post->conf.pipeline.key.is_set)
+    const struct key key = keyring_first(post->conf.pipeline.keyring);
+    if (!key.is_set)
         return error_set(err, -EINVAL,
                          "an agent needs a key; make one with \"weir keygen\", and set "
                          "pipeline.key_file");
@@ -110,7 +111,7 @@ static int open_post(struct post *post, struct error *err)
         return error_prefix(err, "--listen");
     if (chdir(allowed->folders[0]) < 0)
         return error_system(err, -errno, "cannot enter %s", allowed->folders[0]);
-    post->context = secure_create(&post->conf.pipeline.key, "");
+    post->context = secure_create(&key, "");
     interrupt_catch();
     diag_info("listening on %s port %u, for runs under %s%s", address.host, address.port,
               allowed->folders[0], allowed->count > 1 ? " and the other folders" : "");

@@ -128,7 +128,7 @@ static void examine_key(struct checks *checks, struct conf *conf)
     checks->key_is_good = conf_load_key(conf, &err) == 0;
     if (!checks->key_is_good)
         note_error(checks, "key", &err, "give a file made by \"weir keygen\"");
-    else if (conf->pipeline.key.is_set)
+    else if (conf->pipeline.keyring != NULL)
         checks_add_finding(checks, FINDING_OK, "key", "%s", conf->pipeline.key_file);
 }
 

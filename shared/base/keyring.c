@@ -1,0 +1,36 @@
+#include "base/keyring.h"
+
+#include <openssl/crypto.h>
+
+void keyring_init(struct keyring *ring, const struct key_set *set)
+{
+    *ring = (struct keyring){ .lock = PTHREAD_MUTEX_INITIALIZER, .set = *set };
+}
+
+void keyring_destroy(struct keyring *ring)
+{
+    OPENSSL_cleanse(&ring->set, sizeof(ring->set));
+}
+
+void keyring_replace(struct keyring *ring, const struct key_set *set)
+{
+    pthread_mutex_lock(&ring->lock);
+    ring->set = *set;
+    pthread_mutex_unlock(&ring->lock);
+}
+
+struct key_set keyring_keys(struct keyring *ring)
+{
+    struct key_set set = { 0 };
+    if (ring != NULL) {
+        pthread_mutex_lock(&ring->lock);
+        set = ring->set;
+        pthread_mutex_unlock(&ring->lock);
+    }
+    return set;
+}
+
+struct key keyring_first(struct keyring *ring)
+{
+    return keyring_keys(ring).keys[0];
+}

@@ -92,6 +92,7 @@ static int start_listening(struct daemon_core *core, struct error *err)
             return conf_blame(core->host.conf, "broker.address", err);
         common.listeners[i]->on_arrival = on_arrival;
         common.listeners[i]->owner = core;
+        common.listeners[i]->keyring = core->host.conf->pipeline.keyring;
         text_append(addresses, sizeof(addresses), "%s%s", i == 0 ? "" : ",",
                     address_format(&common.listeners[i]->address).text);
     }

@@ -24,6 +24,7 @@ BuildRequires:  pkgconfig(libfabric) >= 1.11
 BuildRequires:  pkgconfig(libibverbs)
 BuildRequires:  pkgconfig(libisal)
 BuildRequires:  pkgconfig(librdmacm)
+# tls loads libssl at run time. The package of libcrypto, which all parts require, has it too.
 BuildRequires:  pkgconfig(libssl)
 BuildRequires:  pkgconfig(libsystemd)
 BuildRequires:  pkgconfig(liburing)

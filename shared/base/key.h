@@ -6,6 +6,9 @@
 #define KEY_BYTES 32
 #define KEY_DIGITS (2 * KEY_BYTES)
 
+#define DIFFERENT_KEYS_TEXT \
+    "the two sides have different keys; give both the same pipeline.key_file"
+
 struct key {
     bool is_set;
     uint8_t bytes[KEY_BYTES];

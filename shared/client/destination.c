@@ -20,7 +20,8 @@ static int read_remotes(struct rail_plan *plan, const struct conf *conf, const c
     struct address_list listed = { 0 };
     if (endpoints_parse(&listed, conf, key, err) < 0)
         return error_code(err);
-    if (transport_find(listed.items[0].scheme, &plan->transport, err) < 0)
+    if (transport_find(listed.items[0].scheme, &plan->transport, err) < 0 ||
+        transport_check_key(plan->transport, conf->pipeline.key_file[0] != '\0', err) < 0)
         return conf_blame(conf, key, err);
     for (unsigned i = 0; i < listed.count; i++)
         if (strcmp(listed.items[i].scheme, listed.items[0].scheme) == 0)

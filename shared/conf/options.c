@@ -106,7 +106,7 @@ const struct option_def options[] = {
     { KEY(pipeline.stream, OPTION_TEXT), .preset = "default", .check = name_check,
       .help = "The name of the stream to send or receive." },
     { KEY(pipeline.network_protocol, OPTION_TEXT), .preset = "tcp",
-      .help = "The transport of addresses that name none: verbs, tcp, shm, ofi or ofi+PROVIDER." },
+      .help = "The transport of addresses that name none: verbs, tcp, tls, shm, ofi or ofi+PROVIDER." },
     { KEY(pipeline.total_data_bytes, OPTION_SIZE), .preset = "1GiB", .max = INT64_MAX,
       .help = "How much the generator makes. To set it is to ask srcd for generated data." },
     { KEY(pipeline.verify_checksums, OPTION_SWITCH), .preset = "true",

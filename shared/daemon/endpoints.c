@@ -27,7 +27,7 @@ void endpoints_warn_of_reach(const struct endpoint_list *list, const char *key)
 int endpoints_resolve(struct endpoint_list *list, const struct conf *conf, const char *key,
                       bool probes, struct error *err)
 {
-    if (endpoints_read(list, conf, key, err) < 0)
+    if (endpoints_read(list, conf, key, NULL, err) < 0)
         return error_code(err);
     endpoints_warn_of_reach(list, key);
     return probes ? endpoints_probe(list, key, err) : 0;

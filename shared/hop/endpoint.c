@@ -5,15 +5,20 @@
 #include "host/interfaces.h"
 #include "host/memory.h"
 
-int endpoints_parse(struct address_list *list, const struct conf *conf, const char *key,
-                    struct error *err)
+static int parse(struct address_list *list, const struct conf *conf, const char *key,
+                 const struct transport *preferred, struct error *err)
 {
-    const struct transport *preferred = NULL;
-    if (transport_find(conf->pipeline.network_protocol, &preferred, err) < 0)
+    if (preferred == NULL && transport_find(conf->pipeline.network_protocol, &preferred, err) < 0)
         return conf_blame(conf, "pipeline.network_protocol", err);
     if (address_parse_list(list, option_text(option_find(key), conf), preferred->scheme, err) < 0)
         return conf_blame(conf, key, err);
     return 0;
+}
+
+int endpoints_parse(struct address_list *list, const struct conf *conf, const char *key,
+                    struct error *err)
+{
+    return parse(list, conf, key, NULL, err);
 }
 
 static bool is_own_and_reachable(const struct address *address)
@@ -37,10 +42,10 @@ static int resolve_for_listening(struct address *address, struct error *err)
 }
 
 int endpoints_read(struct endpoint_list *list, const struct conf *conf, const char *key,
-                   struct error *err)
+                   const struct transport *beside, struct error *err)
 {
     struct address_list addresses = { 0 };
-    if (endpoints_parse(&addresses, conf, key, err) < 0)
+    if (parse(&addresses, conf, key, beside != NULL && beside->encrypts ? beside : NULL, err) < 0)
         return error_code(err);
     for (list->count = 0; list->count < addresses.count; list->count++) {
         struct endpoint *endpoint = &list->items[list->count];
@@ -71,6 +76,8 @@ unsigned endpoints_count_on(const struct endpoint_list *list, const struct trans
 int endpoint_check_trust(const struct endpoint *endpoint, const struct conf *conf,
                          struct error *err)
 {
+    if (transport_check_key(endpoint->transport, conf->pipeline.keyring != NULL, err) < 0)
+        return error_code(err);
     if (!trust_is_by_user(&conf->pipeline) || endpoint->transport->is_local ||
         address_is_loopback(&endpoint->address))
         return 0;

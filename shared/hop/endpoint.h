@@ -25,15 +25,20 @@ struct needs {
 /* The addresses of `key` as they are written. One with no scheme gets the configuration's own. */
 int endpoints_parse(struct address_list *list, const struct conf *conf, const char *key,
                     struct error *err);
-/* The same, to listen on. A name stands for an address that other hosts reach, if it has one. */
+/*
+ * The same, to listen on. A name stands for an address that other hosts reach, if it has one.
+ * `beside` is the transport of a sender's link to the broker, or NULL. If that encrypts, so does an
+ * address with no scheme.
+ */
 int endpoints_read(struct endpoint_list *list, const struct conf *conf, const char *key,
-                   struct error *err);
+                   const struct transport *beside, struct error *err);
 /* Checks that the host has the devices that they need. */
 int endpoints_probe(const struct endpoint_list *list, const char *key, struct error *err);
 
 unsigned endpoints_count_on(const struct endpoint_list *list, const struct transport *transport);
 
-/* Refuses to listen where other hosts could connect, unless there is a key or they are trusted. */
+/* With no key, refuses tls, and to listen where other hosts could connect unless they are trusted.
+ */
 int endpoint_check_trust(const struct endpoint *endpoint, const struct conf *conf,
                          struct error *err);
 

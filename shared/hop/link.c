@@ -117,7 +117,8 @@ void link_on_trouble(struct link *link, const struct error *cause)
         error_format_prefix(&why, "cannot connect to %s%s%s%s", address_format(&link->peer).text,
                             numbers, local != NULL ? " from the bound address " : "",
                             local != NULL ? local->host : "");
-        link->ending = ENDING_NEVER_CONNECTED;
+        /* Such as a wrong key on tls: something is there, and has answered. */
+        link->ending = why.code == -ERROR_CONFLICT ? ENDING_BY_US : ENDING_NEVER_CONNECTED;
     }
     link_close(link, &why);
 }

@@ -182,8 +182,7 @@ static int check_proof(struct link *link, const struct proof *given, struct erro
         if (proof_matches(&expected, given, sizeof(*given)))
             return 0;
     }
-    return error_set(err, -ERROR_CONFLICT,
-                     "the two sides have different keys; give both the same pipeline.key_file");
+    return error_set(err, -ERROR_CONFLICT, DIFFERENT_KEYS_TEXT);
 }
 
 static int on_proof(struct link *link, const struct frame *frame, struct error *err)

@@ -68,6 +68,7 @@ static struct channel_setup begin_lane(struct rail *rail, unsigned index)
         .owner = &rail->lanes[index],
         .sibling = index > 0 ? rail_channel(rail) : NULL,
         .rdma = link->conf->rdma,
+        .key = &link->key,
     };
 }
 

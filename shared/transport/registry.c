@@ -6,10 +6,11 @@
 #include "transport/ofi_loader.h"
 #include "transport/shm/shm.h"
 #include "transport/tcp/tcp.h"
+#include "transport/tls/tls.h"
 #include "transport/verbs/verbs.h"
 
 static const struct transport *const transports[] = { &verbs_transport, &tcp_transport,
-                                                      &shm_transport };
+                                                      &shm_transport, &tls_transport };
 
 struct transport_hooks transport_hooks;
 

@@ -100,7 +100,8 @@ struct channel_setup {
     struct channel *sibling;     /* an open channel to share a domain with, or NULL */
     const struct address *local; /* where to connect from, or NULL */
     struct rdma_conf rdma;
-    bool identifies; /* connect() is to raise on_identified before on_open */
+    bool identifies;       /* connect() is to raise on_identified before on_open */
+    const struct key *key; /* what connect() encrypts with, on a transport that does */
 };
 
 struct channel {
@@ -135,11 +136,13 @@ struct listener {
     struct address address; /* with the real port */
     void (*on_arrival)(struct listener *listener, struct arrival *arrival);
     void *owner;
+    struct keyring *keyring; /* what callers may encrypt with, on a transport that does */
 };
 
 struct transport {
     const char *scheme;
     bool is_local;      /* it never leaves the host */
+    bool encrypts;      /* and so needs a key */
     bool needs_device;  /* an RDMA one, which has the local address */
     bool shares_memory; /* regions exposed as sources are to be mapped `shared` */
     bool needs_shared;  /* and no other memory can be */
@@ -152,7 +155,7 @@ struct transport {
     /* Whether this host could use the address. It opens no connection. May be NULL. */
     int (*check)(const struct address *address, struct error *err);
 
-    /* The caller then sets on_arrival and owner. */
+    /* The caller then sets on_arrival, owner and keyring. */
     int (*listen)(struct listener **out, struct core *core, const struct address *address,
                   struct error *err);
     void (*unlisten)(struct listener *listener);
@@ -183,6 +186,17 @@ struct transport {
                                 uint64_t bytes);
     bool (*is_mapped)(const struct buffer *buffer, uint64_t bytes);
 };
+
+/* Refuses a transport that encrypts, if there is no key. */
+static inline int transport_check_key(const struct transport *transport, bool has_key,
+                                      struct error *err)
+{
+    if (has_key || !transport->encrypts)
+        return 0;
+    return error_set(err, -ERROR_CONFLICT,
+                     "%s needs a key; give both sides a pipeline.key_file made by \"weir keygen\"",
+                     transport->scheme);
+}
 
 #define RDMA_DEVICES_MAX 64
 

@@ -18,8 +18,9 @@ void check_result_at(int result, int expected, const char *call, const char *fil
 struct process *serve(const char *settings)
 {
     struct process *broker = start_broker(settings);
-    text_format(address, sizeof(address), "%s%s", address_of(broker),
-                test_is_on_verbs() ? " pipeline.trust_network=true" : "");
+    const char *trust = test_trust();
+    text_format(address, sizeof(address), "%s%s%s", address_of(broker), trust != NULL ? " " : "",
+                trust != NULL ? trust : "");
     return broker;
 }
 

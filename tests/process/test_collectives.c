@@ -33,7 +33,7 @@ static struct board {
 static _Noreturn void be_rank(uint32_t rank, uint32_t size, uint64_t timeout_ns, rank_fn *play)
 {
     struct comm_setup setup = {
-        .rank = rank, .size = size, .timeout_ns = timeout_ns, .stop_fd = -1
+        .rank = rank, .size = size, .timeout_ns = timeout_ns, .key.is_set = true, .stop_fd = -1
     };
     struct comm *comm = NULL;
     struct error err;

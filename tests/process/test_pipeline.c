@@ -214,8 +214,10 @@ static void every_link_proves_the_key(void **state)
     struct process *broker = start_broker(
         "broker.forward_strategy=passthrough pipeline.key_file=right pipeline.trust_network=false");
     for (size_t i = 0; i < COUNT_OF(callers); i++) {
-        check_contains(errors_of(run(2, "%s %s", callers[i], address_of(broker))),
-                       "the listening side has a key and the connecting side has none");
+        check_contains(
+            errors_of(run(2, "%s %s pipeline.key_file=", callers[i], address_of(broker))),
+            test_is_on_tls() ? "tls needs a key"
+                             : "the listening side has a key and the connecting side has none");
         check_contains(
             errors_of(run(2, "%s %s pipeline.key_file=wrong", callers[i], address_of(broker))),
             "the two sides have different keys");

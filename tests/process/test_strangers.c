@@ -56,15 +56,6 @@ static void a_key_file_is_taken_as_people_save_it_or_refused(void **state)
     check_contains(errors_of(run(2, "sinkd pipeline.key_file=copy")), "copy is world-readable");
 }
 
-static int call(struct process *broker)
-{
-    const struct address address = socket_address_of(broker);
-    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    assert_int_equal(
-        connect(fd, (struct sockaddr *)&address.socket, address_socket_bytes(&address)), 0);
-    return fd;
-}
-
 static void say(int fd, const void *words, size_t bytes)
 {
     assert_int_equal(send(fd, words, bytes, MSG_NOSIGNAL), bytes);
@@ -74,7 +65,7 @@ static int greet(struct process *broker, uint16_t version)
 {
     const struct greeting greeting = { PROTOCOL_MAGIC, version,
                                        .stream_hash = name_hash("default") };
-    int fd = call(broker);
+    int fd = connect_to(broker);
     say(fd, &greeting, sizeof(greeting));
     return fd;
 }
@@ -134,7 +125,7 @@ static void nonsense_costs_only_its_own_connection(void **state)
     spawn("srcd %s pipeline.total_data_bytes=1PiB" KEYED, address_of(broker));
     await_counter(receiver, COUNTER_bytes_delivered, 1);
 
-    int fd = call(broker);
+    int fd = connect_to(broker);
     say(fd, http, sizeof(http));
     hear_out(fd, "");
     for (size_t i = 0; i < COUNT_OF(packets); i++) {
@@ -157,7 +148,7 @@ static void silent_callers_keep_nobody_out_and_meet_a_deadline(void **state)
     write_key("key", DIGITS, 0600);
     struct process *broker = start_broker(KEYED "pipeline.peer_timeout=1h");
     for (size_t i = 0; i < COUNT_OF(silent); i++)
-        silent[i] = i % 3 == 0 ? call(broker) : greet(broker, PROTOCOL_VERSION);
+        silent[i] = i % 3 == 0 ? connect_to(broker) : greet(broker, PROTOCOL_VERSION);
     run(0, "srcd %s pipeline.total_data_bytes=1MB" KEYED, address_of(broker));
     hear_out(silent[1], ""); /* the oldest have made room */
     for (size_t i = 0; i < COUNT_OF(silent); i += i == 0 ? 2 : 1)

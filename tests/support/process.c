@@ -8,12 +8,14 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/key.h"
 #include "daemon/allocate.h"
 #include "host/devices.h"
 #include "payload/generator.h"
 
 #define PATIENCE_NS (180 * SECOND)
 #define WORDS_MAX 128
+#define TEST_KEY_DIGITS "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff"
 
 void (*before_next_exec)(void);
 const char *test_scheme = "tcp";
@@ -32,6 +34,23 @@ void choose_transport(int argc, char *argv[])
 bool test_is_on_verbs(void)
 {
     return strstr(test_scheme, "verbs") != NULL;
+}
+
+bool test_is_on_tls(void)
+{
+    return strcmp(test_scheme, "tls") == 0;
+}
+
+const char *test_trust(void)
+{
+    struct error err;
+    if (test_is_on_verbs()) /* which cannot use loopback */
+        return "pipeline.trust_network=true";
+    if (!test_is_on_tls())
+        return NULL;
+    if (access("tls.key", F_OK) < 0)
+        check_ok(key_write("tls.key", TEST_KEY_DIGITS, &err), &err);
+    return "pipeline.key_file=tls.key";
 }
 
 const char *test_host(void)
@@ -85,7 +104,7 @@ static void redirect(int fd, const char *path, int flags)
         _exit(126);
 }
 
-static _Noreturn void become(const struct process *process, char *line)
+static _Noreturn void become(const struct process *process, char *line, const char *trust)
 {
     const char *argv[WORDS_MAX] = { strtok(line, " ") };
     size_t count = 1;
@@ -98,9 +117,9 @@ static _Noreturn void become(const struct process *process, char *line)
     if (strchr(argv[0], '\0')[-1] == 'd') { /* a daemon */
         argv[count++] = "--counters";
         argv[count++] = process->counter_path;
-        if (test_is_on_verbs()) { /* which cannot use loopback */
+        if (trust != NULL) {
             argv[count++] = "-s";
-            argv[count++] = "pipeline.trust_network=true";
+            argv[count++] = trust;
         }
     }
     for (char *word = NULL; (word = strtok(NULL, " ")) != NULL && count < WORDS_MAX - 4;) {
@@ -111,9 +130,9 @@ static _Noreturn void become(const struct process *process, char *line)
         if (word[0] != '-' && strchr(word, '=') != NULL)
             argv[count++] = "-s";
         argv[count++] = word;
-        if (count == 2 && strcmp(word, "stream") == 0 && test_is_on_verbs()) {
+        if (count == 2 && strcmp(word, "stream") == 0 && trust != NULL) {
             argv[count++] = "-s";
-            argv[count++] = "pipeline.trust_network=true";
+            argv[count++] = trust;
         }
     }
     if (before_next_exec != NULL)
@@ -139,9 +158,10 @@ struct process *spawn(const char *format, ...)
     file_write_text(text_format(process->err, sizeof(process->err), "%u.err", process_count), "");
     text_format(process->counter_path, sizeof(process->counter_path), "%u" STATS_SUFFIX,
                 process_count);
+    const char *trust = test_trust();
     process->pid = fork();
     if (process->pid == 0)
-        become(process, line);
+        become(process, line, trust);
     before_next_exec = NULL;
     assert_true(process->pid > 0);
     return process;

@@ -26,6 +26,9 @@ extern void (*before_next_exec)(void);
 extern const char *test_scheme;
 void choose_transport(int argc, char *argv[]);
 bool test_is_on_verbs(void);
+bool test_is_on_tls(void);
+/* The setting without which no peer is admitted on that transport, or NULL. Daemons get it. */
+const char *test_trust(void);
 const char *test_host(void);
 
 /* A cmocka teardown that also ends any child that is left. */

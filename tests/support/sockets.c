@@ -18,3 +18,12 @@ struct address socket_address_of(const struct process *broker)
     check_ok(address_resolve(&address, &err), &err);
     return address;
 }
+
+int connect_to(const struct process *broker)
+{
+    const struct address address = socket_address_of(broker);
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    assert_int_equal(
+        connect(fd, (struct sockaddr *)&address.socket, address_socket_bytes(&address)), 0);
+    return fd;
+}

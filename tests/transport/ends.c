@@ -78,7 +78,8 @@ static struct channel_setup setup_of(unsigned index, struct channel *sibling)
                                    .events = &events,
                                    .owner = &t.ends[index],
                                    .sibling = sibling,
-                                   .rdma = t.rdma };
+                                   .rdma = t.rdma,
+                                   .key = &t.key };
 }
 
 void dial(unsigned index, const struct address *address, struct channel *sibling)
@@ -113,7 +114,8 @@ int set_up(void **state)
 {
     struct address address;
     struct error err;
-    t = (struct fixture){ 0 };
+    t = (struct fixture){ .key = { true, { 1 } } };
+    keyring_init(&t.keyring, &(struct key_set){ { t.key }, 1 });
     assert_int_equal(scratch_enter(state), 0);
     check_ok(loop_create(&t.core, &err), &err);
     check_ok(transport_find(test_scheme, &t.transport, &err), &err);
@@ -122,6 +124,7 @@ int set_up(void **state)
     check_ok(address_resolve_numeric(&address, &err), &err);
     check_ok(t.transport->listen(&t.listener, t.core, &address, &err), &err);
     t.listener->on_arrival = on_arrival;
+    t.listener->keyring = &t.keyring;
     check_ok(t.core->ops->map(t.core, &t.source, REGION_BYTES, t.transport->shares_memory, &err),
              &err);
     check_ok(t.core->ops->map(t.core, &t.destination, REGION_BYTES, false, &err), &err);

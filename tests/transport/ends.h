@@ -20,6 +20,8 @@ extern struct fixture {
     struct core *core;
     const struct transport *transport;
     struct listener *listener;
+    struct keyring keyring; /* the listener's */
+    struct key key;         /* for the ends that dial from now on */
     struct arrival *arrival;
     struct timer deadline;
     struct task wake;

@@ -194,6 +194,28 @@ static void a_rejected_or_unheard_call_fails(void **state)
     assert_false(t.ends[3].is_open);
 }
 
+static void a_listener_that_encrypts_takes_any_of_its_present_keys_and_no_other(void **state)
+{
+    const struct key first = t.key;
+    const struct key second = { true, { 2 } };
+    if (!t.transport->encrypts)
+        skip();
+    keyring_replace(&t.keyring, &(struct key_set){ { { true, { 3 } }, second }, 2 });
+    t.key = second;
+    open_pair(2, false);
+    assert_true(pull_once(2, expose(3, EXPOSE_SOURCE, 0, 8192)->descriptor, 0, 8192));
+    const struct key refused[] = { first, { false } };
+    for (size_t i = 0; i < COUNT_OF(refused); i++) {
+        close_end(&t.ends[2]);
+        t.ends[2] = (struct end){ 0 };
+        t.key = refused[i];
+        dial(2, &t.listener->address, NULL);
+        UNTIL(t.ends[2].has_failed);
+        assert_int_equal(t.ends[2].channel->error.code, -ERROR_CONFLICT);
+        assert_true(!t.ends[2].is_open && t.arrival == NULL);
+    }
+}
+
 int main(int argc, char *argv[])
 {
     const struct CMUnitTest tests[] = {
@@ -209,6 +231,7 @@ int main(int argc, char *argv[])
         ends_test(closing_drains_pulls_and_tells_the_peer),
         ends_test(an_exposure_can_be_revoked_before_it_is_ready),
         ends_test(a_rejected_or_unheard_call_fails),
+        ends_test(a_listener_that_encrypts_takes_any_of_its_present_keys_and_no_other),
     };
     if (argc > 1 && strcmp(argv[1], "--has-rdma") == 0) {
         struct address_list rdma;

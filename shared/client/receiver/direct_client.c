@@ -53,6 +53,18 @@ static int make_plan(struct direct_client *direct, const struct link *broker, co
     return direct->host->find_transport(plan->remotes.items[0].scheme, &plan->transport, err);
 }
 
+/* A receiver that chose an encrypted link takes no payload over a network in the clear. */
+static int check_secrecy(const struct rail_plan *plan, const struct link *broker, struct error *err)
+{
+    if (!broker->transport->encrypts || plan->transport->encrypts || plan->transport->is_local)
+        return 0;
+    return error_set(err, -ERROR_CONFLICT,
+                     "%s is not encrypted, and in passthrough the payload would come from there; "
+                     "give the sender a sender.address with %s://, or the broker another "
+                     "forward_strategy",
+                     address_format(&plan->remotes.items[0]).text, broker->transport->scheme);
+}
+
 int direct_client_dial(struct direct_client *direct, const struct link *broker, struct hello hello,
                        const struct start *start, struct error *err)
 {
@@ -60,7 +72,8 @@ int direct_client_dial(struct direct_client *direct, const struct link *broker, 
     const struct client_host *host = direct->host;
     const struct link_setup setup = { host->core, &host->conf->pipeline, &events,
                                       direct,     host->stats,           NULL };
-    if (make_plan(direct, broker, start->direct_addresses, err) < 0)
+    if (make_plan(direct, broker, start->direct_addresses, err) < 0 ||
+        check_secrecy(&direct->plan, broker, err) < 0)
         return error_prefix(err, "the sender's address");
     hello.role = PEER_DIRECT;
     hello.ticket = start->ticket;

@@ -75,11 +75,12 @@ static void face_each_rail(struct endpoint_list *list, const struct rail_plan *p
     }
 }
 
-static int read_direct_addresses(struct endpoint_list *list, const struct conf *conf, bool is_real,
+static int read_direct_addresses(struct sender_setup *setup, const struct conf *conf, bool is_real,
                                  struct error *err)
 {
     static const char key[] = "sender.address";
-    if (endpoints_read(list, conf, key, err) < 0 ||
+    struct endpoint_list *list = &setup->direct_addresses;
+    if (endpoints_read(list, conf, key, setup->broker.plan.transport, err) < 0 ||
         (is_real && endpoints_probe(list, key, err) < 0))
         return error_code(err);
     for (unsigned i = 0; i < list->count; i++) {
@@ -101,7 +102,7 @@ int sender_setup_read(struct sender_setup *setup, const struct conf *conf, bool 
     setup->direct_addresses.count = 0;
     if (conf->sender.address[0] == '\0')
         face_each_rail(&setup->direct_addresses, plan);
-    else if (read_direct_addresses(&setup->direct_addresses, conf, is_real, err) < 0)
+    else if (read_direct_addresses(setup, conf, is_real, err) < 0)
         return error_code(err);
     const struct needs needs = sender_needs(conf, plan->transport, rail_plan_count(plan));
     return endpoint_check_locked(plan->transport, needs.locked_bytes, err);

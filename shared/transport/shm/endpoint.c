@@ -89,7 +89,7 @@ int endpoint_listen(struct listener **out, struct core *core, const struct addre
     int fd = new_socket();
     int status = 0;
     if (fd >= 0 && bind_port(fd, folder, &bound) == 0) {
-        status = socket_listen(out, core, &shm_transport, &bound, fd, err);
+        status = socket_listen(out, core, &shm_transport, &bound, fd, NULL, err);
     } else {
         status = error_system(err, -errno, "cannot listen on %s", address_format(address).text);
         if (fd >= 0)

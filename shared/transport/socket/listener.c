@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/diag.h"
 #include "reactor/loop.h"
 #include "transport/socket/socket.h"
 
@@ -12,6 +13,7 @@
 struct socket_listener {
     struct listener listener;
     struct core *core;
+    socket_layer_fn *make_layer;
     ev_io watcher;
     struct timer pause;
     struct list strangers;
@@ -23,6 +25,7 @@ struct stranger {
     struct list node;
     struct socket_listener *listener;
     struct socket_arrival *arrival;
+    struct sockaddr_storage peer;
     size_t bytes;
     ev_io watcher;
     struct timer deadline;
@@ -45,19 +48,49 @@ static void on_deadline(struct timer *timer)
     socket_reject(let_go(OWNER_OF(timer, struct stranger, deadline)));
 }
 
+/* Gives -errno, and never 0. A caller costs no layer until it has said something. */
+static ssize_t read_greeting(struct stranger *stranger)
+{
+    const struct socket_listener *listener = stranger->listener;
+    struct socket_arrival *arrival = stranger->arrival;
+    const struct iovec rest = { arrival->arrival.greeting + stranger->bytes,
+                                GREETING_BYTES - stranger->bytes };
+    if (listener->make_layer == NULL) {
+        ssize_t got = readv(arrival->fd, &rest, 1);
+        return got > 0 ? got : got == 0 ? -ECONNRESET : -errno;
+    }
+    if (arrival->layer == NULL &&
+        (arrival->layer = listener->make_layer(&listener->listener)) == NULL)
+        return -ENOMEM;
+    arrival->layer->fd = arrival->fd;
+    return arrival->layer->ops->read(arrival->layer, &rest, 1);
+}
+
+/* A caller that merely leaves is not worth a line. */
+static void turn_away(struct stranger *stranger)
+{
+    const struct socket_layer *layer = stranger->arrival->layer;
+    if (layer != NULL && layer->error.code != 0) {
+        struct address peer;
+        address_from_socket(&peer, stranger->listener->listener.transport->scheme,
+                            (const struct sockaddr *)&stranger->peer);
+        diag_warning("turned away %s: %s", address_format(&peer).text, layer->error.text);
+    }
+    socket_reject(let_go(stranger));
+}
+
 static void on_greeting_bytes(struct ev_loop *ev, ev_io *watcher, int events)
 {
     struct stranger *stranger = OWNER_OF(watcher, struct stranger, watcher);
     struct listener *listener = &stranger->listener->listener;
-    ssize_t got = read(watcher->fd, stranger->arrival->arrival.greeting + stranger->bytes,
-                       GREETING_BYTES - stranger->bytes);
-    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
-        socket_reject(let_go(stranger));
+    ssize_t got = read_greeting(stranger);
+    if (got < 0 && got != -EAGAIN && got != -EINTR)
+        turn_away(stranger);
     else if (got > 0 && (stranger->bytes += (size_t)got) == GREETING_BYTES)
         listener->on_arrival(listener, let_go(stranger));
 }
 
-static void meet(struct socket_listener *listener, int fd)
+static void meet(struct socket_listener *listener, int fd, const struct sockaddr_storage *peer)
 {
     if (listener->stranger_count == STRANGERS_MAX)
         socket_reject(let_go(LIST_FIRST(&listener->strangers, struct stranger, node)));
@@ -68,6 +101,7 @@ static void meet(struct socket_listener *listener, int fd)
         return;
     }
     stranger->listener = listener;
+    stranger->peer = *peer;
     stranger->arrival->arrival.transport = listener->listener.transport;
     stranger->arrival->fd = fd;
     socklen_t size = sizeof(struct sockaddr_storage);
@@ -83,9 +117,11 @@ static void meet(struct socket_listener *listener, int fd)
 static void on_connection(struct ev_loop *ev, ev_io *watcher, int events)
 {
     struct socket_listener *listener = OWNER_OF(watcher, struct socket_listener, watcher);
-    int fd = accept4(watcher->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    struct sockaddr_storage peer;
+    socklen_t size = sizeof(peer);
+    int fd = accept4(watcher->fd, (struct sockaddr *)&peer, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd >= 0) {
-        meet(listener, fd);
+        meet(listener, fd, &peer);
     } else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
         /* The connection stays in the backlog, and would wake the loop without end. */
         ev_io_stop(ev, watcher);
@@ -100,7 +136,8 @@ static void on_pause_over(struct timer *timer)
 }
 
 int socket_listen(struct listener **out, struct core *core, const struct transport *transport,
-                  const struct address *address, int fd, struct error *err)
+                  const struct address *address, int fd, socket_layer_fn *make_layer,
+                  struct error *err)
 {
     struct socket_listener *listener = NULL;
     if (listen(fd, SOMAXCONN) < 0 || (listener = calloc(1, sizeof(*listener))) == NULL) {
@@ -110,6 +147,7 @@ int socket_listen(struct listener **out, struct core *core, const struct transpo
     }
     listener->listener = (struct listener){ .transport = transport, .address = *address };
     listener->core = core;
+    listener->make_layer = make_layer;
     list_init(&listener->strangers);
     timer_init(&listener->pause, on_pause_over);
     ev_io_init(&listener->watcher, on_connection, fd, EV_READ);

@@ -30,6 +30,7 @@ static uint8_t *reply_cursor(struct socket_channel *socket)
 /* Part of a packet does not count: after a wrong length, heartbeats would only pad it out. */
 static void note_heard(struct socket_channel *socket)
 {
+    socket->has_heard = true;
     socket->channel.heard_ns = core_now(socket->channel.core);
 }
 
@@ -85,6 +86,9 @@ static void parse(struct socket_channel *socket)
 {
     size_t start = 0;
     ssize_t used = 0;
+    if (!socket->has_heard && starts_with_tls_alert(socket->in, socket->in_end))
+        channel_fail_with(&socket->channel, -ERROR_CONFLICT,
+                          "it listens with TLS; write its address with tls://");
     while (channel_is_live(&socket->channel) &&
            (used = parse_packet(socket, socket->in + start, socket->in_end - start)) > 0)
         start += (size_t)used;
@@ -94,7 +98,7 @@ static void parse(struct socket_channel *socket)
     memmove(socket->in, socket->in + start, socket->in_end);
 }
 
-/* The control buffer has room only for the descriptors that we can keep. */
+/* Gives -errno, and never 0. The control buffer has room only for descriptors that we can keep. */
 static ssize_t read_parts(struct socket_channel *socket, struct iovec *parts, size_t count)
 {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(socket->files_in))];
@@ -105,7 +109,9 @@ static ssize_t read_parts(struct socket_channel *socket, struct iovec *parts, si
         .msg_controllen = CMSG_LEN((SOCKET_FILES_MAX - socket->files_in_count) * sizeof(int)),
     };
     ssize_t got = recvmsg(socket->fd, &message, MSG_CMSG_CLOEXEC);
-    struct cmsghdr *files = got > 0 ? CMSG_FIRSTHDR(&message) : NULL;
+    if (got <= 0)
+        return got == 0 ? -ECONNRESET : -errno;
+    struct cmsghdr *files = CMSG_FIRSTHDR(&message);
     if (files != NULL && files->cmsg_level == SOL_SOCKET && files->cmsg_type == SCM_RIGHTS) {
         size_t bytes = files->cmsg_len - CMSG_LEN(0);
         memcpy(socket->files_in + socket->files_in_count, CMSG_DATA(files), bytes);
@@ -125,10 +131,12 @@ static size_t receive_once(struct socket_channel *socket)
         { direct > 0 ? reply_cursor(socket) : NULL, direct },
         { socket->in + socket->in_end, ahead },
     };
-    ssize_t got = read_parts(socket, parts, COUNT_OF(parts));
-    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
-        socket_fail(socket, got == 0 ? -ECONNRESET : -errno);
-    if (got <= 0)
+    ssize_t got = socket->layer != NULL
+                      ? socket->layer->ops->read(socket->layer, parts, COUNT_OF(parts))
+                      : read_parts(socket, parts, COUNT_OF(parts));
+    if (got < 0 && got != -EAGAIN && got != -EINTR)
+        socket_fail(socket, (int)got);
+    if (got < 0)
         return 0;
 
     size_t landed = min_u64((size_t)got, direct);
@@ -139,10 +147,14 @@ static size_t receive_once(struct socket_channel *socket)
     return (size_t)got == direct + ahead ? (size_t)got : 0;
 }
 
+/* No event would tell of what a layer holds, so that is used up even beyond the slice. */
 void socket_receive(struct socket_channel *socket)
 {
     size_t total = 0;
-    for (size_t got = 1; got > 0 && total < SLICE_BYTES && channel_is_live(&socket->channel);
-         total += got)
-        got = receive_once(socket);
+    for (bool has_more = true; has_more && channel_is_live(&socket->channel);) {
+        size_t got = receive_once(socket);
+        total += got;
+        has_more = (got > 0 && total < SLICE_BYTES) ||
+                   (socket->layer != NULL && socket->layer->has_unread);
+    }
 }

@@ -83,8 +83,8 @@ bool socket_reply(struct socket_channel *socket, const struct socket_exposure *s
                   uint64_t offset, uint32_t bytes)
 {
     /* The kernel cannot splice from reserved huge pages. */
-    bool is_zerocopy =
-        bytes >= SMALLEST_ZEROCOPY_BYTES && source->region->fd >= 0 && !source->region->is_huge;
+    bool is_zerocopy = socket->layer == NULL && bytes >= SMALLEST_ZEROCOPY_BYTES &&
+                       source->region->fd >= 0 && !source->region->is_huge;
     if (socket->reply_count + socket->zerocopy_count == CHANNEL_PULLS_MAX)
         return false;
     socket->replies[ring_index(socket->reply_first, socket->reply_count++)] = (struct reply){
@@ -217,18 +217,33 @@ static int write_zerocopy(struct socket_channel *socket)
                    wanted);
 }
 
+/* It and write_plain() return as account() does. A layer may take only a part. */
+static int write_to_layer(struct socket_channel *socket, const struct gather *gather)
+{
+    ssize_t taken = socket->layer->ops->write(socket->layer, gather->parts, gather->count);
+    if (taken < 0)
+        return (int)taken;
+    consume(socket, (size_t)taken);
+    return !socket->layer->has_unsent;
+}
+
+static int write_plain(struct socket_channel *socket, struct gather *gather)
+{
+    int status =
+        gather->count == 0 ? 1 : account(socket, write_gathered(socket, gather), gather->bytes);
+    return status == 1 && gather->ends_at_zerocopy ? write_zerocopy(socket) : status;
+}
+
 void socket_flush(struct task *task)
 {
     struct socket_channel *socket = OWNER_OF(task, struct socket_channel, flush);
     struct channel *channel = &socket->channel;
-    if (!channel_is_live(channel))
+    if (!socket->is_open || !channel_is_live(channel))
         return;
     struct gather gather;
     gather_all(&gather, socket);
     int status =
-        gather.count == 0 ? 1 : account(socket, write_gathered(socket, &gather), gather.bytes);
-    if (status == 1 && gather.ends_at_zerocopy)
-        status = write_zerocopy(socket);
+        socket->layer != NULL ? write_to_layer(socket, &gather) : write_plain(socket, &gather);
     if (status < 0) {
         socket_receive(socket); /* a peer that left may have said why */
         socket_fail(socket, status);

@@ -24,12 +24,38 @@ void socket_fail(struct socket_channel *socket, int code)
                        : code == -ENOENT         ? "nothing listens there"
                                                  : strerror(-code);
     stop_watching(socket);
-    channel_fail_with(&socket->channel, code, text);
+    if (socket->layer != NULL && socket->layer->error.code != 0)
+        channel_fail(&socket->channel, &socket->layer->error);
+    else
+        channel_fail_with(&socket->channel, code, text);
+}
+
+/* A layer's handshake brings it here each time that the socket is readable. */
+static void finish_opening(struct socket_channel *socket)
+{
+    struct channel *channel = &socket->channel;
+    int status = socket->layer != NULL ? socket->layer->ops->open(socket->layer) : 0;
+    if (status == -EAGAIN)
+        ev_io_stop(loop_ev(channel->core), &socket->writable);
+    else if (status < 0)
+        socket_fail(socket, status);
+    if (status < 0)
+        return;
+    socket->is_open = true;
+    channel->events->on_open(channel);
+    if (channel_is_live(channel))
+        task_defer(channel->core, &socket->flush);
+    if (socket->layer != NULL && socket->layer->has_unread)
+        socket_receive(socket);
 }
 
 static void on_readable(struct ev_loop *ev, ev_io *watcher, int events)
 {
-    socket_receive(OWNER_OF(watcher, struct socket_channel, readable));
+    struct socket_channel *socket = OWNER_OF(watcher, struct socket_channel, readable);
+    if (socket->is_open)
+        socket_receive(socket);
+    else
+        finish_opening(socket);
 }
 
 static void on_identify_retry(struct timer *timer)
@@ -68,7 +94,7 @@ static bool identify_listener(struct socket_channel *socket)
     return false;
 }
 
-static void finish_opening(struct socket_channel *socket)
+static void finish_connecting(struct socket_channel *socket)
 {
     int code = 0;
     socklen_t size = sizeof(code);
@@ -79,24 +105,25 @@ static void finish_opening(struct socket_channel *socket)
     }
     if (socket->channel.identifies && !identify_listener(socket))
         return;
-    socket->is_open = true;
     socket->kind->on_connected(socket);
     ev_io_start(loop_ev(socket->channel.core), &socket->readable);
-    socket->channel.events->on_open(&socket->channel);
+    finish_opening(socket);
 }
 
 static void on_writable(struct ev_loop *ev, ev_io *watcher, int events)
 {
     struct socket_channel *socket = OWNER_OF(watcher, struct socket_channel, writable);
     if (!socket->is_open)
-        finish_opening(socket);
-    if (socket->is_open && channel_is_live(&socket->channel))
+        finish_connecting(socket);
+    else if (channel_is_live(&socket->channel))
         task_defer(socket->channel.core, &socket->flush);
 }
 
 /* A socket is writable as soon as it is connected, so both ends open by the same event. */
 static void watch(struct socket_channel *socket)
 {
+    if (socket->layer != NULL)
+        socket->layer->fd = socket->fd;
     ev_io_init(&socket->readable, on_readable, socket->fd, EV_READ);
     ev_io_init(&socket->writable, on_writable, socket->fd, EV_WRITE);
     ev_io_start(loop_ev(socket->channel.core), &socket->writable);
@@ -107,6 +134,7 @@ static void destroy(struct task *task)
     struct socket_channel *socket = OWNER_OF(task, struct socket_channel, destroy);
     for (int fd = 0; (fd = socket_take_file(socket)) >= 0;)
         close(fd);
+    socket_layer_destroy(socket->layer);
     socket_domain_drop(socket->domain);
     channel_finish(&socket->channel);
     free(socket->in);
@@ -173,6 +201,7 @@ struct channel *socket_accept(const struct socket_kind *kind, struct arrival *co
         return NULL;
     }
     socket->fd = arrival->fd;
+    socket->layer = arrival->layer;
     free(arrival);
     watch(socket);
     return &socket->channel;
@@ -181,6 +210,9 @@ struct channel *socket_accept(const struct socket_kind *kind, struct arrival *co
 void socket_reject(struct arrival *common)
 {
     struct socket_arrival *arrival = OWNER_OF(common, struct socket_arrival, arrival);
+    if (arrival->layer == NULL && starts_with_tls_hello(common->greeting))
+        send(arrival->fd, PLAIN_ANSWER, strlen(PLAIN_ANSWER), MSG_NOSIGNAL);
+    socket_layer_destroy(arrival->layer);
     close(arrival->fd);
     free(arrival);
 }

@@ -1,12 +1,13 @@
 /*
- * A channel over a stream socket, which tcp and shm both build on. After the greeting, the stream
- * is a series of packets: a u32 type, a u32 length, and that many bytes.
+ * A channel over a stream socket, which tcp, tls and shm build on. After the greeting, the stream
+ * is a series of packets: a u32 type, a u32 length, and that many bytes. tls has those of tcp.
  */
 #pragma once
 
 #include "reactor/loop.h"
 #include "transport/channel.h"
 #include "transport/socket/domain.h"
+#include "transport/socket/layer.h"
 
 enum packet_type {
     PACKET_MESSAGE = 1,
@@ -28,7 +29,7 @@ struct packet {
 
 struct socket_channel;
 
-/* What tcp or shm adds. The handlers return false for a packet that breaks the protocol. */
+/* What a transport adds. The handlers return false for a packet that breaks the protocol. */
 struct socket_kind {
     const struct transport *transport;
     size_t channel_bytes;
@@ -59,7 +60,9 @@ struct socket_channel {
     struct socket_domain *domain;
     struct list domain_node;
     int fd;
+    struct socket_layer *layer; /* or NULL */
     bool is_open;
+    bool has_heard;
     bool wants_room;
     ev_io readable;
     ev_io writable;
@@ -94,6 +97,7 @@ struct socket_channel {
 struct socket_arrival {
     struct arrival arrival;
     int fd;
+    struct socket_layer *layer; /* or NULL */
 };
 
 static inline struct socket_channel *socket_of(struct channel *channel)
@@ -138,7 +142,8 @@ void socket_receive(struct socket_channel *socket);
 /* The oldest descriptor that has arrived, or -1. */
 int socket_take_file(struct socket_channel *socket);
 
-/* listener.c: takes over a bound socket. */
+/* listener.c: takes over a bound socket. `make_layer` may be NULL. */
 int socket_listen(struct listener **out, struct core *core, const struct transport *transport,
-                  const struct address *address, int fd, struct error *err);
+                  const struct address *address, int fd, socket_layer_fn *make_layer,
+                  struct error *err);
 void socket_unlisten(struct listener *common);

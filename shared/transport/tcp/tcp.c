@@ -5,28 +5,27 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "transport/socket/socket.h"
-
 struct request {
     uint64_t key;
     uint64_t offset;
     uint64_t bytes;
 };
 
-static void learn_address(struct address *address, int fd, __typeof__(getsockname) *ask)
+static void learn_address(struct address *address, const struct transport *transport, int fd,
+                          __typeof__(getsockname) *ask)
 {
     struct sockaddr_storage name;
     socklen_t size = sizeof(name);
     if (ask(fd, (struct sockaddr *)&name, &size) == 0)
-        address_from_socket(address, tcp_transport.scheme, (struct sockaddr *)&name);
+        address_from_socket(address, transport->scheme, (struct sockaddr *)&name);
 }
 
-static void on_connected(struct socket_channel *socket)
+void tcp_on_connected(struct socket_channel *socket)
 {
     const int on = 1;
     setsockopt(socket->fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
-    learn_address(&socket->channel.local, socket->fd, getsockname);
-    learn_address(&socket->channel.peer, socket->fd, getpeername);
+    learn_address(&socket->channel.local, socket->kind->transport, socket->fd, getsockname);
+    learn_address(&socket->channel.peer, socket->kind->transport, socket->fd, getpeername);
 }
 
 static bool on_request(struct socket_channel *socket, const uint8_t *body, size_t bytes)
@@ -54,8 +53,7 @@ static bool on_confirm(struct socket_channel *socket)
     return true;
 }
 
-static bool on_packet(struct socket_channel *socket, uint32_t type, const uint8_t *body,
-                      size_t bytes)
+bool tcp_on_packet(struct socket_channel *socket, uint32_t type, const uint8_t *body, size_t bytes)
 {
     switch (type) {
     case PACKET_REQUEST:
@@ -73,12 +71,12 @@ static const struct socket_kind tcp_kind = {
     .transport = &tcp_transport,
     .channel_bytes = sizeof(struct socket_channel),
     .domain_bytes = sizeof(struct socket_domain),
-    .on_connected = on_connected,
-    .on_packet = on_packet,
+    .on_connected = tcp_on_connected,
+    .on_packet = tcp_on_packet,
 };
 
-static int tcp_listen(struct listener **out, struct core *core, const struct address *address,
-                      struct error *err)
+int tcp_listen_as(struct listener **out, struct core *core, const struct transport *transport,
+                  const struct address *address, socket_layer_fn *make_layer, struct error *err)
 {
     const int on = 1;
     int fd = socket(address->socket.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -93,20 +91,36 @@ static int tcp_listen(struct listener **out, struct core *core, const struct add
         return error_code(err);
     }
     struct address bound = *address;
-    learn_address(&bound, fd, getsockname);
-    return socket_listen(out, core, &tcp_transport, &bound, fd, err);
+    learn_address(&bound, transport, fd, getsockname);
+    return socket_listen(out, core, transport, &bound, fd, make_layer, err);
+}
+
+static int tcp_listen(struct listener **out, struct core *core, const struct address *address,
+                      struct error *err)
+{
+    return tcp_listen_as(out, core, &tcp_transport, address, NULL, err);
+}
+
+struct channel *tcp_connect_as(const struct socket_kind *kind, struct socket_layer *layer,
+                               const struct address *address, const uint8_t *greeting,
+                               const struct channel_setup *setup)
+{
+    struct socket_channel *socket = socket_create(kind, setup);
+    if (socket == NULL) {
+        socket_layer_destroy(layer);
+        return NULL;
+    }
+    socket->layer = layer;
+    socket->channel.peer = *address;
+    socket_connect(socket, (const struct sockaddr *)&address->socket, address_socket_bytes(address),
+                   setup->local, greeting);
+    return &socket->channel;
 }
 
 static struct channel *tcp_connect(const struct address *address, const uint8_t *greeting,
                                    const struct channel_setup *setup)
 {
-    struct socket_channel *socket = socket_create(&tcp_kind, setup);
-    if (socket == NULL)
-        return NULL;
-    socket->channel.peer = *address;
-    socket_connect(socket, (const struct sockaddr *)&address->socket, address_socket_bytes(address),
-                   setup->local, greeting);
-    return &socket->channel;
+    return tcp_connect_as(&tcp_kind, NULL, address, greeting, setup);
 }
 
 static struct channel *tcp_accept(struct arrival *arrival, const struct channel_setup *setup)
@@ -114,7 +128,7 @@ static struct channel *tcp_accept(struct arrival *arrival, const struct channel_
     return socket_accept(&tcp_kind, arrival, setup);
 }
 
-static struct exposure *tcp_expose(struct channel *channel, const struct exposure_request *request)
+struct exposure *tcp_expose(struct channel *channel, const struct exposure_request *request)
 {
     struct exposure *exposure = socket_domain_add(socket_of(channel)->domain, request);
     return exposure != NULL ? exposure : channel_fail_exposure(channel);
@@ -122,7 +136,7 @@ static struct exposure *tcp_expose(struct channel *channel, const struct exposur
 
 /* A reply yet to leave, or a zero-copy reply that is out, would read the memory later: its channel
  * ends. */
-static void tcp_revoke(struct exposure *exposure)
+void tcp_revoke(struct exposure *exposure)
 {
     if (exposure == &exposure_unmade)
         return;
@@ -133,7 +147,7 @@ static void tcp_revoke(struct exposure *exposure)
     socket_domain_remove(exposure);
 }
 
-static void tcp_pull(struct channel *channel, struct pull *pull)
+void tcp_pull(struct channel *channel, struct pull *pull)
 {
     const struct request request = { pull->source.key, pull->offset, pull->bytes };
     list_append(&socket_of(channel)->pulls, &pull->node);

@@ -63,8 +63,8 @@ static struct channel_setup setup_of(struct peer *peer)
                                                   .on_pulled = on_pulled,
                                                   .on_failed = on_failed,
                                                   .on_closed = on_closed };
-    return (struct channel_setup){ peer->comm->core, &events, peer,
-                                   .rdma = peer->comm->setup.rdma };
+    return (struct channel_setup){ peer->comm->core, &events, peer, .rdma = peer->comm->setup.rdma,
+                                   .key = &peer->comm->setup.key };
 }
 
 static struct call call_between(const struct comm *comm, uint32_t from, uint32_t to)
@@ -108,6 +108,7 @@ int comm_create(struct comm **out, const struct comm_setup *setup, struct error 
 {
     struct comm *comm = allocate(1, sizeof(*comm));
     comm->setup = *setup;
+    keyring_init(&comm->keyring, &(struct key_set){ { setup->key }, 1 });
     comm->peers = allocate(setup->size, sizeof(*comm->peers));
     for (struct peer *peer = comm->peers; peer < comm->peers + setup->size; peer++) {
         peer->comm = comm;
@@ -129,6 +130,7 @@ int comm_create(struct comm **out, const struct comm_setup *setup, struct error 
     loop_bind(comm->core, &binding, setup->poll);
     comm->listener->on_arrival = on_arrival;
     comm->listener->owner = comm;
+    comm->listener->keyring = &comm->keyring;
     if (setup->stop_fd >= 0)
         ev_io_start(loop_ev(comm->core), &comm->stop);
     on_heartbeat(&comm->heartbeat);
@@ -235,6 +237,7 @@ void comm_destroy(struct comm *comm)
         ev_io_stop(loop_ev(comm->core), &comm->stop);
         loop_destroy(comm->core);
     }
+    keyring_destroy(&comm->keyring);
     free(comm->peers);
     free(comm);
 }

@@ -21,6 +21,7 @@ struct comm {
     struct core *core;
     const struct transport *transport;
     struct listener *listener;
+    struct keyring keyring; /* the listener's, with the setup's key */
     struct peer *peers;
     uint64_t collective_count;
     bool is_leaving;

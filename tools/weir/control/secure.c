@@ -7,46 +7,23 @@
 #include <unistd.h>
 
 #include "daemon/allocate.h"
+#include "transport/psk.h"
 
 #define IDENTITY "weir"
 #define HANDSHAKE_TIMEOUT_NS (10 * SECOND)
 
-static unsigned give_secret(SSL *tls, unsigned char *secret, unsigned capacity)
-{
-    const struct proof *proof = SSL_CTX_get_app_data(SSL_get_SSL_CTX(tls));
-    ASSERT(capacity >= sizeof(proof->bytes));
-    memcpy(secret, proof->bytes, sizeof(proof->bytes));
-    return sizeof(proof->bytes);
-}
-
-static unsigned as_caller(SSL *tls, const char *hint, char *identity, unsigned identity_capacity,
-                          unsigned char *secret, unsigned capacity)
-{
-    text_format(identity, identity_capacity, IDENTITY);
-    return give_secret(tls, secret, capacity);
-}
-
-static unsigned as_listener(SSL *tls, const char *identity, unsigned char *secret,
-                            unsigned capacity)
-{
-    return give_secret(tls, secret, capacity);
-}
-
 SSL_CTX *secure_create(const struct key *key, const char *job)
 {
     char purpose[512];
-    struct proof *secret = allocate(1, sizeof(*secret));
-    SSL_CTX *context = SSL_CTX_new(TLS_method());
-    ASSERT(context != NULL);
+    struct psk *psk = allocate(1, sizeof(*psk));
+    SSL_CTX *context = NULL;
+    struct error err;
+    if (psk_create_context(&context, &err) < 0)
+        exit(error_report(&err, EXIT_FAILURE));
+    text_format(psk->identity, sizeof(psk->identity), IDENTITY);
     text_format(purpose, sizeof(purpose), "weir control %s", job);
-    require_memory(key_prove(key, purpose, strlen(purpose), secret));
-    SSL_CTX_set_app_data(context, secret);
-    SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION);
-    /* A bare shared key goes with SHA-256. */
-    SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256");
-    SSL_CTX_set_psk_client_callback(context, as_caller);
-    SSL_CTX_set_psk_server_callback(context, as_listener);
-    SSL_CTX_set_num_tickets(context, 0);
+    require_memory(key_prove(key, purpose, strlen(purpose), &psk->secret));
+    SSL_CTX_set_app_data(context, psk);
     SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF);
     SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
     return context;
@@ -89,13 +66,11 @@ int secure_listen(struct address *address, struct error *err)
     return fd;
 }
 
-static void begin(struct control *control, SSL_CTX *context, int fd, void (*take_side)(SSL *tls))
+static void begin(struct control *control, SSL_CTX *context, int fd, bool dials)
 {
-    SSL *tls = SSL_new(context);
-    ASSERT(tls != NULL);
+    SSL *tls = require_memory(psk_create_end(context, SSL_CTX_get_app_data(context), dials));
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
     SSL_set_fd(tls, fd);
-    take_side(tls);
     control_init(control, fd, tls);
     control->timeout_ns = HANDSHAKE_TIMEOUT_NS;
     control->wants_to_write = true; /* which starts the handshake */
@@ -105,7 +80,7 @@ bool secure_accept(struct control *control, SSL_CTX *context, int listener)
 {
     int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
     if (fd >= 0)
-        begin(control, context, fd, SSL_set_accept_state);
+        begin(control, context, fd, false);
     return fd >= 0;
 }
 
@@ -114,9 +89,7 @@ void secure_dial(struct control *control, SSL_CTX *context, const struct address
     const struct sockaddr *name = (const struct sockaddr *)&address->socket;
     int fd = socket(name->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     int code = fd < 0 || connect(fd, name, address_socket_bytes(address)) < 0 ? errno : EINPROGRESS;
-    begin(control, context, fd, SSL_set_connect_state);
-    /* No certificate is trusted, so a listener that offers one instead of the key fails. */
-    SSL_set_verify(control->tls, SSL_VERIFY_PEER, NULL);
+    begin(control, context, fd, true);
     if (code != EINPROGRESS)
         error_format(&control->error, -code, "%s", strerror(code));
 }

@@ -53,10 +53,11 @@ static bool is_here(const struct endpoint *endpoint)
 }
 
 /* Gives each its address in numbers. */
-static void resolve_listeners(struct checks *checks, struct endpoint_list *list, const char *key)
+static void resolve_listeners(struct checks *checks, struct endpoint_list *list, const char *key,
+                              const struct transport *beside)
 {
     struct error err;
-    if (endpoints_read(list, checks->conf, key, &err) < 0) {
+    if (endpoints_read(list, checks->conf, key, beside, &err) < 0) {
         list->count = 0;
         note_error(checks, "address", &err, "correct it");
     }
@@ -85,7 +86,7 @@ static void set_up_broker(struct checks *checks)
     struct role_setup *setup = &checks->setups[ROLE_BROKER];
     struct endpoint_list all = { 0 };
     struct error err;
-    resolve_listeners(checks, &all, "broker.address");
+    resolve_listeners(checks, &all, "broker.address", NULL);
     for (unsigned i = 0; i < all.count; i++)
         setup->is_used |= !checks->roles_are_named && is_here(&all.items[i]);
     for (unsigned i = 0; setup->is_used && i < all.count; i++) {
@@ -152,7 +153,8 @@ static void examine_direct_addresses(struct checks *checks)
 {
     struct endpoint_list endpoints = { 0 };
     if (checks->conf->sender.address[0] != '\0')
-        resolve_listeners(checks, &endpoints, "sender.address");
+        resolve_listeners(checks, &endpoints, "sender.address",
+                          checks->setups[ROLE_SENDER].broker.plan.transport);
     for (unsigned i = 0; i < endpoints.count; i++)
         examine_listener(checks, &endpoints.items[i], "sender.address");
 }

@@ -151,8 +151,9 @@ static int begin(struct run *run)
     const struct pipeline_conf *pipeline = &run->conf->pipeline;
     struct hosts *hosts = run->hosts;
     char key[KEY_DIGITS + 1] = "";
-    if ((hosts->is_cluster || (pipeline->key_file[0] == '\0' && !pipeline->trust_network &&
-                               strcmp(pipeline->network_protocol, "shm") != 0)) &&
+    bool needs_key = strcmp(pipeline->network_protocol, "tls") == 0 ||
+                     (!pipeline->trust_network && strcmp(pipeline->network_protocol, "shm") != 0);
+    if ((hosts->is_cluster || (pipeline->key_file[0] == '\0' && needs_key)) &&
         key_invent(key, &run->error) < 0)
         return error_code(&run->error);
     for (struct host *host = hosts->items; host < hosts->items + hosts->count; host++)

@@ -60,7 +60,7 @@ static void batch_move(struct sender_batch *batch, enum batch_state next, struct
         list_append(list, &batch->node);
         queue->held_bytes += batch->offer.batch.bytes;
     }
-    if (next == BATCH_FREE && queue->input->gives_messages)
+    if (next == BATCH_FREE && queue->holds_extents)
         batch_drop_extents(&batch->offer.batch);
     if (next == BATCH_FREE) {
         reserve_set_aside(&queue->reserve, &batch->claim);
@@ -383,6 +383,7 @@ int send_queue_init(struct send_queue *queue, uint64_t batch_count, bool shared,
         (struct schedule){ .core = queue->core, .conf = queue->conf, .wake = queue->wake };
     schedule_init(&queue->schedule);
     queue->sums = true;
+    queue->holds_extents = queue->input->gives_messages;
     queue->recheck_state = queue->input->may_change ? RECHECK_NEEDED : RECHECK_OVER;
     reserve_init(&queue->reserve, queue->mapper, queue->shape);
     batch_count += queue->reserve.count;

@@ -12,6 +12,7 @@ void sender_release(struct sender *sender);
 void sender_stop(struct sender *sender);
 /* Leaves at once. Unless `is_polite`, it does not even wait to tell the broker. */
 void sender_cancel(struct sender *sender, bool is_polite);
+/* Its input may be destroyed before it. */
 void sender_destroy(struct sender *sender);
 
 /* The rest serve an input that gives messages. */

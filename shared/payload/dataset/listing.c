@@ -194,7 +194,10 @@ int listing_open(struct listing *listing, const struct sender_conf *conf, struct
     }
     char *const roots[] = { listing->root, NULL };
     listing->fts = fts_open(roots, FTS_PHYSICAL | FTS_NOCHDIR | FTS_NOSTAT, by_name);
-    return listing->fts != NULL ? 0 : error_system(err, -errno, "cannot read %s", conf->input);
+    /* This passes the root. Before a first read, glibc's fts_close() uses a field that is unset. */
+    if (listing->fts != NULL && fts_read(listing->fts) != NULL)
+        return 0;
+    return error_system(err, -errno, "cannot read %s", conf->input);
 }
 
 void listing_close(struct listing *listing)

@@ -74,7 +74,9 @@ static void a_cursor_outlasts_a_power_cut_and_some_receivers_keep_none(void **st
 
 static void a_file_holds_nothing_until_its_cursor_is_durable(void **state)
 {
-    struct sim *sim = sim_create(1, "receiver.output=file broker.segment_size=8MiB");
+    /* This strategy has data for the receiver while every job of the disk's is still waiting. */
+    struct sim *sim = sim_create(1, "receiver.output=file broker.segment_size=8MiB "
+                                    "broker.forward_strategy=forward_immediate");
     sim_start(sim, SIM_BROKER, "");
     sim_start(sim, SIM_SENDER, "")->holds = HOLD_INPUT;
     sim_run_for(sim, 2 * SECOND);
@@ -84,6 +86,7 @@ static void a_file_holds_nothing_until_its_cursor_is_durable(void **state)
     sim->sender->holds = HOLD_NOTHING;
     while (sim->receiver->output_bytes == 0)
         sim_run_steps(sim, 1);
+    assert_int_equal(sim_disk_survivor(sim).cursor_count, 1);
     sim_crash(sim->broker, CRASH_POWER_CUT);
     sim_crash(sim->receiver, CRASH_KILL);
     sim_start(sim, SIM_BROKER, "");

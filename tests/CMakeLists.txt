@@ -40,7 +40,7 @@ endforeach()
 
 add_library(test_program STATIC library/program.c)
 target_link_libraries(test_program PUBLIC test_support weir_libweir)
-foreach(name mapped metadata messages handles crashes memory waiting misuse)
+foreach(name mapped metadata messages handles crashes memory waiting misuse tls)
   target_link_libraries(test_${name} PRIVATE test_program)
 endforeach()
 

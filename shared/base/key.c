@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/crypto.h"
+
 #define BLANKS " \t\r\n"
 
 int key_invent(char digits[KEY_DIGITS + 1], struct error *err)
@@ -79,8 +81,11 @@ int key_load(struct key *key, const char *path, struct error *err)
 
 struct proof *key_prove(const struct key *key, const void *data, size_t bytes, struct proof *proof)
 {
+    if (!crypto_enter())
+        return NULL;
     const uint8_t *made =
         HMAC(EVP_sha256(), key->bytes, sizeof(key->bytes), data, bytes, proof->bytes, NULL);
+    crypto_leave();
     return made != NULL ? proof : NULL;
 }
 

@@ -26,7 +26,7 @@ int key_write(const char *path, const char *digits, struct error *err);
 int key_generate(const char *path, struct error *err);
 int key_load(struct key *key, const char *path, struct error *err);
 
-/* Returns `proof`, or NULL when memory has run out. */
+/* Returns `proof`, or NULL when memory has run out or OpenSSL has shut down. */
 struct proof *key_prove(const struct key *key, const void *data, size_t bytes, struct proof *proof);
 /* Compares the first `bytes` of a proof, in constant time. */
 bool proof_matches(const struct proof *expected, const void *given, size_t bytes);

@@ -1,8 +1,10 @@
 /* What tls promises beyond any other transport, with real daemons on loopback. */
 #include <signal.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "hop/frames.h"
+#include "library/program.h"
 #include "support/relay.h"
 #include "support/sockets.h"
 #include "transport/psk.h"
@@ -261,6 +263,29 @@ static void a_run_makes_a_key_even_where_the_network_is_trusted(void **state)
            "pipeline.total_data_bytes=1MiB" SMALL);
 }
 
+/* exit() runs that cleanup, and then the program's other handlers, while handles still work. */
+static void a_handle_that_outlives_openssl_fails_and_does_not_crash(void **state)
+{
+    int status = 0;
+    serve("");
+    pid_t pid = fork();
+    if (pid == 0) {
+        struct weir_message message = { .data = "x", .bytes = 1 };
+        weir_handle *sender = NULL;
+        signal(SIGSEGV, SIG_DFL);
+        if (try_open(&sender, (struct weir_options){ .role = WEIR_SENDER }, "", PATIENCE) < 0)
+            _exit(1);
+        OPENSSL_cleanup();
+        bool is_told =
+            (weir_send(sender, &message, 0, PATIENCE) < 0 || weir_end(sender, PATIENCE) < 0) &&
+            strstr(weir_last_error()->text, "OpenSSL has shut down") != NULL;
+        weir_close(sender, 0);
+        _exit(is_told ? 0 : 2);
+    }
+    assert_int_equal(waitpid(pid, &status, 0), pid);
+    assert_int_equal(status, 0);
+}
+
 int main(int argc, char *argv[])
 {
     const struct CMUnitTest tests[] = {
@@ -273,6 +298,7 @@ int main(int argc, char *argv[])
         tls_test(passthrough_is_encrypted_unless_the_sender_asks_otherwise),
         tls_test(a_receiver_on_tls_does_not_pull_from_a_plain_sender),
         tls_test(a_stream_comes_in_plain_and_leaves_encrypted_over_two_rails),
+        tls_test(a_handle_that_outlives_openssl_fails_and_does_not_crash),
         tls_test(a_run_makes_a_key_even_where_the_network_is_trusted),
     };
     if (argc > 1)

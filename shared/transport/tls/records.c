@@ -1,4 +1,5 @@
 /* This file moves a session's records between its socket and OpenSSL, and keeps them full. */
+#include "base/crypto.h"
 #include "transport/tls/session.h"
 
 /* Far more than a handshake and the greeting's record take. */
@@ -126,12 +127,14 @@ ssize_t records_read(struct socket_layer *layer, const struct iovec *parts, size
         in->end = (size_t)got;
     }
     size_t total = 0;
-    int status = 0;
-    libssl.ERR_clear_error();
+    int status = session_enter(session);
+    if (status < 0)
+        return status;
     for (size_t i = 0; i < count && status == 0; i++)
         status = decrypt_into(session, &parts[i], &total);
     layer->has_unread = session->failure != 0 || libssl.SSL_pending(session->tls) > 0 ||
                         (in != NULL && in->start < in->end);
+    crypto_leave();
     return total > 0 ? (ssize_t)total : status;
 }
 
@@ -207,13 +210,15 @@ ssize_t records_write(struct socket_layer *layer, const struct iovec *parts, siz
     int status = records_send(session);
     if (status < 0 || layer->has_unsent)
         return status;
-    libssl.ERR_clear_error();
+    if (session_enter(session) < 0)
+        return session->failure;
     while (status == 0 && text.part < text.end &&
            buffers->out.end + RECORD_ROOM_BYTES <= sizeof(buffers->out.data)) {
         const struct iovec record = take_record(&text, buffers->record);
         status = encrypt_record(session, record);
         taken += record.iov_len;
     }
+    crypto_leave();
     if (status == 0)
         status = records_send(session);
     return status < 0 ? status : (ssize_t)taken;

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "base/crypto.h"
 #include "transport/tls/identity.h"
 
 static const uint8_t unknown_key_alert[] = TLS_ALERT(SSL_AD_UNKNOWN_PSK_IDENTITY);
@@ -25,9 +26,12 @@ static int prepare(struct error *err)
 int session_prepare(struct error *err)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    if (!crypto_enter())
+        return error_set(err, -ERROR_REFUSED, CRYPTO_GONE_TEXT);
     pthread_mutex_lock(&lock);
     int status = prepare(err);
     pthread_mutex_unlock(&lock);
+    crypto_leave();
     return status;
 }
 
@@ -80,13 +84,25 @@ int session_settle(struct session *session, int result)
     return session->failure;
 }
 
+int session_enter(struct session *session)
+{
+    if (!crypto_enter())
+        return session->failure =
+                   error_set(&session->layer.error, -ERROR_REFUSED, CRYPTO_GONE_TEXT);
+    libssl.ERR_clear_error();
+    return 0;
+}
+
 static int open_session(struct socket_layer *layer)
 {
     struct session *session = session_of(layer);
-    libssl.ERR_clear_error();
+    if (session_enter(session) < 0)
+        return session->failure;
     int result = libssl.SSL_do_handshake(session->tls);
-    if (result != 1)
-        return session_settle(session, result);
+    int status = result == 1 ? 0 : session_settle(session, result);
+    crypto_leave();
+    if (status < 0)
+        return status;
     struct session_buffers *buffers = malloc(sizeof(*buffers));
     if (buffers == NULL)
         return error_no_memory(&layer->error);
@@ -98,10 +114,28 @@ static int open_session(struct socket_layer *layer)
 static void destroy(struct socket_layer *layer)
 {
     struct session *session = session_of(layer);
-    libssl.SSL_free(session->tls);
+    if (crypto_enter()) {
+        libssl.SSL_free(session->tls);
+        crypto_leave();
+    }
     explicit_bzero(&session->psk, sizeof(session->psk));
     free(session->buffers);
     free(session);
+}
+
+static bool attach_openssl(struct session *session)
+{
+    if (session_enter(session) < 0)
+        return false;
+    session->tls = psk_create_end(context, &session->psk, session->dials);
+    BIO *bio = session->tls != NULL ? libssl.BIO_new(method) : NULL;
+    if (bio != NULL) {
+        libssl.BIO_set_data(bio, session);
+        libssl.SSL_set_bio(session->tls, bio, bio);
+    }
+    libssl.ERR_clear_error();
+    crypto_leave();
+    return bio != NULL;
 }
 
 static struct session *create(bool dials)
@@ -113,16 +147,10 @@ static struct session *create(bool dials)
         return NULL;
     session->layer.ops = &ops;
     session->dials = dials;
-    session->tls = psk_create_end(context, &session->psk, dials);
-    BIO *bio = session->tls != NULL ? libssl.BIO_new(method) : NULL;
-    if (bio == NULL) {
-        libssl.ERR_clear_error();
-        destroy(&session->layer);
-        return NULL;
-    }
-    libssl.BIO_set_data(bio, session);
-    libssl.SSL_set_bio(session->tls, bio, bio);
-    return session;
+    if (attach_openssl(session))
+        return session;
+    destroy(&session->layer);
+    return NULL;
 }
 
 struct socket_layer *session_dial(const struct key *key)

@@ -52,6 +52,8 @@ int session_prepare(struct error *err);
 /* Both give NULL when memory has run out. */
 struct socket_layer *session_dial(const struct key *key);
 socket_layer_fn session_answer;
+/* Comes before calls on `tls`, and crypto_leave() after them. Gives 0, or `failure`. */
+int session_enter(struct session *session);
 /* Takes what a call on `tls` has returned when it did not succeed. Gives -EAGAIN, or `failure`. */
 int session_settle(struct session *session, int result);
 

@@ -119,7 +119,7 @@ endif()
 
 weir_main(srcd daemons/srcd weir_daemon weir_zeromq)
 weir_program(brokerd daemons/brokerd weir_store)
-weir_main(sinkd daemons/sinkd weir_daemon weir_zeromq)
+weir_program(sinkd daemons/sinkd weir_zeromq)
 weir_program(weir tools/weir brokerd_role PkgConfig::SSL)
 # Only the program has this file, so a new commit links nothing else again.
 set(this_build ${PROJECT_BINARY_DIR}/this_build.c)

@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
+#include "brokerd/common/watchers.h"
 #include "brokerd/stream/listing.h"
+#include "brokerd/stream/watching.h"
 #include "daemon/allocate.h"
 
 static int admit(struct broker *broker, struct link *link, const struct hello *hello,
@@ -17,6 +19,8 @@ static int admit(struct broker *broker, struct link *link, const struct hello *h
         return error_set(err, -ERROR_CONFLICT, "the broker does not know that request; upgrade it");
     if (is_operator && hello->request == REQUEST_LIST)
         return requests_add(&broker->listings, link, err);
+    if (is_operator && (hello->request == REQUEST_WATCH || hello->request == REQUEST_PATTERNS))
+        return requests_add(&broker->watchings, link, err);
     if (streams_get(&broker->streams, hello->stream, &stream, err) < 0)
         return error_code(err);
     return is_operator ? requests_add(&stream->requests, link, err)
@@ -51,16 +55,28 @@ static void sweep_affinity(struct broker *broker)
              affinity_sweep(setup->affinity, setup->core_index, is_used, broker));
 }
 
+/* A new watcher learns of the streams that are in memory from those streams. */
+static void repeat_news(void *context)
+{
+    struct streams *streams = context;
+    LIST_EACH(stream, &streams->list, struct stream, node)
+        announcer_repeat(&stream->announcer, &stream->parts);
+    streams_wake(streams); /* so that each takes up a new pattern */
+}
+
 static void pump(struct task *task)
 {
     struct broker *broker = OWNER_OF(task, struct broker, context.pump);
     struct role_host *host = broker->context.setup.host;
     requests_pump(&broker->listings);
+    requests_pump(&broker->watchings);
+    watchers_answer(broker->context.setup.watchers, broker->context.setup.core_index, repeat_news,
+                    &broker->streams);
     maintenance_pump(&broker->maintenance);
     sweep_affinity(broker);
     if (broker->context.is_stopping && list_is_empty(&broker->acceptor.links) &&
         list_is_empty(&broker->streams.list) && broker->listings.count == 0 &&
-        !broker->maintenance.is_listing)
+        broker->watchings.count == 0 && !broker->maintenance.is_listing)
         host->on_done(host, broker->context.has_failed ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
@@ -88,6 +104,8 @@ struct broker *broker_start(const struct broker_setup *setup)
     broker->streams = (struct streams){ .broker = context, .on_unloaded = on_unloaded };
     list_init(&broker->streams.list);
     requests_init(&broker->listings, context, &context->pump, listing_step, NULL);
+    requests_init(&broker->watchings, context, &context->pump, watching_step, NULL);
+    watchers_set_task(setup->watchers, setup->core_index, context->core, &context->pump);
     maintenance_init(&broker->maintenance, &broker->streams);
     timer_init(&broker->stop_deadline, on_stop_deadline);
     broker_wake(context);
@@ -116,6 +134,7 @@ void broker_destroy(struct broker *broker)
 {
     ASSERT(list_is_empty(&broker->streams.list));
     sweep_affinity(broker);
+    watchers_set_task(broker->context.setup.watchers, broker->context.setup.core_index, NULL, NULL);
     maintenance_destroy(&broker->maintenance);
     timer_cancel(broker->context.core, &broker->stop_deadline);
     task_cancel(&broker->context.pump);

@@ -9,6 +9,7 @@ struct broker {
     struct acceptor acceptor;
     struct streams streams;
     struct requests listings;
+    struct requests watchings;
     struct maintenance maintenance;
     struct timer stop_deadline;
 };

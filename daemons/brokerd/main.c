@@ -5,6 +5,7 @@
 #include "brokerd/broker.h"
 #include "brokerd/needs.h"
 #include "brokerd/store/log_folders.h"
+#include "brokerd/store/pattern_store.h"
 #include "daemon/daemon.h"
 #include "daemon/endpoints.h"
 #include "host/memory.h"
@@ -18,11 +19,14 @@ static struct {
     struct budget budget;
     struct budget locked;
     struct lost_acks lost_acks;
+    struct patterns patterns;
+    struct watchers watchers;
     struct log_folders log_folders;
 } common = {
     .budget = { .name = "memory", .remedy = "broker.memory_limit" },
     .locked = { .name = "locked memory", .remedy = "its \"ulimit -l\"" },
     .lost_acks = LOST_ACKS_INITIALIZER,
+    .patterns = PATTERNS_INITIALIZER,
 };
 
 static int check(const struct conf *conf, bool is_real, struct error *err)
@@ -108,9 +112,13 @@ static int start(struct daemon_core *core, struct error *err)
                                   .locked = &common.locked,
                                   .affinity = &common.affinity,
                                   .lost_acks = &common.lost_acks,
+                                  .patterns = &common.patterns,
+                                  .watchers = &common.watchers,
                                   .core_index = core->index };
-    if (core->index + 1 == core->count)
+    if (core->index + 1 == core->count) {
         affinity_init(&common.affinity, core->count);
+        watchers_init(&common.watchers, loop_post);
+    }
     for (unsigned i = 0; i < common.endpoints.count; i++)
         setup.shares_memory |= common.endpoints.items[i].transport->shares_memory;
     if (log_folders_attach(&common.log_folders, &setup, err) < 0)
@@ -118,6 +126,8 @@ static int start(struct daemon_core *core, struct error *err)
     core->role = broker_start(&setup);
     if (core->index > 0)
         return 0;
+    if (pattern_store_load(&setup, err) < 0)
+        return conf_blame(core->host.conf, "broker.log_dir", err);
     log_folders_announce(&common.log_folders, &core->host);
     return start_listening(core, err);
 }

@@ -6,6 +6,10 @@
 #define NAME_BYTES 64 /* with the terminator */
 
 int name_check(const char *name, struct error *err);
+/* In a pattern, "*" stands for any characters and "?" for one. A name passes as a pattern too. */
+int pattern_check(const char *pattern, struct error *err);
+bool pattern_has_wildcard(const char *pattern);
+bool pattern_matches(const char *pattern, const char *name);
 /* The same on every host and in every version: it travels in a connection's first bytes. */
 uint32_t name_hash(const char *name);
 

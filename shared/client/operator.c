@@ -1,11 +1,13 @@
 #include "client/operator.h"
 
 #include "base/moment.h"
+#include "hop/patterns.h"
 #include "reactor/loop.h"
 
 struct operator_call {
     json_t *answer;
-    const char *reason; /* of an abort that is asked for */
+    const char *reason;  /* of an abort that is asked for */
+    const char *pattern; /* that is to be dropped */
     struct mark end;
     bool is_over;
     bool is_cancelled;
@@ -100,6 +102,15 @@ static int take_gap(struct operator_call *call, const struct gap *gap)
                                            (json_int_t)gap->last_position));
 }
 
+static int take_pattern(struct operator_call *call, const struct pattern_frame *frame)
+{
+    char key[2 * NAME_BYTES];
+    return json_object_set_new(
+        call->answer, text_format(key, sizeof(key), "%s %s", frame->receiver, frame->pattern),
+        json_pack("{ss ss sb}", "receiver", frame->receiver, "pattern", frame->pattern,
+                  "is_attached", frame->is_attached));
+}
+
 static int on_frame(struct link *link, const struct frame *frame, struct error *err)
 {
     struct operator_call *call = call_of(link);
@@ -107,6 +118,7 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
     struct receiver_status receiver;
     struct abort_reason reason;
     struct gap gap;
+    struct pattern_frame pattern;
     char name[NAME_BYTES] = "";
     int result = 0;
     if (frame->type == FRAME_NAME && frame->bytes < sizeof(name) &&
@@ -119,6 +131,8 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
     else if (frame->type == FRAME_RECEIVER && frame_read(frame, &receiver, sizeof(receiver)) &&
              receiver.name[NAME_BYTES - 1] == '\0' && name_check(receiver.name, err) == 0)
         result = take_receiver(call, &receiver);
+    else if (frame_read_pattern(frame, &pattern))
+        result = take_pattern(call, &pattern);
     else if (frame_read_abort(frame, &reason))
         result = take_abort(call, &reason);
     else if (frame->type == FRAME_GAP && frame_read(frame, &gap, sizeof(gap)))
@@ -131,6 +145,10 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
 static void on_welcome(struct link *link, const struct welcome *welcome)
 {
     const struct operator_call *call = call_of(link);
+    if (link->hello.request == REQUEST_PATTERNS && link->hello.name[0] != '\0') {
+        const struct pattern_frame pattern = pattern_frame_make(call->pattern);
+        link_send(link, FRAME_PATTERN, &pattern, sizeof(pattern));
+    }
     if (link->hello.request != REQUEST_ABORT)
         return;
     const struct abort_reason reason = abort_reason_make(ABORTED_BY_OPERATOR, call->reason);
@@ -167,6 +185,7 @@ json_t *operator_ask(struct operator_client *client, enum request request, const
     struct operator_call call = {
         .answer = json_object(),
         .reason = argument,
+        .pattern = stream,
         .hello = { .role = PEER_OPERATOR, .channels = 1, .request = (uint8_t)request },
         .err = err,
     };
@@ -176,8 +195,10 @@ json_t *operator_ask(struct operator_client *client, enum request request, const
         (void)error_no_memory(err);
         return NULL;
     }
-    text_format(hello->stream, sizeof(hello->stream), "%s", stream);
-    text_format(hello->name, sizeof(hello->name), "%s", request == REQUEST_FORGET ? argument : "");
+    text_format(hello->stream, sizeof(hello->stream), "%s",
+                pattern_has_wildcard(stream) ? ANY_STREAM : stream);
+    text_format(hello->name, sizeof(hello->name), "%s",
+                request == REQUEST_FORGET || request == REQUEST_PATTERNS ? argument : "");
     client->call = &call;
     task_defer(client->core, &client->pump);
     while (!call.is_over)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/name.h"
 #include "base/units.h"
 #include "conf/options.h"
 #include "conf/zeromq.h"
@@ -124,6 +125,12 @@ int conf_check(const char *key, const char *value, struct error *err)
 {
     struct conf scratch;
     return option_store(option_find(key), &scratch, value, err);
+}
+
+int conf_check_one_stream(const struct conf *conf, struct error *err)
+{
+    return name_check(conf->pipeline.stream, err) < 0 ? conf_blame(conf, "pipeline.stream", err)
+                                                      : 0;
 }
 
 bool conf_is_set(const struct conf *conf, const char *key)

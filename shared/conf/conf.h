@@ -132,6 +132,7 @@ struct receiver_conf {
     enum framing framing;
     const char *rotate;
     enum lag_policy lag;
+    uint32_t max_streams;
     uint32_t concurrent_rdma_pulls; /* 0 for "auto" */
     const char *connect;
     const char *bind;
@@ -176,6 +177,8 @@ void conf_print(const struct conf *conf, bool with_defaults, FILE *out);
 const char *conf_text(const struct conf *conf, const char *key);
 /* Whether a key that exists could have that value. */
 int conf_check(const char *key, const char *value, struct error *err);
+/* For a program that takes one stream: refuses a pattern in pipeline.stream. */
+int conf_check_one_stream(const struct conf *conf, struct error *err);
 bool conf_is_set(const struct conf *conf, const char *key);
 /* Puts a key and where it was set in front of an error about its value. Returns the code. */
 int conf_blame(const struct conf *conf, const char *key, struct error *err);

@@ -103,8 +103,8 @@ static int check_rotation(const char *text, struct error *err)
 
 /* clang-format off */
 const struct option_def options[] = {
-    { KEY(pipeline.stream, OPTION_TEXT), .preset = "default", .check = name_check,
-      .help = "The name of the stream to send or receive." },
+    { KEY(pipeline.stream, OPTION_TEXT), .preset = "default", .check = pattern_check,
+      .help = "The name of the stream to send or receive; for sinkd also a pattern, such as \"run-*\"." },
     { KEY(pipeline.network_protocol, OPTION_TEXT), .preset = "tcp",
       .help = "The transport of addresses that name none: verbs, tcp, tls, shm, ofi or ofi+PROVIDER." },
     { KEY(pipeline.total_data_bytes, OPTION_SIZE), .preset = "1GiB", .max = INT64_MAX,
@@ -265,6 +265,8 @@ const struct option_def options[] = {
       .help = "The size or age, or both, at which the next output file starts; empty for never." },
     { KEY(receiver.lag, OPTION_CHOICE), .preset = "catch_up", .choices = lag_policy_names,
       .help = "When this receiver is slow: read the log, hold the sender back, or drop data." },
+    { KEY(receiver.max_streams, OPTION_COUNT), .preset = "16", .min = 1, .max = 512,
+      .help = "How many of a pattern's streams sinkd receives at once." },
     { KEY(receiver.concurrent_rdma_pulls, OPTION_COUNT), .preset = "auto",
       .min = 1, .max = PULLS_MAX, .word = "auto", .word_value = 0, .help = PULLS_HELP },
     { KEY(receiver.connect, OPTION_LIST), .preset = "", .check = check_addresses_or_none,

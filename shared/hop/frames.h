@@ -72,6 +72,10 @@ enum frame_type {
     FRAME_PART = 33, /* the next bytes of an offer's body: locators, table, inline payload */
     FRAME_END = 34,
     FRAME_ACK = 35,
+    /* From here on, between roles again. These three are in patterns.h. */
+    FRAME_PATTERN = 80,
+    FRAME_NEWS = 81,
+    FRAME_LISTED = 82, /* empty: the watcher has had news of every stream that existed */
 };
 
 struct frame_header {

@@ -177,9 +177,10 @@ static int pass_on(struct link *link, const struct frame *frame, struct error *e
         diag_warning("%.*s", (int)frame->bytes, frame->body);
         return 0;
     }
-    if (frame->type >= FRAME_OFFER && link->flow != NULL && link->flow->on_frame != NULL)
+    bool is_for_flow = frame->type >= FRAME_OFFER && frame->type < FRAME_PATTERN;
+    if (is_for_flow && link->flow != NULL && link->flow->on_frame != NULL)
         return link->flow->on_frame(link->flow, frame, err);
-    if (frame->type < FRAME_OFFER && link->events->on_frame != NULL)
+    if (!is_for_flow && link->events->on_frame != NULL)
         return link->events->on_frame(link, frame, err);
     return frame_unexpected(frame, err);
 }

@@ -11,6 +11,13 @@ enum request {
     REQUEST_FORGET = 5, /* the cursor that the hello names */
     REQUEST_ABORT = 6,  /* as REQUEST_END, after a FRAME_ABORT from the operator */
     REQUEST_GAP = 7,    /* after an input that was cut short; answered by FRAME_STATUS */
+    /* After a FRAME_PATTERN. It stays open, and is answered by FRAME_NEWS and FRAME_LISTED. */
+    REQUEST_WATCH = 10,
+    /*
+     * Answered by a FRAME_PATTERN for each that the broker keeps. If the hello names a receiver, a
+     * FRAME_PATTERN follows it, and that one is dropped first.
+     */
+    REQUEST_PATTERNS = 11,
     REQUEST_COUNT,
 };
 

@@ -168,7 +168,7 @@ static const char *find_fault(const struct weir_options *options)
     for (size_t i = sizeof(*options); i < options->size; i++)
         if (((const uint8_t *)options)[i] != 0)
             return "the options use what this libweir is too old to know; upgrade it";
-    if (options->role < WEIR_SENDER || options->role > WEIR_DELETE)
+    if (options->role < WEIR_SENDER || options->role > WEIR_WATCHER)
         return "the options need a role, such as WEIR_SENDER";
     if ((options->flags & ~(options->role == WEIR_SENDER ? (unsigned)WEIR_RESUME : 0)) != 0)
         return "the options have a flag that is not for this role";
@@ -209,6 +209,7 @@ int weir_open(weir_handle **handle, const struct weir_options *options, int time
         return handle_misuse(fault);
     const struct handle_role *role = options->role == WEIR_SENDER     ? &sender_role
                                      : options->role == WEIR_RECEIVER ? &receiver_role
+                                     : options->role == WEIR_WATCHER  ? &watcher_role
                                                                       : &request_role;
     if (create(handle, role, options, &err) < 0)
         return handle_report(NULL, &err, WEIR_NOT_STORED);

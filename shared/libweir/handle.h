@@ -34,6 +34,7 @@ struct handle_role {
 extern const struct handle_role sender_role;
 extern const struct handle_role receiver_role;
 extern const struct handle_role request_role;
+extern const struct handle_role watcher_role;
 
 /* It lies in a mapping that a fork wipes, so a child finds no role in it. */
 struct weir_handle {

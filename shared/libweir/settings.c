@@ -43,9 +43,14 @@ static int apply(struct conf *conf, const struct weir_options *options, struct e
         set_option(conf, "broker.address", options->address, err) < 0 ||
         set_option(conf, "receiver.name", options->name, err) < 0)
         return error_code(err);
+    if (options->role != WEIR_WATCHER && options->role != WEIR_LIST &&
+        conf_check_one_stream(conf, err) < 0)
+        return error_code(err);
     if (options->role == WEIR_SENDER)
         return set_option(conf, "sender.input", "-", err);
-    return options->role == WEIR_RECEIVER ? set_option(conf, "receiver.output", "-", err) : 0;
+    return options->role == WEIR_RECEIVER || options->role == WEIR_WATCHER
+               ? set_option(conf, "receiver.output", "-", err)
+               : 0;
 }
 
 int settings_read(struct conf *conf, const struct weir_options *options, bool *is_anonymous,

@@ -96,9 +96,17 @@ enum weir_role {
     WEIR_SENDER = 1,
     WEIR_RECEIVER,
     /* Each of these asks the broker once. weir_receive() gives the answer, as JSON text. */
-    WEIR_LIST,  /* an array of the streams' names */
-    WEIR_STAT,  /* an object, as "weir stream stat --json" prints it */
-    WEIR_DELETE /* an empty object */
+    WEIR_LIST,   /* an array of the streams' names */
+    WEIR_STAT,   /* an object, as "weir stream stat --json" prints it */
+    WEIR_DELETE, /* an empty object */
+    /*
+     * Watches for the streams that match `stream`, a pattern in which * stands for any characters
+     * and ? for one. weir_receive() gives the name of each, as text with a NUL after it: those that
+     * exist, and then each that is made or reopened. With a `name`, the broker keeps the pattern:
+     * retention waits for that receiver on every such stream, and those that it has finished are
+     * left out.
+     */
+    WEIR_WATCHER
 };
 
 /* For weir_options.flags. */

@@ -175,6 +175,8 @@ static void describe_input(struct log *log, const struct log_input *input)
                   memcmp(&input->origin, &superblock->origin, sizeof(input->origin)) != 0 ||
                   !content_equal(input->content, superblock_content(superblock));
     superblock->has_ended = log->has_ended = false;
+    for (uint32_t i = 0; i < superblock->cursor_count; i++)
+        superblock->cursors[i].has_finished = false;
     extension->abort = (struct abort_reason){ 0 };
     superblock->shape = cover;
     superblock->origin = input->origin;

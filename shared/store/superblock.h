@@ -33,11 +33,14 @@ enum log_required_feature {
 };
 
 struct cursor {
-    char name[NAME_BYTES];    /*   0 */
-    struct mark mark;         /*  64: the receiver has confirmed all before it */
-    struct bookmark bookmark; /*  88 */
-    uint64_t gaps_from;       /* 120: the first position whose gap its output has */
+    char name[NAME_BYTES];     /*   0 */
+    struct mark mark;          /*  64: the receiver has confirmed all before it */
+    struct bookmark bookmark;  /*  88 */
+    uint64_t gaps_from : 63;   /* 120: the first position whose gap its output has */
+    uint64_t has_finished : 1; /* the top bit: the receiver has confirmed the stream's end too */
 };
+
+#define CURSOR_GAPS_FROM_MAX INT64_MAX
 
 struct superblock_extension {
     struct abort_reason abort; /*   0 */

@@ -19,6 +19,17 @@ static void on_arrival(struct listener *listener, struct arrival *arrival)
         sim_post(core, on_handed_over, arrival);
 }
 
+static void on_posted(struct sim_event *event)
+{
+    struct job *job = event->subject;
+    job->done(job);
+}
+
+static void post(struct core *core, struct job *job)
+{
+    sim_post(OWNER_OF(core, struct sim_core, core), on_posted, job);
+}
+
 static void start_core(struct sim_node *node, unsigned index)
 {
     struct sim_core *core = &node->cores[index];
@@ -32,6 +43,8 @@ static void start_core(struct sim_node *node, unsigned index)
         .locked = &node->locked,
         .affinity = &node->affinity,
         .lost_acks = &node->lost_acks,
+        .patterns = &node->patterns,
+        .watchers = &node->watchers,
         .core_index = index });
 }
 
@@ -43,6 +56,8 @@ void sim_broker_start(struct sim_node *node, const struct address_list *rails)
     node->budget = (struct budget){ "memory", "broker.memory_limit", limit_bytes, 0 };
     node->locked = (struct budget){ "locked memory", "the limit", UINT64_MAX, 0 };
     pthread_mutex_init(&node->lost_acks.lock, NULL);
+    node->patterns = (struct patterns)PATTERNS_INITIALIZER;
+    watchers_init(&node->watchers, post);
     affinity_init(&node->affinity, node->core_count);
     for (unsigned i = 0; i < node->core_count; i++)
         start_core(node, i);

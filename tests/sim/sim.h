@@ -7,6 +7,7 @@
 #pragma once
 
 #include "brokerd/broker.h"
+#include "brokerd/common/watchers.h"
 #include "client/receiver/receiver.h"
 #include "client/sender/sender.h"
 #include "store/record.h"
@@ -107,6 +108,8 @@ struct sim_node {
     struct listener *listeners[SIM_RAILS_MAX];
     struct affinity affinity;
     struct lost_acks lost_acks;
+    struct patterns patterns;
+    struct watchers watchers;
     struct budget budget;
     struct budget locked;
 

@@ -14,6 +14,8 @@
 #include "reactor/disk.h"
 
 struct catalog;
+struct patterns;
+struct watchers;
 
 /* A log folder, as one core reaches it. */
 struct broker_disk {
@@ -31,6 +33,8 @@ struct broker_setup {
     struct budget *locked; /* the locked-memory limit */
     struct affinity *affinity;
     struct lost_acks *lost_acks;
+    struct patterns *patterns;
+    struct watchers *watchers;
     bool shares_memory; /* some listener's transport does */
     unsigned core_index;
 };

@@ -1,10 +1,16 @@
 #include "brokerd/feed/cursor.h"
 
+static bool finishes(const struct feed_cursor *cursor, const struct ack *ack)
+{
+    return ack->end_confirmed && !cursor->has_until;
+}
+
 static void put(const struct feed_cursor *cursor, const struct ack *ack)
 {
     struct cursor stored = { .mark = ack->confirmed,
                              .bookmark = ack->bookmark,
-                             .gaps_from = cursor->gaps_from };
+                             .gaps_from = cursor->gaps_from & CURSOR_GAPS_FROM_MAX,
+                             .has_finished = finishes(cursor, ack) };
     memcpy(stored.name, cursor->name, sizeof(stored.name));
     cursor->store->kind->put_cursor(cursor->store, &stored);
 }
@@ -18,6 +24,7 @@ static bool is_stored(const struct feed_cursor *cursor, const struct ack *ack)
 {
     const struct cursor *stored = store_find_cursor(cursor->store, cursor->name);
     return stored != NULL && mark_equal(stored->mark, ack->confirmed) &&
+           stored->has_finished == finishes(cursor, ack) &&
            memcmp(&stored->bookmark, &ack->bookmark, sizeof(ack->bookmark)) == 0;
 }
 
@@ -32,6 +39,7 @@ int feed_cursor_open(struct feed_cursor *cursor, const struct hello *hello, cons
                          "it already has %d cursors; drop one with \"weir stream forget\"",
                          CURSORS_MAX);
     cursor->pending = *ack;
+    cursor->has_until = hello->until.kind != UNTIL_NEVER;
     /* One that only reconnects, with the same file, has a cursor that will do for now. */
     if (!is_reconnecting || stored == NULL ||
         (is_within_store(cursor, ack) && !ack->holds_cursor &&

@@ -13,6 +13,7 @@ struct feed_cursor {
     uint64_t gaps_from; /* as the receiver's start gave it */
     uint64_t change;    /* that opened it */
     struct ack pending; /* to be stored once the store has got that far */
+    bool has_until;     /* so the end that it confirms need not be the stream's */
 };
 
 /* At the receiver's first ack. The first three fields are set. */

@@ -137,7 +137,7 @@ static void on_lost(struct feed *feed, const struct link *link, const struct err
     struct error loss;
     if (feed_has_started(feed))
         note_lost_acks(feed, link);
-    if (stream->broker->is_stopping || (link->ending == ENDING_BY_US && why->code == -ERROR_REJOIN))
+    if (stream->broker->is_stopping || why->code == -ERROR_REJOIN)
         return;
     link_explain(link, why, text_format(peer, sizeof(peer), "receiver %s", feed->name), &loss);
     if (link->ending == ENDING_BY_US)

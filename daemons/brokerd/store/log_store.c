@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "brokerd/store/folder_choice.h"
+#include "brokerd/store/pattern_cursors.h"
 #include "brokerd/store/retention.h"
 #include "daemon/allocate.h"
 
@@ -15,6 +16,7 @@ struct log_store {
     bool must_choose_again; /* for the sender that has come, if the stream is still new */
     struct log *log;
     struct retention retention;
+    unsigned patterns_seen;
     bool is_short_of_space; /* as last reported */
 
     /* Of the open input. */
@@ -143,6 +145,7 @@ static void load(struct log_store *self)
         log_destroy(self->log);
     self->log = require_memory(log_create(&setup));
     self->finish = 0;
+    self->patterns_seen = 0;
     forget_status(store);
     store->is_broken = store->has_lost_writes = false;
     store->failure.code = 0;
@@ -263,6 +266,7 @@ static void follow_log(struct log_store *self)
     if (store->stream->broker->is_stopping)
         log_stop_waiting(log);
     watch_space(self);
+    pattern_cursors_add(store->stream, log, &self->patterns_seen);
     retention_pump(&self->retention, store, log);
 }
 

@@ -19,20 +19,12 @@ static void list_streams(struct job *job)
     request->job_status = store_kind_for(broker->conf)->list_streams(broker, answer_name, request);
 }
 
-static void on_listed(struct job *job)
-{
-    struct operator_request *request = OWNER_OF(job, struct operator_request, job);
-    request->is_job_running = false;
-    request_wake(request);
-}
-
 int listing_step(struct operator_request *request, struct error *err)
 {
     const struct broker_context *broker = request->requests->broker;
     if (!request->has_begun) {
-        request->has_begun = request->is_job_running = true;
-        request->job = (struct job){ .work = list_streams, .done = on_listed };
-        core_offload(broker->core, &request->job);
+        request->has_begun = true;
+        request_start_job(request, list_streams);
     }
     if (request->is_job_running)
         return REQUEST_WAITS;

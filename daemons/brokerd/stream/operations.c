@@ -1,5 +1,6 @@
 #include "brokerd/stream/operations.h"
 
+#include "brokerd/common/patterns.h"
 #include "brokerd/stream/parts.h"
 
 /* Longer than a sender rests between two attempts to connect. */
@@ -211,12 +212,34 @@ static int delete_stream(struct stream_parts *parts, struct operator_request *re
     return REQUEST_WAITS;
 }
 
+/* The pattern would bring a dropped cursor back, so this one is moved past the end instead. */
+static int give_up_stream(struct store *store, struct operator_request *request,
+                          const struct pattern *pattern, struct error *err)
+{
+    struct cursor cursor = { .mark = store->status.end, .has_finished = true };
+    char news[ERROR_TEXT_BYTES];
+    if (!store->status.has_ended)
+        return error_set(err, -EBUSY,
+                         "it is open, and %s follows it by a pattern; end it first, or run "
+                         "\"weir stream forget '%s' %s\"",
+                         pattern->receiver, pattern->text, pattern->receiver);
+    memcpy(cursor.name, pattern->receiver, sizeof(cursor.name));
+    store->kind->put_cursor(store, &cursor);
+    request->change = store->kind->save_cursors(store);
+    stream_tell(store->stream, request->link,
+                text_format(news, sizeof(news),
+                            "%s follows the pattern %s, so this stream counts as finished for it",
+                            pattern->receiver, pattern->text));
+    return REQUEST_WAITS;
+}
+
 static int forget_cursor(struct stream_parts *parts, struct operator_request *request,
                          struct error *err)
 {
     struct store *store = parts->store;
     const char *name = request->link->hello.name;
     const struct feed *feed = feeds_find(&parts->feeds, name);
+    struct pattern pattern;
     if (check_exists(store, err) < 0 || check_writable(store, err) < 0)
         return error_code(err);
     if (request->has_begun)
@@ -228,9 +251,12 @@ static int forget_cursor(struct stream_parts *parts, struct operator_request *re
     if (store_find_cursor(store, name) == NULL)
         return error_set(err, -ENOENT, "it has no cursor named %s; \"weir stream stat\" shows them",
                          name);
+    if (!patterns_find(store->stream->broker->setup.patterns, name, store->stream->name, &pattern))
+        request->change = store->kind->drop_cursor(store, name);
+    else if (give_up_stream(store, request, &pattern, err) < 0)
+        return error_code(err);
     stream_info(store->stream, "an operator has dropped the cursor of %s", name);
     request->has_begun = true;
-    request->change = store->kind->drop_cursor(store, name);
     return REQUEST_WAITS;
 }
 
@@ -243,6 +269,8 @@ int operations_step(struct operator_request *request, struct error *err)
     };
     struct stream_parts *parts = request->requests->subject;
     enum request kind = request->link->hello.request;
+    if (operations[kind] == NULL)
+        return error_set(err, -ERROR_CONFLICT, "the broker does not know that request; upgrade it");
     if (!parts->store->status.is_loaded)
         return REQUEST_WAITS;
     if (parts->store->is_broken && kind != REQUEST_DELETE)

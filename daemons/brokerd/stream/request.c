@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "brokerd/store/kinds.h"
 #include "daemon/allocate.h"
 
 #define REQUESTS_MAX 256
@@ -10,18 +11,35 @@ void request_answer(struct operator_request *request, enum frame_type type, cons
                     size_t bytes)
 {
     size_t total = request->answer_bytes + sizeof(struct frame_header) + bytes;
-    request->answer = reallocate(request->answer, align_up(total, 64 * KIB), 1);
+    size_t room = align_up(total + 1, 64 * KIB); /* even an empty frame wants room for a byte */
+    request->answer = reallocate(request->answer, room, 1);
     struct frame_writer writer = { request->answer + request->answer_bytes,
-                                   request->answer + total };
+                                   request->answer + room };
     frame_put(&writer, type, body, bytes);
     request->answer_bytes = total;
+}
+
+static void on_job_done(struct job *job)
+{
+    struct operator_request *request = OWNER_OF(job, struct operator_request, job);
+    request->is_job_running = false;
+    request_wake(request);
+}
+
+void request_start_job(struct operator_request *request, void (*work)(struct job *job))
+{
+    request->is_job_running = true;
+    request->job = (struct job){ .work = work, .done = on_job_done };
+    core_offload(request->requests->broker->core, &request->job);
 }
 
 static void fill(struct flow *flow, struct frame_writer *writer)
 {
     struct operator_request *request = OWNER_OF(flow, struct operator_request, flow);
-    while (request->link->state == LINK_PARTING && !request->is_job_running &&
-           request->sent_bytes < request->answer_bytes) {
+    if (request->is_job_running || request->answer_bytes == 0 ||
+        (request->link->state != LINK_PARTING && !request->stays_open))
+        return;
+    while (request->sent_bytes < request->answer_bytes) {
         struct frame_header header;
         const uint8_t *frame = request->answer + request->sent_bytes;
         memcpy(&header, frame, sizeof(header));
@@ -29,10 +47,14 @@ static void fill(struct flow *flow, struct frame_writer *writer)
             return;
         request->sent_bytes += sizeof(header) + header.bytes;
     }
+    request->sent_bytes = request->answer_bytes = 0;
+    request_wake(request);
 }
 
 static void destroy(struct operator_request *request)
 {
+    if (request->destroy_state != NULL)
+        request->destroy_state(request);
     request->requests->count--;
     list_remove(&request->node);
     timer_cancel(request->requests->broker->core, &request->timer);
@@ -67,9 +89,13 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
 {
     struct operator_request *request = link->owner;
     struct abort_reason reason;
-    if (!frame_read_abort(frame, &reason) || reason.by != ABORTED_BY_OPERATOR)
+    struct pattern_frame pattern;
+    if (frame_read_abort(frame, &reason) && reason.by == ABORTED_BY_OPERATOR)
+        request->abort = reason;
+    else if (frame_read_pattern(frame, &pattern) && request->pattern[0] == '\0')
+        memcpy(request->pattern, pattern.pattern, sizeof(request->pattern));
+    else
         return frame_unexpected(frame, err);
-    request->abort = reason;
     request_wake(request);
     return 0;
 }
@@ -102,7 +128,8 @@ int requests_add(struct requests *requests, struct link *link, struct error *err
     list_append(&requests->list, &request->node);
     requests->count++;
     link_adopt(link, &events, request);
-    link_welcome(link, (struct welcome){ 0 });
+    link_welcome(link, (struct welcome){
+                           .persists = store_kind_for(requests->broker->conf)->takes_payload });
     link->flow = &request->flow;
     request_wake(request);
     return 0;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "brokerd/common/context.h"
+#include "hop/patterns.h"
 
 /* What a step returns, beside an error. */
 enum {
@@ -34,6 +35,7 @@ struct operator_request {
     struct flow flow;
     uint64_t began_ns;
     struct abort_reason abort; /* once the operator has sent it */
+    char pattern[NAME_BYTES];  /* likewise */
 
     /* For its step. */
     bool has_begun;
@@ -42,6 +44,9 @@ struct operator_request {
     struct job job;
     bool is_job_running; /* which owns the answer meanwhile */
     int job_status;
+    bool stays_open; /* so its answer goes out as it is made, and it is woken once all has */
+    void *state;
+    void (*destroy_state)(struct operator_request *request); /* or NULL */
 
     uint8_t *answer; /* frames */
     size_t answer_bytes;
@@ -56,6 +61,9 @@ void requests_pump(struct requests *requests);
 /* Adds a frame to the answer, which goes out once the step is done. */
 void request_answer(struct operator_request *request, enum frame_type type, const void *body,
                     size_t bytes);
+
+/* Runs `work` on a helper thread with the request's job, and then wakes the request. */
+void request_start_job(struct operator_request *request, void (*work)(struct job *job));
 
 static inline void request_wake(struct operator_request *request)
 {

@@ -29,6 +29,7 @@ static void destroy(struct stream *stream)
     bool is_worth_showing = store->kind->is_worth_showing(store);
     if (delay_ns != FOREVER)
         stream->streams->on_unloaded(stream->streams, context->name, delay_ns);
+    announcer_close(&stream->announcer, &stream->parts);
     lag_gauges_close(&stream->lag);
     stall_watch_stop(&stream->stall);
     parts_destroy(&stream->parts);
@@ -55,6 +56,7 @@ static void pump(struct task *task)
     admission_pump(&stream->admission);
     requests_pump(&stream->requests);
     store->kind->end_turn(store);
+    announcer_pump(&stream->announcer, parts);
     lag_gauges_update(&stream->lag);
     if (is_unused(stream))
         destroy(stream);

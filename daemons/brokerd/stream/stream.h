@@ -5,6 +5,7 @@
 #pragma once
 
 #include "brokerd/stream/admission.h"
+#include "brokerd/stream/announcer.h"
 #include "brokerd/stream/lag.h"
 #include "brokerd/stream/request.h"
 #include "hop/stall.h"
@@ -24,6 +25,7 @@ struct stream {
     struct admission admission;
     struct requests requests;
     struct lag_gauges lag;
+    struct announcer announcer;
     struct stall_watch stall;
 };
 

@@ -45,7 +45,13 @@ static void fail_stopped(struct receiver *receiver)
 {
     struct error err;
     error_format(&err, -ERROR_STOPPED, "the receiver was stopped");
-    receiver_fail(receiver, &err);
+    if (!receiver->is_pausing) {
+        receiver_fail(receiver, &err);
+    } else if (!receiver->is_leaving) {
+        receiver->failure = err;
+        err.code = -ERROR_REJOIN;
+        receiver_leave(receiver, &err);
+    }
 }
 
 static void on_deadline(struct timer *timer)
@@ -275,6 +281,24 @@ void receiver_stop(struct receiver *receiver)
         timer_set(receiver->core, &receiver->deadline,
                   core_now(receiver->core) + conf_drain_ns(&receiver->conf->pipeline));
     receiver_wake(receiver);
+}
+
+void receiver_pause(struct receiver *receiver)
+{
+    receiver->is_pausing = true;
+    receiver_stop(receiver);
+}
+
+struct receiver_standing receiver_standing(const struct receiver *receiver)
+{
+    const struct delivery *delivery = &receiver->delivery;
+    return (struct receiver_standing){
+        .has_started = !id_is_zero(receiver->hello.stream_id),
+        .is_at_rest = receiver->phase == RECEIVER_RECEIVING && delivery->has_begun &&
+                      delivery_is_settled(delivery) && inlet_is_idle(&receiver->inlet),
+        .was_aborted = receiver->losses.abort.by != ABORTED_BY_NOBODY,
+        .position = delivery->delivered.mark.position,
+    };
 }
 
 void receiver_cancel(struct receiver *receiver)

@@ -13,6 +13,18 @@ void receiver_stop(struct receiver *receiver);
 void receiver_cancel(struct receiver *receiver);
 void receiver_destroy(struct receiver *receiver);
 
+/* How far a receiver has got, for an owner that shares its time among several. */
+struct receiver_standing {
+    bool has_started; /* the broker has said where */
+    bool is_at_rest;  /* it is connected, and its output has all that it was offered */
+    bool was_aborted; /* the stream, where it has ended */
+    uint64_t position;
+};
+
+struct receiver_standing receiver_standing(const struct receiver *receiver);
+/* As receiver_stop(), for one that will be started again. Neither side reports it as a failure. */
+void receiver_pause(struct receiver *receiver);
+
 /* The rest serve an output that holds batches. */
 
 /* The output has freed a buffer, or its reader has moved on. */

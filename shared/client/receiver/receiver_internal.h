@@ -42,6 +42,7 @@ struct receiver {
     bool is_welcome;
     bool broker_persists;
     bool is_stopping;
+    bool is_pausing;       /* which is a way of stopping */
     struct timer deadline; /* for a stop, and then for the output */
     bool is_leaving;
     struct error failure;    /* no code while all is well */

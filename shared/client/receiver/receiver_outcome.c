@@ -46,6 +46,8 @@ static void report_whole_part(const struct receiver *receiver)
     const struct delivery *delivery = &receiver->delivery;
     const struct mark whole =
         delivery->output->has_reader ? delivery->delivered.mark : delivery->written.mark;
+    if (receiver->is_pausing && receiver->failure.code == -ERROR_STOPPED)
+        return;
     if (receiver->failure.code != -ERROR_CONFLICT && delivery->has_begun && !is_spoiled(delivery))
         diag_error("stream %s: the output is incomplete; it is whole only before %s",
                    receiver->stream, format_mark(whole).text);

@@ -97,7 +97,8 @@ int sender_setup_read(struct sender_setup *setup, const struct conf *conf, bool 
                       struct error *err)
 {
     const struct rail_plan *plan = &setup->broker.plan;
-    if (destination_read(&setup->broker, conf, sender_destination_keys, is_real, err) < 0)
+    if (conf_check_one_stream(conf, err) < 0 ||
+        destination_read(&setup->broker, conf, sender_destination_keys, is_real, err) < 0)
         return error_code(err);
     setup->direct_addresses.count = 0;
     if (conf->sender.address[0] == '\0')

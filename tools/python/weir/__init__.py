@@ -35,11 +35,13 @@ from ._message import Message
 from ._receiver import Receiver
 from ._sender import Sender
 from ._streams import delete_stream, inspect_stream, list_streams
+from ._watcher import AsyncWatcher, Watcher
 
 __all__ = [
     "AsyncLoan",
     "AsyncReceiver",
     "AsyncSender",
+    "AsyncWatcher",
     "BadMessage",
     "BadSettings",
     "BrokerAway",
@@ -58,6 +60,7 @@ __all__ = [
     "Sender",
     "Timeout",
     "TooLarge",
+    "Watcher",
     "delete_stream",
     "inspect_stream",
     "list_streams",

@@ -15,6 +15,7 @@ RECEIVER: int
 LIST: int
 STAT: int
 DELETE: int
+WATCHER: int
 
 RESUME: int
 

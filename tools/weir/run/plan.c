@@ -114,7 +114,7 @@ int plan_make_conf(const struct run_plan *plan, const json_t *settings, struct c
         error_format(err, -EINVAL, "it ends within the warm-up; make it longer");
         return conf_blame(conf, "sender.duration", err);
     }
-    return conf_finish(conf, err);
+    return conf_check_one_stream(conf, err) < 0 ? error_code(err) : conf_finish(conf, err);
 }
 
 json_t *plan_check_requirements(const struct run_plan *plan, const json_t *result)

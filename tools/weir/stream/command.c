@@ -9,15 +9,17 @@
 #include "daemon/allocate.h"
 #include "weir/common/command.h"
 #include "weir/report/report.h"
+#include "weir/stream/patterns.h"
 #include "weir/stream/read.h"
 
 static const char usage[] =
-    "Usage: weir stream list\n"
+    "Usage: weir stream list | patterns\n"
     "       weir stream stat | end | gap [STREAM]\n"
     "       weir stream read [--from PLACE] [--until PLACE] [--follow] [STREAM]\n"
     "       weir stream abort [--reason TEXT] [STREAM]\n"
     "       weir stream delete STREAM\n"
     "       weir stream forget STREAM RECEIVER\n"
+    "       weir stream forget PATTERN RECEIVER\n"
     "Asks the broker at broker.address. STREAM defaults to pipeline.stream.\n\n"
     "  list    each stream's state, size and times\n"
     "  stat    one stream, with its receivers and their cursors\n"
@@ -26,10 +28,12 @@ static const char usage[] =
     "  abort   mark a stream as incomplete, even one that has ended, so that its receivers fail\n"
     "  gap     say that the writer of a pipe that was cut short has restarted; records a gap\n"
     "  delete  remove a stream that nobody is attached to, with its log and cursors\n"
-    "  forget  drop a receiver's cursor, so that retention no longer waits for it\n\n"
+    "  forget  drop a receiver's cursor, so that retention no longer waits for it; or its\n"
+    "          pattern, with its cursors in the streams that match\n"
+    "  patterns  the patterns that receivers follow, on whose new streams retention waits\n\n"
     "  -c, --conf FILE      read a configuration file; a later file or -s wins\n"
     "  -s, --set KEY=VALUE  set one key\n"
-    "      --json           print list and stat as JSON\n"
+    "      --json           print list, patterns and stat as JSON\n"
     "      --from PLACE     for read: a position, an ISO 8601 time or an age such as -10min;\n"
     "                       or start, end, or oldest, which is the default\n"
     "      --until PLACE    for read: the position, time or age to stop before\n"
@@ -258,6 +262,20 @@ static int act_on_stream(struct order *order)
     return exit_status;
 }
 
+static bool takes_pattern(enum request request)
+{
+    return request == REQUEST_LIST || request == REQUEST_PATTERNS || request == REQUEST_FORGET;
+}
+
+static int carry_out(struct order *order)
+{
+    if (order->request == REQUEST_PATTERNS)
+        return stream_list_patterns(&order->client, order->as_json);
+    if (order->request == REQUEST_FORGET && pattern_has_wildcard(order->stream))
+        return stream_forget_pattern(&order->client, order->stream, order->receiver);
+    return order->request == REQUEST_LIST ? list_streams(order) : act_on_stream(order);
+}
+
 static bool parse_operands(struct order *order, int count, char *words[])
 {
     static const struct {
@@ -268,11 +286,12 @@ static bool parse_operands(struct order *order, int count, char *words[])
         [REQUEST_LIST] = { "list", 0, 0 },     [REQUEST_STAT] = { "stat", 0, 1 },
         [REQUEST_END] = { "end", 0, 1 },       [REQUEST_DELETE] = { "delete", 1, 1 },
         [REQUEST_FORGET] = { "forget", 2, 2 }, [REQUEST_ABORT] = { "abort", 0, 1 },
-        [REQUEST_GAP] = { "gap", 0, 1 },
+        [REQUEST_GAP] = { "gap", 0, 1 },       [REQUEST_PATTERNS] = { "patterns", 0, 0 },
     };
     order->reads = count > 0 && strcmp(words[0], "read") == 0;
     for (enum request request = REQUEST_LIST; count > 0 && request < REQUEST_COUNT; request++) {
-        if (strcmp(order->reads ? "stat" : words[0], actions[request].name) != 0)
+        if (actions[request].name == NULL ||
+            strcmp(order->reads ? "stat" : words[0], actions[request].name) != 0)
             continue;
         order->request = request;
         order->stream = count > 1 ? words[1] : order->stream;
@@ -320,9 +339,9 @@ static int run_order(struct conf *conf, int argc, char *argv[])
         return error_report(&err, EXIT_USAGE);
     order.stream = conf->pipeline.stream;
     if (!parse_operands(&order, argc - optind, argv + optind))
-        return flags_mistake(
-            "write weir stream list, stat [STREAM], read [STREAM], end [STREAM], abort [STREAM], "
-            "gap [STREAM], delete STREAM or forget STREAM RECEIVER");
+        return flags_mistake("write weir stream list, patterns, stat [STREAM], read [STREAM], end "
+                             "[STREAM], abort [STREAM], "
+                             "gap [STREAM], delete STREAM or forget STREAM RECEIVER");
     if (order.reason != NULL && order.request != REQUEST_ABORT)
         return flags_mistake("--reason goes with weir stream abort");
     if ((order.has_range || order.follows) && !order.reads)
@@ -331,12 +350,12 @@ static int run_order(struct conf *conf, int argc, char *argv[])
         order.reason = "no reason was given";
     if (strlen(order.reason) >= sizeof((struct abort_reason){ 0 }.text))
         return flags_mistake("--reason takes at most 254 bytes");
-    if (name_check(order.stream, &err) < 0 ||
+    if ((takes_pattern(order.request) ? pattern_check : name_check)(order.stream, &err) < 0 ||
         (order.request == REQUEST_FORGET && name_check(order.receiver, &err) < 0) ||
         destination_read(&order.broker, conf, (struct destination_keys){ 0 }, true, &err) < 0 ||
         operator_open(&order.client, conf, &order.broker, &err) < 0)
         return error_report(&err, EXIT_USAGE);
-    int status = order.request == REQUEST_LIST ? list_streams(&order) : act_on_stream(&order);
+    int status = carry_out(&order);
     operator_close(&order.client);
     return command_flush(status);
 }

@@ -95,13 +95,13 @@ if(TARGET ofi)
 endif()
 weir_test(unit symbols ${CMAKE_CURRENT_SOURCE_DIR}/embedded/symbols $<TARGET_FILE:bare_client> ${layers})
 foreach(name matrix options faults flips shortages resume restarts receivers retention store losses rails verdict chaos
-             advice enveloped times simulator)
+             advice enveloped times history simulator)
   weir_test(simulator ${name} test_${name})
 endforeach()
 foreach(name ${fuzz_targets})
   weir_test(simulator fuzz_${name} fuzz_${name} ${CMAKE_CURRENT_SOURCE_DIR}/fuzz/${name}.cases)
 endforeach()
-foreach(name usage run report sweep log stat doctor service framing files folders copies streams strangers cores scale disk
+foreach(name usage run report sweep log stat doctor service framing files folders copies streams inventory strangers cores scale disk
              noise wire spread pipes datasets agents ranks readme outcomes compare quota)
   weir_test(process ${name} test_${name})
 endforeach()

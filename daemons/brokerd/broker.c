@@ -34,11 +34,6 @@ static void on_hello(struct acceptor *acceptor, struct link *link, const struct 
         link_part(link, &err);
 }
 
-static void on_unloaded(struct streams *streams, const char *name, uint64_t delay_ns)
-{
-    maintenance_schedule(&OWNER_OF(streams, struct broker, streams)->maintenance, name, delay_ns);
-}
-
 static bool is_used(uint32_t stream_hash, void *context)
 {
     const struct broker *broker = context;
@@ -101,7 +96,7 @@ struct broker *broker_start(const struct broker_setup *setup)
                                           .on_hello = on_hello,
                                           .wake = &context->pump };
     acceptor_open(&broker->acceptor);
-    broker->streams = (struct streams){ .broker = context, .on_unloaded = on_unloaded };
+    broker->streams = (struct streams){ .broker = context };
     list_init(&broker->streams.list);
     requests_init(&broker->listings, context, &context->pump, listing_step, NULL);
     requests_init(&broker->watchings, context, &context->pump, watching_step, NULL);

@@ -4,6 +4,7 @@
 #include "base/diag.h"
 #include "brokerd/broker.h"
 #include "brokerd/needs.h"
+#include "brokerd/store/inventory.h"
 #include "brokerd/store/log_folders.h"
 #include "brokerd/store/pattern_store.h"
 #include "daemon/daemon.h"
@@ -22,6 +23,7 @@ static struct {
     struct patterns patterns;
     struct watchers watchers;
     struct log_folders log_folders;
+    struct inventory *inventory;
 } common = {
     .budget = { .name = "memory", .remedy = "broker.memory_limit" },
     .locked = { .name = "locked memory", .remedy = "its \"ulimit -l\"" },
@@ -108,6 +110,7 @@ static int start_listening(struct daemon_core *core, struct error *err)
 static int start(struct daemon_core *core, struct error *err)
 {
     struct broker_setup setup = { .host = &core->host,
+                                  .inventory = common.inventory,
                                   .budget = &common.budget,
                                   .locked = &common.locked,
                                   .affinity = &common.affinity,
@@ -160,5 +163,6 @@ int main(int argc, char *argv[])
         .stop = stop,
         .destroy = destroy,
     };
+    common.inventory = inventory_create();
     return daemon_main(&def, argc, argv);
 }

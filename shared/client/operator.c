@@ -5,9 +5,12 @@
 #include "reactor/loop.h"
 
 struct operator_call {
-    json_t *answer;
-    const char *reason;  /* of an abort that is asked for */
-    const char *pattern; /* that is to be dropped */
+    json_t *answer;        /* that frames go into: in a list, the last stream's status */
+    json_t *list;          /* or NULL */
+    char name[NAME_BYTES]; /* the last one in it */
+    const struct limits_change *limits; /* that are to be set */
+    const char *reason;                 /* of an abort that is asked for */
+    const char *pattern;                /* that is to be dropped */
     struct mark end;
     bool is_over;
     bool is_cancelled;
@@ -42,6 +45,27 @@ static json_t *folder_to_json(const struct stream_status *status)
     return path[0] != '\0' ? json_readable(path) : json_null();
 }
 
+/* Null where the broker's setting applies. */
+static json_t *limit_to_json(uint64_t limit, const char *word_for_none)
+{
+    if (limit == 0)
+        return json_null();
+    return limit > INT64_MAX ? json_string(word_for_none) : json_integer((json_int_t)limit);
+}
+
+static json_t *retention_to_json(const struct stream_status *status)
+{
+    static const char *const keepers[KEEPER_COUNT] = {
+        [KEEPER_OPEN] = "open",     [KEEPER_PEER] = "peer",           [KEEPER_HOLD] = "hold",
+        [KEEPER_CURSOR] = "cursor", [KEEPER_NO_CURSOR] = "no_cursor", [KEEPER_FAULT] = "fault",
+    };
+    const char *keeper = status->keeper < KEEPER_COUNT ? keepers[status->keeper] : "unknown";
+    return json_pack("{so so sb so}", "bytes", limit_to_json(status->limits.bytes, "unlimited"),
+                     "age_ns", limit_to_json(status->limits.age_ns, "forever"), "is_held",
+                     status->limits.is_held, "kept_by",
+                     keeper != NULL ? json_string(keeper) : json_null());
+}
+
 /* Each of these returns what Jansson does: -1 when memory has run out. */
 static int take_status(struct operator_call *call, const struct stream_status *status)
 {
@@ -50,6 +74,11 @@ static int take_status(struct operator_call *call, const struct stream_status *s
     text_format(id, sizeof(id), "%016" PRIx64 "%016" PRIx64, status->id.words[0],
                 status->id.words[1]);
     call->end = status->end;
+    if (call->list != NULL &&
+        json_object_set_new(call->list, call->name, call->answer = json_object()) < 0) {
+        call->answer = NULL;
+        return -1;
+    }
     int result = json_object_update_new(
         call->answer,
         json_pack("{ss ss sb sb so so sI sI ss s[] s[]}", "state", state, "id", id, "persists",
@@ -67,12 +96,22 @@ static int take_status(struct operator_call *call, const struct stream_status *s
             call->answer, times_to_json("last_time", "last_time_ns", status->last_ns));
     if (result == 0)
         result = json_object_set_new(call->answer, "log_dir", folder_to_json(status));
+    if (result == 0)
+        result = json_object_set_new(call->answer, "retention", retention_to_json(status));
     if (result < 0 || status->damage.end <= status->damage.first)
         return result;
     return json_object_set_new(call->answer, "damage",
                                json_pack("{sI sI}", "first_position",
                                          (json_int_t)status->damage.first, "last_position",
                                          (json_int_t)status->damage.end - 1));
+}
+
+/* A stream may be named twice, and only the second time with its status. */
+static int take_name(struct operator_call *call, const char *name)
+{
+    memcpy(call->name, name, sizeof(call->name));
+    call->answer = NULL;
+    return json_object_set_new(call->list, name, json_null());
 }
 
 static int take_receiver(struct operator_call *call, const struct receiver_status *status)
@@ -121,9 +160,9 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
     struct pattern_frame pattern;
     char name[NAME_BYTES] = "";
     int result = 0;
-    if (frame->type == FRAME_NAME && frame->bytes < sizeof(name) &&
+    if (frame->type == FRAME_NAME && call->list != NULL && frame->bytes < sizeof(name) &&
         name_check(memcpy(name, frame->body, frame->bytes), err) == 0)
-        result = json_object_set_new(call->answer, name, json_null());
+        result = take_name(call, name);
     else if (frame->type == FRAME_STATUS &&
              frame_read_grown(frame, &stream, offsetof(struct stream_status, first_ns),
                               sizeof(stream)))
@@ -149,6 +188,8 @@ static void on_welcome(struct link *link, const struct welcome *welcome)
         const struct pattern_frame pattern = pattern_frame_make(call->pattern);
         link_send(link, FRAME_PATTERN, &pattern, sizeof(pattern));
     }
+    if (call->limits != NULL)
+        link_send(link, FRAME_LIMITS, call->limits, sizeof(*call->limits));
     if (link->hello.request != REQUEST_ABORT)
         return;
     const struct abort_reason reason = abort_reason_make(ABORTED_BY_OPERATOR, call->reason);
@@ -179,35 +220,57 @@ static void pump(struct task *task)
         call->is_over = dialer_dial(&client->dialer, &call->hello, &call->link, call->err) < 0;
 }
 
-json_t *operator_ask(struct operator_client *client, enum request request, const char *stream,
-                     const char *argument, struct error *err)
+/* The call has its request in its hello, and whatever goes with that. */
+static json_t *perform(struct operator_client *client, struct operator_call *call,
+                       const char *stream, struct error *err)
 {
-    struct operator_call call = {
-        .answer = json_object(),
-        .reason = argument,
-        .pattern = stream,
-        .hello = { .role = PEER_OPERATOR, .channels = 1, .request = (uint8_t)request },
-        .err = err,
-    };
-    struct hello *hello = &call.hello;
+    struct hello *hello = &call->hello;
+    json_t *whole = json_object();
     client->was_heard = false;
-    if (call.answer == NULL) {
+    if (whole == NULL) {
         (void)error_no_memory(err);
         return NULL;
     }
+    *(hello->request == REQUEST_LIST ? &call->list : &call->answer) = whole;
+    call->err = err;
+    hello->role = PEER_OPERATOR;
+    hello->channels = 1;
     text_format(hello->stream, sizeof(hello->stream), "%s",
                 pattern_has_wildcard(stream) ? ANY_STREAM : stream);
-    text_format(hello->name, sizeof(hello->name), "%s",
-                request == REQUEST_FORGET || request == REQUEST_PATTERNS ? argument : "");
-    client->call = &call;
+    client->call = call;
     task_defer(client->core, &client->pump);
-    while (!call.is_over)
+    while (!call->is_over)
         loop_turn(client->core);
     client->call = NULL;
     if (err->code == 0)
-        return call.answer;
-    json_decref(call.answer);
+        return whole;
+    json_decref(whole);
     return NULL;
+}
+
+json_t *operator_ask(struct operator_client *client, enum request request, const char *stream,
+                     const char *argument, struct error *err)
+{
+    struct operator_call call = { .reason = argument,
+                                  .pattern = stream,
+                                  .hello.request = (uint8_t)request };
+    text_format(call.hello.name, sizeof(call.hello.name), "%s",
+                request == REQUEST_FORGET || request == REQUEST_PATTERNS ? argument : "");
+    return perform(client, &call, stream, err);
+}
+
+json_t *operator_list_statuses(struct operator_client *client, const char *stream,
+                               struct error *err)
+{
+    struct operator_call call = { .hello = { .request = REQUEST_LIST, .wants_statuses = true } };
+    return perform(client, &call, stream, err);
+}
+
+json_t *operator_set_limits(struct operator_client *client, const char *stream,
+                            const struct limits_change *change, struct error *err)
+{
+    struct operator_call call = { .limits = change, .hello.request = REQUEST_SET };
+    return perform(client, &call, stream, err);
 }
 
 void operator_cancel(struct operator_client *client)

@@ -38,3 +38,9 @@ void operator_cancel(struct operator_client *client);
  */
 json_t *operator_ask(struct operator_client *client, enum request request, const char *stream,
                      const char *argument, struct error *err);
+/* As REQUEST_LIST, but each value is that stream's status, or null where it must be asked for. */
+json_t *operator_list_statuses(struct operator_client *client, const char *stream,
+                               struct error *err);
+/* Makes a REQUEST_SET. */
+json_t *operator_set_limits(struct operator_client *client, const char *stream,
+                            const struct limits_change *change, struct error *err);

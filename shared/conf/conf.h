@@ -83,8 +83,9 @@ struct sender_conf {
 };
 
 struct retention_conf {
-    uint64_t bytes;  /* or UNLIMITED */
-    uint64_t age_ns; /* or FOREVER */
+    uint64_t bytes;       /* or UNLIMITED */
+    uint64_t age_ns;      /* or FOREVER */
+    uint64_t total_bytes; /* or UNLIMITED */
     enum retention_wait wait_for_receivers;
 };
 

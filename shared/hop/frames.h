@@ -76,6 +76,7 @@ enum frame_type {
     FRAME_PATTERN = 80,
     FRAME_NEWS = 81,
     FRAME_LISTED = 82, /* empty: the watcher has had news of every stream that existed */
+    FRAME_LIMITS = 88, /* operator to broker: a struct limits_change */
 };
 
 struct frame_header {
@@ -158,7 +159,10 @@ struct hello {
     uint8_t request;      /* an operator's */
     uint8_t rails;        /* which the channels are dealt out to, in turn */
     uint8_t grows;        /* a sender's shape, with its messages, so no receiver has to match it */
-    uint8_t wants_times;  /* a receiver, so each of its batches has messages of one time */
+    union {
+        uint8_t wants_times;    /* a receiver, so each of its batches has messages of one time */
+        uint8_t wants_statuses; /* an operator, with the names that it lists */
+    };
     uint32_t features;
     uint64_t peer_timeout_ns;
     struct shape shape;

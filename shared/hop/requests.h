@@ -1,10 +1,12 @@
 /* These are an operator's requests, and the frames that answer them. A link carries one. */
 #pragma once
 
+#include "base/stream_limits.h"
 #include "hop/frames.h"
 
 enum request {
-    REQUEST_LIST = 1, /* answered by a FRAME_NAME for each stream */
+    /* Answered by a FRAME_NAME for each stream. Its status may follow, if that is wanted. */
+    REQUEST_LIST = 1,
     REQUEST_STAT = 2, /* by FRAME_STATUS, any abort and gaps, and each receiver */
     REQUEST_END = 3,  /* by FRAME_STATUS, once the end is durable */
     REQUEST_DELETE = 4,
@@ -18,10 +20,35 @@ enum request {
      * FRAME_PATTERN follows it, and that one is dropped first.
      */
     REQUEST_PATTERNS = 11,
+    REQUEST_SET = 12, /* after a FRAME_LIMITS; answered by FRAME_STATUS once it is saved */
     REQUEST_COUNT,
 };
 
-/* It may end before `first_ns`. */
+enum limits_field {
+    LIMITS_BYTES = 1 << 0,
+    LIMITS_AGE = 1 << 1,
+    LIMITS_HOLD = 1 << 2,
+    LIMITS_ALL = LIMITS_BYTES | LIMITS_AGE | LIMITS_HOLD,
+};
+
+struct limits_change {
+    struct stream_limits limits;
+    uint64_t fields; /* of those, the ones to set */
+};
+
+/* Why broker.retention.total_bytes may not remove a stream. */
+enum keeper {
+    KEEPER_NONE,
+    KEEPER_OPEN,
+    KEEPER_PEER,
+    KEEPER_HOLD,
+    KEEPER_CURSOR,
+    KEEPER_NO_CURSOR, /* under wait_for_receivers = true */
+    KEEPER_FAULT,
+    KEEPER_COUNT,
+};
+
+/* It may end before `first_ns`, or before `limits`. */
 struct stream_status {
     struct id id;
     struct mark first; /* the oldest that is kept */
@@ -33,10 +60,12 @@ struct stream_status {
     uint8_t has_ended;
     uint8_t has_sender;
     uint8_t stall;
-    uint8_t reserved[4];
+    uint8_t keeper;
+    uint8_t reserved[3];
     uint64_t first_ns; /* the times of the messages at `first` and before `end`, or 0 */
     uint64_t last_ns;
     char log_dir[256]; /* the folder that holds it, cut to fit; or empty */
+    struct stream_limits limits;
 };
 
 struct receiver_status {
@@ -48,5 +77,5 @@ struct receiver_status {
     uint8_t reserved[5];
 };
 
-_Static_assert(sizeof(struct stream_status) == 376 && sizeof(struct receiver_status) == 96,
+_Static_assert(sizeof(struct stream_status) == 400 && sizeof(struct receiver_status) == 96,
                "changing these changes the wire protocol");

@@ -12,14 +12,13 @@
 #include "base/clock.h"
 #include "base/file.h"
 
-/* Closed streams stay visible until the file has this many entries; then they are used again. */
-#define STREAMS_REMEMBERED 64
 #define ROOM_REMEDY "free some space there, or set WEIR_RUNTIME_DIR to another folder"
 
 struct stats {
     struct stats_file *file;
     int fd;
     pthread_mutex_t lock; /* taken when a stream or channel comes, never on the data path */
+    uint64_t used_ns[STATS_STREAMS_MAX]; /* when each entry's stream was last in use */
 };
 
 /*
@@ -104,7 +103,7 @@ int stats_create(struct stats **out, const char *path, enum role role, struct er
         return error_code(err);
     }
     describe(file, role);
-    *stats = (struct stats){ file, fd, PTHREAD_MUTEX_INITIALIZER };
+    *stats = (struct stats){ .file = file, .fd = fd, .lock = PTHREAD_MUTEX_INITIALIZER };
     *out = stats;
     return 0;
 }
@@ -133,8 +132,15 @@ uint64_t stats_silence_ns(const struct stats_file *file)
     return now_ns - oldest_ns;
 }
 
-static void retire(struct stats_file *file, struct stats_stream *stream)
+static uint64_t *used_ns_of(struct stats *stats, const struct stats_stream *stream)
 {
+    return &stats->used_ns[stream - stats->file->streams];
+}
+
+static void retire(struct stats *stats, struct stats_stream *stream)
+{
+    struct stats_file *file = stats->file;
+    *used_ns_of(stats, stream) = 0;
     for (enum counter i = 0; i < COUNTER_COUNT; i++)
         if (counter_defs[i].kind == COUNTER_TOTAL)
             counter_add(&file->retired, i, counter_get(&stream->counters, i));
@@ -174,19 +180,24 @@ static struct stats_stream *choose_entry(struct stats *stats, const char *name, 
 {
     struct stats_file *file = stats->file;
     uint64_t count = atomic_load(&file->stream_count);
-    struct stats_stream *closed = NULL;
+    uint64_t closed_count = 0;
+    struct stats_stream *oldest = NULL;
     for (struct stats_stream *stream = file->streams; stream < file->streams + count; stream++) {
         if (atomic_load(&stream->is_open))
             continue;
         if (strcmp(stream->name, name) == 0)
             return stream;
-        closed = closed == NULL || stream->name[0] == '\0' ? stream : closed;
+        closed_count++;
+        if (oldest == NULL || stream->name[0] == '\0' ||
+            *used_ns_of(stats, stream) < *used_ns_of(stats, oldest))
+            oldest = stream;
     }
-    if (closed != NULL && (count >= STREAMS_REMEMBERED || closed->name[0] == '\0')) {
-        retire(file, closed);
-        return name_entry(closed, name);
-    }
-    return add_entry(stats, name, err);
+    bool may_grow = oldest == NULL || (oldest->name[0] != '\0' && closed_count < STATS_CLOSED_MIN);
+    struct stats_stream *added = may_grow ? add_entry(stats, name, err) : NULL;
+    if (added != NULL || oldest == NULL)
+        return added;
+    retire(stats, oldest);
+    return name_entry(oldest, name);
 }
 
 struct counters *stats_open_stream(struct stats *stats, const char *name, struct error *err)
@@ -209,6 +220,14 @@ bool stats_has_stream(struct stats *stats, const char *name)
     return is_found;
 }
 
+void stats_note_use(struct stats *stats, struct counters *counters, uint64_t used_ns)
+{
+    pthread_mutex_lock(&stats->lock);
+    uint64_t *latest_ns = used_ns_of(stats, OWNER_OF(counters, struct stats_stream, counters));
+    *latest_ns = max_u64(*latest_ns, used_ns);
+    pthread_mutex_unlock(&stats->lock);
+}
+
 void stats_close_stream(struct counters *counters)
 {
     atomic_store(&OWNER_OF(counters, struct stats_stream, counters)->is_open, false);
@@ -217,7 +236,7 @@ void stats_close_stream(struct counters *counters)
 void stats_drop_stream(struct stats *stats, struct counters *counters)
 {
     pthread_mutex_lock(&stats->lock);
-    retire(stats->file, OWNER_OF(counters, struct stats_stream, counters));
+    retire(stats, OWNER_OF(counters, struct stats_stream, counters));
     pthread_mutex_unlock(&stats->lock);
 }
 

@@ -13,6 +13,7 @@
 #define STATS_VERSION 1
 #define STATS_SUFFIX ".counters"
 #define STATS_STREAMS_MAX 1024
+#define STATS_CLOSED_MIN 64 /* streams that stay visible, however many are open */
 #define STATS_CORES_MAX 256
 #define STATS_CPUS_BYTES 200
 #define STATS_FACT_BYTES 1024
@@ -68,6 +69,8 @@ uint64_t stats_silence_ns(const struct stats_file *file);
 struct counters *stats_open_stream(struct stats *stats, const char *name, struct error *err);
 /* Whether the file has an entry of that name, open or not. */
 bool stats_has_stream(struct stats *stats, const char *name);
+/* Of the closed streams, the file keeps those that were last in use, by this Unix time. */
+void stats_note_use(struct stats *stats, struct counters *counters, uint64_t used_ns);
 void stats_close_stream(struct counters *counters);
 /* The same for a stream that does not exist, whose entry then has no name. */
 void stats_drop_stream(struct stats *stats, struct counters *counters);

@@ -70,22 +70,31 @@ int folder_is_taken(const struct folder *folder)
     return status == 0 || status == -ENOENT || status == -ENOTDIR ? is_taken : status;
 }
 
+/* It is sealed. A new file gets all the room that it may ever need. */
+static int write_copy(struct disk *disk, int file, enum disk_access access, unsigned index,
+                      struct superblock_copy *copy)
+{
+    struct superblock *superblock = &copy->superblock;
+    uint64_t bytes = access == DISK_CREATE ? SUPERBLOCK_BYTES
+                                           : align_up(superblock_bytes(superblock), BLOCK_BYTES);
+    int status = disk_perform(disk, DISK_WRITE, file, index * SUPERBLOCK_BYTES, copy, bytes);
+    if (status < 0 || (access != DISK_CREATE && superblock->required_features == 0))
+        return status;
+    return disk_perform(disk, DISK_WRITE, file, superblock_extension_at(index),
+                        &superblock->extension, sizeof(superblock->extension));
+}
+
 static int write_copies(const struct folder *folder, int file, enum disk_access access,
                         const struct superblock *superblock, unsigned *whole_copy)
 {
     struct disk *disk = folder->disk;
     struct superblock_copy copy = { 0 };
     superblock_copy(&copy.superblock, superblock);
-    superblock_seal(&copy.superblock);
-    uint64_t bytes = access == DISK_CREATE ? SUPERBLOCK_BYTES
-                                           : align_up(superblock_bytes(superblock), BLOCK_BYTES);
+    superblock_unmark(&copy.superblock);
     int status = 0;
     for (unsigned turn = 0; turn < 2 && status == 0; turn++) {
         unsigned other = 1 - *whole_copy;
-        status = disk_perform(disk, DISK_WRITE, file, other * SUPERBLOCK_BYTES, &copy, bytes);
-        if (status == 0 && (access == DISK_CREATE || copy.superblock.required_features != 0))
-            status = disk_perform(disk, DISK_WRITE, file, superblock_extension_at(other),
-                                  &copy.superblock.extension, sizeof(copy.superblock.extension));
+        status = write_copy(disk, file, access, other, &copy);
         if (status == 0)
             status = disk_perform(disk, DISK_SYNC, file, 0, NULL, 0);
         if (status == 0)
@@ -120,6 +129,15 @@ int folder_write_superblock(const struct folder *folder, int file,
     if (status == 0)
         return 0;
     return error_system(err, status, "cannot write %s", path_of(folder, SUPERBLOCK_NAME).text);
+}
+
+int folder_mark_settled(const struct folder *folder, int file, const struct superblock *superblock,
+                        uint64_t last_record)
+{
+    struct superblock_copy copy = { 0 };
+    superblock_copy(&copy.superblock, superblock);
+    superblock_mark_settled(&copy.superblock, last_record);
+    return write_copy(folder->disk, file, DISK_OPEN_WRITE, 1, &copy);
 }
 
 static int sync_names(const struct folder *folder)
@@ -218,8 +236,10 @@ static bool has_tombstone(const struct folder *folder)
 static int read_copy(struct disk *disk, int file, unsigned index, struct superblock *superblock)
 {
     struct superblock_copy copy = { 0 };
-    int status =
-        disk_perform(disk, DISK_READ, file, index * SUPERBLOCK_BYTES, &copy, SUPERBLOCK_BYTES);
+    uint64_t offset = index * SUPERBLOCK_BYTES;
+    int status = disk_perform(disk, DISK_READ, file, offset, &copy, BLOCK_BYTES);
+    if (status == 0 && superblock_bytes(&copy.superblock) > BLOCK_BYTES)
+        status = disk_perform(disk, DISK_READ, file, offset, &copy, SUPERBLOCK_BYTES);
     if (status == 0 && copy.superblock.version == LOG_FORMAT_FEATURES)
         status = disk_perform(disk, DISK_READ, file, superblock_extension_at(index),
                               &copy.superblock.extension, sizeof(copy.superblock.extension));
@@ -255,6 +275,20 @@ int folder_read_superblock(const struct folder *folder, struct superblock *super
     return error_system(err, status == -EBADMSG ? first : status, "cannot read %s", path.text);
 }
 
+/* A release that does not know the mark may have carried it into both copies. */
+bool folder_is_settled(const struct folder *folder, int file, const struct superblock *first,
+                       uint64_t *last_record)
+{
+    struct superblock second;
+    if ((first->optional_features & LOG_FEATURE_SETTLED) != 0 ||
+        read_copy(folder->disk, file, 1, &second) < 0 ||
+        (second.optional_features & LOG_FEATURE_SETTLED) == 0)
+        return false;
+    *last_record = second.last_record;
+    superblock_unmark(&second);
+    return memcmp(&second, first, superblock_bytes(first)) == 0;
+}
+
 int folder_remove_segment(const struct folder *folder, uint64_t sequence, struct error *err)
 {
     const struct file_path path = folder_segment_path(folder, sequence);
@@ -278,7 +312,9 @@ static int remove_files(const struct folder *folder, struct error *err)
         return status;
     if ((status = disk->ops->sync_folder(disk, folder->path)) < 0)
         return error_system(err, status, "cannot sync %s", folder->path);
-    disk->ops->unlink(disk, path_of(folder, TOMBSTONE_NAME).text);
+    if ((status = disk->ops->unlink(disk, path_of(folder, TOMBSTONE_NAME).text)) < 0 &&
+        status != -ENOENT)
+        return error_system(err, status, "cannot delete %s", folder->path);
     disk->ops->unlink(disk, path_of(folder, DRAFT_NAME).text);
     disk->ops->unlink(disk, folder->path); /* which stays if it holds someone else's files */
     return 0;

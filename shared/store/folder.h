@@ -48,6 +48,13 @@ int folder_write_superblock(const struct folder *folder, int file,
                             const struct superblock *superblock, unsigned *whole_copy,
                             struct error *err);
 
+/* Writes the second copy, and does not sync it. The first must be durable. Returns 0 or -errno. */
+int folder_mark_settled(const struct folder *folder, int file, const struct superblock *superblock,
+                        uint64_t last_record);
+/* Whether the second copy has that mark, and is otherwise the same as the first. */
+bool folder_is_settled(const struct folder *folder, int file, const struct superblock *first,
+                       uint64_t *last_record);
+
 struct file_path folder_superblock_path(const struct folder *folder);
 struct file_path folder_segment_path(const struct folder *folder, uint64_t sequence);
 /* Returns an open, preallocated file whose name is durable. */

@@ -92,15 +92,17 @@ struct log_saver {
     uint64_t urgent_changes; /* these do not wait for the timer */
     struct timer timer;
     struct error shortage;
+    bool is_settled; /* since the last save, it has been marked so, or that was tried */
     /* The helper owns these while the job runs. */
     struct job job;
     bool is_running;
     uint64_t draft_changes;
     unsigned whole_copy;
+    uint64_t last_record;      /* for the mark of a settled log */
     uint64_t removed_sequence; /* no file before it is left, but for the recycle list */
     unsigned recyclable_count; /* it leaves the last of them */
     struct error error;
-    struct superblock draft;
+    struct superblock draft; /* between saves, what the disk holds */
 };
 
 /* Looks, while a sync is in flight, whether the file being synced is still the log's. */
@@ -112,6 +114,7 @@ struct sync_check {
 };
 
 struct checked_segment;
+struct log_memo;
 
 /* Looks whether all the segments of the newest input are still there. */
 struct segment_check {
@@ -136,6 +139,7 @@ struct log {
     bool is_tail_in_doubt; /* loading could not sync it, and a second try would prove nothing */
     bool is_stored;
     int superblock_file; /* open while it is stored */
+    bool was_recovered;  /* loading had to sync it */
     bool was_deleted;
     bool has_ended; /* durably */
     bool is_closing;
@@ -190,6 +194,7 @@ struct log {
     uint64_t spare_bytes_min;
     struct log_segment last; /* being trimmed */
     uint64_t loading_ns;
+    struct log_memo *memo;    /* while loading */
     struct span found_damage; /* while loading */
     struct error job_error;
 
@@ -205,8 +210,11 @@ uint64_t log_cost(const struct shape *shape, uint32_t writes_max);
 
 /* It is in LOG_LOADING, and waits for one of the next two. Gives NULL when memory has run out. */
 struct log *log_create(const struct log_setup *setup);
-/* Starts to recover the stream in its folder. It ends in LOG_CLOSED, stored or not, or in error. */
-void log_start_loading(struct log *log);
+/*
+ * Starts to load the stream in its folder. It ends in LOG_CLOSED, stored or not, or in error. It
+ * takes over the memo, which may be NULL.
+ */
+void log_start_loading(struct log *log, struct log_memo *memo);
 /* Ends in that error, for a stream that can be given no folder. */
 void log_refuse(struct log *log, const struct error *err);
 /* Before it loads, or while it is closed and not stored. `lock_file` is the log folder's. */
@@ -227,6 +235,15 @@ const struct error *log_shortage(const struct log *log);
 void log_stop_waiting(struct log *log);
 
 const struct log_segment *log_find_segment(const struct log *log, uint64_t sequence);
+
+/* log_memo.c */
+
+/*
+ * Takes from a log that is about to be destroyed what loading would have to read its segments for.
+ * Gives NULL for one that should be recovered next time.
+ */
+struct log_memo *log_take_memo(struct log *log);
+void log_memo_free(struct log_memo *memo);
 
 /* log_checks.c */
 
@@ -251,7 +268,10 @@ uint64_t log_add_gap(struct log *log, struct mark mark);
 /* There must be room for it. It is saved within a second. */
 void log_put_cursor(struct log *log, const struct cursor *cursor);
 uint64_t log_drop_cursor(struct log *log, const char *name);
+uint64_t log_set_limits(struct log *log, const struct stream_limits *limits);
 uint64_t log_save_now(struct log *log);
+/* Marks an idle log as settled, if it is, which spares the next broker its recovery. */
+void log_settle(struct log *log);
 
 void log_note_damage(struct log *log, struct span damage);
 /* The latest loss that anyone has come across in what is kept; empty if there is none. */
@@ -276,6 +296,8 @@ static inline bool log_is_idle(const struct log *log)
 
 /* Saves a note of the clocks, if one is due. A log that ages needs this call that often. */
 void log_keep_time(struct log *log);
+/* How long until the next is due, or FOREVER. */
+uint64_t log_time_to_clock_note(const struct log *log);
 
 /* log_times.c: the times of messages, in Unix time. Each is 0 where there is none. */
 
@@ -287,6 +309,13 @@ uint64_t log_latest_time(const struct log *log);
 
 /* log_retention.c */
 
+/* The limits that apply to it: its own, or else the broker's. */
+uint64_t log_bytes_limit(const struct log *log);
+uint64_t log_age_limit(const struct log *log);
+/* Whether retention waits for a receiver at any of its messages. */
+bool log_is_awaited(const struct log *log);
+/* What its files take, without the room that is reserved for records to come. */
+uint64_t log_used_bytes(const struct log *log);
 /* How long until the oldest segment is due to go: 0, a while or FOREVER. */
 uint64_t log_time_to_expiry(const struct log *log);
 /* Deletes the segments that are due, unless pinned or holding `spared` or a later position. */

@@ -12,7 +12,12 @@
 
 static bool expires_by_age(const struct log *log)
 {
-    return log->setup.conf->retention.age_ns != FOREVER;
+    return log_age_limit(log) != FOREVER;
+}
+
+bool log_has_false_ages(const struct log *log)
+{
+    return expires_by_age(log) && log->superblock.clock.gain_ns > GAIN_MAX_NS;
 }
 
 void log_note_clock(struct log *log)
@@ -40,8 +45,12 @@ void log_correct_ages(struct log *log)
 {
     struct disk *disk = log->folder.disk;
     struct clock_note *clock = &log->superblock.clock;
+    const struct clock_note saved = *clock;
     log_note_clock(log);
-    bool sets_times = expires_by_age(log) && clock->gain_ns > GAIN_MAX_NS;
+    bool sets_times = log_has_false_ages(log);
+    if (!sets_times && saved.boot == clock->boot && saved.uptime_ns != 0 && expires_by_age(log))
+        log->clock_due_ns = log->loading_ns + CLOCK_NOTE_NS -
+                            min_u64(clock->uptime_ns - saved.uptime_ns, CLOCK_NOTE_NS);
     for (size_t i = 0; i < log->segment_count; i++) {
         struct log_segment *segment = &log->segments[i];
         const struct file_path path = folder_segment_path(&log->folder, segment->sequence);
@@ -53,10 +62,16 @@ void log_correct_ages(struct log *log)
         clock->gain_ns = 0;
 }
 
+uint64_t log_time_to_clock_note(const struct log *log)
+{
+    if (!expires_by_age(log) || log->segment_count == 0 || log->error.code != 0)
+        return FOREVER;
+    return log->clock_due_ns - min_u64(log->clock_due_ns, core_now(log->setup.core));
+}
+
 void log_keep_time(struct log *log)
 {
-    if (!expires_by_age(log) || log->segment_count == 0 || log->error.code != 0 ||
-        core_now(log->setup.core) < log->clock_due_ns)
+    if (log_time_to_clock_note(log) > 0)
         return;
     log->clock_due_ns = core_now(log->setup.core) + CLOCK_NOTE_NS;
     log_note_change(log, false);

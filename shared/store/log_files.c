@@ -111,8 +111,8 @@ static uint64_t usual_segment_bytes(const struct log *log)
     const struct broker_conf *conf = log->setup.conf;
     uint64_t bytes =
         min_u64(FIRST_SEGMENT_BYTES << min_u64(log->spares_made, 16), conf->segment_size);
-    bytes = min_u64(
-        bytes, max_u64(conf->retention.bytes / SEGMENTS_PER_RETENTION, SMALLEST_SEGMENT_BYTES));
+    uint64_t limit = min_u64(log_bytes_limit(log), conf->retention.total_bytes);
+    bytes = min_u64(bytes, max_u64(limit / SEGMENTS_PER_RETENTION, SMALLEST_SEGMENT_BYTES));
     return max_u64(align_up(bytes, BLOCK_BYTES),
                    record_bytes_max(&log->superblock.shape) + BLOCK_BYTES);
 }

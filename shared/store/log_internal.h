@@ -42,7 +42,15 @@ int log_check_folder(const struct log *log, struct error *err);
 int log_check_segment(const struct log *log, const struct log_segment *segment, struct error *err);
 void log_pump_segment_check(struct log *log);
 
+/* log_memo.c. Loads the log from its memo, if the files are as that left them. It blocks. */
+bool log_recall(struct log *log);
+
+/* log_recovery.c. Takes over a superblock that was read, and the durable end. */
+void log_adopt(struct log *log, const struct superblock *superblock, struct mark end);
+
 /* log_ages.c */
+/* Whether the wall clock has gained on its segments, so that their files need new times. */
+bool log_has_false_ages(const struct log *log);
 void log_note_clock(struct log *log);
 /* For recovery, which has taken each segment's age from its file. It blocks. */
 void log_correct_ages(struct log *log);

@@ -1,6 +1,7 @@
 /*
  * Finds where a stored stream ends. It reads the first block of each segment, and the records of
- * the last few. The log is the helper's alone until it has closed.
+ * the last few; of a log that was left settled, only the last record. The log is the helper's alone
+ * until it has closed.
  */
 #include <stdlib.h>
 
@@ -142,11 +143,35 @@ static int remove_expired(const struct log *log, uint64_t first_sequence, struct
     return status;
 }
 
+void log_adopt(struct log *log, const struct superblock *superblock, struct mark end)
+{
+    superblock_copy(&log->superblock, superblock);
+    superblock_copy(&log->saver.draft, superblock);
+    log->saver.removed_sequence = superblock->first_sequence;
+    log->appended = log->written = log->durable = end;
+    log->has_ended = superblock->has_ended != 0;
+}
+
+/* Whether the scan has ended where the superblock does, and the last file with it. */
+static bool has_clean_tail(const struct log *log, const struct scan *scan)
+{
+    if (scan->is_torn || scan->end_is_lost || !mark_equal(scan->mark, scan->superblock.durable))
+        return false;
+    return log->segment_count == 0 ||
+           (scan->end.index + 1 == log->segment_count &&
+            scan->end.offset == log_last_segment(log)->file_bytes && scan->end.offset > 0);
+}
+
 static int recover(struct log *log, struct scan *scan, struct error *err)
 {
-    if (take_heads(log, scan, err) < 0)
+    uint64_t last_record = 0;
+    if (take_heads(log, scan, err) < 0 ||
+        (log->superblock_file = folder_open_superblock(&log->folder, err)) < 0)
         return error_code(err);
-    size_t tail = scan_seek_tail(scan);
+    bool is_settled = scan->whole_copy == 0 && folder_is_settled(&log->folder, log->superblock_file,
+                                                                 &scan->superblock, &last_record);
+    size_t tail = is_settled && scan_seek_last(scan, last_record) ? log->segment_count - 1
+                                                                  : scan_seek_tail(scan);
     for (int item = 0; (item = scan_next(scan, err)) != SCAN_OVER;) {
         if (item < 0)
             return item;
@@ -155,17 +180,16 @@ static int recover(struct log *log, struct scan *scan, struct error *err)
         if (item == SCAN_DAMAGE)
             report_damage(log, scan);
     }
-    if ((log->superblock_file = folder_open_superblock(&log->folder, err)) < 0 ||
-        log_check_lock(log, err) < 0 || settle_tail(log, scan, tail, err) < 0 ||
+    log->saver.is_settled = is_settled && has_clean_tail(log, scan);
+    log->was_recovered = !log->saver.is_settled;
+    if (log_check_lock(log, err) < 0 ||
+        (log->was_recovered && settle_tail(log, scan, tail, err) < 0) ||
         remove_expired(log, scan->superblock.first_sequence, err) < 0)
         return error_code(err);
 
-    log->superblock = scan->superblock;
+    log_adopt(log, &scan->superblock, scan->mark);
     log->saver.whole_copy = scan->whole_copy;
-    log->saver.removed_sequence = scan->superblock.first_sequence;
-    log->appended = log->written = log->durable = scan->mark;
     log->newest = scan->newest;
-    log->has_ended = scan->superblock.has_ended != 0;
     log->next_sequence = log->segment_count > 0 ? log_last_segment(log)->sequence + 1
                                                 : scan->superblock.first_sequence;
     for (size_t i = 0; i < log->segment_count; i++) {
@@ -195,6 +219,8 @@ static void load(struct job *job)
         log->has_fault = true;
         return;
     }
+    if (log_recall(log))
+        return;
     int status = scan_open(&scan, &log->folder, &log->job_error);
     if (status == -ENOENT) {
         folder_finish_deleting(&log->folder);
@@ -209,16 +235,19 @@ static void load(struct job *job)
 static void on_loaded(struct job *job)
 {
     struct log *log = OWNER_OF(job, struct log, job);
+    log_memo_free(log->memo);
+    log->memo = NULL;
     log->error = log->job_error;
     log->is_stored = log->superblock.magic == SUPERBLOCK_MAGIC;
-    if (log->is_stored &&
+    if (log->is_stored && log->was_recovered &&
         (log->durable.position != log->superblock.durable.position || log->saver.whole_copy != 0))
         log->opening_change = log_note_change(log, true);
     log_move(log, LOG_CLOSED);
 }
 
-void log_start_loading(struct log *log)
+void log_start_loading(struct log *log, struct log_memo *memo)
 {
+    log->memo = memo;
     log->loading_ns = core_now(log->setup.core);
     log->job = (struct job){ .work = load, .done = on_loaded };
     core_offload(log->setup.core, &log->job);

@@ -6,18 +6,39 @@
 
 #include "store/log_internal.h"
 
+uint64_t log_bytes_limit(const struct log *log)
+{
+    uint64_t own = log->superblock.extension.limits.bytes;
+    return own != 0 ? own : log->setup.conf->retention.bytes;
+}
+
+uint64_t log_age_limit(const struct log *log)
+{
+    uint64_t own = log->superblock.extension.limits.age_ns;
+    return own != 0 ? own : log->setup.conf->retention.age_ns;
+}
+
+uint64_t log_used_bytes(const struct log *log)
+{
+    uint64_t bytes = superblock_extension_at(2) + log->stored_bytes;
+    if (log->open_count == 0)
+        return bytes;
+    return bytes - (log_last_segment(log)->file_bytes - log_last_segment(log)->used_bytes);
+}
+
 /* For the segment at `index`, if `stored_bytes` are left from it on. */
 static uint64_t time_left(const struct log *log, size_t index, uint64_t stored_bytes)
 {
-    const struct retention_conf *retention = &log->setup.conf->retention;
-    if (index + log->open_count >= log->segment_count || log->error.code != 0)
+    uint64_t limit_ns = log_age_limit(log);
+    if (index + log->open_count >= log->segment_count || log->error.code != 0 ||
+        log->superblock.extension.limits.is_held)
         return FOREVER;
-    if (stored_bytes > retention->bytes && index + 1 < log->segment_count)
+    if (stored_bytes > log_bytes_limit(log) && index + 1 < log->segment_count)
         return 0;
-    if (retention->age_ns == FOREVER)
+    if (limit_ns == FOREVER)
         return FOREVER;
     uint64_t age_ns = core_now(log->setup.core) - log->segments[index].written_ns;
-    return retention->age_ns - min_u64(age_ns, retention->age_ns);
+    return limit_ns - min_u64(age_ns, limit_ns);
 }
 
 uint64_t log_time_to_expiry(const struct log *log)
@@ -35,6 +56,17 @@ static uint64_t first_awaited(const struct log *log)
     for (uint32_t i = 0; i < superblock->cursor_count; i++)
         position = min_u64(position, superblock->cursors[i].mark.position);
     return position;
+}
+
+/* In a stream with no message, a cursor can only show that it has passed the end. */
+bool log_is_awaited(const struct log *log)
+{
+    const struct superblock *superblock = &log->superblock;
+    bool waits = log->setup.conf->retention.wait_for_receivers != WAIT_NEVER;
+    for (uint32_t i = 0; waits && log->durable.position == 0 && i < superblock->cursor_count; i++)
+        if (!superblock->cursors[i].has_finished)
+            return true;
+    return first_awaited(log) < log->durable.position;
 }
 
 static uint64_t first_pinned(const struct log *log)

@@ -61,12 +61,45 @@ void log_pump_saver(struct log *log)
     log_note_clock(log);
     superblock_copy(&saver->draft, &log->superblock);
     saver->draft_changes = saver->changes;
+    saver->is_settled = false;
     unsigned room =
         log->state == LOG_OPEN && !log->is_closing ? RECYCLE_LIST_MAX - log->recycle_list.count : 0;
     saver->recyclable_count =
         (unsigned)min_u64(room, saver->draft.first_sequence - saver->removed_sequence);
     saver->is_running = true;
     saver->job = (struct job){ .work = save, .done = on_saved };
+    core_offload(log->setup.core, &saver->job);
+}
+
+/* The log is whole without the mark, so a failure only costs a recovery. */
+static void mark_settled(struct job *job)
+{
+    const struct log *log = log_of(job);
+    struct error ignored;
+    if (log_check_folder(log, &ignored) == 0)
+        folder_mark_settled(&log->folder, log->superblock_file, &log->saver.draft,
+                            log->saver.last_record);
+}
+
+static void on_marked(struct job *job)
+{
+    log_of(job)->saver.is_running = false;
+    log_wake(log_of(job));
+}
+
+/* An input that was cut short may go on with no save, so that the mark would outlive its truth. */
+void log_settle(struct log *log)
+{
+    struct log_saver *saver = &log->saver;
+    const struct log_address *newest = &log->newest.address;
+    if (saver->is_settled || !log->is_stored || log->error.code != 0 || !log_is_idle(log) ||
+        !mark_equal(saver->draft.durable, log->durable) || log_damage(log).end != 0 ||
+        (saver->draft.origin.state == INPUT_UNFINISHED && !saver->draft.has_ended))
+        return;
+    saver->last_record = newest->segment + 1 == log->next_sequence ? newest->offset : 0;
+    saver->whole_copy = saver->recyclable_count = 0;
+    saver->is_settled = saver->is_running = true;
+    saver->job = (struct job){ .work = mark_settled, .done = on_marked };
     core_offload(log->setup.core, &saver->job);
 }
 
@@ -124,6 +157,12 @@ uint64_t log_abort(struct log *log, const struct abort_reason *reason)
 uint64_t log_add_gap(struct log *log, struct mark mark)
 {
     gap_list_add(&log->superblock.extension.gaps, mark);
+    return log_note_change(log, true);
+}
+
+uint64_t log_set_limits(struct log *log, const struct stream_limits *limits)
+{
+    log->superblock.extension.limits = *limits;
     return log_note_change(log, true);
 }
 

@@ -40,12 +40,13 @@ static uint64_t last_time_in(const struct log *log, size_t count)
     return count > 0 ? last_durable(log, count - 1).time_ns : 0;
 }
 
+/* Times never go back, so it lies in the last segment that has any. */
 static uint64_t latest_time_in(const struct log *log, size_t count)
 {
-    uint64_t latest_ns = log->superblock.expired_ns;
-    for (const struct log_segment *segment = log->segments; count > 0; count--, segment++)
-        latest_ns = max_u64(latest_ns, max_u64(segment->first_ns, segment->last.time_ns));
-    return latest_ns;
+    uint64_t latest_ns = 0;
+    while (latest_ns == 0 && count-- > 0)
+        latest_ns = max_u64(log->segments[count].first_ns, log->segments[count].last.time_ns);
+    return max_u64(latest_ns, log->superblock.expired_ns);
 }
 
 uint64_t log_first_time(const struct log *log)

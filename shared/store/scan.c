@@ -400,6 +400,22 @@ size_t scan_seek_tail(struct scan *scan)
     return tail;
 }
 
+bool scan_seek_last(struct scan *scan, uint64_t offset)
+{
+    const struct scan_location last = { scan->segment_count - 1, offset };
+    struct record_header header;
+    if (offset == 0 || offset % RECORD_ALIGNMENT != 0 || !use_segment(scan, last.index) ||
+        scan->file_bytes <= READ_BYTES || !read_record(scan, last, &header) ||
+        !record_is_batch(&header) || offset + record_bytes(&header) != scan->file_bytes ||
+        !record_to_batch(&header, &scan->superblock.shape, &scan->batch) ||
+        !mark_equal(scan->batch.end, scan->superblock.durable))
+        return false;
+    stand_at(scan, last.index, header.mark);
+    scan->at = scan->end = last;
+    scan->check_from = scan->proven;
+    return true;
+}
+
 int scan_open(struct scan *scan, const struct folder *folder, struct error *err)
 {
     *scan = (struct scan){ .folder = *folder, .file = -1 };

@@ -72,6 +72,11 @@ void scan_seek(struct scan *scan, uint64_t sequence, struct mark mark);
  * there only the payload that may be torn is read.
  */
 size_t scan_seek_tail(struct scan *scan);
+/*
+ * Goes to the batch at that offset in the last segment, if the superblock's durable end follows it
+ * and so does the end of the file. A segment that one read takes in is left to scan_seek_tail().
+ */
+bool scan_seek_last(struct scan *scan, uint64_t offset);
 
 /*
  * Runs on to the batch that holds a position, checking its payload. Gives the first position from

@@ -28,10 +28,25 @@ void superblock_seal(struct superblock *superblock)
     superblock->required_features =
         (superblock->required_features & LOG_FEATURE_ENVELOPES) |
         (extension->gaps.count > 0 ? LOG_FEATURE_GAPS : 0U) |
+        (stream_limits_are_set(&extension->limits) ? LOG_FEATURE_LIMITS : 0U) |
         (extension->abort.by != ABORTED_BY_NOBODY ? LOG_FEATURE_ABORT : 0U);
     superblock->version =
         superblock->required_features != 0 ? LOG_FORMAT_FEATURES : LOG_FORMAT_PLAIN;
     superblock->checksum = checksum_of(superblock);
+}
+
+void superblock_mark_settled(struct superblock *superblock, uint64_t last_record)
+{
+    superblock->optional_features |= LOG_FEATURE_SETTLED;
+    superblock->last_record = last_record;
+    superblock_seal(superblock);
+}
+
+void superblock_unmark(struct superblock *superblock)
+{
+    superblock->optional_features &= ~(uint32_t)LOG_FEATURE_SETTLED;
+    superblock->last_record = 0;
+    superblock_seal(superblock);
 }
 
 static bool cursor_is_valid(const struct cursor *cursor)

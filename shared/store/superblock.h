@@ -9,6 +9,7 @@
 #include "base/gap.h"
 #include "base/name.h"
 #include "base/resume.h"
+#include "base/stream_limits.h"
 
 /* A superblock has the second while it requires a feature, so that a reader of the first stops. */
 #define LOG_FORMAT_PLAIN 1
@@ -21,7 +22,8 @@
 enum log_optional_feature {
     LOG_FEATURE_MODE = 1 << 0,
     LOG_FEATURE_CLOCK = 1 << 1,
-    LOG_FEATURE_TIMES = 1 << 2, /* records may have stamps */
+    LOG_FEATURE_TIMES = 1 << 2,   /* records may have stamps */
+    LOG_FEATURE_SETTLED = 1 << 3, /* only ever in the second copy; see superblock_mark_settled() */
 };
 
 /* What a reader must know. */
@@ -29,7 +31,9 @@ enum log_required_feature {
     LOG_FEATURE_GAPS = 1 << 0,
     LOG_FEATURE_ABORT = 1 << 1,
     LOG_FEATURE_ENVELOPES = 1 << 2, /* once set, it stays */
-    LOG_REQUIRED_KNOWN = LOG_FEATURE_GAPS | LOG_FEATURE_ABORT | LOG_FEATURE_ENVELOPES,
+    LOG_FEATURE_LIMITS = 1 << 4,
+    LOG_REQUIRED_KNOWN =
+        LOG_FEATURE_GAPS | LOG_FEATURE_ABORT | LOG_FEATURE_ENVELOPES | LOG_FEATURE_LIMITS,
 };
 
 struct cursor {
@@ -43,9 +47,10 @@ struct cursor {
 #define CURSOR_GAPS_FROM_MAX INT64_MAX
 
 struct superblock_extension {
-    struct abort_reason abort; /*   0 */
-    struct gap_list gaps;      /* 256 */
-    uint8_t reserved[760];     /* 3336 */
+    struct abort_reason abort;   /*   0 */
+    struct gap_list gaps;        /* 256 */
+    struct stream_limits limits; /* 3336 */
+    uint8_t reserved[736];       /* 3360 */
 };
 
 /* The host's clocks at the last save, as in struct disk_clock. */
@@ -78,7 +83,8 @@ struct superblock {
     struct clock_note clock;    /* 192: with LOG_FEATURE_CLOCK */
     uint64_t expired_ns;        /* 224: the latest time in what retention has deleted */
     uint64_t expired_position;  /* 232: that is the time of the message before this one */
-    uint8_t reserved[16];       /* 240 */
+    uint64_t last_record;       /* 240: with LOG_FEATURE_SETTLED, its offset in its segment, or 0 */
+    uint8_t reserved[8];        /* 248 */
     struct cursor cursors[CURSORS_MAX];
     struct superblock_extension extension; /* zeros while no feature is required */
 };
@@ -105,6 +111,14 @@ void superblock_seal(struct superblock *superblock);
 /* For a copy from a disk. Gives -EPROTO for an unknown version or feature, and -EBADMSG for damage.
  */
 int superblock_check(const struct superblock *superblock);
+
+/*
+ * A log is settled once it is closed and all of it is durable, this superblock too. Only then is
+ * the second copy written again with this mark, so whoever finds the mark has nothing to sync. The
+ * next save takes it away. Both calls seal the superblock.
+ */
+void superblock_mark_settled(struct superblock *superblock, uint64_t last_record);
+void superblock_unmark(struct superblock *superblock);
 
 struct content superblock_content(const struct superblock *superblock);
 

@@ -1,4 +1,5 @@
 /* Runs a broker on a node's cores, as brokerd's main() does. Only the first core listens. */
+#include "brokerd/store/inventory.h"
 #include "sim/sim.h"
 
 static void on_handed_over(struct sim_event *event)
@@ -39,6 +40,7 @@ static void start_core(struct sim_node *node, unsigned index)
     core->instance = broker_start(&(struct broker_setup){
         .host = &core->host,
         .disks = { { node->conf.broker.log_dir, &core->mount.disk, core->mount.lock_file } },
+        .inventory = node->inventory,
         .budget = &node->budget,
         .locked = &node->locked,
         .affinity = &node->affinity,
@@ -58,6 +60,7 @@ void sim_broker_start(struct sim_node *node, const struct address_list *rails)
     pthread_mutex_init(&node->lost_acks.lock, NULL);
     node->patterns = (struct patterns)PATTERNS_INITIALIZER;
     watchers_init(&node->watchers, post);
+    node->inventory = inventory_create();
     affinity_init(&node->affinity, node->core_count);
     for (unsigned i = 0; i < node->core_count; i++)
         start_core(node, i);
@@ -91,6 +94,7 @@ void sim_broker_destroy(struct sim_node *node)
         if (conf_persists(&node->conf.broker))
             core->mount.disk.ops->close(&core->mount.disk, core->mount.lock_file);
     }
+    inventory_destroy(node->inventory);
     assert_int_equal(atomic_load(&node->budget.used_bytes) + atomic_load(&node->locked.used_bytes),
                      0);
 }

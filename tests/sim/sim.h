@@ -110,6 +110,7 @@ struct sim_node {
     struct lost_acks lost_acks;
     struct patterns patterns;
     struct watchers watchers;
+    struct inventory *inventory;
     struct budget budget;
     struct budget locked;
 

@@ -14,6 +14,7 @@
 #include "reactor/disk.h"
 
 struct catalog;
+struct inventory;
 struct patterns;
 struct watchers;
 
@@ -29,6 +30,7 @@ struct broker_setup {
     struct role_host *host;
     struct broker_disk disks[LOG_DIRS_MAX];
     struct catalog *catalog; /* NULL if every stream is in the first folder */
+    struct inventory *inventory;
     struct budget *budget;
     struct budget *locked; /* the locked-memory limit */
     struct affinity *affinity;

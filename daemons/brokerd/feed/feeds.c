@@ -233,6 +233,7 @@ static bool holds_retention(const struct feed *feed)
 
 void feeds_describe(const struct feeds *feeds, struct store_peers *peers)
 {
+    peers->has_receiver = feeds->count > 0;
     peers->all_have_finished = true;
     peers->least_confirmed.position = peers->spared_position = UINT64_MAX;
     LIST_EACH(feed, &feeds->list, struct feed, node) {

@@ -7,23 +7,24 @@ static bool is_closed(const struct store_status *status)
 }
 
 /* A sender that has had nothing released may begin a stream that is not there, or is no longer. */
-static int check_identity(const struct store_status *status, const struct hello *hello,
-                          struct error *err)
+static int check_identity(const struct store *store, const struct hello *hello, struct error *err)
 {
+    const struct store_status *status = &store->status;
     if (id_is_zero(hello->stream_id) || id_equal(hello->stream_id, status->id) ||
         (id_is_zero(status->id) && hello->mark.position == 0))
         return 0;
-    return error_set(err, -ESTALE,
-                     "the stream that this sender had sent up to %s is gone; it was deleted, or "
-                     "the broker has another broker.log_dir",
-                     format_mark(hello->mark).text);
+    return error_set(err, -ESTALE, "the stream that this sender had sent up to %s is gone; %s",
+                     format_mark(hello->mark).text,
+                     store->removal.code != 0
+                         ? store->removal.text
+                         : "it was deleted, or the broker has another broker.log_dir");
 }
 
 int handshake_offer(struct log_input *input, struct store *store, struct link *link,
                     struct error *err)
 {
     const struct store_status *status = &store->status;
-    if (check_identity(status, &link->hello, err) < 0 ||
+    if (check_identity(store, &link->hello, err) < 0 ||
         (status->abort != NULL && link_require(link, FEATURE_ABORT, "this sender", err) < 0))
         return error_code(err);
     if (status->abort != NULL)

@@ -54,11 +54,12 @@ void catalog_note(struct catalog *catalog, const char *stream, unsigned folder, 
 
 void catalog_each(struct catalog *catalog, disk_visit_fn *visit, void *context)
 {
-    json_t *names = catalog->streams;
     pthread_mutex_lock(&catalog->lock);
+    json_t *names = require_memory(json_deep_copy(catalog->streams));
+    pthread_mutex_unlock(&catalog->lock);
     for (void *at = json_object_iter(names); at != NULL; at = json_object_iter_next(names, at))
         visit(json_object_iter_key(at), context);
-    pthread_mutex_unlock(&catalog->lock);
+    json_decref(names);
 }
 
 static bool is_better(const struct catalog *catalog, const struct folder_room *rooms,

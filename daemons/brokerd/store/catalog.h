@@ -36,6 +36,7 @@ void catalog_add_streams(struct catalog *catalog, struct log_folder *folder);
 /* Returns a bit for each folder that holds the stream. */
 uint32_t catalog_find(struct catalog *catalog, const char *stream);
 void catalog_note(struct catalog *catalog, const char *stream, unsigned folder, bool holds);
+/* The visitor may use the catalog. */
 void catalog_each(struct catalog *catalog, disk_visit_fn *visit, void *context);
 
 /*

@@ -2,13 +2,17 @@
 
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "brokerd/store/folder_choice.h"
 #include "brokerd/store/pattern_cursors.h"
 #include "brokerd/store/retention.h"
+#include "brokerd/store/total_retention.h"
 #include "daemon/allocate.h"
 
 /* For a segment that is due, and that a cursor or damage keeps from going. */
 #define OVERDUE_REST_NS (600 * SECOND)
+/* For a stream that could not be loaded for want of memory or descriptors. */
+#define SHORTAGE_REST_NS (10 * SECOND)
 
 struct log_store {
     struct store store;
@@ -17,6 +21,8 @@ struct log_store {
     struct log *log;
     struct retention retention;
     unsigned patterns_seen;
+    struct total_retention total;
+    struct log_memo *memo;  /* until the log starts to load */
     bool is_short_of_space; /* as last reported */
 
     /* Of the open input. */
@@ -49,6 +55,7 @@ static void describe_stream(const struct log *log, struct store_status *status)
     status->first_ns = log_first_time(log);
     status->last_ns = log_last_time(log);
     status->damage = log_damage(log);
+    status->limits = superblock->extension.limits;
     status->gaps = &superblock->extension.gaps;
     status->has_ended = log->has_ended && status->end.position == log->durable.position;
     status->abort = status->has_ended && reason->by != ABORTED_BY_NOBODY ? reason : NULL;
@@ -131,8 +138,10 @@ static void try_loading(struct log_store *self)
     self->store.has_no_folder = status < 0;
     if (status < 0)
         log_refuse(self->log, &err);
-    else if (status > 0)
-        log_start_loading(self->log);
+    if (status <= 0)
+        return;
+    log_start_loading(self->log, self->memo);
+    self->memo = NULL;
 }
 
 static void load(struct log_store *self)
@@ -157,14 +166,32 @@ static int create(struct store **out, const struct store *common, struct error *
 {
     struct log_store *self = allocate(1, sizeof(*self));
     self->store = *common;
+    self->memo = inventory_check_out(common->stream->broker->setup.inventory, common->stream->name);
     folder_choice_init(&self->choice, common->stream);
     load(self);
     *out = &self->store;
     return 0;
 }
 
+/* How long until it should be loaded again for retention, or FOREVER. */
+static uint64_t time_to_maintenance(const struct store *store)
+{
+    const struct log *log = log_of(store);
+    uint64_t expiry_ns = log_time_to_expiry(log);
+    if (store->deletion.code != 0 || expiry_ns == 0)
+        return OVERDUE_REST_NS;
+    if (store->is_broken && error_kind_of(store->failure.code) == ERROR_SHORTAGE)
+        return SHORTAGE_REST_NS;
+    return expiry_ns == FOREVER ? FOREVER : min_u64(expiry_ns, log_time_to_clock_note(log));
+}
+
 static void destroy(struct store *store)
 {
+    const struct stream_context *stream = store->stream;
+    uint64_t due_ns = clock_after(core_now(stream->core), time_to_maintenance(store));
+    inventory_check_in(stream->broker->setup.inventory, stream->name, log_take_memo(log_of(store)),
+                       due_ns);
+    log_memo_free(self_of(store)->memo);
     folder_choice_stop(&self_of(store)->choice);
     log_destroy(log_of(store));
     free(self_of(store));
@@ -175,6 +202,7 @@ static void on_loaded(struct store *store)
     const struct log *log = log_of(store);
     store->status.is_loaded = store->status.is_known = true;
     store->stream->time_ns = log_latest_time(log);
+    total_retention_on_loaded(&self_of(store)->total, store, log);
     broker_wake(store->stream->broker);
     if (log->error.code != 0) {
         stream_error(store->stream, "%s", log->error.text);
@@ -182,7 +210,7 @@ static void on_loaded(struct store *store)
         store->is_broken = true;
         store->has_lost_writes = log->is_tail_in_doubt;
         store_judge_error(&store->failure);
-    } else if (store->must_announce && log->is_stored) {
+    } else if (store->must_announce && log->was_recovered) {
         stream_info(store->stream, "recovered; it %s at %s",
                     log->has_ended ? "has ended" : "is open", format_mark(log->durable).text);
     }
@@ -294,10 +322,16 @@ static void end_turn(struct store *store)
     if (self->choice.has_sender &&
         (self->has_input ? self->finish != 0 : !store_ask_peers(store).has_sender))
         folder_choice_note_sender(&self->choice, false);
+    total_retention_follow(&self->total, store, self->log, self->choice.folder);
 }
 
 static int admit(const struct store *store, const struct hello *hello, struct error *err)
 {
+    if (store->removal.code != 0 && hello->role == PEER_RECEIVER)
+        return error_set(err, -ESTALE,
+                         "%s; to wait for a new stream of that name, first run \"weir stream "
+                         "delete %s\"",
+                         store->removal.text, store->stream->name);
     if (!store->is_broken && (hello->role != PEER_SENDER || store->failure.code == 0))
         return 0;
     *err = store->failure;
@@ -358,6 +392,12 @@ static int open_input(struct store *store, const struct log_input *input, const 
     if (log_open(self->log, input, err) < 0) {
         stream_refund(store->stream, bytes);
         return error_code(err);
+    }
+    if (store->removal.code != 0) {
+        text_append(store->removal.text, sizeof(store->removal.text),
+                    "; this sender begins it anew");
+        store->events->tell_sender(store->owner, store->removal.text);
+        store_forget_removal(store);
     }
     folder_choice_note_stored(&self->choice, true);
     folder_choice_note_sender(&self->choice, true);
@@ -447,6 +487,11 @@ static uint64_t end(struct store *store, const struct abort_reason *abort)
     return changed(store, abort != NULL ? log_abort(log_of(store), abort) : log_end(log_of(store)));
 }
 
+static uint64_t set_limits(struct store *store, const struct stream_limits *limits)
+{
+    return changed(store, log_set_limits(log_of(store), limits));
+}
+
 static bool has_saved(const struct store *store, uint64_t change)
 {
     return log_has_saved(log_of(store), change);
@@ -500,6 +545,7 @@ static bool holds_retention(const struct store *store, const struct cursor *curs
 static void describe(const struct store *store, struct stream_status *status)
 {
     status->persists = true;
+    status->keeper = (uint8_t)total_retention_keeper(store, log_of(store));
     if (log_of(store)->is_stored)
         text_format(status->log_dir, sizeof(status->log_dir), "%s", log_of(store)->folder.log_dir);
     status->segment_count = log_of(store)->segment_count;
@@ -527,16 +573,15 @@ static void delete_stream(struct store *store)
 /* A failed sync must not be forgotten, since a later one could pass although the data is gone. */
 static bool prepare_unloading(struct store *store)
 {
-    return (!store->has_lost_writes || store->stream->broker->is_stopping) &&
-           save_everything(log_of(store));
+    if (store->has_lost_writes && !store->stream->broker->is_stopping)
+        return false;
+    log_settle(log_of(store));
+    return save_everything(log_of(store));
 }
 
-static uint64_t time_to_maintenance(const struct store *store)
+static bool begin_removal(struct store *store)
 {
-    uint64_t expiry_ns = log_time_to_expiry(log_of(store));
-    if (expiry_ns == FOREVER)
-        return FOREVER;
-    return expiry_ns > 0 ? min_u64(expiry_ns, CLOCK_NOTE_NS) : OVERDUE_REST_NS;
+    return total_retention_begin_removal(&self_of(store)->total, store, log_of(store));
 }
 
 static bool is_worth_showing(const struct store *store)
@@ -576,6 +621,7 @@ const struct store_kind log_store_kind = {
     .add_gap = add_gap,
     .give_up_input = give_up_input,
     .end = end,
+    .set_limits = set_limits,
     .has_saved = has_saved,
     .refuse_position = refuse_position,
     .open_reader = open_reader,
@@ -589,6 +635,6 @@ const struct store_kind log_store_kind = {
     .prepare_deletion = prepare_deletion,
     .delete_stream = delete_stream,
     .prepare_unloading = prepare_unloading,
-    .time_to_maintenance = time_to_maintenance,
+    .begin_removal = begin_removal,
     .is_worth_showing = is_worth_showing,
 };

@@ -357,11 +357,6 @@ static bool prepare_unloading(struct store *store)
     return store->stream->broker->is_stopping || !is_waiting(self_of(store));
 }
 
-static uint64_t time_to_maintenance(const struct store *store)
-{
-    return FOREVER;
-}
-
 static bool is_worth_showing(const struct store *store)
 {
     return store->was_shown;
@@ -416,6 +411,5 @@ const struct store_kind memory_store_kind = {
     .prepare_deletion = prepare_deletion,
     .delete_stream = delete_stream,
     .prepare_unloading = prepare_unloading,
-    .time_to_maintenance = time_to_maintenance,
     .is_worth_showing = is_worth_showing,
 };

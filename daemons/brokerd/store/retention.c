@@ -3,11 +3,15 @@
 static void prune(const struct store *store, struct log *log, uint64_t spared_position)
 {
     const struct mark first = log->superblock.first;
-    bool is_too_large = log->stored_bytes > store->stream->conf->broker.retention.bytes;
+    const struct stream_limits *own = &log->superblock.extension.limits;
+    bool is_too_large = log->stored_bytes > log_bytes_limit(log);
+    bool is_own = (is_too_large ? own->bytes : own->age_ns) != 0;
     log_prune(log, spared_position);
     if (log->superblock.first.position > first.position)
-        stream_info(store->stream, "retention deletes %s, by broker.retention.%s",
-                    format_span(first, log->superblock.first).text, is_too_large ? "bytes" : "age");
+        stream_info(store->stream, "retention deletes %s, by %s%s",
+                    format_span(first, log->superblock.first).text,
+                    is_own ? "its own limit of " : "broker.retention.",
+                    is_too_large ? "bytes" : "age");
 }
 
 /* A receiver that is attached is catching up, which is no news unless the disk is full. */

@@ -1,5 +1,7 @@
 #include "brokerd/store/store.h"
 
+#include "brokerd/store/inventory.h"
+
 struct welcome store_welcome(const struct store *store)
 {
     const struct conf *conf = store->stream->conf;
@@ -17,6 +19,12 @@ const struct cursor *store_find_cursor(const struct store *store, const char *na
         if (strcmp(store->status.cursors[i].name, name) == 0)
             return &store->status.cursors[i];
     return NULL;
+}
+
+void store_forget_removal(struct store *store)
+{
+    inventory_forget_removal(store->stream->broker->setup.inventory, store->stream->name);
+    store->removal.code = 0;
 }
 
 uint64_t store_add_gap(struct store *store, struct mark mark)

@@ -24,6 +24,7 @@ struct store_status {
     uint64_t first_ns;    /* the times of the messages at `first` and before `end`, or 0 */
     uint64_t last_ns;
     struct span damage;
+    struct stream_limits limits;
     const struct gap_list *gaps;
     const struct abort_reason *abort; /* NULL unless it has ended so */
     bool is_ending;                   /* its end is recorded, and perhaps not yet saved */
@@ -57,6 +58,7 @@ struct store_peers {
     bool has_sender;          /* or the last one's input is still closing */
     bool is_sender_comparing; /* its input with the stream */
     bool is_sender_attached;
+    bool has_receiver;
     uint32_t served_count; /* receivers */
     bool has_returning_receiver;
     bool all_have_finished;
@@ -92,6 +94,7 @@ struct store {
     bool must_announce;    /* what it has recovered, once it is loaded */
     bool was_shown;        /* the counter file had the stream before this store was made */
     struct error deletion; /* how the last one went */
+    struct error removal;  /* has a code if it is absent because retention has removed it */
     char hold[3 * NAME_BYTES + 128]; /* which cursor holds retention back, in words; or empty */
 };
 
@@ -151,6 +154,8 @@ struct store_kind {
     /* Optional. The sender is sent away for `why`. Returns true if that has aborted the stream. */
     bool (*abandon_input)(struct store *store, const struct abort_reason *abort,
                           const struct error *why);
+    /* Only a store that `is_readable` has it. */
+    uint64_t (*set_limits)(struct store *store, const struct stream_limits *limits);
     bool (*has_saved)(const struct store *store, uint64_t change);
 
     /* Gives -ESTALE, with the remedy, for a position before the first. */
@@ -176,8 +181,8 @@ struct store_kind {
 
     /* For a stream with no peer. Hurries its work, and returns whether it may be destroyed. */
     bool (*prepare_unloading)(struct store *store);
-    /* How long until it should be loaded again for retention, or FOREVER. */
-    uint64_t (*time_to_maintenance)(const struct store *store);
+    /* Optional, after that. Returns true if retention wants it deleted in place of destroyed. */
+    bool (*begin_removal)(struct store *store);
     /* Whether the counter file should go on showing the stream. */
     bool (*is_worth_showing)(const struct store *store);
 };
@@ -224,9 +229,16 @@ static inline bool store_abandon_input(struct store *store, const struct abort_r
     return store->kind->abandon_input != NULL && store->kind->abandon_input(store, abort, why);
 }
 
+static inline bool store_begin_removal(struct store *store)
+{
+    return store->kind->begin_removal != NULL && store->kind->begin_removal(store);
+}
+
 /* The welcome for a peer of this stream. */
 struct welcome store_welcome(const struct store *store);
 const struct cursor *store_find_cursor(const struct store *store, const char *name);
+/* Lets the name of a stream that retention has removed count as new. */
+void store_forget_removal(struct store *store);
 /* As the kind's operations of these names, with a line in the broker's diagnostics. */
 uint64_t store_add_gap(struct store *store, struct mark mark);
 uint64_t store_end(struct store *store, const struct abort_reason *abort);

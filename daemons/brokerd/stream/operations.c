@@ -1,6 +1,10 @@
 #include "brokerd/stream/operations.h"
 
+#include <stdlib.h>
+
+#include "base/units.h"
 #include "brokerd/common/patterns.h"
+#include "brokerd/store/inventory.h"
 #include "brokerd/stream/parts.h"
 
 /* Longer than a sender rests between two attempts to connect. */
@@ -25,8 +29,8 @@ static void answer_receiver(const struct stream_parts *parts, struct operator_re
     request_answer(request, FRAME_RECEIVER, &status, sizeof(status));
 }
 
-static int stat_stream(struct stream_parts *parts, struct operator_request *request,
-                       struct error *err)
+/* For a summary, the request has no link. */
+static void answer_status(struct stream_parts *parts, struct operator_request *request)
 {
     const struct store *store = parts->store;
     const struct store_status *status = &store->status;
@@ -40,13 +44,9 @@ static int stat_stream(struct stream_parts *parts, struct operator_request *requ
         .has_ended = status->has_ended,
         .has_sender = parts->ingest.link != NULL,
         .stall = (uint8_t)parts->context.stall,
+        .limits = status->limits,
     };
     store->kind->describe(store, &answer);
-    if ((status->abort != NULL &&
-         link_require(request->link, FEATURE_ABORT, "this weir", err) < 0) ||
-        (status->gaps->count > 0 &&
-         link_require(request->link, FEATURE_GAPS, "this weir", err) < 0))
-        return error_code(err);
     request_answer(request, FRAME_STATUS, &answer, sizeof(answer));
     if (status->abort != NULL)
         request_answer(request, FRAME_ABORT, status->abort, sizeof(*status->abort));
@@ -57,7 +57,33 @@ static int stat_stream(struct stream_parts *parts, struct operator_request *requ
     LIST_EACH(feed, &parts->feeds.list, struct feed, node)
         if (feed->link != NULL && store_find_cursor(store, feed->name) == NULL)
             answer_receiver(parts, request, feed->name);
+}
+
+static int stat_stream(struct stream_parts *parts, struct operator_request *request,
+                       struct error *err)
+{
+    const struct store_status *status = &parts->store->status;
+    if ((status->abort != NULL &&
+         link_require(request->link, FEATURE_ABORT, "this weir", err) < 0) ||
+        (status->gaps->count > 0 &&
+         link_require(request->link, FEATURE_GAPS, "this weir", err) < 0))
+        return error_code(err);
+    if (parts->store->removal.code != 0)
+        stream_tell(&parts->context, request->link, parts->store->removal.text);
+    answer_status(parts, request);
     return REQUEST_IS_DONE;
+}
+
+void operations_leave_summary(struct stream_parts *parts)
+{
+    struct operator_request summary = { 0 };
+    if (parts->store->is_broken || id_is_zero(parts->store->status.id))
+        return;
+    parts->context.stall = STALL_NONE;
+    answer_status(parts, &summary);
+    inventory_put_summary(parts->context.broker->setup.inventory, parts->context.name,
+                          summary.answer, summary.answer_bytes);
+    free(summary.answer);
 }
 
 static bool has_saved(const struct store *store, const struct operator_request *request)
@@ -69,6 +95,8 @@ static int check_exists(const struct store *store, struct error *err)
 {
     if (!id_is_zero(store->status.id))
         return 0;
+    if (store->removal.code != 0)
+        return error_set(err, -ENOENT, "%s", store->removal.text);
     return error_set(err, -ENOENT, "there is no such stream; \"weir stream list\" shows them");
 }
 
@@ -196,8 +224,15 @@ static int delete_stream(struct stream_parts *parts, struct operator_request *re
     /* One that is damaged can be deleted, but not one that a later release may understand. */
     if (store->failure.code == -EPROTO || store->has_no_folder)
         return check_writable(store, err);
+    if (store->removal.code != 0) {
+        store_forget_removal(store);
+        return REQUEST_IS_DONE;
+    }
     if (!store->is_broken && check_exists(store, err) < 0)
         return error_code(err);
+    if (store->status.limits.is_held)
+        return error_set(err, -EBUSY, "it is on hold; first run \"weir stream set %s --release\"",
+                         store->stream->name);
     if (has_sender || feeds_have_open_link(&parts->feeds))
         return error_set(err, -EBUSY, "it has a %s attached; stop that first",
                          has_sender ? "sender" : "receiver");
@@ -206,9 +241,7 @@ static int delete_stream(struct stream_parts *parts, struct operator_request *re
         return REQUEST_WAITS;
     stream_info(store->stream, "an operator is deleting it");
     request->has_begun = true;
-    queue_close(&parts->queue);
-    store->kind->delete_stream(store);
-    stream_wake(store->stream);
+    parts_delete_stream(parts);
     return REQUEST_WAITS;
 }
 
@@ -260,13 +293,51 @@ static int forget_cursor(struct stream_parts *parts, struct operator_request *re
     return REQUEST_WAITS;
 }
 
+static struct quantity format_limit(uint64_t limit, struct quantity (*format)(uint64_t))
+{
+    if (limit == 0 || limit == UINT64_MAX)
+        return limit == 0 ? (struct quantity){ "the broker's" } : (struct quantity){ "none" };
+    return format(limit);
+}
+
+static int set_limits(struct stream_parts *parts, struct operator_request *request,
+                      struct error *err)
+{
+    struct store *store = parts->store;
+    const struct limits_change *change = &request->limits;
+    struct stream_limits limits = store->status.limits;
+    if (!store->status.is_readable)
+        return error_set(err, -ERROR_REFUSED, "the broker keeps no log, and so has no retention");
+    if (check_exists(store, err) < 0 || check_writable(store, err) < 0)
+        return error_code(err);
+    if (request->has_begun)
+        return has_saved(store, request) ? stat_stream(parts, request, err) : REQUEST_WAITS;
+    if (change->fields == 0)
+        return REQUEST_WAITS;
+    if ((change->fields & LIMITS_BYTES) != 0)
+        limits.bytes = change->limits.bytes;
+    if ((change->fields & LIMITS_AGE) != 0)
+        limits.age_ns = change->limits.age_ns;
+    if ((change->fields & LIMITS_HOLD) != 0)
+        limits.is_held = change->limits.is_held != 0;
+    stream_info(store->stream, "the operator at %s has set its limits: bytes %s, age %s, %s hold",
+                address_format(&request->link->peer).text,
+                format_limit(limits.bytes, format_size).text,
+                format_limit(limits.age_ns, format_duration).text, limits.is_held ? "on" : "no");
+    request->has_begun = true;
+    request->change = store->kind->set_limits(store, &limits);
+    return REQUEST_WAITS;
+}
+
+static operation_fn *const operations[REQUEST_COUNT] = {
+    [REQUEST_STAT] = stat_stream,     [REQUEST_END] = end_stream,
+    [REQUEST_DELETE] = delete_stream, [REQUEST_FORGET] = forget_cursor,
+    [REQUEST_ABORT] = abort_stream,   [REQUEST_GAP] = add_gap,
+    [REQUEST_SET] = set_limits,
+};
+
 int operations_step(struct operator_request *request, struct error *err)
 {
-    static operation_fn *const operations[REQUEST_COUNT] = {
-        [REQUEST_STAT] = stat_stream,     [REQUEST_END] = end_stream,
-        [REQUEST_DELETE] = delete_stream, [REQUEST_FORGET] = forget_cursor,
-        [REQUEST_ABORT] = abort_stream,   [REQUEST_GAP] = add_gap,
-    };
     struct stream_parts *parts = request->requests->subject;
     enum request kind = request->link->hello.request;
     if (operations[kind] == NULL)

@@ -3,5 +3,10 @@
 
 #include "brokerd/stream/request.h"
 
+struct stream_parts;
+
 /* For requests whose subject is a struct stream_parts. */
 request_step_fn operations_step;
+
+/* For a stream that is leaving memory: gives the inventory its status, for those who list it. */
+void operations_leave_summary(struct stream_parts *parts);

@@ -98,6 +98,13 @@ int parts_init(struct stream_parts *parts, bool was_shown, struct error *err)
     return 0;
 }
 
+void parts_delete_stream(struct stream_parts *parts)
+{
+    queue_close(&parts->queue);
+    parts->store->kind->delete_stream(parts->store);
+    stream_wake(&parts->context);
+}
+
 void parts_destroy(struct stream_parts *parts)
 {
     queue_destroy(&parts->queue);

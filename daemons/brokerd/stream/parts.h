@@ -14,5 +14,6 @@ struct stream_parts {
 
 /* Makes the parts, and wires each to what it needs of the others. The context is set. */
 int parts_init(struct stream_parts *parts, bool was_shown, struct error *err);
-/* They must have no peer, and the store must be prepared. */
+/* For both, they must have no peer, and the store must be prepared. */
+void parts_delete_stream(struct stream_parts *parts);
 void parts_destroy(struct stream_parts *parts);

@@ -7,16 +7,23 @@
 
 #define REQUESTS_MAX 256
 
+void request_answer_frames(struct operator_request *request, const void *frames, size_t bytes)
+{
+    size_t total = request->answer_bytes + bytes;
+    if (total > request->answer_capacity) {
+        request->answer_capacity = 2 * total;
+        request->answer = reallocate(request->answer, request->answer_capacity, 1);
+    }
+    memcpy(request->answer + request->answer_bytes, frames, bytes);
+    request->answer_bytes = total;
+}
+
 void request_answer(struct operator_request *request, enum frame_type type, const void *body,
                     size_t bytes)
 {
-    size_t total = request->answer_bytes + sizeof(struct frame_header) + bytes;
-    size_t room = align_up(total + 1, 64 * KIB); /* even an empty frame wants room for a byte */
-    request->answer = reallocate(request->answer, room, 1);
-    struct frame_writer writer = { request->answer + request->answer_bytes,
-                                   request->answer + room };
-    frame_put(&writer, type, body, bytes);
-    request->answer_bytes = total;
+    const struct frame_header header = { type, (uint32_t)bytes };
+    request_answer_frames(request, &header, sizeof(header));
+    request_answer_frames(request, body, bytes);
 }
 
 static void on_job_done(struct job *job)
@@ -89,11 +96,15 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
 {
     struct operator_request *request = link->owner;
     struct abort_reason reason;
+    struct limits_change change;
     struct pattern_frame pattern;
     if (frame_read_abort(frame, &reason) && reason.by == ABORTED_BY_OPERATOR)
         request->abort = reason;
     else if (frame_read_pattern(frame, &pattern) && request->pattern[0] == '\0')
         memcpy(request->pattern, pattern.pattern, sizeof(request->pattern));
+    else if (frame->type == FRAME_LIMITS && frame_read(frame, &change, sizeof(change)) &&
+             change.fields != 0 && change.fields <= LIMITS_ALL)
+        request->limits = change;
     else
         return frame_unexpected(frame, err);
     request_wake(request);

@@ -6,6 +6,7 @@
 
 #include "brokerd/common/context.h"
 #include "hop/patterns.h"
+#include "hop/requests.h"
 
 /* What a step returns, beside an error. */
 enum {
@@ -34,8 +35,9 @@ struct operator_request {
     struct link *link; /* NULL once it has closed */
     struct flow flow;
     uint64_t began_ns;
-    struct abort_reason abort; /* once the operator has sent it */
-    char pattern[NAME_BYTES];  /* likewise */
+    struct abort_reason abort;   /* once the operator has sent it */
+    char pattern[NAME_BYTES];    /* likewise */
+    struct limits_change limits; /* the same */
 
     /* For its step. */
     bool has_begun;
@@ -44,12 +46,14 @@ struct operator_request {
     struct job job;
     bool is_job_running; /* which owns the answer meanwhile */
     int job_status;
+    bool wants_statuses;
     bool stays_open; /* so its answer goes out as it is made, and it is woken once all has */
     void *state;
     void (*destroy_state)(struct operator_request *request); /* or NULL */
 
     uint8_t *answer; /* frames */
     size_t answer_bytes;
+    size_t answer_capacity;
     size_t sent_bytes;
 };
 
@@ -62,6 +66,8 @@ void requests_pump(struct requests *requests);
 void request_answer(struct operator_request *request, enum frame_type type, const void *body,
                     size_t bytes);
 
+/* The same for whole frames. */
+void request_answer_frames(struct operator_request *request, const void *frames, size_t bytes);
 /* Runs `work` on a helper thread with the request's job, and then wakes the request. */
 void request_start_job(struct operator_request *request, void (*work)(struct job *job));
 

@@ -13,27 +13,30 @@ static bool is_unused(struct stream *stream)
            store->kind->prepare_unloading(store);
 }
 
-static void close_counters(const struct stream_context *context, bool is_worth_showing)
+/* A stream that was only looked at is no newer for that. */
+static void close_counters(const struct stream *stream, bool is_worth_showing)
 {
+    const struct stream_context *context = &stream->parts.context;
+    struct stats *stats = context->broker->setup.host->stats;
+    stats_note_use(stats, context->counters,
+                   stream->has_had_peer ? core_unix_now(context->core) : context->time_ns);
     if (is_worth_showing)
         stats_close_stream(context->counters);
     else
-        stats_drop_stream(context->broker->setup.host->stats, context->counters);
+        stats_drop_stream(stats, context->counters);
 }
 
 static void destroy(struct stream *stream)
 {
     struct stream_context *context = &stream->parts.context;
     const struct store *store = stream->parts.store;
-    uint64_t delay_ns = store->kind->time_to_maintenance(store);
     bool is_worth_showing = store->kind->is_worth_showing(store);
-    if (delay_ns != FOREVER)
-        stream->streams->on_unloaded(stream->streams, context->name, delay_ns);
+    operations_leave_summary(&stream->parts);
     announcer_close(&stream->announcer, &stream->parts);
     lag_gauges_close(&stream->lag);
     stall_watch_stop(&stream->stall);
     parts_destroy(&stream->parts);
-    close_counters(context, is_worth_showing);
+    close_counters(stream, is_worth_showing);
     task_cancel(&context->pump);
     list_remove(&stream->node);
     broker_wake(context->broker);
@@ -53,12 +56,17 @@ static void pump(struct task *task)
     store_follow_receivers(store);
     queue_retire(&parts->queue);
     ingest_pump(&parts->ingest);
+    stream->has_had_peer |= stream->admission.count > 0;
     admission_pump(&stream->admission);
     requests_pump(&stream->requests);
     store->kind->end_turn(store);
     announcer_pump(&stream->announcer, parts);
     lag_gauges_update(&stream->lag);
-    if (is_unused(stream))
+    if (!is_unused(stream))
+        return;
+    if (store_begin_removal(store))
+        parts_delete_stream(parts);
+    else
         destroy(stream);
 }
 
@@ -112,7 +120,7 @@ static int create(struct streams *streams, const char *name, struct stream **out
     text_format(context->name, sizeof(context->name), "%s", name);
     task_init(&context->pump, pump);
     if (parts_init(&stream->parts, was_shown, err) < 0) {
-        close_counters(context, was_shown);
+        close_counters(stream, was_shown);
         free(stream);
         return error_code(err);
     }

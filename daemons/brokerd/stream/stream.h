@@ -13,14 +13,13 @@
 struct streams {
     struct broker_context *broker;
     struct list list;
-    /* A stream has left memory, and wants to be loaded again after that time. */
-    void (*on_unloaded)(struct streams *streams, const char *name, uint64_t delay_ns);
 };
 
 struct stream {
     struct list node;
     struct streams *streams;
     uint32_t name_hash;
+    bool has_had_peer;
     struct stream_parts parts;
     struct admission admission;
     struct requests requests;

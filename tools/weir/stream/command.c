@@ -9,6 +9,7 @@
 #include "daemon/allocate.h"
 #include "weir/common/command.h"
 #include "weir/report/report.h"
+#include "weir/stream/limits.h"
 #include "weir/stream/patterns.h"
 #include "weir/stream/read.h"
 
@@ -17,6 +18,7 @@ static const char usage[] =
     "       weir stream stat | end | gap [STREAM]\n"
     "       weir stream read [--from PLACE] [--until PLACE] [--follow] [STREAM]\n"
     "       weir stream abort [--reason TEXT] [STREAM]\n"
+    "       weir stream set [--bytes SIZE] [--age TIME] [--hold | --release] [--clear] STREAM\n"
     "       weir stream delete STREAM\n"
     "       weir stream forget STREAM RECEIVER\n"
     "       weir stream forget PATTERN RECEIVER\n"
@@ -27,6 +29,7 @@ static const char usage[] =
     "  end     end a stream that is open, after what its sender still holds\n"
     "  abort   mark a stream as incomplete, even one that has ended, so that its receivers fail\n"
     "  gap     say that the writer of a pipe that was cut short has restarted; records a gap\n"
+    "  set     give a stream its own retention, or hold it\n"
     "  delete  remove a stream that nobody is attached to, with its log and cursors\n"
     "  forget  drop a receiver's cursor, so that retention no longer waits for it; or its\n"
     "          pattern, with its cursors in the streams that match\n"
@@ -38,7 +41,12 @@ static const char usage[] =
     "                       or start, end, or oldest, which is the default\n"
     "      --until PLACE    for read: the position, time or age to stop before\n"
     "  -f, --follow         for read: wait for more, and do not stop where the stream stands\n"
-    "      --reason TEXT    for abort: what receivers are told\n\n"
+    "      --reason TEXT    for abort: what receivers are told\n"
+    "      --bytes SIZE     for set: in place of broker.retention.bytes; or unlimited, or default\n"
+    "      --age TIME       for set: in place of broker.retention.age; or forever, or default\n"
+    "      --hold           for set: let nothing delete any of it\n"
+    "      --release        for set: end the hold\n"
+    "      --clear          for set: drop the hold and both limits, but for those given\n\n"
     "Example:\n  weir stream stat beamline-7 -c weir.conf\n\n"
     "Exit status: 0 done, 1 refused or no broker, 2 bad usage or configuration,\n"
     "3 what read printed has a gap, or ends in an abort.\n";
@@ -48,6 +56,11 @@ enum {
     FLAG_REASON,
     FLAG_FROM,
     FLAG_UNTIL,
+    FLAG_BYTES,
+    FLAG_AGE,
+    FLAG_HOLD,
+    FLAG_RELEASE,
+    FLAG_CLEAR,
 };
 
 struct order {
@@ -57,6 +70,7 @@ struct order {
     const char *stream;
     const char *receiver;
     const char *reason;
+    struct limits_change limits;
     bool as_json;
     bool reads; /* after REQUEST_STAT */
     bool has_range;
@@ -83,18 +97,27 @@ static bool is_nothing(const json_t *status)
            json_array_size(json_find(status, "receivers")) == 0;
 }
 
+/* Takes the status. */
+static json_t *name_status(const char *stream, json_t *status)
+{
+    json_t *named = json_pack("{ss}", "name", stream);
+    json_merge(named, status);
+    return named;
+}
+
 static json_t *ask_about(struct order *order, enum request request, const char *stream,
                          struct error *err)
 {
-    json_t *status = operator_ask(&order->client, request, stream,
-                                  request == REQUEST_ABORT ? order->reason : order->receiver, err);
+    json_t *status =
+        request == REQUEST_SET
+            ? operator_set_limits(&order->client, stream, &order->limits, err)
+            : operator_ask(&order->client, request, stream,
+                           request == REQUEST_ABORT ? order->reason : order->receiver, err);
     if (status == NULL) {
         error_format_prefix(err, "stream %s", stream);
         return NULL;
     }
-    json_t *named = json_pack("{ss}", "name", stream);
-    json_merge(named, status);
-    return named;
+    return name_status(stream, status);
 }
 
 static size_t count_attached(const json_t *stream)
@@ -134,7 +157,7 @@ static int compare_names(const void *a, const void *b)
 static int list_streams(struct order *order)
 {
     struct error err;
-    json_t *names = operator_ask(&order->client, REQUEST_LIST, order->stream, "", &err);
+    json_t *names = operator_list_statuses(&order->client, order->stream, &err);
     if (names == NULL)
         return error_report(&err, err.code == -ERROR_CONFLICT ? EXIT_USAGE : EXIT_FAILURE);
     const char **sorted = allocate(json_object_size(names), sizeof(*sorted));
@@ -146,7 +169,9 @@ static int list_streams(struct order *order)
     int exit_status = EXIT_SUCCESS;
     json_t *streams = json_array();
     for (size_t i = 0; i < count; i++) {
-        json_t *status = ask_about(order, REQUEST_STAT, sorted[i], &err);
+        json_t *listed = json_object_get(names, sorted[i]);
+        json_t *status = json_is_object(listed) ? name_status(sorted[i], json_incref(listed))
+                                                : ask_about(order, REQUEST_STAT, sorted[i], &err);
         if (status == NULL)
             exit_status = error_report(&err, EXIT_FAILURE);
         else if (!is_nothing(status))
@@ -204,6 +229,7 @@ static void print_status(const json_t *status)
            json_find_text(status, "stall"));
     if (json_find_text(status, "log_dir")[0] != '\0')
         printf("folder  %s\n", json_find_text(status, "log_dir"));
+    limits_print(status);
     print_losses(status);
     const json_t *damage = json_find(status, "damage");
     if (damage != NULL)
@@ -287,6 +313,7 @@ static bool parse_operands(struct order *order, int count, char *words[])
         [REQUEST_END] = { "end", 0, 1 },       [REQUEST_DELETE] = { "delete", 1, 1 },
         [REQUEST_FORGET] = { "forget", 2, 2 }, [REQUEST_ABORT] = { "abort", 0, 1 },
         [REQUEST_GAP] = { "gap", 0, 1 },       [REQUEST_PATTERNS] = { "patterns", 0, 0 },
+        [REQUEST_SET] = { "set", 1, 1 },
     };
     order->reads = count > 0 && strcmp(words[0], "read") == 0;
     for (enum request request = REQUEST_LIST; count > 0 && request < REQUEST_COUNT; request++) {
@@ -301,10 +328,22 @@ static bool parse_operands(struct order *order, int count, char *words[])
     return false;
 }
 
+static int take_limit(struct limits_change *change, int flag, struct error *err)
+{
+    if (flag == FLAG_BYTES || flag == FLAG_AGE)
+        return limits_parse(change, flag == FLAG_BYTES ? LIMITS_BYTES : LIMITS_AGE, optarg, err);
+    change->fields |= flag == FLAG_CLEAR ? LIMITS_ALL : LIMITS_HOLD;
+    if (flag != FLAG_CLEAR)
+        change->limits.is_held = flag == FLAG_HOLD;
+    return 0;
+}
+
 static int take_setting(struct order *order, int flag, struct error *err)
 {
     if (flag == 'c' || flag == 's')
         return command_take_conf(order->conf, flag, optarg, err);
+    if (flag >= FLAG_BYTES)
+        return take_limit(&order->limits, flag, err);
     order->has_range = true;
     return flag == FLAG_FROM ? conf_set(order->conf, "receiver.from", optarg, "--from", err)
                              : conf_set(order->conf, "receiver.until", optarg, "--until", err);
@@ -318,6 +357,11 @@ static int run_order(struct conf *conf, int argc, char *argv[])
         { "from", required_argument, NULL, FLAG_FROM },
         { "until", required_argument, NULL, FLAG_UNTIL },
         { "follow", no_argument, NULL, 'f' },
+        { "bytes", required_argument, NULL, FLAG_BYTES },
+        { "age", required_argument, NULL, FLAG_AGE },
+        { "hold", no_argument, NULL, FLAG_HOLD },
+        { "release", no_argument, NULL, FLAG_RELEASE },
+        { "clear", no_argument, NULL, FLAG_CLEAR },
         CONF_FLAGS,
         COMMON_FLAGS,
     };
@@ -330,7 +374,7 @@ static int run_order(struct conf *conf, int argc, char *argv[])
             order.reason = optarg;
         else if (flag == 'f')
             order.follows = true;
-        else if (flag != 'c' && flag != 's' && flag != FLAG_FROM && flag != FLAG_UNTIL)
+        else if (flag != 'c' && flag != 's' && (flag < FLAG_FROM || flag > FLAG_CLEAR))
             return flags_finish(flag, argv, usage);
         else if (take_setting(&order, flag, &err) < 0)
             return error_report(&err, EXIT_USAGE);
@@ -341,11 +385,14 @@ static int run_order(struct conf *conf, int argc, char *argv[])
     if (!parse_operands(&order, argc - optind, argv + optind))
         return flags_mistake("write weir stream list, patterns, stat [STREAM], read [STREAM], end "
                              "[STREAM], abort [STREAM], "
-                             "gap [STREAM], delete STREAM or forget STREAM RECEIVER");
+                             "gap [STREAM], set STREAM, delete STREAM or forget STREAM RECEIVER");
     if (order.reason != NULL && order.request != REQUEST_ABORT)
         return flags_mistake("--reason goes with weir stream abort");
     if ((order.has_range || order.follows) && !order.reads)
         return flags_mistake("--from, --until and --follow go with weir stream read");
+    if ((order.limits.fields != 0) != (order.request == REQUEST_SET))
+        return flags_mistake("weir stream set, and nothing else, takes --bytes, --age, --hold, "
+                             "--release or --clear");
     if (order.reason == NULL)
         order.reason = "no reason was given";
     if (strlen(order.reason) >= sizeof((struct abort_reason){ 0 }.text))

@@ -157,8 +157,8 @@ static void a_wrong_scheme_or_key_is_told_and_not_tried_again(void **state)
         const char *key;
         const char *news;
     } mistakes[] = {
-        { "tcp", "tls", "tls.key", "it listens with TLS; write its address with tls://" },
-        { "tls", "tcp", "tls.key", "it listens without TLS" },
+        { "tcp", "tls", TLS_KEY_FILE, "it listens with TLS; write its address with tls://" },
+        { "tls", "tcp", TLS_KEY_FILE, "it listens without TLS" },
         { "tls", "tls", "other.key", "the two sides have different keys" },
     };
     char settings[128];

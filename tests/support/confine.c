@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "support/process.h"
 
 #define NOBODY 65534
 
@@ -53,5 +54,7 @@ void become_user(unsigned user)
 
 void become_ordinary_user(void)
 {
+    if (geteuid() == 0 && chown(TLS_KEY_FILE, NOBODY, NOBODY) < 0 && errno != ENOENT)
+        _exit(126);
     become_user(NOBODY);
 }

@@ -8,4 +8,5 @@ void forbid_io_uring(void);
 void die_on_io_uring(void);
 /* With the usual 8 MiB of locked memory. Only root changes its user. */
 void become_user(unsigned user);
+/* It takes the tests' key for tls along, if there is one. */
 void become_ordinary_user(void);

@@ -48,9 +48,9 @@ const char *test_trust(void)
         return "pipeline.trust_network=true";
     if (!test_is_on_tls())
         return NULL;
-    if (access("tls.key", F_OK) < 0)
-        check_ok(key_write("tls.key", TEST_KEY_DIGITS, &err), &err);
-    return "pipeline.key_file=tls.key";
+    if (access(TLS_KEY_FILE, F_OK) < 0)
+        check_ok(key_write(TLS_KEY_FILE, TEST_KEY_DIGITS, &err), &err);
+    return "pipeline.key_file=" TLS_KEY_FILE;
 }
 
 const char *test_host(void)

@@ -27,6 +27,7 @@ extern const char *test_scheme;
 void choose_transport(int argc, char *argv[]);
 bool test_is_on_verbs(void);
 bool test_is_on_tls(void);
+#define TLS_KEY_FILE "tls.key"
 /* The setting without which no peer is admitted on that transport, or NULL. Daemons get it. */
 const char *test_trust(void);
 const char *test_host(void);

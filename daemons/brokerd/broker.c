@@ -4,6 +4,7 @@
 
 #include "brokerd/common/watchers.h"
 #include "brokerd/stream/listing.h"
+#include "brokerd/stream/rights.h"
 #include "brokerd/stream/watching.h"
 #include "daemon/allocate.h"
 
@@ -17,6 +18,8 @@ static int admit(struct broker *broker, struct link *link, const struct hello *h
                          "a broker takes only senders, receivers and operators");
     if (is_operator && (hello->request == 0 || hello->request >= REQUEST_COUNT))
         return error_set(err, -ERROR_CONFLICT, "the broker does not know that request; upgrade it");
+    if (rights_check(link, err) < 0)
+        return error_code(err);
     if (is_operator && hello->request == REQUEST_LIST)
         return requests_add(&broker->listings, link, err);
     if (is_operator && (hello->request == REQUEST_WATCH || hello->request == REQUEST_PATTERNS))
@@ -88,7 +91,8 @@ struct broker *broker_start(const struct broker_setup *setup)
     struct broker_context *context = &broker->context;
     context->setup = *setup;
     context->core = setup->host->core;
-    context->conf = setup->host->conf;
+    context->own_conf = *setup->host->conf;
+    context->conf = &context->own_conf;
     task_init(&context->pump, pump);
     broker->acceptor = (struct acceptor){ .core = context->core,
                                           .conf = &context->conf->pipeline,
@@ -112,6 +116,16 @@ void broker_receive(struct broker *broker, struct arrival *arrival)
     affinity_arrived(broker->context.setup.affinity, arrival_stream_hash(arrival));
     acceptor_receive(&broker->acceptor, arrival);
     broker_wake(&broker->context); /* which lets go of the stream, if that was all */
+}
+
+void broker_reload(struct broker *broker, const struct conf *fresh)
+{
+    struct broker_context *context = &broker->context;
+    const struct key_set valid = keyring_keys(context->conf->pipeline.keyring);
+    conf_take_reloaded(&context->own_conf, fresh);
+    rights_review(&broker->acceptor.links, &valid);
+    streams_wake(&broker->streams);
+    broker_wake(context);
 }
 
 void broker_stop(struct broker *broker)

@@ -17,6 +17,8 @@ struct broker {
 struct broker *broker_start(const struct broker_setup *setup);
 /* For a connection that the stream affinity expects on this core. */
 void broker_receive(struct broker *broker, struct arrival *arrival);
+/* Takes up what can be reloaded. The caller sees to the budget, and first to the keyring. */
+void broker_reload(struct broker *broker, const struct conf *fresh);
 /* Finishes the batches in flight, and sends every peer away. The streams stay open. */
 void broker_stop(struct broker *broker);
 void broker_destroy(struct broker *broker);

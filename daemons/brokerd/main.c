@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/diag.h"
+#include "base/units.h"
 #include "brokerd/broker.h"
 #include "brokerd/needs.h"
 #include "brokerd/store/inventory.h"
@@ -31,6 +32,19 @@ static struct {
     .patterns = PATTERNS_INITIALIZER,
 };
 
+static void limit_memory(const struct conf *conf)
+{
+    const struct memory_limit host = host_memory_limit("");
+    uint64_t bytes =
+        conf->broker.memory_limit != 0 ? conf->broker.memory_limit : host.bytes / 4 * 3;
+    if (host.is_cgroups && bytes > host.bytes)
+        diag_warning(
+            "broker.memory_limit is %s, but this cgroup has %s, so the kernel may kill the broker; "
+            "lower it, or leave it at \"auto\"",
+            format_size(bytes).text, format_size(host.bytes).text);
+    common.budget.limit_bytes = bytes;
+}
+
 static int check(const struct conf *conf, bool is_real, struct error *err)
 {
     if (endpoints_resolve(&common.endpoints, conf, "broker.address", is_real, err) < 0)
@@ -46,8 +60,7 @@ static int check(const struct conf *conf, bool is_real, struct error *err)
         if (endpoint_check_trust(&common.endpoints.items[i], conf, err) < 0)
             return conf_blame(conf, "broker.address", err);
     common.locked.limit_bytes = host_locked_memory_limit();
-    common.budget.limit_bytes =
-        conf->broker.memory_limit != 0 ? conf->broker.memory_limit : host_memory_bytes() / 4 * 3;
+    limit_memory(conf);
     return log_folders_open(&common.log_folders, conf, is_real, err);
 }
 
@@ -135,6 +148,13 @@ static int start(struct daemon_core *core, struct error *err)
     return start_listening(core, err);
 }
 
+static void reload(struct daemon_core *core, const struct conf *fresh)
+{
+    if (core->index == 0)
+        limit_memory(fresh);
+    broker_reload(core->role, fresh);
+}
+
 static void stop(struct daemon_core *core)
 {
     if (core->index == 0)
@@ -161,6 +181,7 @@ int main(int argc, char *argv[])
         .find_nics = find_nics,
         .start = start,
         .stop = stop,
+        .reload = reload,
         .destroy = destroy,
     };
     common.inventory = inventory_create();

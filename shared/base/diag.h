@@ -6,6 +6,8 @@
 
 #include "base/util.h"
 
+#define DIAG_LINE_BYTES 2048
+
 enum diag_level {
     DIAG_INFO,
     DIAG_WARNING,

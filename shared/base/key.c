@@ -63,7 +63,9 @@ int key_load(struct key *key, const char *path, struct error *err)
         fd < 0 || fstat(fd, &status) < 0 || read(fd, text, sizeof(text) - 1) < 0 ? -errno : 0;
     if (fd >= 0)
         close(fd);
+    *key = (struct key){ 0 };
     key->is_set = parse(key, text);
+    text_format(key->name, sizeof(key->name), "%s", basename(path));
     OPENSSL_cleanse(text, sizeof(text));
     if (code < 0)
         return error_set(err, code, "cannot read %s: %s; give a file made by \"weir keygen\"", path,
@@ -77,6 +79,11 @@ int key_load(struct key *key, const char *path, struct error *err)
                          "%s is not a key of %d hexadecimal digits; make one with \"weir keygen\"",
                          path, KEY_DIGITS);
     return 0;
+}
+
+bool key_equal(const struct key *key, const struct key *other)
+{
+    return key->is_set == other->is_set && CRYPTO_memcmp(key->bytes, other->bytes, KEY_BYTES) == 0;
 }
 
 struct proof *key_prove(const struct key *key, const void *data, size_t bytes, struct proof *proof)

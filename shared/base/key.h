@@ -11,7 +11,9 @@
 
 struct key {
     bool is_set;
+    bool only_reads; /* as a broker has it */
     uint8_t bytes[KEY_BYTES];
+    char name[46]; /* of its file, cut to fit; for diagnostics */
 };
 
 /* HMAC-SHA256 */
@@ -25,6 +27,9 @@ int key_write(const char *path, const char *digits, struct error *err);
 /* Both of those. */
 int key_generate(const char *path, struct error *err);
 int key_load(struct key *key, const char *path, struct error *err);
+
+/* Whether they are one secret, or both not set. */
+bool key_equal(const struct key *key, const struct key *other);
 
 /* Returns `proof`, or NULL when memory has run out or OpenSSL has shut down. */
 struct proof *key_prove(const struct key *key, const void *data, size_t bytes, struct proof *proof);

@@ -2,6 +2,14 @@
 
 #include <openssl/crypto.h>
 
+const struct key *key_set_find(const struct key_set *set, const struct key *key)
+{
+    for (unsigned i = 0; i < set->count; i++)
+        if (key_equal(&set->keys[i], key))
+            return &set->keys[i];
+    return NULL;
+}
+
 void keyring_init(struct keyring *ring, const struct key_set *set)
 {
     *ring = (struct keyring){ .lock = PTHREAD_MUTEX_INITIALIZER, .set = *set };

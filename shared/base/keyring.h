@@ -15,9 +15,13 @@ struct key_set {
     unsigned count;
 };
 
+/* The set's own entry for that secret, or NULL. */
+const struct key *key_set_find(const struct key_set *set, const struct key *key);
+
 struct keyring {
     pthread_mutex_t lock;
     struct key_set set;
+    _Atomic bool was_accepted; /* a listener has welcomed some caller that used this ring */
 };
 
 void keyring_init(struct keyring *ring, const struct key_set *set);

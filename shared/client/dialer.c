@@ -30,6 +30,7 @@ void dialer_init(struct dialer *dialer, const struct dialer_setup *setup)
         .resolver = { .core = setup->link.core,
                       .destination = setup->destination,
                       .wake = setup->wake },
+        .key_reader = { setup->link.core, setup->link.conf, setup->wake },
     };
     resolver_init(&dialer->resolver);
     timer_init(&dialer->rest, on_rested);
@@ -39,6 +40,7 @@ void dialer_destroy(struct dialer *dialer)
 {
     timer_cancel(dialer->setup.link.core, &dialer->rest);
     resolver_destroy(&dialer->resolver);
+    key_reader_destroy(&dialer->key_reader);
 }
 
 static void begin_attempt(struct dialer *dialer)
@@ -49,6 +51,9 @@ static void begin_attempt(struct dialer *dialer)
     dialer->dialed_count = 0;
     dialer->refusal.code = 0;
     resolver_refresh(&dialer->resolver);
+    if (dialer->has_dialed)
+        key_reader_start(&dialer->key_reader);
+    dialer->has_dialed = true;
 }
 
 /* The next attempt is due at once, and has the whole timeout. */
@@ -131,7 +136,7 @@ int dialer_dial(struct dialer *dialer, const struct hello *hello, struct link **
         return 0;
     if (!dialer->is_in_attempt)
         begin_attempt(dialer);
-    if (resolver_is_busy(resolver))
+    if (resolver_is_busy(resolver) || dialer->key_reader.running != NULL)
         return 0;
     resolver_fill_plan(resolver);
     if (resolver_take(resolver, dialer->rail, err) < 0)
@@ -155,10 +160,19 @@ static bool sum_up(const struct dialer *dialer, const struct link *link, struct 
     return dialer->refusal.code != 0;
 }
 
+/* A key that was good may be half way through its replacement, here or at the broker. */
+static bool awaits_new_key(const struct link *link, int code)
+{
+    return code == -ERROR_CONFLICT && !link->is_introduced && link->conf->key_path != NULL &&
+           link->keyring->was_accepted;
+}
+
 int dialer_on_lost(struct dialer *dialer, const struct link *link, struct error *loss,
                    bool has_worked)
 {
     bool was_answered = link->ending == ENDING_BY_PEER || link->ending == ENDING_BY_US;
+    if (awaits_new_key(link, loss->code))
+        loss->code = -ERROR_AWAY;
     if (link->opened_ns != 0) {
         resolver_note_good(&dialer->resolver, dialer->rail);
     } else if (!has_worked && error_retry(loss->code) != RETRY_NEVER &&

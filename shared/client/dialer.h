@@ -3,9 +3,11 @@
  * to give up. An *attempt* looks the broker's names up, and then dials each address of one rail
  * until a broker takes the link. Attempts back off, and take the rails in turn. They stop once the
  * timeout has passed, but not before every rail has had one. The error's kind may stop them sooner.
+ * Each attempt but the first also reads the key file again.
  */
 #pragma once
 
+#include "client/key_reader.h"
 #include "client/resolver.h"
 #include "hop/link.h"
 
@@ -20,12 +22,14 @@ struct dialer_setup {
 struct dialer {
     struct dialer_setup setup;
     struct resolver resolver;
+    struct key_reader key_reader;
     unsigned rail; /* of this attempt, or of the next */
 
     bool is_in_attempt;
     unsigned dialed_count; /* addresses, in this attempt */
     struct error refusal;  /* from a broker at an earlier one of those, or no code */
 
+    bool has_dialed;
     bool has_missed;   /* some attempt has failed, or some link was lost */
     unsigned failures; /* attempts, in a row */
     bool is_trying;    /* since the last link that worked */

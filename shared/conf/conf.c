@@ -85,6 +85,7 @@ void conf_destroy(struct conf *conf)
     if (conf->pipeline.keyring != NULL)
         keyring_destroy(conf->pipeline.keyring);
     free(conf->pipeline.keyring);
+    free(conf->pipeline.key_path);
 }
 
 int conf_set(struct conf *conf, const char *key, const char *value, const char *origin,
@@ -114,6 +115,17 @@ int conf_assign(struct conf *conf, const char *assignment, struct error *err)
     free(key);
     free(bare);
     return status;
+}
+
+void conf_take_reloaded(struct conf *conf, const struct conf *fresh)
+{
+    for (size_t i = 0; i < option_count; i++) {
+        struct error err;
+        if (!options[i].reloads || options[i].type == OPTION_TEXT || options[i].type == OPTION_LIST)
+            continue;
+        int status = option_store(&options[i], conf, fresh->settings[i].text, &err);
+        ASSERT(status == 0);
+    }
 }
 
 const char *conf_text(const struct conf *conf, const char *key)
@@ -215,26 +227,6 @@ struct rotation_conf conf_rotation(const struct receiver_conf *receiver)
 bool conf_keeps_cursor(const struct receiver_conf *receiver)
 {
     return receiver->lag != LAG_SKIP && strcmp(receiver->output, "discard") != 0;
-}
-
-int conf_set_keys(struct conf *conf, const struct key_set *set, struct error *err)
-{
-    struct pipeline_conf *pipeline = &conf->pipeline;
-    if (pipeline->keyring != NULL)
-        keyring_replace(pipeline->keyring, set);
-    else if ((pipeline->keyring = malloc(sizeof(*pipeline->keyring))) != NULL)
-        keyring_init(pipeline->keyring, set);
-    return pipeline->keyring != NULL ? 0 : error_no_memory(err);
-}
-
-int conf_load_key(struct conf *conf, struct error *err)
-{
-    struct key_set set = { .count = 1 };
-    if (conf->pipeline.key_file[0] == '\0')
-        return 0;
-    if (key_load(set.keys, conf->pipeline.key_file, err) < 0)
-        return conf_blame(conf, "pipeline.key_file", err);
-    return conf_set_keys(conf, &set, err);
 }
 
 bool conf_persists(const struct broker_conf *broker)

@@ -21,6 +21,7 @@
 #define WRITES_MAX 128
 #define LOG_DIRS_MAX 32
 #define LOG_DIR_ID_DIGITS 16
+#define KEY_FILES_MAX 7 /* in each of the broker's lists */
 #define RECEIVERS_MAX 64
 #define SENDER_BATCHES_MAX (1U << 20)
 #define SENDERS_MAX 4096
@@ -53,6 +54,7 @@ struct pipeline_conf {
     const char *key_file;
     bool trust_network;
     struct keyring *keyring; /* made by conf_load_key(); NULL with no key */
+    char *key_path; /* likewise: key_file from the root, if it is a file that can be read again */
 };
 
 /* Which part of a dataset a sender takes. */
@@ -93,6 +95,8 @@ struct broker_conf {
     const char *address;
     const char *log_dir; /* a list, for path_list_next() */
     const char *lost_log_dirs;
+    const char *extra_key_files; /* two more such lists, which may be empty */
+    const char *read_key_files;
     enum ack_timing ack_timing;
     enum forward_strategy forward_strategy;
     bool passthrough_persist;
@@ -171,6 +175,9 @@ int conf_set(struct conf *conf, const char *key, const char *value, const char *
 /* Fills in the defaults that follow other keys, and refuses impossible combinations. */
 int conf_finish(struct conf *conf, struct error *err);
 
+/* Takes over every number and choice that can be reloaded. `conf` keeps nothing of `fresh`. */
+void conf_take_reloaded(struct conf *conf, const struct conf *fresh);
+
 /* As a libconfig file: the keys that were set, or all. */
 void conf_print(const struct conf *conf, bool with_defaults, FILE *out);
 
@@ -186,6 +193,8 @@ int conf_blame(const struct conf *conf, const char *key, struct error *err);
 
 /* Reads pipeline.key_file, if there is one. */
 int conf_load_key(struct conf *conf, struct error *err);
+/* The same, and then the further keys that a broker accepts. */
+int conf_load_broker_keys(struct conf *conf, struct error *err);
 /* Makes those the valid keys, without a file. */
 int conf_set_keys(struct conf *conf, const struct key_set *set, struct error *err);
 

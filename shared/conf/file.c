@@ -37,7 +37,7 @@ static int append_scalar(const struct option_def *option, const config_setting_t
             text_append(value, VALUE_BYTES, "%s", config_setting_get_string(setting));
         else if (config_setting_get_string(setting)[0] != '\0')
             path_list_add(value, VALUE_BYTES, config_setting_get_string(setting));
-        else
+        else if (option->preset[0] != '\0')
             return error_set(err, -EINVAL, "it is empty; give a path");
         return 0;
     case CONFIG_TYPE_BOOL:

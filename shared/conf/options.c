@@ -24,11 +24,11 @@ static int check_output(const char *text, struct error *err)
     return zeromq_is_named(text) ? zeromq_parse(&name, text, false, err) : check_path(text, err);
 }
 
-static int check_log_dirs(const char *text, struct error *err)
+static int check_paths(const char *text, unsigned max, const char *what, struct error *err)
 {
     unsigned count = path_list_count(text);
-    if (count > LOG_DIRS_MAX)
-        return error_set(err, -E2BIG, "give at most %d folders", LOG_DIRS_MAX);
+    if (count > max)
+        return error_set(err, -E2BIG, "give at most %u %s", max, what);
     for (char path[PATH_MAX]; path_list_next(&text, path);) {
         if (path[0] == '\0')
             return count == 1 ? check_path(path, err)
@@ -37,6 +37,16 @@ static int check_log_dirs(const char *text, struct error *err)
             return error_set(err, -ENAMETOOLONG, "a path is too long; use a shorter one");
     }
     return 0;
+}
+
+static int check_log_dirs(const char *text, struct error *err)
+{
+    return check_paths(text, LOG_DIRS_MAX, "folders", err);
+}
+
+static int check_key_files(const char *text, struct error *err)
+{
+    return text[0] == '\0' ? 0 : check_paths(text, KEY_FILES_MAX, "files", err);
 }
 
 static int check_identities(const char *text, struct error *err)
@@ -128,7 +138,7 @@ const struct option_def options[] = {
     { KEY_AT(pipeline.rdma_relaxed_ordering, pipeline.rdma.relaxed_ordering, OPTION_SWITCH),
       .preset = "true",
       .help = "Whether a NIC on verbs may reorder payload on PCIe, which is slower on some CPUs." },
-    { KEY(pipeline.key_file, OPTION_TEXT), .preset = "",
+    { KEY(pipeline.key_file, OPTION_TEXT), .preset = "", .reloads = true,
       .help = "The secret that every peer must prove, made by \"weir keygen\"; empty for none." },
     { KEY(pipeline.trust_network, OPTION_SWITCH), .preset = "false",
       .help = "Whether, without a key, to deal with any host and any user; and whether ZeroMQ may bind beyond loopback." },
@@ -195,6 +205,12 @@ const struct option_def options[] = {
       .help = "The folder of the log, which is created if need be; or a list of folders that exist, one on each disk." },
     { KEY(broker.lost_log_dirs, OPTION_LIST), .preset = "", .check = check_identities,
       .help = "The identities of log folders that are gone for good, with their streams." },
+    { KEY(broker.extra_key_files, OPTION_LIST), .preset = "", .check = check_key_files,
+      .holds_paths = true, .reloads = true,
+      .help = "Keys that are as good as pipeline.key_file, such as one that is replacing it." },
+    { KEY(broker.read_key_files, OPTION_LIST), .preset = "", .check = check_key_files,
+      .holds_paths = true, .reloads = true,
+      .help = "Keys whose holders may receive, list and stat, but neither send nor change a stream." },
     { KEY(broker.ack_timing, OPTION_CHOICE), .preset = "ack_on_persist",
       .choices = ack_timing_names,
       .help = "When the sender may reuse a buffer." },
@@ -207,7 +223,7 @@ const struct option_def options[] = {
       .min = 1, .max = RECEIVERS_MAX,
       .help = "Receivers that must attach before passthrough starts." },
     { KEY(broker.concurrent_rdma_pulls, OPTION_COUNT), .preset = "auto", .min = 1, .max = PULLS_MAX,
-      .word = "auto", .word_value = 0, .help = PULLS_HELP },
+      .word = "auto", .word_value = 0, .reloads = true, .help = PULLS_HELP },
     { KEY(broker.concurrent_writes, OPTION_COUNT), .preset = "8", .min = 1, .max = WRITES_MAX,
       .help = "Log writes in flight for each stream." },
     { KEY(broker.io_engine, OPTION_CHOICE), .preset = "auto", .choices = io_engine_names,
@@ -215,20 +231,20 @@ const struct option_def options[] = {
     { KEY(broker.segment_size, OPTION_SIZE), .preset = "256MiB", .min = 64 * KIB, .max = 64 * GIB,
       .help = "The size that log files grow to; raised where one batch needs more." },
     { KEY(broker.retention.bytes, OPTION_SIZE), .preset = "unlimited", .min = 1, .max = INT64_MAX,
-      .word = "unlimited", .word_value = UNLIMITED,
+      .word = "unlimited", .word_value = UNLIMITED, .reloads = true,
       .help = "A stream's oldest segments are deleted while it is larger than this." },
     { KEY_AT(broker.retention.age, broker.retention.age_ns, OPTION_TIME), .preset = "forever",
-      .min = MILLISECOND, .max = INT64_MAX, .word = "forever", .word_value = FOREVER,
+      .min = MILLISECOND, .max = INT64_MAX, .word = "forever", .word_value = FOREVER, .reloads = true,
       .help = "A segment is deleted this long after its last write, counted while the host is up." },
     { KEY(broker.retention.total_bytes, OPTION_SIZE), .preset = "unlimited", .min = 1,
-      .max = INT64_MAX, .word = "unlimited", .word_value = UNLIMITED,
+      .max = INT64_MAX, .word = "unlimited", .word_value = UNLIMITED, .reloads = true,
       .help = "A log folder's oldest finished streams are removed while it holds more than this." },
     { KEY(broker.retention.wait_for_receivers, OPTION_CHOICE), .preset = "known",
-      .choices = retention_wait_names,
+      .choices = retention_wait_names, .reloads = true,
       .help = "Whether retention waits for every cursor; with none, only true keeps everything." },
     { KEY(broker.memory_limit, OPTION_SIZE), .preset = "auto", .min = MIB, .max = INT64_MAX,
-      .word = "auto", .word_value = 0,
-      .help = "The most that all streams' pools may take; \"auto\" is 3/4 of the host's." },
+      .word = "auto", .word_value = 0, .reloads = true,
+      .help = "The most that all streams' pools may take; \"auto\" is 3/4 of the host's memory, or of the cgroup's limit." },
     { KEY(broker.cores, OPTION_LIST), .preset = "auto", .help = CORES_HELP },
 
     { KEY(broker_to_receiver.message_size, OPTION_SIZE),
@@ -299,6 +315,8 @@ void options_print_help(FILE *out)
         else
             fprintf(out, "%s (default: \"%s\")\n", option->name, option->preset);
         fprintf(out, "    %s\n", option->help);
+        if (option->reloads)
+            fprintf(out, "    " OPTION_RELOAD_HELP "\n");
         for (const char *const *word = option->choices; word != NULL && *word != NULL; word++)
             fprintf(out, "%s%s%s", word == option->choices ? "    One of: " : "", *word,
                     word[1] == NULL ? ".\n" : ", ");

@@ -6,6 +6,8 @@
 #include "base/units.h"
 #include "conf/conf.h"
 
+#define OPTION_RELOAD_HELP "brokerd applies a change at SIGHUP."
+
 enum option_type {
     OPTION_SWITCH,
     OPTION_COUNT,
@@ -22,6 +24,7 @@ struct option_def {
     enum option_type type;
     bool takes_number; /* text, which a file may also give as a bare number */
     bool holds_paths;  /* a list, of which each text in a file is one item, commas and all */
+    bool reloads;      /* brokerd applies it at SIGHUP; of texts, only key files can be */
     size_t offset;
     const char *preset;
     const char *follows; /* in place of a preset: the key whose value is the default */

@@ -12,6 +12,7 @@
 #define NESTING_MAX 8
 /* libconfig searches a group for each key that it adds, so a huge one would take minutes. */
 #define SETTINGS_MAX 2000
+#define NAME_BYTES_MAX 64
 
 struct rewrite {
     const char *in;
@@ -88,6 +89,15 @@ static void copy_word(struct rewrite *rewrite)
     }
 }
 
+static int check_name(const char *word, struct error *err)
+{
+    size_t length = strspn(word, WORD);
+    if (length <= NAME_BYTES_MAX || strspn(word + length + strspn(word + length, SPACE), "=:") == 0)
+        return 0;
+    return error_set(err, -E2BIG, "%.*s... is too long for a key; is this the right file?",
+                     NAME_BYTES_MAX, word);
+}
+
 static int copy_punctuation(struct rewrite *rewrite, char *comma, struct error *err)
 {
     char mark = *rewrite->in;
@@ -126,6 +136,8 @@ static int copy_token(struct rewrite *rewrite, struct error *err)
         return copy_string(rewrite, err);
     if (strchr(WORD, *in) == NULL)
         return copy_punctuation(rewrite, comma, err);
+    if (check_name(in, err) < 0)
+        return error_code(err);
     copy_word(rewrite);
     return 0;
 }

@@ -8,6 +8,8 @@
 
 #define NESTING_MAX 8
 #define NODES_MAX 5000 /* as written, and again with the aliases followed */
+#define DIRECTIVES_MAX 16
+#define TAG_BYTES_MAX 256
 #define WORD_BYTES_MAX 64
 #define KEY_BYTES_MAX (NESTING_MAX * WORD_BYTES_MAX)
 #define VALUE_BYTES ((size_t)2 * PATH_MAX)
@@ -51,6 +53,30 @@ static int explain(const yaml_parser_t *parser, const char *text, size_t *line, 
     return error_code(err);
 }
 
+/* The parser takes time by the square of these, before its first event. */
+static int check_directives(const char *text, size_t *line, struct error *err)
+{
+    unsigned count = 0;
+    for (const char *at = text; *at != '\0'; *line += *at++ == '\n')
+        if (strncmp(at, "%TAG", 4) == 0 && ++count > DIRECTIVES_MAX)
+            return error_set(err, -E2BIG, "it has more than %d %%TAG lines; remove them",
+                             DIRECTIVES_MAX);
+    return 0;
+}
+
+/* A directive puts its prefix into every tag, and an alias repeats its value, at no cost in text.
+ */
+static bool is_too_long(const yaml_event_t *event)
+{
+    const yaml_char_t *tag =
+        event->type == YAML_SCALAR_EVENT           ? event->data.scalar.tag
+        : event->type == YAML_MAPPING_START_EVENT  ? event->data.mapping_start.tag
+        : event->type == YAML_SEQUENCE_START_EVENT ? event->data.sequence_start.tag
+                                                   : NULL;
+    return (tag != NULL && strlen((const char *)tag) > TAG_BYTES_MAX) ||
+           (event->type == YAML_SCALAR_EVENT && event->data.scalar.length >= VALUE_BYTES);
+}
+
 /* The loader takes time by the square of the nesting and of the anchors, so this goes first. */
 static int check_extent(const char *text, size_t *line, struct error *err)
 {
@@ -74,8 +100,13 @@ static int check_extent(const char *text, size_t *line, struct error *err)
             opens - (event.type == YAML_MAPPING_END_EVENT || event.type == YAML_SEQUENCE_END_EVENT);
         is_over = event.type == YAML_STREAM_END_EVENT;
         *line = event.start_mark.line;
+        bool is_long = is_too_long(&event);
         yaml_event_delete(&event);
-        if (depth > NESTING_MAX || count > NODES_MAX)
+        if (is_long)
+            status = error_set(err, -E2BIG,
+                               "this is too long; keep a value under %zu bytes, and a tag under %d",
+                               VALUE_BYTES, TAG_BYTES_MAX);
+        else if (depth > NESTING_MAX || count > NODES_MAX)
             status = refuse_excess(depth > NESTING_MAX, err);
         else if (roots > 1)
             status =
@@ -219,7 +250,8 @@ int yaml_each_entry(const char *path, const char *text, yaml_visitor_fn *visit, 
                     struct error *err)
 {
     struct walk walk = { .visit = visit, .context = context };
-    if (check_extent(text, &walk.line, err) < 0 || load_and_walk(&walk, text, err) < 0)
+    if (check_directives(text, &walk.line, err) < 0 || check_extent(text, &walk.line, err) < 0 ||
+        load_and_walk(&walk, text, err) < 0)
         return error_prefix(err, "%s:%zu", path, walk.line + 1);
     return 0;
 }

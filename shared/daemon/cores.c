@@ -7,6 +7,9 @@
 
 #include "base/clock.h"
 #include "base/diag.h"
+#include "daemon/console.h"
+#include "daemon/process.h"
+#include "daemon/reload.h"
 #include "daemon/service.h"
 #include "daemon/teams.h"
 #include "reactor/loop.h"
@@ -38,6 +41,10 @@ static struct {
     struct teams teams;
     ev_signal signal_watchers[COUNT_OF(stop_signals)];
     ev_signal release_watcher;
+    ev_signal reload_watcher;
+    struct reload reload;
+    struct counter_file *counter_file; /* or NULL */
+    struct console_line last_words;
     bool is_stopping;
 } process;
 
@@ -54,10 +61,9 @@ static void on_stop(struct job *job)
 
 static void on_alarm(int number)
 {
-    const char *const parts[] = { program_invocation_short_name,
-                                  ": error: could not stop in time, and is exiting as it is\n" };
-    for (size_t i = 0; i < COUNT_OF(parts) && write(STDERR_FILENO, parts[i], strlen(parts[i])) > 0;)
-        i++;
+    const char *line = process.last_words.text;
+    while (write(STDERR_FILENO, line, strlen(line)) < 0 && errno == EINTR)
+        continue;
     _exit(EXIT_FAILURE);
 }
 
@@ -65,8 +71,12 @@ static void on_alarm(int number)
 static void set_last_deadline(void)
 {
     const struct sigaction action = { .sa_handler = on_alarm };
+    uint64_t seconds = divide_up(role_drain_ns(&process.cores[0].host), SECOND) + LAST_DEADLINE_S;
+    process.last_words =
+        console_format(DIAG_ERROR, "could not stop in time, and is exiting as it is",
+                       clock_unix_ns() + seconds * SECOND);
     sigaction(SIGALRM, &action, NULL);
-    alarm((unsigned)divide_up(role_drain_ns(&process.cores[0].host), SECOND) + LAST_DEADLINE_S);
+    alarm((unsigned)seconds);
 }
 
 /* The first core stops first, so that whatever it has handed to the others is ahead of this. */
@@ -75,6 +85,9 @@ static void on_signal(struct ev_loop *ev, ev_signal *watcher, int events)
     if (process.is_stopping)
         _exit(EXIT_FAILURE);
     process.is_stopping = true;
+    reload_stop(&process.reload);
+    if (process.counter_file != NULL)
+        counter_file_stop(process.counter_file);
     set_last_deadline();
     service_say_stopping();
     diag_info("stopping on SIG%s", sigabbrev_np(watcher->signum));
@@ -88,6 +101,14 @@ static void on_signal(struct ev_loop *ev, ev_signal *watcher, int events)
 static void on_release(struct ev_loop *ev, ev_signal *watcher, int events)
 {
     process.def->release(process.cores);
+}
+
+static void on_hangup(struct ev_loop *ev, ev_signal *watcher, int events)
+{
+    if (process.is_stopping)
+        return;
+    diag_info("reloading on SIGHUP");
+    reload_start(&process.reload);
 }
 
 /* On the core's own thread. */
@@ -175,9 +196,8 @@ static void *run_core(void *argument)
     return NULL;
 }
 
-static int run_all(unsigned count)
+static void watch_signals(struct core *first)
 {
-    struct core *first = process.cores[0].host.core;
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
         ev_signal_init(&process.signal_watchers[i], on_signal, stop_signals[i]);
         ev_signal_start(loop_ev(first), &process.signal_watchers[i]);
@@ -185,6 +205,30 @@ static int run_all(unsigned count)
     ev_signal_init(&process.release_watcher, on_release, SIGUSR1);
     if (process.cores[0].host.is_held && process.def->release != NULL)
         ev_signal_start(loop_ev(first), &process.release_watcher);
+    ev_signal_init(&process.reload_watcher, on_hangup, SIGHUP);
+    if (process.def->reload != NULL) {
+        ev_signal_start(loop_ev(first), &process.reload_watcher);
+        process_hold_hangups(false);
+    }
+}
+
+/* From here a signal to stop ends the process the usual way, even if another core is stuck. */
+static void unwatch_signals(struct core *first)
+{
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
+        ev_signal_stop(loop_ev(first), &process.signal_watchers[i]);
+    ev_signal_stop(loop_ev(first), &process.release_watcher);
+    if (process.def->reload != NULL)
+        process_hold_hangups(true);
+    ev_signal_stop(loop_ev(first), &process.reload_watcher);
+}
+
+static int run_all(unsigned count)
+{
+    struct core *first = process.cores[0].host.core;
+    watch_signals(first);
+    if (process.counter_file != NULL)
+        counter_file_watch(process.counter_file, process.cores);
     pthread_barrier_init(&process.bound, NULL, count);
     struct error err;
     for (unsigned i = 1; i < count; i++)
@@ -196,11 +240,7 @@ static int run_all(unsigned count)
     service_say_ready();
     loop_run(first);
     report_core(process.cores, 0);
-
-    /* From here a signal ends the process the usual way, even if another core is stuck. */
-    for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
-        ev_signal_stop(loop_ev(first), &process.signal_watchers[i]);
-    ev_signal_stop(loop_ev(first), &process.release_watcher);
+    unwatch_signals(first);
     int status = process.runners[0].exit_status;
     for (unsigned i = 1; i < count; i++) {
         pthread_join(process.runners[i].thread.id, NULL);
@@ -232,10 +272,13 @@ static int plan_placement(const struct conf *conf, const cpu_set_t *listed, stru
     return 0;
 }
 
-int cores_run(const struct daemon_def *def, struct role_host host, const cpu_set_t *listed)
+int cores_run(const struct daemon_def *def, struct role_host host, const cpu_set_t *listed,
+              const struct sources *sources, struct counter_file *counter_file)
 {
     struct error err;
     process.def = def;
+    process.reload = (struct reload){ .def = def, .sources = sources, .cores = process.cores };
+    process.counter_file = counter_file;
     host.find_transport = transport_find;
     host.on_done = on_done;
     if (plan_placement(host.conf, listed, &err) < 0)
@@ -261,5 +304,6 @@ int cores_run(const struct daemon_def *def, struct role_host host, const cpu_set
             loop_destroy(process.cores[i].host.core);
     }
     teams_stop(&process.teams);
+    reload_destroy(&process.reload);
     return status;
 }

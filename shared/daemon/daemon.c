@@ -4,8 +4,6 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -16,8 +14,6 @@
 #include "daemon/flags.h"
 #include "daemon/process.h"
 #include "daemon/service.h"
-#include "host/runtime.h"
-#include "stats/view.h"
 
 #define KEEP_GOING (-1)
 
@@ -33,7 +29,7 @@ enum {
 struct arguments {
     bool check_only;
     const char *counters;
-    bool must_set[OPTIONS_MAX];
+    struct sources sources;
     struct role_host host;
 };
 
@@ -68,10 +64,8 @@ static const char *usage_of(const struct daemon_def *def)
         def->summary, operands, def->example, def->more_statuses != NULL ? def->more_statuses : "");
 }
 
-static int apply_flag(int flag, struct conf *conf, struct arguments *arguments, struct error *err)
+static int apply_flag(int flag, struct arguments *arguments, struct error *err)
 {
-    if (flag == 's')
-        return conf_assign(conf, optarg, err);
     if (flag == FLAG_CLOCK_OFFSET)
         return parse_count(optarg, &arguments->host.unix_offset_ns, err) < 0
                    ? error_prefix(err, "--clock-offset")
@@ -79,44 +73,29 @@ static int apply_flag(int flag, struct conf *conf, struct arguments *arguments, 
     if (flag == FLAG_MUST_SET) {
         if (option_find(optarg) == NULL)
             return option_unknown(optarg, err);
-        arguments->must_set[option_find(optarg) - options] = true;
+        arguments->sources.must_set[option_find(optarg) - options] = true;
         return 0;
     }
-    /* A link that leads nowhere was meant to be read. */
-    struct stat status;
-    if (flag == FLAG_OPTIONAL_CONF && lstat(optarg, &status) < 0 && errno == ENOENT)
-        return 0;
-    return conf_load_file(conf, optarg, err);
-}
-
-static int check_set_keys(const struct conf *conf, const struct arguments *arguments,
-                          struct error *err)
-{
-    for (size_t i = 0; i < option_count; i++)
-        if (arguments->must_set[i] && !conf_is_set(conf, options[i].name))
-            return error_set(err, -EINVAL,
-                             "%s is not set, and its default is not taken here; set it in a "
-                             "configuration file. %s",
-                             options[i].name, options[i].help);
+    sources_add(&arguments->sources,
+                flag == 's'   ? CONF_ASSIGNMENT
+                : flag == 'c' ? CONF_FILE
+                              : CONF_OPTIONAL_FILE,
+                optarg);
     return 0;
 }
 
-/* What is named here wins over every file and -s, wherever it stands. */
 static int take_operands(const struct daemon_def *def, const char *file, char *const command[],
-                         struct conf *conf)
+                         struct sources *sources)
 {
-    struct error err;
     if (command != NULL && (def->file_key == NULL || file != NULL || command[0] == NULL))
         return flags_mistake(def->file_key == NULL ? "there is no use for \"--\" here"
                                                    : "give a file, or a command after \"--\"");
-    conf->command = command;
-    if ((file != NULL || command != NULL) &&
-        conf_set(conf, def->file_key, file != NULL ? file : "-", "the command line", &err) < 0)
-        return error_report(&err, EXIT_USAGE);
+    sources->file = file;
+    sources->command = command;
     return KEEP_GOING;
 }
 
-static int parse_arguments(const struct daemon_def *def, int argc, char *argv[], struct conf *conf,
+static int parse_arguments(const struct daemon_def *def, int argc, char *argv[],
                            struct arguments *arguments)
 {
     static const struct option flags[] = {
@@ -148,51 +127,28 @@ static int parse_arguments(const struct daemon_def *def, int argc, char *argv[],
             arguments->host.is_held = true;
         else if (flag != 'c' && flag != 's' && flag < FLAG_OWN)
             return flags_finish(flag, argv, usage_of(def));
-        else if (apply_flag(flag, conf, arguments, &err) < 0)
+        else if (apply_flag(flag, arguments, &err) < 0)
             return error_report(&err, EXIT_USAGE);
     }
-    return take_operands(def, file, optind > taken ? argv + optind : NULL, conf);
+    return take_operands(def, file, optind > taken ? argv + optind : NULL, &arguments->sources);
 }
 
-/* A daemon that was killed leaves its file, so that it shows as dead until its successor starts. */
-static void remove_if_dead(const char *path, void *context)
-{
-    struct stats_view view;
-    struct error err;
-    const char *program = program_invocation_short_name;
-    if (strncmp(basename(path), program, strlen(program)) != 0 ||
-        stats_view_open(&view, path, &err) < 0)
-        return;
-    if (!stats_view_is_alive(&view))
-        unlink(path);
-    stats_view_close(&view);
-}
-
-static int name_counter_file(char path[PATH_MAX], struct error *err)
-{
-    char folder[PATH_MAX];
-    if (runtime_dir_prepare(folder, err) < 0)
-        return error_code(err);
-    stats_each_file(folder, remove_if_dead, NULL);
-    return path_format(path, err, "%s/%s-%d" STATS_SUFFIX, folder, program_invocation_short_name,
-                       getpid());
-}
-
+/* Whoever chose a file has it mapped, and would not follow it to a new one. */
 static int run(const struct daemon_def *def, const struct conf *conf, const cpu_set_t *cpus,
                const struct arguments *arguments)
 {
+    static struct counter_file own;
     const char *chosen_path = arguments->counters;
     struct role_host host = arguments->host;
-    char own_path[PATH_MAX];
     struct error err;
-    if ((chosen_path == NULL && name_counter_file(own_path, &err) < 0) ||
-        stats_create(&host.stats, chosen_path != NULL ? chosen_path : own_path, def->role, &err) <
+    if ((chosen_path == NULL && counter_file_name(&own, &err) < 0) ||
+        stats_create(&host.stats, chosen_path != NULL ? chosen_path : own.path, def->role, &err) <
             0)
         return error_report(&err, EXIT_USAGE);
     host.conf = conf;
-    int status = cores_run(def, host, cpus);
+    int status = cores_run(def, host, cpus, &arguments->sources, chosen_path == NULL ? &own : NULL);
     if (chosen_path == NULL)
-        unlink(own_path);
+        unlink(own.path);
     stats_destroy(host.stats);
     return status;
 }
@@ -202,8 +158,9 @@ static int check_and_run(const struct daemon_def *def, struct conf *conf,
 {
     cpu_set_t cpus;
     struct error err;
-    if (check_set_keys(conf, arguments, &err) < 0 || conf_finish(conf, &err) < 0 ||
-        conf_load_key(conf, &err) < 0)
+    if (!arguments->check_only)
+        console_show_time();
+    if (sources_read(&arguments->sources, conf, &err) < 0)
         return error_report(&err, EXIT_USAGE);
     if (cpus_parse(&cpus, option_text(option_find(role_defs[def->role].cores_key), conf), &err) <
         0) {
@@ -231,7 +188,10 @@ static bool standard_files_are_open(void)
 int daemon_main(const struct daemon_def *def, int argc, char *argv[])
 {
     struct conf conf;
-    struct arguments arguments = { .host.unix_offset_ns = clock_unix_offset_ns() };
+    struct arguments arguments = { .sources = { .role = def->role, .file_key = def->file_key },
+                                   .host.unix_offset_ns = clock_unix_offset_ns() };
+    if (def->reload != NULL)
+        process_hold_hangups(true);
     console_start();
     if (!standard_files_are_open())
         return EXIT_USAGE;
@@ -243,9 +203,10 @@ int daemon_main(const struct daemon_def *def, int argc, char *argv[])
     process_raise_file_limit();
     service_start();
     conf_init(&conf);
-    int status = parse_arguments(def, argc, argv, &conf, &arguments);
+    int status = parse_arguments(def, argc, argv, &arguments);
     if (status == KEEP_GOING)
         status = check_and_run(def, &conf, &arguments);
     conf_destroy(&conf);
+    sources_destroy(&arguments.sources);
     return status;
 }

@@ -29,6 +29,8 @@ struct daemon_def {
     void (*stop)(struct daemon_core *core);
     /* May be NULL. Called on the first core at SIGUSR1, for a role that is held. */
     void (*release)(struct daemon_core *core);
+    /* May be NULL, and SIGHUP then ends the process. Called on each core; `fresh` is only lent. */
+    void (*reload)(struct daemon_core *core, const struct conf *fresh);
     void (*destroy)(struct daemon_core *core);
 };
 

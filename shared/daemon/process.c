@@ -1,6 +1,7 @@
 #include "daemon/process.h"
 
 #include <malloc.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
@@ -36,4 +37,12 @@ void process_keep_heap(void)
 {
     mallopt(M_MMAP_THRESHOLD, (int)HEAP_BLOCK_BYTES_MAX);
     mallopt(M_TRIM_THRESHOLD, (int)(2 * HEAP_BLOCK_BYTES_MAX));
+}
+
+void process_hold_hangups(bool holds)
+{
+    sigset_t hangup;
+    sigemptyset(&hangup);
+    sigaddset(&hangup, SIGHUP);
+    pthread_sigmask(holds ? SIG_BLOCK : SIG_UNBLOCK, &hangup, NULL);
 }

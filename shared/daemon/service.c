@@ -1,30 +1,19 @@
 #include "daemon/service.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-#include "base/diag.h"
+#include "base/error.h"
+#include "daemon/console.h"
 
 #define FEEDS_PER_TIMEOUT 4
 
 static uint64_t watchdog_us;
 static uint64_t fed_ns;
-
-/* The journal adds the program's name itself. */
-static void print_for_journal(struct diag_sink *sink, enum diag_level level, const char *line)
-{
-    static const char *const prefixes[] = {
-        [DIAG_INFO] = SD_INFO,
-        [DIAG_WARNING] = SD_WARNING "warning: ",
-        [DIAG_ERROR] = SD_ERR "error: ",
-    };
-    fprintf(stderr, "%s%s\n", prefixes[level], line);
-}
 
 /* The variable is inherited by processes whose standard error has since been redirected. */
 static bool writes_to_journal(void)
@@ -39,9 +28,8 @@ static bool writes_to_journal(void)
 
 void service_start(void)
 {
-    static struct diag_sink journal = { print_for_journal };
     if (writes_to_journal())
-        diag_set_sink(&journal);
+        console_suit_journal();
     if (sd_watchdog_enabled(false, &watchdog_us) <= 0)
         watchdog_us = 0;
 }
@@ -54,6 +42,11 @@ int service_start_status(int code)
 void service_say_ready(void)
 {
     sd_notify(false, "READY=1");
+}
+
+void service_say_reloading(void)
+{
+    sd_notify(false, "RELOADING=1");
 }
 
 void service_say_stopping(void)

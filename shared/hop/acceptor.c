@@ -16,9 +16,7 @@ static void on_closed(struct link *link, const struct error *why)
 {
     struct acceptor *acceptor = link->owner;
     if (why->code != 0 && !acceptor->is_shut)
-        diag_warning("turned away %s: %s",
-                     link->peer.host[0] != '\0' ? address_format(&link->peer).text : "a connection",
-                     why->text);
+        diag_warning("turned away %s: %s", link_caller(link).text, why->text);
     task_defer(acceptor->core, acceptor->wake);
 }
 
@@ -65,7 +63,7 @@ static bool make_room(struct acceptor *acceptor)
 }
 
 /* A caller that is refused gets a link too, only to hear why. */
-static void start_link(struct acceptor *acceptor, struct arrival *arrival,
+static void start_link(struct acceptor *acceptor, struct arrival *arrival, uid_t user,
                        const struct error *refusal)
 {
     const struct link_setup setup = { acceptor->core, acceptor->conf,  &stranger_events,
@@ -73,6 +71,7 @@ static void start_link(struct acceptor *acceptor, struct arrival *arrival,
     struct link *link = link_accept(&setup, arrival);
     if (link == NULL)
         return;
+    link->caller_user = user;
     list_append(&acceptor->links, &link->node);
     if (refusal->code != 0)
         link_part(link, refusal);
@@ -93,10 +92,11 @@ void acceptor_receive(struct acceptor *acceptor, struct arrival *arrival)
 {
     const struct greeting greeting = greeting_of(arrival);
     bool is_by_user = trust_is_by_user(acceptor->conf);
+    bool asks_user = is_by_user || arrival->transport->is_local; /* whose addresses tell nothing */
     uid_t user = USER_UNKNOWN;
     struct error refusal = { 0 };
     if (greeting.magic != PROTOCOL_MAGIC || integrity_of_greeting(&greeting) == INTEGRITY_BROKEN ||
-        acceptor->is_shut || (is_by_user && arrival->transport->identify(arrival, &user) < 0)) {
+        acceptor->is_shut || (asks_user && arrival->transport->identify(arrival, &user) < 0)) {
         arrival->transport->reject(arrival);
         return;
     }
@@ -111,7 +111,7 @@ void acceptor_receive(struct acceptor *acceptor, struct arrival *arrival)
             }
         }
     } else if (make_room(acceptor)) {
-        start_link(acceptor, arrival, &refusal);
+        start_link(acceptor, arrival, user, &refusal);
         return;
     }
     arrival->transport->reject(arrival);

@@ -77,6 +77,8 @@ enum frame_type {
     FRAME_NEWS = 81,
     FRAME_LISTED = 82, /* empty: the watcher has had news of every stream that existed */
     FRAME_LIMITS = 88, /* operator to broker: a struct limits_change */
+    /* Broker to receiver, before its start: a struct proof, the sealed key for its direct link. */
+    FRAME_DIRECT_KEY = 96,
 };
 
 struct frame_header {
@@ -127,8 +129,9 @@ enum feature {
     FEATURE_MAPS = 1 << 4, /* a receiver can be passed a sender's pool, and told to forget it */
     /* Only if it is wanted: in a hello for transfer_mode = auto, and in the welcome to that. */
     FEATURE_SMALL_INLINE = 1 << 8,
-    FEATURES_KNOWN =
-        FEATURE_GAPS | FEATURE_ABORT | FEATURE_ENVELOPES | FEATURE_RANGES | FEATURE_MAPS,
+    FEATURE_DIRECT_KEYS = 1 << 9, /* in passthrough, a receiver need not have the sender's key */
+    FEATURES_KNOWN = FEATURE_GAPS | FEATURE_ABORT | FEATURE_ENVELOPES | FEATURE_RANGES |
+                     FEATURE_MAPS | FEATURE_DIRECT_KEYS,
 };
 
 #define SIZE_UNKNOWN UINT64_MAX
@@ -337,6 +340,11 @@ struct frame {
     uint32_t bytes;
     const uint8_t *body;
 };
+
+static inline bool frame_is_of_flow(const struct frame *frame)
+{
+    return frame->type >= FRAME_OFFER && frame->type <= FRAME_ACK;
+}
 
 static inline int frame_unexpected(const struct frame *frame, struct error *err)
 {

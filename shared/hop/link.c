@@ -198,6 +198,7 @@ static struct link *create(const struct link_setup *setup, const struct transpor
     link->keyring = setup->keyring != NULL ? setup->keyring : setup->conf->keyring;
     link->stats = setup->stats;
     link->state = state;
+    link->caller_user = USER_UNKNOWN;
     link_adopt(link, setup->events, setup->owner);
     list_init(&link->node);
     timer_init(&link->timer, on_timer);
@@ -272,6 +273,7 @@ void link_adopt(struct link *link, const struct link_events *events, void *owner
 void link_on_introduced(struct link *link)
 {
     link_move(link, LINK_DECIDING);
+    link->is_introduced = true;
     if (link->dials) {
         link_keep_waiting(link);
         return;
@@ -316,6 +318,8 @@ void link_welcome(struct link *link, struct welcome welcome)
 void link_on_welcome(struct link *link, const struct welcome *welcome)
 {
     open_rails(link);
+    if (link->keyring != NULL)
+        link->keyring->was_accepted = true;
     link->peer_features = welcome->features;
     beat_for(link, welcome->peer_timeout_ns);
     arm(link);
@@ -336,6 +340,18 @@ void link_part(struct link *link, const struct error *why)
     link_move(link, LINK_PARTING);
     set_deadline(link, why != NULL ? REFUSAL_TIMEOUT_NS : link->conf->peer_timeout_ns);
     link_wake(link);
+}
+
+struct peer_text link_caller(const struct link *link)
+{
+    struct peer_text out;
+    text_format(out.text, sizeof(out.text), "%s",
+                link->peer.host[0] != '\0' ? address_format(&link->peer).text : "a connection");
+    if (link->caller_user != USER_UNKNOWN)
+        text_append(out.text, sizeof(out.text), " (user %u)", link->caller_user);
+    if (link->is_introduced && link->key.is_set)
+        text_append(out.text, sizeof(out.text), " (key %s)", link->key.name);
+    return out;
 }
 
 static const char *use_of(enum feature feature)

@@ -72,6 +72,7 @@ struct link {
     struct keyring *keyring; /* or NULL */
     /* That of every rail and channel: a caller's from the start, a listener's once it is proved. */
     struct key key;
+    bool is_introduced; /* the hello has been sent or heard, with the proofs if there is a key */
     uint32_t peer_features;
     struct rail *rails[RAILS_MAX];
     unsigned rail_count; /* 1 until it is open */
@@ -86,6 +87,7 @@ struct link {
     bool tally_is_due;
 
     bool dials;
+    uid_t caller_user;   /* on a listener's side, or USER_UNKNOWN */
     uid_t listener_user; /* where trust is by user */
     unsigned first_rail; /* of the plan's */
     const struct rail_plan *plan;
@@ -143,6 +145,23 @@ void link_lack_memory(struct link *link);
 /* In on_closed: puts in words why a link ended too soon. `peer` is such as "the broker". */
 void link_explain(const struct link *link, const struct error *why, const char *peer,
                   struct error *out);
+
+struct peer_text {
+    char text[HOST_BYTES + 128];
+};
+
+/* Who has called, for the record: an address, with the user and the key where those are known. */
+struct peer_text link_caller(const struct link *link);
+
+/*
+ * The key that a sender takes, beside its own, from the direct links of receivers that have
+ * another. Either end of the sender's link can make it. It is worth nothing at a broker, and those
+ * who only read have their own, so that they cannot pose as the sender to the others.
+ */
+int link_make_direct_key(const struct link *sender, bool only_reads, struct key *key,
+                         struct error *err);
+/* Encrypts a key, or decrypts it, for the one time that a link with a key may carry one. */
+int link_seal_key(const struct link *link, uint8_t bytes[KEY_BYTES], struct error *err);
 
 /* Fails unless the peer's hello or welcome has a feature. `peer` is such as "the broker". */
 int link_require(const struct link *link, enum feature feature, const char *peer,

@@ -177,10 +177,9 @@ static int pass_on(struct link *link, const struct frame *frame, struct error *e
         diag_warning("%.*s", (int)frame->bytes, frame->body);
         return 0;
     }
-    bool is_for_flow = frame->type >= FRAME_OFFER && frame->type < FRAME_PATTERN;
-    if (is_for_flow && link->flow != NULL && link->flow->on_frame != NULL)
+    if (frame_is_of_flow(frame) && link->flow != NULL && link->flow->on_frame != NULL)
         return link->flow->on_frame(link->flow, frame, err);
-    if (!is_for_flow && link->events->on_frame != NULL)
+    if (!frame_is_of_flow(frame) && link->events->on_frame != NULL)
         return link->events->on_frame(link, frame, err);
     return frame_unexpected(frame, err);
 }

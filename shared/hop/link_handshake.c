@@ -11,6 +11,10 @@ enum prover {
     PROVER_LISTENER = 2,
     PROVER_CHANNEL = 3,
     PROVER_RAIL = 4, /* the listener, on a rail that joins */
+    /* These never travel as they are. */
+    PROVER_WRITERS_DIRECT_KEY = 5,
+    PROVER_READERS_DIRECT_KEY = 6,
+    PROVER_SEAL = 7,
 };
 
 static uint64_t prover_on(enum prover prover, uint64_t rail, uint64_t channel, uint64_t attempt)
@@ -56,6 +60,31 @@ static int send_proof(struct link *link, struct error *err)
     if (prove(link, link->dials ? PROVER_CALLER : PROVER_LISTENER, &proof) == NULL)
         return error_no_memory(err);
     link_send(link, FRAME_PROOF, &proof, sizeof(proof));
+    return 0;
+}
+
+_Static_assert(sizeof(struct proof) == (size_t)KEY_BYTES,
+               "a proof serves as a key, and as its pad");
+
+int link_make_direct_key(const struct link *sender, bool only_reads, struct key *key,
+                         struct error *err)
+{
+    struct proof proof;
+    if (prove(sender, only_reads ? PROVER_READERS_DIRECT_KEY : PROVER_WRITERS_DIRECT_KEY, &proof) ==
+        NULL)
+        return error_no_memory(err);
+    *key = (struct key){ .is_set = true, .name = "from the broker" };
+    memcpy(key->bytes, proof.bytes, sizeof(key->bytes));
+    return 0;
+}
+
+int link_seal_key(const struct link *link, uint8_t bytes[KEY_BYTES], struct error *err)
+{
+    struct proof pad;
+    if (prove(link, PROVER_SEAL, &pad) == NULL)
+        return error_no_memory(err);
+    for (size_t i = 0; i < KEY_BYTES; i++)
+        bytes[i] ^= pad.bytes[i];
     return 0;
 }
 

@@ -1,6 +1,7 @@
 #include "host/kernel.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -37,4 +38,21 @@ uint64_t kernel_boot_id(void)
     const char *last_part =
         kernel_read_line(line, "/proc/sys/kernel/random", "boot_id") ? strrchr(line, '-') : NULL;
     return last_part != NULL ? strtoull(last_part + 1, NULL, 16) : 0;
+}
+
+void kernel_each_line(const char *folder, const char *name, void (*take)(char *line, void *context),
+                      void *context)
+{
+    char path[PATH_MAX];
+    char *line = NULL;
+    size_t size = 0;
+    FILE *file = fopen(text_format(path, sizeof(path), "%s/%s", folder, name), "re");
+    if (file == NULL)
+        return;
+    while (getline(&line, &size, file) > 0) {
+        line[strcspn(line, "\n")] = '\0';
+        take(line, context);
+    }
+    free(line);
+    fclose(file);
 }

@@ -1,15 +1,52 @@
 #include "host/memory.h"
 
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/units.h"
+#include "host/cgroup.h"
+#include "host/kernel.h"
 
 uint64_t host_memory_bytes(void)
 {
     return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+static void lower(struct memory_limit *limit, uint64_t bytes)
+{
+    if (bytes > 0 && bytes < limit->bytes)
+        *limit = (struct memory_limit){ bytes, true };
+}
+
+/* It counts the ancestors that a container's mount hides. */
+static void take_inherited_limit(char *line, void *limit)
+{
+    if (strcmp(strsep(&line, " "), "hierarchical_memory_limit") == 0 && line != NULL)
+        lower(limit, strtoull(line, NULL, 10));
+}
+
+/* For none, v1 writes a huge number and v2 "max". Above memory.high, a process all but stops. */
+static void take_limits(const struct cgroup *cgroup, void *limit)
+{
+    static const char *const names[] = { "memory.max", "memory.high", "memory.limit_in_bytes" };
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        uint64_t bytes = 0;
+        if (kernel_read_number(&bytes, cgroup->folder, names[i]))
+            lower(limit, bytes);
+    }
+    if (cgroup->version == 1)
+        kernel_each_line(cgroup->folder, "memory.stat", take_inherited_limit, limit);
+}
+
+struct memory_limit host_memory_limit(const char *root)
+{
+    struct memory_limit limit = { host_memory_bytes(), false };
+    cgroups_each(root, "memory", take_limits, &limit);
+    return limit;
 }
 
 static uint64_t soft_limit(void)

@@ -1,9 +1,11 @@
 #include "host/runtime.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define NEW_MODE 0700
 #define REMEDY "; set WEIR_RUNTIME_DIR to a folder that you can write"
 
 static const char *chosen_dir(void)
@@ -44,10 +46,31 @@ int runtime_dir_prepare(char path[PATH_MAX], struct error *err)
 {
     if (runtime_dir_name(path, err) < 0)
         return error_code(err);
-    if ((mkdir(path, 0700) < 0 && errno != EEXIST) || access(path, W_OK | X_OK) < 0) {
+    if ((mkdir(path, NEW_MODE) < 0 && errno != EEXIST) || access(path, W_OK | X_OK) < 0) {
         error_format_system(err, -errno, "cannot use the runtime folder %s", path);
         text_append(err->text, sizeof(err->text), REMEDY);
         return error_code(err);
     }
     return runtime_dir_check(path, err);
+}
+
+/* Any of this user's programs may have made it first. One with another mode is someone's choice. */
+int runtime_dir_restore(const struct stat *old, struct error *err)
+{
+    char path[PATH_MAX];
+    struct stat now;
+    if (runtime_dir_prepare(path, err) < 0)
+        return error_code(err);
+    if (lstat(path, &now) < 0 || (now.st_uid != geteuid() && now.st_uid != old->st_uid))
+        return error_set(err, -EPERM, "%s has another owner than before", path);
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (folder < 0)
+        return 0;
+    if (fstat(folder, &now) == 0 && now.st_uid == geteuid() &&
+        (now.st_mode & ACCESSPERMS) == NEW_MODE) {
+        bool has_owner = fchown(folder, old->st_uid, old->st_gid) == 0;
+        fchmod(folder, old->st_mode & (has_owner ? ALLPERMS : S_IRWXU));
+    }
+    close(folder);
+    return 0;
 }

@@ -65,13 +65,14 @@ int pipe_history_save(const struct pipe_history *history, const struct pipe_note
                       struct error *err)
 {
     struct draft draft;
+    char folder[PATH_MAX]; /* which may have been removed */
     if (history->path[0] == '\0')
         return 0;
     if (note->state == PIPE_UNKNOWN) {
         unlink(history->path);
         return 0;
     }
-    if (draft_open(&draft, history->path, err) < 0)
+    if (runtime_dir_prepare(folder, err) < 0 || draft_open(&draft, history->path, err) < 0)
         return error_code(err);
     fwrite(note, sizeof(*note), 1, draft.file);
     return draft_commit(&draft, err);

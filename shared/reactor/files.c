@@ -387,14 +387,14 @@ int files_probe(const char *folder, bool create, struct direct_io *direct, struc
         status == -EROFS ? READ_ONLY_REMEDY : "choose a folder that this user can write");
 }
 
-int files_free_bytes(const char *folder, uint64_t *bytes, struct error *err)
+struct disk_space files_space(const char *folder)
 {
     struct statvfs space;
-    if (statvfs(folder, &space) < 0)
-        return error_system(err, -errno, "cannot tell the free space in %s", folder);
+    if (statvfs(folder, &space) < 0 || space.f_blocks == 0 || space.f_frsize == 0)
+        return (struct disk_space){ SPACE_UNKNOWN, SPACE_UNKNOWN };
     bool has_no_inode = space.f_files > 0 && space.f_favail == 0;
-    *bytes = has_no_inode ? 0 : (uint64_t)space.f_bavail * space.f_frsize;
-    return 0;
+    return (struct disk_space){ has_no_inode ? 0 : (uint64_t)space.f_bavail * space.f_frsize,
+                                (uint64_t)space.f_blocks * space.f_frsize };
 }
 
 int files_lock(const char *folder, struct error *err)

@@ -15,8 +15,15 @@ struct direct_io {
  */
 int files_probe(const char *folder, bool create, struct direct_io *direct, struct error *err);
 
-/* What a user other than root may still write in a folder. */
-int files_free_bytes(const char *folder, uint64_t *bytes, struct error *err);
+/* Some FUSE and network file systems do not tell. That then compares as room for anything. */
+#define SPACE_UNKNOWN UINT64_MAX
+
+struct disk_space {
+    uint64_t free_bytes; /* that a user other than root may still write */
+    uint64_t total_bytes;
+};
+
+struct disk_space files_space(const char *folder);
 
 /* Returns a file that keeps other brokers out of a log folder while it is open. Without locks, it
  * warns. */

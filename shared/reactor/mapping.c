@@ -6,6 +6,7 @@
 #include <linux/memfd.h>
 #include <linux/mempolicy.h>
 #include <linux/mman.h> /* glibc before 2.35 lacks MADV_POPULATE_* */
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -95,15 +96,29 @@ static bool map_plain(struct region *region, uint64_t bytes, bool shared, int nu
     return true;
 }
 
+/* The limit takes several files to read, so it is read again only before a refusal. */
+static int check_fit(uint64_t bytes, struct error *err)
+{
+    static _Atomic uint64_t known_bytes;
+    if (bytes <= atomic_load(&known_bytes))
+        return 0;
+    const struct memory_limit limit = host_memory_limit("");
+    atomic_store(&known_bytes, limit.bytes);
+    if (bytes <= limit.bytes)
+        return 0;
+    return error_set(err, -ERROR_TOO_LARGE,
+                     "a pool of %s does not fit in this %s's %s of memory; lower message_size, "
+                     "messages_per_batch or max_concurrent_batches",
+                     format_size(bytes).text, limit.is_cgroups ? "cgroup" : "host",
+                     format_size(limit.bytes).text);
+}
+
 int mapping_create(struct region *region, uint64_t bytes, bool shared, int numa_node,
                    struct error *err)
 {
     bytes = align_up(bytes, (uint64_t)sysconf(_SC_PAGESIZE));
-    if (bytes > host_memory_bytes())
-        return error_set(err, -ERROR_TOO_LARGE,
-                         "a pool of %s does not fit in this host's %s of memory; lower "
-                         "message_size, messages_per_batch or max_concurrent_batches",
-                         format_size(bytes).text, format_size(host_memory_bytes()).text);
+    if (check_fit(bytes, err) < 0)
+        return error_code(err);
     if (!(bytes >= HUGE_PAGE_BYTES && bytes <= RESERVED_BYTES_MAX &&
           map_huge(region, bytes, shared, numa_node)) &&
         !map_plain(region, bytes, shared, numa_node)) {

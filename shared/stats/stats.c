@@ -108,6 +108,40 @@ int stats_create(struct stats **out, const char *path, enum role role, struct er
     return 0;
 }
 
+static int write_part(int fd, const struct stats_file *file, size_t start, size_t end)
+{
+    ssize_t written = pwrite(fd, (const char *)file + start, end - start, (off_t)start);
+    return written < 0 ? -errno : (size_t)written < end - start ? -ENOSPC : 0;
+}
+
+static int move_to(struct stats_file *file, int fd)
+{
+    size_t used_bytes = entry_offset(atomic_load(&file->stream_count));
+    int status = write_part(fd, file, sizeof(file->magic), used_bytes);
+    if (status == 0)
+        status = write_part(fd, file, 0, sizeof(file->magic));
+    if (status == 0 && mmap(file, sizeof(*file), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd,
+                            0) == MAP_FAILED)
+        status = -errno;
+    return status;
+}
+
+int stats_move(struct stats *stats, const char *path, struct error *err)
+{
+    int fd = create_file(path, err);
+    if (fd < 0)
+        return fd;
+    pthread_mutex_lock(&stats->lock);
+    int status = move_to(stats->file, fd);
+    close(status == 0 ? stats->fd : fd);
+    stats->fd = status == 0 ? fd : stats->fd;
+    pthread_mutex_unlock(&stats->lock);
+    if (status == 0)
+        return 0;
+    unlink(path);
+    return error_system(err, status, "cannot fill the counter file %s", path);
+}
+
 void stats_destroy(struct stats *stats)
 {
     munmap(stats->file, sizeof(*stats->file));

@@ -59,6 +59,8 @@ struct stats_file {
 
 /* With no path the counters live in memory only. */
 int stats_create(struct stats **out, const char *path, enum role role, struct error *err);
+/* Goes on in a new file, at the same address. No thread may write a counter meanwhile. */
+int stats_move(struct stats *stats, const char *path, struct error *err);
 /* Leaves the file where it is. */
 void stats_destroy(struct stats *stats);
 struct stats_file *stats_file(struct stats *stats);

@@ -7,12 +7,6 @@
 #include "support/process.h"
 #include "weir/common/quota.h"
 
-static void plant(const char *path, const char *text)
-{
-    assert_int_equal(shell("mkdir -p \"$(dirname '%s')\"", path), 0);
-    file_write_text(path, text);
-}
-
 static void expect_quota(const json_t *quota, const char *cgroup, double cpus,
                          uint64_t throttled_ns)
 {
@@ -23,22 +17,23 @@ static void expect_quota(const json_t *quota, const char *cgroup, double cpus,
 
 static void each_quota_above_a_v2_cgroup_counts(void **state)
 {
-    plant("proc/self/cgroup", "0::/slurm/job:7/step/task\n");
-    plant("proc/self/mountinfo", "22 1 8:1 / / rw - ext4 /dev/sda1 rw\n"
-                                 "30 22 0:26 / /c\\040g rw shared:4 - cgroup2 cgroup2 rw\n");
-    plant("c g/slurm/job:7/step/task/cpu.stat", "usage_usec 5\n");
-    plant("c g/slurm/job:7/step/cpu.max", "50000 100000\n");
-    plant("c g/slurm/job:7/step/cpu.stat", "nr_periods 9\nnr_throttled 8\nthrottled_usec 700\n");
-    plant("c g/slurm/job:7/cpu.max", "max 100000\n");
-    plant("c g/slurm/cpu.max", "100000 50000\n");
-    plant("c g/slurm/cpu.stat", "nr_periods 10\nnr_throttled 1\nthrottled_usec 20\n");
+    file_plant("proc/self/cgroup", "0::/slurm/job:7/step/task\n");
+    file_plant("proc/self/mountinfo", "22 1 8:1 / / rw - ext4 /dev/sda1 rw\n"
+                                      "30 22 0:26 / /c\\040g rw shared:4 - cgroup2 cgroup2 rw\n");
+    file_plant("c g/slurm/job:7/step/task/cpu.stat", "usage_usec 5\n");
+    file_plant("c g/slurm/job:7/step/cpu.max", "50000 100000\n");
+    file_plant("c g/slurm/job:7/step/cpu.stat",
+               "nr_periods 9\nnr_throttled 8\nthrottled_usec 700\n");
+    file_plant("c g/slurm/job:7/cpu.max", "max 100000\n");
+    file_plant("c g/slurm/cpu.max", "100000 50000\n");
+    file_plant("c g/slurm/cpu.stat", "nr_periods 10\nnr_throttled 1\nthrottled_usec 20\n");
     json_t *before = quotas_read(".");
     assert_int_equal(json_array_size(before), 2);
     expect_quota(json_array_get(before, 0), "/slurm/job:7/step", 0.5, 700 * MICROSECOND);
     expect_quota(json_array_get(before, 1), "/slurm", 2, 20 * MICROSECOND);
 
     /* Other jobs use up the outer one. */
-    plant("c g/slurm/cpu.stat", "nr_periods 30\nnr_throttled 16\nthrottled_usec 320\n");
+    file_plant("c g/slurm/cpu.stat", "nr_periods 30\nnr_throttled 16\nthrottled_usec 320\n");
     json_t *after = quotas_read(".");
     json_t *between = quotas_between(before, after);
     const json_t *outer = json_array_get(between, 1);
@@ -53,15 +48,17 @@ static void each_quota_above_a_v2_cgroup_counts(void **state)
 
 static void a_container_sees_only_its_own_part_of_v1(void **state)
 {
-    plant("proc/self/cgroup", "5:cpuset:/other\n4:cpu,cpuacct:/docker/abc/inner\n0::/docker/abc\n");
-    plant("proc/self/mountinfo", "30 22 0:26 / /unified rw - cgroup2 cgroup2 rw\n"
-                                 "31 22 0:27 / /cpuset rw - cgroup cgroup rw,cpuset\n"
-                                 "32 22 0:28 /docker/abc /cpu rw - cgroup cgroup rw,cpu,cpuacct\n");
-    plant("cpu/inner/cpu.cfs_quota_us", "-1\n");
-    plant("cpu/inner/cpu.cfs_period_us", "100000\n");
-    plant("cpu/cpu.cfs_quota_us", "150000\n");
-    plant("cpu/cpu.cfs_period_us", "100000\n");
-    plant("cpu/cpu.stat", "nr_periods 9\nnr_throttled 8\nthrottled_time 700\n");
+    file_plant("proc/self/cgroup",
+               "5:cpuset:/other\n4:cpu,cpuacct:/docker/abc/inner\n0::/docker/abc\n");
+    file_plant("proc/self/mountinfo",
+               "30 22 0:26 / /unified rw - cgroup2 cgroup2 rw\n"
+               "31 22 0:27 / /cpuset rw - cgroup cgroup rw,cpuset\n"
+               "32 22 0:28 /docker/abc /cpu rw - cgroup cgroup rw,cpu,cpuacct\n");
+    file_plant("cpu/inner/cpu.cfs_quota_us", "-1\n");
+    file_plant("cpu/inner/cpu.cfs_period_us", "100000\n");
+    file_plant("cpu/cpu.cfs_quota_us", "150000\n");
+    file_plant("cpu/cpu.cfs_period_us", "100000\n");
+    file_plant("cpu/cpu.stat", "nr_periods 9\nnr_throttled 8\nthrottled_time 700\n");
     json_t *quotas = quotas_read(".");
     assert_int_equal(json_array_size(quotas), 1);
     expect_quota(json_array_get(quotas, 0), "/docker/abc", 1.5, 700);
@@ -76,10 +73,10 @@ static void a_namespace_has_its_quota_at_the_root(void **state)
     } cases[] = {
         { "0::/\n", 1 }, { "0::/a\n", 1 }, { "0::/../a\n", 0 }, { "0::\n", 0 }, { "", 0 }
     };
-    plant("proc/self/mountinfo", "odd - line\n30 22 0:26 / /cg rw - cgroup2 cgroup2 rw\n");
-    plant("cg/cpu.max", "25000 100000\n");
+    file_plant("proc/self/mountinfo", "odd - line\n30 22 0:26 / /cg rw - cgroup2 cgroup2 rw\n");
+    file_plant("cg/cpu.max", "25000 100000\n");
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        plant("proc/self/cgroup", cases[i].membership);
+        file_plant("proc/self/cgroup", cases[i].membership);
         json_t *quotas = quotas_read(".");
         assert_int_equal(json_array_size(quotas), cases[i].count);
         JSON_EACH(quota, quotas)

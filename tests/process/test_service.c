@@ -38,6 +38,9 @@ static void it_says_that_it_is_ready_alive_and_stopping(void **state)
     check_contains(errors_of(broker), "listening on");
     await_notice(fd, "WATCHDOG=1");
     await_notice(fd, "WATCHDOG=1");
+    kill(broker->pid, SIGHUP);
+    await_notice(fd, "RELOADING=1");
+    await_notice(fd, "READY=1");
     kill(broker->pid, SIGTERM);
     await_notice(fd, "STOPPING=1");
     expect_exit(broker, 0);
@@ -78,7 +81,9 @@ static void only_the_journal_gets_priorities(void **state)
     before_next_exec = write_to_journal;
     assert_string_equal(errors_of(run(0, "srcd --check -")), "<6>the configuration is good\n");
     before_next_exec = write_to_journal;
-    check_contains(errors_of(run(2, "srcd sender.input=missing")), "<3>error: ");
+    assert_memory_equal(errors_of(run(2, "srcd sender.input=missing")), "<3>error: ", 10);
+    before_next_exec = write_past_journal;
+    check_contains(errors_of(run(2, "srcd sender.input=missing")), "Z srcd: error: ");
     before_next_exec = write_past_journal;
     assert_string_equal(errors_of(run(0, "srcd --check -")), "srcd: the configuration is good\n");
 }

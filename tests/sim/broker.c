@@ -73,6 +73,18 @@ void sim_broker_start(struct sim_node *node, const struct address_list *rails)
     }
 }
 
+void sim_broker_reload(struct sim_node *node, const char *setting)
+{
+    struct conf fresh;
+    struct error err;
+    check_ok(conf_copy(&fresh, &node->conf, &err), &err);
+    if (setting != NULL)
+        check_ok(conf_assign(&fresh, setting, &err), &err);
+    for (unsigned i = 0; i < node->core_count; i++)
+        broker_reload(node->cores[i].instance, &fresh);
+    conf_destroy(&fresh);
+}
+
 static void on_stop(struct sim_event *event)
 {
     broker_stop(event->core->instance);

@@ -337,6 +337,8 @@ _Noreturn void sim_fail(const struct sim *sim, const char *format, ...) PRINTF_L
 
 /* broker.c: what brokerd's main() does, on each of the node's cores. */
 void sim_broker_start(struct sim_node *node, const struct address_list *rails);
+/* As at SIGHUP, with one setting changed from those at the start, or with NULL none. */
+void sim_broker_reload(struct sim_node *node, const char *setting);
 void sim_broker_stop(struct sim_node *node);
 void sim_broker_destroy(struct sim_node *node);
 

@@ -351,6 +351,12 @@ void await_matches(const char *pattern, size_t count)
             give_up(NULL, pattern);
 }
 
+void file_plant(const char *path, const char *text)
+{
+    assert_int_equal(shell("mkdir -p \"$(dirname '%s')\"", path), 0);
+    file_write_text(path, text);
+}
+
 size_t count_matches(const char *pattern)
 {
     glob_t found = { 0 };

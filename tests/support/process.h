@@ -71,6 +71,9 @@ void make_input(const char *path, size_t bytes);
 
 void make_generated(const char *path, uint64_t bytes);
 
+/* Writes a file, and makes its folders. */
+void file_plant(const char *path, const char *text);
+
 size_t count_matches(const char *pattern);
 void await_matches(const char *pattern, size_t count);
 

@@ -114,7 +114,7 @@ int set_up(void **state)
 {
     struct address address;
     struct error err;
-    t = (struct fixture){ .key = { true, { 1 } } };
+    t = (struct fixture){ .key = { .is_set = true, .bytes = { 1 } } };
     keyring_init(&t.keyring, &(struct key_set){ { t.key }, 1 });
     assert_int_equal(scratch_enter(state), 0);
     check_ok(loop_create(&t.core, &err), &err);

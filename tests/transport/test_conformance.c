@@ -197,10 +197,11 @@ static void a_rejected_or_unheard_call_fails(void **state)
 static void a_listener_that_encrypts_takes_any_of_its_present_keys_and_no_other(void **state)
 {
     const struct key first = t.key;
-    const struct key second = { true, { 2 } };
+    const struct key second = { .is_set = true, .bytes = { 2 } };
     if (!t.transport->encrypts)
         skip();
-    keyring_replace(&t.keyring, &(struct key_set){ { { true, { 3 } }, second }, 2 });
+    keyring_replace(&t.keyring,
+                    &(struct key_set){ { { .is_set = true, .bytes = { 3 } }, second }, 2 });
     t.key = second;
     open_pair(2, false);
     assert_true(pull_once(2, expose(3, EXPOSE_SOURCE, 0, 8192)->descriptor, 0, 8192));

@@ -114,6 +114,8 @@ static void a_mistake_names_the_file_line_key_and_remedy(void **state)
         { "@include \".\"", "give each file its own -c" },
         { "# one\rsender = {};", "bare CR" },
         { "a = ((((((((((1))))))))));", "nest too deeply" },
+        { "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa = 1;",
+          "too long for a key" },
         { "sender_to_broker = { message_size = \"1GiB\";\n messages_per_batch = 65; };",
           "test.conf:2: sender_to_broker.messages_per_batch: 65 messages of 1 GiB make a batch of "
           "65 GiB" },

@@ -114,6 +114,23 @@ static void runaway_nesting_and_aliases_are_refused(void **state)
     check_contains(err.text, "check its aliases");
 }
 
+static void what_would_take_long_to_parse_is_refused(void **state)
+{
+    static char text[MIB];
+    size_t length = 0;
+    for (unsigned i = 0; i < 60000; i++)
+        length += (size_t)sprintf(text + length, "%%TAG !%u! x\n", i);
+    assert_int_equal(load(text), -E2BIG);
+    check_contains(err.text, "test.yaml:17: it has more than 16 %TAG lines");
+    assert_int_equal(load(text_format(text, sizeof(text), "%%TAG !e! %0300d\n---\na: !e!b c", 0)),
+                     -E2BIG);
+    check_contains(err.text, "test.yaml:3: this is too long");
+    assert_int_equal(load(text_format(text, sizeof(text), "a: [&b %09000d, *b]", 0)), -E2BIG);
+    check_contains(err.text, "this is too long");
+    check_ok(load("%YAML 1.1\n%TAG !e! tag:example.org,2024:\n---\npipeline: { stream: !e!x y }"),
+             &err);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, scratch_enter, scratch_leave)
 
 int main(void)
@@ -124,6 +141,7 @@ int main(void)
         TEST(files_as_people_save_them_read_alike),
         TEST(a_mistake_is_given_its_line_and_cause),
         TEST(runaway_nesting_and_aliases_are_refused),
+        TEST(what_would_take_long_to_parse_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

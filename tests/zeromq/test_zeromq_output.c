@@ -111,8 +111,9 @@ static void workers_share_a_stream_and_a_stranger_changes_nothing(void **state)
     struct process *receiver = start_daemon("sinkd", PUSH, "");
     void *first = peer_open(ZMQ_PULL, OUTPUT_ENDPOINT, 0);
     await_message(receiver, "a peer has connected");
+    assert_int_equal(truncate(receiver->err, 0), 0);
     void *second = peer_open(ZMQ_PULL, OUTPUT_ENDPOINT, 0);
-    await_message(receiver, "connected\nsinkd: " PUSH ": a peer has connected");
+    await_message(receiver, "sinkd: " PUSH ": a peer has connected");
     peer_open(ZMQ_PUSH, OUTPUT_ENDPOINT, 0);
     await_message(receiver, "of the matching type");
     peer_send(peer_open(ZMQ_PUSH, INPUT_ENDPOINT, 0), 0, 2000, ONE_PART(100));

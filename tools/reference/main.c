@@ -66,6 +66,8 @@ static void print_options(FILE *out)
         describe_values(option, values, sizeof(values));
         print_entry(out, option->name, "", option->help);
         print_text(out, values);
+        if (option->reloads)
+            print_text(out, OPTION_RELOAD_HELP);
     }
 }
 

@@ -6,9 +6,9 @@
 #include "base/error.h"
 
 struct budget {
-    const char *name;   /* such as "memory" */
-    const char *remedy; /* how to raise the limit */
-    uint64_t limit_bytes;
+    const char *name;             /* such as "memory" */
+    const char *remedy;           /* how to raise the limit */
+    _Atomic uint64_t limit_bytes; /* a reload may take it below what is used */
     _Atomic uint64_t used_bytes;
 };
 

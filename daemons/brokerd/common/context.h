@@ -45,7 +45,9 @@ struct broker_setup {
 struct broker_context {
     struct broker_setup setup;
     struct core *core;
-    const struct conf *conf;
+    const struct conf *conf; /* points to the next */
+    /* This core's copy of the host's, which owns nothing. Helpers must not read what reloads. */
+    struct conf own_conf;
     struct task pump;
     struct waiters waiters;
     bool is_stopping;

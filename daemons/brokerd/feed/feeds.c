@@ -31,7 +31,7 @@ static void announce(struct feed *feed)
 {
     if (!feed->is_announced)
         stream_info(feed->feeds->stream, "receiver %s attached from %s, with lag = %s", feed->name,
-                    address_format(&feed->link->peer).text, lag_policy_names[feed->lag]);
+                    link_caller(feed->link).text, lag_policy_names[feed->lag]);
     feed->is_announced = true;
 }
 

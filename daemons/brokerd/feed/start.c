@@ -148,6 +148,25 @@ void feed_join_queue(struct feed *feed)
                        err.text);
 }
 
+/* For a receiver that is to pull from the sender, and may not have the sender's key. */
+static int send_direct_key(struct link *receiver, const struct link *sender, struct error *err)
+{
+    struct key key;
+    if (key_equal(&receiver->key, &sender->key))
+        return 0;
+    if ((receiver->peer_features & sender->peer_features & FEATURE_DIRECT_KEYS) == 0)
+        return error_set(err, -ERROR_CONFLICT,
+                         "the receiver's key is not the sender's, and the %s is too old for "
+                         "passthrough with two keys; upgrade that, or give both the same key",
+                         (sender->peer_features & FEATURE_DIRECT_KEYS) == 0 ? "sender"
+                                                                            : "receiver");
+    if (link_make_direct_key(sender, receiver->key.only_reads, &key, err) < 0 ||
+        link_seal_key(receiver, key.bytes, err) < 0)
+        return error_code(err);
+    link_send(receiver, FRAME_DIRECT_KEY, key.bytes, sizeof(key.bytes));
+    return 0;
+}
+
 static void send_start(struct feed *feed, const struct upstream *upstream, struct start *start)
 {
     start->shape = feed->sizing.shape;
@@ -174,7 +193,9 @@ static int begin(struct feed *feed, const struct upstream *upstream, struct star
     feed->counted_offset = start->mark.offset;
     fetcher_start_at(&feed->fetcher, start->mark.position,
                      feed->seek.address.offset > 0 ? &feed->seek.address : NULL);
-    if (feed_take_memory(feed, source, err) < 0 || check_agreement(feed, err) < 0)
+    if (feed_take_memory(feed, source, err) < 0 || check_agreement(feed, err) < 0 ||
+        (feed->sizing.source == SOURCE_SENDER &&
+         send_direct_key(feed->link, upstream->link, err) < 0))
         return error_code(err);
 
     rebatcher_start(&feed->rebatcher, hello_mode(hello), start->mark);

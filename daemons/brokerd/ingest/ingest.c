@@ -85,6 +85,7 @@ static int on_gap(struct ingest *ingest, const struct frame *frame, struct error
     if (!is_amid_input(ingest) || !frame_read(frame, &ingest->gap, sizeof(ingest->gap)) ||
         ingest->gap.position != end.position)
         return frame_unexpected(frame, err);
+    stream_info(ingest->stream, "sender %s asks to record a gap", ingest->caller.text);
     ingest->gap_change = store_add_gap(ingest->store, end);
     ingest->owes_gap = true;
     return 0;
@@ -96,6 +97,7 @@ static int on_abort(struct ingest *ingest, const struct frame *frame, struct err
     if (!is_amid_input(ingest) || !frame_read_abort(frame, &reason) ||
         reason.by != ABORTED_BY_SENDER)
         return frame_unexpected(frame, err);
+    stream_info(ingest->stream, "sender %s asks to abort it", ingest->caller.text);
     ingest->abort = reason;
     return 0;
 }
@@ -140,6 +142,7 @@ int ingest_attach(struct ingest *ingest, struct link *link, struct error *err)
                          "the sender's transfer_mode is rpc_inline, but the broker's "
                          "forward_strategy is passthrough; use rdma_registered or rdma_direct");
     ingest->link = link;
+    ingest->caller = link_caller(link);
     ingest->told_stall = STALL_NONE;
     ingest->needs_room = ingest->told_shortage = ingest->told_finish = false;
     pinning_add(&ingest->queue->pinning, &ingest->pin, link);
@@ -248,7 +251,7 @@ static int while_opening(struct ingest *ingest, struct error *err)
                    link_channel(link)->device);
     stream_info(ingest->stream,
                 "sender %s attached at %s by %s, in batches of up to %s, window %" PRIu32,
-                address_format(&link->peer).text, format_mark(ingest->store->status.end).text,
+                ingest->caller.text, format_mark(ingest->store->status.end).text,
                 transfer_mode_names[hello_mode(&link->hello)], format_size(shape->batch_bytes).text,
                 shape->window);
     warn_if_clock_is_behind(ingest->stream);
@@ -287,8 +290,9 @@ static void while_closing(struct ingest *ingest)
         return;
     bool has_ended = status->has_ended || (status->is_ending && store->failure.code == 0);
     if (!id_is_zero(status->id))
-        stream_info(ingest->stream, "%s at %s", has_ended ? "ended" : "left open",
-                    format_mark(status->end).text);
+        stream_info(ingest->stream, "%s at %s; its sender was %s",
+                    has_ended ? "ended" : "left open", format_mark(status->end).text,
+                    ingest->caller.text);
     queue_drop_unsafe(ingest->queue);
     transfer_in_stop(&ingest->transfer);
     move(ingest, INGEST_IDLE);

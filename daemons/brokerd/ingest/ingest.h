@@ -52,6 +52,7 @@ struct ingest {
     bool owes_gap;
     uint64_t gap_change;
     bool was_heard;                           /* the sender has left knowing of its success */
+    struct peer_text caller;                  /* the latest sender */
     char direct_addresses[DIRECT_TEXT_BYTES]; /* where it lets receivers pull */
 };
 

@@ -106,6 +106,6 @@ bool log_folder_try(const struct log_folder *folder, uint64_t *free_bytes)
 {
     struct direct_io direct;
     struct error ignored;
-    return files_probe(folder->path, false, &direct, &ignored) == 0 &&
-           files_free_bytes(folder->path, free_bytes, &ignored) == 0;
+    *free_bytes = files_space(folder->path).free_bytes;
+    return files_probe(folder->path, false, &direct, &ignored) == 0;
 }

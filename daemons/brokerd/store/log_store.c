@@ -19,6 +19,7 @@ struct log_store {
     struct folder_choice choice;
     bool must_choose_again; /* for the sender that has come, if the stream is still new */
     struct log *log;
+    struct broker_conf conf; /* the log's, which its helpers read */
     struct retention retention;
     unsigned patterns_seen;
     struct total_retention total;
@@ -148,10 +149,10 @@ static void load(struct log_store *self)
 {
     struct store *store = &self->store;
     struct stream_context *stream = store->stream;
-    const struct log_setup setup = { stream->core, &stream->conf->broker, &stream->pump,
-                                     stream->counters };
+    const struct log_setup setup = { stream->core, &self->conf, &stream->pump, stream->counters };
     if (self->log != NULL)
         log_destroy(self->log);
+    self->conf = stream->conf->broker;
     self->log = require_memory(log_create(&setup));
     self->finish = 0;
     self->patterns_seen = 0;
@@ -298,8 +299,15 @@ static void follow_log(struct log_store *self)
     retention_pump(&self->retention, store, log);
 }
 
+static void follow_reloads(struct log_store *self)
+{
+    if (self->log->state != LOG_LOADING && !self->log->job_is_running)
+        self->conf.retention = self->store.stream->conf->broker.retention;
+}
+
 static void begin_turn(struct store *store)
 {
+    follow_reloads(self_of(store));
     follow_log(self_of(store));
     update_status(store);
 }

@@ -28,7 +28,7 @@ static void on_closed(struct link *link, const struct error *why)
     struct stream_context *stream = &applicant->admission->parts->context;
     if (link->ending == ENDING_BY_US && why->code != -ERROR_AWAY &&
         waiters_note(&stream->broker->waiters, link))
-        stream_warning(stream, "turned away %s: %s", address_format(&link->peer).text, why->text);
+        stream_warning(stream, "turned away %s: %s", link_caller(link).text, why->text);
     leave(applicant);
 }
 

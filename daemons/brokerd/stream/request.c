@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "brokerd/store/kinds.h"
+#include "brokerd/stream/rights.h"
 #include "daemon/allocate.h"
 
 #define REQUESTS_MAX 256
@@ -74,6 +75,8 @@ void requests_pump(struct requests *requests)
     LIST_EACH(request, &requests->list, struct operator_request, node) {
         struct error err;
         int status = link_is_open(request->link) ? requests->step(request, &err) : REQUEST_WAITS;
+        if (status < 0)
+            rights_record(request->link, &err);
         if (status != REQUEST_WAITS)
             link_part(request->link, status < 0 ? &err : NULL);
         if (requests->broker->is_stopping)
@@ -138,6 +141,7 @@ int requests_add(struct requests *requests, struct link *link, struct error *err
     request->flow = (struct flow){ .fill = fill, .on_closed = on_flow_closed };
     list_append(&requests->list, &request->node);
     requests->count++;
+    rights_record(link, NULL);
     link_adopt(link, &events, request);
     link_welcome(link, (struct welcome){
                            .persists = store_kind_for(requests->broker->conf)->takes_payload });

@@ -70,7 +70,7 @@ static int begin_watching(struct operator_request *request, struct error *err)
     self->must_save = is_kept;
     if (is_kept)
         diag_info("receiver %s follows the pattern %s from %s", hello->name, request->pattern,
-                  address_format(&request->link->peer).text);
+                  link_caller(request->link).text);
     if (setup->catalog != NULL && setup->catalog->absence.code != 0)
         link_notify(request->link, setup->catalog->absence.text);
     request_start_job(request, use_disks);
@@ -153,7 +153,7 @@ static int drop_pattern(struct operator_request *request, struct error *err)
         return error_set(err, -EBUSY, "receiver %s is attached; stop it first", pattern->receiver);
     if (patterns_include(setup->patterns, pattern))
         diag_info("an operator at %s has dropped the pattern %s of %s",
-                  address_format(&request->link->peer).text, pattern->text, pattern->receiver);
+                  link_caller(request->link).text, pattern->text, pattern->receiver);
     patterns_drop(setup->patterns, pattern);
     self->must_save = true;
     request_start_job(request, use_disks);

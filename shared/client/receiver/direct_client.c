@@ -65,13 +65,33 @@ static int check_secrecy(const struct rail_plan *plan, const struct link *broker
                      address_format(&plan->remotes.items[0]).text, broker->transport->scheme);
 }
 
+static void use_key(struct direct_client *direct, const struct key *key)
+{
+    keyring_init(&direct->keyring, &(struct key_set){ { *key }, 1 });
+}
+
+int direct_client_on_key(struct direct_client *direct, const struct link *broker,
+                         const struct frame *frame, struct error *err)
+{
+    struct key key = { .is_set = true };
+    if (!broker->key.is_set || !frame_read(frame, key.bytes, sizeof(key.bytes)))
+        return frame_unexpected(frame, err);
+    if (link_seal_key(broker, key.bytes, err) < 0)
+        return error_code(err);
+    use_key(direct, &key);
+    direct->keyed_link = broker->greeting.link;
+    return 0;
+}
+
 int direct_client_dial(struct direct_client *direct, const struct link *broker, struct hello hello,
                        const struct start *start, struct error *err)
 {
     static const struct link_events events = { .on_welcome = on_welcome, .on_closed = on_closed };
     const struct client_host *host = direct->host;
     const struct link_setup setup = { host->core, &host->conf->pipeline, &events,
-                                      direct,     host->stats,           NULL };
+                                      direct,     host->stats,           &direct->keyring };
+    if (!id_equal(direct->keyed_link, broker->greeting.link))
+        use_key(direct, &broker->key);
     if (make_plan(direct, broker, start->direct_addresses, err) < 0 ||
         check_secrecy(&direct->plan, broker, err) < 0)
         return error_prefix(err, "the sender's address");

@@ -16,8 +16,13 @@ struct direct_client {
     unsigned rail;     /* for the next link to start on */
     struct error loss; /* of the last link */
     bool has_worked;   /* whether that one had opened */
+    struct keyring keyring;
+    struct id keyed_link; /* the link to the broker that has brought that key, if one has */
 };
 
+/* For a FRAME_DIRECT_KEY. Without one, it proves the key of its link to the broker. */
+int direct_client_on_key(struct direct_client *direct, const struct link *broker,
+                         const struct frame *frame, struct error *err);
 /* The caller has set the first four fields. `hello` is the one that the broker got. */
 int direct_client_dial(struct direct_client *direct, const struct link *broker, struct hello hello,
                        const struct start *start, struct error *err);

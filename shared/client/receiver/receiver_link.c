@@ -94,6 +94,8 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
     if ((frame->type == FRAME_GAP || frame->type == FRAME_ABORT) &&
         receiver->phase == RECEIVER_RECEIVING)
         return on_loss(receiver, frame, err);
+    if (frame->type == FRAME_DIRECT_KEY && receiver->phase == RECEIVER_DIALING)
+        return direct_client_on_key(&receiver->direct, link, frame, err);
     if (frame->type != FRAME_START || receiver->phase != RECEIVER_DIALING ||
         !frame_read_grown(frame, &start, offsetof(struct start, gaps_from), sizeof(start)) ||
         !is_acceptable(receiver, &start))

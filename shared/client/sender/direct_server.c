@@ -144,12 +144,27 @@ static int judge(const struct direct_server *server, struct error *err)
     return error_code(err);
 }
 
+static int take_keys(struct direct_server *server, const struct link *broker, struct error *err)
+{
+    struct key_set set = { { broker->key }, 3 };
+    if (!broker->key.is_set)
+        return 0;
+    if (link_make_direct_key(broker, false, &set.keys[1], err) < 0 ||
+        link_make_direct_key(broker, true, &set.keys[2], err) < 0)
+        return error_code(err);
+    keyring_replace(&server->keyring, &set);
+    server->acceptor.keyring = &server->keyring;
+    return 0;
+}
+
 int direct_server_open(struct direct_server *server, const struct endpoint_list *direct_addresses,
                        struct link *broker, struct error *err)
 {
     struct endpoint facing = { broker->transport, link_channel(broker)->local };
     struct address_list told = { 0 };
     char text[DIRECT_TEXT_BYTES];
+    if (take_keys(server, broker, err) < 0)
+        return error_code(err);
     address_set_port(&facing.address, 0);
     for (; told.count < max_u64(direct_addresses->count, 1); told.count++) {
         struct endpoint endpoint =
@@ -188,6 +203,7 @@ void direct_server_init(struct direct_server *server, const struct client_host *
         .conf = host->conf,
         .outlet = outlet,
     };
+    keyring_init(&server->keyring, &(struct key_set){ 0 });
     acceptor_open(&server->acceptor);
     list_init(&server->peers);
 }

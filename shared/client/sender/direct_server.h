@@ -12,6 +12,7 @@
 struct direct_server {
     struct acceptor acceptor;
     const struct conf *conf;
+    struct keyring keyring; /* the key of the link to the broker, and those that are made from it */
     struct outlet *outlet;
     struct listener *listeners[RAILS_MAX];
     unsigned listener_count;

@@ -77,6 +77,25 @@ static int bind_port(int fd, int folder, struct address *address)
     }
 }
 
+/* The socket's file may be removed, alone or with its folder. */
+static int listen_again(const struct address *address)
+{
+    struct error ignored;
+    struct address bound = *address;
+    int folder = open_folder(&ignored);
+    if (folder < 0)
+        return -1;
+    const struct sockaddr_un name = socket_name(folder, address->port);
+    bool is_gone = access(name.sun_path, F_OK) < 0 && errno == ENOENT;
+    int fd = is_gone && flock(folder, LOCK_EX | LOCK_NB) == 0 ? new_socket() : -1;
+    if (fd >= 0 && (bind_port(fd, folder, &bound) < 0 || listen(fd, SOMAXCONN) < 0)) {
+        close(fd);
+        fd = -1;
+    }
+    close(folder);
+    return fd;
+}
+
 int endpoint_listen(struct listener **out, struct core *core, const struct address *address,
                     struct error *err)
 {
@@ -96,6 +115,8 @@ int endpoint_listen(struct listener **out, struct core *core, const struct addre
             close(fd);
     }
     close(folder);
+    if (status == 0)
+        socket_keep_listening(*out, listen_again);
     return status;
 }
 

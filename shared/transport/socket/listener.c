@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/diag.h"
+#include "host/runtime.h"
 #include "reactor/loop.h"
 #include "transport/socket/socket.h"
 
@@ -16,6 +17,8 @@ struct socket_listener {
     socket_layer_fn *make_layer;
     ev_io watcher;
     struct timer pause;
+    struct timer check;
+    socket_renewal_fn *renew;
     struct list strangers;
     unsigned stranger_count;
 };
@@ -135,6 +138,26 @@ static void on_pause_over(struct timer *timer)
     ev_io_start(loop_ev(listener->core), &listener->watcher);
 }
 
+static void on_check(struct timer *timer)
+{
+    struct socket_listener *listener = OWNER_OF(timer, struct socket_listener, check);
+    int fd = listener->renew(&listener->listener.address);
+    timer_set(listener->core, timer, core_now(listener->core) + RUNTIME_CHECK_NS);
+    if (fd < 0)
+        return;
+    ev_io_stop(loop_ev(listener->core), &listener->watcher);
+    close(listener->watcher.fd);
+    ev_io_set(&listener->watcher, fd, EV_READ);
+    ev_io_start(loop_ev(listener->core), &listener->watcher);
+}
+
+void socket_keep_listening(struct listener *common, socket_renewal_fn *renew)
+{
+    struct socket_listener *listener = OWNER_OF(common, struct socket_listener, listener);
+    listener->renew = renew;
+    timer_set(listener->core, &listener->check, core_now(listener->core) + RUNTIME_CHECK_NS);
+}
+
 int socket_listen(struct listener **out, struct core *core, const struct transport *transport,
                   const struct address *address, int fd, socket_layer_fn *make_layer,
                   struct error *err)
@@ -150,6 +173,7 @@ int socket_listen(struct listener **out, struct core *core, const struct transpo
     listener->make_layer = make_layer;
     list_init(&listener->strangers);
     timer_init(&listener->pause, on_pause_over);
+    timer_init(&listener->check, on_check);
     ev_io_init(&listener->watcher, on_connection, fd, EV_READ);
     ev_io_start(loop_ev(core), &listener->watcher);
     *out = &listener->listener;
@@ -162,6 +186,7 @@ void socket_unlisten(struct listener *common)
     LIST_EACH(stranger, &listener->strangers, struct stranger, node)
         socket_reject(let_go(stranger));
     timer_cancel(listener->core, &listener->pause);
+    timer_cancel(listener->core, &listener->check);
     ev_io_stop(loop_ev(listener->core), &listener->watcher);
     close(listener->watcher.fd);
     free(listener);

@@ -146,4 +146,7 @@ int socket_take_file(struct socket_channel *socket);
 int socket_listen(struct listener **out, struct core *core, const struct transport *transport,
                   const struct address *address, int fd, socket_layer_fn *make_layer,
                   struct error *err);
+/* Gives a new listening socket if the listener's own has lost its name, and else -1. */
+typedef int socket_renewal_fn(const struct address *address);
+void socket_keep_listening(struct listener *listener, socket_renewal_fn *renew);
 void socket_unlisten(struct listener *common);

@@ -65,6 +65,8 @@ int allowed_paths_check_role(const struct allowed_paths *allowed, const struct c
         { ROLE_SENDER, "sender.input", "generate" },
         { ROLE_SENDER, "sender.manifest", "" },
         { ROLE_BROKER, "broker.log_dir", "" },
+        { ROLE_BROKER, "broker.extra_key_files", "" },
+        { ROLE_BROKER, "broker.read_key_files", "" },
         { ROLE_RECEIVER, "receiver.output", "discard" },
     };
     for (size_t i = 0; i < COUNT_OF(keys); i++) {

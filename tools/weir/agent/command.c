@@ -1,6 +1,7 @@
 /* Listens for coordinators, and gives each a process of its own. */
 #include "weir/agent/command.h"
 
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -9,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/diag.h"
+#include "daemon/console.h"
 #include "daemon/service.h"
 #include "weir/agent/relay.h"
 #include "weir/common/command.h"
@@ -70,6 +72,22 @@ static void forget_finished(struct post *post)
             post->callers[i] = post->callers[--post->caller_count];
 }
 
+/* A file that has become unusable leaves the key as it is. */
+static void renew_key(struct post *post)
+{
+    const struct pipeline_conf *pipeline = &post->conf.pipeline;
+    const struct key old = keyring_first(pipeline->keyring);
+    struct key_set set = { .count = 1 };
+    struct error err;
+    if (pipeline->key_path == NULL || key_load(set.keys, pipeline->key_path, &err) < 0 ||
+        key_equal(&old, set.keys))
+        return;
+    diag_info("%s holds a new key, which is used from here on", pipeline->key_file);
+    keyring_replace(pipeline->keyring, &set);
+    secure_destroy(post->context);
+    post->context = secure_create(set.keys, "");
+}
+
 static void serve(struct post *post)
 {
     struct control control;
@@ -79,7 +97,10 @@ static void serve(struct post *post)
         service_say_alive(clock_now_ns());
         forget_finished(post);
         if (post->caller_count == CALLERS_MAX ||
-            !secure_accept(&control, post->context, post->listener))
+            poll(&(struct pollfd){ .fd = post->listener, .events = POLLIN }, 1, 0) <= 0)
+            continue;
+        renew_key(post);
+        if (!secure_accept(&control, post->context, post->listener))
             continue;
         pid_t pid = fork();
         if (pid == 0)
@@ -142,6 +163,7 @@ static int open_and_serve(struct post *post)
         return flags_mistake("an agent needs --listen ADDRESS");
     if (post->policy.allowed.count == 0)
         return flags_mistake("an agent needs --allow DIR");
+    console_show_time();
     if (open_post(post, &err) < 0)
         return error_report(&err, service_start_status(err.code));
     serve(post);

@@ -91,16 +91,15 @@ static int prepare_parents(const struct agent_host *host, const char *list, uint
     for (char parent[PATH_MAX]; path_list_next(&list, parent);) {
         struct direct_io direct;
         struct stat status = { 0 };
-        uint64_t bytes = 0;
         if (allowed_paths_check(&host->policy->allowed, parent, err) < 0 ||
-            files_probe(parent, true, &direct, err) < 0 ||
-            files_free_bytes(parent, &bytes, err) < 0)
+            files_probe(parent, true, &direct, err) < 0)
             return error_code(err);
+        uint64_t bytes = files_space(parent).free_bytes;
         stat(parent, &status);
         for (unsigned i = 0; i < count; i++)
             bytes = devices[i] == status.st_dev ? 0 : bytes;
         devices[count++] = status.st_dev;
-        *free_bytes += bytes;
+        *free_bytes += min_u64(bytes, SPACE_UNKNOWN - *free_bytes);
     }
     return 0;
 }

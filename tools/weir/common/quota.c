@@ -4,88 +4,8 @@
 #include <string.h>
 
 #include "base/path.h"
+#include "host/cgroup.h"
 #include "host/kernel.h"
-
-struct cgroup {
-    int version; /* 0 if there is none */
-    char path[PATH_MAX];
-    /* Its hierarchy's mount, which in a container may show only a part. */
-    char mount_point[PATH_MAX];
-    char mount_root[PATH_MAX];
-};
-
-static void each_line(const char *folder, const char *name, void (*take)(char *line, void *context),
-                      void *context)
-{
-    char path[PATH_MAX];
-    char *line = NULL;
-    size_t size = 0;
-    FILE *file = fopen(text_format(path, sizeof(path), "%s/%s", folder, name), "re");
-    if (file == NULL)
-        return;
-    while (getline(&line, &size, file) > 0) {
-        line[strcspn(line, "\n")] = '\0';
-        take(line, context);
-    }
-    free(line);
-    fclose(file);
-}
-
-static bool lists_cpu(char *controllers)
-{
-    while (controllers != NULL)
-        if (strcmp(strsep(&controllers, ","), "cpu") == 0)
-            return true;
-    return false;
-}
-
-/* "ID:CONTROLLERS:PATH". Where both versions are mounted, v2 has only what v1 has not taken. */
-static void take_membership(char *line, void *context)
-{
-    struct cgroup *cgroup = context;
-    strsep(&line, ":");
-    char *controllers = strsep(&line, ":");
-    if (line == NULL || cgroup->version == 1)
-        return;
-    int version = controllers[0] == '\0' ? 2 : lists_cpu(controllers);
-    if (version == 0)
-        return;
-    cgroup->version = version;
-    text_format(cgroup->path, sizeof(cgroup->path), "%s", line);
-}
-
-/* The kernel writes a space as \040. */
-static char *unescape(char *path)
-{
-    char *out = path;
-    for (const char *in = path; *in != '\0'; out++) {
-        bool is_escape = in[0] == '\\' && strspn(in + 1, "01234567") >= 3;
-        *out = (char)(is_escape ? (in[1] - '0') << 6 | (in[2] - '0') << 3 | (in[3] - '0') : in[0]);
-        in += is_escape ? 4 : 1;
-    }
-    *out = '\0';
-    return path;
-}
-
-/* "ID PARENT DEVICE ROOT POINT ... - TYPE SOURCE OPTIONS". The one that shows most is kept. */
-static void take_mount(char *line, void *context)
-{
-    struct cgroup *cgroup = context;
-    char *tail = strstr(line, " - ");
-    char *fields[5];
-    for (size_t i = 0; i < COUNT_OF(fields); i++)
-        fields[i] = strsep(&line, " ");
-    if (tail == NULL || line == NULL || line > tail)
-        return;
-    const char *type = cgroup->version == 2 ? " - cgroup2 " : " - cgroup ";
-    if (strncmp(tail, type, strlen(type)) != 0 ||
-        (cgroup->version == 1 && !lists_cpu(strrchr(tail, ' ') + 1)) ||
-        !path_is_under(cgroup->path, unescape(fields[3])) ||
-        (cgroup->mount_root[0] != '\0' && strlen(fields[3]) > strlen(cgroup->mount_root)))
-        return;
-    text_format(cgroup->mount_root, sizeof(cgroup->mount_root), "%s", fields[3]);
-    text_format(cgroup->mount_point, sizeof(cgroup->mount_point), "%s", unescape(fields[4]));
-}
 
 static const struct {
     const char *name; /* in cpu.stat */
@@ -107,9 +27,10 @@ static void take_count(char *line, void *quota)
                                 json_count(strtoull(line, NULL, 10) * counts[i].unit));
 }
 
-/* Gives NULL if it has none, which v1 writes as "-1" and v2 as "max". */
-static json_t *read_quota(const struct cgroup *cgroup, const char *folder)
+/* For none, v1 writes "-1" and v2 "max". */
+static void add_quota(const struct cgroup *cgroup, void *quotas)
 {
+    const char *folder = cgroup->folder;
     char line[KERNEL_LINE_BYTES];
     char name[PATH_MAX];
     uint64_t quota_us = 0;
@@ -123,36 +44,21 @@ static json_t *read_quota(const struct cgroup *cgroup, const char *folder)
         period_us = strtoull(rest, NULL, 10);
     }
     if (quota_us == 0 || period_us == 0)
-        return NULL;
+        return;
     json_t *quota =
         json_pack("{so si sf so}", "cgroup",
                   json_readable(text_format(name, sizeof(name), "%s", cgroup->path)), "version",
                   cgroup->version, "cpus", (double)quota_us / (double)period_us, "period_us",
                   json_count(period_us));
-    each_line(folder, "cpu.stat", take_count, quota);
-    return quota;
+    kernel_each_line(folder, "cpu.stat", take_count, quota);
+    json_array_append_new(quotas, quota);
 }
 
 json_t *quotas_read(const char *root)
 {
-    struct cgroup cgroup = { 0 };
     json_t *quotas = json_array();
-    each_line(root, "proc/self/cgroup", take_membership, &cgroup);
-    /* One outside this cgroup namespace starts with "/..", and is in no mount. */
-    if (cgroup.version != 0 && cgroup.path[0] == '/' && !path_is_under(cgroup.path, "/.."))
-        each_line(root, "proc/self/mountinfo", take_mount, &cgroup);
-    if (cgroup.mount_root[0] == '\0')
-        return quotas;
-    for (;;) {
-        char folder[PATH_MAX];
-        const char *below = cgroup.path + strlen(cgroup.mount_root);
-        text_format(folder, sizeof(folder), "%s%s/%s", root, cgroup.mount_point, below);
-        json_array_append_new(quotas, read_quota(&cgroup, folder));
-        if (below[0] == '\0')
-            return quotas;
-        char *slash = strrchr(cgroup.path, '/');
-        slash[slash == cgroup.path] = '\0';
-    }
+    cgroups_each(root, "cpu", add_quota, quotas);
+    return quotas;
 }
 
 static const json_t *same_in(const json_t *quotas, const json_t *quota)

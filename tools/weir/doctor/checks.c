@@ -126,7 +126,8 @@ static void set_up_client(struct checks *checks, struct role_setup *setup,
 static void examine_key(struct checks *checks, struct conf *conf)
 {
     struct error err;
-    checks->key_is_good = conf_load_key(conf, &err) == 0;
+    checks->key_is_good = (checks->setups[ROLE_BROKER].is_used ? conf_load_broker_keys
+                                                               : conf_load_key)(conf, &err) == 0;
     if (!checks->key_is_good)
         note_error(checks, "key", &err, "give a file made by \"weir keygen\"");
     else if (conf->pipeline.keyring != NULL)

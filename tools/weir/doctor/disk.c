@@ -95,15 +95,19 @@ static void examine_space(struct checks *checks, const char *folder)
     const struct broker_conf *conf = &checks->conf->broker;
     struct statfs system = { 0 };
     statfs(folder, &system);
-    uint64_t free_bytes = (uint64_t)system.f_bavail * (uint64_t)system.f_frsize;
-    uint64_t total_bytes = (uint64_t)system.f_blocks * (uint64_t)system.f_frsize;
+    const struct disk_space space = files_space(folder);
+    uint64_t free_bytes = space.free_bytes;
     const struct quantity room = format_size(free_bytes);
     if (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC)
         checks_add_finding(
             checks, FINDING_WARNING, "durability",
             "%s is in memory, and is lost with the power; choose a broker.log_dir on a disk",
             folder);
-    if (free_bytes < conf->segment_size)
+    if (free_bytes == SPACE_UNKNOWN)
+        checks_add_finding(checks, FINDING_WARNING, "free space",
+                           "the file system of %s does not tell; see for yourself that it has room",
+                           folder);
+    else if (free_bytes < conf->segment_size)
         checks_add_finding(
             checks, FINDING_FAILED, "free space",
             "%s has %s, which is less than a segment of %s; free some, choose another "
@@ -111,7 +115,7 @@ static void examine_space(struct checks *checks, const char *folder)
             folder, room.text, format_size(conf->segment_size).text);
     else if (conf->retention.bytes != UNLIMITED && conf->retention.bytes > free_bytes)
         checks_add_finding(
-            checks, conf->retention.bytes > total_bytes ? FINDING_FAILED : FINDING_WARNING,
+            checks, conf->retention.bytes > space.total_bytes ? FINDING_FAILED : FINDING_WARNING,
             "free space",
             "%s has %s, and a new stream may grow to %s; lower broker.retention.bytes, or choose "
             "another broker.log_dir",

@@ -84,6 +84,7 @@ void examine_memory(struct checks *checks)
 {
     enum role largest_role = ROLE_SENDER;
     struct needs all = { 0 };
+    const struct memory_limit host = host_memory_limit("");
     for (enum role role = 0; role < ROLE_COUNT; role++) {
         const struct needs needs = needs_of(checks, role);
         largest_role = needs.locked_bytes > all.locked_bytes ? role : largest_role;
@@ -95,13 +96,12 @@ void examine_memory(struct checks *checks)
                 checks, FINDING_FAILED, "memory",
                 "a stream with one receiver would take %s, and broker.memory_limit is %s; raise it",
                 format_size(needs.pool_bytes).text, format_size(limit).text);
-        if (needs.pool_bytes > host_memory_bytes())
-            checks_add_finding(
-                checks, FINDING_FAILED, "memory",
-                "%s's pools would take %s, and this host has %s; lower message_size, "
-                "messages_per_batch or max_concurrent_batches",
-                role_defs[role].program, format_size(needs.pool_bytes).text,
-                format_size(host_memory_bytes()).text);
+        if (needs.pool_bytes > host.bytes)
+            checks_add_finding(checks, FINDING_FAILED, "memory",
+                               "%s's pools would take %s, and this %s has %s; lower message_size, "
+                               "messages_per_batch or max_concurrent_batches",
+                               role_defs[role].program, format_size(needs.pool_bytes).text,
+                               host.is_cgroups ? "cgroup" : "host", format_size(host.bytes).text);
     }
     examine_locked(checks, largest_role, all.locked_bytes);
     examine_huge_pages(checks, divide_up(all.pool_bytes, 2 * MIB));

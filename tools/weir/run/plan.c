@@ -78,6 +78,14 @@ int plan_take_flag(struct run_plan *plan, int flag, const char *value, struct er
     }
 }
 
+static bool is_listed(const char *path, const char *list)
+{
+    for (char item[PATH_MAX]; path_list_next(&list, item);)
+        if (path_is_same_file(path, item))
+            return true;
+    return false;
+}
+
 int plan_check_free(const struct run_plan *plan, const char *path, struct error *err)
 {
     const struct conf *conf = &plan->conf;
@@ -86,6 +94,8 @@ int plan_check_free(const struct run_plan *plan, const char *path, struct error 
                          path);
     bool is_read =
         path_is_same_file(path, conf->pipeline.key_file) ||
+        is_listed(path, conf->broker.extra_key_files) ||
+        is_listed(path, conf->broker.read_key_files) ||
         path_is_same_file(path, conf->sender.manifest) ||
         (plan->discovery.hosts_file != NULL && path_is_same_file(path, plan->discovery.hosts_file));
     JSON_EACH(file, plan->files)

@@ -30,7 +30,7 @@ static json_t *describe(const struct run *run, size_t instance)
         const char *value = json_string_value(json_object_get(own, options[i].name));
         /* Other hosts get the run's own key. */
         if ((setting->origin != NULL || value != NULL) &&
-            !(run->hosts->is_cluster && strcmp(options[i].name, "pipeline.key_file") == 0))
+            !(run->hosts->is_cluster && strstr(options[i].name, "key_file") != NULL))
             json_array_append_new(
                 settings, json_pack("{ss ss ss}", "key", options[i].name, "value",
                                     value != NULL ? value : setting->text, "origin",

@@ -1,0 +1,79 @@
+#include "brokerd/stream/rights.h"
+
+#include "base/diag.h"
+#include "hop/requests.h"
+
+/* A request with no row here is refused to a read key. */
+static const struct {
+    const char *action; /* after "asks to" */
+    bool only_reads;
+    bool changes_if_named; /* it only reads unless the hello names a receiver */
+} request_defs[REQUEST_COUNT] = {
+    [REQUEST_LIST] = { "list the streams", true },
+    [REQUEST_STAT] = { "show it", true },
+    [REQUEST_END] = { "end it" },
+    [REQUEST_DELETE] = { "delete it" },
+    [REQUEST_FORGET] = { "forget a cursor" },
+    [REQUEST_ABORT] = { "abort it" },
+    [REQUEST_GAP] = { "record a gap" },
+    [REQUEST_WATCH] = { "watch the streams", true },
+    [REQUEST_PATTERNS] = { "forget a pattern", true, .changes_if_named = true },
+    [REQUEST_SET] = { "set its limits" },
+};
+
+static const char *action_of(const struct hello *hello)
+{
+    if (hello->role == PEER_SENDER)
+        return "send to it";
+    bool is_named = hello->role == PEER_OPERATOR && hello->request < REQUEST_COUNT &&
+                    request_defs[hello->request].action != NULL;
+    return is_named ? request_defs[hello->request].action : "change it";
+}
+
+static bool only_reads(const struct hello *hello)
+{
+    if (hello->role != PEER_OPERATOR)
+        return hello->role == PEER_RECEIVER;
+    return hello->request < REQUEST_COUNT && request_defs[hello->request].only_reads &&
+           !(request_defs[hello->request].changes_if_named && hello->name[0] != '\0');
+}
+
+int rights_check(const struct link *link, struct error *err)
+{
+    if (!link->key.only_reads || only_reads(&link->hello))
+        return 0;
+    return error_set(err, -ERROR_CONFLICT,
+                     "this key can only read %s; to %s, give a pipeline.key_file that can write",
+                     link->hello.stream, action_of(&link->hello));
+}
+
+void rights_record(const struct link *link, const struct error *refusal)
+{
+    const struct hello *hello = &link->hello;
+    if (only_reads(hello))
+        return;
+    if (refusal != NULL)
+        diag_warning("stream %s: refused the request of %s to %s: %s", hello->stream,
+                     link_caller(link).text, action_of(hello), refusal->text);
+    else
+        diag_info("stream %s: %s asks to %s%s%s", hello->stream, link_caller(link).text,
+                  action_of(hello), hello->name[0] != '\0' ? ": " : "", hello->name);
+}
+
+/* The peer dials again, with whatever its key file holds by then. */
+void rights_review(struct list *links, const struct key_set *valid)
+{
+    static const struct error withdrawn = { -ERROR_AWAY, "this link's key was withdrawn" };
+    LIST_EACH(link, links, struct link, node) {
+        if (!link->is_introduced || !link->key.is_set || link->state >= LINK_PARTING)
+            continue;
+        const struct key *key = key_set_find(valid, &link->key);
+        if (key != NULL)
+            link->key = *key;
+        if (key != NULL && (!key->only_reads || only_reads(&link->hello)))
+            continue;
+        diag_warning("stream %s: ending the link of %s, whose key was withdrawn",
+                     link->hello.stream, link_caller(link).text);
+        link_part(link, &withdrawn);
+    }
+}

@@ -243,6 +243,23 @@ static void a_receiver_on_tls_does_not_pull_from_a_plain_sender(void **state)
     assert_string_equal(output_of(receiver), "");
 }
 
+static void each_key_of_the_brokers_opens_tls_and_allows_what_it_does_elsewhere(void **state)
+{
+    make_input("input", 300001);
+    run(0, "weir keygen next.key");
+    run(0, "weir keygen read.key");
+    struct process *broker = start_broker(PASSTHROUGH "broker.read_key_files=read.key "
+                                                      "broker.extra_key_files=next.key");
+    const char *address = address_of(broker);
+    check_contains(errors_of(run(2, "srcd %s input pipeline.key_file=read.key" SMALL, address)),
+                   "this key can only read");
+    struct process *receiver = spawn("sinkd %s output pipeline.key_file=read.key" SMALL, address);
+    check_contains(errors_of(run(0, "srcd %s input pipeline.key_file=next.key" SMALL, address)),
+                   "pull from tls://");
+    expect_exit(receiver, 0);
+    assert_same_files("output", "input");
+}
+
 static void a_stream_comes_in_plain_and_leaves_encrypted_over_two_rails(void **state)
 {
     make_input("input", 3000001);
@@ -297,6 +314,7 @@ int main(int argc, char *argv[])
         tls_test(strangers_that_stall_keep_nobody_out),
         tls_test(passthrough_is_encrypted_unless_the_sender_asks_otherwise),
         tls_test(a_receiver_on_tls_does_not_pull_from_a_plain_sender),
+        tls_test(each_key_of_the_brokers_opens_tls_and_allows_what_it_does_elsewhere),
         tls_test(a_stream_comes_in_plain_and_leaves_encrypted_over_two_rails),
         tls_test(a_handle_that_outlives_openssl_fails_and_does_not_crash),
         tls_test(a_run_makes_a_key_even_where_the_network_is_trusted),

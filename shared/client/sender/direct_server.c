@@ -125,8 +125,7 @@ static int listen_on(struct direct_server *server, const struct endpoint *endpoi
         return error_prefix(err, "sender.address");
     listener->on_arrival = on_arrival;
     listener->owner = &server->acceptor;
-    listener->keyring = server->acceptor.keyring != NULL ? server->acceptor.keyring
-                                                         : server->conf->pipeline.keyring;
+    listener->keyring = server->acceptor.keyring;
     server->listeners[server->listener_count++] = listener;
     const struct address *bound = &listener->address;
     address_from_socket(

@@ -67,7 +67,8 @@ static void close_archive(struct packer *packer)
     packer->must_restart = true;
     if (packer->archive == NULL)
         return;
-    archive_write_fail(packer->archive); /* or it would pad the rest of a file */
+    archive_write_fail(packer->archive);  /* or it would pad the rest of a file */
+    archive_write_close(packer->archive); /* or freeing a failed one would leak */
     archive_write_free(packer->archive);
     packer->archive = NULL;
     walk_close(&packer->walk);

@@ -3,22 +3,27 @@
 #include "base/diag.h"
 #include "hop/requests.h"
 
+enum effect {
+    EFFECT_CHANGES,
+    EFFECT_READS,
+    EFFECT_READS_UNLESS_NAMED, /* it changes something if the hello names a receiver */
+};
+
 /* A request with no row here is refused to a read key. */
 static const struct {
     const char *action; /* after "asks to" */
-    bool only_reads;
-    bool changes_if_named; /* it only reads unless the hello names a receiver */
+    enum effect effect;
 } request_defs[REQUEST_COUNT] = {
-    [REQUEST_LIST] = { "list the streams", true },
-    [REQUEST_STAT] = { "show it", true },
-    [REQUEST_END] = { "end it" },
-    [REQUEST_DELETE] = { "delete it" },
-    [REQUEST_FORGET] = { "forget a cursor" },
-    [REQUEST_ABORT] = { "abort it" },
-    [REQUEST_GAP] = { "record a gap" },
-    [REQUEST_WATCH] = { "watch the streams", true },
-    [REQUEST_PATTERNS] = { "forget a pattern", true, .changes_if_named = true },
-    [REQUEST_SET] = { "set its limits" },
+    [REQUEST_LIST] = { "list the streams", EFFECT_READS },
+    [REQUEST_STAT] = { "show it", EFFECT_READS },
+    [REQUEST_END] = { "end it", EFFECT_CHANGES },
+    [REQUEST_DELETE] = { "delete it", EFFECT_CHANGES },
+    [REQUEST_FORGET] = { "forget a cursor", EFFECT_CHANGES },
+    [REQUEST_ABORT] = { "abort it", EFFECT_CHANGES },
+    [REQUEST_GAP] = { "record a gap", EFFECT_CHANGES },
+    [REQUEST_WATCH] = { "watch the streams", EFFECT_READS },
+    [REQUEST_PATTERNS] = { "forget a pattern", EFFECT_READS_UNLESS_NAMED },
+    [REQUEST_SET] = { "set its limits", EFFECT_CHANGES },
 };
 
 static const char *action_of(const struct hello *hello)
@@ -34,8 +39,10 @@ static bool only_reads(const struct hello *hello)
 {
     if (hello->role != PEER_OPERATOR)
         return hello->role == PEER_RECEIVER;
-    return hello->request < REQUEST_COUNT && request_defs[hello->request].only_reads &&
-           !(request_defs[hello->request].changes_if_named && hello->name[0] != '\0');
+    enum effect effect =
+        hello->request < REQUEST_COUNT ? request_defs[hello->request].effect : EFFECT_CHANGES;
+    return effect == EFFECT_READS ||
+           (effect == EFFECT_READS_UNLESS_NAMED && hello->name[0] == '\0');
 }
 
 int rights_check(const struct link *link, struct error *err)

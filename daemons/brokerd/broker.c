@@ -8,6 +8,27 @@
 #include "brokerd/stream/watching.h"
 #include "daemon/allocate.h"
 
+/* Kept free for operators, for segments that roll, and for reading the log. */
+#define SPARE_DESCRIPTORS 24
+#define DESCRIPTORS_TO_START 2
+#define WARNING_INTERVAL_NS (60 * SECOND)
+
+/* A peer waits outside, so that those who are inside can finish. */
+static int check_descriptors(struct broker *broker, struct error *err)
+{
+    struct broker_context *context = &broker->context;
+    uint64_t count =
+        SPARE_DESCRIPTORS + DESCRIPTORS_TO_START * streams_count_starting(&broker->streams);
+    if (context->setup.check_descriptors == NULL ||
+        context->setup.check_descriptors(count, err) == 0)
+        return 0;
+    if (core_now(context->core) >= broker->next_warning_ns) {
+        diag_warning("new senders and receivers wait, since %s", err->text);
+        broker->next_warning_ns = core_now(context->core) + WARNING_INTERVAL_NS;
+    }
+    return error_code(err);
+}
+
 static int admit(struct broker *broker, struct link *link, const struct hello *hello,
                  struct error *err)
 {
@@ -24,7 +45,8 @@ static int admit(struct broker *broker, struct link *link, const struct hello *h
         return requests_add(&broker->listings, link, err);
     if (is_operator && (hello->request == REQUEST_WATCH || hello->request == REQUEST_PATTERNS))
         return requests_add(&broker->watchings, link, err);
-    if (streams_get(&broker->streams, hello->stream, &stream, err) < 0)
+    if ((!is_operator && check_descriptors(broker, err) < 0) ||
+        streams_get(&broker->streams, hello->stream, &stream, err) < 0)
         return error_code(err);
     return is_operator ? requests_add(&stream->requests, link, err)
                        : admission_add(&stream->admission, link, err);

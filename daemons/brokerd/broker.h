@@ -12,6 +12,7 @@ struct broker {
     struct requests watchings;
     struct maintenance maintenance;
     struct timer stop_deadline;
+    uint64_t next_warning_ns; /* of a lack of descriptors */
 };
 
 struct broker *broker_start(const struct broker_setup *setup);

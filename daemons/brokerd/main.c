@@ -10,6 +10,7 @@
 #include "brokerd/store/pattern_store.h"
 #include "daemon/daemon.h"
 #include "daemon/endpoints.h"
+#include "host/descriptors.h"
 #include "host/memory.h"
 #include "reactor/loop.h"
 
@@ -128,6 +129,7 @@ static int start(struct daemon_core *core, struct error *err)
                                   .locked = &common.locked,
                                   .affinity = &common.affinity,
                                   .lost_acks = &common.lost_acks,
+                                  .check_descriptors = host_check_descriptors,
                                   .patterns = &common.patterns,
                                   .watchers = &common.watchers,
                                   .core_index = core->index };
@@ -135,8 +137,11 @@ static int start(struct daemon_core *core, struct error *err)
         affinity_init(&common.affinity, core->count);
         watchers_init(&common.watchers, loop_post);
     }
-    for (unsigned i = 0; i < common.endpoints.count; i++)
-        setup.shares_memory |= common.endpoints.items[i].transport->shares_memory;
+    for (unsigned i = 0; i < common.endpoints.count; i++) {
+        const struct transport *transport = common.endpoints.items[i].transport;
+        setup.sharing = (enum sharing)max_u64(setup.sharing, transport_sharing(transport));
+        setup.registers_memory |= transport->registers_memory;
+    }
     if (log_folders_attach(&common.log_folders, &setup, err) < 0)
         return error_code(err);
     core->role = broker_start(&setup);

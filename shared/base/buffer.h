@@ -3,10 +3,17 @@
 
 #include "base/util.h"
 
+/* What a transport wants of the memory that it sends from. Each serves the ones before it too. */
+enum sharing {
+    SHARING_NONE,
+    SHARING_WANTED, /* a memfd, from which the kernel can send; any other memory costs a copy */
+    SHARING_NEEDED, /* a sealed memfd, for another process; no other can be sent without a copy */
+};
+
 struct region {
     uint8_t *base;
     uint64_t bytes;
-    int fd;          /* a sealed memfd that another process may be given, or -1 */
+    int fd;          /* its memfd, or -1; another process may be given one that is sealed */
     bool is_huge;    /* on reserved huge pages */
     bool is_foreign; /* another process's: we cannot write to it, and that process can */
 };

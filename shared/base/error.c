@@ -65,6 +65,9 @@ void error_format_system(struct error *err, int code, const char *format, ...)
     const struct kind_def *kind = find_kind(err->code);
     text_append(err->text, sizeof(err->text), ": %s",
                 kind != NULL ? kind->meaning : strerror(-err->code));
+    if (error_is_of_descriptors(err->code))
+        text_append(err->text, sizeof(err->text), "; %s",
+                    err->code == -EMFILE ? DESCRIPTORS_REMEDY : "raise that host's fs.file-max");
 }
 
 void error_format_prefix(struct error *err, const char *format, ...)

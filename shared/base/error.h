@@ -54,13 +54,21 @@ static inline int error_code(const struct error *err)
 
 /* Each yields the error's code, so that `return error_set(...)` reports and leaves. */
 #define error_set(err, ...) (error_format(err, __VA_ARGS__), error_code(err))
-/* Appends ": " and the system's text for the code. */
+/* Appends ": " and the system's text for the code, with the remedy for a lack of descriptors. */
 #define error_system(err, ...) (error_format_system(err, __VA_ARGS__), error_code(err))
 /* Puts context and ": " in front. */
 #define error_prefix(err, ...) (error_format_prefix(err, __VA_ARGS__), error_code(err))
 
 #define NO_MEMORY_TEXT "out of memory"
 #define error_no_memory(err) error_set(err, -ENOMEM, NO_MEMORY_TEXT)
+
+#define DESCRIPTORS_REMEDY "raise that process's \"ulimit -Hn\", or LimitNOFILE in its unit"
+
+/* Whether the process or the host has run out of file descriptors. */
+static inline bool error_is_of_descriptors(int code)
+{
+    return code == -EMFILE || code == -ENFILE;
+}
 
 /* For why a link ended. An errno value is then the connection's, and so can pass. */
 enum retry error_retry(int code);

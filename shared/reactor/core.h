@@ -38,11 +38,16 @@ struct core_ops {
     void (*disarm)(struct core *core, struct timer *timer);
     void (*offload)(struct core *core, struct job *job);
     void (*random)(struct core *core, void *out, size_t bytes);
-    /* Zeroed, block-aligned memory. A `shared` region can be handed to another process. */
-    int (*map)(struct core *core, struct region *region, uint64_t bytes, bool shared,
+    /* Zeroed, block-aligned memory. Its pages come as they are touched. */
+    int (*map)(struct core *core, struct region *region, uint64_t bytes, enum sharing sharing,
                struct error *err);
     void (*unmap)(struct core *core, struct region *region);
     uint64_t (*unix_now)(struct core *core);
+    /* For a region that is about to be busy: has it take all its pages, if they are faster so. */
+    void (*warm)(struct core *core, const struct region *region);
+    /* Gives pages back to the host, where that can be done. What they held is lost. */
+    void (*discard)(struct core *core, const struct region *region, uint64_t offset,
+                    uint64_t bytes);
 };
 
 struct core {

@@ -92,7 +92,7 @@ struct disk {
 /* Whether a call failed for want of something that may come back, and so is worth repeating. */
 static inline bool disk_is_short(int code)
 {
-    return code == -ENOSPC || code == -EDQUOT || code == -EMFILE || code == -ENFILE;
+    return code == -ENOSPC || code == -EDQUOT || error_is_of_descriptors(code);
 }
 
 /* One blocking transfer or sync. */

@@ -142,9 +142,24 @@ static void gather(struct task *task)
         task_yield(gathering->core, task);
 }
 
-static void start_gathering(struct loop *loop, const struct region *region)
+static void stop_gathering(struct core *core, const struct region *region)
 {
-    struct gathering *gathering = malloc(sizeof(*gathering));
+    LIST_EACH(gathering, &loop_of(core)->gatherings, struct gathering, node)
+        if (gathering->region.base == region->base)
+            end_gathering(gathering);
+}
+
+static void loop_discard(struct core *core, const struct region *region, uint64_t offset,
+                         uint64_t bytes)
+{
+    stop_gathering(core, region);
+    mapping_discard(region, offset, bytes);
+}
+
+static void loop_warm(struct core *core, const struct region *region)
+{
+    struct loop *loop = loop_of(core);
+    struct gathering *gathering = region->fd >= 0 ? malloc(sizeof(*gathering)) : NULL;
     if (gathering == NULL)
         return; /* small pages work too */
     *gathering = (struct gathering){ .core = &loop->core, .region = *region };
@@ -153,14 +168,12 @@ static void start_gathering(struct loop *loop, const struct region *region)
     task_defer(&loop->core, &gathering->task);
 }
 
-static int loop_map(struct core *core, struct region *region, uint64_t bytes, bool shared,
+static int loop_map(struct core *core, struct region *region, uint64_t bytes, enum sharing sharing,
                     struct error *err)
 {
     struct loop *loop = loop_of(core);
-    if (mapping_create(region, bytes, shared, loop->binding.numa_node, err) < 0)
+    if (mapping_create(region, bytes, sharing, loop->binding.numa_node, err) < 0)
         return error_code(err);
-    if (shared)
-        start_gathering(loop, region);
     loop->huge_bytes += region->is_huge ? region->bytes : 0;
     loop->huge_peak_bytes = max_u64(loop->huge_peak_bytes, loop->huge_bytes);
     return 0;
@@ -183,9 +196,7 @@ static void on_unmapped(struct job *job)
 
 static void loop_unmap(struct core *core, struct region *region)
 {
-    LIST_EACH(gathering, &loop_of(core)->gatherings, struct gathering, node)
-        if (gathering->region.base == region->base)
-            end_gathering(gathering);
+    stop_gathering(core, region);
     loop_of(core)->huge_bytes -= region->is_huge ? region->bytes : 0;
     struct unmapping *unmapping =
         region->bytes >= SLOW_TO_UNMAP_BYTES ? malloc(sizeof(*unmapping)) : NULL;
@@ -206,6 +217,8 @@ static const struct core_ops loop_ops = {
     .random = loop_random,
     .map = loop_map,
     .unmap = loop_unmap,
+    .warm = loop_warm,
+    .discard = loop_discard,
 };
 
 void loop_poll(struct core *core, struct poller *poller)

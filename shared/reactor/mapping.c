@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "base/units.h"
+#include "host/descriptors.h"
 #include "host/memory.h"
 
 #define HUGE_PAGE_BYTES (2 * MIB)
@@ -47,12 +48,14 @@ static bool map_file(struct region *region, int protection)
 }
 
 /* Once sealed, whoever is given the descriptor can neither resize the memory nor write to it. */
-static int back_with_memfd(struct region *region, unsigned flags)
+static int back_with_memfd(struct region *region, enum sharing sharing, unsigned flags)
 {
     region->fd = memfd_create("weir-pool", MFD_CLOEXEC | MFD_ALLOW_SEALING | flags);
     if (region->fd < 0 || ftruncate(region->fd, (off_t)region->bytes) < 0 ||
         !map_file(region, PROT_READ | PROT_WRITE))
         return -1;
+    if (sharing != SHARING_NEEDED)
+        return 0;
     return fcntl(region->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_FUTURE_WRITE);
 }
 
@@ -67,8 +70,9 @@ static void prefer_node(const struct region *region, int numa_node)
 }
 
 /* A container may see huge pages that it may not use. Touching one is SIGBUS; asking is not. */
-static bool map_huge(struct region *region, uint64_t bytes, bool shared, int numa_node)
+static bool map_huge(struct region *region, uint64_t bytes, enum sharing sharing, int numa_node)
 {
+    bool shared = sharing == SHARING_NEEDED; /* the kernel cannot send from these pages anyway */
     bytes = align_up(bytes, HUGE_PAGE_BYTES);
     void *base = shared
                      ? NULL
@@ -77,7 +81,7 @@ static bool map_huge(struct region *region, uint64_t bytes, bool shared, int num
     if (base == MAP_FAILED)
         return false;
     *region = (struct region){ base, bytes, -1, .is_huge = true };
-    if (!shared || back_with_memfd(region, MFD_HUGETLB | MFD_HUGE_2MB) == 0) {
+    if (!shared || back_with_memfd(region, sharing, MFD_HUGETLB | MFD_HUGE_2MB) == 0) {
         prefer_node(region, numa_node);
         if (madvise(region->base, bytes, MADV_POPULATE_WRITE) == 0 || errno == EINVAL)
             return true;
@@ -86,10 +90,11 @@ static bool map_huge(struct region *region, uint64_t bytes, bool shared, int num
     return false;
 }
 
-static bool map_plain(struct region *region, uint64_t bytes, bool shared, int numa_node)
+static bool map_plain(struct region *region, uint64_t bytes, enum sharing sharing, int numa_node)
 {
     *region = (struct region){ reserve_aligned(bytes), bytes, .fd = -1 };
-    if (region->base == NULL || (shared && back_with_memfd(region, 0) < 0))
+    if (region->base == NULL ||
+        (sharing != SHARING_NONE && back_with_memfd(region, sharing, 0) < 0))
         return false;
     prefer_node(region, numa_node);
     madvise(region->base, bytes, MADV_HUGEPAGE); /* a hint; small pages work too */
@@ -113,15 +118,17 @@ static int check_fit(uint64_t bytes, struct error *err)
                      format_size(limit.bytes).text);
 }
 
-int mapping_create(struct region *region, uint64_t bytes, bool shared, int numa_node,
+int mapping_create(struct region *region, uint64_t bytes, enum sharing sharing, int numa_node,
                    struct error *err)
 {
     bytes = align_up(bytes, (uint64_t)sysconf(_SC_PAGESIZE));
     if (check_fit(bytes, err) < 0)
         return error_code(err);
+    if (sharing == SHARING_WANTED && host_descriptors_are_scarce())
+        sharing = SHARING_NONE;
     if (!(bytes >= HUGE_PAGE_BYTES && bytes <= RESERVED_BYTES_MAX &&
-          map_huge(region, bytes, shared, numa_node)) &&
-        !map_plain(region, bytes, shared, numa_node)) {
+          map_huge(region, bytes, sharing, numa_node)) &&
+        !map_plain(region, bytes, sharing, numa_node)) {
         error_format_system(err, -errno, "cannot map a pool of %s", format_size(bytes).text);
         mapping_destroy(region);
         return error_code(err);
@@ -139,6 +146,16 @@ uint64_t mapping_gather_pages(const struct region *region, uint64_t offset)
     bool may_go_on =
         madvise(region->base + offset, HUGE_PAGE_BYTES, ADVICE_COLLAPSE) == 0 || errno == EAGAIN;
     return may_go_on ? offset + HUGE_PAGE_BYTES : 0;
+}
+
+/* Only whole pages go, and a page may be larger than a block. */
+void mapping_discard(const struct region *region, uint64_t offset, uint64_t bytes)
+{
+    uint64_t page_bytes = (uint64_t)sysconf(_SC_PAGESIZE);
+    uint64_t start = align_up(offset, page_bytes);
+    uint64_t end = (offset + bytes) / page_bytes * page_bytes;
+    if (!region->is_huge && start < end)
+        madvise(region->base + start, end - start, region->fd >= 0 ? MADV_REMOVE : MADV_DONTNEED);
 }
 
 void mapping_destroy(struct region *region)

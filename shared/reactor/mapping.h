@@ -6,16 +6,18 @@
 
 /*
  * Pages come from `numa_node` unless that is negative or full. They are the host's reserved huge
- * pages while it has enough, and else are taken when first touched. A `shared` region is a sealed
- * memfd.
+ * pages while it has enough, and else are taken when first touched. Where a memfd is
+ * only wanted, it does without one while descriptors are scarce.
  */
-int mapping_create(struct region *region, uint64_t bytes, bool shared, int numa_node,
+int mapping_create(struct region *region, uint64_t bytes, enum sharing sharing, int numa_node,
                    struct error *err);
 /*
  * Most hosts give a memfd only small pages, unless it asks for each huge one. This asks for the one
  * at `offset`, and returns the offset of the next, or 0 if there is no more to be gained.
  */
 uint64_t mapping_gather_pages(const struct region *region, uint64_t offset);
+/* Frees a range's pages, unless they are reserved or sealed. */
+void mapping_discard(const struct region *region, uint64_t offset, uint64_t bytes);
 void mapping_destroy(struct region *region);
 
 /*

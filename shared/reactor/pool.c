@@ -4,10 +4,13 @@
 
 #include "reactor/mapping.h"
 
+#define REST_SLICE_BYTES (4 * MIB)
+
 struct pool_slot {
     struct buffer buffer;
     struct pool *pool;
     struct pool_slot *next_spare;
+    bool is_resting;
     max_align_t tag[];
 };
 
@@ -93,12 +96,17 @@ int pool_grow(struct pool *pool, uint32_t count, struct error *err)
 {
     struct region region = { .fd = -1 };
     uint64_t bytes = stride_of(pool) * count;
-    if (bytes > 0 && pool->core->ops->map(pool->core, &region, bytes, pool->layout.shared, err) < 0)
+    if (bytes > 0 &&
+        pool->core->ops->map(pool->core, &region, bytes, pool->layout.sharing, err) < 0)
         return error_code(err);
-    if (add_slab(pool, count, region, err) == 0)
-        return 0;
-    unmap(pool, &region);
-    return error_code(err);
+    if (add_slab(pool, count, region, err) < 0) {
+        unmap(pool, &region);
+        return error_code(err);
+    }
+    pool->is_cold = pool->layout.may_idle;
+    if (bytes > 0 && !pool->is_cold)
+        pool->core->ops->warm(pool->core, &region);
+    return 0;
 }
 
 int pool_grow_in(struct pool *pool, uint32_t count, uint8_t *memory, struct error *err)
@@ -126,6 +134,34 @@ void pool_empty(struct pool *pool)
     pool->region_count = 0;
 }
 
+static void warm(struct pool *pool)
+{
+    pool->is_cold = false;
+    for (struct pool_slot *slot = pool->spare; slot != NULL; slot = slot->next_spare)
+        slot->is_resting = false;
+    for (uint32_t i = 0; i < pool->region_count; i++)
+        pool->core->ops->warm(pool->core, pool->regions[i]);
+}
+
+bool pool_rest(struct pool *pool)
+{
+    uint64_t bytes = 0;
+    pool->is_cold = pool->layout.may_idle;
+    for (struct pool_slot *slot = pool->spare; slot != NULL && stride_of(pool) > 0;
+         slot = slot->next_spare) {
+        const struct buffer *buffer = &slot->buffer;
+        if (slot->is_resting)
+            continue;
+        if (bytes >= REST_SLICE_BYTES)
+            return true;
+        pool->core->ops->discard(pool->core, buffer->region,
+                                 (uint64_t)(buffer->data - buffer->region->base), stride_of(pool));
+        slot->is_resting = true;
+        bytes += stride_of(pool);
+    }
+    return false;
+}
+
 struct buffer *pool_take(struct pool *pool)
 {
     struct pool_slot *slot = pool->spare;
@@ -134,6 +170,9 @@ struct buffer *pool_take(struct pool *pool)
     pool->spare = slot->next_spare;
     pool->spare_count--;
     slot->buffer.references = 1;
+    slot->is_resting = false;
+    if (pool->is_cold && pool->count - pool->spare_count > 1)
+        warm(pool);
     return &slot->buffer;
 }
 

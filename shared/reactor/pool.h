@@ -11,7 +11,8 @@
 struct pool_layout {
     uint64_t buffer_bytes; /* may be 0, for tags alone */
     uint64_t tag_bytes;
-    bool shared;
+    enum sharing sharing;
+    bool may_idle; /* so it is warmed only once two of its buffers are in use together */
 };
 
 struct pool_slot;
@@ -28,6 +29,7 @@ struct pool {
     uint32_t spare_count;
     const struct region *regions[POOL_REGIONS_MAX];
     uint32_t region_count;
+    bool is_cold;
 };
 
 void pool_init(struct pool *pool, struct core *core, struct pool_layout layout);
@@ -41,6 +43,12 @@ void pool_empty(struct pool *pool);
 /* The buffer that came back last, while it is still in the cache; or NULL. */
 struct buffer *pool_take(struct pool *pool);
 void *pool_tag(struct buffer *buffer);
+
+/*
+ * Gives the pages of spare buffers back to the host, a few buffers in each call. Returns whether
+ * there are more. No device may have the pool registered.
+ */
+bool pool_rest(struct pool *pool);
 
 /* The memory that `count` buffers and their tags take. */
 uint64_t pool_cost(struct pool_layout layout, uint64_t count);

@@ -28,6 +28,8 @@ const struct stall_def stall_defs[STALL_COUNT] = {
     [STALL_DISK_FULL] = { "disk_full", "waiting for space on the broker's disk" },
     [STALL_DISK_FAILED] = { "disk_failed", "the log has failed, and the broker needs a restart" },
     [STALL_CHECKING] = { "checking", "comparing the input with what the broker holds" },
+    [STALL_DESCRIPTORS] = { "descriptors",
+                            "waiting for the broker to have a file descriptor free" },
 };
 
 bool counter_applies(const struct counter_def *def, enum role role)

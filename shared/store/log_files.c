@@ -81,7 +81,8 @@ static void make_spare(struct job *job)
     while (spare->file < 0) {
         spare->file = folder_create_segment(&log->folder, spare->sequence, spare->file_bytes,
                                             &log->job_error);
-        if (!disk_is_short(spare->file) || spare->file_bytes <= log->spare_bytes_min)
+        if (!disk_is_short(spare->file) || error_is_of_descriptors(spare->file) ||
+            spare->file_bytes <= log->spare_bytes_min)
             return;
         spare->file_bytes =
             max_u64(align_up(spare->file_bytes / 2, BLOCK_BYTES), log->spare_bytes_min);

@@ -27,7 +27,8 @@ struct log_write {
 
 struct pool_layout log_write_layout(const struct shape *shape)
 {
-    return (struct pool_layout){ write_buffer_capacity(shape), sizeof(struct log_write), false };
+    return (struct pool_layout){ .buffer_bytes = write_buffer_capacity(shape),
+                                 .tag_bytes = sizeof(struct log_write) };
 }
 
 static void reap_writes(struct log *log)

@@ -12,24 +12,27 @@ static const struct log_address no_limit = { UINT64_MAX, 0 };
 
 /* No record spans more than ten chunks, which keeps its extents few. */
 static struct pool_layout chunk_layout(const struct shape *shape, uint64_t window_bytes,
-                                       bool shared)
+                                       enum sharing sharing)
 {
     uint64_t bytes = min_u64(window_bytes / CHUNKS_PER_WINDOW, USUAL_CHUNK_BYTES);
     bytes =
         max_u64(max_u64(bytes, SMALLEST_CHUNK_BYTES), record_bytes_max(shape) / CHUNKS_PER_WINDOW);
-    return (struct pool_layout){ .buffer_bytes = align_up(bytes, BLOCK_BYTES), .shared = shared };
+    return (struct pool_layout){ .buffer_bytes = align_up(bytes, BLOCK_BYTES),
+                                 .sharing = sharing,
+                                 .may_idle = true };
 }
 
 /* The largest record must fit wherever in a chunk it starts. */
 static uint32_t chunk_count(const struct shape *shape, uint64_t window_bytes)
 {
-    uint64_t chunk_bytes = chunk_layout(shape, window_bytes, false).buffer_bytes;
+    uint64_t chunk_bytes = chunk_layout(shape, window_bytes, SHARING_NONE).buffer_bytes;
     return (uint32_t)divide_up(max_u64(window_bytes, record_bytes_max(shape)), chunk_bytes) + 1;
 }
 
 uint64_t log_reader_cost(const struct shape *shape, uint64_t window_bytes)
 {
-    return pool_cost(chunk_layout(shape, window_bytes, false), chunk_count(shape, window_bytes)) +
+    return pool_cost(chunk_layout(shape, window_bytes, SHARING_NONE),
+                     chunk_count(shape, window_bytes)) +
            record_body_bytes_max(shape);
 }
 
@@ -40,13 +43,13 @@ static void free_memory(struct log_reader *reader)
     free(reader->batch.table);
 }
 
-int log_reader_init(struct log_reader *reader, struct log *log, uint64_t window_bytes, bool shared,
-                    struct task *wake, struct error *err)
+int log_reader_init(struct log_reader *reader, struct log *log, uint64_t window_bytes,
+                    enum sharing sharing, struct task *wake, struct error *err)
 {
     const struct shape *shape = &log->superblock.shape;
     *reader = (struct log_reader){ .wake = wake, .file = -1 };
     list_init(&reader->pin.node);
-    pool_init(&reader->pool, log->setup.core, chunk_layout(shape, window_bytes, shared));
+    pool_init(&reader->pool, log->setup.core, chunk_layout(shape, window_bytes, sharing));
     if (pool_grow(&reader->pool, chunk_count(shape, window_bytes), err) < 0)
         return error_code(err);
     reader->chunks = calloc(reader->pool.count, sizeof(struct buffer *));
@@ -117,6 +120,12 @@ void log_reader_destroy(struct log_reader *reader)
     restart(reader);
     log_unpin(&reader->pin);
     free_memory(reader);
+}
+
+void log_reader_close_file(struct log_reader *reader)
+{
+    if (reader->log != NULL && log_reader_is_quiet(reader))
+        close_file(reader);
 }
 
 void log_reader_stop(struct log_reader *reader)
@@ -311,9 +320,8 @@ void log_reader_fetch(struct log_reader *reader)
     if (is_reading(reader) && !log_reader_is_quiet(reader))
         log_pin(reader->log, &reader->pin, reader->parse_at.segment);
     /* An open file would keep the space of a segment that retention has deleted. */
-    if (log_reader_is_quiet(reader) &&
-        reader->file_segment < reader->log->superblock.first_sequence)
-        close_file(reader);
+    if (reader->file_segment < reader->log->superblock.first_sequence)
+        log_reader_close_file(reader);
 }
 
 static void copy_out(const struct log_reader *reader, uint64_t at, void *out, uint64_t bytes)

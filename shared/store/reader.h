@@ -71,8 +71,8 @@ struct log_reader {
 
 /* The memory that a reader takes in order to have `window_bytes` of payload out at once. */
 uint64_t log_reader_cost(const struct shape *shape, uint64_t window_bytes);
-int log_reader_init(struct log_reader *reader, struct log *log, uint64_t window_bytes, bool shared,
-                    struct task *wake, struct error *err);
+int log_reader_init(struct log_reader *reader, struct log *log, uint64_t window_bytes,
+                    enum sharing sharing, struct task *wake, struct error *err);
 /* It must be quiet, and nobody may hold its chunks. */
 void log_reader_destroy(struct log_reader *reader);
 
@@ -80,6 +80,8 @@ void log_reader_destroy(struct log_reader *reader);
 void log_reader_start(struct log_reader *reader, uint64_t position,
                       const struct log_address *record);
 void log_reader_stop(struct log_reader *reader);
+/* Unless a read is in flight. It opens the file again when it needs to. */
+void log_reader_close_file(struct log_reader *reader);
 /* Nothing from this record on will be wanted, so it need not be read. */
 void log_reader_limit(struct log_reader *reader, struct log_address address);
 

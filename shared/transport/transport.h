@@ -141,11 +141,12 @@ struct listener {
 
 struct transport {
     const char *scheme;
-    bool is_local;      /* it never leaves the host */
-    bool encrypts;      /* and so needs a key */
-    bool needs_device;  /* an RDMA one, which has the local address */
-    bool shares_memory; /* regions exposed as sources are to be mapped `shared` */
-    bool needs_shared;  /* and no other memory can be */
+    bool is_local;         /* it never leaves the host */
+    bool encrypts;         /* and so needs a key */
+    bool needs_device;     /* an RDMA one, which has the local address */
+    bool shares_memory;    /* regions exposed as sources are to be mapped `shared` */
+    bool needs_shared;     /* and no other memory can be */
+    bool registers_memory; /* with a device or a library, so its pages must stay the same ones */
     /* A foreign region can be exposed, to a peer with FEATURE_MAPS. */
     bool exposes_foreign;
     uint64_t mapped_bytes_min; /* below which a pull costs less than a map */
@@ -216,3 +217,10 @@ typedef int transport_finder_fn(const char *scheme, const struct transport **out
                                 struct error *err);
 
 transport_finder_fn transport_find;
+
+static inline enum sharing transport_sharing(const struct transport *transport)
+{
+    if (transport->needs_shared)
+        return SHARING_NEEDED;
+    return transport->shares_memory ? SHARING_WANTED : SHARING_NONE;
+}

@@ -18,8 +18,8 @@ int main(int argc, char *argv[])
     struct error err = { -EINVAL, "usage: bench_memcpy POOL_SIZE TOTAL_SIZE" };
     if (argc != 3 || parse_size(argv[1], &pool_bytes, &err) < 0 ||
         parse_size(argv[2], &total_bytes, &err) < 0 || pool_bytes < PIECE_BYTES ||
-        mapping_create(&from, pool_bytes, false, -1, &err) < 0 ||
-        mapping_create(&to, pool_bytes, false, -1, &err) < 0)
+        mapping_create(&from, pool_bytes, SHARING_NONE, -1, &err) < 0 ||
+        mapping_create(&to, pool_bytes, SHARING_NONE, -1, &err) < 0)
         return error_report(&err, EXIT_USAGE);
     memset(from.base, 1, pool_bytes);
     memset(to.base, 0, pool_bytes);

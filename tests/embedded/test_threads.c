@@ -57,7 +57,7 @@ static void raise_signals(struct job *job)
     for (size_t i = 0; i < COUNT_OF(usual); i++)
         raise(usual[i]);
     trial->codes[0] = write(trial->fd, "x", 1) < 0 ? -errno : 0;
-    trial->codes[1] = mapping_create(&region, MIB, true, NO_NUMA_NODE, &err);
+    trial->codes[1] = mapping_create(&region, MIB, SHARING_NEEDED, NO_NUMA_NODE, &err);
 }
 
 /* Each of these signals would end this process. */

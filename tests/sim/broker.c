@@ -40,6 +40,7 @@ static void start_core(struct sim_node *node, unsigned index)
     core->instance = broker_start(&(struct broker_setup){
         .host = &core->host,
         .disks = { { node->conf.broker.log_dir, &core->mount.disk, core->mount.lock_file } },
+        .registers_memory = sim_transport.exposes_foreign, /* as shm's seals, it keeps its pages */
         .inventory = node->inventory,
         .budget = &node->budget,
         .locked = &node->locked,

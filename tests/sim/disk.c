@@ -314,6 +314,8 @@ static int sim_make(struct disk *disk, const char *path)
 static int sim_open(struct disk *disk, const char *path, enum disk_access access)
 {
     struct sim_mount *mount = mount_of(disk);
+    if (access == DISK_CREATE && mount->device->create_error != 0)
+        return mount->device->create_error;
     int file = access == DISK_CREATE ? sim_make(disk, path) : 0;
     if (file < 0)
         return file;

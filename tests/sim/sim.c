@@ -75,7 +75,7 @@ static void fill_random(struct core *core, void *out, size_t bytes)
         ((uint8_t *)out)[i] = (uint8_t)sim_random(sim_node_of(core)->sim, 256);
 }
 
-static int map(struct core *core, struct region *region, uint64_t bytes, bool shared,
+static int map(struct core *core, struct region *region, uint64_t bytes, enum sharing sharing,
                struct error *err)
 {
     if (sim_node_of(core)->map_error != 0)
@@ -93,10 +93,22 @@ static void unmap(struct core *core, struct region *region)
         free(region->base);
 }
 
+static void warm(struct core *core, const struct region *region)
+{
+    sim_node_of(core)->warmed_bytes += region->bytes;
+}
+
+static void discard(struct core *core, const struct region *region, uint64_t offset, uint64_t bytes)
+{
+    assert_true(range_fits(offset, bytes, region->bytes));
+    memset(region->base + offset, 0, bytes);
+    sim_node_of(core)->discarded_bytes += bytes;
+}
+
 void sim_init_core(struct sim_core *core)
 {
-    static const struct core_ops ops = { now,         ignore_timer, ignore_timer, offload,
-                                         fill_random, map,          unmap,        unix_now };
+    static const struct core_ops ops = { now, ignore_timer, ignore_timer, offload, fill_random,
+                                         map, unmap,        unix_now,     warm,    discard };
     core_init(&core->core, &ops);
 }
 

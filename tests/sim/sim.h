@@ -143,6 +143,8 @@ struct sim_node {
     uint64_t flip_at_byte; /* one bit of this pulled byte, counted from 1, is flipped */
     /* May change what has arrived here, as a faulty network would. */
     void (*garble)(struct sim_node *node, enum sim_traffic traffic, uint8_t *data, size_t bytes);
+    uint64_t warmed_bytes; /* of its pools, over all time */
+    uint64_t discarded_bytes;
     int listen_error; /* -errno, while it cannot listen */
     int map_error;    /* the same, while it cannot map a pool */
 };
@@ -176,6 +178,7 @@ struct sim_disk {
     uint64_t wall_offset_ns; /* of the clock that files and batches take their times from */
     uint64_t booted_ns;      /* on the simulator's clock */
     uint64_t capacity_bytes;
+    int create_error;    /* -errno, while no file can be made */
     bool refuses_writes; /* as one does that cannot reserve space */
     bool was_troubled;   /* so a receiver may have been served without a cursor */
 };

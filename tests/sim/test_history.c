@@ -84,6 +84,49 @@ static void what_a_killed_broker_had_not_synced_is_not_taken_for_settled(void **
     assert_true(ended_count > 2);
 }
 
+static void an_idle_stream_gives_its_pages_back_and_goes_on(void **state)
+{
+    struct sim *sim = sim_create(1, "sender.on_eof=keep_open pipeline.total_data_bytes=1000");
+    struct sim_node *broker = sim_start(sim, SIM_BROKER, "");
+    sim_expect_exit(sim_start(sim, SIM_SENDER, ""), 0);
+    sim_run_for(sim, SECOND);
+    uint64_t warmed = broker->warmed_bytes;
+    sim_start(sim, SIM_RECEIVER, "");
+    sim_run_for(sim, 10 * SECOND);
+    assert_int_equal(sim->receiver->output_bytes, 1000);
+    assert_int_equal(broker->warmed_bytes, warmed);
+    for (uint64_t round = 0; round < 2; round++) {
+        uint64_t discarded = broker->discarded_bytes;
+        sim_start(sim, SIM_SENDER, "pipeline.total_data_bytes=1MB")->input_base =
+            1000 + round * 1000000;
+        sim_expect_exit(sim->sender, 0);
+        sim_run_for(sim, 2 * SECOND);
+        assert_int_equal(broker->discarded_bytes, discarded);
+        sim_run_for(sim, 10 * SECOND);
+        assert_true(broker->discarded_bytes - discarded >=
+                    sim_counter(broker, COUNTER_pool_buffers) * 40000);
+        assert_true(broker->discarded_bytes > discarded);
+    }
+    assert_int_equal(sim->receiver->output_bytes, 2001000);
+    sim_destroy(sim);
+}
+
+static void a_log_that_lacks_a_descriptor_says_so_and_waits(void **state)
+{
+    struct sim *sim = sim_create(1, "%s", "");
+    sim_start_pipeline(sim);
+    sim->disk->create_error = -EMFILE;
+    sim_run_for(sim, 10 * SECOND);
+    assert_int_equal(sim_counter(sim->sender, COUNTER_stall), STALL_DESCRIPTORS);
+    assert_true(sim_has_said(sim->sender, "it is out of file descriptors, so the sender waits"));
+    assert_true(sim_has_said(sim->broker, "ulimit -Hn"));
+    assert_null(strstr(sim_messages(), "space"));
+    assert_null(strstr(sim_messages(), "is full"));
+    sim->disk->create_error = 0;
+    sim_finish_pipeline(sim);
+    sim_destroy(sim);
+}
+
 static struct sim_node *start_on(struct sim *sim, enum sim_role role, char name, const char *more)
 {
     char settings[256];
@@ -222,6 +265,8 @@ int main(void)
         cmocka_unit_test(ten_times_the_appenders_read_ten_times_as_much),
         cmocka_unit_test(a_stream_that_was_left_settled_is_not_recovered),
         cmocka_unit_test(what_a_killed_broker_had_not_synced_is_not_taken_for_settled),
+        cmocka_unit_test(an_idle_stream_gives_its_pages_back_and_goes_on),
+        cmocka_unit_test(a_log_that_lacks_a_descriptor_says_so_and_waits),
         cmocka_unit_test(the_oldest_finished_streams_go_first),
         cmocka_unit_test(a_new_broker_knows_all_ages_before_it_removes_any),
         cmocka_unit_test(a_changed_setting_reaches_streams_that_are_not_in_memory),

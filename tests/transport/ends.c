@@ -125,9 +125,10 @@ int set_up(void **state)
     check_ok(t.transport->listen(&t.listener, t.core, &address, &err), &err);
     t.listener->on_arrival = on_arrival;
     t.listener->keyring = &t.keyring;
-    check_ok(t.core->ops->map(t.core, &t.source, REGION_BYTES, t.transport->shares_memory, &err),
-             &err);
-    check_ok(t.core->ops->map(t.core, &t.destination, REGION_BYTES, false, &err), &err);
+    check_ok(
+        t.core->ops->map(t.core, &t.source, REGION_BYTES, transport_sharing(t.transport), &err),
+        &err);
+    check_ok(t.core->ops->map(t.core, &t.destination, REGION_BYTES, SHARING_NONE, &err), &err);
     generator_fill(t.source.base, 0, REGION_BYTES);
     task_init(&t.wake, on_wake);
     timer_init(&t.deadline, on_deadline);

@@ -66,7 +66,7 @@ static void *map_and_use(void *argument)
     for (unsigned i = 0; i < 2000; i++) {
         struct region region = { .fd = -1 };
         struct error err;
-        if (mapping_create(&region, 2 * MIB, true, NO_NUMA_NODE, &err) < 0)
+        if (mapping_create(&region, 2 * MIB, SHARING_NEEDED, NO_NUMA_NODE, &err) < 0)
             return argument;
         region.base[0] = mark;
         sched_yield();

@@ -37,7 +37,10 @@ struct broker_setup {
     struct lost_acks *lost_acks;
     struct patterns *patterns;
     struct watchers *watchers;
-    bool shares_memory; /* some listener's transport does */
+    enum sharing sharing;  /* the most that any listener's transport asks for */
+    bool registers_memory; /* some listener's transport does */
+    /* Fails unless that many more descriptors could be opened. May be NULL. */
+    int (*check_descriptors)(uint64_t count, struct error *err);
     unsigned core_index;
 };
 

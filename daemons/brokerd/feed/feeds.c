@@ -263,6 +263,17 @@ bool feeds_are_ready(const struct feeds *feeds)
     return served_count >= feeds->store->status.awaited_receivers;
 }
 
+bool feeds_rest(struct feeds *feeds)
+{
+    LIST_EACH(feed, &feeds->list, struct feed, node) {
+        struct log_reader *reader = &feed->fetcher.reader;
+        log_reader_close_file(reader);
+        if (!feeds->stream->broker->setup.registers_memory && pool_rest(&reader->pool))
+            return true;
+    }
+    return false;
+}
+
 bool feeds_have_open_link(const struct feeds *feeds)
 {
     LIST_EACH(feed, &feeds->list, struct feed, node)

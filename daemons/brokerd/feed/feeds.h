@@ -14,6 +14,8 @@ const struct feed *feeds_find(const struct feeds *feeds, const char *name);
 void feeds_describe(const struct feeds *feeds, struct store_peers *peers);
 /* Whether the sender may have its first credit. */
 bool feeds_are_ready(const struct feeds *feeds);
+/* For a stream that is idle: as pool_rest(), for their readers, which also close their files. */
+bool feeds_rest(struct feeds *feeds);
 bool feeds_have_open_link(const struct feeds *feeds);
 
 void feeds_tell(const struct feeds *feeds, const char *news);

@@ -37,11 +37,11 @@ void fetcher_start_at(struct fetcher *fetcher, uint64_t position, const struct l
     fetcher->has_missed = position < fetcher->queue->retired.position;
 }
 
-int fetcher_open_reader(struct fetcher *fetcher, bool is_shared, struct error *err)
+int fetcher_open_reader(struct fetcher *fetcher, enum sharing sharing, struct error *err)
 {
     struct store *store = fetcher->queue->store;
     int status = store->kind->open_reader(store, &fetcher->reader, fetcher->sizing->window_bytes,
-                                          is_shared, err);
+                                          sharing, err);
     fetcher->has_reader = status > 0;
     return status < 0 ? status : 0;
 }

@@ -38,7 +38,7 @@ void fetcher_destroy(struct fetcher *fetcher);
 
 /* `record` is where the log has the position, or NULL. */
 void fetcher_start_at(struct fetcher *fetcher, uint64_t position, const struct log_address *record);
-int fetcher_open_reader(struct fetcher *fetcher, bool is_shared, struct error *err);
+int fetcher_open_reader(struct fetcher *fetcher, enum sharing sharing, struct error *err);
 /* After the sizing has gained references. It must hold none. */
 void fetcher_resize(struct fetcher *fetcher);
 

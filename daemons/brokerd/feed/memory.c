@@ -16,7 +16,7 @@ static int make_pools(struct feed *feed, struct error *err)
     feed->charged_bytes = bytes;
     if (rebatcher_init(&feed->rebatcher, &feed->fetcher, err) < 0 ||
         (needs_reader &&
-         fetcher_open_reader(&feed->fetcher, feed->link->transport->shares_memory, err) < 0))
+         fetcher_open_reader(&feed->fetcher, transport_sharing(feed->link->transport), err) < 0))
         return error_code(err);
     feed->pin.own_bytes = fetcher_reader_bytes(&feed->fetcher);
     return 0;

@@ -304,7 +304,10 @@ static void tell_sender(struct ingest *ingest)
     char news[ERROR_TEXT_BYTES];
     if (shortage != NULL && !ingest->told_shortage)
         stream_tell(ingest->stream, ingest->link,
-                    text_format(news, sizeof(news), "its disk is full, so the sender waits: %s",
+                    text_format(news, sizeof(news), "%s, so the sender waits: %s",
+                                error_is_of_descriptors(shortage->code)
+                                    ? "it is out of file descriptors"
+                                    : "its disk is full",
                                 shortage->text));
     ingest->told_shortage = shortage != NULL;
     stream_tell_stall(ingest->stream, ingest->link, &ingest->told_stall);

@@ -16,6 +16,7 @@ struct look {
     unsigned folder;
     char stream[NAME_BYTES];
     int holds;
+    int status;
     struct folder_room room;
 };
 
@@ -24,7 +25,8 @@ static void look_into(struct job *job)
     struct look *look = OWNER_OF(job, struct look, job);
     const struct log_folder *folder = &look->catalog->folders[look->folder];
     look->holds = log_folder_holds(folder, look->stream);
-    look->room.is_writable = look->holds >= 0 && log_folder_try(folder, &look->room.free_bytes);
+    look->status = look->holds < 0 ? look->holds : log_folder_try(folder, &look->room.free_bytes);
+    look->room.is_writable = look->status == 0;
 }
 
 static void on_looked(struct job *job)
@@ -36,6 +38,8 @@ static void on_looked(struct job *job)
         if (look->holds >= 0)
             catalog_note(look->catalog, look->stream, look->folder, look->holds > 0);
         choice->rooms[look->folder] = look->room;
+        if (error_is_of_descriptors(look->status))
+            choice->lack = look->status;
         list_remove(&look->node);
         stream_wake(choice->stream);
     }
@@ -88,6 +92,7 @@ void folder_choice_start(struct folder_choice *choice)
     folder_choice_stop(choice);
     choice->is_pending = true;
     choice->is_late = false;
+    choice->lack = 0;
     choice->has_looked =
         catalog != NULL && __builtin_popcount(catalog_find(catalog, choice->stream->name)) != 1;
     if (!choice->has_looked)
@@ -130,6 +135,8 @@ static int choose(struct folder_choice *choice, struct error *err)
         return error_set(err, -ERROR_AWAY, "it may be in a folder that the broker lacks: %s",
                          catalog->absence.text);
     int folder = catalog_choose(catalog, choice->rooms, choice->stream->conf->broker.segment_size);
+    if (folder < 0 && choice->lack != 0)
+        return error_system(err, choice->lack, "cannot look into the folders of broker.log_dir");
     if (folder < 0)
         return error_set(err, -ERROR_AWAY,
                          "no folder of broker.log_dir can be written; check their disks");

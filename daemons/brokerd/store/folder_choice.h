@@ -16,6 +16,7 @@ struct folder_choice {
     bool has_looked;
     bool has_sender; /* as the catalog counts it */
     bool is_late;
+    int lack; /* -errno, if a look has found no descriptor */
     struct list looks;
     struct timer deadline;
     struct folder_room rooms[LOG_DIRS_MAX];

@@ -102,10 +102,10 @@ int log_folder_holds(const struct log_folder *folder, const char *stream)
     return status < 0 ? status : holds;
 }
 
-bool log_folder_try(const struct log_folder *folder, uint64_t *free_bytes)
+int log_folder_try(const struct log_folder *folder, uint64_t *free_bytes)
 {
     struct direct_io direct;
     struct error ignored;
     *free_bytes = files_space(folder->path).free_bytes;
-    return files_probe(folder->path, false, &direct, &ignored) == 0;
+    return files_probe(folder->path, false, &direct, &ignored);
 }

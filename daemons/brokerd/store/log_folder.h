@@ -43,5 +43,5 @@ int log_folder_list(struct log_folder *folder, struct error *err);
 
 /* These block. The first returns 1 or 0, or -errno if the folder has failed or was taken away. */
 int log_folder_holds(const struct log_folder *folder, const char *stream);
-/* Writes a block there, to see that a new stream could. */
-bool log_folder_try(const struct log_folder *folder, uint64_t *free_bytes);
+/* Writes a block there, to see that a new stream could. Returns 0 or -errno. */
+int log_folder_try(const struct log_folder *folder, uint64_t *free_bytes);

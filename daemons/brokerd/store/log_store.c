@@ -23,8 +23,8 @@ struct log_store {
     struct retention retention;
     unsigned patterns_seen;
     struct total_retention total;
-    struct log_memo *memo;  /* until the log starts to load */
-    bool is_short_of_space; /* as last reported */
+    struct log_memo *memo; /* until the log starts to load */
+    const char *lack;      /* what it was last said to wait for, or NULL */
 
     /* Of the open input. */
     bool has_input;
@@ -246,11 +246,14 @@ static void on_mismatch(struct store *store)
 static void watch_space(struct log_store *self)
 {
     const struct error *shortage = log_shortage(self->log);
-    if (shortage != NULL && !self->is_short_of_space)
-        stream_warning(self->store.stream, "%s; waiting for space", shortage->text);
-    else if (shortage == NULL && self->is_short_of_space && self->log->error.code == 0)
-        stream_info(self->store.stream, "there is space again");
-    self->is_short_of_space = shortage != NULL;
+    const char *lack = shortage == NULL                          ? NULL
+                       : error_is_of_descriptors(shortage->code) ? "a descriptor"
+                                                                 : "space";
+    if (lack != NULL && lack != self->lack)
+        stream_warning(self->store.stream, "%s; waiting for %s", shortage->text, lack);
+    else if (lack == NULL && self->lack != NULL && self->log->error.code == 0)
+        stream_info(self->store.stream, "there is %s again", self->lack);
+    self->lack = lack;
 }
 
 /* The catalog may name a folder that the stream was deleted from, or moved out of. */
@@ -511,10 +514,10 @@ static int refuse_position(const struct store *store, uint64_t position, struct 
 }
 
 static int open_reader(struct store *store, struct log_reader *reader, uint64_t window_bytes,
-                       bool is_shared, struct error *err)
+                       enum sharing sharing, struct error *err)
 {
     struct task *wake = &store->stream->pump;
-    return log_reader_init(reader, log_of(store), window_bytes, is_shared, wake, err) < 0
+    return log_reader_init(reader, log_of(store), window_bytes, sharing, wake, err) < 0
                ? error_code(err)
                : 1;
 }

@@ -329,7 +329,7 @@ static int refuse_position(const struct store *store, uint64_t position, struct 
 }
 
 static int open_reader(struct store *store, struct log_reader *reader, uint64_t window_bytes,
-                       bool is_shared, struct error *err)
+                       enum sharing sharing, struct error *err)
 {
     return 0;
 }

@@ -162,7 +162,7 @@ struct store_kind {
     int (*refuse_position)(const struct store *store, uint64_t position, struct error *err);
     /* Returns 1, or 0 if nothing can be read back. */
     int (*open_reader)(struct store *store, struct log_reader *reader, uint64_t window_bytes,
-                       bool is_shared, struct error *err);
+                       enum sharing sharing, struct error *err);
 
     /* These are needed only where admit() and terms_for() allow a position or a cursor. */
     void (*seek)(struct store *store, struct log_seek *seek, uint64_t position);

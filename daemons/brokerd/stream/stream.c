@@ -5,6 +5,8 @@
 #include "brokerd/stream/operations.h"
 #include "daemon/allocate.h"
 
+#define SECONDS_BEFORE_RESTING 5
+
 static bool is_unused(struct stream *stream)
 {
     struct store *store = stream->parts.store;
@@ -43,6 +45,29 @@ static void destroy(struct stream *stream)
     free(stream);
 }
 
+/* An idle stream gives its buffers' pages back. The stall watch wakes it each second. */
+static void rest_if_idle(struct stream *stream)
+{
+    struct stream_context *context = &stream->parts.context;
+    if (stream->stall.still_seconds < SECONDS_BEFORE_RESTING ||
+        stream->stall.progress != cell_get(&context->counters->progress)) {
+        stream->has_rested = false;
+        return;
+    }
+    if (stream->has_rested)
+        return;
+    if ((!context->broker->setup.registers_memory && pool_rest(&stream->parts.queue.pool)) ||
+        feeds_rest(&stream->parts.feeds))
+        task_yield(context->core, &context->pump);
+    else
+        stream->has_rested = true;
+}
+
+static enum stall stall_of_shortage(const struct error *shortage)
+{
+    return error_is_of_descriptors(shortage->code) ? STALL_DESCRIPTORS : STALL_DISK_FULL;
+}
+
 /* One turn. Receivers see each batch's new state before the queue may retire it. */
 static void pump(struct task *task)
 {
@@ -50,7 +75,9 @@ static void pump(struct task *task)
     struct stream_parts *parts = &stream->parts;
     struct store *store = parts->store;
     store->kind->begin_turn(store);
-    parts->context.stall = store->status.shortage != NULL ? STALL_DISK_FULL : stream->stall.current;
+    parts->context.stall = store->status.shortage != NULL
+                               ? stall_of_shortage(store->status.shortage)
+                               : stream->stall.current;
     queue_follow_store(&parts->queue);
     feeds_pump(&parts->feeds);
     store_follow_receivers(store);
@@ -62,6 +89,7 @@ static void pump(struct task *task)
     store->kind->end_turn(store);
     announcer_pump(&stream->announcer, parts);
     lag_gauges_update(&stream->lag);
+    rest_if_idle(stream);
     if (!is_unused(stream))
         return;
     if (store_begin_removal(store))
@@ -78,7 +106,7 @@ static enum stall stall_cause(struct stall_watch *watch)
     if (store->has_lost_writes)
         return STALL_DISK_FAILED;
     if (store->status.shortage != NULL)
-        return STALL_DISK_FULL;
+        return stall_of_shortage(store->status.shortage);
     if (!store->status.is_loaded)
         return STALL_DISK;
     if (store->status.has_ended && parts->ingest.phase != INGEST_COMPARING)
@@ -157,6 +185,17 @@ bool streams_include(const struct streams *streams, uint32_t name_hash)
         if (stream->name_hash == name_hash)
             return true;
     return false;
+}
+
+unsigned streams_count_starting(const struct streams *streams)
+{
+    unsigned count = 0;
+    LIST_EACH(stream, &streams->list, struct stream, node) {
+        const struct ingest *ingest = &stream->parts.ingest;
+        count +=
+            stream->admission.count > 0 || (ingest->link != NULL && ingest->phase < INGEST_FLOWING);
+    }
+    return count;
 }
 
 unsigned streams_count_loading(const struct streams *streams)

@@ -20,6 +20,7 @@ struct stream {
     struct streams *streams;
     uint32_t name_hash;
     bool has_had_peer;
+    bool has_rested; /* since it last made progress */
     struct stream_parts parts;
     struct admission admission;
     struct requests requests;
@@ -32,4 +33,6 @@ struct stream {
 int streams_get(struct streams *streams, const char *name, struct stream **out, struct error *err);
 void streams_wake(struct streams *streams);
 bool streams_include(const struct streams *streams, uint32_t name_hash);
+/* Those whose peers are yet to be given their files and pools. */
+unsigned streams_count_starting(const struct streams *streams);
 unsigned streams_count_loading(const struct streams *streams);

@@ -26,10 +26,12 @@ int arena_create(struct arena **out, const struct arena_setup *setup, struct err
     struct arena *arena = calloc(1, sizeof(*arena) + count * sizeof(struct block));
     if (arena == NULL)
         return error_no_memory(err);
-    if (core->ops->map(core, &arena->region, arena_bytes(setup), setup->is_shared, err) < 0) {
+    if (core->ops->map(core, &arena->region, arena_bytes(setup),
+                       setup->is_shared ? SHARING_NEEDED : SHARING_NONE, err) < 0) {
         free(arena);
         return error_code(err);
     }
+    core->ops->warm(core, &arena->region);
     arena->messages.block_bytes = align_up(setup->block_bytes, BLOCK_BYTES);
     arena->envelopes.block_bytes = ENVELOPE_BLOCK_BYTES;
     list_init(&arena->node);

@@ -369,7 +369,7 @@ int send_queue_init(struct send_queue *queue, uint64_t batch_count, bool shared,
         .buffer_bytes = queue->input->gives_messages ? 0 : queue->shape.batch_bytes,
         .tag_bytes =
             sizeof(struct sender_batch) + queue->shape.batch_messages * sizeof(struct message),
-        .shared = shared,
+        .sharing = shared ? SHARING_NEEDED : SHARING_NONE,
     };
     if (batch_count > SENDER_BATCHES_MAX)
         return error_set(err, -ERANGE,

@@ -36,19 +36,12 @@ int sender_setup_check_locked(const struct sender_setup *setup, const struct con
         err);
 }
 
-static enum sharing sharing_of(const struct transport *transport)
-{
-    if (transport->needs_shared)
-        return SHARING_NEEDED;
-    return transport->shares_memory ? SHARING_WANTED : SHARING_NONE;
-}
-
 enum sharing sender_setup_sharing(const struct sender_setup *setup)
 {
     const struct endpoint_list *direct = &setup->direct_addresses;
-    enum sharing to_broker = sharing_of(setup->broker.plan.transport);
+    enum sharing to_broker = transport_sharing(setup->broker.plan.transport);
     enum sharing to_receivers =
-        direct->count > 0 ? sharing_of(direct->items[0].transport) : SHARING_NONE;
+        direct->count > 0 ? transport_sharing(direct->items[0].transport) : SHARING_NONE;
     return to_broker > to_receivers ? to_broker : to_receivers;
 }
 

@@ -28,12 +28,6 @@ int sender_setup_read(struct sender_setup *setup, const struct conf *conf, bool 
                       struct error *err);
 
 /* What its transports want of the memory that they send from. */
-enum sharing {
-    SHARING_NONE,
-    SHARING_WANTED, /* it should be mapped `shared` */
-    SHARING_NEEDED, /* no other can be sent without a copy */
-};
-
 enum sharing sender_setup_sharing(const struct sender_setup *setup);
 /* The transport by which its peers could map its memory, or NULL. */
 const struct transport *sender_setup_mapper(const struct sender_setup *setup);

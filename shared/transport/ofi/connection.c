@@ -46,8 +46,8 @@ static int finish_opening(struct ofi_channel *ofi, struct error *err)
     struct port *port = ofi->port;
     struct channel *channel = &ofi->channel;
     if (port_add_peer(port, &ofi->peer, err) < 0 ||
-        channel->core->ops->map(channel->core, &ofi->datagrams, DATAGRAM_MEMORY_BYTES, false, err) <
-            0)
+        channel->core->ops->map(channel->core, &ofi->datagrams, DATAGRAM_MEMORY_BYTES, SHARING_NONE,
+                                err) < 0)
         return error_code(err);
     const struct exposure_request request = { &ofi->datagrams, 0, DATAGRAM_MEMORY_BYTES,
                                               .wake = &ofi->step };

@@ -109,6 +109,7 @@ static struct provider *add(const char *scheme, struct fi_info *offers)
     for (size_t i = 0; scheme[i] != '\0' && i + 1 < sizeof(provider->scheme); i++)
         provider->scheme[i] = (char)tolower((unsigned char)scheme[i]);
     provider->transport.scheme = provider->scheme;
+    provider->transport.registers_memory = true;
     provider->transport.needs_device = strncmp(offers->fabric_attr->prov_name, "verbs", 5) == 0;
     if ((offers->domain_attr->mr_mode & (FI_MR_LOCAL | FI_MR_ENDPOINT)) != 0)
         provider->transport.locked_bytes = DATAGRAM_MEMORY_BYTES + PROVIDER_LOCKED_BYTES;

@@ -118,7 +118,8 @@ static int publish(struct socket_channel *socket, const struct exposure_request 
     struct shm_domain *domain = domain_of(socket->domain);
     domain->core = socket->channel.core;
     if (domain->key_table.base == NULL &&
-        (domain->core->ops->map(domain->core, &domain->key_table, KEY_TABLE_BYTES, true, err) < 0 ||
+        (domain->core->ops->map(domain->core, &domain->key_table, KEY_TABLE_BYTES, SHARING_NEEDED,
+                                err) < 0 ||
          share_file(socket, &domain->key_table, err) < 0))
         return error_code(err);
     int file = share_file(socket, request->region, err);

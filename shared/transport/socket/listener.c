@@ -10,6 +10,7 @@
 #define STRANGERS_MAX 256
 #define GREETING_TIMEOUT_NS (10 * SECOND)
 #define ACCEPT_PAUSE_NS (100 * MILLISECOND)
+#define WARNING_INTERVAL_NS (60 * SECOND)
 
 struct socket_listener {
     struct listener listener;
@@ -19,6 +20,7 @@ struct socket_listener {
     struct timer pause;
     struct timer check;
     socket_renewal_fn *renew;
+    uint64_t next_warning_ns;
     struct list strangers;
     unsigned stranger_count;
 };
@@ -117,6 +119,17 @@ static void meet(struct socket_listener *listener, int fd, const struct sockaddr
     timer_set(listener->core, &stranger->deadline, core_now(listener->core) + GREETING_TIMEOUT_NS);
 }
 
+static void warn_of_pause(struct socket_listener *listener, int code)
+{
+    struct error err;
+    if (core_now(listener->core) < listener->next_warning_ns)
+        return;
+    listener->next_warning_ns = core_now(listener->core) + WARNING_INTERVAL_NS;
+    error_format_system(&err, code, "connections to %s wait, since none can be accepted",
+                        address_format(&listener->listener.address).text);
+    diag_warning("%s", err.text);
+}
+
 static void on_connection(struct ev_loop *ev, ev_io *watcher, int events)
 {
     struct socket_listener *listener = OWNER_OF(watcher, struct socket_listener, watcher);
@@ -126,6 +139,7 @@ static void on_connection(struct ev_loop *ev, ev_io *watcher, int events)
     if (fd >= 0) {
         meet(listener, fd, &peer);
     } else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
+        warn_of_pause(listener, -errno);
         /* The connection stays in the backlog, and would wake the loop without end. */
         ev_io_stop(ev, watcher);
         timer_set(listener->core, &listener->pause, core_now(listener->core) + ACCEPT_PAUSE_NS);

@@ -117,6 +117,12 @@ static ssize_t read_parts(struct socket_channel *socket, struct iovec *parts, si
         memcpy(socket->files_in + socket->files_in_count, CMSG_DATA(files), bytes);
         socket->files_in_count += (uint32_t)(bytes / sizeof(int));
     }
+    /* With room left for it, a descriptor is dropped only if this process may have no more. */
+    if (got > 0 && (message.msg_flags & MSG_CTRUNC) != 0 &&
+        socket->files_in_count < SOCKET_FILES_MAX) {
+        errno = EMFILE;
+        return -1;
+    }
     return got;
 }
 

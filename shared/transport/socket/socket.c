@@ -17,6 +17,13 @@ static void stop_watching(struct socket_channel *socket)
     ev_io_stop(loop_ev(socket->channel.core), &socket->writable);
 }
 
+static void fail_for_descriptors(struct socket_channel *socket, int code)
+{
+    struct error err;
+    error_format_system(&err, code, "no file descriptor is free here");
+    channel_fail(&socket->channel, &err);
+}
+
 void socket_fail(struct socket_channel *socket, int code)
 {
     const char *text = code == -ECONNRESET || code == -EPIPE ? "the connection was closed"
@@ -26,6 +33,8 @@ void socket_fail(struct socket_channel *socket, int code)
     stop_watching(socket);
     if (socket->layer != NULL && socket->layer->error.code != 0)
         channel_fail(&socket->channel, &socket->layer->error);
+    else if (error_is_of_descriptors(code))
+        fail_for_descriptors(socket, code);
     else
         channel_fail_with(&socket->channel, code, text);
 }

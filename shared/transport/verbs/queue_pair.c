@@ -333,7 +333,7 @@ int queue_pair_create(struct verbs_channel *verbs, struct error *err)
 {
     struct core *core = verbs->channel.core;
     if (domain_join(verbs, err) < 0 || create_cq(verbs, err) < 0 || create_qp(verbs, err) < 0 ||
-        core->ops->map(core, &verbs->slots, SLOT_MEMORY_BYTES, false, err) < 0)
+        core->ops->map(core, &verbs->slots, SLOT_MEMORY_BYTES, SHARING_NONE, err) < 0)
         return error_code(err);
     verbs->slots_mr =
         ibv_reg_mr(verbs->domain->pd, verbs->slots.base, SLOT_MEMORY_BYTES, IBV_ACCESS_LOCAL_WRITE);

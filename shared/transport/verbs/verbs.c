@@ -4,6 +4,7 @@ const struct transport verbs_transport = {
     .scheme = "verbs",
     .needs_device = true,
     /* The slots, and about this much for the rings of the queue pair. */
+    .registers_memory = true,
     .locked_bytes = SLOT_MEMORY_BYTES + 128 * KIB,
     .check = verbs_check,
     .listen = verbs_listen,

@@ -173,8 +173,8 @@ int comm_probe(struct comm *comm, uint32_t rank, uint64_t duration_ns, struct pr
     bool leads = comm_rank(comm) < rank;
     struct error err;
     task_init(&run.wake, on_wake);
-    if (comm->core->ops->map(comm->core, &run.region, REGION_BYTES, comm->transport->shares_memory,
-                             &err) < 0)
+    if (comm->core->ops->map(comm->core, &run.region, REGION_BYTES,
+                             transport_sharing(comm->transport), &err) < 0)
         return comm_fail(comm, err.code, "%s", err.text);
     memset(run.region.base, 0, REGION_BYTES); /* so that no pull pays for the pages */
     tell(&run, NULL, 0);

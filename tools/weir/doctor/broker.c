@@ -25,7 +25,7 @@ static void ask(struct checks *checks, const struct destination *rail)
     struct error err;
     struct operator_client client;
     if (operator_open(&client, checks->conf, rail, &err) < 0) {
-        checks_add_finding(checks, FINDING_FAILED, "broker", "%s; raise \"ulimit -n\"", err.text);
+        checks_add_finding(checks, FINDING_FAILED, "broker", "%s", err.text);
         return;
     }
     json_t *streams = operator_ask(&client, REQUEST_LIST, checks->conf->pipeline.stream, "", &err);

@@ -48,7 +48,9 @@ static void a_stream_that_was_left_settled_is_not_recovered(void **state)
                                      ways[i]);
         sim_start(sim, SIM_BROKER, "");
         sim_expect_exit(sim_start(sim, SIM_SENDER, ""), 0);
-        sim_run_for(sim, SECOND);
+        if (i == 1) /* which keeps the stream in memory */
+            sim_start(sim, SIM_RECEIVER, "receiver.from=end pipeline.reconnect_timeout=0");
+        sim_run_for(sim, 10 * SECOND);
         uint64_t calls = sim->disk->call_count;
         uint64_t scanned = sim->disk->bytes_scanned;
         restart(sim, "");

@@ -581,6 +581,11 @@ static void delete_stream(struct store *store)
     log_delete(log_of(store));
 }
 
+static void rest(struct store *store)
+{
+    log_settle(log_of(store));
+}
+
 /* A failed sync must not be forgotten, since a later one could pass although the data is gone. */
 static bool prepare_unloading(struct store *store)
 {
@@ -645,6 +650,7 @@ const struct store_kind log_store_kind = {
     .describe = describe,
     .prepare_deletion = prepare_deletion,
     .delete_stream = delete_stream,
+    .rest = rest,
     .prepare_unloading = prepare_unloading,
     .begin_removal = begin_removal,
     .is_worth_showing = is_worth_showing,

@@ -179,6 +179,8 @@ struct store_kind {
     /* It must have no peer. It counts as not loaded until that is over. */
     void (*delete_stream)(struct store *store);
 
+    /* Optional. For a stream that has peers, but has been idle for a while. */
+    void (*rest)(struct store *store);
     /* For a stream with no peer. Hurries its work, and returns whether it may be destroyed. */
     bool (*prepare_unloading)(struct store *store);
     /* Optional, after that. Returns true if retention wants it deleted in place of destroyed. */
@@ -227,6 +229,12 @@ static inline bool store_abandon_input(struct store *store, const struct abort_r
                                        const struct error *why)
 {
     return store->kind->abandon_input != NULL && store->kind->abandon_input(store, abort, why);
+}
+
+static inline void store_rest(struct store *store)
+{
+    if (store->kind->rest != NULL)
+        store->kind->rest(store);
 }
 
 static inline bool store_begin_removal(struct store *store)

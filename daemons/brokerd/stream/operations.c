@@ -320,8 +320,7 @@ static int set_limits(struct stream_parts *parts, struct operator_request *reque
         limits.age_ns = change->limits.age_ns;
     if ((change->fields & LIMITS_HOLD) != 0)
         limits.is_held = change->limits.is_held != 0;
-    stream_info(store->stream, "the operator at %s has set its limits: bytes %s, age %s, %s hold",
-                address_format(&request->link->peer).text,
+    stream_info(store->stream, "an operator has set its limits: bytes %s, age %s, %s hold",
                 format_limit(limits.bytes, format_size).text,
                 format_limit(limits.age_ns, format_duration).text, limits.is_held ? "on" : "no");
     request->has_begun = true;

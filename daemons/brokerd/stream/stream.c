@@ -45,7 +45,8 @@ static void destroy(struct stream *stream)
     free(stream);
 }
 
-/* An idle stream gives its buffers' pages back. The stall watch wakes it each second. */
+/* An idle stream settles its log and gives its buffers' pages back. The stall watch wakes it each
+ * second. */
 static void rest_if_idle(struct stream *stream)
 {
     struct stream_context *context = &stream->parts.context;
@@ -56,6 +57,7 @@ static void rest_if_idle(struct stream *stream)
     }
     if (stream->has_rested)
         return;
+    store_rest(stream->parts.store);
     if ((!context->broker->setup.registers_memory && pool_rest(&stream->parts.queue.pool)) ||
         feeds_rest(&stream->parts.feeds))
         task_yield(context->core, &context->pump);

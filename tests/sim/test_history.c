@@ -189,13 +189,13 @@ static void a_changed_setting_reaches_streams_that_are_not_in_memory(void **stat
     expect_kept(sim, "abcd");
     check_contains(sim_messages(), "in 3 streams waiting for a first receiver (a, ...)");
     conf->wait_for_receivers = WAIT_NEVER;
-    broker_wake(&broker->context);
+    broker_reload(broker, &sim->broker->conf);
     expect_kept(sim, "bcd");
     conf->total_bytes = 400000;
-    broker_wake(&broker->context);
+    broker_reload(broker, &sim->broker->conf);
     expect_kept(sim, "d");
     conf->age_ns = SECOND;
-    broker_wake(&broker->context);
+    broker_reload(broker, &sim->broker->conf);
     expect_kept(sim, "d");
     assert_int_equal(sim_log_survivor(sim_stream_named(sim, "d")->logs).first.offset, 200000);
     sim_destroy(sim);

@@ -180,22 +180,25 @@ static void a_new_broker_knows_all_ages_before_it_removes_any(void **state)
     sim_destroy(sim);
 }
 
+static void reload(struct sim *sim, const char *setting)
+{
+    struct error err;
+    check_ok(conf_assign(&sim->broker->conf, setting, &err), &err);
+    broker_reload(sim->broker->cores->instance, &sim->broker->conf);
+}
+
 static void a_changed_setting_reaches_streams_that_are_not_in_memory(void **state)
 {
     struct sim *sim = sim_create(1, THREE_FIT " broker.retention.wait_for_receivers=true");
-    struct retention_conf *conf = &sim_start(sim, SIM_BROKER, "")->conf.broker.retention;
-    struct broker *broker = sim->broker->cores->instance;
+    sim_start(sim, SIM_BROKER, "");
     send_each(sim, "abcd", "");
     expect_kept(sim, "abcd");
     check_contains(sim_messages(), "in 3 streams waiting for a first receiver (a, ...)");
-    conf->wait_for_receivers = WAIT_NEVER;
-    broker_reload(broker, &sim->broker->conf);
+    reload(sim, "broker.retention.wait_for_receivers=false");
     expect_kept(sim, "bcd");
-    conf->total_bytes = 400000;
-    broker_reload(broker, &sim->broker->conf);
+    reload(sim, "broker.retention.total_bytes=400KB");
     expect_kept(sim, "d");
-    conf->age_ns = SECOND;
-    broker_reload(broker, &sim->broker->conf);
+    reload(sim, "broker.retention.age=1s");
     expect_kept(sim, "d");
     assert_int_equal(sim_log_survivor(sim_stream_named(sim, "d")->logs).first.offset, 200000);
     sim_destroy(sim);

@@ -60,10 +60,11 @@ static int start(struct daemon_core *core, struct error *err)
     else if (start_receiver(core, err) < 0)
         return error_code(err);
     stats_set_fact(core->host.stats, FACT_address, broker);
-    stats_set_fact(core->host.stats, FACT_receiver, conf->receiver.name);
-    diag_info("stream %s: receiving from %s by %s as receiver %s%s%s", conf->pipeline.stream,
-              broker, transfer_mode_names[conf->broker_to_receiver.transfer_mode],
-              conf->receiver.name, has_pattern ? "" : ", and writing ",
+    stats_set_fact(core->host.stats, FACT_receiver, conf_cursor_name(&conf->receiver));
+    diag_info("stream %s: receiving from %s by %s as %s %s%s%s", conf->pipeline.stream, broker,
+              transfer_mode_names[conf->broker_to_receiver.transfer_mode],
+              conf_is_member(&conf->receiver) ? "a member of group" : "receiver",
+              conf_cursor_name(&conf->receiver), has_pattern ? "" : ", and writing ",
               has_pattern ? "" : setup.output->name);
     return 0;
 }
@@ -97,7 +98,8 @@ int main(int argc, char *argv[])
         .example = "sinkd -c weir.conf copy.dat\n"
                    "  sinkd -c weir.conf -s 'pipeline.stream=run-*' 'archive/{stream}.dat'",
         .file_key = "receiver.output",
-        .more_statuses = ",\n3 the stream has a gap or was aborted",
+        .more_statuses =
+            ",\n3 the stream has a gap or was aborted, or its group has parked a message",
         .check = check,
         .find_nics = find_nics,
         .start = start,

@@ -339,7 +339,7 @@ struct scheduler *scheduler_start(struct role_host *host, const struct receiver_
     watcher_start(&scheduler->watcher,
                   &(struct watcher_setup){ scheduler->setup.host, &scheduler->setup.broker, &events,
                                            sizeof(struct entry),
-                                           conf_keeps_cursor(&host->conf->receiver) });
+                                           conf_has_cursor(&host->conf->receiver) });
     return scheduler;
 }
 

@@ -144,7 +144,7 @@ int template_check(const struct conf *conf, struct error *err)
                       : until.position != UINT64_MAX || until.time.kind != MOMENT_NONE
                           ? "receiver.until"
                           : NULL;
-    if (key == NULL || !conf_keeps_cursor(receiver))
+    if (key == NULL || !conf_has_cursor(receiver))
         return check_output(conf, err);
     error_format(err, -EINVAL,
                  "a pattern takes each stream from its cursor to its end; leave this out, or name "

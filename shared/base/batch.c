@@ -64,7 +64,8 @@ void batch_reset(struct batch *batch, struct message *table)
     batch->bytes = 0;
     batch->count = 0;
     batch->extent_count = 0;
-    batch->has_envelopes = false;
+    batch->has_envelopes = batch->is_broadcast = false;
+    batch->position_shift = 0;
     batch->time_ns = 0;
     batch->table = table;
 }

@@ -46,7 +46,11 @@ struct batch {
     uint32_t count;
     uint32_t extent_count;
     bool has_envelopes; /* every one of its messages has */
-    uint64_t time_ns;   /* when the broker got it, in Unix time; 0 if that is not known */
+    bool is_broadcast;  /* its one message goes to every member of a group */
+    /* A member's batches are numbered in the order that it gets them. This leads from there to the
+     * stream's positions, modulo 2^64. It is 0 for any other batch. */
+    uint64_t position_shift;
+    uint64_t time_ns; /* when the broker got it, in Unix time; 0 if that is not known */
     struct message *table;
     struct extent extents[BATCH_EXTENTS_MAX];
 };
@@ -93,6 +97,12 @@ static inline struct mark batch_mark_at(const struct batch *batch, uint64_t posi
 {
     ASSERT(position >= batch->mark.position && position <= batch->end.position);
     return mark_advance(batch->mark, batch->table, (uint32_t)(position - batch->mark.position));
+}
+
+/* Where one of its messages lies in the stream. */
+static inline uint64_t batch_position(const struct batch *batch, uint32_t index)
+{
+    return batch->mark.position + index + batch->position_shift;
 }
 
 /* Returned by value, for messages. */

@@ -126,7 +126,7 @@ bool envelope_read(struct envelope *envelope, const uint8_t *message, uint64_t b
 int envelope_of_message(struct envelope *envelope, const struct batch *batch, uint32_t index,
                         const uint8_t *data, struct error *err)
 {
-    uint64_t position = batch->mark.position + index;
+    uint64_t position = batch_position(batch, index);
     *envelope = (struct envelope){ .payload_bytes = batch->table[index].bytes };
     if (!batch->has_envelopes || envelope_read(envelope, data, batch->table[index].bytes))
         return 0;

@@ -44,6 +44,7 @@ struct envelope {
     uint64_t dimension_count;
     const void *part_bytes; /* of uint32_t */
     uint64_t part_count;
+    bool is_broadcast; /* for sending; it travels as a flag on the batch */
 };
 
 /* Whether a message can do without it. */

@@ -1,6 +1,7 @@
 #include "client/operator.h"
 
 #include "base/moment.h"
+#include "hop/groups.h"
 #include "hop/patterns.h"
 #include "reactor/loop.h"
 
@@ -81,13 +82,13 @@ static int take_status(struct operator_call *call, const struct stream_status *s
     }
     int result = json_object_update_new(
         call->answer,
-        json_pack("{ss ss sb sb so so sI sI ss s[] s[]}", "state", state, "id", id, "persists",
+        json_pack("{ss ss sb sb so so sI sI ss s[] s[] s[]}", "state", state, "id", id, "persists",
                   status->persists, "has_sender", status->has_sender, "first",
                   mark_to_json(status->first), "end", mark_to_json(status->end), "segments",
                   (json_int_t)status->segment_count, "stored_bytes",
                   (json_int_t)status->stored_bytes, "stall",
                   stall_defs[status->stall < STALL_COUNT ? status->stall : STALL_NONE].name, "gaps",
-                  "receivers"));
+                  "receivers", "groups"));
     if (result == 0)
         result = json_object_update_new(
             call->answer, times_to_json("first_time", "first_time_ns", status->first_ns));
@@ -125,6 +126,26 @@ static int take_receiver(struct operator_call *call, const struct receiver_statu
                   (json_int_t)lag_bytes));
 }
 
+static int take_group(struct operator_call *call, const struct group_status *status)
+{
+    const struct mark floor = { status->floor_position, status->floor_offset, 0 };
+    return json_array_append_new(
+        json_object_get(call->answer, "groups"),
+        json_pack("{ss si sb so sI sI s[]}", "name", status->name, "members",
+                  (int)status->member_count, "holds_retention", status->holds_retention, "floor",
+                  mark_to_json(floor), "lag_messages",
+                  (json_int_t)(call->end.position - min_u64(call->end.position, floor.position)),
+                  "lag_bytes",
+                  (json_int_t)(call->end.offset - min_u64(call->end.offset, floor.offset)),
+                  "parked"));
+}
+
+static json_t *last_group(const struct operator_call *call)
+{
+    const json_t *groups = json_object_get(call->answer, "groups");
+    return json_array_get(groups, json_array_size(groups) - 1);
+}
+
 static int take_abort(struct operator_call *call, struct abort_reason *reason)
 {
     return json_object_update_new(call->answer,
@@ -156,8 +177,10 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
     struct stream_status stream;
     struct receiver_status receiver;
     struct abort_reason reason;
+    struct group_status group;
     struct gap gap;
     struct pattern_frame pattern;
+    uint64_t number = 0;
     char name[NAME_BYTES] = "";
     int result = 0;
     if (frame->type == FRAME_NAME && call->list != NULL && frame->bytes < sizeof(name) &&
@@ -172,6 +195,15 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
         result = take_receiver(call, &receiver);
     else if (frame_read_pattern(frame, &pattern))
         result = take_pattern(call, &pattern);
+    else if (frame->type == FRAME_GROUP && frame_read(frame, &group, sizeof(group)) &&
+             group.name[NAME_BYTES - 1] == '\0' && name_check(group.name, err) == 0)
+        result = take_group(call, &group);
+    else if (frame->type == FRAME_PARKED && frame_read(frame, &number, sizeof(number)) &&
+             last_group(call) != NULL)
+        result = json_array_append_new(json_object_get(last_group(call), "parked"),
+                                       json_integer((json_int_t)number));
+    else if (frame->type == FRAME_RETRIED && frame_read(frame, &number, sizeof(number)))
+        result = json_object_set_new(call->answer, "retried", json_integer((json_int_t)number));
     else if (frame_read_abort(frame, &reason))
         result = take_abort(call, &reason);
     else if (frame->type == FRAME_GAP && frame_read(frame, &gap, sizeof(gap)))
@@ -255,7 +287,9 @@ json_t *operator_ask(struct operator_client *client, enum request request, const
                                   .pattern = stream,
                                   .hello.request = (uint8_t)request };
     text_format(call.hello.name, sizeof(call.hello.name), "%s",
-                request == REQUEST_FORGET || request == REQUEST_PATTERNS ? argument : "");
+                request == REQUEST_FORGET || request == REQUEST_RETRY || request == REQUEST_PATTERNS
+                    ? argument
+                    : "");
     return perform(client, &call, stream, err);
 }
 

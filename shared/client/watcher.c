@@ -152,7 +152,7 @@ void watcher_start(struct watcher *watcher, const struct watcher_setup *setup)
                    .keeps_cursor = setup->keeps_cursors,
                    .stream = ANY_STREAM },
     };
-    text_format(hello->name, sizeof(hello->name), "%s", conf->receiver.name);
+    text_format(hello->name, sizeof(hello->name), "%s", conf_cursor_name(&conf->receiver));
     list_init(&watcher->streams);
     task_init(&watcher->pump, pump);
     dialer_init(&watcher->dialer,

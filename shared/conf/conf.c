@@ -226,7 +226,23 @@ struct rotation_conf conf_rotation(const struct receiver_conf *receiver)
 
 bool conf_keeps_cursor(const struct receiver_conf *receiver)
 {
-    return receiver->lag != LAG_SKIP && strcmp(receiver->output, "discard") != 0;
+    return receiver->lag != LAG_SKIP && strcmp(receiver->output, "discard") != 0 &&
+           !conf_is_member(receiver);
+}
+
+bool conf_is_member(const struct receiver_conf *receiver)
+{
+    return receiver->group[0] != '\0';
+}
+
+bool conf_has_cursor(const struct receiver_conf *receiver)
+{
+    return conf_keeps_cursor(receiver) || conf_is_member(receiver);
+}
+
+const char *conf_cursor_name(const struct receiver_conf *receiver)
+{
+    return conf_is_member(receiver) ? receiver->group : receiver->name;
 }
 
 bool conf_persists(const struct broker_conf *broker)
@@ -316,6 +332,36 @@ static int check_range(const struct conf *conf, struct error *err)
     return conf_blame(conf, "receiver.until", err);
 }
 
+static int check_member(const struct conf *conf, struct error *err)
+{
+    const struct receiver_conf *receiver = &conf->receiver;
+    const struct until_conf until = conf_until(receiver);
+    const struct {
+        bool is_wrong;
+        const char *key;
+        const char *why;
+    } rules[] = {
+        { receiver->lag != LAG_CATCH_UP, "receiver.lag",
+          "a group neither drops messages nor holds the sender back; leave this out" },
+        { conf_from(receiver).time.kind != MOMENT_NONE, "receiver.from",
+          "a group cannot start at a time; give the position that \"weir stream read\" shows" },
+        { until.time.kind != MOMENT_NONE || until.position != UINT64_MAX, "receiver.until",
+          "a group works until the stream's end; leave this out" },
+        { receiver->rotate[0] != '\0', "receiver.rotate",
+          "those files are named by position, and a member's messages have no order; leave this "
+          "out" },
+        { receiver->overwrite, "receiver.overwrite",
+          "a member's old file may be the only copy of what it finished; give it a new file" },
+    };
+    for (size_t i = 0; i < COUNT_OF(rules) && conf_is_member(receiver); i++) {
+        if (rules[i].is_wrong) {
+            error_format(err, -EINVAL, "receiver.group is set, and %s", rules[i].why);
+            return conf_blame(conf, rules[i].key, err);
+        }
+    }
+    return 0;
+}
+
 int conf_finish(struct conf *conf, struct error *err)
 {
     const struct option_def *total = option_find("pipeline.total_data_bytes");
@@ -326,7 +372,7 @@ int conf_finish(struct conf *conf, struct error *err)
         conf->sender.on_eof = ON_EOF_KEEP_OPEN;
     if (check_hop(conf, &conf->sender_to_broker, "sender_to_broker", err) < 0 ||
         check_hop(conf, &conf->broker_to_receiver, "broker_to_receiver", err) < 0 ||
-        check_load(conf, err) < 0 || check_range(conf, err) < 0)
+        check_load(conf, err) < 0 || check_range(conf, err) < 0 || check_member(conf, err) < 0)
         return error_code(err);
     return conf->broker.forward_strategy == FORWARD_PASSTHROUGH ? check_passthrough(conf, err) : 0;
 }

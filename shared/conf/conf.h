@@ -127,6 +127,8 @@ struct rotation_conf {
     uint64_t age_ns; /* or FOREVER */
 };
 
+#define ATTEMPTS_MAX 1000
+
 struct receiver_conf {
     const char *name;
     const char *output;
@@ -138,6 +140,9 @@ struct receiver_conf {
     const char *rotate;
     enum lag_policy lag;
     uint32_t max_streams;
+    const char *group;
+    uint64_t lease_timeout_ns;
+    uint32_t max_attempts;
     uint32_t concurrent_rdma_pulls; /* 0 for "auto" */
     const char *connect;
     const char *bind;
@@ -207,6 +212,10 @@ struct from_conf conf_from(const struct receiver_conf *receiver);
 struct until_conf conf_until(const struct receiver_conf *receiver);
 struct rotation_conf conf_rotation(const struct receiver_conf *receiver);
 bool conf_keeps_cursor(const struct receiver_conf *receiver);
+bool conf_is_member(const struct receiver_conf *receiver);
+/* Whether the broker keeps its place or its group's, and the name that it does so under. */
+bool conf_has_cursor(const struct receiver_conf *receiver);
+const char *conf_cursor_name(const struct receiver_conf *receiver);
 bool conf_persists(const struct broker_conf *broker);
 
 /* How long a role that has been told to stop may go on finishing what is in flight. */

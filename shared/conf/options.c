@@ -12,6 +12,11 @@ static int check_path(const char *text, struct error *err)
     return text[0] != '\0' ? 0 : error_set(err, -EINVAL, "it is empty; give a path");
 }
 
+static int check_name_or_none(const char *text, struct error *err)
+{
+    return text[0] != '\0' ? name_check(text, err) : 0;
+}
+
 static int check_input(const char *text, struct error *err)
 {
     struct zeromq_name name;
@@ -286,6 +291,13 @@ const struct option_def options[] = {
       .help = "When this receiver is slow: read the log, hold the sender back, or drop data." },
     { KEY(receiver.max_streams, OPTION_COUNT), .preset = "16", .min = 1, .max = 512,
       .help = "How many of a pattern's streams sinkd receives at once." },
+    { KEY(receiver.group, OPTION_TEXT), .preset = "", .check = check_name_or_none,
+      .help = "Receivers of one group share the stream's messages; empty for none." },
+    { KEY_AT(receiver.lease_timeout, receiver.lease_timeout_ns, OPTION_TIME), .preset = "60s",
+      .min = 10 * MILLISECOND, .max = INT64_MAX, .word = "forever", .word_value = FOREVER,
+      .help = "How long a member may hold messages without progress, before others get them." },
+    { KEY(receiver.max_attempts, OPTION_COUNT), .preset = "5", .min = 1, .max = ATTEMPTS_MAX,
+      .help = "How often members may fail at one message before it is parked." },
     { KEY(receiver.concurrent_rdma_pulls, OPTION_COUNT), .preset = "auto",
       .min = 1, .max = PULLS_MAX, .word = "auto", .word_value = 0, .help = PULLS_HELP },
     { KEY(receiver.connect, OPTION_LIST), .preset = "", .check = check_addresses_or_none,

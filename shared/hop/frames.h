@@ -72,7 +72,14 @@ enum frame_type {
     FRAME_PART = 33, /* the next bytes of an offer's body: locators, table, inline payload */
     FRAME_END = 34,
     FRAME_ACK = 35,
-    /* From here on, between roles again. These three are in patterns.h. */
+    /* From here on, between roles again. These six are in groups.h. */
+    FRAME_JOIN = 64,      /* member to broker, after the welcome */
+    FRAME_REJECT = 65,    /* member to broker: struct rejection, once or more */
+    FRAME_GROUP_END = 66, /* broker to member, ahead of the END */
+    FRAME_GROUP = 67,     /* broker to operator */
+    FRAME_PARKED = 68,  /* broker to operator: 8 bytes, a position that the last group has parked */
+    FRAME_RETRIED = 69, /* broker to operator: 8 bytes, how many messages go out again */
+    /* These three are in patterns.h. */
     FRAME_PATTERN = 80,
     FRAME_NEWS = 81,
     FRAME_LISTED = 82, /* empty: the watcher has had news of every stream that existed */
@@ -126,12 +133,13 @@ enum feature {
     FEATURE_ABORT = 1 << 1,
     FEATURE_ENVELOPES = 1 << 2, /* and a sender's offers that have several locators */
     FEATURE_RANGES = 1 << 3,    /* a broker heeds a hello's `from_ns` and `until` */
-    FEATURE_MAPS = 1 << 4, /* a receiver can be passed a sender's pool, and told to forget it */
+    FEATURE_MAPS = 1 << 4,   /* a receiver can be passed a sender's pool, and told to forget it */
+    FEATURE_GROUPS = 1 << 5, /* and broadcasts */
     /* Only if it is wanted: in a hello for transfer_mode = auto, and in the welcome to that. */
     FEATURE_SMALL_INLINE = 1 << 8,
     FEATURE_DIRECT_KEYS = 1 << 9, /* in passthrough, a receiver need not have the sender's key */
     FEATURES_KNOWN = FEATURE_GAPS | FEATURE_ABORT | FEATURE_ENVELOPES | FEATURE_RANGES |
-                     FEATURE_MAPS | FEATURE_DIRECT_KEYS,
+                     FEATURE_MAPS | FEATURE_GROUPS | FEATURE_DIRECT_KEYS,
 };
 
 #define SIZE_UNKNOWN UINT64_MAX
@@ -150,6 +158,12 @@ struct until {
     uint8_t reserved[7];
 };
 
+enum cursor_use {
+    CURSOR_NONE,
+    CURSOR_OWN,
+    CURSOR_OF_GROUP, /* the receiver is a member, and its hello has the group's name */
+};
+
 struct hello {
     uint8_t role;
     uint8_t transfer_mode;
@@ -158,7 +172,7 @@ struct hello {
     uint8_t verifies;
     uint8_t has_key;
     uint8_t from;         /* a receiver's enum starting_point, unless it has a `stream_id` */
-    uint8_t keeps_cursor; /* a receiver */
+    uint8_t keeps_cursor; /* a receiver's enum cursor_use */
     uint8_t request;      /* an operator's */
     uint8_t rails;        /* which the channels are dealt out to, in turn */
     uint8_t grows;        /* a sender's shape, with its messages, so no receiver has to match it */
@@ -185,6 +199,11 @@ struct hello {
     char stream[NAME_BYTES];
     char name[NAME_BYTES];
 };
+
+static inline bool hello_is_of_member(const struct hello *hello)
+{
+    return hello->role == PEER_RECEIVER && hello->keeps_cursor == CURSOR_OF_GROUP;
+}
 
 static inline void hello_set_mode(struct hello *hello, enum transfer_mode mode)
 {
@@ -246,7 +265,11 @@ struct start {
     struct id ticket;
     uint32_t is_at_cursor; /* the mark and the bookmark are those of the receiver's cursor */
     struct content content;
-    struct bookmark bookmark;
+    union {
+        struct bookmark bookmark;
+        uint64_t
+            broadcasts_from; /* for a member: it is owed every broadcast from this position on */
+    };
     char direct_addresses[DIRECT_TEXT_BYTES]; /* empty unless the sender's memory may be offered */
     uint64_t gaps_from; /* gaps before this position are not in what the receiver asked for */
 };
@@ -283,7 +306,15 @@ struct offer_frame {
     uint64_t time_ns;       /* as in struct batch; a sender's is ignored */
     uint8_t has_envelopes;
     uint8_t may_map; /* the sender does not reuse this memory while anyone has it mapped */
-    uint8_t reserved[6];
+    uint8_t is_broadcast;
+    uint8_t is_leased; /* the frame is a struct leased_offer */
+    uint8_t reserved[4];
+};
+
+/* The marks on a member's link count what it has been offered, and so say nothing of the stream. */
+struct leased_offer {
+    struct offer_frame offer;
+    uint64_t position; /* of its first message, in the stream */
 };
 
 struct region_frame {
@@ -307,6 +338,16 @@ struct end_frame {
     uint32_t reserved;
 };
 
+/* How far a member has got with what it was offered. What it has finished is `confirmed`. */
+struct member_progress {
+    uint64_t started;    /* it has begun on all before this position */
+    uint64_t passed;     /* and has moved on from all before this one */
+    uint64_t extensions; /* how often it has asked for more time */
+    uint8_t is_waiting;  /* for the message at `started` */
+    uint8_t is_leaving;  /* it will start no more */
+    uint8_t reserved[6];
+};
+
 /* One ack stands for all before it. */
 struct ack {
     uint64_t credit;       /* offers that may have been made on this link */
@@ -317,7 +358,10 @@ struct ack {
         uint32_t holds_cursor; /* a receiver's: its output may yet fail, or lags behind the link */
         uint32_t has_start;    /* a broker's: `confirmed` counts even at the link's start */
     };
-    struct bookmark bookmark; /* a receiver's, at `confirmed` */
+    union {
+        struct bookmark bookmark; /* a receiver's, at `confirmed` */
+        struct member_progress member;
+    };
 };
 
 _Static_assert(sizeof(struct greeting) == GREETING_BYTES && sizeof(struct hello) == 256 &&

@@ -32,15 +32,20 @@ static bool is_acceptable(const struct inlet *inlet, const struct offer_frame *o
            offer->count <= shape->batch_messages && offer->bytes <= shape->batch_bytes &&
            offer->locator_count <= inlet->setup.locators_max &&
            (offer->locator_count > 0 || (inlet->setup.takes_inline && !offer->from_sender)) &&
-           (!offer->from_sender || inlet->setup.takes_direct);
+           (!offer->from_sender || inlet->setup.takes_direct) &&
+           (offer->is_leased != 0) == inlet->setup.takes_leases &&
+           (!offer->is_broadcast || offer->count == 1);
 }
 
 static int on_offer(struct inlet *inlet, const struct frame *frame, struct error *err)
 {
-    struct offer_frame offer;
-    if (!frame_read_grown(frame, &offer, offsetof(struct offer_frame, time_ns), sizeof(offer)) ||
-        !is_acceptable(inlet, &offer))
+    struct leased_offer whole;
+    size_t least =
+        inlet->setup.takes_leases ? sizeof(whole) : offsetof(struct offer_frame, time_ns);
+    if (!frame_read_grown(frame, &whole, least, sizeof(whole)) ||
+        !is_acceptable(inlet, &whole.offer))
         return frame_unexpected(frame, err);
+    const struct offer_frame offer = whole.offer;
     if (follow(inlet, offer.mark, err) < 0)
         return error_code(err);
 
@@ -48,9 +53,12 @@ static int on_offer(struct inlet *inlet, const struct frame *frame, struct error
     batch_set_payload(&intake->batch, intake->buffer, offer.bytes);
     intake->batch.count = offer.count;
     intake->batch.has_envelopes = offer.has_envelopes != 0;
+    intake->batch.is_broadcast = offer.is_broadcast != 0;
+    intake->batch.position_shift = offer.is_leased ? whole.position - offer.mark.position : 0;
     intake->batch.time_ns = offer.time_ns;
     intake->from_sender = offer.from_sender != 0;
-    intake->may_map = offer.may_map != 0 && offer.locator_count == 1;
+    /* A broadcast is copied aside before the log could check it. */
+    intake->may_map = offer.may_map != 0 && offer.locator_count == 1 && !offer.is_broadcast;
     intake->locator_count = offer.locator_count;
     intake->born_ns = offer.born_ns;
     intake->offered_ns = core_now(inlet->setup.core);

@@ -71,7 +71,8 @@ struct inlet_setup {
     uint32_t locators_max;
     bool takes_inline;
     bool takes_direct;
-    bool takes_gaps; /* which are counted as drops */
+    bool takes_leases; /* and nothing else */
+    bool takes_gaps;   /* which are counted as drops */
     struct mark start;
 };
 

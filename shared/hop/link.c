@@ -363,6 +363,8 @@ static const char *use_of(enum feature feature)
         return "an abort";
     case FEATURE_RANGES:
         return "a receiver that starts at a time or has receiver.until";
+    case FEATURE_GROUPS:
+        return "a group or a broadcast";
     default:
         return "messages with metadata";
     }

@@ -1,7 +1,7 @@
 #include "hop/outlet.h"
 
-/* Beside one pool that grows: a log reader's, and a sender's that is passed on. */
-#define OTHER_REGIONS_MAX 2
+/* Beside one pool that grows: a sender's that is passed on, and a feed's or a group's own. */
+#define OTHER_REGIONS_MAX 4
 /* The largest batches that transfer_mode = auto puts in their offers. */
 #define INLINE_BYTES_MAX (2 * KIB)
 #define INLINE_LONE_BYTES_MAX (8 * KIB)
@@ -80,8 +80,8 @@ static void count_offer(struct outlet *outlet, const struct offer *offer)
 static bool begin_offer(struct outlet *outlet, struct frame_writer *writer)
 {
     struct offer *offer = LIST_FIRST(&outlet->waiting, struct offer, node);
-    if (offer == NULL || outlet->offer_count >= outlet->ack.credit ||
-        frame_room(writer) < sizeof(struct offer_frame))
+    size_t bytes = outlet->setup.leases ? sizeof(struct leased_offer) : sizeof(struct offer_frame);
+    if (offer == NULL || outlet->offer_count >= outlet->ack.credit || frame_room(writer) < bytes)
         return false;
     offer->offered_ns = offer->due_ns = core_now(outlet->setup.core);
     if (outlet->setup.events->on_offered != NULL)
@@ -96,8 +96,11 @@ static bool begin_offer(struct outlet *outlet, struct frame_writer *writer)
         .time_ns = offer->batch.time_ns,
         .has_envelopes = offer->batch.has_envelopes,
         .may_map = offer->may_map,
+        .is_broadcast = offer->batch.is_broadcast,
+        .is_leased = outlet->setup.leases,
     };
-    frame_put(writer, FRAME_OFFER, &frame, sizeof(frame));
+    frame_put(writer, FRAME_OFFER,
+              &(struct leased_offer){ frame, batch_position(&offer->batch, 0) }, bytes);
     list_remove(&offer->node);
     list_append(&outlet->offered, &offer->node);
     outlet->offer_count++;

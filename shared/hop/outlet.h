@@ -34,6 +34,7 @@ struct outlet_setup {
     struct task *wake; /* deferred after each ack */
     struct counters *counters;
     enum transfer_mode mode;
+    bool leases;          /* to a member of a group */
     uint32_t extents_max; /* in all unreleased batches together */
     struct mark start;
 };

@@ -13,6 +13,7 @@ enum request {
     REQUEST_FORGET = 5, /* the cursor that the hello names */
     REQUEST_ABORT = 6,  /* as REQUEST_END, after a FRAME_ABORT from the operator */
     REQUEST_GAP = 7,    /* after an input that was cut short; answered by FRAME_STATUS */
+    REQUEST_RETRY = 8,  /* what the hello's group has parked; answered by FRAME_RETRIED */
     /* After a FRAME_PATTERN. It stays open, and is answered by FRAME_NEWS and FRAME_LISTED. */
     REQUEST_WATCH = 10,
     /*

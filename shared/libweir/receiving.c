@@ -73,10 +73,11 @@ static void *take(weir_handle *handle, struct weir_message *message, size_t byte
         .dimension_count = envelope->dimension_count,
         .part_bytes = envelope->part_bytes,
         .part_count = envelope->part_count,
-        .position = view.receipt.end.position - 1,
+        .position = view.position,
         .time_ns = view.time_ns,
-        .flags =
-            (view.follows_gap ? WEIR_AFTER_GAP : 0) | (view.are_buffers_low ? WEIR_BUFFERS_LOW : 0),
+        .flags = (view.is_broadcast ? WEIR_IS_BROADCAST : 0) |
+                 (view.follows_gap ? WEIR_AFTER_GAP : 0) |
+                 (view.are_buffers_low ? WEIR_BUFFERS_LOW : 0),
     };
     memcpy(message_state(message)->words, &view.receipt, sizeof(view.receipt));
     return view.parcel;
@@ -103,6 +104,15 @@ const struct handle_role receiver_role = {
     .release = release,
 };
 
+static int read_receipt(weir_handle *receiver, const struct weir_message *message,
+                        struct receipt *receipt, struct error *err)
+{
+    if (!message_is_from(message, receiver))
+        return error_set(err, -EINVAL, "that message did not come from this receiver");
+    memcpy(receipt, message_state(message)->words, sizeof(*receipt));
+    return 0;
+}
+
 int weir_acknowledge(weir_handle *receiver, const struct weir_message *message)
 {
     struct receipt receipt;
@@ -110,14 +120,36 @@ int weir_acknowledge(weir_handle *receiver, const struct weir_message *message)
     int result = handle_enter(receiver, &receiver_role);
     if (result < 0)
         return result;
-    if (message != NULL && !message_is_from(message, receiver))
-        return handle_leave(
-            receiver, error_set(&err, -EINVAL, "that message did not come from this receiver"),
-            &err, WEIR_NOT_STORED);
-    if (message != NULL)
-        memcpy(&receipt, message_state(message)->words, sizeof(receipt));
+    if (message != NULL && read_receipt(receiver, message, &receipt, &err) < 0)
+        return handle_leave(receiver, error_code(&err), &err, WEIR_NOT_STORED);
     inbox_acknowledge(receiver->client, message != NULL ? &receipt : NULL);
     return handle_leave(receiver, 0, NULL, WEIR_NOT_STORED);
+}
+
+int weir_reject(weir_handle *member, const struct weir_message *message)
+{
+    struct receipt receipt;
+    struct error err;
+    int result = message != NULL ? handle_enter(member, &receiver_role)
+                                 : handle_misuse("weir_reject() needs a message");
+    if (result < 0)
+        return result;
+    int status = read_receipt(member, message, &receipt, &err);
+    if (status == 0 && (message->flags & WEIR_IS_BROADCAST) != 0)
+        status =
+            error_set(&err, -EINVAL, "a broadcast cannot be rejected, since every member gets it");
+    if (status == 0)
+        status = inbox_reject(member->client, &receipt, &err);
+    return handle_leave(member, status, &err, WEIR_NOT_STORED);
+}
+
+int weir_extend(weir_handle *member)
+{
+    struct error err;
+    int result = handle_enter(member, &receiver_role);
+    if (result < 0)
+        return result;
+    return handle_leave(member, inbox_extend(member->client, &err), &err, WEIR_NOT_STORED);
 }
 
 int weir_seek(weir_handle *receiver, const char *from)

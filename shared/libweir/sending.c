@@ -114,15 +114,17 @@ int weir_loan(weir_handle *sender, struct weir_message *message, size_t bytes, i
 static int put(weir_handle *sender, struct weir_message *message, unsigned flags,
                struct deadline *deadline, struct error *err)
 {
-    const struct envelope envelope = { message->bytes,      message->meta,
-                                       message->meta_bytes, message->dtype,
-                                       message->shape,      message->dimension_count,
-                                       message->part_bytes, message->part_count };
+    const struct envelope envelope = {
+        message->bytes,      message->meta,       message->meta_bytes,
+        message->dtype,      message->shape,      message->dimension_count,
+        message->part_bytes, message->part_count, (flags & WEIR_BROADCAST) != 0
+    };
     struct loan loan = loan_of(message, sender);
     bool is_loan = loan.block != NULL;
     uint64_t position = 0;
-    if ((flags & ~(is_loan ? (unsigned)WEIR_KEEP : 0)) != 0)
-        return error_set(err, -EINVAL, "the only flag is WEIR_KEEP, and that is for a loan");
+    if ((flags & ~(WEIR_BROADCAST | (is_loan ? (unsigned)WEIR_KEEP : 0))) != 0)
+        return error_set(err, -EINVAL,
+                         "the only flags are WEIR_BROADCAST, and WEIR_KEEP, which is for a loan");
     if (message->data == NULL && message->bytes > 0)
         return error_set(err, -EINVAL, "the message has no data; was it sent or released before?");
     if (!is_loan && message_is_from(message, sender) && message->data == loan.data)

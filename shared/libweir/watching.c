@@ -120,9 +120,10 @@ static int start(weir_handle *handle, struct client_host host, struct error *err
     host.on_done = on_done;
     host.owner = self;
     watcher_start(&self->watcher,
-                  &(struct watcher_setup){ host, &self->broker, &events, sizeof(struct record),
-                                           !handle->is_anonymous &&
-                                               conf_keeps_cursor(&host.conf->receiver) });
+                  &(struct watcher_setup){
+                      host, &self->broker, &events, sizeof(struct record),
+                      conf_is_member(&host.conf->receiver) ||
+                          (!handle->is_anonymous && conf_keeps_cursor(&host.conf->receiver)) });
     self->has_started = true;
     return 0;
 }

@@ -59,7 +59,7 @@ typedef struct weir_handle weir_handle;
 enum weir_result {
     WEIR_OK = 0,
     WEIR_END = -1,        /* the stream has ended, and the receiver has had all of it */
-    WEIR_INCOMPLETE = -2, /* the same, but what it asked for has a gap or was aborted */
+    WEIR_INCOMPLETE = -2, /* the same, but it has a gap, an abort or a parked message */
     WEIR_TIMEOUT = -3,
     WEIR_MISUSE = -4,    /* a wrong argument, or a call that the handle cannot take now */
     WEIR_NO_MEMORY = -5, /* or no thread or descriptor */
@@ -211,7 +211,8 @@ WEIR_API int weir_unregister(weir_handle *sender, void *memory, int timeout);
 enum {
     WEIR_AFTER_GAP = 1 << 0, /* a sender was lost before this message, with data that never came */
     /* The program holds most of the buffers. To keep this message, copy it and release it. */
-    WEIR_BUFFERS_LOW = 1 << 1
+    WEIR_BUFFERS_LOW = 1 << 1,
+    WEIR_IS_BROADCAST = 1 << 2 /* only a member of a group is told so */
 };
 
 /* Start from one that is all zero. */
@@ -247,7 +248,9 @@ WEIR_API int weir_loan(weir_handle *sender, struct weir_message *message, size_t
 
 /* For weir_send(). */
 enum {
-    WEIR_KEEP = 1 << 0 /* the program may go on reading the loan, until it releases it */
+    WEIR_KEEP = 1 << 0, /* the program may go on reading the loan, until it releases it */
+    /* Every member of a group gets it, ahead of any message that follows it in the stream. */
+    WEIR_BROADCAST = 1 << 1
 };
 
 /*
@@ -298,6 +301,24 @@ WEIR_API int weir_acknowledge(weir_handle *receiver, const struct weir_message *
  * needs a broker with a log.
  */
 WEIR_API int weir_seek(weir_handle *receiver, const char *from);
+
+/* ---- Groups ---- */
+
+/*
+ * A receiver with the setting receiver.group is a member of that group, and gets a share of the
+ * messages. It finishes them with weir_acknowledge(), where "before" is the order in which it got
+ * them. It gets WEIR_END once the group has finished the stream, and cannot seek.
+ *
+ * This call gives back a message that the member cannot finish, released or not. The group tries it
+ * again, and parks it after receiver.max_attempts. A later acknowledgement passes over it.
+ */
+WEIR_API int weir_reject(weir_handle *member, const struct weir_message *message);
+
+/*
+ * Starts receiver.lease_timeout anew for all that a member holds, as receiving or acknowledging a
+ * message does too. A member that lets that time pass loses those messages to the others.
+ */
+WEIR_API int weir_extend(weir_handle *member);
 
 #ifdef __cplusplus
 }

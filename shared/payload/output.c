@@ -68,12 +68,33 @@ static int check_zeromq(const struct conf *conf, struct error *err)
     return conf_blame(conf, key != NULL ? key : "receiver.output", err);
 }
 
+/* A member's output must take single messages in any order, and say of each that it has it. */
+static int check_member(const struct conf *conf, struct error *err)
+{
+    if (conf->command != NULL)
+        error_format(err, -EINVAL,
+                     "a command vouches for its input only when it exits, and so cannot be a "
+                     "member; pipe \"sinkd -\" into it");
+    else if (!zeromq_is_named(conf->receiver.output) && unpacker_is_needed(&conf->receiver))
+        error_format(err, -EINVAL,
+                     "a dataset cannot be unpacked from a share of its messages; leave this out");
+    else if (!conf_is_set(conf, "receiver.output"))
+        error_format(err, -EINVAL,
+                     "with no output, this member would use up the group's messages; give it one, "
+                     "or \"discard\" if that is meant");
+    else
+        return 0;
+    return conf_blame(conf, "receiver.group", err);
+}
+
 int output_check(const struct conf *conf, struct error *err)
 {
     const struct receiver_conf *receiver = &conf->receiver;
     char copy[PATH_MAX];
     struct stat status;
     bool is_path = !is_named(conf, "discard") && !is_named(conf, "-");
+    if (conf_is_member(receiver) && check_member(conf, err) < 0)
+        return error_code(err);
     if (conf->command != NULL && command_check(conf->command, err) < 0)
         return error_code(err);
     if (zeromq_is_named(receiver->output))
@@ -97,7 +118,12 @@ int output_check(const struct conf *conf, struct error *err)
     if (!exists || !writer_keeps_data(status.st_mode) ||
         (S_ISREG(status.st_mode) && status.st_size == 0) || receiver->overwrite || may_resume)
         return 0;
-    outfile_refuse_foreign(receiver->output, err);
+    if (conf_is_member(receiver))
+        error_format(err, -ERROR_CONFLICT,
+                     "%s already holds data, and a member cannot go on in it; give it a new file",
+                     receiver->output);
+    else
+        outfile_refuse_foreign(receiver->output, err);
     return conf_blame(conf, "receiver.output", err);
 }
 

@@ -40,6 +40,9 @@ struct output_request {
     struct job job;
 };
 
+struct member_progress;
+struct rejection;
+
 struct output_ops {
     /* Writes finish in order. After one has failed, so do the rest. */
     void (*write)(struct output *output, struct output_request *request);
@@ -59,6 +62,12 @@ struct output_ops {
     void (*on_gap)(struct output *output, const struct gap *gap);
     /* The receiver has had a turn, and its progress may have moved. */
     void (*follow)(struct output *output);
+    /* For one that `holds_batches`, in a member of a group. */
+    void (*get_progress)(struct output *output, struct member_progress *progress);
+    /* Gives the oldest messages that its reader has rejected, and returns how many are left. */
+    size_t (*take_rejections)(struct output *output, struct rejection *out, size_t *count);
+    /* The link has gone, so other members get what the reader has not taken. */
+    void (*drop_leases)(struct output *output);
     /* What threaded_write() runs on the worker, until `error` is set. */
     void (*take)(struct output *output, struct output_request *request);
 };

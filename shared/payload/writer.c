@@ -130,7 +130,7 @@ static int check_frame(struct writer *writer, const struct output_request *reque
     return error_set(err, -EMSGSIZE,
                      "the message at position %" PRIu64 " has %" PRIu32
                      " bytes, and a frame has %" PRIu32 "; set receiver.framing = bytes",
-                     request->batch->mark.position + index, bytes,
+                     batch_position(request->batch, index), bytes,
                      due > 0 ? due : request->message_bytes);
 }
 

@@ -24,6 +24,9 @@
     X(bytes_delivered, TOTAL, "BR", "Payload that receivers have confirmed.")                      \
     X(bytes_dropped, TOTAL, "SBR", "Payload that was skipped, or was part of no whole message.")   \
     X(messages_dropped, TOTAL, "BR", "Messages that a receiver with lag = skip never got.")        \
+    X(messages_redelivered, TOTAL, "B", "Messages that a group has given out again.")             \
+    X(messages_parked, TOTAL, "B", "Messages that a group has set aside, after its attempts.")    \
+    X(leases_expired, TOTAL, "B", "Times that a member let receiver.lease_timeout pass.")         \
     X(bytes_expired, TOTAL, "B", "Payload that retention has deleted.")                            \
     X(files_sent, TOTAL, "S", "Files and links of a dataset that have been read.")                 \
     X(files_delivered, TOTAL, "R", "Files and links of a dataset that have been put in place.")    \

@@ -160,12 +160,14 @@ static json_t *receivers_to_json(const struct receiver_table *table)
     json_t *receivers = json_array();
     for (uint64_t i = 0; i < min_u64(atomic_load(&table->count), STATS_RECEIVERS_MAX); i++) {
         const struct receiver_entry *entry = &table->entries[i];
-        json_array_append_new(receivers,
-                              json_pack("{so sb so* so*}", "name", label(entry->name, NAME_BYTES),
-                                        "is_attached", cell_get(&entry->is_attached) != 0,
-                                        "delivered_offset",
-                                        number_if_known(cell_get(&entry->delivered_offset)),
-                                        "lag_bytes", number_if_known(cell_get(&entry->lag_bytes))));
+        json_array_append_new(
+            receivers,
+            json_pack("{so sb so* so* so* so*}", "name", label(entry->name, NAME_BYTES),
+                      "is_attached", cell_get(&entry->is_attached) != 0, "delivered_offset",
+                      number_if_known(cell_get(&entry->delivered_offset)), "lag_bytes",
+                      number_if_known(cell_get(&entry->lag_bytes)), "members",
+                      number_if_known(cell_get(&entry->members)), "parked_messages",
+                      number_if_known(cell_get(&entry->parked_messages))));
     }
     return receivers;
 }

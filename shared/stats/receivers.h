@@ -12,6 +12,9 @@ struct receiver_entry {
     _Atomic uint64_t is_attached;
     _Atomic uint64_t delivered_offset;
     _Atomic uint64_t lag_bytes;
+    /* These are COUNTER_ABSENT unless it is a group, whose offset is that of its floor. */
+    _Atomic uint64_t members;
+    _Atomic uint64_t parked_messages;
 };
 
 struct receiver_table {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/units.h"
+#include "store/aside.h"
 
 #define SUPERBLOCK_NAME "superblock"
 #define DRAFT_NAME "superblock.new"
@@ -54,7 +55,7 @@ static bool is_segment_name(const char *name)
 
 bool folder_owns_name(const char *name)
 {
-    return is_segment_name(name) || strcmp(name, SUPERBLOCK_NAME) == 0 ||
+    return is_segment_name(name) || aside_owns_name(name) || strcmp(name, SUPERBLOCK_NAME) == 0 ||
            strcmp(name, DRAFT_NAME) == 0 || strcmp(name, TOMBSTONE_NAME) == 0;
 }
 
@@ -308,8 +309,8 @@ static int remove_files(const struct folder *folder, struct error *err)
     for (size_t i = 0; i < count && status == 0; i++)
         status = folder_remove_segment(folder, sequences[i], err);
     free(sequences);
-    if (status < 0)
-        return status;
+    if (status < 0 || asides_remove_all(folder, err) < 0)
+        return error_code(err);
     if ((status = disk->ops->sync_folder(disk, folder->path)) < 0)
         return error_system(err, status, "cannot sync %s", folder->path);
     if ((status = disk->ops->unlink(disk, path_of(folder, TOMBSTONE_NAME).text)) < 0 &&

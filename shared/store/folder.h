@@ -11,7 +11,7 @@
 struct folder {
     struct disk *disk;
     const char *log_dir;
-    char path[PATH_MAX - 64]; /* so that the name of any file in it fits */
+    char path[PATH_MAX - 128]; /* so that the name of any file in it fits */
 };
 
 struct file_path {

@@ -74,7 +74,7 @@ static void on_backoff_over(struct timer *timer)
 const struct error *log_shortage(const struct log *log)
 {
     const struct error *const causes[] = { &log->file_shortage, &log->write_shortage,
-                                           &log->saver.shortage };
+                                           &log->saver.shortage, &log->asides.shortage };
     for (size_t i = 0; i < COUNT_OF(causes) && log->error.code == 0; i++)
         if (causes[i]->code != 0)
             return causes[i];
@@ -112,7 +112,7 @@ static void while_open(struct log *log)
                    (log->is_closing && log->durable.position == log->appended.position);
     bool may_get_recyclable = log->saver.is_running && log->saver.recyclable_count > 0;
     if (is_over && list_is_empty(&log->writes) && log->sync_parts == 0 && !log->is_zeroing &&
-        !log->job_is_running && !may_get_recyclable)
+        !log->job_is_running && !log->asides.copying.is_running && !may_get_recyclable)
         log_start_trimming(log);
 }
 
@@ -123,6 +123,7 @@ static void pump(struct task *task)
         return;
     log_pump_segment_check(log);
     log_pump_saver(log);
+    log_prune_broadcasts(log);
     if (log->state == LOG_OPENING)
         while_opening(log);
     else if (log->state == LOG_OPEN)
@@ -267,6 +268,7 @@ void log_destroy(struct log *log)
     timer_cancel(log->setup.core, &log->retry);
     timer_cancel(log->setup.core, &log->saver.timer);
     log_close_superblock(log);
+    free(log->asides.index.items);
     free(log->segments);
     free(log);
 }

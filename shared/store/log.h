@@ -14,7 +14,7 @@
 #include "conf/conf.h"
 #include "reactor/pool.h"
 #include "stats/counters.h"
-#include "store/folder.h"
+#include "store/aside_index.h"
 #include "store/time_index.h"
 
 /* A batch in the log's care. It and its buffer stay put until it is written or the log closes. */
@@ -129,6 +129,38 @@ struct segment_check {
     struct error error;
 };
 
+enum aside_verb {
+    ASIDE_READ,
+    ASIDE_WRITE,
+    ASIDE_RENAME,
+    ASIDE_REMOVE,
+};
+
+/* One call of aside.h. Its owner sets what that needs of the first five, and leaves them alone. */
+struct aside_job {
+    enum aside_verb verb;
+    struct aside aside;
+    enum aside_kind new_kind;
+    const struct batch *from;
+    struct batch *into;
+
+    bool is_running;
+    struct error error; /* once it is over */
+    struct log *log;
+    struct job job;
+};
+
+struct log_asides {
+    struct aside_index index;
+    unsigned running_count;
+    uint64_t feature_change; /* that must be saved before any is written, or 0 */
+    struct aside_job copying;
+    struct error shortage; /* that the last copy met */
+    struct aside_job pruning;
+    uint64_t kept_from; /* the first position, as it has been saved */
+    bool may_have_obsolete;
+};
+
 struct log {
     struct log_setup setup;
     struct folder folder;
@@ -199,6 +231,7 @@ struct log {
     struct error job_error;
 
     struct segment_check segment_check;
+    struct log_asides asides;
     struct log_saver saver;
     struct superblock superblock; /* as it is to be saved next */
 };
@@ -256,6 +289,11 @@ static inline bool log_is_checking_segments(const struct log *log)
     return log->segment_check.is_wanted || log->segment_check.is_running;
 }
 
+/* log_asides.c */
+
+/* The log must be stored. The index is up to date when the job is over, and the owner is woken. */
+void log_start_aside_job(struct log *log, struct aside_job *job);
+
 /* log_saver.c: changes to the superblock. The numbers are for log_has_saved(). */
 
 /* Everything appended must be durable before the input counts as finished, or the stream ends. */
@@ -286,6 +324,7 @@ static inline bool log_has_saved(const struct log *log, uint64_t change)
 static inline bool log_is_idle(const struct log *log)
 {
     return log->state == LOG_CLOSED && !log->saver.is_running && !log_is_checking_segments(log) &&
+           log->asides.running_count == 0 &&
            (log->error.code != 0 || log_has_saved(log, log->saver.changes));
 }
 

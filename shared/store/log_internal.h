@@ -48,6 +48,18 @@ bool log_recall(struct log *log);
 /* log_recovery.c. Takes over a superblock that was read, and the durable end. */
 void log_adopt(struct log *log, const struct superblock *superblock, struct mark end);
 
+/* log_asides.c */
+void log_require_groups(struct log *log);
+/* False for a broadcast, until log_copy_broadcast() has been called often enough. */
+bool log_may_write(const struct log *log, const struct batch *batch);
+void log_copy_broadcast(struct log *log, const struct batch *batch);
+/* The saved superblock has this first position. */
+void log_let_go_of_broadcasts(struct log *log, uint64_t first);
+void log_prune_broadcasts(struct log *log);
+/* For recovery, which has found the log's end. It blocks. */
+int log_recover_asides(struct log *log, const struct superblock *superblock, uint64_t end,
+                       struct error *err);
+
 /* log_ages.c */
 /* Whether the wall clock has gained on its segments, so that their files need new times. */
 bool log_has_false_ages(const struct log *log);

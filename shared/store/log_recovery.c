@@ -184,7 +184,8 @@ static int recover(struct log *log, struct scan *scan, struct error *err)
     log->was_recovered = !log->saver.is_settled;
     if (log_check_lock(log, err) < 0 ||
         (log->was_recovered && settle_tail(log, scan, tail, err) < 0) ||
-        remove_expired(log, scan->superblock.first_sequence, err) < 0)
+        remove_expired(log, scan->superblock.first_sequence, err) < 0 ||
+        log_recover_asides(log, &scan->superblock, scan->mark.position, err) < 0)
         return error_code(err);
 
     log_adopt(log, &scan->superblock, scan->mark);
@@ -219,8 +220,10 @@ static void load(struct job *job)
         log->has_fault = true;
         return;
     }
-    if (log_recall(log))
+    if (log_recall(log)) {
+        log_recover_asides(log, &log->superblock, log->durable.position, &log->job_error);
         return;
+    }
     int status = scan_open(&scan, &log->folder, &log->job_error);
     if (status == -ENOENT) {
         folder_finish_deleting(&log->folder);

@@ -58,13 +58,19 @@ static uint64_t first_awaited(const struct log *log)
     return position;
 }
 
-/* In a stream with no message, a cursor can only show that it has passed the end. */
+/*
+ * In a stream with no message, a cursor can only show that it has passed the end. A group has not
+ * finished while it has a message parked.
+ */
 bool log_is_awaited(const struct log *log)
 {
     const struct superblock *superblock = &log->superblock;
     bool waits = log->setup.conf->retention.wait_for_receivers != WAIT_NEVER;
     for (uint32_t i = 0; waits && log->durable.position == 0 && i < superblock->cursor_count; i++)
         if (!superblock->cursors[i].has_finished)
+            return true;
+    for (size_t i = 0; waits && i < log->asides.index.count; i++)
+        if (log->asides.index.items[i].kind != ASIDE_BROADCAST)
             return true;
     return first_awaited(log) < log->durable.position;
 }

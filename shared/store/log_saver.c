@@ -43,6 +43,7 @@ static void on_saved(struct job *job)
         return;
     }
     saver->saved_changes = saver->draft_changes;
+    log_let_go_of_broadcasts(log, saver->draft.first.position);
     for (unsigned i = 1; i <= saver->recyclable_count; i++)
         log->recycle_list.sequences[log->recycle_list.count++] = saver->draft.first_sequence - i;
     log->has_ended = saver->draft.has_ended && log->superblock.has_ended; /* unless reopened */
@@ -183,6 +184,8 @@ struct span log_damage(const struct log *log)
 
 void log_put_cursor(struct log *log, const struct cursor *cursor)
 {
+    if (cursor_is_of_group(cursor))
+        log_require_groups(log);
     superblock_put_cursor(&log->superblock, cursor);
     log_note_change(log, false);
 }

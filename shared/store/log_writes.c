@@ -141,7 +141,7 @@ static void stage_records(struct log *log, struct write_buffer *write_buffer,
         stage_segment_record(log, write_buffer);
     LIST_EACH(entry, &log->entries, struct log_entry, node) {
         const struct batch *batch = entry->batch;
-        if (!write_buffer_add_batch(write_buffer, batch))
+        if (!log_may_write(log, batch) || !write_buffer_add_batch(write_buffer, batch))
             break;
         segment->last =
             (struct timed_record){ segment->used_bytes + write_buffer_last_at(write_buffer),
@@ -237,6 +237,10 @@ static void start_writes(struct log *log)
     while (may_start_write(log)) {
         const struct batch *batch = LIST_FIRST(&log->entries, struct log_entry, node)->batch;
         uint64_t bytes = write_buffer_batch_bytes(batch);
+        if (!log_may_write(log, batch)) {
+            log_copy_broadcast(log, batch);
+            return;
+        }
         if (!has_room(log, bytes) && log->is_zeroing)
             return;
         if (!has_room(log, bytes) && !log_roll(log, batch->mark)) {

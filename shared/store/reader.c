@@ -410,6 +410,7 @@ static bool parse_record(struct log_reader *reader)
             reader->batch.end.position <= reader->position)
             return require_seek(reader);
         reader->batch.time_ns = read_time(reader, &header, salt);
+        reader->batch_at = reader->parse_at;
         take_payload(reader, &header);
     }
     reader->parsed += record_bytes(&header);

@@ -65,6 +65,7 @@ struct log_reader {
     bool is_opening;
 
     struct batch batch;
+    struct log_address batch_at;
     struct batch_scan scan;
     bool has_batch;
 };

@@ -26,7 +26,7 @@ void superblock_seal(struct superblock *superblock)
     const struct superblock_extension *extension = &superblock->extension;
     superblock->magic = SUPERBLOCK_MAGIC;
     superblock->required_features =
-        (superblock->required_features & LOG_FEATURE_ENVELOPES) |
+        (superblock->required_features & (LOG_FEATURE_ENVELOPES | LOG_FEATURE_GROUPS)) |
         (extension->gaps.count > 0 ? LOG_FEATURE_GAPS : 0U) |
         (stream_limits_are_set(&extension->limits) ? LOG_FEATURE_LIMITS : 0U) |
         (extension->abort.by != ABORTED_BY_NOBODY ? LOG_FEATURE_ABORT : 0U);

@@ -31,9 +31,10 @@ enum log_required_feature {
     LOG_FEATURE_GAPS = 1 << 0,
     LOG_FEATURE_ABORT = 1 << 1,
     LOG_FEATURE_ENVELOPES = 1 << 2, /* once set, it stays */
+    LOG_FEATURE_GROUPS = 1 << 3,    /* groups' cursors, and asides; it stays too */
     LOG_FEATURE_LIMITS = 1 << 4,
-    LOG_REQUIRED_KNOWN =
-        LOG_FEATURE_GAPS | LOG_FEATURE_ABORT | LOG_FEATURE_ENVELOPES | LOG_FEATURE_LIMITS,
+    LOG_REQUIRED_KNOWN = LOG_FEATURE_GAPS | LOG_FEATURE_ABORT | LOG_FEATURE_ENVELOPES |
+                         LOG_FEATURE_GROUPS | LOG_FEATURE_LIMITS,
 };
 
 struct cursor {
@@ -45,6 +46,14 @@ struct cursor {
 };
 
 #define CURSOR_GAPS_FROM_MAX INT64_MAX
+
+/* A group's cursor is its floor. Its mark has no digest, and its bookmark has only this. */
+#define GROUP_FILE_POSITION UINT64_MAX
+
+static inline bool cursor_is_of_group(const struct cursor *cursor)
+{
+    return cursor->bookmark.file_position == GROUP_FILE_POSITION;
+}
 
 struct superblock_extension {
     struct abort_reason abort;   /*   0 */

@@ -268,7 +268,7 @@ static void await_kernel(struct zeromq_output *self, bool needs_empty)
 static void send_batch(struct zeromq_output *self, const struct batch *batch)
 {
     const uint8_t *data = extent_data(&batch->extents[0]);
-    self->position = batch->mark.position;
+    self->position = batch_position(batch, 0);
     for (uint32_t i = 0, count = 0; i < batch->count && is_well(self); i++) {
         struct flight *flight = &self->flights[count++];
         uint32_t bytes = batch->table[i].bytes;
@@ -278,7 +278,7 @@ static void send_batch(struct zeromq_output *self, const struct batch *batch)
         if (batch->has_envelopes && !envelope_read(&flight->envelope, data, bytes)) {
             error_format(&self->output.error, -EBADMSG,
                          "the message at position %" PRIu64 " has a malformed envelope",
-                         batch->mark.position + i);
+                         batch_position(batch, i));
         } else if (count == FLIGHTS_MAX || i + 1 == batch->count) {
             fly(self, count);
             count = 0;

@@ -1,7 +1,8 @@
-"""These are bench_sender and bench_zeromq in Python, with the same arguments."""
+"""These are bench_sender and bench_zeromq in Python, with the same arguments, and a group."""
 
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy
 import zmq
@@ -12,8 +13,12 @@ QUEUE_BYTES = 32 << 20
 PATIENCE_MS = 60000
 
 
+def parse(settings):
+    return dict(setting.split("=", 1) for setting in settings)
+
+
 def open_sender(settings):
-    return weir.Sender(settings=dict(setting.split("=", 1) for setting in settings))
+    return weir.Sender(settings=parse(settings))
 
 
 def loans(count, size, *settings):
@@ -35,6 +40,25 @@ def send_all(send, count, size):
 def copies(count, size, *settings):
     with open_sender(settings) as sender:
         send_all(sender.send, count, size)
+
+
+def work(member, milliseconds):
+    """Returns how many messages it has done."""
+    with member:
+        return sum(time.sleep(int(milliseconds) / 1000) is None for _ in member)
+
+
+def workers(count, size, sleeps, *settings):
+    """Each member sleeps for its milliseconds over a message. It is timed until all have left."""
+    copies(count, size, *settings)
+    sleeps = sleeps.split(",")
+    members = [weir.Receiver(group="workers", settings=parse(settings)) for _ in sleeps]
+    start = time.monotonic()
+    with ThreadPoolExecutor(len(members)) as threads:
+        done = sum(threads.map(work, members, sleeps))
+    if done != count:
+        sys.exit(f"the group did {done} messages of {count}")
+    print(round(count / (time.monotonic() - start), 1))
 
 
 def open_socket(context, kind, size):
@@ -63,5 +87,5 @@ def pull(count, size, endpoint):
 
 if __name__ == "__main__":
     _, name, count, size, *rest = sys.argv
-    program = {"loans": loans, "copies": copies, "push": push, "pull": pull}[name]
-    program(int(count), int(size), *rest)
+    programs = {"loans": loans, "copies": copies, "workers": workers, "push": push, "pull": pull}
+    programs[name](int(count), int(size), *rest)

@@ -73,7 +73,7 @@ static int run_operator(struct life *life, struct error *err)
     json_t *answer = operator_ask(&client, REQUEST_STAT, life->conf.pipeline.stream, "", err);
     int status = answer == NULL ? error_code(err) : 0;
     if (answer != NULL &&
-        (json_object_size(answer) != 17 || json_find_count(answer, "end.offset") != INPUT_BYTES ||
+        (json_object_size(answer) != 18 || json_find_count(answer, "end.offset") != INPUT_BYTES ||
          json_array_size(json_find(answer, "receivers")) != 1))
         status = error_set(err, -EBADMSG, "a part of the answer is missing");
     json_decref(answer);

@@ -286,8 +286,8 @@ void sim_expect_exit(struct sim_node *node, int status)
 {
     struct sim *sim = node->sim;
     sim_run_until_done(sim, node);
-    bool is_short =
-        node->role == SIM_RECEIVER && node->output_bytes != node->conf.pipeline.total_data_bytes;
+    bool is_short = node->role == SIM_RECEIVER && !conf_is_member(&node->conf.receiver) &&
+                    node->output_bytes != node->conf.pipeline.total_data_bytes;
     if (node->exit_status != status || (status == 0 && is_short))
         sim_fail(sim, "node %td has exit status %d where %d was due, after %" PRIu64 " bytes",
                  node - sim->nodes, node->exit_status, status, node->output_bytes);

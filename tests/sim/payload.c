@@ -68,6 +68,9 @@ static void fill_request(struct sim_event *event)
     uint64_t start = node->input_offset - request->bytes;
     request->done(request);
     request->batch->has_envelopes = start >= node->enveloped.first && start < node->enveloped.end;
+    request->batch->is_broadcast =
+        node->broadcast_every > 0 &&
+        start % (node->broadcast_every * node->conf.sender_to_broker.message_size) == 0;
 }
 
 static struct sim_node *node_of_input(struct input *input)
@@ -122,12 +125,28 @@ static void begin_output(struct sim_node *node, const struct output_start *start
     sink->written = sink->synced = node->output_bytes = start->mark.offset;
 }
 
+/* It takes a stream whose messages have one size. */
+static struct batch place_in_stream(const struct sim_node *node, const struct batch *leased)
+{
+    struct batch batch = *leased;
+    uint64_t position = batch_position(leased, 0);
+    batch.position_shift = 0;
+    batch_set_mark(
+        &batch, (struct mark){ position, position * node->conf.sender_to_broker.message_size, 0 });
+    return batch;
+}
+
 static void write_output(struct sim_node *node, const struct batch *batch)
 {
-    if (batch->mark.offset != node->output_bytes &&
-        (node->conf.receiver.lag != LAG_SKIP || batch->mark.offset < node->output_bytes))
+    struct batch placed;
+    if (conf_is_member(&node->conf.receiver)) {
+        placed = place_in_stream(node, batch);
+        batch = &placed;
+    } else if (batch->mark.offset != node->output_bytes &&
+               (node->conf.receiver.lag != LAG_SKIP || batch->mark.offset < node->output_bytes)) {
         sim_fail(node->sim, "the output has a gap or a duplicate at byte %" PRIu64,
                  node->output_bytes);
+    }
     if (!sim_is_generated(node->stream, batch))
         sim_fail(node->sim, "an output has wrong bytes between %" PRIu64 " and %" PRIu64,
                  batch->mark.offset, batch->end.offset);

@@ -14,7 +14,8 @@ static void hear_frame(const struct broker_conf *conf, struct sim_log *log,
 {
     struct ack ack;
     struct resume_point point;
-    struct offer_frame offer;
+    struct leased_offer whole;
+    const struct offer_frame *offer = &whole.offer;
     bool releases_early =
         conf->ack_timing == ACK_ON_RECEIVE && conf->forward_strategy != FORWARD_PASSTHROUGH;
     if (frame->type == FRAME_ACK && frame_read(frame, &ack, sizeof(ack)))
@@ -22,9 +23,11 @@ static void hear_frame(const struct broker_conf *conf, struct sim_log *log,
                 ack.end_confirmed && log->stream->sender->conf.sender.on_eof == ON_EOF_END);
     else if (frame->type == FRAME_RESUME && frame_read(frame, &point, sizeof(point)))
         promise(log, point.end.position, point.has_ended);
-    else if (frame->type == FRAME_OFFER && frame_read(frame, &offer, sizeof(offer)) &&
-             conf->forward_strategy <= FORWARD_REUSE_AFTER_PERSIST)
-        promise(log, offer.mark.position + offer.count, false);
+    else if (frame->type == FRAME_OFFER &&
+             frame_read_grown(frame, &whole, sizeof(*offer), sizeof(whole)) &&
+             (offer->is_leased || conf->forward_strategy <= FORWARD_REUSE_AFTER_PERSIST))
+        promise(log, (offer->is_leased ? whole.position : offer->mark.position) + offer->count,
+                false);
     else if (frame->type == FRAME_END)
         promise(log, 0, true);
 }

@@ -122,7 +122,8 @@ struct sim_node {
     uint64_t drop_at;      /* a pipe drops part of a message once it has given this much */
     bool aborts;           /* it fails at its end, as a command may */
     struct span enveloped; /* the batches that start in these bytes of the input have that flag */
-    /* Sees each batch that reaches the output. */
+    uint64_t broadcast_every; /* so many batches, of one message each, and the first; or 0 */
+    /* Sees each batch that reaches the output. A member's has the stream's own marks by then. */
     void (*on_output)(struct sim_node *node, const struct batch *batch);
     uint64_t input_offset;
     uint64_t input_bytes;

@@ -4,7 +4,7 @@
 
 static const uint64_t shape[] = { 2, 3 };
 static const uint32_t parts[] = { 4, 0, 2 };
-static const struct envelope full = { 6, "{}", 2, "|u1", shape, 2, parts, 3 };
+static const struct envelope full = { 6, "{}", 2, "|u1", shape, 2, parts, 3, false };
 
 /* These bytes must never change: logs hold them. */
 static const uint8_t stored[64] = "abcdef\0\0"

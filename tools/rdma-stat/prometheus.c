@@ -88,6 +88,9 @@ static const struct field receiver_fields[] = {
       { "receiver_delivered_offset", "gauge",
         "It has confirmed the stream's bytes before this." } },
     { "lag_bytes", { "receiver_lag_bytes", "gauge", "How far it is behind the end of the log." } },
+    { "members", { "group_members", "gauge", "Members of a group that are connected." } },
+    { "parked_messages",
+      { "group_parked_messages", "gauge", "Messages that a group has parked." } },
     { 0 },
 };
 

@@ -115,6 +115,8 @@ static const struct column receiver_columns[] = {
     { "STATE", -8, "item.is_attached", cell_attached },
     { "DELIVERED", 16, "item.delivered_offset", cell_whole_number },
     { "LAG", 5, "item.lag_bytes", cell_size },
+    { "MEMBERS", 7, "item.members", cell_whole_number },
+    { "PARKED", 6, "item.parked_messages", cell_whole_number },
     { 0 },
 };
 

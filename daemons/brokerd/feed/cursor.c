@@ -34,10 +34,8 @@ int feed_cursor_open(struct feed_cursor *cursor, const struct hello *hello, cons
     struct store *store = cursor->store;
     const struct cursor *stored = store_find_cursor(store, cursor->name);
     bool is_reconnecting = !id_is_zero(hello->stream_id);
-    if (stored == NULL && store->status.cursor_count == CURSORS_MAX)
-        return error_set(err, -ERROR_REFUSED,
-                         "it already has %d cursors; drop one with \"weir stream forget\"",
-                         CURSORS_MAX);
+    if (stored == NULL && store_check_room_for_cursor(store, err) < 0)
+        return error_code(err);
     cursor->pending = *ack;
     cursor->has_until = hello->until.kind != UNTIL_NEVER;
     /* One that only reconnects, with the same file, has a cursor that will do for now. */

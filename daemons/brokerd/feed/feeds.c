@@ -251,9 +251,8 @@ void feeds_describe(const struct feeds *feeds, struct store_peers *peers)
 }
 
 /* A receiver that would hold the sender back anyway is given time to register its memory. */
-bool feeds_are_ready(const struct feeds *feeds)
+bool feeds_are_ready(const struct feeds *feeds, uint32_t served_count)
 {
-    uint32_t served_count = 0;
     LIST_EACH(feed, &feeds->list, struct feed, node) {
         if (is_served(feed))
             served_count++;

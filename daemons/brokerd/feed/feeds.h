@@ -12,8 +12,8 @@ void feeds_pump(struct feeds *feeds);
 const struct feed *feeds_find(const struct feeds *feeds, const char *name);
 /* Fills in all that it says of receivers. */
 void feeds_describe(const struct feeds *feeds, struct store_peers *peers);
-/* Whether the sender may have its first credit. */
-bool feeds_are_ready(const struct feeds *feeds);
+/* Whether the sender may have its first credit, if `served_count` others count as receivers. */
+bool feeds_are_ready(const struct feeds *feeds, uint32_t served_count);
 /* For a stream that is idle: as pool_rest(), for their readers, which also close their files. */
 bool feeds_rest(struct feeds *feeds);
 bool feeds_have_open_link(const struct feeds *feeds);

@@ -80,12 +80,7 @@ static int locate(struct feed *feed, struct mark *mark, struct error *err)
         return take_seek(feed, mark, err);
     if (feed->link->hello.from_ns != 0)
         return locate_time(feed, mark, err);
-    if (position > status->end.position)
-        return error_set(err, -ERANGE,
-                         "receiver.from is %" PRIu64 ", and the stream has only %" PRIu64
-                         " messages; give at most that, or \"end\"",
-                         position, status->end.position);
-    if (check_kept(feed, position, err) < 0)
+    if (store_check_position(store, position, err) < 0 || check_kept(feed, position, err) < 0)
         return error_code(err);
     *mark = position == status->end.position ? status->end : status->first;
     if (position <= mark->position)

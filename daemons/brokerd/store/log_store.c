@@ -64,6 +64,7 @@ static void describe_stream(const struct log *log, struct store_status *status)
     status->has_expired = superblock->first.position > superblock->origin.mark.position;
     status->cursors = superblock->cursors;
     status->cursor_count = superblock->cursor_count;
+    status->asides = &log->asides.index;
     status->newest = log->newest;
 }
 
@@ -553,6 +554,11 @@ static bool holds_retention(const struct store *store, const struct cursor *curs
     return log_is_held_by(log_of(store), cursor);
 }
 
+static void start_aside_job(struct store *store, struct aside_job *job)
+{
+    log_start_aside_job(log_of(store), job);
+}
+
 static void describe(const struct store *store, struct stream_status *status)
 {
     status->persists = true;
@@ -647,6 +653,7 @@ const struct store_kind log_store_kind = {
     .drop_cursor = drop_cursor,
     .save_cursors = save_cursors,
     .holds_retention = holds_retention,
+    .start_aside_job = start_aside_job,
     .describe = describe,
     .prepare_deletion = prepare_deletion,
     .delete_stream = delete_stream,

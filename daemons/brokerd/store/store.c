@@ -27,6 +27,25 @@ void store_forget_removal(struct store *store)
     store->removal.code = 0;
 }
 
+int store_check_room_for_cursor(const struct store *store, struct error *err)
+{
+    if (store->status.cursor_count < CURSORS_MAX)
+        return 0;
+    return error_set(err, -ERROR_REFUSED,
+                     "it already has %d cursors; drop one with \"weir stream forget\"",
+                     CURSORS_MAX);
+}
+
+int store_check_position(const struct store *store, uint64_t position, struct error *err)
+{
+    if (position <= store->status.end.position)
+        return 0;
+    return error_set(err, -ERANGE,
+                     "receiver.from is %" PRIu64 ", and the stream has only %" PRIu64
+                     " messages; give at most that, or \"end\"",
+                     position, store->status.end.position);
+}
+
 uint64_t store_add_gap(struct store *store, struct mark mark)
 {
     stream_warning(store->stream, "recording a gap at %s", format_mark(mark).text);

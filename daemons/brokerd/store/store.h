@@ -45,8 +45,9 @@ struct store_status {
 
     const struct cursor *cursors;
     uint32_t cursor_count;
-    bool cannot_save;              /* changes to cursors, for now */
-    struct record_location newest; /* the last batch that can be read back */
+    const struct aside_index *asides; /* of a store that has start_aside_job() */
+    bool cannot_save;                 /* changes to cursors, for now */
+    struct record_location newest;    /* the last batch that can be read back */
 
     const struct error *shortage; /* why it waits for space, or NULL */
     const struct error *mismatch; /* in a mapped message that it was given, or NULL */
@@ -171,6 +172,8 @@ struct store_kind {
     uint64_t (*drop_cursor)(struct store *store, const char *name);
     uint64_t (*save_cursors)(struct store *store);
     bool (*holds_retention)(const struct store *store, const struct cursor *cursor);
+    /* NULL for a store that can serve no group. The stream must exist. */
+    void (*start_aside_job)(struct store *store, struct aside_job *job);
 
     /* Fills in what an operator is told of how the stream is kept. */
     void (*describe)(const struct store *store, struct stream_status *status);
@@ -247,6 +250,9 @@ struct welcome store_welcome(const struct store *store);
 const struct cursor *store_find_cursor(const struct store *store, const char *name);
 /* Lets the name of a stream that retention has removed count as new. */
 void store_forget_removal(struct store *store);
+int store_check_room_for_cursor(const struct store *store, struct error *err);
+/* Refuses a receiver.from that lies past the end. */
+int store_check_position(const struct store *store, uint64_t position, struct error *err);
 /* As the kind's operations of these names, with a line in the broker's diagnostics. */
 uint64_t store_add_gap(struct store *store, struct mark mark);
 uint64_t store_end(struct store *store, const struct abort_reason *abort);

@@ -84,13 +84,35 @@ static int contend(struct applicant *applicant, struct link *rival, struct error
     return 0;
 }
 
+/* Receivers and groups take their names from one stock, since each has a cursor under it. */
+static int check_name(const struct stream_parts *parts, const struct hello *hello,
+                      struct error *err)
+{
+    const struct cursor *cursor = store_find_cursor(parts->store, hello->name);
+    if (hello_is_of_member(hello) && feeds_find(&parts->feeds, hello->name) != NULL)
+        return error_set(err, -ERROR_REFUSED,
+                         "it already has a receiver named %s; choose another receiver.group",
+                         hello->name);
+    if (hello->role == PEER_RECEIVER && !hello_is_of_member(hello) &&
+        (groups_find(&parts->groups, hello->name) != NULL ||
+         (cursor != NULL && cursor_is_of_group(cursor))))
+        return error_set(err, -ERROR_REFUSED,
+                         "it already has a group named %s; choose another receiver.name, or set "
+                         "receiver.group to join it",
+                         hello->name);
+    return 0;
+}
+
 /* Returns 1 once the link is the stream's. */
 static int decide(struct applicant *applicant, struct error *err)
 {
     struct stream_parts *parts = applicant->admission->parts;
     struct link *link = applicant->link;
-    if (parts->store->kind->admit(parts->store, &link->hello, err) < 0)
+    if (parts->store->kind->admit(parts->store, &link->hello, err) < 0 ||
+        check_name(parts, &link->hello, err) < 0)
         return error_code(err);
+    if (hello_is_of_member(&link->hello))
+        return groups_add_member(&parts->groups, link, err) < 0 ? error_code(err) : 1;
     struct link *rival = rival_of(parts, &link->hello);
     if (rival != NULL)
         return contend(applicant, rival, err);

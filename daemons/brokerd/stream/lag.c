@@ -28,8 +28,22 @@ static void add_row(struct table_writer *writer, const char *name, const struct 
     cell_set(&entry->is_attached, feed != NULL);
     cell_set(&entry->delivered_offset, offset);
     cell_set(&entry->lag_bytes, lag_of(writer, offset));
+    cell_set(&entry->members, COUNTER_ABSENT);
+    cell_set(&entry->parked_messages, COUNTER_ABSENT);
     if (feed == NULL || feed->lag != LAG_SKIP)
         writer->least_offset = min_u64(writer->least_offset, offset);
+}
+
+static void add_group_row(struct table_writer *writer, const struct stream_parts *parts,
+                          const struct cursor *cursor)
+{
+    struct receiver_entry *entry = &writer->table->entries[writer->count];
+    uint32_t members = groups_count_members(&parts->groups, cursor->name);
+    add_row(writer, cursor->name, NULL, cursor->mark.offset);
+    cell_set(&entry->is_attached, members > 0);
+    cell_set(&entry->members, members);
+    cell_set(&entry->parked_messages,
+             aside_index_count(parts->store->status.asides, ASIDE_PARKED, cursor->name));
 }
 
 /* Those with a cursor, attached or not, and then the others. */
@@ -40,8 +54,11 @@ static void write_table(const struct stream_parts *parts)
     struct table_writer writer = { &counters->receivers, status->end.offset, 0, COUNTER_ABSENT };
     for (uint32_t i = 0; i < status->cursor_count; i++) {
         const struct cursor *cursor = &status->cursors[i];
-        add_row(&writer, cursor->name, feeds_find(&parts->feeds, cursor->name),
-                cursor->mark.offset);
+        if (cursor_is_of_group(cursor))
+            add_group_row(&writer, parts, cursor);
+        else
+            add_row(&writer, cursor->name, feeds_find(&parts->feeds, cursor->name),
+                    cursor->mark.offset);
     }
     LIST_EACH(feed, &parts->feeds.list, struct feed, node)
         if (feed->link != NULL && store_find_cursor(parts->store, feed->name) == NULL)

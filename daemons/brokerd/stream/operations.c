@@ -4,6 +4,7 @@
 
 #include "base/units.h"
 #include "brokerd/common/patterns.h"
+#include "brokerd/group/chores.h"
 #include "brokerd/store/inventory.h"
 #include "brokerd/stream/parts.h"
 
@@ -29,6 +30,25 @@ static void answer_receiver(const struct stream_parts *parts, struct operator_re
     request_answer(request, FRAME_RECEIVER, &status, sizeof(status));
 }
 
+static void answer_group(const struct stream_parts *parts, struct operator_request *request,
+                         const struct cursor *cursor)
+{
+    const struct store *store = parts->store;
+    struct group_status status = {
+        .floor_position = cursor->mark.position,
+        .floor_offset = cursor->mark.offset,
+        .member_count = groups_count_members(&parts->groups, cursor->name),
+        .holds_retention = store->kind->holds_retention(store, cursor),
+    };
+    memcpy(status.name, cursor->name, sizeof(status.name));
+    request_answer(request, FRAME_GROUP, &status, sizeof(status));
+    for (const struct aside *parked = NULL;
+         (parked = aside_index_next_of(store->status.asides, ASIDE_PARKED,
+                                       parked != NULL ? parked->position + 1 : 0, cursor->name)) !=
+         NULL;)
+        request_answer(request, FRAME_PARKED, &parked->position, sizeof(parked->position));
+}
+
 /* For a summary, the request has no link. */
 static void answer_status(struct stream_parts *parts, struct operator_request *request)
 {
@@ -52,8 +72,13 @@ static void answer_status(struct stream_parts *parts, struct operator_request *r
         request_answer(request, FRAME_ABORT, status->abort, sizeof(*status->abort));
     for (uint64_t i = 0; i < status->gaps->count; i++)
         request_answer(request, FRAME_GAP, &status->gaps->items[i], sizeof(struct gap));
-    for (uint32_t i = 0; i < status->cursor_count; i++)
-        answer_receiver(parts, request, status->cursors[i].name);
+    for (uint32_t i = 0; i < status->cursor_count; i++) {
+        const struct cursor *cursor = &status->cursors[i];
+        if (!cursor_is_of_group(cursor))
+            answer_receiver(parts, request, cursor->name);
+        else
+            answer_group(parts, request, cursor);
+    }
     LIST_EACH(feed, &parts->feeds.list, struct feed, node)
         if (feed->link != NULL && store_find_cursor(store, feed->name) == NULL)
             answer_receiver(parts, request, feed->name);
@@ -68,6 +93,10 @@ static int stat_stream(struct stream_parts *parts, struct operator_request *requ
         (status->gaps->count > 0 &&
          link_require(request->link, FEATURE_GAPS, "this weir", err) < 0))
         return error_code(err);
+    for (uint32_t i = 0; i < status->cursor_count; i++)
+        if (cursor_is_of_group(&status->cursors[i]) &&
+            link_require(request->link, FEATURE_GROUPS, "this weir", err) < 0)
+            return error_code(err);
     if (parts->store->removal.code != 0)
         stream_tell(&parts->context, request->link, parts->store->removal.text);
     answer_status(parts, request);
@@ -233,11 +262,12 @@ static int delete_stream(struct stream_parts *parts, struct operator_request *re
     if (store->status.limits.is_held)
         return error_set(err, -EBUSY, "it is on hold; first run \"weir stream set %s --release\"",
                          store->stream->name);
-    if (has_sender || feeds_have_open_link(&parts->feeds))
+    if (has_sender || feeds_have_open_link(&parts->feeds) ||
+        groups_count_members(&parts->groups, NULL) > 0)
         return error_set(err, -EBUSY, "it has a %s attached; stop that first",
                          has_sender ? "sender" : "receiver");
     if (!store->kind->prepare_deletion(store) || !ingest_is_idle(&parts->ingest) ||
-        parts->feeds.count > 0)
+        parts->feeds.count > 0 || !groups_are_idle(&parts->groups))
         return REQUEST_WAITS;
     stream_info(store->stream, "an operator is deleting it");
     request->has_begun = true;
@@ -266,6 +296,47 @@ static int give_up_stream(struct store *store, struct operator_request *request,
     return REQUEST_WAITS;
 }
 
+/* `request->change` holds the chore's number. */
+static int forget_group(struct stream_parts *parts, struct operator_request *request,
+                        struct error *err)
+{
+    const char *name = request->link->hello.name;
+    if (request->change != 0)
+        return chore_result(&parts->groups, request->change, err);
+    if (groups_count_members(&parts->groups, name) > 0)
+        return error_set(err, -EBUSY, "group %s has members; stop them first", name);
+    if (groups_find(&parts->groups, name) == NULL &&
+        (request->change = chore_start(&parts->groups, CHORE_FORGET, name)) != 0)
+        stream_info(parts->store->stream, "an operator has dropped group %s", name);
+    return REQUEST_WAITS;
+}
+
+static int retry_parked(struct stream_parts *parts, struct operator_request *request,
+                        struct error *err)
+{
+    struct store *store = parts->store;
+    const char *name = request->link->hello.name;
+    const struct cursor *cursor = store_find_cursor(store, name);
+    if (request->change != 0) {
+        int status = chore_result(&parts->groups, request->change, err);
+        if (status <= 0)
+            return status;
+        uint64_t count = parts->groups.chore.count;
+        stream_info(store->stream,
+                    "an operator has %" PRIu64 " parked message%s of group %s given out again",
+                    count, plural(count), name);
+        request_answer(request, FRAME_RETRIED, &count, sizeof(count));
+        return REQUEST_IS_DONE;
+    }
+    if (check_exists(store, err) < 0 || check_writable(store, err) < 0)
+        return error_code(err);
+    if (cursor == NULL || !cursor_is_of_group(cursor))
+        return error_set(err, -ENOENT, "it has no group named %s; \"weir stream stat\" shows them",
+                         name);
+    request->change = chore_start(&parts->groups, CHORE_RETRY, name);
+    return REQUEST_WAITS;
+}
+
 static int forget_cursor(struct stream_parts *parts, struct operator_request *request,
                          struct error *err)
 {
@@ -277,14 +348,25 @@ static int forget_cursor(struct stream_parts *parts, struct operator_request *re
         return error_code(err);
     if (request->has_begun)
         return has_saved(store, request) ? REQUEST_IS_DONE : REQUEST_WAITS;
+    const struct cursor *cursor = store_find_cursor(store, name);
+    bool is_followed =
+        patterns_find(store->stream->broker->setup.patterns, name, store->stream->name, &pattern);
+    if (request->change != 0 || (cursor != NULL && cursor_is_of_group(cursor) &&
+                                 (!is_followed || store->status.has_ended))) {
+        int status = forget_group(parts, request, err);
+        if (status != REQUEST_IS_DONE || !is_followed)
+            return status;
+        request->has_begun = true;
+        return give_up_stream(store, request, &pattern, err);
+    }
     if (feed != NULL && link_is_open(feed->link))
         return error_set(err, -EBUSY, "receiver %s is attached; stop it first", name);
     if (feed != NULL)
         return REQUEST_WAITS;
-    if (store_find_cursor(store, name) == NULL)
+    if (cursor == NULL)
         return error_set(err, -ENOENT, "it has no cursor named %s; \"weir stream stat\" shows them",
                          name);
-    if (!patterns_find(store->stream->broker->setup.patterns, name, store->stream->name, &pattern))
+    if (!is_followed)
         request->change = store->kind->drop_cursor(store, name);
     else if (give_up_stream(store, request, &pattern, err) < 0)
         return error_code(err);
@@ -332,7 +414,7 @@ static operation_fn *const operations[REQUEST_COUNT] = {
     [REQUEST_STAT] = stat_stream,     [REQUEST_END] = end_stream,
     [REQUEST_DELETE] = delete_stream, [REQUEST_FORGET] = forget_cursor,
     [REQUEST_ABORT] = abort_stream,   [REQUEST_GAP] = add_gap,
-    [REQUEST_SET] = set_limits,
+    [REQUEST_RETRY] = retry_parked,   [REQUEST_SET] = set_limits,
 };
 
 int operations_step(struct operator_request *request, struct error *err)

@@ -17,12 +17,15 @@ static struct store_peers describe_peers(void *owner)
         .is_sender_attached = link_is_open(ingest->link),
     };
     feeds_describe(&parts->feeds, &peers);
+    peers.has_receiver |= !groups_are_idle(&parts->groups);
     return peers;
 }
 
 static bool is_attached(void *owner, const char *receiver)
 {
-    return feeds_find(&((struct stream_parts *)owner)->feeds, receiver) != NULL;
+    const struct stream_parts *parts = owner;
+    return feeds_find(&parts->feeds, receiver) != NULL ||
+           groups_count_members(&parts->groups, receiver) > 0;
 }
 
 static void tell_sender(void *owner, const char *news)
@@ -33,7 +36,9 @@ static void tell_sender(void *owner, const char *news)
 
 static void tell_receivers(void *owner, const char *news)
 {
-    feeds_tell(&((struct stream_parts *)owner)->feeds, news);
+    const struct stream_parts *parts = owner;
+    feeds_tell(&parts->feeds, news);
+    groups_tell(&parts->groups, news);
 }
 
 static struct upstream describe_upstream(void *owner)
@@ -55,7 +60,9 @@ static struct memory_need need_of_sender(void *owner)
 
 static bool clear_receivers(struct ingest *ingest)
 {
-    return feeds_ask_to_rejoin(&parts_of(ingest)->feeds, "the stream has a new sender");
+    bool are_groups_clear = groups_let_go(&parts_of(ingest)->groups);
+    return feeds_ask_to_rejoin(&parts_of(ingest)->feeds, "the stream has a new sender") &&
+           are_groups_clear;
 }
 
 static bool evict_receivers(struct ingest *ingest)
@@ -64,20 +71,21 @@ static bool evict_receivers(struct ingest *ingest)
         -ERROR_SHORTAGE, "its memory is needed for the stream's sender; raise broker.memory_limit, "
                          "or on verbs the broker's \"ulimit -l\""
     };
-    return feeds_send_away(&parts_of(ingest)->feeds, &why);
+    bool are_groups_gone = groups_send_away(&parts_of(ingest)->groups, &why);
+    return feeds_send_away(&parts_of(ingest)->feeds, &why) && are_groups_gone;
 }
 
 static bool are_receivers_ready(const struct ingest *ingest)
 {
-    return feeds_are_ready(&parts_of(ingest)->feeds);
+    return feeds_are_ready(&parts_of(ingest)->feeds,
+                           groups_count_served(&parts_of(ingest)->groups));
 }
 
 static void on_sender_lost(struct ingest *ingest, const char *news)
 {
-    struct feeds *feeds = &parts_of(ingest)->feeds;
     if (news != NULL)
-        feeds_tell(feeds, news);
-    feeds_on_sender_lost(feeds);
+        tell_receivers(parts_of(ingest), news);
+    feeds_on_sender_lost(&parts_of(ingest)->feeds);
 }
 
 int parts_init(struct stream_parts *parts, bool was_shown, struct error *err)
@@ -95,6 +103,7 @@ int parts_init(struct stream_parts *parts, bool was_shown, struct error *err)
     queue_init(&parts->queue, &parts->context, parts->store);
     ingest_init(&parts->ingest, &parts->queue, &ingest_events);
     feeds_init(&parts->feeds, &parts->queue, &feed_events, parts);
+    groups_init(&parts->groups, &parts->queue, &feed_events, parts);
     return 0;
 }
 

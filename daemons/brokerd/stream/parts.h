@@ -2,6 +2,7 @@
 #pragma once
 
 #include "brokerd/feed/feeds.h"
+#include "brokerd/group/groups.h"
 #include "brokerd/ingest/ingest.h"
 
 struct stream_parts {
@@ -10,6 +11,7 @@ struct stream_parts {
     struct queue queue;
     struct ingest ingest;
     struct feeds feeds;
+    struct groups groups;
 };
 
 /* Makes the parts, and wires each to what it needs of the others. The context is set. */

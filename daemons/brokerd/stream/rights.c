@@ -21,6 +21,7 @@ static const struct {
     [REQUEST_FORGET] = { "forget a cursor", EFFECT_CHANGES },
     [REQUEST_ABORT] = { "abort it", EFFECT_CHANGES },
     [REQUEST_GAP] = { "record a gap", EFFECT_CHANGES },
+    [REQUEST_RETRY] = { "retry what a group has parked", EFFECT_CHANGES },
     [REQUEST_WATCH] = { "watch the streams", EFFECT_READS },
     [REQUEST_PATTERNS] = { "forget a pattern", EFFECT_READS_UNLESS_NAMED },
     [REQUEST_SET] = { "set its limits", EFFECT_CHANGES },

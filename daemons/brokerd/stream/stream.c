@@ -11,7 +11,8 @@ static bool is_unused(struct stream *stream)
 {
     struct store *store = stream->parts.store;
     return ingest_is_idle(&stream->parts.ingest) && stream->parts.feeds.count == 0 &&
-           stream->admission.count == 0 && stream->requests.count == 0 && store->status.is_loaded &&
+           groups_are_idle(&stream->parts.groups) && stream->admission.count == 0 &&
+           stream->requests.count == 0 && store->status.is_loaded &&
            store->kind->prepare_unloading(store);
 }
 
@@ -59,7 +60,7 @@ static void rest_if_idle(struct stream *stream)
         return;
     store_rest(stream->parts.store);
     if ((!context->broker->setup.registers_memory && pool_rest(&stream->parts.queue.pool)) ||
-        feeds_rest(&stream->parts.feeds))
+        feeds_rest(&stream->parts.feeds) || groups_rest(&stream->parts.groups))
         task_yield(context->core, &context->pump);
     else
         stream->has_rested = true;
@@ -82,6 +83,7 @@ static void pump(struct task *task)
                                : stream->stall.current;
     queue_follow_store(&parts->queue);
     feeds_pump(&parts->feeds);
+    groups_pump(&parts->groups);
     store_follow_receivers(store);
     queue_retire(&parts->queue);
     ingest_pump(&parts->ingest);

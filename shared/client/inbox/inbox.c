@@ -48,6 +48,7 @@ static int await_parcel(struct inbox *inbox, struct deadline *deadline, struct e
                              "the program holds messages in all %" PRIu32 " buffers; release some "
                              "first, or raise broker_to_receiver.max_concurrent_batches",
                              inbox->buffer_count);
+        inbox_note_waiting(inbox);
         if (monitor_wait(inbox->setup.monitor, deadline, err) < 0)
             return error_code(err);
     }
@@ -67,7 +68,7 @@ int inbox_take(struct inbox *inbox, struct view *view, struct deadline *deadline
     struct parcel *parcel = OWNER_OF(inbox->arrived.next, struct parcel, node);
     const struct batch *batch = parcel->batch;
     const struct message *message = &batch->table[parcel->taken_count];
-    uint64_t position = batch->mark.position + parcel->taken_count;
+    uint64_t position = batch_position(batch, parcel->taken_count);
     view->data = extent_data(batch->extents) + parcel->taken_bytes;
     view->envelope = (struct envelope){ .payload_bytes = message->bytes };
     if (batch->has_envelopes && !envelope_read(&view->envelope, view->data, message->bytes))
@@ -84,11 +85,15 @@ int inbox_take(struct inbox *inbox, struct view *view, struct deadline *deadline
     if (++parcel->taken_count == batch->count)
         inbox_set_aside(inbox, parcel);
     view->parcel = parcel;
+    view->position = position;
+    view->is_broadcast = batch->is_broadcast && inbox->is_member;
     view->time_ns = batch->time_ns;
     view->follows_gap = follows_gap(inbox, position);
     view->are_buffers_low =
         inbox->held_count + max_u64(inbox->buffer_count / 4, 1) > inbox->buffer_count;
     view->receipt = (struct receipt){ inbox->taken, inbox->generation };
+    inbox->next_position = position + 1;
+    inbox_note_taken(inbox, parcel->taken_count == 1 || parcel->taken_count == batch->count);
     return 0;
 }
 
@@ -102,7 +107,7 @@ void inbox_release(struct inbox *inbox, struct parcel *parcel)
         inbox_set_aside(inbox, parcel);
 }
 
-/* The receiver asks for it from time to time, so this wakes nobody. */
+/* The receiver asks for it from time to time. Only a group can be waiting for it. */
 void inbox_acknowledge(struct inbox *inbox, const struct receipt *receipt)
 {
     const struct receipt last = { inbox->taken, inbox->generation };
@@ -111,12 +116,17 @@ void inbox_acknowledge(struct inbox *inbox, const struct receipt *receipt)
         receipt->end.position > inbox->acknowledged.position &&
         receipt->end.position <= inbox->taken.position)
         inbox->acknowledged = receipt->end;
+    if (inbox->is_member && list_is_empty(&inbox->arrived))
+        monitor_wake_core(inbox->setup.monitor);
 }
 
 int inbox_seek(struct inbox *inbox, const char *from, struct error *err)
 {
     if (inbox->is_stopping)
         return refuse_stopped(err);
+    if (inbox->is_member)
+        return error_set(err, -EINVAL,
+                         "a member cannot seek, since its group chooses its messages");
     if (inbox->is_done)
         return give_result(inbox, err);
     if (inbox->is_welcome && !inbox->broker_persists)
@@ -135,7 +145,7 @@ int inbox_seek(struct inbox *inbox, const char *from, struct error *err)
 
 uint64_t inbox_position(const struct inbox *inbox)
 {
-    return inbox->generation == inbox->receiver_generation ? inbox->taken.position : 0;
+    return inbox->generation == inbox->receiver_generation ? inbox->next_position : 0;
 }
 
 int inbox_stop(struct inbox *inbox, struct deadline *deadline, struct error *err)

@@ -26,7 +26,9 @@ struct view {
     struct parcel *parcel; /* its batch */
     uint8_t *data;
     struct envelope envelope;
+    uint64_t position;
     uint64_t time_ns;
+    bool is_broadcast;
     bool follows_gap;
     bool are_buffers_low;
     struct receipt receipt;
@@ -62,6 +64,9 @@ int inbox_take(struct inbox *inbox, struct view *view, struct deadline *deadline
 void inbox_release(struct inbox *inbox, struct parcel *parcel);
 /* With NULL, all that has been taken. */
 void inbox_acknowledge(struct inbox *inbox, const struct receipt *receipt);
+/* For a member of a group: gives a message back as failed, or asks for more time. */
+int inbox_reject(struct inbox *inbox, const struct receipt *receipt, struct error *err);
+int inbox_extend(struct inbox *inbox, struct error *err);
 /* `from` must be valid for receiver.from. */
 int inbox_seek(struct inbox *inbox, const char *from, struct error *err);
 /* The position of the next message. */

@@ -146,6 +146,7 @@ static void take_request(struct output *output, struct output_request *request)
     if (request->start != NULL) {
         lock(inbox);
         inbox->taken = inbox->acknowledged = request->start->mark;
+        inbox->next_position = inbox->taken.position;
         unlock(inbox);
     }
     if (request->batch != NULL && output->error.code == 0)
@@ -232,7 +233,7 @@ static void seek(struct inbox *inbox)
     memcpy(from, inbox->from, sizeof(from));
     inbox->receiver_generation = inbox->generation;
     inbox->taken = inbox->acknowledged = (struct mark){ 0 };
-    inbox->gaps.count = 0;
+    inbox->next_position = inbox->gaps.count = 0;
     unlock(inbox);
     if (conf_set(inbox->setup.conf, "receiver.from", from, "the seek", &err) == 0 &&
         start_receiver(inbox, &err) == 0)
@@ -321,11 +322,15 @@ int inbox_create(struct inbox **out, const struct inbox_setup *setup, struct err
                                            .cancel = cancel,
                                            .open_pool = open_pool,
                                            .on_gap = on_gap,
-                                           .follow = follow };
+                                           .follow = follow,
+                                           .get_progress = inbox_get_progress,
+                                           .take_rejections = inbox_take_rejections,
+                                           .drop_leases = inbox_drop_leases };
     struct inbox *inbox = calloc(1, sizeof(*inbox));
     if (inbox == NULL)
         return error_no_memory(err);
     inbox->setup = *setup;
+    inbox->is_member = conf_is_member(&setup->conf->receiver);
     inbox->output = (struct output){ .ops = &ops,
                                      .name = "the program",
                                      .has_reader = true,
@@ -347,5 +352,6 @@ void inbox_destroy(struct inbox *inbox)
     free_parcels(&inbox->released);
     LIST_EACH(landing, &inbox->landings, struct landing, node)
         free_landing(landing);
+    free(inbox->rejections);
     free(inbox);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/inbox/inbox.h"
+#include "hop/groups.h"
 
 #define FROM_TEXT_BYTES 128
 #define NEEDS_ALL_MEMORY_TEXT                                                               \
@@ -51,6 +52,15 @@ struct inbox {
     struct gap_list gaps;
     struct mark taken;
     struct mark acknowledged;
+    uint64_t next_position; /* in the stream, after the last message that was taken */
+
+    /* A member's. */
+    bool is_member;
+    bool is_waiting; /* the program has asked for more, and has had none since */
+    uint64_t extensions;
+    struct mark dropped;          /* the end of what lost links have left untaken */
+    struct rejection *rejections; /* that the broker is yet to hear of */
+    size_t rejection_count;
 
     uint64_t generation;          /* a seek raises it */
     uint64_t receiver_generation; /* that the receiver was started for */
@@ -66,3 +76,13 @@ struct inbox {
 
 /* For a parcel of which nothing more will be taken. */
 void inbox_set_aside(struct inbox *inbox, struct parcel *parcel);
+
+/* inbox_member.c, with the lock. */
+void inbox_note_waiting(struct inbox *inbox);
+/* A message has been taken, which may be the first or the last of its parcel. */
+void inbox_note_taken(struct inbox *inbox, bool is_at_edge);
+
+/* The same file has these operations of the output, which take the lock. */
+void inbox_get_progress(struct output *output, struct member_progress *progress);
+size_t inbox_take_rejections(struct output *output, struct rejection *out, size_t *count);
+void inbox_drop_leases(struct output *output);

@@ -1,7 +1,5 @@
 #include "client/outbox/backlog.h"
 
-#define HAS_ENVELOPE (1U << 31)
-
 static struct piece *piece_at(struct backlog *backlog, uint64_t index)
 {
     return &backlog->pieces[index % BACKLOG_PIECES];
@@ -22,14 +20,14 @@ static void add_piece(struct backlog *backlog, const struct piece *piece)
 }
 
 void backlog_add(struct backlog *backlog, const struct piece *first, const struct piece *second,
-                 bool has_envelope)
+                 unsigned flags)
 {
     uint64_t bytes = first->bytes + second->bytes;
     add_piece(backlog, first);
     add_piece(backlog, second);
     backlog->bytes += bytes;
-    backlog->lengths[backlog->end_message++ % BACKLOG_MESSAGES] =
-        (uint32_t)bytes | (has_envelope ? HAS_ENVELOPE : 0);
+    backlog->flags[backlog->end_message % BACKLOG_MESSAGES] = (uint8_t)flags;
+    backlog->lengths[backlog->end_message++ % BACKLOG_MESSAGES] = (uint32_t)bytes;
 }
 
 /* The most bytes that a batch can take, by the number of its extents. */
@@ -65,19 +63,21 @@ static void take_pieces(struct backlog *backlog, struct batch *batch)
 void backlog_cut(struct backlog *backlog, const struct shape *shape, struct batch *batch)
 {
     uint64_t bytes_max = min_u64(shape->batch_bytes, reach_of(backlog));
-    uint64_t count_max = min_u64(shape->batch_messages, backlog_count(backlog));
-    uint32_t flag = backlog->lengths[backlog->first_message % BACKLOG_MESSAGES] & HAS_ENVELOPE;
+    unsigned flags = backlog->flags[backlog->first_message % BACKLOG_MESSAGES];
+    batch->has_envelopes = (flags & BACKLOG_HAS_ENVELOPE) != 0;
+    batch->is_broadcast = (flags & BACKLOG_IS_BROADCAST) != 0;
+    uint64_t count_max =
+        min_u64(batch->is_broadcast ? 1 : shape->batch_messages, backlog_count(backlog));
     uint64_t bytes = 0;
     uint32_t count = 0;
     for (; count < count_max; count++) {
-        uint32_t length =
-            backlog->lengths[(backlog->first_message + count) % BACKLOG_MESSAGES] ^ flag;
-        if ((length & HAS_ENVELOPE) != 0 || bytes + length > bytes_max)
+        uint64_t index = (backlog->first_message + count) % BACKLOG_MESSAGES;
+        uint32_t length = backlog->lengths[index];
+        if (backlog->flags[index] != flags || bytes + length > bytes_max)
             break;
         batch->table[count] = (struct message){ .bytes = length };
         bytes += length;
     }
-    batch->has_envelopes = flag != 0;
     batch->count = count;
     batch->bytes = bytes;
     backlog->first_message += count;

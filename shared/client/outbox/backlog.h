@@ -9,6 +9,11 @@
 #define BACKLOG_MESSAGES 65536
 #define BACKLOG_PIECES 1024
 
+enum backlog_flag {
+    BACKLOG_HAS_ENVELOPE = 1 << 0,
+    BACKLOG_IS_BROADCAST = 1 << 1, /* and so is a batch by itself */
+};
+
 /* Two rings. Pieces that follow each other in a block are kept as one. */
 struct backlog {
     uint64_t bytes;
@@ -16,7 +21,8 @@ struct backlog {
     uint64_t end_message;
     uint64_t first_piece;
     uint64_t end_piece;
-    uint32_t lengths[BACKLOG_MESSAGES]; /* the top bit is set for one that has an envelope */
+    uint32_t lengths[BACKLOG_MESSAGES];
+    uint8_t flags[BACKLOG_MESSAGES];
     struct piece pieces[BACKLOG_PIECES];
 };
 
@@ -42,7 +48,7 @@ static inline bool backlog_fills(const struct backlog *backlog, const struct sha
 
 /* Either piece may be empty. */
 void backlog_add(struct backlog *backlog, const struct piece *first, const struct piece *second,
-                 bool has_envelope);
+                 unsigned flags);
 /* Moves the oldest messages into an empty batch, which then holds their blocks. On the core. */
 void backlog_cut(struct backlog *backlog, const struct shape *shape, struct batch *batch);
 void backlog_clear(struct backlog *backlog);

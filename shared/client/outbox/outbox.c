@@ -185,7 +185,9 @@ static void post(struct outbox *outbox, const struct posting *posting, const str
     if (posting->envelope_bytes > 0)
         envelope_write(posting->envelope, piece_data(envelope));
     outbox->gives_all_envelopes |= posting->envelope_bytes > 0;
-    backlog_add(backlog, payload, envelope, posting->envelope_bytes > 0);
+    backlog_add(backlog, payload, envelope,
+                (posting->envelope_bytes > 0 ? BACKLOG_HAS_ENVELOPE : 0U) |
+                    (posting->envelope->is_broadcast ? BACKLOG_IS_BROADCAST : 0U));
     outbox->next_position++;
     if (outbox->appetite == WANTS_ANYTHING ||
         (outbox->appetite == WANTS_FULL_BATCH && backlog_fills(backlog, &outbox->shape))) {

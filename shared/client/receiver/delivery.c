@@ -216,6 +216,12 @@ static void on_flushed(struct output_request *request)
     note_delivered(delivery, &delivery->flush_target);
 }
 
+void delivery_poll_soon(struct delivery *delivery)
+{
+    timer_set(delivery->core, &delivery->poll_timer,
+              core_now(delivery->core) + delivery->poll_pause_ns);
+}
+
 /* Also after a write has failed, for what the reader took before it left. */
 static void poll_reader(struct delivery *delivery)
 {
@@ -229,8 +235,7 @@ static void poll_reader(struct delivery *delivery)
     if (delivery->error.code != 0 || delivery_is_settled(delivery))
         return;
     if (is_there)
-        timer_set(delivery->core, &delivery->poll_timer,
-                  core_now(delivery->core) + delivery->poll_pause_ns);
+        delivery_poll_soon(delivery);
     else if (delivery->busy_count == 0)
         delivery_close(delivery, CLOSING_EARLY);
 }

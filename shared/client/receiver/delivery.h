@@ -59,6 +59,8 @@ struct intake *delivery_take(struct delivery *delivery);
 void delivery_write(struct delivery *delivery, struct intake *intake);
 /* Starts a flush if one is due, or asks how far the output's reader has got. */
 void delivery_pump(struct delivery *delivery);
+/* Has the receiver take another turn in a little while. */
+void delivery_poll_soon(struct delivery *delivery);
 /* Tells a settled output that nothing more comes. Returns true once it has proved whole. */
 bool delivery_close(struct delivery *delivery, enum output_closing why);
 /* Tells a closed output that the broker has heard of the end. Only the first call counts. */

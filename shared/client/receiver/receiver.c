@@ -77,23 +77,28 @@ static uint64_t credit_of(struct receiver *receiver)
            min_u64(receiver->delivery.pool->spare_count, inlet->setup.shape.window);
 }
 
-static void acknowledge(struct receiver *receiver, bool is_complete)
+/* Returns whether the broker has been told all that there is to tell. */
+static bool acknowledge(struct receiver *receiver, bool is_complete, bool is_over)
 {
     struct inlet *inlet = &receiver->inlet;
     const struct delivery *delivery = &receiver->delivery;
     /* A link that starts past what the reader has taken cannot say so, and holds the cursor. */
     bool is_behind_link = delivery->delivered.mark.position < inlet->setup.start.position;
     const struct mark taken = is_behind_link ? inlet->setup.start : delivery->delivered.mark;
-    inlet_acknowledge(
-        inlet, &(struct ack){
-                   .credit = credit_of(receiver),
-                   .released = (is_complete ? inlet->offered : inlet->received).position,
-                   .confirmed = is_complete ? inlet->offered : taken,
-                   .end_confirmed = is_complete,
-                   .holds_cursor = is_behind_link ||
-                                   (delivery->output->is_all_or_nothing && !delivery->has_closed),
-                   .bookmark = delivery->delivered.bookmark,
-               });
+    struct ack ack = {
+        .credit = credit_of(receiver),
+        .released = (is_complete ? inlet->offered : inlet->received).position,
+        .confirmed = is_complete ? inlet->offered : taken,
+        .end_confirmed = is_complete,
+        .holds_cursor =
+            is_behind_link || (delivery->output->is_all_or_nothing && !delivery->has_closed),
+        .bookmark = delivery->delivered.bookmark,
+    };
+    receiver->membership.progress.is_leaving = is_over;
+    bool is_whole = !receiver_is_member(receiver) ||
+                    membership_fill_ack(&receiver->membership, &receiver->delivery, inlet, &ack);
+    inlet_acknowledge(inlet, &ack);
+    return is_whole;
 }
 
 /* Batches that were on their way when it was stopped are written first, on credit already given. */
@@ -117,7 +122,8 @@ static void serve(struct receiver *receiver)
     struct inlet *inlet = &receiver->inlet;
     bool is_complete = has_all(receiver);
     bool is_over = !is_complete && has_stopped(receiver);
-    acknowledge(receiver, is_complete);
+    if (!acknowledge(receiver, is_complete, is_over))
+        return;
     if (is_complete) {
         receiver_conclude(receiver);
     } else if (is_over) {
@@ -153,7 +159,10 @@ static void while_draining(struct receiver *receiver)
 
 static void take_turn(struct receiver *receiver)
 {
-    delivery_pump(&receiver->delivery);
+    if (receiver_is_member(receiver))
+        membership_pump_delivery(&receiver->membership, &receiver->delivery);
+    else
+        delivery_pump(&receiver->delivery);
     if (receiver->phase == RECEIVER_RECEIVING && !receiver->is_leaving)
         serve(receiver);
     if (receiver->delivery.error.code != 0)
@@ -232,7 +241,12 @@ static void make_hello(struct receiver *receiver)
     hello_set_mode(hello, conf->broker_to_receiver.transfer_mode);
     core_random(receiver->core, &hello->instance, sizeof(hello->instance));
     text_format(hello->stream, sizeof(hello->stream), "%s", receiver->stream);
-    text_format(hello->name, sizeof(hello->name), "%s", conf->receiver.name);
+    text_format(hello->name, sizeof(hello->name), "%s", conf_cursor_name(&conf->receiver));
+    if (conf_is_member(&conf->receiver)) {
+        hello->keeps_cursor = CURSOR_OF_GROUP;
+        membership_init(&receiver->membership, &conf->receiver);
+        receiver->losses.group = hello->name;
+    }
 }
 
 int receiver_start(struct receiver **out, const struct receiver_setup *setup, struct error *err)
@@ -297,7 +311,8 @@ struct receiver_standing receiver_standing(const struct receiver *receiver)
         .is_at_rest = receiver->phase == RECEIVER_RECEIVING && delivery->has_begun &&
                       delivery_is_settled(delivery) && inlet_is_idle(&receiver->inlet),
         .was_aborted = receiver->losses.abort.by != ABORTED_BY_NOBODY,
-        .position = delivery->delivered.mark.position,
+        .position = receiver_is_member(receiver) ? receiver->losses.group_end.end.position
+                                                 : delivery->delivered.mark.position,
     };
 }
 

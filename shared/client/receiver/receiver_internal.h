@@ -5,6 +5,7 @@
 #include "client/receiver/delivery.h"
 #include "client/receiver/direct_client.h"
 #include "client/receiver/losses.h"
+#include "client/receiver/membership.h"
 #include "client/receiver/receiver.h"
 #include "hop/stall.h"
 
@@ -25,6 +26,7 @@ struct receiver {
     struct task pump;
     struct delivery delivery;
     struct losses losses;
+    struct membership membership; /* if it is a member */
     struct dialer dialer;
     struct stall_watch stall;
     struct hello hello; /* its stream_id is zero until the first start */
@@ -52,6 +54,11 @@ struct receiver {
 static inline void receiver_wake(struct receiver *receiver)
 {
     task_defer(receiver->core, &receiver->pump);
+}
+
+static inline bool receiver_is_member(const struct receiver *receiver)
+{
+    return hello_is_of_member(&receiver->hello);
 }
 
 /* receiver.c */

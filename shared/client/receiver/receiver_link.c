@@ -14,6 +14,8 @@ static void on_received(struct inlet *inlet, struct intake *intake)
 {
     struct receiver *receiver = OWNER_OF(inlet, struct receiver, inlet);
     receiver->message_count += intake->batch.count;
+    if (receiver_is_member(receiver))
+        membership_on_received(&receiver->membership, &intake->batch);
     delivery_write(&receiver->delivery, intake);
 }
 
@@ -30,6 +32,18 @@ static bool is_acceptable(const struct receiver *receiver, const struct start *s
             (id_equal(start->stream, hello->stream_id) && mark_equal(start->mark, hello->mark)));
 }
 
+static void announce_start(const struct receiver *receiver, const struct start *start,
+                           bool is_first)
+{
+    if (receiver_is_member(receiver))
+        diag_info("stream %s: %s group %s", receiver->stream, is_first ? "joining" : "back in",
+                  receiver->hello.name);
+    else
+        diag_info("stream %s: %s %s%s", receiver->stream,
+                  is_first ? "starting at" : "going on from", format_mark(start->mark).text,
+                  start->is_at_cursor ? ", where the cursor is" : "");
+}
+
 static int start_receiving(struct receiver *receiver, const struct start *start, struct error *err)
 {
     static const struct inlet_events events = { .take = take, .on_received = on_received };
@@ -39,8 +53,7 @@ static int start_receiving(struct receiver *receiver, const struct start *start,
     bool is_inline = conf->broker_to_receiver.transfer_mode == MODE_RPC_INLINE;
     if (delivery_open_pool(&receiver->delivery, start, err) < 0)
         return error_code(err);
-    diag_info("stream %s: %s %s%s", receiver->stream, is_first ? "starting at" : "going on from",
-              format_mark(start->mark).text, start->is_at_cursor ? ", where the cursor is" : "");
+    announce_start(receiver, start, is_first);
     if (is_first)
         delivery_begin(&receiver->delivery,
                        &(struct output_start){ start->mark, start->is_at_cursor, start->bookmark,
@@ -65,6 +78,7 @@ static int start_receiving(struct receiver *receiver, const struct start *start,
                    .locators_max = BATCH_EXTENTS_MAX,
                    .takes_inline = is_inline || hello_mode(&receiver->hello) == MODE_AUTO,
                    .takes_direct = has_direct,
+                   .takes_leases = receiver_is_member(receiver),
                    .takes_gaps = conf->receiver.lag == LAG_SKIP,
                    .start = start->mark,
                });
@@ -91,7 +105,8 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
     struct start start;
     if (frame->type == FRAME_STALL)
         return stall_read(frame, &receiver->broker_stall, err);
-    if ((frame->type == FRAME_GAP || frame->type == FRAME_ABORT) &&
+    if ((frame->type == FRAME_GAP || frame->type == FRAME_ABORT ||
+         frame->type == FRAME_GROUP_END) &&
         receiver->phase == RECEIVER_RECEIVING)
         return on_loss(receiver, frame, err);
     if (frame->type == FRAME_DIRECT_KEY && receiver->phase == RECEIVER_DIALING)
@@ -100,6 +115,10 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
         !frame_read_grown(frame, &start, offsetof(struct start, gaps_from), sizeof(start)) ||
         !is_acceptable(receiver, &start))
         return frame_unexpected(frame, err);
+    if (receiver_is_member(receiver)) {
+        membership_on_start(&receiver->membership, &start);
+        start.bookmark = (struct bookmark){ 0 };
+    }
     int status = start_receiving(receiver, &start, err);
     if (status == 0 || error_can_pass(status))
         return status;
@@ -114,7 +133,8 @@ static void on_welcome(struct link *link, const struct welcome *welcome)
     struct error err;
     bool has_range =
         hello->until.kind != UNTIL_NEVER || (id_is_zero(hello->stream_id) && hello->from_ns != 0);
-    if (has_range && link_require(link, FEATURE_RANGES, "the broker", &err) < 0) {
+    if ((has_range && link_require(link, FEATURE_RANGES, "the broker", &err) < 0) ||
+        (receiver_is_member(receiver) && membership_join(&receiver->membership, link, &err) < 0)) {
         receiver_fail(receiver, &err);
         return;
     }
@@ -155,6 +175,8 @@ static void on_closed(struct link *link, const struct error *why)
     bool was_receiving = receiver->phase == RECEIVER_RECEIVING;
     receiver->link = NULL;
     receiver->broker_stall = STALL_NONE;
+    if (was_receiving && receiver_is_member(receiver))
+        membership_on_link_lost(&receiver->delivery);
     counter_set(receiver->counters, COUNTER_links, 0);
     if (receiver->direct.link != NULL && !receiver->is_leaving)
         link_close(receiver->direct.link, NULL);

@@ -24,7 +24,14 @@ void receiver_conclude(struct receiver *receiver)
         text_format(dropped, sizeof(dropped),
                     "; %" PRIu64 " messages (%" PRIu64 " bytes) were dropped", drops.messages,
                     drops.bytes);
-    if (losses_report(&receiver->losses, end, bytes, &receiver->incomplete) == 0)
+    bool is_whole = losses_report(&receiver->losses, end, bytes, &receiver->incomplete) == 0;
+    if (is_whole && receiver_is_member(receiver))
+        diag_info("stream %s: group %s has finished it at %s; this member got %" PRIu64
+                  " bytes, in %" PRIu64 " message%s",
+                  receiver->stream, receiver->hello.name,
+                  format_mark(receiver->losses.group_end.end).text, bytes, receiver->message_count,
+                  plural(receiver->message_count));
+    else if (is_whole)
         diag_info("stream %s: %s at %s; %" PRIu64 " bytes, in %" PRIu64
                   " message%s, are delivered%s",
                   receiver->stream,
@@ -48,7 +55,12 @@ static void report_whole_part(const struct receiver *receiver)
         delivery->output->has_reader ? delivery->delivered.mark : delivery->written.mark;
     if (receiver->is_pausing && receiver->failure.code == -ERROR_STOPPED)
         return;
-    if (receiver->failure.code != -ERROR_CONFLICT && delivery->has_begun && !is_spoiled(delivery))
+    if (receiver->failure.code == -ERROR_CONFLICT || !delivery->has_begun || is_spoiled(delivery))
+        return;
+    if (receiver_is_member(receiver))
+        diag_info("stream %s: the group gets back what this member has not finished",
+                  receiver->stream);
+    else
         diag_error("stream %s: the output is incomplete; it is whole only before %s",
                    receiver->stream, format_mark(whole).text);
 }

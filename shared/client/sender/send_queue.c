@@ -90,6 +90,7 @@ static void on_filled(struct input_request *request)
     }
     if (!queue->input->gives_messages)
         input_request_describe(request, batch->buffer, queue->shape.message_bytes, contents);
+    queue->has_broadcasts |= contents->is_broadcast;
     queue->has_envelopes |= contents->has_envelopes || contents->extent_count > 1;
     batch->filled_ns = core_now(queue->core);
     batch->scan = (struct batch_scan){ 0 };

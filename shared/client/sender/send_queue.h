@@ -40,6 +40,7 @@ struct send_queue {
     uint64_t dropped_bytes; /* of partial messages, which the input has left out */
     uint64_t file_count;    /* of a dataset, the most that have been read */
     bool sums;
+    bool has_broadcasts;
     bool has_envelopes; /* or batches of several extents, so the broker must know of them */
     bool holds_extents; /* in the input's buffers; kept here, since the input is destroyed first */
     bool has_ended;     /* the input has no more to give */

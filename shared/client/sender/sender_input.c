@@ -65,8 +65,10 @@ void sender_send(struct sender *sender)
     /* What can be read again need not be sent before a stop. */
     bool holds_back = sender->is_stopping && sender->setup.input->is_repeatable;
     struct error err;
-    if (queue->has_envelopes &&
-        link_require(sender->link, FEATURE_ENVELOPES, "the broker", &err) < 0) {
+    if ((queue->has_envelopes &&
+         link_require(sender->link, FEATURE_ENVELOPES, "the broker", &err) < 0) ||
+        (queue->has_broadcasts &&
+         link_require(sender->link, FEATURE_GROUPS, "the broker", &err) < 0)) {
         sender_fail(sender, &err);
         return;
     }

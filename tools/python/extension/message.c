@@ -85,6 +85,11 @@ static PyObject *get_after_gap(PyObject *self, void *unused)
     return PyBool_FromLong((fields_of(self)->flags & WEIR_AFTER_GAP) != 0);
 }
 
+static PyObject *get_is_broadcast(PyObject *self, void *unused)
+{
+    return PyBool_FromLong((fields_of(self)->flags & WEIR_IS_BROADCAST) != 0);
+}
+
 static PyObject *get_raw_meta(PyObject *self, void *unused)
 {
     return bytes_of(fields_of(self)->meta, fields_of(self)->meta_bytes);
@@ -108,6 +113,7 @@ static PyObject *get_parts(PyObject *self, void *unused)
 static PyGetSetDef attributes[] = {
     { "time_ns", get_time_ns, NULL, "When the broker got it, since 1970; 0 if unknown.", NULL },
     { "after_gap", get_after_gap, NULL, "Whether data was lost just before it.", NULL },
+    { "is_broadcast", get_is_broadcast, NULL, "In a group: whether every member gets it.", NULL },
     { "raw_meta", get_raw_meta, NULL, "Its metadata, as the bytes that were stored.", NULL },
     { "_dtype", get_dtype, NULL, NULL, NULL },
     { "_shape", get_shape, NULL, NULL, NULL },

@@ -1,4 +1,4 @@
-/* This file receives messages, acknowledges them, and seeks. */
+/* This file receives messages, acknowledges or rejects them, and seeks. */
 #include "python/extension/receiver.h"
 
 #include <structmember.h>
@@ -88,6 +88,15 @@ static PyObject *receiver_receive(PyObject *self, PyObject *const *arguments, Py
     return receive(self, timeout, WEIR_OK);
 }
 
+static bool check_own(const struct receiver *receiver, PyObject *given)
+{
+    if (PyObject_TypeCheck(given, &message_type) &&
+        ((struct message *)given)->handle_number == receiver->handle.number)
+        return true;
+    raise_result(WEIR_MISUSE, WEIR_NOT_STORED, "that is no message of this receiver");
+    return false;
+}
+
 static PyObject *receiver_acknowledge(PyObject *self, PyObject *const *arguments, Py_ssize_t count,
                                       PyObject *keywords)
 {
@@ -98,14 +107,37 @@ static PyObject *receiver_acknowledge(PyObject *self, PyObject *const *arguments
         !session_check_open(receiver->handle.session))
         return NULL;
     const struct message *message = given != Py_None ? (struct message *)given : NULL;
-    if (message != NULL && (!PyObject_TypeCheck(given, &message_type) ||
-                            message->handle_number != receiver->handle.number))
-        return raise_result(WEIR_MISUSE, WEIR_NOT_STORED, "that is no message of this receiver");
+    if (message != NULL && !check_own(receiver, given))
+        return NULL;
     if (message == NULL && receiver->has_dropped)
         return raise_result(WEIR_MISUSE, WEIR_NOT_STORED,
                             "the last message was never given; name the one to acknowledge");
     if (weir_acknowledge(receiver->handle.session->handle,
                          message != NULL ? &message->holding.message : NULL) < 0)
+        return raise_last_error();
+    Py_RETURN_NONE;
+}
+
+static PyObject *receiver_reject(PyObject *self, PyObject *const *arguments, Py_ssize_t count,
+                                 PyObject *keywords)
+{
+    static const char *const names[] = { "message", NULL };
+    const struct receiver *receiver = (struct receiver *)self;
+    PyObject *given = NULL;
+    if (!parse_arguments(names, 1, arguments, count, keywords, &given) ||
+        !session_check_open(receiver->handle.session) || !check_own(receiver, given))
+        return NULL;
+    if (weir_reject(receiver->handle.session->handle, &((struct holding *)given)->message) < 0)
+        return raise_last_error();
+    Py_RETURN_NONE;
+}
+
+static PyObject *receiver_extend(PyObject *self, PyObject *unused)
+{
+    const struct receiver *receiver = (struct receiver *)self;
+    if (!session_check_open(receiver->handle.session))
+        return NULL;
+    if (weir_extend(receiver->handle.session->handle) < 0)
         return raise_last_error();
     Py_RETURN_NONE;
 }
@@ -131,6 +163,11 @@ static PyMethodDef methods[] = {
     { "acknowledge", METHOD(receiver_acknowledge), METH_FASTCALL | METH_KEYWORDS,
       "acknowledge($self, message=None)\n--\n\n"
       "Says that the program is done with a message and all before it, or with all so far." },
+    { "reject", METHOD(receiver_reject), METH_FASTCALL | METH_KEYWORDS,
+      "reject($self, message)\n--\n\n"
+      "Gives a message back to the group, which tries it again, and in the end parks it." },
+    { "extend", receiver_extend, METH_NOARGS,
+      "extend($self)\n--\n\nStarts receiver.lease_timeout anew, for all that this member holds." },
     { "_seek", receiver_seek, METH_VARARGS, NULL },
     { 0 },
 };

@@ -51,14 +51,14 @@ static int to_layout(PyObject *layout, void *out)
 }
 
 static PyObject *send_buffer(PyObject *self, struct weir_message *message, PyObject *data,
-                             PyObject *meta, PyObject *timeout)
+                             unsigned flags, PyObject *meta, PyObject *timeout)
 {
     Py_buffer view;
     if (PyObject_GetBuffer(data, &view, PyBUF_SIMPLE) < 0)
         return NULL;
     message->data = view.buf;
     message->bytes = (size_t)view.len;
-    PyObject *position = send_message(self, message, 0, meta, timeout);
+    PyObject *position = send_message(self, message, flags, meta, timeout);
     PyBuffer_Release(&view);
     return position;
 }
@@ -81,19 +81,23 @@ static bool is_plain_bytes(PyObject *data)
 static PyObject *sender_send(PyObject *self, PyObject *const *arguments, Py_ssize_t count,
                              PyObject *keywords)
 {
-    static const char *const names[] = { "data", "meta", "timeout", NULL };
-    PyObject *values[3];
+    static const char *const names[] = { "data", "meta", "timeout", "broadcast", NULL };
+    PyObject *values[4];
     struct weir_message message = { 0 };
     if (!parse_arguments(names, 1, arguments, count, keywords, values))
         return NULL;
+    int is_broadcast = PyObject_IsTrue(values[3]);
+    if (is_broadcast < 0)
+        return NULL;
+    unsigned flags = is_broadcast ? WEIR_BROADCAST : 0;
     if (is_plain_bytes(values[0]))
-        return send_buffer(self, &message, values[0], values[1], values[2]);
+        return send_buffer(self, &message, values[0], flags, values[1], values[2]);
 
     PyObject *described = PyObject_CallOneArg(hooks.describe, values[0]);
     PyObject *data = NULL;
     PyObject *position = NULL;
     if (described != NULL && PyArg_ParseTuple(described, "OO&", &data, to_layout, &message))
-        position = send_buffer(self, &message, data, values[1], values[2]);
+        position = send_buffer(self, &message, data, flags, values[1], values[2]);
     Py_XDECREF(described);
     return position;
 }
@@ -173,10 +177,11 @@ static PyObject *sender_end(PyObject *self, PyObject *arguments)
 
 static PyMethodDef methods[] = {
     { "send", METHOD(sender_send), METH_FASTCALL | METH_KEYWORDS,
-      "send($self, data, meta=None, timeout=None)\n--\n\n"
+      "send($self, data, meta=None, timeout=None, broadcast=False)\n--\n\n"
       "Copies a message into the stream, and returns its position.\n\n"
       "`data` is any buffer, or a list of them for a message of several parts. An array keeps\n"
-      "its dtype and shape. `meta` is a dict. It waits only for room: see flush()." },
+      "its dtype and shape. `meta` is a dict. It waits only for room: see flush().\n"
+      "With `broadcast`, every member of a group gets it, ahead of the messages that follow." },
     { "_loan", sender_loan, METH_VARARGS, NULL },
     { "_send_loan", sender_send_loan, METH_VARARGS, NULL },
     { "_end", sender_end, METH_VARARGS, NULL },

@@ -109,10 +109,16 @@ class AsyncSender(_AsyncHandle):
         return self._sender.durable_position
 
     async def send(
-        self, data: Data, meta: Mapping[str, Any] | None = None, timeout: float | None = None
+        self,
+        data: Data,
+        meta: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+        broadcast: bool = False,
     ) -> int:
         """As Sender.send()."""
-        return await self._waiter.call(lambda now: self._sender.send(data, meta, now), timeout)
+        return await self._waiter.call(
+            lambda now: self._sender.send(data, meta, now, broadcast), timeout
+        )
 
     @overload
     def loan(
@@ -175,6 +181,7 @@ class AsyncReceiver(_AsyncHandle):
         address: str | Sequence[str] | None = None,
         *,
         name: str | None = None,
+        group: str | None = None,
         start: Start | None = None,
         auto_ack: bool = True,
         conf: Path | None = None,
@@ -185,6 +192,7 @@ class AsyncReceiver(_AsyncHandle):
             stream,
             address,
             name=name,
+            group=group,
             start=start,
             auto_ack=auto_ack,
             conf=conf,
@@ -200,6 +208,14 @@ class AsyncReceiver(_AsyncHandle):
     def acknowledge(self, message: Message | None = None) -> None:
         """As Receiver.acknowledge(), which never waits."""
         self._receiver.acknowledge(message)
+
+    def reject(self, message: Message) -> None:
+        """As Receiver.reject(), which never waits."""
+        self._receiver.reject(message)
+
+    def extend(self) -> None:
+        """As Receiver.extend(), which never waits."""
+        self._receiver.extend()
 
     def seek(self, start: Start) -> None:
         """As Receiver.seek(), which never waits."""

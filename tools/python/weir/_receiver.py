@@ -22,7 +22,8 @@ class Receiver(Handle, _weir.Receiver):
 
     The broker keeps a cursor for each `name`, and the next receiver of that name goes on from
     there. `start` is another place to begin, as for seek(). With `auto_ack`, asking for a message
-    acknowledges the one before. The other arguments are as for a Sender.
+    acknowledges the one before. Receivers with one `group` share the messages, need no name, and
+    stop once the group has finished the stream. The other arguments are as for a Sender.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class Receiver(Handle, _weir.Receiver):
         address: str | Sequence[str] | None = None,
         *,
         name: str | None = None,
+        group: str | None = None,
         start: Start | None = None,
         auto_ack: bool = True,
         conf: Path | None = None,
@@ -39,6 +41,8 @@ class Receiver(Handle, _weir.Receiver):
     ) -> None:
         if start is not None:
             settings = {**(settings or {}), "receiver.from": _to_text(start)}
+        if group is not None:
+            settings = {**(settings or {}), "receiver.group": group}
         self._auto_ack = bool(auto_ack)
         self._start(_weir.RECEIVER, stream, address, conf, settings, timeout, name=name)
 

@@ -13,6 +13,8 @@
 #include "weir/stream/patterns.h"
 #include "weir/stream/read.h"
 
+#define PARKED_SHOWN_MAX 20
+
 static const char usage[] =
     "Usage: weir stream list | patterns\n"
     "       weir stream stat | end | gap [STREAM]\n"
@@ -22,17 +24,19 @@ static const char usage[] =
     "       weir stream delete STREAM\n"
     "       weir stream forget STREAM RECEIVER\n"
     "       weir stream forget PATTERN RECEIVER\n"
+    "       weir stream retry STREAM GROUP\n"
     "Asks the broker at broker.address. STREAM defaults to pipeline.stream.\n\n"
     "  list    each stream's state, size and times\n"
-    "  stat    one stream, with its receivers and their cursors\n"
+    "  stat    one stream, with its receivers, their cursors and its groups\n"
     "  read    each message's position, time, size and metadata, as JSON lines; moves no cursor\n"
     "  end     end a stream that is open, after what its sender still holds\n"
     "  abort   mark a stream as incomplete, even one that has ended, so that its receivers fail\n"
     "  gap     say that the writer of a pipe that was cut short has restarted; records a gap\n"
     "  set     give a stream its own retention, or hold it\n"
     "  delete  remove a stream that nobody is attached to, with its log and cursors\n"
-    "  forget  drop a receiver's cursor, so that retention no longer waits for it; or its\n"
+    "  forget  drop a receiver's cursor or a group, so that retention no longer waits; or its\n"
     "          pattern, with its cursors in the streams that match\n"
+    "  retry   give out again the messages that a group has parked\n"
     "  patterns  the patterns that receivers follow, on whose new streams retention waits\n\n"
     "  -c, --conf FILE      read a configuration file; a later file or -s wins\n"
     "  -s, --set KEY=VALUE  set one key\n"
@@ -125,6 +129,8 @@ static size_t count_attached(const json_t *stream)
     size_t count = 0;
     JSON_EACH(receiver, json_find(stream, "receivers"))
         count += is_true_at(receiver, "is_attached");
+    JSON_EACH(group, json_find(stream, "groups"))
+        count += json_find_count(group, "members");
     return count;
 }
 
@@ -215,6 +221,37 @@ static void print_times(const json_t *status)
     }
 }
 
+static void print_parked(const char *stream, const json_t *group)
+{
+    const json_t *parked = json_find(group, "parked");
+    size_t count = json_array_size(parked);
+    if (count == 0)
+        return;
+    printf("\nGroup %s has parked position%s", json_find_text(group, "name"), plural(count));
+    for (size_t i = 0; i < min_u64(count, PARKED_SHOWN_MAX); i++)
+        printf("%s %lld", i > 0 ? "," : "", json_integer_value(json_array_get(parked, i)));
+    printf("%s.\n\"weir stream retry %s %s\" gives %s out again.\n",
+           count > PARKED_SHOWN_MAX ? " and more, which --json lists" : "", stream,
+           json_find_text(group, "name"), count == 1 ? "it" : "them");
+}
+
+static void print_groups(const json_t *status)
+{
+    const json_t *groups = json_find(status, "groups");
+    if (json_array_size(groups) > 0)
+        printf("\n%-20s %7s %12s %12s %10s %6s\n", "GROUP", "MEMBERS", "FLOOR", "BEHIND", "LAG",
+               "PARKED");
+    JSON_EACH(group, groups)
+        printf("%-20s %7" PRIu64 " %12" PRIu64 " %12" PRIu64 " %10s %6zu%s\n",
+               json_find_text(group, "name"), json_find_count(group, "members"),
+               mark_at(group, "floor").position, json_find_count(group, "lag_messages"),
+               format_size(json_find_count(group, "lag_bytes")).text,
+               json_array_size(json_find(group, "parked")),
+               is_true_at(group, "holds_retention") ? "  retention waits for it" : "");
+    JSON_EACH(group, groups)
+        print_parked(json_find_text(status, "name"), group);
+}
+
 static void print_status(const json_t *status)
 {
     const json_t *receivers = json_find(status, "receivers");
@@ -250,6 +287,7 @@ static void print_status(const json_t *status)
                is_true_at(receiver, "has_cursor") ? "yes" : "no",
                mark_at(receiver, "delivered").position, mark_at(receiver, "delivered").offset,
                format_size(json_find_count(receiver, "lag_bytes")).text);
+    print_groups(status);
 }
 
 static int act_on_stream(struct order *order)
@@ -272,6 +310,10 @@ static int act_on_stream(struct order *order)
         diag_info("stream %s is deleted", order->stream);
     } else if (order->request == REQUEST_FORGET) {
         diag_info("stream %s: the cursor of %s is dropped", order->stream, order->receiver);
+    } else if (order->request == REQUEST_RETRY) {
+        uint64_t count = json_find_count(status, "retried");
+        diag_info("stream %s: group %s gets %" PRIu64 " parked message%s again", order->stream,
+                  order->receiver, count, plural(count));
     } else if (order->reads &&
                (order->follows || strcmp(json_find_text(status, "state"), "absent") != 0)) {
         exit_status = stream_read(&(struct read_order){ order->conf, order->stream, &order->broker,
@@ -313,7 +355,7 @@ static bool parse_operands(struct order *order, int count, char *words[])
         [REQUEST_END] = { "end", 0, 1 },       [REQUEST_DELETE] = { "delete", 1, 1 },
         [REQUEST_FORGET] = { "forget", 2, 2 }, [REQUEST_ABORT] = { "abort", 0, 1 },
         [REQUEST_GAP] = { "gap", 0, 1 },       [REQUEST_PATTERNS] = { "patterns", 0, 0 },
-        [REQUEST_SET] = { "set", 1, 1 },
+        [REQUEST_SET] = { "set", 1, 1 },       [REQUEST_RETRY] = { "retry", 2, 2 },
     };
     order->reads = count > 0 && strcmp(words[0], "read") == 0;
     for (enum request request = REQUEST_LIST; count > 0 && request < REQUEST_COUNT; request++) {
@@ -379,13 +421,16 @@ static int run_order(struct conf *conf, int argc, char *argv[])
         else if (take_setting(&order, flag, &err) < 0)
             return error_report(&err, EXIT_USAGE);
     }
-    if (conf_finish(conf, &err) < 0 || conf_load_key(conf, &err) < 0)
+    /* A read must not take messages from a group that the configuration names. */
+    if (conf_set(conf, "receiver.group", "", "weir stream", &err) < 0 ||
+        conf_finish(conf, &err) < 0 || conf_load_key(conf, &err) < 0)
         return error_report(&err, EXIT_USAGE);
     order.stream = conf->pipeline.stream;
     if (!parse_operands(&order, argc - optind, argv + optind))
         return flags_mistake("write weir stream list, patterns, stat [STREAM], read [STREAM], end "
                              "[STREAM], abort [STREAM], "
-                             "gap [STREAM], set STREAM, delete STREAM or forget STREAM RECEIVER");
+                             "gap [STREAM], set STREAM, delete STREAM, forget STREAM RECEIVER or "
+                             "retry STREAM GROUP");
     if (order.reason != NULL && order.request != REQUEST_ABORT)
         return flags_mistake("--reason goes with weir stream abort");
     if ((order.has_range || order.follows) && !order.reads)
@@ -398,7 +443,8 @@ static int run_order(struct conf *conf, int argc, char *argv[])
     if (strlen(order.reason) >= sizeof((struct abort_reason){ 0 }.text))
         return flags_mistake("--reason takes at most 254 bytes");
     if ((takes_pattern(order.request) ? pattern_check : name_check)(order.stream, &err) < 0 ||
-        (order.request == REQUEST_FORGET && name_check(order.receiver, &err) < 0) ||
+        ((order.request == REQUEST_FORGET || order.request == REQUEST_RETRY) &&
+         name_check(order.receiver, &err) < 0) ||
         destination_read(&order.broker, conf, (struct destination_keys){ 0 }, true, &err) < 0 ||
         operator_open(&order.client, conf, &order.broker, &err) < 0)
         return error_report(&err, EXIT_USAGE);

@@ -41,7 +41,7 @@ void limits_print(const json_t *status)
         printf("hold    nothing of it is deleted until \"weir stream set %s --release\"\n",
                json_find_text(status, "name"));
     else if (strcmp(keeper, "cursor") == 0)
-        printf("kept    until every cursor has reached its end\n");
+        printf("kept    until every cursor has reached its end, and no message is parked\n");
     else if (strcmp(keeper, "no_cursor") == 0)
         printf("kept    until a receiver with a cursor has read it\n");
 }

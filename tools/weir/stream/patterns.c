@@ -63,6 +63,8 @@ static int drop_cursor(struct operator_client *client, const char *stream, const
     JSON_EACH(each, json_find(answer, "receivers"))
         has_cursor |= strcmp(json_find_text(each, "name"), receiver) == 0 &&
                       json_is_true(json_find(each, "has_cursor"));
+    JSON_EACH(group, json_find(answer, "groups"))
+        has_cursor |= strcmp(json_find_text(group, "name"), receiver) == 0;
     if (has_cursor) {
         json_decref(answer);
         answer = operator_ask(client, REQUEST_FORGET, stream, receiver, err);

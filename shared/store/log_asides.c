@@ -1,0 +1,134 @@
+/*
+ * A log reads and changes its asides on helper threads, and keeps their index. It copies a
+ * broadcast aside before it writes the record, so that every durable broadcast is in the index. It
+ * removes the copy once retention has passed all the messages that it was in force for.
+ */
+#include "base/diag.h"
+#include "store/log_internal.h"
+
+static int perform(struct aside_job *job)
+{
+    const struct log *log = job->log;
+    const struct folder *folder = &log->folder;
+    if (job->verb == ASIDE_READ)
+        return aside_read(folder, log->superblock.id, &job->aside, job->into, &job->error);
+    if (log_check_folder(log, &job->error) < 0)
+        return error_code(&job->error);
+    if (job->verb == ASIDE_WRITE)
+        return aside_write(folder, log->superblock.id, &job->aside, job->from, &job->error);
+    if (job->verb == ASIDE_RENAME)
+        return aside_rename(folder, &job->aside, job->new_kind, &job->error);
+    return aside_remove(folder, &job->aside, &job->error);
+}
+
+static void work(struct job *inner)
+{
+    struct aside_job *job = OWNER_OF(inner, struct aside_job, job);
+    if (perform(job) == 0)
+        job->error.code = 0;
+}
+
+static void update_index(struct log_asides *asides, struct aside_job *job)
+{
+    struct aside changed = job->aside;
+    changed.kind = job->verb == ASIDE_RENAME ? job->new_kind : changed.kind;
+    if (job->verb == ASIDE_REMOVE) {
+        aside_index_drop(&asides->index, &changed);
+        asides->may_have_obsolete = true;
+    } else if (!aside_index_put(&asides->index, &changed)) {
+        (void)error_no_memory(&job->error);
+    }
+}
+
+static void on_done(struct job *inner)
+{
+    struct aside_job *job = OWNER_OF(inner, struct aside_job, job);
+    struct log *log = job->log;
+    struct log_asides *asides = &log->asides;
+    job->is_running = false;
+    asides->running_count--;
+    if (job->error.code == 0 && job->verb != ASIDE_READ && job->aside.kind != ASIDE_GROUP)
+        update_index(asides, job);
+    if (job == &asides->copying)
+        asides->shortage.code = 0;
+    if (job == &asides->copying && job->error.code != 0)
+        log_handle_error(log, &job->error, &asides->shortage);
+    if (job == &asides->pruning && job->error.code != 0)
+        diag_warning("%s; retention has let it go, so remove it by hand", job->error.text);
+    log_wake(log);
+}
+
+void log_start_aside_job(struct log *log, struct aside_job *job)
+{
+    ASSERT(!job->is_running && log->is_stored);
+    job->log = log;
+    job->is_running = true;
+    job->job = (struct job){ .work = work, .done = on_done };
+    log->asides.running_count++;
+    core_offload(log->setup.core, &job->job);
+}
+
+/* Even if the superblock had the feature at loading: a crash may have left one copy without it. */
+void log_require_groups(struct log *log)
+{
+    if (log->asides.feature_change != 0)
+        return;
+    log->superblock.required_features |= LOG_FEATURE_GROUPS;
+    log->asides.feature_change = log_note_change(log, true);
+}
+
+bool log_may_write(const struct log *log, const struct batch *batch)
+{
+    return !batch->is_broadcast ||
+           aside_index_find(&log->asides.index, batch->mark.position, "") != NULL;
+}
+
+void log_copy_broadcast(struct log *log, const struct batch *batch)
+{
+    struct aside_job *job = &log->asides.copying;
+    log_require_groups(log);
+    if (job->is_running || log_is_backing_off(log) ||
+        !log_has_saved(log, log->asides.feature_change))
+        return;
+    *job = (struct aside_job){ .verb = ASIDE_WRITE,
+                               .aside = aside_make(ASIDE_BROADCAST, batch->mark.position, ""),
+                               .from = batch };
+    log_start_aside_job(log, job);
+}
+
+void log_let_go_of_broadcasts(struct log *log, uint64_t first)
+{
+    log->asides.may_have_obsolete |= first > log->asides.kept_from;
+    log->asides.kept_from = first;
+}
+
+void log_prune_broadcasts(struct log *log)
+{
+    struct log_asides *asides = &log->asides;
+    if (!asides->may_have_obsolete || asides->pruning.is_running || !log->is_stored ||
+        log->error.code != 0)
+        return;
+    /* The broadcast at the log's end may yet be lost with its record. */
+    uint64_t passed =
+        asides->kept_from - (asides->kept_from == log->durable.position && asides->kept_from > 0);
+    const struct aside *obsolete = aside_index_obsolete(&asides->index, passed);
+    asides->may_have_obsolete = obsolete != NULL;
+    if (obsolete == NULL)
+        return;
+    asides->pruning = (struct aside_job){ .verb = ASIDE_REMOVE, .aside = *obsolete };
+    aside_index_drop(&asides->index, &asides->pruning.aside);
+    log_start_aside_job(log, &asides->pruning);
+}
+
+int log_recover_asides(struct log *log, const struct superblock *superblock, uint64_t end,
+                       struct error *err)
+{
+    struct aside_index *index = &log->asides.index;
+    if ((superblock->required_features & LOG_FEATURE_GROUPS) == 0)
+        return 0;
+    if (asides_recover(&log->folder, end, &index->items, &index->count, err) < 0)
+        return error_code(err);
+    aside_index_sort(index);
+    log_let_go_of_broadcasts(log, superblock->first.position);
+    return 0;
+}

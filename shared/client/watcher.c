@@ -157,7 +157,7 @@ void watcher_start(struct watcher *watcher, const struct watcher_setup *setup)
     task_init(&watcher->pump, pump);
     dialer_init(&watcher->dialer,
                 &(struct dialer_setup){
-                    .link = { setup->host.core, &conf->pipeline, &events, watcher, NULL },
+                    .link = { setup->host.core, &conf->pipeline, &events, .owner = watcher },
                     .destination = setup->broker,
                     .wake = &watcher->pump,
                     .timeout_ns = conf->pipeline.reconnect_timeout_ns,

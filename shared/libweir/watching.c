@@ -188,7 +188,7 @@ static void *take(weir_handle *handle, struct weir_message *message, size_t byte
     while (self->is_stopping || list_is_empty(&self->found))
         if (check_running(self, err) < 0 || monitor_wait(&handle->monitor, deadline, err) < 0)
             return NULL;
-    struct record *record = LIST_FIRST(&self->found, struct record, node);
+    struct record *record = OWNER_OF(self->found.next, struct record, node);
     struct given_name *name = malloc(sizeof(*name));
     if (name == NULL) {
         (void)error_no_memory(err);

@@ -127,7 +127,7 @@ static void follow_news(struct entry *entry)
             move(entry, ENTRY_WAITING);
         return;
     }
-    if (entry->state != ENTRY_DONE && news->state == NEWS_DELETED)
+    if (entry->state != ENTRY_DONE && news->state == NEWS_DELETED && !news->was_finished)
         report_lost(entry);
     if (entry->state != ENTRY_DONE)
         move(entry, ENTRY_DONE);

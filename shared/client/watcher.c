@@ -40,6 +40,7 @@ void watcher_drop(struct watcher *watcher, struct watched *stream)
 static void update(struct watcher *watcher, struct watched *stream, struct news news)
 {
     const struct news before = stream->news;
+    news_follow(&news, &before);
     stream->news = news;
     if (id_is_zero(news.id))
         stream->news.id = before.id;

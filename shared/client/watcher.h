@@ -22,7 +22,8 @@ struct watcher;
 struct watcher_events {
     /*
      * `before` has NEWS_NONE for a new record. The owner drops a record once it has had its last
-     * news and is of no more use. One that a new link does not mention counts as finished.
+     * news and is of no more use, and clears `was_reopened` once it has acted on that. One that a
+     * new link does not mention counts as finished.
      */
     void (*on_news)(struct watcher *watcher, struct watched *stream, const struct news *before);
     /* It has become current, or has lost its link. */

@@ -31,7 +31,8 @@ struct news {
     uint64_t end; /* a position that it has reached, which an open one may have passed */
     uint8_t state;
     uint8_t was_reopened; /* since the last news */
-    uint8_t reserved[6];
+    uint8_t was_finished; /* before it was deleted */
+    uint8_t reserved[5];
 };
 
 _Static_assert(sizeof(struct pattern_frame) == 136 && sizeof(struct news) == 96,
@@ -46,6 +47,14 @@ static inline uint8_t news_state_of(bool has_ended, bool is_aborted)
 static inline bool news_is_last(const struct news *news)
 {
     return news->state == NEWS_FINISHED || news->state == NEWS_DELETED;
+}
+
+/* Keeps what the earlier news of a name said of its past. */
+static inline void news_follow(struct news *news, const struct news *earlier)
+{
+    news->was_reopened |= earlier->was_reopened;
+    if (news->state == NEWS_DELETED)
+        news->was_finished |= earlier->was_finished || earlier->state == NEWS_FINISHED;
 }
 
 static inline bool frame_read_pattern(const struct frame *frame, struct pattern_frame *out)

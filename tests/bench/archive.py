@@ -86,7 +86,9 @@ def configure(total_bytes):
 
 def send(address, number):
     data = content(number)
-    with weir.Sender(f"run-{number:06}", address, settings=dict(s.split("=", 1) for s in MORE)) as sender:
+    with weir.Sender(
+        f"run-{number:06}", address, settings=dict(s.split("=", 1) for s in MORE)
+    ) as sender:
         for start in range(0, len(data), MESSAGE_BYTES):
             sender.send(data[start : start + MESSAGE_BYTES])
 

@@ -163,6 +163,24 @@ static void retention_waits_for_a_receiver_that_is_down(void **state)
     await_message(broker, "stream run-new: retention deletes");
 }
 
+static void a_total_keeps_a_stream_until_its_end_has_been_heard(void **state)
+{
+    broker = start_broker("broker.retention.total_bytes=100KiB");
+    struct process *receiver = follow(FILES);
+    send_stream("run-1", OPEN);
+    await_counter(receiver, COUNTER_bytes_delivered, INPUT_BYTES);
+    stop(receiver, 1);
+    ask(0, "abort run-1");
+    send_stream("run-2", "");
+    send_stream("other", "");
+    await_message(broker, "stream other: retention removes it");
+    receiver = follow(FILES);
+    await_message(broker, "stream run-1: retention removes it");
+    await_message(broker, "stream run-2: retention removes it");
+    check_contains(stop(receiver, 3), "1 whole, 1 incomplete, 0 deleted too soon");
+    assert_same_files("input", "out/run-2");
+}
+
 static void an_operator_gives_up_a_stream_or_drops_the_pattern(void **state)
 {
     broker = start_broker(TIGHT);
@@ -313,6 +331,7 @@ int main(int argc, char *argv[])
         pattern_test(a_receiver_that_stopped_at_until_has_not_finished),
         pattern_test(no_stream_is_missed_when_the_broker_is_killed),
         pattern_test(retention_waits_for_a_receiver_that_is_down),
+        pattern_test(a_total_keeps_a_stream_until_its_end_has_been_heard),
         pattern_test(an_operator_gives_up_a_stream_or_drops_the_pattern),
         pattern_test(a_stream_that_is_made_again_does_not_overwrite_its_predecessor),
         pattern_test(a_stream_that_is_deleted_too_soon_fails_the_receiver),

@@ -128,9 +128,9 @@ void watchers_tell(struct watchers *watchers, const struct stream_news *stream)
         if (!pattern_matches(watch->pattern.text, stream->news.name))
             continue;
         struct news news = news_for(watch, stream);
-        const json_t *earlier = json_object_get(watch->pending, news.name);
-        if (earlier != NULL)
-            news.was_reopened |= unpack(earlier).was_reopened;
+        const json_t *pending = json_object_get(watch->pending, news.name);
+        const struct news earlier = pending != NULL ? unpack(pending) : (struct news){ 0 };
+        news_follow(&news, &earlier);
         put(watch, &news);
         ring(watchers, watch->core_index);
     }

@@ -35,3 +35,15 @@ void pattern_cursors_add(const struct stream_context *stream, struct log *log, u
             superblock_find_cursor(&log->superblock, pattern->receiver) == NULL)
             add_cursor(stream, log, pattern->receiver);
 }
+
+bool pattern_cursors_are_unfinished(const struct stream_context *stream, const struct log *log)
+{
+    struct pattern pattern;
+    for (uint32_t i = 0; i < log->superblock.cursor_count; i++) {
+        const struct cursor *cursor = &log->superblock.cursors[i];
+        if (!cursor->has_finished &&
+            patterns_find(stream->broker->setup.patterns, cursor->name, stream->name, &pattern))
+            return true;
+    }
+    return false;
+}

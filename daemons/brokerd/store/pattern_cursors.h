@@ -9,3 +9,5 @@
  * a stream that is not loaded needs no visit when a pattern is added. `*seen` starts at 0.
  */
 void pattern_cursors_add(const struct stream_context *stream, struct log *log, unsigned *seen);
+/* Whether a receiver that follows the stream by a pattern has yet to confirm its end. */
+bool pattern_cursors_are_unfinished(const struct stream_context *stream, const struct log *log);

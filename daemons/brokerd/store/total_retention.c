@@ -2,6 +2,7 @@
 
 #include "base/moment.h"
 #include "base/units.h"
+#include "brokerd/store/pattern_cursors.h"
 
 /* The inventory has a lock, so a stream that is being written tells it only after so much. */
 #define STEP_BYTES_MAX (16 * MIB)
@@ -21,6 +22,9 @@ enum keeper total_retention_keeper(const struct store *store, const struct log *
         return KEEPER_PEER;
     if (conf->wait_for_receivers == WAIT_ALWAYS && log->superblock.cursor_count == 0)
         return KEEPER_NO_CURSOR;
+    if (conf->wait_for_receivers != WAIT_NEVER &&
+        pattern_cursors_are_unfinished(store->stream, log))
+        return KEEPER_CURSOR;
     return log_is_awaited(log) ? KEEPER_CURSOR : KEEPER_NONE;
 }
 

@@ -46,7 +46,9 @@ class Daemon:
             self.process = stack.enter_context(subprocess.Popen(command, cwd=WORK, stderr=file))
         stack.callback(self.process.terminate)
         self.said = stack.enter_context(path.open())
+        self.name = name
         self.text = ""
+        self.ticks = 0
 
     def await_line(self, pattern):
         """Returns the match in the next line that has one."""
@@ -55,7 +57,7 @@ class Daemon:
             self.text += self.said.read()
             if not (match := re.search(pattern + r".*\n", self.text)):
                 if self.process.poll() is not None:
-                    sys.exit(f"{self.process.args[0]} has exited:\n{self.text[-2000:]}")
+                    sys.exit(f"{self.name} has exited:\n{self.text[-2000:]}")
                 return None
             self.text = self.text[match.end() :]
             return match
@@ -63,11 +65,18 @@ class Daemon:
         return wait_for(find)
 
     def measure(self):
-        """Returns its resident KiB, descriptors and threads, and its counter file's KiB."""
+        """Returns its figures by their titles. The CPU time is that since the last call."""
         home = Path(f"/proc/{self.process.pid}")
-        resident = int(re.search(r"VmRSS:\s*(\d+)", (home / "status").read_text())[1])
-        counts = (len(list((home / name).iterdir())) for name in ("fd", "task"))
-        return resident, *counts, self.counters.stat().st_blocks // 2
+        ticks = sum(map(int, (home / "stat").read_text().split()[13:15]))
+        figures = {
+            "CPU seconds": (ticks - self.ticks) / os.sysconf("SC_CLK_TCK"),
+            "resident KiB": int(re.search(r"VmRSS:\s*(\d+)", (home / "status").read_text())[1]),
+            "descriptors": len(list((home / "fd").iterdir())),
+            "threads": len(list((home / "task").iterdir())),
+            "counter file KiB": self.counters.stat().st_blocks // 2,
+        }
+        self.ticks = ticks
+        return {f"{self.name}, {title}": figure for title, figure in figures.items()}
 
     def stop(self):
         self.process.terminate()
@@ -112,7 +121,7 @@ def run_tenth(broker, sinkd, address, first, total_bytes):
         sinkd.await_line(": it has ended")
     seconds = time.monotonic() - start
     time.sleep(0.5)  # so that the last stream has left both
-    return seconds, *broker.measure(), *sinkd.measure()
+    return {"seconds": seconds, **broker.measure(), **sinkd.measure()}
 
 
 def list_streams(address):
@@ -136,11 +145,10 @@ def count_syncs(broker, address):
 
 
 def report(first, last):
-    figures = ("resident KiB", "descriptors", "threads", "counter file KiB")
-    titles = ("seconds", *(f"{name}, {each}" for name in ("brokerd", "sinkd") for each in figures))
     print(f"{'':28}{'first tenth':>12}{'last tenth':>12}{'ratio':>7}")
-    for title, before, after in zip(titles, first, last):
-        print(f"{title:28}{before:12.6g}{after:12.6g}{after / before:7.2f}")
+    for title, before in first.items():
+        after = last[title]
+        print(f"{title:28}{before:12.6g}{after:12.6g}{after / (before or 1):7.2f}")
 
 
 def main(stack):
@@ -152,7 +160,8 @@ def main(stack):
     sinkd = start_archiver(stack, address)
     tenths = [run_tenth(broker, sinkd, address, i * TENTH, total_bytes) for i in range(10)]
     report(tenths[0], tenths[-1])
-    print("seconds of each tenth:", *(f"{tenth[0]:.2f}" for tenth in tenths))
+    for title in "seconds", "brokerd, resident KiB", "sinkd, resident KiB":
+        print(f"each tenth's {title}:", *(f"{tenth[title]:.5g}" for tenth in tenths))
     status = sinkd.stop()
     paths = (WORK / f"archive/run-{number:06}" for number in range(10 * TENTH))
     right = sum(path.read_bytes() == content(number) for number, path in enumerate(paths))

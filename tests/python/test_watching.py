@@ -2,9 +2,8 @@
 
 import asyncio
 
-from support import LIMIT, PATIENT, BrokerTest
-
 import weir
+from support import LIMIT, PATIENT, BrokerTest
 
 
 class Watching(BrokerTest):

@@ -416,13 +416,25 @@ bool scan_seek_last(struct scan *scan, uint64_t offset)
     return true;
 }
 
-int scan_open(struct scan *scan, const struct folder *folder, struct error *err)
+static int find_segments(struct scan *scan, const uint64_t *sequence, struct error *err)
+{
+    if (sequence == NULL)
+        return folder_list_segments(&scan->folder, scan->superblock.first_sequence,
+                                    &scan->sequences, &scan->segment_count, err);
+    if ((scan->sequences = calloc(2, sizeof(*scan->sequences))) == NULL)
+        return error_no_memory(err);
+    for (; scan->segment_count < 2; scan->segment_count++)
+        scan->sequences[scan->segment_count] = *sequence + scan->segment_count;
+    return 0;
+}
+
+static int open_scan(struct scan *scan, const struct folder *folder, const uint64_t *sequence,
+                     struct error *err)
 {
     *scan = (struct scan){ .folder = *folder, .file = -1 };
     const struct superblock *superblock = &scan->superblock;
     int copy = folder_read_superblock(folder, &scan->superblock, err);
-    if (copy < 0 || folder_list_segments(folder, superblock->first_sequence, &scan->sequences,
-                                         &scan->segment_count, err) < 0)
+    if (copy < 0 || find_segments(scan, sequence, err) < 0)
         return error_code(err);
     scan->whole_copy = (unsigned)copy;
     scan->mark = superblock->first;
@@ -435,6 +447,17 @@ int scan_open(struct scan *scan, const struct folder *folder, struct error *err)
     scan_close(scan);
     return error_set(err, -ERROR_TOO_LARGE, "one batch of %s does not fit in this host's memory",
                      folder->path);
+}
+
+int scan_open(struct scan *scan, const struct folder *folder, struct error *err)
+{
+    return open_scan(scan, folder, NULL, err);
+}
+
+int scan_open_at(struct scan *scan, const struct folder *folder, uint64_t sequence,
+                 struct error *err)
+{
+    return open_scan(scan, folder, &sequence, err);
 }
 
 void scan_close(struct scan *scan)

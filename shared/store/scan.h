@@ -60,6 +60,9 @@ enum scan_item {
 
 /* It stands at the oldest record that is kept. */
 int scan_open(struct scan *scan, const struct folder *folder, struct error *err);
+/* The same without listing the folder: it takes that segment and the next for all there are. */
+int scan_open_at(struct scan *scan, const struct folder *folder, uint64_t sequence,
+                 struct error *err);
 void scan_close(struct scan *scan);
 
 /* Returns an enum scan_item, or the error of a read. */

@@ -40,12 +40,14 @@ static void walk(struct log_seek *seek, struct scan *scan)
     seek->mark = batch_mark_at(&scan->batch, seek->position);
 }
 
-static void search(struct job *job)
+/* Returns whether more segments could change the outcome. */
+static bool search_segments(struct log_seek *seek, bool takes_all)
 {
-    struct log_seek *seek = OWNER_OF(job, struct log_seek, job);
+    const struct folder *folder = &seek->log->folder;
     struct scan scan;
-    if (scan_open(&scan, &seek->log->folder, &seek->error) < 0)
-        return;
+    if ((takes_all ? scan_open(&scan, folder, &seek->error)
+                   : scan_open_at(&scan, folder, seek->pin.sequence, &seek->error)) < 0)
+        return false;
     scan.superblock.durable = seek->durable;
     scan.superblock.has_ended = true; /* so that it stops there */
     scan.proven = seek->durable.position;
@@ -57,6 +59,21 @@ static void search(struct job *job)
                      "%s was replaced while the broker was using it; restart the broker",
                      scan.folder.path);
     scan_close(&scan);
+    if (scan.error.code != 0)
+        return scan.error.code == -ENOENT;
+    return seek->error.code != 0 || seek->address.offset == 0;
+}
+
+/* Only damage leads far from the pinned segment, so the folder is seldom listed. */
+static void search(struct job *job)
+{
+    struct log_seek *seek = OWNER_OF(job, struct log_seek, job);
+    if (!search_segments(seek, false))
+        return;
+    seek->error.code = 0;
+    seek->damage = (struct span){ 0 };
+    seek->address = (struct log_address){ 0 };
+    search_segments(seek, true);
 }
 
 static void on_searched(struct job *job)

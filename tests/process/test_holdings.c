@@ -61,6 +61,7 @@ static void peers_that_find_no_descriptor_are_told_why_and_wait(void **state)
         assert_file_holds(text_format(name, sizeof(name), "out%u", i), "data");
     }
     assert_null(strstr(errors_of(broker), "space"));
+    assert_null(strstr(errors_of(broker), "turned away"));
 }
 
 static void a_broker_that_cannot_accept_says_why_and_goes_on(void **state)

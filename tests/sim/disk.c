@@ -454,6 +454,7 @@ static int sim_list(struct disk *disk, const char *path, disk_visit_fn *visit, v
         if (name != NULL && name[0] != '.')
             memcpy(names[count++], name, strlen(name) + 1);
     }
+    mount->device->names_listed += mount->core != NULL ? count : 0;
     qsort(names, count, sizeof(*names), compare_names);
     for (size_t i = 0; i < count; i++)
         visit(names[i], context);

@@ -162,6 +162,7 @@ struct sim_disk {
     uint64_t bytes_in_place; /* written from where they were pulled to */
     uint64_t bytes_read;
     uint64_t bytes_scanned;  /* by brokers' blocking reads, which the above leaves out */
+    uint64_t names_listed;   /* by brokers */
     uint64_t read_delay_ns;  /* on top of the usual */
     uint64_t write_delay_ns; /* the same, and one write at a time */
     uint64_t free_at_ns;

@@ -22,10 +22,16 @@ static void ten_times_the_appenders_read_ten_times_as_much(void **state)
     sim->servers->core_count = 2;
     sim_start(sim, SIM_BROKER, "");
     cost_of_appending(sim, 0, 1);
+    uint64_t names = sim->disk->names_listed;
     uint64_t few = cost_of_appending(sim, 1, 5);
     assert_in_range(few, 1, 5 * BLOCK_BYTES);
     assert_int_equal(cost_of_appending(sim, 6, 50), 10 * few);
     assert_int_equal(sim_disk_survivor(sim).end.offset, 56000);
+    sim_start(sim, SIM_SENDER, "pipeline.total_data_bytes=100000")->input_base = 56000;
+    sim_expect_exit(sim->sender, 0);
+    sim_expect_exit(
+        sim_start(sim, SIM_RECEIVER, "receiver.from=61 pipeline.total_data_bytes=156000"), 0);
+    assert_int_equal(sim->disk->names_listed, names);
     sim_destroy(sim);
 }
 

@@ -139,10 +139,10 @@ static void an_agent_takes_up_a_replaced_key(void **state)
 
 static void keys_that_only_read_change_nothing(void **state)
 {
-    static const char *const changes[] = { "end default",       "abort default",
-                                           "delete default",    "forget default default",
-                                           "gap default",       "forget d* default",
-                                           "set default --hold" };
+    static const char *const changes[] = { "end default",        "abort default",
+                                           "delete default",     "forget default default",
+                                           "gap default",        "forget d* default",
+                                           "set default --hold", "retry default workers" };
     run(0, "weir keygen own.key");
     run(0, "weir keygen read.key");
     struct process *broker =
@@ -167,6 +167,8 @@ static void keys_that_only_read_change_nothing(void **state)
           "receiver.name=all" SMALL,
           address);
     await_matches("default.copy", 1);
+    run(0, "weir stream end default %s pipeline.key_file=own.key", address);
+    run(0, "sinkd %s receiver.group=workers pipeline.key_file=read.key" SMALL, address);
 }
 
 static bool has_line(const char *text, const char *pattern)

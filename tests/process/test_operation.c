@@ -168,7 +168,7 @@ static void keys_that_only_read_change_nothing(void **state)
           address);
     await_matches("default.copy", 1);
     run(0, "weir stream end default %s pipeline.key_file=own.key", address);
-    run(0, "sinkd %s receiver.group=workers pipeline.key_file=read.key" SMALL, address);
+    run(0, "sinkd %s discard receiver.group=workers pipeline.key_file=read.key" SMALL, address);
 }
 
 static bool has_line(const char *text, const char *pattern)

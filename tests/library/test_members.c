@@ -1,4 +1,5 @@
 /* Members of a group as real processes: programs, sinkd, and the operator's commands. */
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,11 +21,21 @@
 #define POISON 33
 #define WORKERS 3
 
-/* Shared with the children. */
+/* Shared with the workers, in a file. */
 static struct {
     _Atomic uint64_t total;
     _Atomic uint32_t finished[ROUNDS_MAX * FRAMES_PER_ROUND];
 } * story;
+
+static char broker_address[256];
+
+static void map_story(void)
+{
+    int fd = open("story", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    assert_true(fd >= 0 && ftruncate(fd, sizeof(*story)) == 0);
+    story = mmap(NULL, sizeof(*story), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    close(fd);
+}
 
 static void send_frames(weir_handle *sender, uint64_t first, uint64_t end)
 {
@@ -45,14 +56,20 @@ static void note_leave(int signal)
 }
 
 /* It leaves when it is told to, between two messages. Its exit status is the negated result. */
-static int work(uint64_t poison)
+static int work(const char *address, uint64_t poison)
 {
     static uint8_t expected[FRAME_BYTES];
     struct weir_message message;
     weir_handle *member = NULL;
     uint64_t header = UINT64_MAX;
-    int result = try_open(&member, (struct weir_options){ .role = WEIR_RECEIVER },
-                          GROUP SMALL "receiver.max_attempts=8", PATIENCE);
+    char settings[512];
+    map_story();
+    sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = note_leave, .sa_flags = SA_RESTART },
+              NULL);
+    text_format(settings, sizeof(settings),
+                GROUP SMALL "%s pipeline.trust_network=true receiver.max_attempts=3", address);
+    int result =
+        try_open(&member, (struct weir_options){ .role = WEIR_RECEIVER }, settings, PATIENCE);
     while ((result == WEIR_OK || result == WEIR_TIMEOUT) && !must_leave) {
         if ((result = weir_receive(member, &message, 20)) != WEIR_OK)
             continue;
@@ -75,13 +92,17 @@ static int work(uint64_t poison)
     return must_leave ? 101 : -result;
 }
 
+/* It is this program run anew, since the child of one that has used verbs cannot use them. */
 static pid_t start_worker(uint64_t poison)
 {
+    char number[24];
+    text_format(number, sizeof(number), "%" PRIu64, poison);
     pid_t pid = fork();
     assert_true(pid >= 0);
     if (pid == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        _exit(work(poison));
+        execl("/proc/self/exe", "worker", "--work", broker_address, number, NULL);
+        _exit(127);
     }
     return pid;
 }
@@ -104,21 +125,6 @@ static unsigned tend(pid_t workers[WORKERS], uint64_t poison, int result)
     return count;
 }
 
-/* A child sends, since a process that has used verbs cannot fork one that does. */
-static void send_in_child(uint64_t count)
-{
-    int status = 0;
-    pid_t pid = fork();
-    if (pid == 0) {
-        weir_handle *sender = open_sender(SMALL, 0);
-        send_frames(sender, 0, count);
-        finish_sender(sender);
-        _exit(0);
-    }
-    assert_int_equal(waitpid(pid, &status, 0), pid);
-    assert_int_equal(status, 0);
-}
-
 static void survive(int signal, uint64_t poison)
 {
     const char *kills = getenv("WEIR_KILLS");
@@ -129,11 +135,14 @@ static void survive(int signal, uint64_t poison)
     int result = poison < count ? WEIR_INCOMPLETE : WEIR_END;
     pid_t workers[WORKERS] = { 0 };
     struct process *broker = serve("");
-    story = mmap(NULL, sizeof(*story), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    text_format(broker_address, sizeof(broker_address), "%s", address_of(broker));
+    map_story();
     print_message("seed %u\n", seed);
-    sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = note_leave, .sa_flags = SA_RESTART },
-              NULL);
-    send_in_child(count);
+    sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = SIG_IGN },
+              NULL); /* until a worker runs */
+    weir_handle *sender = open_sender(SMALL, 0);
+    send_frames(sender, 0, count);
+    finish_sender(sender);
     for (uint64_t round = 1; tend(workers, poison, result) < WORKERS; usleep(1000)) {
         assert_true(clock_now_ns() < deadline_ns);
         if (round + 1 >= rounds || story->total < round * FRAMES_PER_ROUND)
@@ -365,6 +374,17 @@ static void members_may_follow_a_pattern(void **state)
     assert_int_equal(shell("cmp input a/run-1 && cmp input b/run-2 && test ! -e b/run-1"), 0);
 }
 
+static void every_member_fails_at_the_end_of_a_stream_with_a_gap(void **state)
+{
+    assert_int_equal(shell("cp -r '%s/gaps-and-aborts/.' .", WEIR_FIXTURE_DIR), 0);
+    const char *at = address_of(serve(""));
+    for (int i = 0; i < 2; i++) {
+        struct process *member = run(3, "sinkd %s " GROUP "pipeline.stream=gap -", at);
+        assert_string_equal(output_of(member), i == 0 ? "one\ntwo\n" : "");
+        check_contains(errors_of(member), "a gap at position 1 (byte 4)");
+    }
+}
+
 /* Every later release must open this. Of five messages, 0 is a broadcast, 2 parked and 4 finished.
  */
 static void a_log_with_a_group_opens(void **state)
@@ -388,8 +408,11 @@ int main(int argc, char *argv[])
         process_test(members_outlast_a_message_that_needs_larger_buffers),
         process_test(sinkd_writes_its_share_to_a_file_or_a_pipe),
         process_test(members_may_follow_a_pattern),
+        process_test(every_member_fails_at_the_end_of_a_stream_with_a_gap),
         process_test(a_log_with_a_group_opens),
     };
+    if (argc == 4 && strcmp(argv[1], "--work") == 0)
+        return work(argv[2], strtoull(argv[3], NULL, 10));
     choose_transport(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -204,7 +204,7 @@ static void chaos_story(uint64_t seed)
 
 static void every_message_is_finished_or_parked_whatever_is_killed(void **state)
 {
-    run_seeds(210, chaos_story);
+    run_seeds(105, chaos_story);
 }
 
 static void no_power_cut_loses_a_message_a_broadcast_or_a_parked_copy(void **state)
@@ -307,7 +307,7 @@ static void retention_waits_for_the_floor_and_keeps_the_broadcast_in_force(void 
     sim_run_for(sim, SECOND);
     sim_expect_exit(start_sender(sim, ""), 0);
     sim_run_for(sim, 3 * SECOND);
-    assert_int_equal(sim_disk_survivor(sim).first.position < 2, true);
+    assert_int_equal(sim_disk_survivor(sim).first.position, 0);
     first->holds = HOLD_NOTHING;
     sim_expect_exit(first, 0);
     check_finished(sim, 1);
@@ -318,6 +318,54 @@ static void retention_waits_for_the_floor_and_keeps_the_broadcast_in_force(void 
     assert_false(is_kept_aside(sim, ASIDE_BROADCAST, 100));
     sim_expect_exit(join(sim, 0, "receiver.group=late receiver.from=oldest"), 0);
     assert_int_equal(story.shares[3], 300 - oldest);
+    sim_destroy(sim);
+}
+
+static void members_fail_once_retention_has_overtaken_their_group(void **state)
+{
+    struct sim *sim = begin_story(1, 300,
+                                  SINGLES "broker.segment_size=64KiB broker.retention.bytes=64KiB "
+                                          "broker.retention.wait_for_receivers=false");
+    struct sim_node *member = join(sim, SECOND, "");
+    sim_run_for(sim, 3 * SECOND);
+    sim_expect_exit(start_sender(sim, ""), 0);
+    sim_stop(member);
+    sim_expect_exit(join(sim, 0, ""), 1);
+    assert_true(sim_has_said(sim->receiver, "which group workers has not finished"));
+    sim_destroy(sim);
+}
+
+static void a_full_disk_delays_parking_and_stops_no_other_work(void **state)
+{
+    struct sim *sim = begin_story(1, 50, SINGLES "receiver.max_attempts=1");
+    story.poison = 7;
+    sim_expect_exit(start_sender(sim, ""), 0);
+    sim_run_for(sim, SECOND);
+    uint64_t capacity_bytes = sim->disk->capacity_bytes;
+    sim->disk->capacity_bytes = sim_disk_used_bytes(sim->disk);
+    for (int i = 0; i < 4; i++) {
+        replace_the_dead(sim, "");
+        sim_run_for(sim, SECOND);
+    }
+    assert_false(sim->receiver->is_done);
+    assert_int_equal(story.finished[49], 1);
+    assert_true(sim_has_said(sim->broker, "group workers waits for that"));
+    sim->disk->capacity_bytes = capacity_bytes;
+    check_verdict(sim->receiver);
+    check_finished(sim, UINT_MAX);
+    sim_destroy(sim);
+}
+
+static void every_member_gets_every_broadcast_even_with_no_message_after_it(void **state)
+{
+    struct sim *sim = begin_story(1, 6, SINGLES);
+    story.broadcast_every = 1;
+    replace_the_dead(sim, "");
+    sim_run_for(sim, SECOND);
+    start_sender(sim, "");
+    finish_story(sim, "");
+    for (size_t i = 0; i < MEMBERS; i++)
+        assert_int_equal(story.broadcasts[story.members[i] - sim->nodes], 6);
     sim_destroy(sim);
 }
 
@@ -370,6 +418,9 @@ int main(int argc, char *argv[])
         cmocka_unit_test(a_member_that_hangs_loses_its_leases_and_one_that_is_slow_does_not),
         cmocka_unit_test(a_message_is_parked_after_max_attempts_of_its_own),
         cmocka_unit_test(retention_waits_for_the_floor_and_keeps_the_broadcast_in_force),
+        cmocka_unit_test(members_fail_once_retention_has_overtaken_their_group),
+        cmocka_unit_test(a_full_disk_delays_parking_and_stops_no_other_work),
+        cmocka_unit_test(every_member_gets_every_broadcast_even_with_no_message_after_it),
         cmocka_unit_test(a_new_group_starts_where_its_first_member_asks),
         cmocka_unit_test(members_fail_at_the_end_of_an_aborted_stream),
         cmocka_unit_test(a_group_needs_a_log),

@@ -1,6 +1,7 @@
 #include "sinkd/scheduler.h"
 
 #include <stdlib.h>
+#include <sys/wait.h>
 
 #include "base/diag.h"
 #include "base/state.h"
@@ -188,6 +189,11 @@ static void end_slot(struct scheduler *scheduler, struct slot *slot)
     scheduler->slot_count--;
     list_remove(&slot->node);
     slot_destroy(slot);
+    /* It was in time only for the successor. */
+    if (entry->is_replaced && id_equal(entry->standing.stream_id, entry->stream.news.id)) {
+        report_lost(entry);
+        entry->is_replaced = entry->is_incomplete = false;
+    }
     if (has_all)
         count_end(entry, code != 0);
     if (entry->is_replaced)
@@ -290,6 +296,14 @@ static int sum_up(const struct scheduler *scheduler)
     return scheduler->incomplete_count > 0 ? EXIT_INCOMPLETE : EXIT_SUCCESS;
 }
 
+/* A command that was told to stop may have outlived its slot. No slot may be waiting for its own.
+ */
+static void reap_commands(void)
+{
+    while (waitpid(-1, NULL, WNOHANG) > 0)
+        continue;
+}
+
 static void pump(struct task *task)
 {
     struct scheduler *scheduler = OWNER_OF(task, struct scheduler, pump);
@@ -297,6 +311,8 @@ static void pump(struct task *task)
     LIST_EACH(slot, &scheduler->slots, struct slot, node)
         if (slot->is_done)
             end_slot(scheduler, slot);
+    if (scheduler->slot_count == 0)
+        reap_commands();
     if (scheduler->watcher.is_current && !scheduler->is_stopping) {
         start_slots(scheduler);
         if (!list_is_empty(&scheduler->waiting) && !list_is_linked(&scheduler->look.node))

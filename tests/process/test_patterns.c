@@ -227,6 +227,23 @@ static void a_stream_that_is_made_again_does_not_overwrite_its_predecessor(void 
     assert_file_holds("out/run-1", "second");
 }
 
+static void datasets_go_to_folders_which_a_successor_leaves_alone(void **state)
+{
+    assert_int_equal(mkdir("in", 0700), 0);
+    file_write_text("in/a", "first");
+    broker = start_broker("");
+    struct process *receiver = follow("receiver.output=out/{stream}/");
+    run(0, "srcd %s pipeline.stream=run-1 in", address_of(broker));
+    await_whole(receiver, "run-1");
+    await_message(broker, "has all of it");
+    ask(0, "delete run-1");
+    file_write_text("in/a", "second");
+    run(0, "srcd %s pipeline.stream=run-1 in", address_of(broker));
+    await_message(receiver, "stream run-1: trying again");
+    check_contains(stop(receiver, 1), "receiver.overwrite");
+    assert_file_holds("out/run-1/a", "first");
+}
+
 static void a_stream_that_is_deleted_too_soon_fails_the_receiver(void **state)
 {
     broker = start_broker("");
@@ -334,6 +351,7 @@ int main(int argc, char *argv[])
         pattern_test(a_total_keeps_a_stream_until_its_end_has_been_heard),
         pattern_test(an_operator_gives_up_a_stream_or_drops_the_pattern),
         pattern_test(a_stream_that_is_made_again_does_not_overwrite_its_predecessor),
+        pattern_test(datasets_go_to_folders_which_a_successor_leaves_alone),
         pattern_test(a_stream_that_is_deleted_too_soon_fails_the_receiver),
         pattern_test(an_idle_stream_gives_way_and_is_called_back),
         pattern_test(open_streams_leave_a_command_for_those_that_end),

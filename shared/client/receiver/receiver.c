@@ -311,6 +311,7 @@ struct receiver_standing receiver_standing(const struct receiver *receiver)
         .is_at_rest = receiver->phase == RECEIVER_RECEIVING && delivery->has_begun &&
                       delivery_is_settled(delivery) && inlet_is_idle(&receiver->inlet),
         .was_aborted = receiver->losses.abort.by != ABORTED_BY_NOBODY,
+        .stream_id = receiver->hello.stream_id,
         .position = receiver_is_member(receiver) ? receiver->losses.group_end.end.position
                                                  : delivery->delivered.mark.position,
     };

@@ -1,6 +1,7 @@
 /* The receiver pulls one stream, writes it out in order, and confirms what will last. */
 #pragma once
 
+#include "base/name.h"
 #include "client/receiver/setup.h"
 
 struct receiver;
@@ -19,6 +20,7 @@ struct receiver_standing {
     bool is_at_rest;  /* it is connected, and its output has all that it was offered */
     bool was_aborted; /* the stream, where it has ended */
     uint64_t position;
+    struct id stream_id; /* once it has started */
 };
 
 struct receiver_standing receiver_standing(const struct receiver *receiver);

@@ -3,7 +3,7 @@
 #include "store/aside.h"
 
 #define MESSAGES_MAX 2000
-#define MESSAGE_BYTES 1000
+#define MESSAGE_BYTES UINT64_C(1000)
 #define MEMBERS 3
 #define NONE UINT64_MAX
 #define SINGLES "sender_to_broker.messages_per_batch=1 "
@@ -56,7 +56,7 @@ static struct sim *begin_story(uint64_t seed, uint64_t count, const char *settin
     story.count = count;
     story.poison = NONE;
     struct sim *sim = sim_create(
-        seed, "sender_to_broker.message_size=%d pipeline.total_data_bytes=%" PRIu64 " %s",
+        seed, "sender_to_broker.message_size=%" PRIu64 " pipeline.total_data_bytes=%" PRIu64 " %s",
         MESSAGE_BYTES, count * MESSAGE_BYTES, settings);
     sim->after_step = sim_check_promises;
     sim_start(sim, SIM_BROKER, "");

@@ -288,10 +288,6 @@ int groups_add_member(struct groups *groups, struct link *link, struct error *er
 {
     const char *name = link->hello.name;
     struct group *group = find(groups, name);
-    if (groups->store->kind->start_aside_job == NULL)
-        return error_set(err, -ERROR_CONFLICT,
-                         "a group needs a log, to give messages out again, and the broker has "
-                         "passthrough_persist = false");
     if (groups->member_count == MEMBERS_MAX)
         return error_set(err, -ERROR_SHORTAGE, "its groups already have %d members", MEMBERS_MAX);
     if (groups->chore.kind == CHORE_FORGET && strcmp(groups->chore.group, name) == 0)

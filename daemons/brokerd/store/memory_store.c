@@ -156,6 +156,10 @@ static int refuse(const struct store *store, const struct hello *hello, struct e
 
 static int admit(const struct store *store, const struct hello *hello, struct error *err)
 {
+    if (hello_is_of_member(hello))
+        return error_set(err, -ERROR_CONFLICT,
+                         "a group needs a log, to give messages out again, and the broker has "
+                         "passthrough_persist = false");
     if (store->is_broken)
         return refuse(store, hello, err);
     const char *setting = hello->lag == LAG_SKIP             ? "lag = skip"

@@ -172,7 +172,7 @@ struct store_kind {
     uint64_t (*drop_cursor)(struct store *store, const char *name);
     uint64_t (*save_cursors)(struct store *store);
     bool (*holds_retention)(const struct store *store, const struct cursor *cursor);
-    /* NULL for a store that can serve no group. The stream must exist. */
+    /* Needed only where admit() allows a member of a group. The stream must exist. */
     void (*start_aside_job)(struct store *store, struct aside_job *job);
 
     /* Fills in what an operator is told of how the stream is kept. */

@@ -84,6 +84,8 @@ static PyObject *sender_send(PyObject *self, PyObject *const *arguments, Py_ssiz
     static const char *const names[] = { "data", "meta", "timeout", "broadcast", NULL };
     PyObject *values[4];
     struct weir_message message = { 0 };
+    if (count > 3)
+        return PyErr_Format(PyExc_TypeError, "expected at most 3 arguments, got %zd", count);
     if (!parse_arguments(names, 1, arguments, count, keywords, values))
         return NULL;
     int is_broadcast = PyObject_IsTrue(values[3]);
@@ -177,7 +179,7 @@ static PyObject *sender_end(PyObject *self, PyObject *arguments)
 
 static PyMethodDef methods[] = {
     { "send", METHOD(sender_send), METH_FASTCALL | METH_KEYWORDS,
-      "send($self, data, meta=None, timeout=None, broadcast=False)\n--\n\n"
+      "send($self, data, meta=None, timeout=None, *, broadcast=False)\n--\n\n"
       "Copies a message into the stream, and returns its position.\n\n"
       "`data` is any buffer, or a list of them for a message of several parts. An array keeps\n"
       "its dtype and shape. `meta` is a dict. It waits only for room: see flush().\n"

@@ -113,11 +113,12 @@ class AsyncSender(_AsyncHandle):
         data: Data,
         meta: Mapping[str, Any] | None = None,
         timeout: float | None = None,
+        *,
         broadcast: bool = False,
     ) -> int:
         """As Sender.send()."""
         return await self._waiter.call(
-            lambda now: self._sender.send(data, meta, now, broadcast), timeout
+            lambda now: self._sender.send(data, meta, now, broadcast=broadcast), timeout
         )
 
     @overload

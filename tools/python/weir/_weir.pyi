@@ -100,6 +100,7 @@ class Sender(Handle):
         data: Data,
         meta: Mapping[str, Any] | None = None,
         timeout: float | None = None,
+        *,
         broadcast: bool = False,
     ) -> int: ...
     def _loan(self, size: int, timeout: float | None, /) -> Loan: ...

@@ -44,7 +44,7 @@ static void peers_that_find_no_descriptor_are_told_why_and_wait(void **state)
         receivers[i] = spawn("sinkd %s pipeline.stream=s%u out%u", address_of(broker), i, i);
         senders[i] = spawn("srcd %s pipeline.stream=s%u in%u", address_of(broker), i, i);
         /* Each takes four, but for the first few, whose pools have some too. */
-        if (at_rest + 4 * (i + 1) + 8 + 24 <= DESCRIPTORS)
+        if (at_rest + 4 * ((size_t)i + 1) + 8 + 24 <= DESCRIPTORS)
             await_counter(receivers[i], COUNTER_bytes_delivered, 4);
     }
     await_message(broker,

@@ -1,5 +1,6 @@
 /* A real broker with many streams: listing them, watching them, and limits of their own. */
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -90,7 +91,10 @@ static void monitoring_keeps_the_streams_that_were_last_in_use(void **state)
     send_to("s0", 1000);
     end_process(broker, SIGTERM);
     assert_int_equal(shell("for i in $(seq 79); do cp -r log/s0 log/s$i; done"), 0);
-    broker = restart_broker(broker, "");
+    /* Each core loads eight at a time, and those take entries too. */
+    char one_core[32];
+    broker = restart_broker(
+        broker, text_format(one_core, sizeof(one_core), "broker.cores=%d", sched_getcpu()));
     await_message(broker, "the log has 80 streams");
     for (size_t i = 0; i < COUNT_OF(newest); i++)
         send_to(newest[i], 1000);

@@ -41,8 +41,7 @@ static int make_logs(void **state)
 static void streams_are_found_again_in_any_order_of_the_list(void **state)
 {
     struct process *broker = start_broker("broker.log_dir=b,a");
-    await_message(broker, "stream one: recovered");
-    await_message(broker, "stream two: recovered");
+    await_message(broker, "the log has 2 streams");
     expect_served(broker, "one");
     expect_served(broker, "two");
     check_contains(output_of(run(0, "weir stream stat two %s", address_of(broker))), "folder  b\n");

@@ -113,6 +113,22 @@ static void a_restart_leaves_finished_streams_alone(void **state)
     assert_int_equal(count_matches("out/*"), 0);
 }
 
+/* Its files must never change. The receiver has finished run-1, and not begun run-2. */
+static void a_log_with_a_finished_cursor_opens(void **state)
+{
+    assert_int_equal(shell("cp -r '%s/finished-cursors/.' . && mkdir log/.patterns && "
+                           "touch 'log/.patterns/archive+run-*'",
+                           WEIR_FIXTURE_DIR),
+                     0);
+    broker = start_broker("");
+    check_contains(output_of(ask(0, "patterns")), "run-*                archive              no");
+    struct process *receiver = follow(FILES);
+    await_whole(receiver, "run-2");
+    check_contains(stop(receiver, 0), "1 whole, 0 incomplete");
+    assert_file_holds("out/run-2", "two\n");
+    assert_int_equal(count_matches("out/*"), 1);
+}
+
 static void a_receiver_that_stopped_at_until_has_not_finished(void **state)
 {
     broker = start_broker("");
@@ -345,6 +361,7 @@ int main(int argc, char *argv[])
     const struct CMUnitTest tests[] = {
         pattern_test(one_receiver_gets_the_streams_that_exist_and_those_to_come),
         pattern_test(a_restart_leaves_finished_streams_alone),
+        pattern_test(a_log_with_a_finished_cursor_opens),
         pattern_test(a_receiver_that_stopped_at_until_has_not_finished),
         pattern_test(no_stream_is_missed_when_the_broker_is_killed),
         pattern_test(retention_waits_for_a_receiver_that_is_down),

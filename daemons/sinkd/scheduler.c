@@ -207,7 +207,7 @@ static void end_slot(struct scheduler *scheduler, struct slot *slot)
     follow_news(entry);
 }
 
-/* A command would be run again for the rest, and without a cursor there is no place to go on. */
+/* A command would have to start over, and without a cursor there is no place to go on. */
 static bool can_pause(const struct scheduler *scheduler)
 {
     const struct conf *conf = scheduler->host->conf;
@@ -348,6 +348,8 @@ struct scheduler *scheduler_start(struct role_host *host, const struct receiver_
     scheduler->setup.host = client_role_host(host);
     scheduler->setup.host.on_done = on_watcher_done;
     scheduler->setup.host.owner = scheduler;
+    /* Nobody tells a command where its input starts, and it would take a part for the stream. */
+    scheduler->setup.is_indivisible = host->conf->command != NULL;
     task_init(&scheduler->pump, pump);
     timer_init(&scheduler->look, on_look);
     list_init(&scheduler->waiting);

@@ -308,6 +308,28 @@ static void open_streams_leave_a_command_for_those_that_end(void **state)
     stop(receiver, 0);
 }
 
+static void every_run_of_a_command_gets_its_stream_from_the_start(void **state)
+{
+    static const char *const command = "-- sh copy {stream}";
+    file_write_text("copy", "cat >out/$1 && echo $1 >>ends\n");
+    broker = start_broker("");
+    send_stream("run-grows", OPEN);
+    send_stream("run-ends", OPEN);
+    struct process *receiver = follow(command);
+    await_counter(receiver, COUNTER_bytes_delivered, 2 * (uint64_t)INPUT_BYTES);
+    stop(receiver, 1);
+    assert_int_equal(count_matches("ends"), 0);
+
+    send_stream("run-grows", OPEN);
+    ask(0, "end run-grows");
+    ask(0, "end run-ends");
+    receiver = follow(command);
+    await_whole(receiver, "run-grows");
+    await_copy(receiver, "run-ends");
+    check_contains(stop(receiver, 0), "2 whole");
+    assert_int_equal(shell("cat input input | cmp - out/run-grows"), 0);
+}
+
 static void a_broker_without_a_log_is_followed_too(void **state)
 {
     broker = start_broker("broker.forward_strategy=passthrough broker.passthrough_persist=false");
@@ -372,6 +394,7 @@ int main(int argc, char *argv[])
         pattern_test(a_stream_that_is_deleted_too_soon_fails_the_receiver),
         pattern_test(an_idle_stream_gives_way_and_is_called_back),
         pattern_test(open_streams_leave_a_command_for_those_that_end),
+        pattern_test(every_run_of_a_command_gets_its_stream_from_the_start),
         pattern_test(a_broker_without_a_log_is_followed_too),
         pattern_test(a_name_is_only_ever_text),
         pattern_test(settings_that_cannot_serve_a_pattern_are_refused),

@@ -107,8 +107,11 @@ static bool has_stopped(struct receiver *receiver)
     struct delivery *delivery = &receiver->delivery;
     if (!receiver->is_stopping || !delivery->has_begun || delivery->output->holds_batches)
         return receiver->is_stopping;
-    return delivery_is_settled(delivery) && inlet_is_idle(&receiver->inlet) &&
-           (!delivery->output->is_all_or_nothing || delivery_close(delivery, CLOSING_EARLY));
+    if (!delivery_is_settled(delivery) || !inlet_is_idle(&receiver->inlet))
+        return false;
+    if (receiver->setup.is_indivisible)
+        return !inlet_is_finished(&receiver->inlet);
+    return !delivery->output->is_all_or_nothing || delivery_close(delivery, CLOSING_EARLY);
 }
 
 static bool has_all(struct receiver *receiver)
@@ -238,6 +241,8 @@ static void make_hello(struct receiver *receiver)
     if (hello->until.kind == UNTIL_TIME)
         diag_info("stream %s: receiver.until is %s", receiver->stream,
                   format_time(hello->until.value).text);
+    if (receiver->setup.is_indivisible && from.point == FROM_RESUME)
+        hello->from = FROM_START;
     hello_set_mode(hello, conf->broker_to_receiver.transfer_mode);
     core_random(receiver->core, &hello->instance, sizeof(hello->instance));
     text_format(hello->stream, sizeof(hello->stream), "%s", receiver->stream);

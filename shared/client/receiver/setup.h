@@ -10,6 +10,8 @@ struct receiver_setup {
     struct client_host host;
     struct output *output; /* stays the caller's */
     bool is_anonymous;     /* its name is made up, so it leaves no cursor */
+    /* Its output is given the stream from the start, and is never closed before the end. */
+    bool is_indivisible;
     struct destination broker;
 };
 

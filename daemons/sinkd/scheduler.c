@@ -67,6 +67,7 @@ struct scheduler {
     uint64_t whole_count;
     uint64_t incomplete_count;
     uint64_t lost_count;
+    uint64_t missed_count;
 };
 
 static void wake(struct scheduler *scheduler)
@@ -108,6 +109,21 @@ static void report_lost(struct entry *entry)
     entry->scheduler->lost_count++;
 }
 
+/* The broker expects no more of this receiver, and its output does not have the stream. */
+static void report_unfinished(struct entry *entry)
+{
+    const struct news *news = &entry->stream.news;
+    const struct receiver_conf *conf = &entry->scheduler->host->conf->receiver;
+    if (news->state == NEWS_DELETED && !news->was_finished) {
+        report_lost(entry);
+    } else if (!conf_is_member(conf)) {
+        diag_error("stream %s: this receiver has missed it; another that is named %s finished it, "
+                   "or it was given up or deleted",
+                   entry->stream.name, conf->name);
+        entry->scheduler->missed_count++;
+    }
+}
+
 /* The news may be older than what the receiver saw, but then it shows nothing further. */
 static bool has_more(const struct entry *entry)
 {
@@ -128,10 +144,10 @@ static void follow_news(struct entry *entry)
             move(entry, ENTRY_WAITING);
         return;
     }
-    if (entry->state != ENTRY_DONE && news->state == NEWS_DELETED && !news->was_finished)
-        report_lost(entry);
-    if (entry->state != ENTRY_DONE)
+    if (entry->state != ENTRY_DONE) {
+        report_unfinished(entry);
         move(entry, ENTRY_DONE);
+    }
     if (news->state == NEWS_DELETED || !entry->standing.was_aborted)
         watcher_drop(&entry->scheduler->watcher, &entry->stream);
 }
@@ -160,7 +176,7 @@ static void on_news(struct watcher *watcher, struct watched *stream, const struc
         entry->is_replaced |= is_replaced;
         slot_look(entry->slot);
         /* It would wait for the next stream of that name. */
-        if (stream->news.state == NEWS_DELETED && !entry->slot->standing.has_started)
+        if (news_is_last(&stream->news) && !entry->slot->standing.has_started)
             slot_pause(entry->slot);
     } else {
         if (is_replaced)
@@ -286,12 +302,13 @@ static int sum_up(const struct scheduler *scheduler)
     if (!scheduler->was_current)
         diag_error("stream %s: the broker may have more streams that match", pattern);
     diag_info("stream %s: %" PRIu64 " whole, %" PRIu64 " incomplete, %" PRIu64
-              " deleted too soon, %" PRIu64 " not finished",
+              " deleted too soon, %" PRIu64 " missed, %" PRIu64 " not finished",
               pattern, scheduler->whole_count, scheduler->incomplete_count, scheduler->lost_count,
-              unfinished_count);
+              scheduler->missed_count, unfinished_count);
     if (scheduler->watcher.outcome.code == -ERROR_CONFLICT)
         return EXIT_USAGE;
-    if (unfinished_count > 0 || scheduler->lost_count > 0 || !scheduler->was_current)
+    if (unfinished_count > 0 || scheduler->lost_count > 0 || scheduler->missed_count > 0 ||
+        !scheduler->was_current)
         return EXIT_FAILURE;
     return scheduler->incomplete_count > 0 ? EXIT_INCOMPLETE : EXIT_SUCCESS;
 }

@@ -275,6 +275,32 @@ static void a_stream_that_is_deleted_too_soon_fails_the_receiver(void **state)
     check_contains(stop(receiver, 1), "1 whole, 0 incomplete, 1 deleted too soon");
 }
 
+static void a_stream_that_is_settled_elsewhere_fails_the_receiver(void **state)
+{
+    file_write_text("out/run-1", "in the way");
+    file_write_text("out/run-2", "in the way");
+    broker = start_broker("");
+    send_stream("run-1", "");
+    send_stream("run-2", "");
+    struct process *receiver = follow(FILES);
+    await_message(receiver, "stream run-1: trying again");
+    await_message(receiver, "stream run-2: trying again");
+
+    /* It hears of neither as it happens. */
+    kill(receiver->pid, SIGSTOP);
+    restart(SIGTERM, "");
+    run(0, "sinkd %s pipeline.stream=run-1 receiver.name=archive copy", address_of(broker));
+    ask(0, "delete run-2");
+    kill(receiver->pid, SIGCONT);
+    await_message(receiver, "stream run-1: this receiver has missed it");
+    send_stream("run-3", "");
+    await_copy(receiver, "run-3");
+    const char *errors = stop(receiver, 1);
+    /* The broker tells of a deletion only while it has that name in memory. */
+    if (strstr(errors, "1 deleted too soon, 1 missed, 0 not finished") == NULL)
+        check_contains(errors, "0 deleted too soon, 2 missed, 0 not finished");
+}
+
 static void an_idle_stream_gives_way_and_is_called_back(void **state)
 {
     broker = start_broker("");
@@ -392,6 +418,7 @@ int main(int argc, char *argv[])
         pattern_test(a_stream_that_is_made_again_does_not_overwrite_its_predecessor),
         pattern_test(datasets_go_to_folders_which_a_successor_leaves_alone),
         pattern_test(a_stream_that_is_deleted_too_soon_fails_the_receiver),
+        pattern_test(a_stream_that_is_settled_elsewhere_fails_the_receiver),
         pattern_test(an_idle_stream_gives_way_and_is_called_back),
         pattern_test(open_streams_leave_a_command_for_those_that_end),
         pattern_test(every_run_of_a_command_gets_its_stream_from_the_start),

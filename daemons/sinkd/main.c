@@ -96,7 +96,8 @@ int main(int argc, char *argv[])
             "Receives one stream from a Weir broker, and exits at its end. With a pattern in\n"
             "pipeline.stream, it receives every stream that matches, until it is stopped.",
         .example = "sinkd -c weir.conf copy.dat\n"
-                   "  sinkd -c weir.conf -s 'pipeline.stream=run-*' 'archive/{stream}.dat'",
+                   "  sinkd -c weir.conf -s 'pipeline.stream=run-*' -s receiver.name=archive \\\n"
+                   "    'archive/{stream}.dat'",
         .file_key = "receiver.output",
         .more_statuses =
             ",\n3 the stream has a gap or was aborted, or its group has parked a message",

@@ -136,6 +136,17 @@ static int check_output(const struct conf *conf, struct error *err)
     return output_check(&probe, err);
 }
 
+/* Under the default name, any other receiver would finish streams in this one's place. */
+static int check_name(const struct conf *conf, struct error *err)
+{
+    if (!conf_keeps_cursor(&conf->receiver) || conf_is_set(conf, "receiver.name"))
+        return 0;
+    return error_set(err, -EINVAL,
+                     "pipeline.stream is a pattern, and the broker keeps its finished streams "
+                     "under the receiver's name; set receiver.name to one that no other receiver "
+                     "has, such as \"archive\"");
+}
+
 int template_check(const struct conf *conf, struct error *err)
 {
     const struct receiver_conf *receiver = &conf->receiver;
@@ -145,7 +156,7 @@ int template_check(const struct conf *conf, struct error *err)
                           ? "receiver.until"
                           : NULL;
     if (key == NULL || !conf_has_cursor(receiver))
-        return check_output(conf, err);
+        return check_output(conf, err) < 0 ? error_code(err) : check_name(conf, err);
     error_format(err, -EINVAL,
                  "a pattern takes each stream from its cursor to its end; leave this out, or name "
                  "one stream in pipeline.stream");

@@ -375,7 +375,7 @@ static void a_name_is_only_ever_text(void **state)
     broker = start_broker("");
     send_stream("discard", "");
     struct process *receiver =
-        spawn("sinkd %s pipeline.stream=?iscard {stream}", address_of(broker));
+        spawn("sinkd %s pipeline.stream=?iscard receiver.name=all {stream}", address_of(broker));
     await_whole(receiver, "discard");
     assert_same_files("input", "discard");
 }
@@ -384,6 +384,7 @@ static void settings_that_cannot_serve_a_pattern_are_refused(void **state)
 {
     static const char *const cases[][2] = {
         { "sinkd out/all.dat", "would mix its streams" },
+        { "sinkd out/{stream}", "set receiver.name" },
         { "sinkd -", "would mix its streams" },
         { "sinkd missing/{stream}", "cannot write missing/" },
         { "sinkd receiver.from=start out/{stream}", "from its cursor to its end" },

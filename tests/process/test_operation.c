@@ -150,7 +150,17 @@ static void keys_that_only_read_change_nothing(void **state)
     const char *address = address_of(broker);
     send_to(broker, 2, "pipeline.key_file=read.key");
     send_to(broker, 0, "pipeline.key_file=own.key sender.on_eof=keep_open");
-    run(0, "sinkd %s out pipeline.key_file=read.key receiver.until=64" SMALL, address);
+    static const char *const cursors[] = {
+        "out", "out receiver.name=archive", "discard receiver.group=workers",
+        "{stream}.copy pipeline.stream=d* receiver.name=archive"
+    };
+    for (size_t i = 0; i < COUNT_OF(cursors); i++)
+        check_contains(
+            errors_of(run(2, "sinkd %s %s pipeline.key_file=read.key" SMALL, address, cursors[i])),
+            "a name that starts with \"reader-\"");
+    run(0, "sinkd %s discard pipeline.key_file=read.key receiver.until=64" SMALL, address);
+    run(0, "sinkd %s out pipeline.key_file=read.key receiver.name=reader-a receiver.until=64" SMALL,
+        address);
     run(0, "weir stream list %s pipeline.key_file=read.key", address);
     run(0, "weir stream patterns %s pipeline.key_file=read.key", address);
     char *before =
@@ -164,11 +174,12 @@ static void keys_that_only_read_change_nothing(void **state)
     await_message(broker, "(key read.key): this key can only read");
     free(before);
     spawn("sinkd %s {stream}.copy pipeline.key_file=read.key pipeline.stream=d* "
-          "receiver.name=all" SMALL,
+          "receiver.name=reader-all" SMALL,
           address);
     await_matches("default.copy", 1);
     run(0, "weir stream end default %s pipeline.key_file=own.key", address);
-    run(0, "sinkd %s discard receiver.group=workers pipeline.key_file=read.key" SMALL, address);
+    run(0, "sinkd %s discard receiver.group=reader-workers pipeline.key_file=read.key" SMALL,
+        address);
 }
 
 static bool has_line(const char *text, const char *pattern)

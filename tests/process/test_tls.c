@@ -253,7 +253,8 @@ static void each_key_of_the_brokers_opens_tls_and_allows_what_it_does_elsewhere(
     const char *address = address_of(broker);
     check_contains(errors_of(run(2, "srcd %s input pipeline.key_file=read.key" SMALL, address)),
                    "this key can only read");
-    struct process *receiver = spawn("sinkd %s output pipeline.key_file=read.key" SMALL, address);
+    struct process *receiver =
+        spawn("sinkd %s output pipeline.key_file=read.key receiver.name=reader-a" SMALL, address);
     check_contains(errors_of(run(0, "srcd %s input pipeline.key_file=next.key" SMALL, address)),
                    "pull from tls://");
     expect_exit(receiver, 0);

@@ -25,7 +25,8 @@ static struct sim_node *start_with(struct sim *sim, enum sim_role role, struct k
 
 static struct sim *start_keyed(const char *strategy)
 {
-    struct sim *sim = sim_create(1, SETTINGS "sender_to_broker.channels=4 %s", strategy);
+    struct sim *sim =
+        sim_create(1, SETTINGS "sender_to_broker.channels=4 receiver.name=reader-a %s", strategy);
     sim->has_key = true;
     sim->rail_count = sim->servers->core_count = 2;
     give_keys(sim_start(sim, SIM_BROKER, ""), (struct key_set){ { first, second, reading }, 3 });

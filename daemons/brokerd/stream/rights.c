@@ -3,6 +3,9 @@
 #include "base/diag.h"
 #include "hop/requests.h"
 
+/* A read key's cursors are set apart, so that it cannot pass data off as taken by someone else. */
+#define READER_PREFIX "reader-"
+
 enum effect {
     EFFECT_CHANGES,
     EFFECT_READS,
@@ -30,7 +33,7 @@ static const struct {
 static const char *action_of(const struct hello *hello)
 {
     if (hello->role == PEER_SENDER)
-        return "send to it";
+        return "send";
     bool is_named = hello->role == PEER_OPERATOR && hello->request < REQUEST_COUNT &&
                     request_defs[hello->request].action != NULL;
     return is_named ? request_defs[hello->request].action : "change it";
@@ -48,11 +51,21 @@ static bool only_reads(const struct hello *hello)
 
 int rights_check(const struct link *link, struct error *err)
 {
-    if (!link->key.only_reads || only_reads(&link->hello))
+    const struct hello *hello = &link->hello;
+    if (!link->key.only_reads)
         return 0;
-    return error_set(err, -ERROR_CONFLICT,
-                     "this key can only read %s; to %s, give a pipeline.key_file that can write",
-                     link->hello.stream, action_of(&link->hello));
+    if (!only_reads(hello))
+        return error_set(err, -ERROR_CONFLICT,
+                         "this key can only read; to %s, give a pipeline.key_file that can write",
+                         action_of(hello));
+    if (hello->keeps_cursor != CURSOR_NONE &&
+        strncmp(hello->name, READER_PREFIX, strlen(READER_PREFIX)) != 0)
+        return error_set(err, -ERROR_CONFLICT,
+                         "this key can only read, so it cannot move the cursor %s; set %s to a "
+                         "name that starts with \"" READER_PREFIX "\"",
+                         hello->name,
+                         hello_is_of_member(hello) ? "receiver.group" : "receiver.name");
+    return 0;
 }
 
 void rights_record(const struct link *link, const struct error *refusal)
@@ -78,7 +91,8 @@ void rights_review(struct list *links, const struct key_set *valid)
         const struct key *key = key_set_find(valid, &link->key);
         if (key != NULL)
             link->key = *key;
-        if (key != NULL && (!key->only_reads || only_reads(&link->hello)))
+        struct error ignored;
+        if (key != NULL && rights_check(link, &ignored) == 0)
             continue;
         diag_warning("stream %s: ending the link of %s, whose key was withdrawn",
                      link->hello.stream, link_caller(link).text);

@@ -30,7 +30,7 @@ void dialer_init(struct dialer *dialer, const struct dialer_setup *setup)
         .resolver = { .core = setup->link.core,
                       .destination = setup->destination,
                       .wake = setup->wake },
-        .key_reader = { setup->link.core, setup->link.conf, setup->wake },
+        .key_reader = { setup->link.core, setup->link.conf, .wake = setup->wake },
     };
     resolver_init(&dialer->resolver);
     timer_init(&dialer->rest, on_rested);

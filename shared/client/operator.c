@@ -331,7 +331,7 @@ void operator_init(struct operator_client *client, struct core *core, const stru
     task_init(&client->pump, pump);
     dialer_init(&client->dialer,
                 &(struct dialer_setup){
-                    .link = { client->core, &conf->pipeline, &events, client, NULL },
+                    .link = { client->core, &conf->pipeline, &events, .owner = client },
                     .destination = broker,
                     .wake = &client->pump,
                     .timeout_ns = 0,

@@ -112,7 +112,7 @@ static void forge_repeat(FILE *journal, unsigned repeat, uint64_t ns_per_kib)
         json_t *line = json_pack("{ss ss ss ss s{sI sI si}}", "id", id, "status", "ok", "transport",
                                  "shm", "bottleneck", kib > 0 ? "rate" : "disk", "figures",
                                  "bytes_per_second", (json_int_t)rate, "p99_ns",
-                                 (json_int_t)(kib * ns_per_kib), "at_risk_peak_bytes", 0);
+                                 (json_int_t)kib * (json_int_t)ns_per_kib, "at_risk_peak_bytes", 0);
         json_dumpf(line, journal, 0);
         fputc('\n', journal);
         json_decref(line);

@@ -196,7 +196,8 @@ void receiver_init_dialer(struct receiver *receiver)
     };
     const struct pipeline_conf *pipeline = &receiver->conf->pipeline;
     const struct dialer_setup setup = {
-        .link = { receiver->core, pipeline, &events, receiver, receiver->setup.host.stats },
+        .link = { receiver->core, pipeline, &events, receiver,
+                  .stats = receiver->setup.host.stats },
         .destination = &receiver->setup.broker,
         .wake = &receiver->pump,
         .timeout_ns = pipeline->reconnect_timeout_ns,

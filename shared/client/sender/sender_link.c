@@ -214,7 +214,7 @@ void sender_init_dialer(struct sender *sender)
     };
     const struct pipeline_conf *pipeline = &sender->conf->pipeline;
     const struct dialer_setup setup = {
-        .link = { sender->core, pipeline, &events, sender, sender->setup.host.stats },
+        .link = { sender->core, pipeline, &events, sender, .stats = sender->setup.host.stats },
         .destination = &sender->setup.broker,
         .wake = &sender->pump,
         .timeout_ns = pipeline->reconnect_timeout_ns,

@@ -148,5 +148,5 @@ int socket_listen(struct listener **out, struct core *core, const struct transpo
                   struct error *err);
 /* Gives a new listening socket if the listener's own has lost its name, and else -1. */
 typedef int socket_renewal_fn(const struct address *address);
-void socket_keep_listening(struct listener *listener, socket_renewal_fn *renew);
+void socket_keep_listening(struct listener *common, socket_renewal_fn *renew);
 void socket_unlisten(struct listener *common);

@@ -258,8 +258,8 @@ static void a_fast_member_gets_whole_batches_from_the_live_queue(void **state)
     sim_expect_exit(member, 0);
     check_finished(sim, 1);
     assert_in_range(sim_counter(member, COUNTER_batches_received), 100, 130);
-    assert_true(sim_counter(sim->broker, COUNTER_bytes_reloaded) < 200 * MESSAGE_BYTES);
-    assert_true(member->pulled_in_place > 1700 * MESSAGE_BYTES);
+    assert_true(sim_counter(sim->broker, COUNTER_bytes_reloaded) < 200UL * MESSAGE_BYTES);
+    assert_true(member->pulled_in_place > 1700UL * MESSAGE_BYTES);
     sim_destroy(sim);
 }
 

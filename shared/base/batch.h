@@ -92,6 +92,11 @@ static inline bool mark_equal(struct mark a, struct mark b)
     return a.position == b.position && a.offset == b.offset && a.digest == b.digest;
 }
 
+static inline struct mark mark_min(struct mark a, struct mark b)
+{
+    return b.position < a.position ? b : a;
+}
+
 /* The mark at a position within a batch, or at either end of it. */
 static inline struct mark batch_mark_at(const struct batch *batch, uint64_t position)
 {

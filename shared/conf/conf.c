@@ -368,6 +368,8 @@ int conf_finish(struct conf *conf, struct error *err)
     if (!conf_is_set(conf, total->name))
         store_default(conf, total,
                       conf->sender.duration_ns != FOREVER ? ENDLESS_INPUT : total->preset);
+    conf->cluster.min_replicas =
+        (uint32_t)min_u64(conf->cluster.min_replicas, conf->cluster.replicas);
     if (zeromq_is_named(conf->sender.input))
         conf->sender.on_eof = ON_EOF_KEEP_OPEN;
     if (check_hop(conf, &conf->sender_to_broker, "sender_to_broker", err) < 0 ||

@@ -92,6 +92,7 @@ struct retention_conf {
 };
 
 struct broker_conf {
+    const char *name;
     const char *address;
     const char *log_dir; /* a list, for path_list_next() */
     const char *lost_log_dirs;
@@ -108,6 +109,15 @@ struct broker_conf {
     struct retention_conf retention;
     uint64_t memory_limit; /* 0 for "auto" */
     const char *cores;
+};
+
+struct cluster_conf {
+    const char *etcd;    /* a list; empty for a broker that stands alone */
+    const char *brokers; /* a list, which may be empty */
+    uint32_t replicas;
+    uint32_t min_replicas; /* never above that */
+    uint64_t lag_timeout_ns;
+    uint64_t replace_after_ns; /* or FOREVER */
 };
 
 /* What receiver.from, receiver.until and receiver.rotate say. */
@@ -162,6 +172,7 @@ struct conf {
     struct broker_conf broker;
     struct hop_conf broker_to_receiver;
     struct receiver_conf receiver;
+    struct cluster_conf cluster;
     char *const *command; /* the words after "--", up to a NULL; the input or output is then "-" */
     struct setting settings[OPTIONS_MAX];
 };

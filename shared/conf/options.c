@@ -5,6 +5,7 @@
 #include "base/address.h"
 #include "base/name.h"
 #include "base/path.h"
+#include "base/stream_record.h"
 #include "conf/zeromq.h"
 
 static int check_path(const char *text, struct error *err)
@@ -203,6 +204,8 @@ const struct option_def options[] = {
     { KEY(sender_to_broker.channels, OPTION_COUNT), .preset = "auto", .min = 1, .max = CHANNELS_MAX,
       .word = "auto", .word_value = 0, .help = CHANNELS_HELP },
 
+    { KEY(broker.name, OPTION_TEXT), .preset = "", .check = check_name_or_none,
+      .help = "What its cluster calls this broker; empty for the host's name." },
     { KEY(broker.address, OPTION_LIST), .preset = "127.0.0.1:7470", .check = check_addresses,
       .help = "Where the broker listens: [scheme://]host:port, or a list of them." },
     { KEY(broker.log_dir, OPTION_LIST), .preset = "weir-log", .check = check_log_dirs,
@@ -304,6 +307,21 @@ const struct option_def options[] = {
       .help = CONNECT_HELP },
     { KEY(receiver.bind, OPTION_LIST), .preset = "", .help = BIND_HELP },
     { KEY(receiver.cores, OPTION_LIST), .preset = "auto", .help = CORES_HELP },
+
+    { KEY(cluster.etcd, OPTION_LIST), .preset = "",
+      .help = "The URLs of etcd, such as \"http://10.0.0.9:2379\"; with none, a broker stands alone." },
+    { KEY(cluster.brokers, OPTION_LIST), .preset = "",
+      .help = "For clients: a few of a cluster's brokers to ask, each by one address." },
+    { KEY(cluster.replicas, OPTION_COUNT), .preset = "3", .min = 1, .max = REPLICAS_WANTED_MAX,
+      .help = "How many brokers of a cluster keep each stream." },
+    { KEY(cluster.min_replicas, OPTION_COUNT), .preset = "2", .min = 1, .max = REPLICAS_WANTED_MAX,
+      .help = "With fewer replicas in sync, a sender waits. It is never above cluster.replicas." },
+    { KEY_AT(cluster.lag_timeout, cluster.lag_timeout_ns, OPTION_TIME),
+      .follows = "pipeline.peer_timeout", .min = 100 * MILLISECOND, .max = 86400 * SECOND,
+      .help = "How long a follower may hold a stream's acks back before it is out of sync." },
+    { KEY_AT(cluster.replace_after, cluster.replace_after_ns, OPTION_TIME), .preset = "10min",
+      .max = INT64_MAX, .word = "forever", .word_value = FOREVER,
+      .help = "How long a replica may be away before another broker takes its place." },
 };
 /* clang-format on */
 

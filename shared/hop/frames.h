@@ -86,6 +86,13 @@ enum frame_type {
     FRAME_LIMITS = 88, /* operator to broker: a struct limits_change */
     /* Broker to receiver, before its start: a struct proof, the sealed key for its direct link. */
     FRAME_DIRECT_KEY = 96,
+    /* Between a primary and a follower. These are in replication.h. */
+    FRAME_RECORD = 112,
+    FRAME_REPORT = 113,
+    FRAME_STATE = 114,
+    FRAME_MATCHED = 115,
+    FRAME_SAVED = 116,
+    FRAME_FLOW = 117,
 };
 
 struct frame_header {
@@ -125,6 +132,8 @@ enum peer_role {
     PEER_RECEIVER = 2,
     PEER_DIRECT = 3, /* a receiver's own link to the sender, in passthrough */
     PEER_OPERATOR = 4,
+    PEER_BROKER = 5,  /* another of the cluster, which only wants to know that this one is up */
+    PEER_PRIMARY = 6, /* of a stream that this broker is to follow */
 };
 
 /* What a peer understands, as bits in its hello or welcome. Unknown ones are ignored. */

@@ -138,6 +138,8 @@ void link_welcome(struct link *link, struct welcome welcome);
 
 /* Ends the link and tells the peer why; with NULL, that all went well. Later calls do nothing. */
 void link_part(struct link *link, const struct error *why);
+/* Answers a hello by sending the peer to another broker, at these addresses with commas between. */
+void link_redirect(struct link *link, const char *addresses);
 /* Ends the link at once, without a word to the peer. */
 void link_close(struct link *link, const struct error *why);
 /* Closes it from a task, for want of memory. Until then it sends nothing that is queued. */

@@ -21,7 +21,8 @@ enum request {
      * FRAME_PATTERN follows it, and that one is dropped first.
      */
     REQUEST_PATTERNS = 11,
-    REQUEST_SET = 12, /* after a FRAME_LIMITS; answered by FRAME_STATUS once it is saved */
+    REQUEST_SET = 12,     /* after a FRAME_LIMITS; answered by FRAME_STATUS once it is saved */
+    REQUEST_PROMOTE = 13, /* the broker that the hello names; answered by FRAME_STATUS */
     REQUEST_COUNT,
 };
 

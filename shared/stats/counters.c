@@ -30,6 +30,9 @@ const struct stall_def stall_defs[STALL_COUNT] = {
     [STALL_CHECKING] = { "checking", "comparing the input with what the broker holds" },
     [STALL_DESCRIPTORS] = { "descriptors",
                             "waiting for the broker to have a file descriptor free" },
+    [STALL_REPLICAS] = { "replicas", "waiting for enough replicas to be in sync" },
+    [STALL_ETCD] = { "etcd", "waiting for etcd" },
+    [STALL_NO_PRIMARY] = { "no_primary", "waiting for a replica that has all of the stream" },
 };
 
 bool counter_applies(const struct counter_def *def, enum role role)

@@ -20,6 +20,7 @@
     X(batches_received, TOTAL, "BR", "Batches that have arrived in this daemon's memory.")         \
     X(messages_received, TOTAL, "BR", "Messages that have arrived in this daemon's memory.")       \
     X(bytes_durable, TOTAL, "B", "Payload synced in the log.")                                     \
+    X(bytes_replicated, TOTAL, "B", "Payload that this primary's followers have synced.")          \
     X(bytes_reloaded, TOTAL, "B", "Payload read back from the log for receivers.")                 \
     X(bytes_delivered, TOTAL, "BR", "Payload that receivers have confirmed.")                      \
     X(bytes_dropped, TOTAL, "SBR", "Payload that was skipped, or was part of no whole message.")   \
@@ -37,6 +38,7 @@
     X(writes, TOTAL, "B", "Writes to the log.")                                                    \
     X(syncs, TOTAL, "B", "Syncs of the log.")                                                      \
     X(segments_recycled, TOTAL, "B", "Files that retention let go, and that were written anew.")   \
+    X(takeovers, TOTAL, "B", "Times that this broker became the primary in place of another.")     \
     X(links_lost, TOTAL, "SBR", "Links that ended in an error.")                                   \
     X(transfer_ns, TOTAL, "BR", "Time during which payload was arriving.")                         \
     X(write_ns, TOTAL, "B", "Time during which a write to the log was in flight.")                 \
@@ -52,6 +54,7 @@
     X(stage_forward_wait_ns, TOTAL, "B", "The sum over batches sent of the wait for their turn.")  \
     X(stage_output_ns, TOTAL, "R", "The sum over batches of the time until the output took one.")  \
     X(links, GAUGE, "SBR", "Peers that are attached.")                                             \
+    X(in_sync_replicas, GAUGE, "B", "On a stream's primary, its replicas that are in sync.")       \
     X(held, GAUGE, "S", "1 while a sender started with --hold is ready, and waits for its signal.")\
     X(listing_digest, GAUGE, "S", "Of a dataset's names, alike in senders that divide one.")       \
     X(pulls_max, GAUGE, "BR", "How many pulls may be in flight.")                                  \
@@ -144,6 +147,9 @@ enum stall {
     STALL_DISK_FAILED,
     STALL_CHECKING,
     STALL_DESCRIPTORS,
+    STALL_REPLICAS,
+    STALL_ETCD,
+    STALL_NO_PRIMARY,
     STALL_COUNT,
 };
 

@@ -278,6 +278,39 @@ const struct log_segment *log_find_segment(const struct log *log, uint64_t seque
 struct log_memo *log_take_memo(struct log *log);
 void log_memo_free(struct log_memo *memo);
 
+/* log_replica.c: a log that follows another. `primary` is a sound copy of that one's superblock. */
+
+/*
+ * Notes that the caller has changed `superblock.extension.replica`. A log that is not stored saves
+ * that when it is, and is idle meanwhile.
+ */
+uint64_t log_note_replica(struct log *log);
+/*
+ * For an idle log that is not stored. Starts to store it as an empty, open, partial copy that
+ * begins at the primary's `first`, with the primary's id, shape, record and epochs, and a salt of
+ * its own. It ends in LOG_CLOSED, stored or in error; a shortage is an error.
+ */
+void log_start_copy(struct log *log, const struct superblock *primary);
+/*
+ * Starts to take from an idle log all from `end` on, and its stream's end with it. The mark lies
+ * between two batches, from the log's `first` on and before its durable end. Nothing may be reading
+ * the log. It ends in LOG_CLOSED, and is then as if it had been loaded, or in error. A crash leaves
+ * all before `end` whole, and nothing that reads as damage. A mark that the log does not have gives
+ * -ESTALE, and changes nothing.
+ */
+void log_start_cutting(struct log *log, struct mark end);
+/* As log_open(), for batches of that shape from any of the primary's inputs. It only widens the
+ * superblock's shape. */
+int log_open_copy(struct log *log, struct shape shape, struct error *err);
+/*
+ * Makes the superblock say what the primary's does of the stream: its input, content, shape, end,
+ * gaps, limits, cursors and the features that stay. It drops the segments that lie wholly before
+ * the primary's `first`, if they are closed and not pinned. The end is taken only if all that was
+ * appended is durable, and reaches exactly to the primary's `durable`; otherwise the stream is
+ * open. It leaves `extension.replica` alone.
+ */
+uint64_t log_take_state(struct log *log, const struct superblock *primary);
+
 /* log_checks.c */
 
 /* Starts a segment check. What it finds becomes the log's damage or its error. No save passes it.
@@ -296,6 +329,8 @@ void log_start_aside_job(struct log *log, struct aside_job *job);
 
 /* log_saver.c: changes to the superblock. The numbers are for log_has_saved(). */
 
+/* One that is not urgent is saved within a second. */
+uint64_t log_note_change(struct log *log, bool is_urgent);
 /* Everything appended must be durable before the input counts as finished, or the stream ends. */
 uint64_t log_finish_input(struct log *log, enum input_state state);
 uint64_t log_end(struct log *log);
@@ -325,7 +360,7 @@ static inline bool log_is_idle(const struct log *log)
 {
     return log->state == LOG_CLOSED && !log->saver.is_running && !log_is_checking_segments(log) &&
            log->asides.running_count == 0 &&
-           (log->error.code != 0 || log_has_saved(log, log->saver.changes));
+           (log->error.code != 0 || !log->is_stored || log_has_saved(log, log->saver.changes));
 }
 
 /* log_ages.c */

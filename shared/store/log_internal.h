@@ -72,7 +72,6 @@ void log_note_expired_times(struct log *log, size_t count, struct mark first);
 
 /* log_saver.c */
 void log_saver_init(struct log *log);
-uint64_t log_note_change(struct log *log, bool is_urgent);
 void log_pump_saver(struct log *log);
 
 /* The first segment that still has its file open. There must be one. */

@@ -29,6 +29,7 @@ void superblock_seal(struct superblock *superblock)
         (superblock->required_features & (LOG_FEATURE_ENVELOPES | LOG_FEATURE_GROUPS)) |
         (extension->gaps.count > 0 ? LOG_FEATURE_GAPS : 0U) |
         (stream_limits_are_set(&extension->limits) ? LOG_FEATURE_LIMITS : 0U) |
+        (extension->replica.record.version != 0 ? LOG_FEATURE_REPLICA : 0U) |
         (extension->abort.by != ABORTED_BY_NOBODY ? LOG_FEATURE_ABORT : 0U);
     superblock->version =
         superblock->required_features != 0 ? LOG_FORMAT_FEATURES : LOG_FORMAT_PLAIN;
@@ -67,6 +68,7 @@ int superblock_check(const struct superblock *superblock)
         return -EPROTO;
     if (superblock->extension.gaps.count > GAPS_MAX ||
         !abort_reason_is_valid(&superblock->extension.abort) ||
+        !replica_state_is_valid(&superblock->extension.replica) ||
         !shape_is_valid(&superblock->shape) ||
         superblock->first.position > superblock->durable.position ||
         superblock->origin.framing >= FRAMING_COUNT ||

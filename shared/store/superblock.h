@@ -10,6 +10,7 @@
 #include "base/name.h"
 #include "base/resume.h"
 #include "base/stream_limits.h"
+#include "store/replica.h"
 
 /* A superblock has the second while it requires a feature, so that a reader of the first stops. */
 #define LOG_FORMAT_PLAIN 1
@@ -33,8 +34,9 @@ enum log_required_feature {
     LOG_FEATURE_ENVELOPES = 1 << 2, /* once set, it stays */
     LOG_FEATURE_GROUPS = 1 << 3,    /* groups' cursors, and asides; it stays too */
     LOG_FEATURE_LIMITS = 1 << 4,
+    LOG_FEATURE_REPLICA = 1 << 5, /* it belongs to a cluster */
     LOG_REQUIRED_KNOWN = LOG_FEATURE_GAPS | LOG_FEATURE_ABORT | LOG_FEATURE_ENVELOPES |
-                         LOG_FEATURE_GROUPS | LOG_FEATURE_LIMITS,
+                         LOG_FEATURE_GROUPS | LOG_FEATURE_LIMITS | LOG_FEATURE_REPLICA,
 };
 
 struct cursor {
@@ -56,10 +58,11 @@ static inline bool cursor_is_of_group(const struct cursor *cursor)
 }
 
 struct superblock_extension {
-    struct abort_reason abort;   /*   0 */
-    struct gap_list gaps;        /* 256 */
-    struct stream_limits limits; /* 3336 */
-    uint8_t reserved[736];       /* 3360 */
+    struct abort_reason abort;    /*   0 */
+    struct gap_list gaps;         /* 256 */
+    struct stream_limits limits;  /* 3336 */
+    struct replica_state replica; /* 3360 */
+    uint8_t reserved[200];        /* 3896 */
 };
 
 /* The host's clocks at the last save, as in struct disk_clock. */

@@ -14,6 +14,7 @@
 #include "reactor/disk.h"
 
 struct catalog;
+struct directory;
 struct inventory;
 struct patterns;
 struct watchers;
@@ -31,6 +32,7 @@ struct broker_setup {
     struct broker_disk disks[LOG_DIRS_MAX];
     struct catalog *catalog; /* NULL if every stream is in the first folder */
     struct inventory *inventory;
+    struct directory *directory; /* NULL for a broker that stands alone */
     struct budget *budget;
     struct budget *locked; /* the locked-memory limit */
     struct affinity *affinity;

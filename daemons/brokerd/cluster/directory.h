@@ -1,0 +1,103 @@
+/*
+ * The directory is what this broker knows of its cluster: the brokers, which of them answer, and
+ * every stream's record. It follows etcd, and may lag behind it. All cores share it, off the data
+ * path, and each is woken when it changes. A broker is named by its log folder's identity.
+ */
+#pragma once
+
+#include "base/name.h"
+#include "base/stream_record.h"
+#include "cluster/authority.h"
+#include "hop/rail.h"
+
+struct directory;
+
+/* How a broker looks from here. This broker is always up. */
+struct broker_view {
+    char name[NAME_BYTES]; /* for one that is gone, words that say so */
+    bool is_gone;          /* no broker is registered with this identity */
+    bool is_up;            /* it answers, or has not yet been tried */
+    uint64_t down_ns;      /* since when it has not, on the cores' clock */
+    bool has_etcd;         /* as it last said */
+    bool is_draining;
+};
+
+struct stream_view {
+    /* The newest that this broker has heard of, from etcd, a peer or a log. */
+    struct stream_record record;
+    /* What etcd was last seen to hold. It differs if that news is late, or etcd has lost changes.
+     */
+    struct stream_record stored;
+    uint64_t revision;                         /* of that, for a swap */
+    uint64_t own_epoch;                        /* the last that this process has begun, or 0 */
+    struct broker_view replicas[REPLICAS_MAX]; /* those of `record` */
+};
+
+uint64_t directory_identity(const struct directory *directory);
+/* It has read etcd once, and this broker is registered there. Until then a broker serves nobody. */
+bool directory_is_ready(struct directory *directory);
+/* Gives ERROR_AWAY, and why, while etcd does not answer or the directory is not ready. */
+int directory_check_etcd(struct directory *directory, struct error *err);
+/* Grows whenever any answer here may have changed. It takes no lock. */
+uint64_t directory_changes(struct directory *directory);
+
+void directory_view(struct directory *directory, const char *stream, struct stream_view *view);
+/*
+ * Takes a valid record from a peer or a log, if it follows the one that is known. With `overrides`
+ * it is also taken if neither follows the other.
+ */
+void directory_learn(struct directory *directory, const char *stream,
+                     const struct stream_record *record, bool overrides);
+void directory_note_own_epoch(struct directory *directory, const char *stream, uint64_t epoch);
+/* Whether this broker's log folder holds that stream. */
+void directory_note_copy(struct directory *directory, const char *stream, bool has_copy);
+
+/*
+ * Visits the streams that have a record, a tombstone or a copy here, in any order. It holds no lock
+ * meanwhile. Unless `is_full`, it visits only those whose own record or copy has changed since the
+ * last call.
+ */
+void directory_each_stream(struct directory *directory, bool is_full,
+                           void (*visit)(const char *stream, const struct stream_view *view,
+                                         bool has_copy, void *context),
+                           void *context);
+/* Grows whenever a broker's view changes. It takes no lock. */
+uint64_t directory_broker_changes(struct directory *directory);
+
+/* Gives -ENOENT for a name that no broker has. */
+int directory_find_broker(struct directory *directory, const char *name, uint64_t *identity,
+                          struct error *err);
+/* A broker's addresses, as a client's redirect takes them. Returns false if it is gone. */
+bool directory_addresses(struct directory *directory, uint64_t broker, char *text, size_t size);
+/* The rails to another broker, in numbers. It does not block. */
+int directory_plan(struct directory *directory, uint64_t broker, struct rail_plan *plan,
+                   struct error *err);
+
+/*
+ * Chooses a broker for one more replica of a record, or gives 0. It is known to answer, is not
+ * draining, and is no replica yet. One on another host than the replicas that are up goes first,
+ * and then the least loaded: by open streams as a primary for the first replica, and by all
+ * replicas for the rest. Choices that are not yet in etcd count too, so that a burst of new streams
+ * is spread. With `is_trial` the choice is not counted.
+ */
+uint64_t directory_choose(struct directory *directory, const struct stream_record *record,
+                          bool is_trial);
+
+/* One attempt at etcd, from a core. By its end the directory has taken what etcd answered. */
+struct record_call {
+    struct core *core; /* the owner sets these two */
+    struct task *wake; /* deferred at its end */
+    bool is_running;
+    struct error error; /* with a code, a swap may yet be made */
+
+    /* The directory's. */
+    struct directory *directory;
+    char stream[NAME_BYTES];
+    char *value;
+    struct authority_call call;
+};
+
+void directory_read(struct directory *directory, struct record_call *call, const char *stream);
+/* `revision` is that of the view which the record was made from. */
+void directory_swap(struct directory *directory, struct record_call *call, const char *stream,
+                    const struct stream_record *record, uint64_t revision);

@@ -10,7 +10,40 @@
 #include "cluster/authority.h"
 #include "hop/rail.h"
 
+#define DIRECTORY_HOST_BYTES 128
+
 struct directory;
+
+struct directory_setup {
+    struct authority *authority;                      /* which outlasts the directory's cores */
+    void (*post)(struct core *core, struct job *job); /* as loop_post() */
+    const char *name;
+    const char *host;    /* the same for all brokers of one machine, and for no others */
+    uint64_t identity;   /* of the log folder */
+    uint64_t cluster_id; /* that the folder carries, or 0 if it has never joined one */
+    /*
+     * Makes a folder that carries no cluster's id carry this one, durably. It runs on a helper
+     * thread, before the broker registers. May be NULL.
+     */
+    int (*keep_cluster_id)(void *owner, uint64_t id, struct error *err);
+    /*
+     * This broker cannot be in the cluster, and why has been reported. The owner stops every core,
+     * and the first then ends with EXIT_FAILURE. It is called on that core, at most once.
+     */
+    void (*on_refused)(void *owner);
+    void *owner;
+};
+
+/* Before any core's broker starts. It copies the texts, and calls nothing yet. */
+struct directory *directory_create(const struct directory_setup *setup);
+/*
+ * On the first core, once its broker has started and listens: begins to watch and to register. The
+ * addresses are those that others are to dial, each with its scheme and in numbers, with commas
+ * between. That core's broker_stop() stops the authority.
+ */
+void directory_start(struct directory *directory, const char *addresses);
+/* After every core's broker has been destroyed, and the authority has stopped. */
+void directory_destroy(struct directory *directory);
 
 /* How a broker looks from here. This broker is always up. */
 struct broker_view {

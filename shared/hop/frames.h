@@ -50,6 +50,8 @@ enum frame_type {
     FRAME_ALIVE = 10,    /* empty: that answer */
     FRAME_REGION = 11,   /* on each rail's first channel, for that rail */
     FRAME_TALLY = 12,    /* a struct tally for each channel that has pulled */
+    /* In place of a welcome, and ahead of a REFUSAL_REJOIN: another broker's addresses, as text. */
+    FRAME_REDIRECT = 13,
     /* Between roles. */
     FRAME_START = 16,   /* broker to receiver, once the stream exists */
     FRAME_DIRECT = 17,  /* sender to broker: the addresses, as text, that receivers pull from */
@@ -147,8 +149,11 @@ enum feature {
     /* Only if it is wanted: in a hello for transfer_mode = auto, and in the welcome to that. */
     FEATURE_SMALL_INLINE = 1 << 8,
     FEATURE_DIRECT_KEYS = 1 << 9, /* in passthrough, a receiver need not have the sender's key */
-    FEATURES_KNOWN = FEATURE_GAPS | FEATURE_ABORT | FEATURE_ENVELOPES | FEATURE_RANGES |
-                     FEATURE_MAPS | FEATURE_GROUPS | FEATURE_DIRECT_KEYS,
+    FEATURE_REDIRECTS = 1 << 10,
+    /* Those that bear on what a peer is told of a stream. */
+    FEATURES_OF_STREAMS = FEATURE_GAPS | FEATURE_ABORT | FEATURE_ENVELOPES | FEATURE_RANGES |
+                          FEATURE_MAPS | FEATURE_GROUPS | FEATURE_DIRECT_KEYS,
+    FEATURES_KNOWN = FEATURES_OF_STREAMS | FEATURE_REDIRECTS,
 };
 
 #define SIZE_UNKNOWN UINT64_MAX

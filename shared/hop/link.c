@@ -342,6 +342,21 @@ void link_part(struct link *link, const struct error *why)
     link_wake(link);
 }
 
+void link_redirect(struct link *link, const char *addresses)
+{
+    struct error why;
+    if ((link->peer_features & FEATURE_REDIRECTS) == 0) {
+        error_format(&why, -ERROR_CONFLICT,
+                     "the broker at %s serves this stream, and this client is too old to be "
+                     "redirected; upgrade it",
+                     addresses);
+    } else {
+        link_send(link, FRAME_REDIRECT, addresses, strnlen(addresses, sizeof(link->redirect) - 1));
+        error_format(&why, -ERROR_REJOIN, "the broker at %s serves this stream", addresses);
+    }
+    link_part(link, &why);
+}
+
 struct peer_text link_caller(const struct link *link)
 {
     struct peer_text out;

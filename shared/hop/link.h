@@ -107,7 +107,8 @@ struct link {
     bool farewell_sent;
     enum link_ending ending;
     struct error why;
-    uint64_t mismatch_position; /* of the message, if `why` is ERROR_MISMATCH */
+    uint64_t mismatch_position;       /* of the message, if `why` is ERROR_MISMATCH */
+    char redirect[DIRECT_TEXT_BYTES]; /* where the listener has sent the caller, or empty */
 };
 
 struct link_setup {
@@ -138,7 +139,10 @@ void link_welcome(struct link *link, struct welcome welcome);
 
 /* Ends the link and tells the peer why; with NULL, that all went well. Later calls do nothing. */
 void link_part(struct link *link, const struct error *why);
-/* Answers a hello by sending the peer to another broker, at these addresses with commas between. */
+/*
+ * Answers a hello by sending the peer to another broker, at these addresses, in numbers and with
+ * commas between. The link ends in ERROR_REJOIN, or in ERROR_CONFLICT for a peer that is too old.
+ */
 void link_redirect(struct link *link, const char *addresses);
 /* Ends the link at once, without a word to the peer. */
 void link_close(struct link *link, const struct error *why);

@@ -225,6 +225,25 @@ static int on_proof(struct link *link, const struct frame *frame, struct error *
     return 0;
 }
 
+static int check_listener_has_proved(const struct link *link, struct error *err)
+{
+    if (!link->key.is_set || link->state == LINK_DECIDING)
+        return 0;
+    return error_set(err, -ERROR_CONFLICT, "%s did not prove the key; check the address",
+                     address_format(&link->peer).text);
+}
+
+static int on_redirect(struct link *link, const struct frame *frame, struct error *err)
+{
+    if (!link->dials || frame->bytes == 0 || frame->bytes >= sizeof(link->redirect))
+        return frame_unexpected(frame, err);
+    if (check_listener_has_proved(link, err) < 0)
+        return error_code(err);
+    memcpy(link->redirect, frame->body, frame->bytes);
+    link->redirect[frame->bytes] = '\0';
+    return 0;
+}
+
 static int on_welcome(struct link *link, const struct frame *frame, struct error *err)
 {
     struct welcome welcome;
@@ -233,9 +252,8 @@ static int on_welcome(struct link *link, const struct frame *frame, struct error
         welcome.forward_strategy >= FORWARD_STRATEGY_COUNT ||
         welcome.ack_timing >= ACK_TIMING_COUNT)
         return frame_unexpected(frame, err);
-    if (link->key.is_set && link->state != LINK_DECIDING)
-        return error_set(err, -ERROR_CONFLICT, "%s did not prove the key; check the address",
-                         address_format(&link->peer).text);
+    if (check_listener_has_proved(link, err) < 0)
+        return error_code(err);
     link_on_welcome(link, &welcome);
     return 0;
 }
@@ -251,6 +269,8 @@ int link_on_handshake(struct link *link, const struct frame *frame, struct error
         return on_proof(link, frame, err);
     case FRAME_WELCOME:
         return on_welcome(link, frame, err);
+    case FRAME_REDIRECT:
+        return on_redirect(link, frame, err);
     default:
         return frame_unexpected(frame, err);
     }

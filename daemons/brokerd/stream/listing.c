@@ -43,8 +43,9 @@ int listing_step(struct operator_request *request, struct error *err)
     if (!request->has_begun) {
         request->has_begun = true;
         /* A summary may hold any frame that this release has. */
-        request->wants_statuses = request->link->hello.wants_statuses &&
-                                  (request->link->peer_features & FEATURES_KNOWN) == FEATURES_KNOWN;
+        request->wants_statuses =
+            request->link->hello.wants_statuses &&
+            (request->link->peer_features & FEATURES_OF_STREAMS) == FEATURES_OF_STREAMS;
         request_start_job(request, list_streams);
     }
     if (request->is_job_running)

@@ -208,16 +208,10 @@ static int remove_file(const struct folder *folder, const char *name, struct err
     return error_system(err, status, "cannot remove %s", path.text);
 }
 
-static int sync_names(const struct folder *folder, struct error *err)
-{
-    int status = folder->disk->ops->sync_folder(folder->disk, folder->path);
-    return status == 0 ? 0 : error_system(err, status, "cannot sync %s", folder->path);
-}
-
 int aside_remove(const struct folder *folder, const struct aside *aside, struct error *err)
 {
     return remove_file(folder, name_of(aside).text, err) < 0 ? error_code(err)
-                                                             : sync_names(folder, err);
+                                                             : folder_sync_names(folder, err);
 }
 
 struct name_list {
@@ -267,7 +261,7 @@ int asides_recover(const struct folder *folder, uint64_t end, struct aside **asi
         }
     }
     free(list.names);
-    return status == 0 && has_removed ? sync_names(folder, err) : status;
+    return status == 0 && has_removed ? folder_sync_names(folder, err) : status;
 }
 
 int asides_remove_all(const struct folder *folder, struct error *err)

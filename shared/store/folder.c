@@ -9,6 +9,7 @@
 #define SUPERBLOCK_NAME "superblock"
 #define DRAFT_NAME "superblock.new"
 #define TOMBSTONE_NAME "superblock.deleted"
+#define SEGMENT_DRAFT_NAME "segment.new"
 #define SEQUENCE_DIGITS 16
 #define SEGMENT_SUFFIX ".segment"
 
@@ -47,6 +48,16 @@ struct file_path folder_segment_path(const struct folder *folder, uint64_t seque
                                        SEQUENCE_DIGITS, sequence));
 }
 
+struct file_path folder_draft_path(const struct folder *folder)
+{
+    return path_of(folder, SEGMENT_DRAFT_NAME);
+}
+
+void folder_remove_draft(const struct folder *folder)
+{
+    folder->disk->ops->unlink(folder->disk, folder_draft_path(folder).text);
+}
+
 static bool is_segment_name(const char *name)
 {
     return strspn(name, "0123456789") == SEQUENCE_DIGITS &&
@@ -56,7 +67,8 @@ static bool is_segment_name(const char *name)
 bool folder_owns_name(const char *name)
 {
     return is_segment_name(name) || aside_owns_name(name) || strcmp(name, SUPERBLOCK_NAME) == 0 ||
-           strcmp(name, DRAFT_NAME) == 0 || strcmp(name, TOMBSTONE_NAME) == 0;
+           strcmp(name, DRAFT_NAME) == 0 || strcmp(name, TOMBSTONE_NAME) == 0 ||
+           strcmp(name, SEGMENT_DRAFT_NAME) == 0;
 }
 
 static void note_own(const char *name, void *is_taken)
@@ -139,6 +151,12 @@ int folder_mark_settled(const struct folder *folder, int file, const struct supe
     superblock_copy(&copy.superblock, superblock);
     superblock_mark_settled(&copy.superblock, last_record);
     return write_copy(folder->disk, file, DISK_OPEN_WRITE, 1, &copy);
+}
+
+int folder_sync_names(const struct folder *folder, struct error *err)
+{
+    int status = folder->disk->ops->sync_folder(folder->disk, folder->path);
+    return status == 0 ? 0 : error_system(err, status, "cannot sync %s", folder->path);
 }
 
 static int sync_names(const struct folder *folder)
@@ -309,10 +327,9 @@ static int remove_files(const struct folder *folder, struct error *err)
     for (size_t i = 0; i < count && status == 0; i++)
         status = folder_remove_segment(folder, sequences[i], err);
     free(sequences);
-    if (status < 0 || asides_remove_all(folder, err) < 0)
+    folder_remove_draft(folder);
+    if (status < 0 || asides_remove_all(folder, err) < 0 || folder_sync_names(folder, err) < 0)
         return error_code(err);
-    if ((status = disk->ops->sync_folder(disk, folder->path)) < 0)
-        return error_system(err, status, "cannot sync %s", folder->path);
     if ((status = disk->ops->unlink(disk, path_of(folder, TOMBSTONE_NAME).text)) < 0 &&
         status != -ENOENT)
         return error_system(err, status, "cannot delete %s", folder->path);

@@ -33,6 +33,8 @@ int folder_create(const struct folder *folder, const struct superblock *superblo
                   struct error *err);
 /* Makes the superblock, and the names in and of the folder, durable as they are. */
 int folder_sync(const struct folder *folder, struct error *err);
+/* Makes the names in it durable. */
+int folder_sync_names(const struct folder *folder, struct error *err);
 /* The stream is gone in one step, and then its files are removed. */
 int folder_delete(const struct folder *folder, struct error *err);
 /* Removes the files of a stream whose deletion was cut short, if this is one. */
@@ -57,6 +59,9 @@ bool folder_is_settled(const struct folder *folder, int file, const struct super
 
 struct file_path folder_superblock_path(const struct folder *folder);
 struct file_path folder_segment_path(const struct folder *folder, uint64_t sequence);
+/* Of a segment that is being laid out anew; see segment_draft.h. */
+struct file_path folder_draft_path(const struct folder *folder);
+void folder_remove_draft(const struct folder *folder);
 /* Returns an open, preallocated file whose name is durable. */
 int folder_create_segment(const struct folder *folder, uint64_t sequence, uint64_t bytes,
                           struct error *err);

@@ -9,11 +9,14 @@
 
 static const struct state_def states[] = {
     [LOG_LOADING] = { "loading", TO(LOG_CLOSED) },
-    [LOG_CLOSED] = { "closed", TO(LOG_OPENING) | TO(LOG_DELETING) },
+    [LOG_CLOSED] = { "closed",
+                     TO(LOG_OPENING) | TO(LOG_DELETING) | TO(LOG_COPYING) | TO(LOG_CUTTING) },
     [LOG_OPENING] = { "opening", TO(LOG_OPEN) | TO(LOG_TRIMMING) },
     [LOG_OPEN] = { "open", TO(LOG_TRIMMING) },
     [LOG_TRIMMING] = { "trimming", TO(LOG_CLOSED) },
     [LOG_DELETING] = { "deleting", TO(LOG_CLOSED) },
+    [LOG_COPYING] = { "copying", TO(LOG_CLOSED) },
+    [LOG_CUTTING] = { "cutting", TO(LOG_CLOSED) },
 };
 
 void log_wake(struct log *log)
@@ -119,7 +122,7 @@ static void while_open(struct log *log)
 static void pump(struct task *task)
 {
     struct log *log = OWNER_OF(task, struct log, pump);
-    if (log->state == LOG_LOADING)
+    if (log->state == LOG_LOADING || (log->state == LOG_CUTTING && log->job_is_running))
         return;
     log_pump_segment_check(log);
     log_pump_saver(log);
@@ -128,6 +131,8 @@ static void pump(struct task *task)
         while_opening(log);
     else if (log->state == LOG_OPEN)
         while_open(log);
+    else if (log->state == LOG_CUTTING)
+        log_pump_cut(log);
 }
 
 /* Even if the superblock had the feature at loading: a crash may have left one copy without it. */
@@ -137,12 +142,22 @@ static void require_envelopes(struct log *log)
     log->envelopes_change = log_note_change(log, true);
 }
 
+/* Only a copy is open with an end. Recovery reads no further than one, so no record may pass it. */
+static void take_back_end(struct log *log)
+{
+    superblock_reopen(&log->superblock);
+    log->has_ended = false;
+    log->opening_change = log_note_change(log, true);
+}
+
 void log_append(struct log *log, struct log_entry *entry)
 {
     ASSERT(!log->is_closing && mark_equal(entry->batch->mark, log->appended));
     log->appended = entry->batch->end;
     if (log->error.code != 0)
         return;
+    if (log->superblock.has_ended)
+        take_back_end(log);
     if (entry->batch->has_envelopes && log->envelopes_change == 0)
         require_envelopes(log);
     list_append(&log->entries, &entry->node);
@@ -175,10 +190,8 @@ static void describe_input(struct log *log, const struct log_input *input)
                   !shape_equal(cover, superblock->shape) ||
                   memcmp(&input->origin, &superblock->origin, sizeof(input->origin)) != 0 ||
                   !content_equal(input->content, superblock_content(superblock));
-    superblock->has_ended = log->has_ended = false;
-    for (uint32_t i = 0; i < superblock->cursor_count; i++)
-        superblock->cursors[i].has_finished = false;
-    extension->abort = (struct abort_reason){ 0 };
+    superblock_reopen(superblock);
+    log->has_ended = false;
     superblock->shape = cover;
     superblock->origin = input->origin;
     superblock->mode = input->content.mode;
@@ -189,22 +202,29 @@ static void describe_input(struct log *log, const struct log_input *input)
         log->opening_change = log_note_change(log, true);
 }
 
+int log_start_opening(struct log *log, const struct shape *shape, struct error *err)
+{
+    pool_init(&log->write_pool, log->setup.core, log_write_layout(shape));
+    if (pool_grow(&log->write_pool, log->setup.conf->concurrent_writes, err) < 0)
+        return error_code(err);
+    log->is_closing = log->has_tried_spare = false;
+    log->spares_made = 0;
+    log_move(log, LOG_OPENING);
+    return 0;
+}
+
 int log_open(struct log *log, const struct log_input *input, struct error *err)
 {
     struct superblock *superblock = &log->superblock;
     ASSERT(log->error.code == 0 &&
            (!superblock->has_ended || superblock->extension.abort.by == ABORTED_BY_SENDER));
-    pool_init(&log->write_pool, log->setup.core, log_write_layout(&input->shape));
-    if (pool_grow(&log->write_pool, log->setup.conf->concurrent_writes, err) < 0)
+    if (log_start_opening(log, &input->shape, err) < 0)
         return error_code(err);
     if (!log->is_stored) {
         superblock->id = input->id;
         core_random(log->setup.core, &superblock->salt, sizeof(superblock->salt));
     }
     describe_input(log, input);
-    log->is_closing = log->has_tried_spare = false;
-    log->spares_made = 0;
-    log_move(log, LOG_OPENING);
     return 0;
 }
 

@@ -31,6 +31,8 @@ enum log_state {
     LOG_OPEN,
     LOG_TRIMMING,
     LOG_DELETING,
+    LOG_COPYING,
+    LOG_CUTTING,
 };
 
 #define RECYCLE_LIST_MAX 3
@@ -114,6 +116,7 @@ struct sync_check {
 };
 
 struct checked_segment;
+struct log_cut;
 struct log_memo;
 
 /* Looks whether all the segments of the newest input are still there. */
@@ -170,8 +173,9 @@ struct log {
     bool has_fault;        /* the disk has failed or its files were taken; a shortage is neither */
     bool is_tail_in_doubt; /* loading could not sync it, and a second try would prove nothing */
     bool is_stored;
-    int superblock_file; /* open while it is stored */
-    bool was_recovered;  /* loading had to sync it */
+    int superblock_file;   /* open while it is stored */
+    bool was_recovered;    /* loading had to sync it */
+    bool has_stepped_back; /* loading found that a replica had lost its tail */
     bool was_deleted;
     bool has_ended; /* durably */
     bool is_closing;
@@ -227,6 +231,7 @@ struct log {
     struct log_segment last; /* being trimmed */
     uint64_t loading_ns;
     struct log_memo *memo;    /* while loading */
+    struct log_cut *cut;      /* while cutting */
     struct span found_damage; /* while loading */
     struct error job_error;
 
@@ -296,7 +301,8 @@ void log_start_copy(struct log *log, const struct superblock *primary);
  * between two batches, from the log's `first` on and before its durable end. Nothing may be reading
  * the log. It ends in LOG_CLOSED, and is then as if it had been loaded, or in error. A crash leaves
  * all before `end` whole, and nothing that reads as damage. A mark that the log does not have gives
- * -ESTALE, and changes nothing.
+ * -ESTALE, and changes nothing. Where damage reaches the mark, that goes too, and the log is
+ * partial.
  */
 void log_start_cutting(struct log *log, struct mark end);
 /* As log_open(), for batches of that shape from any of the primary's inputs. It only widens the

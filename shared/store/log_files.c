@@ -15,7 +15,7 @@ static struct log *log_of(struct job *job)
     return OWNER_OF(job, struct log, job);
 }
 
-static void start_job(struct log *log, void (*work)(struct job *job), void (*done)(struct job *job))
+void log_start_job(struct log *log, void (*work)(struct job *job), void (*done)(struct job *job))
 {
     ASSERT(!log->job_is_running);
     log->job = (struct job){ .work = work, .done = done };
@@ -24,7 +24,7 @@ static void start_job(struct log *log, void (*work)(struct job *job), void (*don
     core_offload(log->setup.core, &log->job);
 }
 
-static struct log *end_job(struct job *job)
+struct log *log_end_job(struct job *job)
 {
     struct log *log = log_of(job);
     log->job_is_running = false;
@@ -49,20 +49,25 @@ static void create(struct job *job)
 
 static void on_created(struct job *job)
 {
-    struct log *log = end_job(job);
+    struct log *log = log_end_job(job);
     log->file_shortage.code = 0;
     log->is_stored = log->job_error.code == 0;
-    if (!log->is_stored)
+    if (log->state == LOG_COPYING) {
+        log->error = log->job_error;
+        log->has_fault |= log->error.code == -EIO;
+        log_move(log, LOG_CLOSED);
+    } else if (!log->is_stored) {
         log_handle_error(log, &log->job_error, &log->file_shortage);
+    }
 }
 
 void log_start_creating(struct log *log)
 {
-    if (log_is_backing_off(log))
+    if (log->state == LOG_OPENING && log_is_backing_off(log))
         return;
     log_note_clock(log);
     superblock_copy(&log->saver.draft, &log->superblock);
-    start_job(log, create, on_created);
+    log_start_job(log, create, on_created);
 }
 
 /* On a disk that is nearly full, what room is left goes to ever smaller segments. */
@@ -91,7 +96,7 @@ static void make_spare(struct job *job)
 
 static void on_spare_ahead(struct job *job)
 {
-    struct log *log = end_job(job);
+    struct log *log = log_end_job(job);
     counter_add(log->setup.counters, COUNTER_segments_recycled, log->was_recycled);
 }
 
@@ -158,8 +163,8 @@ void log_start_spare(struct log *log, uint64_t bytes_needed)
     log->spare_bytes_min = bytes_needed > 0 ? bytes_needed : log->spare.file_bytes;
     bool has_room = make_room_for_spare(log);
     take_recyclable(log, has_room ? 1 : 0);
-    start_job(log, has_room ? make_spare : fail_spare,
-              bytes_needed > 0 ? on_spare_needed : on_spare_ahead);
+    log_start_job(log, has_room ? make_spare : fail_spare,
+                  bytes_needed > 0 ? on_spare_needed : on_spare_ahead);
 }
 
 bool log_roll(struct log *log, struct mark start)
@@ -201,7 +206,7 @@ static void trim(struct job *job)
 
 static void on_trimmed(struct job *job)
 {
-    struct log *log = end_job(job);
+    struct log *log = log_end_job(job);
     log->spare.file = -1;
     log->file_shortage.code = 0;
     pool_empty(&log->write_pool);
@@ -221,7 +226,7 @@ void log_start_trimming(struct log *log)
     list_init(&log->entries);
     log_move(log, LOG_TRIMMING);
     take_recyclable(log, RECYCLE_LIST_MAX);
-    start_job(log, trim, on_trimmed);
+    log_start_job(log, trim, on_trimmed);
 }
 
 static void delete_folder(struct job *job)
@@ -234,7 +239,7 @@ static void delete_folder(struct job *job)
 
 static void on_deleted(struct job *job)
 {
-    struct log *log = end_job(job);
+    struct log *log = log_end_job(job);
     log->error = log->job_error;
     log_move(log, LOG_CLOSED);
 }
@@ -242,5 +247,5 @@ static void on_deleted(struct job *job)
 void log_start_deleting(struct log *log)
 {
     log->saver.saved_changes = log->saver.changes;
-    start_job(log, delete_folder, on_deleted);
+    log_start_job(log, delete_folder, on_deleted);
 }

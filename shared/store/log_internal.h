@@ -6,6 +6,8 @@
 /* log.c */
 void log_wake(struct log *log);
 void log_move(struct log *log, enum log_state next);
+/* For batches of that shape. The caller then describes what they are. */
+int log_start_opening(struct log *log, const struct shape *shape, struct error *err);
 void log_fail(struct log *log, const struct error *err);
 /* Stops it for a message that has changed, which is no fault of the disk's. */
 void log_refuse_message(struct log *log, uint64_t position);
@@ -28,6 +30,8 @@ void log_start_spare(struct log *log, uint64_t bytes_needed);
 void log_start_trimming(struct log *log);
 void log_start_deleting(struct log *log);
 
+void log_start_job(struct log *log, void (*work)(struct job *job), void (*done)(struct job *job));
+struct log *log_end_job(struct job *job);
 void log_close_superblock(struct log *log);
 
 /* Makes the spare segment the last. Returns false while there is none. */
@@ -47,6 +51,15 @@ bool log_recall(struct log *log);
 
 /* log_recovery.c. Takes over a superblock that was read, and the durable end. */
 void log_adopt(struct log *log, const struct superblock *superblock, struct mark end);
+
+/* Finds the end of a stored log that nothing has been loaded into. It blocks. */
+int log_recover(struct log *log, struct error *err);
+
+/* log_cutting.c */
+void log_pump_cut(struct log *log);
+
+/* log_retention.c. Drops the closed segments that end at or before a position, unless pinned. */
+void log_drop_before(struct log *log, uint64_t position);
 
 /* log_asides.c */
 void log_require_groups(struct log *log);

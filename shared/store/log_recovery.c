@@ -10,14 +10,14 @@
 #include "store/scan.h"
 #include "store/seek.h"
 
-static void report_damage(struct log *log, const struct scan *scan)
+static void report_loss(struct log *log, struct mark from, struct mark to)
 {
-    if (scan->lost_from.position >= scan->mark.position)
+    if (from.position >= to.position)
         return;
-    diag_error("%s is damaged: %s are lost, and all after them is kept", scan->folder.path,
-               format_span(scan->lost_from, scan->mark).text);
-    if (scan->mark.position > log->found_damage.end)
-        log->found_damage = (struct span){ scan->lost_from.position, scan->mark.position };
+    diag_error("%s is damaged: %s are lost, and all after them is kept", log->folder.path,
+               format_span(from, to).text);
+    if (to.position > log->found_damage.end)
+        log->found_damage = (struct span){ from.position, to.position };
 }
 
 /* Someone may have restored the segment from a copy. */
@@ -51,6 +51,71 @@ static bool step_back(struct scan *scan)
     scan->end_is_lost = false;
     scan->mark = scan->lost_from;
     return true;
+}
+
+/* Damage that no sound batch has followed yet. */
+struct lost_tail {
+    bool is_found;
+    struct mark from;
+    struct scan_location at;
+};
+
+/*
+ * A replica's lost tail need leave no hole either, since the others have it. Its own files may be
+ * all that shows the loss, so the superblock says that it is partial before they change.
+ */
+static int step_back_replica(struct log *log, struct scan *scan, const struct lost_tail *lost,
+                             struct error *err)
+{
+    struct replica_state *state = &scan->superblock.extension.replica;
+    if (lost->is_found) {
+        diag_error("%s is damaged: %s, at its tail, are lost until another replica supplies them",
+                   scan->folder.path, format_span(lost->from, scan->mark).text);
+        scan->end_is_lost = false;
+        scan->mark = lost->from;
+        scan->end = lost->at;
+    } else if (state->committed.position <= scan->mark.position) {
+        return 0;
+    }
+    state->is_partial = true;
+    if (log_check_lock(log, err) < 0 ||
+        folder_write_superblock(&log->folder, log->superblock_file, &scan->superblock,
+                                &scan->whole_copy, err) < 0)
+        return error_code(err);
+    superblock_cut_back(&scan->superblock, scan->mark);
+    log->has_stepped_back = true;
+    return 0;
+}
+
+static int walk_replica_tail(struct log *log, struct scan *scan, struct error *err)
+{
+    struct lost_tail lost = { 0 };
+    for (int item = 0; (item = scan_next(scan, err)) != SCAN_OVER;) {
+        if (item < 0)
+            return item;
+        if (item == SCAN_DAMAGE && !lost.is_found && scan->lost_from.position < scan->mark.position)
+            lost = (struct lost_tail){ true, scan->lost_from, scan->lost_at };
+        if (item == SCAN_BATCH && lost.is_found) {
+            report_loss(log, lost.from, scan->batch.mark);
+            lost.is_found = false;
+        }
+    }
+    return step_back_replica(log, scan, &lost, err);
+}
+
+static int walk_tail(struct log *log, struct scan *scan, struct error *err)
+{
+    if (superblock_is_of_replica(&scan->superblock))
+        return walk_replica_tail(log, scan, err);
+    for (int item = 0; (item = scan_next(scan, err)) != SCAN_OVER;) {
+        if (item < 0)
+            return item;
+        if (item == SCAN_DAMAGE && step_back(scan))
+            break;
+        if (item == SCAN_DAMAGE)
+            report_loss(log, scan->lost_from, scan->mark);
+    }
+    return 0;
 }
 
 static int take_heads(struct log *log, struct scan *scan, struct error *err)
@@ -96,7 +161,7 @@ static void report_missing(struct log *log, struct scan *scan, size_t tail)
         while (item == SCAN_BATCH && scan->at.index <= i)
             item = scan_next(scan, &ignored);
         if (item == SCAN_DAMAGE)
-            report_damage(log, scan);
+            report_loss(log, scan->lost_from, scan->mark);
     }
 }
 
@@ -104,6 +169,20 @@ static int doubt_tail(struct log *log, const struct error *err)
 {
     log->has_fault = log->is_tail_in_doubt = err->code == -EIO;
     return error_code(err);
+}
+
+/*
+ * A crash in the last step of a cut leaves whole records behind the end that the last segment names
+ * for the one before. Returns the first segment that is to be cut to size and synced.
+ */
+static size_t finish_cut(struct log *log, size_t tail, size_t kept)
+{
+    folder_remove_draft(&log->folder);
+    struct log_segment *before = kept > 1 ? &log->segments[kept - 2] : NULL;
+    if (before == NULL || before->file_bytes <= align_up(before->used_bytes, BLOCK_BYTES))
+        return tail;
+    before->file_bytes = align_up(before->used_bytes, BLOCK_BYTES);
+    return min_u64(tail, kept - 2);
 }
 
 /*
@@ -120,6 +199,8 @@ static int settle_tail(struct log *log, const struct scan *scan, size_t tail, st
         log->segments[scan->end.index].used_bytes = scan->end.offset;
         log->segments[scan->end.index].file_bytes = align_up(scan->end.offset, BLOCK_BYTES);
     }
+    if (superblock_is_of_replica(&scan->superblock))
+        tail = finish_cut(log, tail, kept);
     while (log->segment_count > kept)
         if (folder_remove_segment(&log->folder, log->segments[--log->segment_count].sequence, err) <
             0)
@@ -172,15 +253,9 @@ static int recover(struct log *log, struct scan *scan, struct error *err)
                                                                  &scan->superblock, &last_record);
     size_t tail = is_settled && scan_seek_last(scan, last_record) ? log->segment_count - 1
                                                                   : scan_seek_tail(scan);
-    for (int item = 0; (item = scan_next(scan, err)) != SCAN_OVER;) {
-        if (item < 0)
-            return item;
-        if (item == SCAN_DAMAGE && step_back(scan))
-            break;
-        if (item == SCAN_DAMAGE)
-            report_damage(log, scan);
-    }
-    log->saver.is_settled = is_settled && has_clean_tail(log, scan);
+    if (walk_tail(log, scan, err) < 0)
+        return error_code(err);
+    log->saver.is_settled = is_settled && !log->has_stepped_back && has_clean_tail(log, scan);
     log->was_recovered = !log->saver.is_settled;
     if (log_check_lock(log, err) < 0 ||
         (log->was_recovered && settle_tail(log, scan, tail, err) < 0) ||
@@ -209,6 +284,16 @@ static int recover(struct log *log, struct scan *scan, struct error *err)
     recheck_damage(log, scan);
     log->superblock.damage = log->found_damage;
     return 0;
+}
+
+int log_recover(struct log *log, struct error *err)
+{
+    struct scan scan;
+    if (scan_open(&scan, &log->folder, err) < 0)
+        return error_code(err);
+    int status = recover(log, &scan, err);
+    scan_close(&scan);
+    return status;
 }
 
 static void load(struct job *job)
@@ -243,7 +328,8 @@ static void on_loaded(struct job *job)
     log->error = log->job_error;
     log->is_stored = log->superblock.magic == SUPERBLOCK_MAGIC;
     if (log->is_stored && log->was_recovered &&
-        (log->durable.position != log->superblock.durable.position || log->saver.whole_copy != 0))
+        (log->durable.position != log->superblock.durable.position || log->saver.whole_copy != 0 ||
+         log->has_stepped_back))
         log->opening_change = log_note_change(log, true);
     log_move(log, LOG_CLOSED);
 }

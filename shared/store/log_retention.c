@@ -136,6 +136,23 @@ void log_prune(struct log *log, uint64_t spared)
         drop_segments(log, count);
 }
 
+void log_drop_before(struct log *log, uint64_t position)
+{
+    uint64_t pinned = first_pinned(log);
+    size_t count = 0;
+    for (size_t next = 1;
+         next + log->open_count <= log->segment_count && log->segments[next - 1].sequence < pinned;
+         next++) {
+        if (next < log->segment_count && !log->segments[next].has_start)
+            continue;
+        if (start_of(log, next).position > position)
+            break;
+        count = next;
+    }
+    if (count > 0)
+        drop_segments(log, count);
+}
+
 void log_pin(struct log *log, struct log_pin *pin, uint64_t sequence)
 {
     pin->sequence = sequence;

@@ -232,7 +232,7 @@ static bool may_start_write(const struct log *log)
 static void start_writes(struct log *log)
 {
     /* A reader that does not know envelopes would cut their records off as a torn tail. */
-    if (!log_has_saved(log, log->envelopes_change))
+    if (!log_has_saved(log, log->envelopes_change) || !log_has_saved(log, log->opening_change))
         return;
     while (may_start_write(log)) {
         const struct batch *batch = LIST_FIRST(&log->entries, struct log_entry, node)->batch;

@@ -169,6 +169,26 @@ static bool read_record(struct scan *scan, struct scan_location location,
     return is_sound(scan, location.index, header, scan->batch.table);
 }
 
+static bool view_payload(struct scan *scan, struct scan_location location,
+                         const struct record_header *header)
+{
+    struct batch *batch = &scan->batch;
+    location.offset += record_payload_at(header);
+    const uint8_t *payload = view(scan, location, batch->bytes);
+    if (payload == NULL)
+        return false;
+    batch_set_payload(batch, &scan->window, batch->bytes);
+    batch->extents[0].offset = (uint64_t)(payload - scan->window.data);
+    return true;
+}
+
+bool scan_read_payload(struct scan *scan)
+{
+    const struct scan_location location = { scan->at.index, scan->newest.address.offset };
+    struct record_header header;
+    return read_header(scan, location, &header) && view_payload(scan, location, &header);
+}
+
 static bool read_batch(struct scan *scan, const struct record_header *header)
 {
     struct batch *batch = &scan->batch;
@@ -177,13 +197,8 @@ static bool read_batch(struct scan *scan, const struct record_header *header)
         return false;
     if (batch->end.position <= scan->check_from)
         return true;
-    const struct scan_location location = { scan->at.index,
-                                            scan->at.offset + record_payload_at(header) };
-    const uint8_t *payload = view(scan, location, batch->bytes);
-    if (payload == NULL)
+    if (!view_payload(scan, scan->at, header))
         return false;
-    batch_set_payload(batch, &scan->window, batch->bytes);
-    batch->extents[0].offset = (uint64_t)(payload - scan->window.data);
     struct batch_scan pass = { 0 };
     uint64_t budget = UINT64_MAX;
     return batch_verify(batch, &pass, &budget) == BATCH_SCAN_DONE;
@@ -257,6 +272,7 @@ static enum scan_item lose_until(struct scan *scan, struct mark mark)
 {
     scan->is_torn = false;
     scan->lost_from = scan->mark;
+    scan->lost_at = scan->end;
     scan->mark = mark;
     if (!scan->end_is_lost)
         scan->end = scan->at;
@@ -372,6 +388,12 @@ void scan_seek(struct scan *scan, uint64_t sequence, struct mark mark)
     stand_at(scan, index, mark);
 }
 
+void scan_seek_record(struct scan *scan, struct scan_location location, struct mark mark)
+{
+    stand_at(scan, location.index, mark);
+    scan->at = scan->end = location;
+}
+
 /*
  * Each header names what was durable when it was written, so the last ones prove the most. The last
  * records of an unfinished input are read whatever the superblock says, since they can be sent
@@ -410,8 +432,7 @@ bool scan_seek_last(struct scan *scan, uint64_t offset)
         !record_to_batch(&header, &scan->superblock.shape, &scan->batch) ||
         !mark_equal(scan->batch.end, scan->superblock.durable))
         return false;
-    stand_at(scan, last.index, header.mark);
-    scan->at = scan->end = last;
+    scan_seek_record(scan, last, header.mark);
     scan->check_from = scan->proven;
     return true;
 }

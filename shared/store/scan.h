@@ -35,6 +35,7 @@ struct scan {
 
     struct mark mark;              /* after the last item */
     struct mark lost_from;         /* SCAN_DAMAGE: the loss runs from here to `mark` */
+    struct scan_location lost_at;  /* and `end` was this before it */
     bool end_is_lost;              /* no record follows the last loss */
     struct batch batch;            /* SCAN_BATCH: valid until the next call */
     struct record_location newest; /* of the last batch */
@@ -70,6 +71,8 @@ int scan_next(struct scan *scan, struct error *err);
 
 /* Goes to the start of a segment, or of the next one that exists, and expects `mark` there. */
 void scan_seek(struct scan *scan, uint64_t sequence, struct mark mark);
+/* Goes to a record that lies after that mark. */
+void scan_seek_record(struct scan *scan, struct scan_location location, struct mark mark);
 /*
  * Goes to the last segment before which all is known to be durable, and returns its index. From
  * there only the payload that may be torn is read.
@@ -86,6 +89,9 @@ bool scan_seek_last(struct scan *scan, uint64_t offset);
  * there on that is sound, which is no further than the superblock's durable end.
  */
 int scan_find(struct scan *scan, uint64_t position, uint64_t *sound, struct error *err);
+
+/* Gives the last batch its payload, unchecked, in the scan's memory. Returns false on an error. */
+bool scan_read_payload(struct scan *scan);
 
 /* Whether a batch with a sound stamp lies at a place. Neither its table nor its payload is read. */
 bool scan_read_stamp(struct scan *scan, struct scan_location location, struct record_header *header,

@@ -29,7 +29,7 @@ void superblock_seal(struct superblock *superblock)
         (superblock->required_features & (LOG_FEATURE_ENVELOPES | LOG_FEATURE_GROUPS)) |
         (extension->gaps.count > 0 ? LOG_FEATURE_GAPS : 0U) |
         (stream_limits_are_set(&extension->limits) ? LOG_FEATURE_LIMITS : 0U) |
-        (extension->replica.record.version != 0 ? LOG_FEATURE_REPLICA : 0U) |
+        (superblock_is_of_replica(superblock) ? LOG_FEATURE_REPLICA : 0U) |
         (extension->abort.by != ABORTED_BY_NOBODY ? LOG_FEATURE_ABORT : 0U);
     superblock->version =
         superblock->required_features != 0 ? LOG_FORMAT_FEATURES : LOG_FORMAT_PLAIN;
@@ -78,6 +78,51 @@ int superblock_check(const struct superblock *superblock)
         if (!cursor_is_valid(&superblock->cursors[i]))
             return -EBADMSG;
     return 0;
+}
+
+void superblock_reopen(struct superblock *superblock)
+{
+    superblock->has_ended = false;
+    superblock->extension.abort = (struct abort_reason){ 0 };
+    superblock->extension.replica.is_end_committed = false;
+    for (uint32_t i = 0; i < superblock->cursor_count; i++)
+        superblock->cursors[i].has_finished = false;
+}
+
+/* A receiver's bookmark is of the mark that it came with, and of no other. */
+static void cut_back_cursor(struct cursor *cursor, struct mark end)
+{
+    if (cursor->mark.position <= end.position)
+        return;
+    cursor->mark = end;
+    if (cursor_is_of_group(cursor))
+        cursor->mark.digest = 0;
+    else
+        cursor->bookmark = (struct bookmark){ 0 };
+}
+
+static void cut_back_gaps(struct gap_list *gaps, uint64_t end)
+{
+    while (gaps->count > 0 && gaps->items[gaps->count - 1].position > end)
+        gaps->items[--gaps->count] = (struct gap){ 0 };
+    if (gaps->count > 0 && gaps->items[gaps->count - 1].last_position > end)
+        gaps->items[gaps->count - 1].last_position = end;
+}
+
+void superblock_cut_back(struct superblock *superblock, struct mark end)
+{
+    struct replica_state *replica = &superblock->extension.replica;
+    superblock_reopen(superblock);
+    superblock->durable = end;
+    superblock->origin.mark = mark_min(superblock->origin.mark, end);
+    superblock->origin.state = INPUT_UNFINISHED;
+    superblock->damage.end = min_u64(superblock->damage.end, end.position);
+    if (superblock->damage.first >= superblock->damage.end)
+        superblock->damage = (struct span){ 0 };
+    replica->committed = mark_min(replica->committed, end);
+    cut_back_gaps(&superblock->extension.gaps, end.position);
+    for (uint32_t i = 0; i < superblock->cursor_count; i++)
+        cut_back_cursor(&superblock->cursors[i], end);
 }
 
 struct content superblock_content(const struct superblock *superblock)

@@ -132,6 +132,16 @@ int superblock_check(const struct superblock *superblock);
 void superblock_mark_settled(struct superblock *superblock, uint64_t last_record);
 void superblock_unmark(struct superblock *superblock);
 
+static inline bool superblock_is_of_replica(const struct superblock *superblock)
+{
+    return superblock->extension.replica.record.version != 0;
+}
+
+/* Takes back the stream's end, and with it all that only an end can bring about. */
+void superblock_reopen(struct superblock *superblock);
+/* Makes it say nothing of what lies beyond `end`, which is then the durable mark. */
+void superblock_cut_back(struct superblock *superblock, struct mark end);
+
 struct content superblock_content(const struct superblock *superblock);
 
 const struct cursor *superblock_find_cursor(const struct superblock *superblock, const char *name);

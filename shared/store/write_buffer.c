@@ -149,7 +149,8 @@ static void add_payload(struct write_buffer *write_buffer, const struct batch *b
 
 bool write_buffer_add_batch(struct write_buffer *write_buffer, const struct batch *batch)
 {
-    ASSERT(batch->extent_count == 1 && batch->extents[0].offset == 0);
+    ASSERT(batch->extent_count == 1 &&
+           (is_copied(batch) || batch->extents[0].offset % BLOCK_BYTES == 0));
     if (write_buffer->payload.iov_len > 0 ||
         buffer_bytes(write_buffer->used, batch) > write_buffer->capacity ||
         write_bytes(write_buffer->used, batch) > write_buffer->room)

@@ -48,6 +48,7 @@ pkg_check_modules(ARCHIVE REQUIRED IMPORTED_TARGET libarchive)
 pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
 pkg_check_modules(ZMQ REQUIRED IMPORTED_TARGET libzmq>=4.3.3)
 pkg_check_modules(SSL REQUIRED IMPORTED_TARGET libssl)
+pkg_check_modules(CURL REQUIRED libcurl>=7.68) # its headers only: it is loaded on demand
 find_library(LIBEV ev REQUIRED)
 
 # A folder's sources, at any depth, without its main.c and what is loaded on demand.
@@ -82,6 +83,8 @@ weir_library(weir_reactor shared/reactor weir_conf weir_stats weir_host PkgConfi
 weir_library(weir_transport shared/transport weir_reactor ${CMAKE_DL_LIBS})
 weir_library(weir_hop shared/hop weir_transport)
 weir_library(weir_store shared/store weir_reactor)
+weir_library(weir_cluster shared/cluster weir_reactor ${CMAKE_DL_LIBS})
+target_include_directories(weir_cluster PRIVATE ${CURL_INCLUDE_DIRS})
 weir_library(weir_payload shared/payload weir_reactor PkgConfig::ARCHIVE)
 weir_library(weir_client shared/client weir_hop weir_payload)
 weir_library(weir_libweir shared/libweir weir_client)
@@ -118,7 +121,7 @@ if(FABRIC_FOUND)
 endif()
 
 weir_main(srcd daemons/srcd weir_daemon weir_zeromq)
-weir_program(brokerd daemons/brokerd weir_store)
+weir_program(brokerd daemons/brokerd weir_store weir_cluster)
 weir_program(sinkd daemons/sinkd weir_zeromq)
 weir_program(weir tools/weir brokerd_role PkgConfig::SSL)
 # Only the program has this file, so a new commit links nothing else again.

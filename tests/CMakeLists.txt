@@ -88,7 +88,7 @@ foreach(name base envelope moment conf mochi layout links search ratio stats gen
   weir_test(unit ${name} test_${name})
 endforeach()
 file(GLOB layers RELATIVE ${PROJECT_SOURCE_DIR}/shared CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/shared/*)
-list(REMOVE_ITEM layers daemon cluster)
+list(REMOVE_ITEM layers daemon)
 list(TRANSFORM layers REPLACE ".+" "$<TARGET_FILE:weir_\\0>")
 if(TARGET ofi)
   list(APPEND layers $<TARGET_OBJECTS:ofi>)

@@ -5,6 +5,7 @@
 
 #include "base/name.h"
 #include "base/units.h"
+#include "conf/cluster.h"
 #include "conf/options.h"
 #include "conf/zeromq.h"
 
@@ -368,13 +369,12 @@ int conf_finish(struct conf *conf, struct error *err)
     if (!conf_is_set(conf, total->name))
         store_default(conf, total,
                       conf->sender.duration_ns != FOREVER ? ENDLESS_INPUT : total->preset);
-    conf->cluster.min_replicas =
-        (uint32_t)min_u64(conf->cluster.min_replicas, conf->cluster.replicas);
     if (zeromq_is_named(conf->sender.input))
         conf->sender.on_eof = ON_EOF_KEEP_OPEN;
     if (check_hop(conf, &conf->sender_to_broker, "sender_to_broker", err) < 0 ||
         check_hop(conf, &conf->broker_to_receiver, "broker_to_receiver", err) < 0 ||
-        check_load(conf, err) < 0 || check_range(conf, err) < 0 || check_member(conf, err) < 0)
+        check_load(conf, err) < 0 || check_range(conf, err) < 0 || check_member(conf, err) < 0 ||
+        conf_finish_cluster(conf, err) < 0)
         return error_code(err);
     return conf->broker.forward_strategy == FORWARD_PASSTHROUGH ? check_passthrough(conf, err) : 0;
 }

@@ -94,7 +94,8 @@ struct retention_conf {
 struct broker_conf {
     const char *name;
     const char *address;
-    const char *log_dir; /* a list, for path_list_next() */
+    const char *advertise; /* a list, which may be empty */
+    const char *log_dir;   /* a list, for path_list_next() */
     const char *lost_log_dirs;
     const char *extra_key_files; /* two more such lists, which may be empty */
     const char *read_key_files;
@@ -112,7 +113,11 @@ struct broker_conf {
 };
 
 struct cluster_conf {
-    const char *etcd;    /* a list; empty for a broker that stands alone */
+    const char *etcd; /* a list; empty for a broker that stands alone */
+    const char *prefix;
+    const char *etcd_ca_file; /* each of these three may be empty */
+    const char *etcd_cert_file;
+    const char *etcd_key_file;
     const char *brokers; /* a list, which may be empty */
     uint32_t replicas;
     uint32_t min_replicas; /* never above that */

@@ -6,6 +6,7 @@
 #include "base/name.h"
 #include "base/path.h"
 #include "base/stream_record.h"
+#include "conf/cluster.h"
 #include "conf/zeromq.h"
 
 static int check_path(const char *text, struct error *err)
@@ -208,6 +209,8 @@ const struct option_def options[] = {
       .help = "What its cluster calls this broker; empty for the host's name." },
     { KEY(broker.address, OPTION_LIST), .preset = "127.0.0.1:7470", .check = check_addresses,
       .help = "Where the broker listens: [scheme://]host:port, or a list of them." },
+    { KEY(broker.advertise, OPTION_LIST), .preset = "", .check = check_addresses_or_none,
+      .help = "Where the rest of its cluster reaches this broker; empty for broker.address." },
     { KEY(broker.log_dir, OPTION_LIST), .preset = "weir-log", .check = check_log_dirs,
       .holds_paths = true,
       .help = "The folder of the log, which is created if need be; or a list of folders that exist, one on each disk." },
@@ -308,8 +311,16 @@ const struct option_def options[] = {
     { KEY(receiver.bind, OPTION_LIST), .preset = "", .help = BIND_HELP },
     { KEY(receiver.cores, OPTION_LIST), .preset = "auto", .help = CORES_HELP },
 
-    { KEY(cluster.etcd, OPTION_LIST), .preset = "",
+    { KEY(cluster.etcd, OPTION_LIST), .preset = "", .check = etcd_check_urls,
       .help = "The URLs of etcd, such as \"http://10.0.0.9:2379\"; with none, a broker stands alone." },
+    { KEY(cluster.prefix, OPTION_TEXT), .preset = "/weir/", .check = etcd_check_prefix,
+      .help = "What the cluster's keys in etcd start with; another prefix is another cluster." },
+    { KEY(cluster.etcd_ca_file, OPTION_TEXT), .preset = "",
+      .help = "The PEM file that vouches for an https:// etcd; empty for the system's authorities." },
+    { KEY(cluster.etcd_cert_file, OPTION_TEXT), .preset = "",
+      .help = "The PEM certificate that a broker shows to etcd; empty for none." },
+    { KEY(cluster.etcd_key_file, OPTION_TEXT), .preset = "",
+      .help = "The PEM key of that certificate." },
     { KEY(cluster.brokers, OPTION_LIST), .preset = "",
       .help = "For clients: a few of a cluster's brokers to ask, each by one address." },
     { KEY(cluster.replicas, OPTION_COUNT), .preset = "3", .min = 1, .max = REPLICAS_WANTED_MAX,

@@ -46,7 +46,8 @@ static void report_change(const struct reload *reload, const struct option_def *
         return;
     if (applies)
         diag_info("%s changes from \"%.500s\" to \"%.500s\"", option->name, old, fresh);
-    else if (is_in_group(option, "broker.") || is_in_group(option, "pipeline."))
+    else if (is_in_group(option, "broker.") || is_in_group(option, "pipeline.") ||
+             (is_in_group(option, "cluster.") && strcmp(option->name, "cluster.brokers") != 0))
         diag_warning("%s needs a restart to change from \"%.500s\" to \"%.500s\"", option->name,
                      old, fresh);
     else

@@ -20,6 +20,7 @@ BuildRequires:  pkgconfig(jansson)
 BuildRequires:  pkgconfig(libarchive)
 BuildRequires:  pkgconfig(libconfig)
 BuildRequires:  pkgconfig(libcrypto) >= 3.0
+BuildRequires:  pkgconfig(libcurl) >= 7.68
 BuildRequires:  pkgconfig(libfabric) >= 1.11
 BuildRequires:  pkgconfig(libibverbs)
 BuildRequires:  pkgconfig(libisal)
@@ -32,7 +33,10 @@ BuildRequires:  pkgconfig(libzmq) >= 4.3.3
 BuildRequires:  pkgconfig(yaml-0.1)
 BuildRequires:  python3-devel >= 3.9
 BuildRequires:  systemd-rpm-macros
+# A cluster loads libcurl at run time.
+Requires:       libcurl.so.4()(64bit)
 Recommends:     rdma-core
+Suggests:       etcd
 %{?sysusers_requires_compat}
 
 %description

@@ -124,6 +124,21 @@ static void a_mistake_names_the_file_line_key_and_remedy(void **state)
           "test.conf:2: sender_to_broker.transfer_mode: rpc_inline leaves receivers nothing to "
           "pull, and "
           "broker.forward_strategy is passthrough (test.conf:1)" },
+        { "cluster = { etcd = \"127.0.0.1:2379\"; };", "does not start with http://" },
+        { "cluster = { etcd = \"http://127.0.0.1\"; };", "must have a host, a port and no more" },
+        { "cluster = { etcd = \"http://127.0.0.1:1/v3\"; };", "a port and no more" },
+        { "cluster = { etcd = \"http://me:secret@127.0.0.1:1\"; };", "logs in as none" },
+        { "cluster = { prefix = \"/weir\"; };", "end with a slash" },
+        { "cluster = { etcd_cert_file = \"a\"; };", "set cluster.etcd_key_file too" },
+        { "cluster = { etcd = \"http://127.0.0.1:1\"; etcd_ca_file = \"a\"; };", "write https://" },
+        { "cluster = { replicas = 2; min_replicas = 3; };", "so no stream could start" },
+        { "cluster = { replicas = 2; }; broker = { ack_timing = \"ack_on_receive\"; };",
+          "use ack_on_persist, or set cluster.replicas to 1" },
+        { "cluster = { replicas = 2; }; broker = { forward_strategy = \"forward_immediate\"; };",
+          "what a failover may take back" },
+        { "cluster = { etcd = \"http://127.0.0.1:1\"; replicas = 1; };"
+          "broker = { forward_strategy = \"passthrough\"; };",
+          "passthrough does not work in a cluster" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_true(load(cases[i][0]) < 0);

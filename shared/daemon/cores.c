@@ -46,6 +46,7 @@ static struct {
     struct counter_file *counter_file; /* or NULL */
     struct console_line last_words;
     bool is_stopping;
+    bool has_given_up;
 } process;
 
 static void on_done(struct role_host *host, int exit_status)
@@ -80,22 +81,34 @@ static void set_last_deadline(void)
 }
 
 /* The first core stops first, so that whatever it has handed to the others is ahead of this. */
-static void on_signal(struct ev_loop *ev, ev_signal *watcher, int events)
+static void stop_all(void)
 {
-    if (process.is_stopping)
-        _exit(EXIT_FAILURE);
     process.is_stopping = true;
     reload_stop(&process.reload);
     if (process.counter_file != NULL)
         counter_file_stop(process.counter_file);
     set_last_deadline();
     service_say_stopping();
-    diag_info("stopping on SIG%s", sigabbrev_np(watcher->signum));
     on_stop(&process.runners[0].stop);
     for (unsigned i = 1; i < process.cores[0].count; i++) {
         process.runners[i].stop.done = on_stop;
         loop_post(process.cores[i].host.core, &process.runners[i].stop);
     }
+}
+
+static void on_signal(struct ev_loop *ev, ev_signal *watcher, int events)
+{
+    if (process.is_stopping)
+        _exit(EXIT_FAILURE);
+    diag_info("stopping on SIG%s", sigabbrev_np(watcher->signum));
+    stop_all();
+}
+
+void daemon_give_up(void)
+{
+    process.has_given_up = true;
+    if (!process.is_stopping)
+        stop_all();
 }
 
 static void on_release(struct ev_loop *ev, ev_signal *watcher, int events)
@@ -241,7 +254,7 @@ static int run_all(unsigned count)
     loop_run(first);
     report_core(process.cores, 0);
     unwatch_signals(first);
-    int status = process.runners[0].exit_status;
+    int status = process.has_given_up ? EXIT_FAILURE : process.runners[0].exit_status;
     for (unsigned i = 1; i < count; i++) {
         pthread_join(process.runners[i].thread.id, NULL);
         status = status != 0 ? status : process.runners[i].exit_status;

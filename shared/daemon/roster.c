@@ -12,6 +12,8 @@
 
 #define OWN_PREFIX ".self-"
 #define OTHER_PREFIX ".other-"
+#define MARK_PREFIX ".cluster-"
+#define MARK_FORMAT MARK_PREFIX "%016" PRIx64 "-%016" PRIx64
 #define NOTED_PATH_BYTES 160
 
 static const char *path_of(char out[PATH_MAX], const struct roster *roster, const char *id,
@@ -37,6 +39,19 @@ static void take_name(struct roster *roster, const char *name, bool is_own)
         add_entry(roster, name + length, is_own);
 }
 
+static void take_mark(struct roster *roster, const char *name)
+{
+    char whole[NAME_MAX + 1];
+    char *end = NULL;
+    if (strncmp(name, MARK_PREFIX, strlen(MARK_PREFIX)) != 0)
+        return;
+    struct cluster_mark mark = { .cluster_id = strtoull(name + strlen(MARK_PREFIX), &end, 16) };
+    mark.identity = *end == '-' ? strtoull(end + 1, NULL, 16) : 0;
+    text_format(whole, sizeof(whole), MARK_FORMAT, mark.cluster_id, mark.identity);
+    if (mark.cluster_id != 0 && mark.identity != 0 && strcmp(name, whole) == 0)
+        roster->mark = mark;
+}
+
 static int is_hidden(const struct dirent *entry)
 {
     return entry->d_name[0] == '.';
@@ -56,6 +71,7 @@ int roster_read(struct roster *roster, const char *folder, struct error *err)
     for (int i = 0; i < count; i++) {
         take_name(roster, names[i]->d_name, true);
         take_name(roster, names[i]->d_name, false);
+        take_mark(roster, names[i]->d_name);
         free(names[i]);
     }
     free(names);
@@ -91,9 +107,23 @@ static const struct roster *find_owner(const struct roster *rosters, size_t coun
     return NULL;
 }
 
+static int check_marks(const struct roster *one, const struct roster *other, struct error *err)
+{
+    if (one->mark.identity == 0 || other->mark.identity == 0 ||
+        memcmp(&one->mark, &other->mark, sizeof(one->mark)) == 0)
+        return 0;
+    return error_set(err, -EEXIST, "%s and %s belong to different %s; list only one of them",
+                     one->folder, other->folder,
+                     one->mark.cluster_id != other->mark.cluster_id ? "clusters"
+                                                                    : "brokers of a cluster");
+}
+
 int rosters_check(const struct roster *rosters, size_t count, const char *lost, struct error *err)
 {
     for (size_t i = 0; i < count; i++) {
+        for (size_t j = 0; j < i; j++)
+            if (check_marks(&rosters[j], &rosters[i], err) < 0)
+                return error_code(err);
         const char *id = roster_identity(&rosters[i]);
         const struct roster *twin = id != NULL ? find_owner(rosters, i, id) : NULL;
         if (twin != NULL)
@@ -159,6 +189,20 @@ static int write_entry(struct roster *roster, const char *id, const char *other,
     if (is_new)
         add_entry(roster, id, is_own);
     return 0;
+}
+
+int roster_mark(const struct roster *roster, struct cluster_mark mark, struct error *err)
+{
+    char path[PATH_MAX];
+    if (path_format(path, err, "%s/" MARK_FORMAT, roster->folder, mark.cluster_id, mark.identity) <
+        0)
+        return error_code(err);
+    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return error_system(err, -errno, "cannot create %s", path);
+    int status = file_sync_name(fd, path);
+    close(fd);
+    return status == 0 ? 0 : error_system(err, status, "cannot sync %s", path);
 }
 
 static int ensure_identity(struct roster *roster, struct error *err)

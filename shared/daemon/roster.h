@@ -4,6 +4,7 @@
  *
  *     .self-IDENTITY     this folder's own
  *     .other-IDENTITY    one for each of the others. It holds that one's path, for messages only
+ *     .cluster-ID-BROKER the cluster that it has joined, and its broker's identity there
  *
  * A folder that has only ever been used alone has none. Everything here blocks.
  */
@@ -16,11 +17,18 @@ struct roster_entry {
     bool is_own;
 };
 
+/* Both are 0 for a folder that has joined no cluster. */
+struct cluster_mark {
+    uint64_t cluster_id;
+    uint64_t identity;
+};
+
 struct roster {
     const char *folder;
     bool is_writable; /* the caller says so */
     struct roster_entry *entries;
     size_t count;
+    struct cluster_mark mark;
 };
 
 /* It needs destroying either way. */
@@ -28,10 +36,15 @@ int roster_read(struct roster *roster, const char *folder, struct error *err);
 void roster_destroy(struct roster *roster);
 /* The folder's own identity, or NULL. */
 const char *roster_identity(const struct roster *roster);
+/* Durably gives a folder this mark. It must have no other. */
+int roster_mark(const struct roster *roster, struct cluster_mark mark, struct error *err);
 
 /* These take the rosters of all folders that could be read. `lost` is broker.lost_log_dirs. */
 
-/* Refuses a folder that is a copy of another, or that is here although it was given up. */
+/*
+ * Refuses a folder that is a copy of another, that is here although it was given up, or whose mark
+ * differs from another's.
+ */
 int rosters_check(const struct roster *rosters, size_t count, const char *lost, struct error *err);
 /* Gives -ENOENT, and the remedy, if any knows of a folder that is not among them. */
 int rosters_find_missing(const struct roster *rosters, size_t count, const char *lost,

@@ -60,14 +60,14 @@ static const char *member_flags(const struct etcd_server *server)
 static void launch(struct etcd_server *server)
 {
     unsigned heartbeat_ms = strchr(server->members, ',') != NULL ? 50 : 10;
-    server->process =
-        spawn(DIRECTLY "etcd %s --listen-peer-urls=%s --listen-client-urls=%s "
-                       "--advertise-client-urls=%s --heartbeat-interval=%u --election-timeout=%u %s",
-              member_flags(server), server->peer_url, server->url, server->url, heartbeat_ms,
-              10 * heartbeat_ms,
-              server->has_tls ? "--cert-file=etcd.pem --key-file=etcd.key --client-cert-auth "
-                                "--trusted-ca-file=ca.pem"
-                              : "");
+    server->process = spawn(
+        DIRECTLY "etcd %s --listen-peer-urls=%s --listen-client-urls=%s "
+                 "--advertise-client-urls=%s --heartbeat-interval=%u --election-timeout=%u %s",
+        member_flags(server), server->peer_url, server->url, server->url, heartbeat_ms,
+        10 * heartbeat_ms,
+        server->has_tls ? "--cert-file=etcd.pem --key-file=etcd.key --client-cert-auth "
+                          "--trusted-ca-file=ca.pem"
+                        : "");
 }
 
 static void choose_urls(struct etcd_server *server)
@@ -136,8 +136,8 @@ const char *etcd_server_ask(const struct etcd_server *server, const char *format
     va_start(arguments, format);
     vsnprintf(words, sizeof(words), format, arguments);
     va_end(arguments);
-    return output_of(run(
-        0, DIRECTLY "etcdctl --dial-timeout=60s --command-timeout=60s --endpoints=%s %s %s",
-        server->url, server->has_tls ? "--cacert=ca.pem --cert=client.pem --key=client.key" : "",
-        words));
+    return output_of(
+        run(0, DIRECTLY "etcdctl --dial-timeout=60s --command-timeout=60s --endpoints=%s %s %s",
+            server->url,
+            server->has_tls ? "--cacert=ca.pem --cert=client.pem --key=client.key" : "", words));
 }

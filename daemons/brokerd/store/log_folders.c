@@ -1,6 +1,7 @@
 #include "brokerd/store/log_folders.h"
 
 #include "base/clock.h"
+#include "conf/cluster.h"
 #include "store/modes.h"
 
 /* The folders that could be read. */
@@ -99,6 +100,49 @@ static int check_worth_starting(const struct log_folders *folders, const struct 
     return error_code(err);
 }
 
+/* Alone, it would serve and take what the rest of its cluster has never agreed on. */
+static int find_mark(struct log_folders *folders, const struct survey *survey,
+                     const struct conf *conf, struct error *err)
+{
+    for (const struct roster *at = survey->rosters; at < survey->rosters + survey->count; at++) {
+        if (at->mark.cluster_id == 0)
+            continue;
+        if (!conf_has_etcd(conf))
+            return error_set(err, -ERROR_CONFLICT,
+                             "%s has joined a cluster, and cannot be used without it; set "
+                             "cluster.etcd, or give this broker another folder",
+                             at->folder);
+        folders->mark = at->mark;
+    }
+    return 0;
+}
+
+/*
+ * A broker that runs keeps its streams, even those that it cannot read, and one that is down does
+ * not. And a folder that is away may be the one with the mark.
+ */
+static int check_whole(const struct log_folders *folders, const struct survey *survey,
+                       const struct conf *conf, struct error *err)
+{
+    const struct error *trouble = survey->absence.code != 0 ? &survey->absence : NULL;
+    for (unsigned i = 0; i < folders->count && trouble == NULL; i++)
+        if (!is_usable(&folders->items[i]))
+            trouble = &folders->items[i].failure;
+    if (trouble == NULL || !conf_has_etcd(conf) ||
+        (conf->cluster.replicas == 1 && folders->mark.cluster_id != 0))
+        return 0;
+    return error_set(err, trouble->code, "%s. A cluster's broker needs all of its folders",
+                     trouble->text);
+}
+
+int log_folders_join(const struct log_folders *folders, struct cluster_mark mark, struct error *err)
+{
+    for (unsigned i = 0; i < folders->count; i++)
+        if (is_usable(&folders->items[i]) && roster_mark(&folders->items[i].roster, mark, err) < 0)
+            return error_code(err);
+    return 0;
+}
+
 /* Only a file's owner can change its mode. A log that others can read is still served. */
 static void make_private(const struct log_folder *folder)
 {
@@ -115,7 +159,9 @@ static int take_all(struct log_folders *folders, struct survey *survey, const ch
     for (unsigned i = 0; i < survey->count; i++)
         survey->folders[i]->roster = survey->rosters[i];
     if (status < 0 ||
-        (!is_whole && folders->count == 1 && log_folder_list(folders->items, err) < 0))
+        (!is_whole && folders->count == 1 && log_folder_list(folders->items, err) < 0) ||
+        (is_whole && folders->mark.cluster_id != 0 &&
+         log_folders_join(folders, folders->mark, err) < 0))
         return error_code(err);
     for (unsigned i = 0; i < folders->count; i++)
         if (is_usable(&folders->items[i]))
@@ -149,6 +195,8 @@ int log_folders_open(struct log_folders *folders, const struct conf *conf, bool 
     }
     if (open_all(folders, conf, is_real, err) < 0 || take_survey(&survey, folders, lost, err) < 0 ||
         check_worth_starting(folders, &survey, is_real, err) < 0 ||
+        find_mark(folders, &survey, conf, err) < 0 ||
+        check_whole(folders, &survey, conf, err) < 0 ||
         (is_real && take_all(folders, &survey, lost, err) < 0))
         return conf_blame(conf, "broker.log_dir", err);
     if (why_not.code != 0)

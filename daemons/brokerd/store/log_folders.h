@@ -1,6 +1,6 @@
 /*
  * These are all the folders of broker.log_dir. A broker starts without one that is missing or has
- * failed, and serves the streams of the others.
+ * failed, and serves the streams of the others, unless other brokers can take its streams over.
  */
 #pragma once
 
@@ -13,6 +13,7 @@ struct log_folders {
     unsigned count;
     bool has_catalog;
     struct catalog catalog;
+    struct cluster_mark mark; /* that they had at the start */
 };
 
 /*
@@ -20,6 +21,9 @@ struct log_folders {
  * that the broker would start without is an error.
  */
 int log_folders_open(struct log_folders *folders, const struct conf *conf, bool is_real,
+                     struct error *err);
+/* Durably marks them all as a cluster's. It blocks, and may run on any thread. */
+int log_folders_join(const struct log_folders *folders, struct cluster_mark mark,
                      struct error *err);
 /* Gives one core its disks and the catalog. */
 int log_folders_attach(struct log_folders *folders, struct broker_setup *setup, struct error *err);

@@ -129,13 +129,6 @@ static int check_strategy(const struct conf *conf, struct error *err)
 int conf_finish_cluster(struct conf *conf, struct error *err)
 {
     struct cluster_conf *cluster = &conf->cluster;
-    if (cluster->min_replicas > cluster->replicas && conf_is_set(conf, "cluster.min_replicas")) {
-        error_format(err, -ERANGE,
-                     "%" PRIu32 " is above cluster.replicas, which is %" PRIu32
-                     ", so no stream could start; lower it, or raise that",
-                     cluster->min_replicas, cluster->replicas);
-        return conf_blame(conf, "cluster.min_replicas", err);
-    }
     cluster->min_replicas = (uint32_t)min_u64(cluster->min_replicas, cluster->replicas);
     return check_certificates(conf, err) < 0 ? error_code(err) : check_strategy(conf, err);
 }

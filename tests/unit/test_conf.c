@@ -131,7 +131,6 @@ static void a_mistake_names_the_file_line_key_and_remedy(void **state)
         { "cluster = { prefix = \"/weir\"; };", "end with a slash" },
         { "cluster = { etcd_cert_file = \"a\"; };", "set cluster.etcd_key_file too" },
         { "cluster = { etcd = \"http://127.0.0.1:1\"; etcd_ca_file = \"a\"; };", "write https://" },
-        { "cluster = { replicas = 2; min_replicas = 3; };", "so no stream could start" },
         { "cluster = { replicas = 2; }; broker = { ack_timing = \"ack_on_receive\"; };",
           "use ack_on_persist, or set cluster.replicas to 1" },
         { "cluster = { replicas = 2; }; broker = { forward_strategy = \"forward_immediate\"; };",

@@ -14,9 +14,53 @@ static const char *text_of(const struct conf *conf, const char *key)
     return key != NULL ? option_text(option_find(key), conf) : "";
 }
 
-static int read_remotes(struct rail_plan *plan, const struct conf *conf, const char *key,
+/* A file's origins are FILE:LINE. */
+static bool is_from_file(const struct conf *conf, const char *key)
+{
+    const char *origin = conf->settings[option_find(key) - options].origin;
+    return origin != NULL && strchr(origin, ':') != NULL;
+}
+
+/* An address that is given for this one run goes before a file's list. */
+static bool asks_cluster(const struct conf *conf)
+{
+    bool is_address_given =
+        conf->settings[option_find("broker.address") - options].origin != NULL &&
+        !is_from_file(conf, "broker.address");
+    return conf->cluster.brokers[0] != '\0' &&
+           !(is_address_given && is_from_file(conf, "cluster.brokers"));
+}
+
+static int check_ports(const struct address_list *remotes, struct error *err)
+{
+    for (unsigned i = 0; i < remotes->count; i++)
+        if (remotes->items[i].port == 0)
+            return error_set(err, -EINVAL,
+                             "port 0 cannot be connected to; give the port that the broker prints");
+    return 0;
+}
+
+static int read_seeds(struct destination *destination, const struct address_list *listed,
+                      struct error *err)
+{
+    for (unsigned i = 1; i < listed->count; i++) {
+        const struct address_text seed = address_format(&listed->items[i]);
+        if (strcmp(listed->items[i].scheme, listed->items[0].scheme) != 0)
+            return error_set(err, -EINVAL, "%s is not on %s, as the first is; use one transport",
+                             seed.text, listed->items[0].scheme);
+        if (strlen(destination->others) + strlen(seed.text) + 1 >= sizeof(destination->others))
+            return error_set(err, -E2BIG, "the list is too long; a few brokers are enough");
+        text_append(destination->others, sizeof(destination->others), "%s%s", i > 1 ? " " : "",
+                    seed.text);
+    }
+    destination->plan.remotes.count = 1;
+    return check_ports(listed, err);
+}
+
+static int read_remotes(struct destination *destination, const struct conf *conf, const char *key,
                         struct error *err)
 {
+    struct rail_plan *plan = &destination->plan;
     struct address_list listed = { 0 };
     if (endpoints_parse(&listed, conf, key, err) < 0)
         return error_code(err);
@@ -26,6 +70,8 @@ static int read_remotes(struct rail_plan *plan, const struct conf *conf, const c
     for (unsigned i = 0; i < listed.count; i++)
         if (strcmp(listed.items[i].scheme, listed.items[0].scheme) == 0)
             plan->remotes.items[plan->remotes.count++] = listed.items[i];
+    if (destination->is_seed && read_seeds(destination, &listed, err) < 0)
+        return conf_blame(conf, key, err);
     return 0;
 }
 
@@ -83,15 +129,6 @@ static int find_rail(struct destination *destination, unsigned rail, const struc
     return error_prefix(err, "%s is %s", keys.connect, address_format(remote).text);
 }
 
-static int check_ports(const struct address_list *remotes, struct error *err)
-{
-    for (unsigned i = 0; i < remotes->count; i++)
-        if (remotes->items[i].port == 0)
-            return error_set(err, -EINVAL,
-                             "port 0 cannot be connected to; give the port that the broker prints");
-    return 0;
-}
-
 static int check_channels(const struct rail_plan *plan, uint64_t channels, struct error *err)
 {
     unsigned rails = rail_plan_count(plan);
@@ -124,9 +161,11 @@ int destination_read(struct destination *destination, const struct conf *conf,
 {
     struct rail_plan *plan = &destination->plan;
     *destination = (struct destination){ 0 };
-    if (text_of(conf, keys.connect)[0] == '\0')
-        keys.connect = "broker.address";
-    if (read_remotes(plan, conf, keys.connect, err) < 0)
+    if (text_of(conf, keys.connect)[0] == '\0') {
+        destination->is_seed = asks_cluster(conf);
+        keys.connect = destination->is_seed ? "cluster.brokers" : "broker.address";
+    }
+    if (read_remotes(destination, conf, keys.connect, err) < 0)
         return error_code(err);
     if (!plan->transport->is_local && read_binds(destination, text_of(conf, keys.bind), err) < 0)
         return conf_blame(conf, keys.bind, err);
@@ -146,6 +185,22 @@ int destination_read(struct destination *destination, const struct conf *conf,
     return 0;
 }
 
+int destination_make_other(struct destination *other, const struct destination *first,
+                           const char *addresses, struct error *err)
+{
+    struct address_list *remotes = &other->plan.remotes;
+    struct error ignored;
+    *other = (struct destination){ .plan.transport = first->plan.transport,
+                                   .bind_count = first->bind_count };
+    memcpy(other->binds, first->binds, sizeof(other->binds));
+    if (address_parse_list(remotes, addresses, first->plan.transport->scheme, err) < 0)
+        return error_code(err);
+    for (unsigned i = 0; i < remotes->count; i++)
+        (void)address_resolve_numeric(&remotes->items[i], &ignored);
+    give_each_rail_its_own(other);
+    return 0;
+}
+
 void destination_take_rail(struct destination *one, const struct destination *all, unsigned rail)
 {
     const struct address *local = rail_plan_local(&all->plan, rail);
@@ -162,7 +217,10 @@ char *destination_format(char *out, size_t size, const struct destination *desti
 {
     struct address_list listed = destination->plan.remotes;
     listed.count = destination->remote_count;
-    return address_format_list(out, size, &listed);
+    address_format_list(out, size, &listed);
+    if (destination->others[0] != '\0')
+        text_append(out, size, " %s", destination->others);
+    return out;
 }
 
 bool destination_find_local(const struct rail_plan *plan, unsigned rail, struct address *local)

@@ -16,6 +16,8 @@ struct destination {
     char binds[RAILS_MAX][HOST_BYTES]; /* for each rail; empty leaves it to the routing table */
     unsigned bind_count;               /* as listed; the rails repeat them */
     unsigned remote_count;             /* likewise */
+    bool is_seed;                      /* it is the first of cluster.brokers */
+    char others[DIRECT_TEXT_BYTES];    /* the rest of those, with spaces between them */
 };
 
 /* The keys that say how a client reaches the broker. Each may be NULL. */
@@ -26,11 +28,18 @@ struct destination_keys {
 };
 
 /*
- * The rails are the first scheme's addresses in `keys.connect`, or else in broker.address. With
- * `is_real`, it checks the host's devices too, and lets a name pass that does not resolve yet.
+ * The rails are the first scheme's addresses in `keys.connect`, or else the first of
+ * cluster.brokers, or else those in broker.address. With `is_real`, it checks the host's devices
+ * too, and lets a name pass that does not resolve yet.
  */
 int destination_read(struct destination *destination, const struct conf *conf,
                      struct destination_keys keys, bool is_real, struct error *err);
+/*
+ * Makes the way to another broker, at addresses with commas between, by the same transport and
+ * NICs. It never blocks, and so leaves names and NICs unresolved.
+ */
+int destination_make_other(struct destination *other, const struct destination *first,
+                           const char *addresses, struct error *err);
 /* Makes a destination of one of another's rails. */
 void destination_take_rail(struct destination *one, const struct destination *all, unsigned rail);
 

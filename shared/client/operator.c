@@ -228,7 +228,25 @@ static void on_welcome(struct link *link, const struct welcome *welcome)
     link_send(link, FRAME_ABORT, &reason, sizeof(reason));
 }
 
-/* A request that a broker may have heard is not made again, since it may have been carried out. */
+static bool changes_nothing(const struct hello *hello)
+{
+    return hello->request == REQUEST_LIST || hello->request == REQUEST_STAT ||
+           (hello->request == REQUEST_PATTERNS && hello->name[0] == '\0');
+}
+
+/* A change that a broker may have heard is not asked for again, since it may have been made. */
+static bool may_ask_again(const struct operator_client *client, const struct link *link)
+{
+    bool is_cluster = dialer_has_choice(&client->dialer) || link->brokers[0] != '\0';
+    if (link->ending == ENDING_NEVER_CONNECTED)
+        return changes_nothing(&link->hello) || !is_cluster || !link->has_asked;
+    if (link->ending == ENDING_BY_PEER)
+        return link->why.code == -ERROR_REJOIN ||
+               (is_cluster && link->why.code == -ERROR_AWAY && link->opened_ns == 0);
+    return is_cluster && link->ending == ENDING_LOST && link->why.code != 0 &&
+           changes_nothing(&link->hello);
+}
+
 static void on_closed(struct link *link, const struct error *why)
 {
     struct operator_client *client = link->owner;
@@ -237,11 +255,15 @@ static void on_closed(struct link *link, const struct error *why)
     call->err->code = 0;
     if (why->code != 0)
         link_explain(link, why, "the broker", call->err);
-    client->was_heard = link->ending != ENDING_NEVER_CONNECTED;
-    if (client->was_heard)
-        dialer_on_done(&client->dialer);
-    call->is_over = client->was_heard || call->is_cancelled ||
-                    dialer_on_lost(&client->dialer, link, call->err, false) < 0;
+    client->was_heard |= link->ending != ENDING_NEVER_CONNECTED;
+    if (!call->is_cancelled && may_ask_again(client, link)) {
+        call->is_over = dialer_on_lost(&client->dialer, link, call->err, false) < 0;
+        call->answer = call->list != NULL ? NULL : call->answer;
+        json_object_clear(call->list != NULL ? call->list : call->answer);
+        return;
+    }
+    dialer_on_done(&client->dialer, link);
+    call->is_over = true;
 }
 
 static void pump(struct task *task)
@@ -253,8 +275,8 @@ static void pump(struct task *task)
 }
 
 /* The call has its request in its hello, and whatever goes with that. */
-static json_t *perform(struct operator_client *client, struct operator_call *call,
-                       const char *stream, struct error *err)
+static json_t *perform_here(struct operator_client *client, struct operator_call *call,
+                            const char *stream, struct error *err)
 {
     struct hello *hello = &call->hello;
     json_t *whole = json_object();
@@ -270,6 +292,7 @@ static json_t *perform(struct operator_client *client, struct operator_call *cal
     text_format(hello->stream, sizeof(hello->stream), "%s",
                 pattern_has_wildcard(stream) ? ANY_STREAM : stream);
     client->call = call;
+    client->dialer.is_asking_once = !changes_nothing(hello);
     task_defer(client->core, &client->pump);
     while (!call->is_over)
         loop_turn(client->core);
@@ -278,6 +301,21 @@ static json_t *perform(struct operator_client *client, struct operator_call *cal
         return whole;
     json_decref(whole);
     return NULL;
+}
+
+/* A change goes to a broker that has just answered for the stream, and not to one that hangs. */
+static json_t *perform(struct operator_client *client, struct operator_call *call,
+                       const char *stream, struct error *err)
+{
+    if (dialer_has_choice(&client->dialer) && !changes_nothing(&call->hello)) {
+        struct operator_call look = { .hello.request = REQUEST_STAT };
+        if (call->hello.request == REQUEST_PATTERNS || call->hello.request == REQUEST_PROMOTE)
+            look.hello.request = REQUEST_PATTERNS;
+        json_decref(perform_here(client, &look, stream, err));
+        if (look.is_cancelled || !client->was_heard)
+            return NULL;
+    }
+    return perform_here(client, call, stream, err);
 }
 
 json_t *operator_ask(struct operator_client *client, enum request request, const char *stream,

@@ -1,6 +1,7 @@
 /*
  * An operator's client asks a broker one thing at a time, and gives the answer as JSON. It tries
- * each of the broker's addresses once, and does not wait for a broker that is away.
+ * each of the broker's addresses once, and does not wait for a broker that is away. In a cluster it
+ * tries each broker, follows redirects, and waits for a failover.
  */
 #pragma once
 

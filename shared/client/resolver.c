@@ -142,8 +142,11 @@ void resolver_init(struct resolver *resolver)
     *plan = resolver->destination->plan;
     plan->renew = renew;
     plan->owner = resolver;
-    for (unsigned i = 0; i < rail_plan_count(plan); i++)
-        resolver->rails[i].is_named = address_is_name(rail_plan_remote(plan, i));
+    for (unsigned i = 0; i < rail_plan_count(plan); i++) {
+        const struct address *local = rail_plan_local(plan, i);
+        resolver->rails[i].is_named = address_is_name(rail_plan_remote(plan, i)) ||
+                                      (local != NULL && !address_is_resolved(local));
+    }
 }
 
 void resolver_destroy(struct resolver *resolver)

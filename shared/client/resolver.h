@@ -10,7 +10,7 @@
 struct resolver_job;
 
 struct resolver_rail {
-    bool is_named;
+    bool is_named; /* its host, or the NIC that it leaves by, has to be looked up */
     struct resolver_job *running;
     struct resolver_job *answer;
     unsigned taken;           /* of the answer's addresses, or 1 once its error has been */

@@ -52,6 +52,8 @@ enum frame_type {
     FRAME_TALLY = 12,    /* a struct tally for each channel that has pulled */
     /* In place of a welcome, and ahead of a REFUSAL_REJOIN: another broker's addresses, as text. */
     FRAME_REDIRECT = 13,
+    /* At once after a hello, and when they change: other brokers as those, with spaces between. */
+    FRAME_BROKERS = 14,
     /* Between roles. */
     FRAME_START = 16,   /* broker to receiver, once the stream exists */
     FRAME_DIRECT = 17,  /* sender to broker: the addresses, as text, that receivers pull from */
@@ -150,6 +152,8 @@ enum feature {
     FEATURE_SMALL_INLINE = 1 << 8,
     FEATURE_DIRECT_KEYS = 1 << 9, /* in passthrough, a receiver need not have the sender's key */
     FEATURE_REDIRECTS = 1 << 10,
+    FEATURE_ALL_RAILS =
+        1 << 11, /* only if it is wanted: a caller knows just one of the addresses */
     /* Those that bear on what a peer is told of a stream. */
     FEATURES_OF_STREAMS = FEATURE_GAPS | FEATURE_ABORT | FEATURE_ENVELOPES | FEATURE_RANGES |
                           FEATURE_MAPS | FEATURE_GROUPS | FEATURE_DIRECT_KEYS,

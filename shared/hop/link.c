@@ -39,6 +39,7 @@ static uint64_t silent_at(const struct link *link, const struct lane *lane)
 static void arm(struct link *link)
 {
     uint64_t due_ns = min_u64(link->deadline_ns, link->next_heartbeat_ns);
+    due_ns = min_u64(due_ns, link->answer_due_ns);
     for (unsigned i = 0; i < link->rail_count; i++)
         due_ns = min_u64(due_ns, silent_at(link, rail_quietest_lane(link->rails[i])));
     timer_set(link->core, &link->timer, due_ns);
@@ -158,6 +159,10 @@ static void check_deadlines(struct link *link)
     }
     if (now_ns >= link->deadline_ns && link->state != LINK_CLOSING)
         link_on_trouble(link, timed_out(link, "the handshake was stuck", &err));
+    if (now_ns >= link->answer_due_ns && link->state < LINK_OPEN)
+        link_on_trouble(link, &(struct error){ -ETIMEDOUT, "it does not answer" });
+    if (now_ns >= link->answer_due_ns)
+        link->answer_due_ns = FOREVER;
     if (link->state == LINK_CLOSING)
         return;
     if (now_ns >= link->next_heartbeat_ns)
@@ -180,6 +185,9 @@ void link_on_connected(struct link *link)
         link->peer = link_channel(link)->peer;
     if (link->state == LINK_DIALING)
         link_move(link, LINK_HELLO);
+    link->has_asked |= link->dials && !link->key.is_set;
+    if (link->waits_once_asked && link->has_asked)
+        link->answer_due_ns = FOREVER;
     link_wake(link);
 }
 
@@ -199,6 +207,7 @@ static struct link *create(const struct link_setup *setup, const struct transpor
     link->stats = setup->stats;
     link->state = state;
     link->caller_user = USER_UNKNOWN;
+    link->answer_due_ns = FOREVER;
     link_adopt(link, setup->events, setup->owner);
     list_init(&link->node);
     timer_init(&link->timer, on_timer);
@@ -238,6 +247,15 @@ struct link *link_dial(const struct link_setup *setup, const struct rail_plan *p
     beat_for(link, FOREVER);
     set_deadline(link, link->hello.has_key ? link->conf->peer_timeout_ns : FOREVER);
     return link;
+}
+
+void link_limit_wait(struct link *link, uint64_t wait_ns, bool waits_once_asked)
+{
+    if (link->state == LINK_CLOSING)
+        return;
+    link->answer_due_ns = clock_after(core_now(link->core), wait_ns);
+    link->waits_once_asked = waits_once_asked;
+    arm(link);
 }
 
 struct link *link_accept(const struct link_setup *setup, struct arrival *arrival)

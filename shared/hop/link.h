@@ -93,6 +93,9 @@ struct link {
     const struct rail_plan *plan;
     uint64_t opened_ns; /* or 0 */
     uint64_t deadline_ns;
+    uint64_t answer_due_ns; /* FOREVER, unless the listener must be heard from by then */
+    bool waits_once_asked;  /* that limit ends with `has_asked` */
+    bool has_asked;         /* a caller's hello may have been acted on */
     uint64_t heartbeat_ns;
     uint64_t next_heartbeat_ns;
     struct timer timer;
@@ -109,6 +112,7 @@ struct link {
     struct error why;
     uint64_t mismatch_position;       /* of the message, if `why` is ERROR_MISMATCH */
     char redirect[DIRECT_TEXT_BYTES]; /* where the listener has sent the caller, or empty */
+    char brokers[DIRECT_TEXT_BYTES];  /* the last FRAME_BROKERS, or empty */
 };
 
 struct link_setup {
@@ -128,6 +132,11 @@ struct link_setup {
 struct link *link_dial(const struct link_setup *setup, const struct rail_plan *plan, unsigned first,
                        const struct hello *hello);
 struct link *link_accept(const struct link_setup *setup, struct arrival *arrival);
+/*
+ * For a caller that has others to ask: the link ends in -ETIMEDOUT unless the listener answers that
+ * soon. With `waits_once_asked`, it is not cut short once the hello may have been acted on.
+ */
+void link_limit_wait(struct link *link, uint64_t wait_ns, bool waits_once_asked);
 /* Adds a further channel to an accepted link, or rejects it. */
 void link_join(struct link *link, struct arrival *arrival, const struct greeting *greeting);
 

@@ -173,6 +173,8 @@ static int pass_on(struct link *link, const struct frame *frame, struct error *e
         task_defer(link->core, link->prober);
         return 0;
     }
+    if (frame->type == FRAME_BROKERS)
+        return link_on_addresses(link, frame, err);
     if (frame->type == FRAME_NOTICE) {
         diag_warning("%.*s", (int)frame->bytes, frame->body);
         return 0;

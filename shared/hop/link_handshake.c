@@ -194,6 +194,7 @@ static int on_challenge(struct link *link, const struct frame *frame, struct err
         !frame_read(frame, &link->challenge, sizeof(link->challenge)))
         return frame_unexpected(frame, err);
     link_move(link, LINK_PROVING);
+    link->has_asked = true;
     return send_proof(link, err);
 }
 
@@ -227,20 +228,21 @@ static int on_proof(struct link *link, const struct frame *frame, struct error *
 
 static int check_listener_has_proved(const struct link *link, struct error *err)
 {
-    if (!link->key.is_set || link->state == LINK_DECIDING)
+    if (!link->key.is_set || link->is_introduced)
         return 0;
     return error_set(err, -ERROR_CONFLICT, "%s did not prove the key; check the address",
                      address_format(&link->peer).text);
 }
 
-static int on_redirect(struct link *link, const struct frame *frame, struct error *err)
+int link_on_addresses(struct link *link, const struct frame *frame, struct error *err)
 {
-    if (!link->dials || frame->bytes == 0 || frame->bytes >= sizeof(link->redirect))
+    char *text = frame->type == FRAME_REDIRECT ? link->redirect : link->brokers;
+    if (!link->dials || frame->bytes >= DIRECT_TEXT_BYTES)
         return frame_unexpected(frame, err);
     if (check_listener_has_proved(link, err) < 0)
         return error_code(err);
-    memcpy(link->redirect, frame->body, frame->bytes);
-    link->redirect[frame->bytes] = '\0';
+    memcpy(text, frame->body, frame->bytes);
+    text[frame->bytes] = '\0';
     return 0;
 }
 
@@ -260,6 +262,7 @@ static int on_welcome(struct link *link, const struct frame *frame, struct error
 
 int link_on_handshake(struct link *link, const struct frame *frame, struct error *err)
 {
+    link->answer_due_ns = FOREVER;
     switch (frame->type) {
     case FRAME_HELLO:
         return on_hello(link, frame, err);
@@ -270,7 +273,8 @@ int link_on_handshake(struct link *link, const struct frame *frame, struct error
     case FRAME_WELCOME:
         return on_welcome(link, frame, err);
     case FRAME_REDIRECT:
-        return on_redirect(link, frame, err);
+    case FRAME_BROKERS:
+        return link_on_addresses(link, frame, err);
     default:
         return frame_unexpected(frame, err);
     }

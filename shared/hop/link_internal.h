@@ -19,6 +19,7 @@ int link_on_handshake(struct link *link, const struct frame *frame, struct error
 bool link_sign_greeting(const struct link *link, struct greeting *greeting);
 bool link_trusts_greeting(const struct link *link, const struct greeting *greeting);
 void link_prove_rail(struct rail *rail);
+int link_on_addresses(struct link *link, const struct frame *frame, struct error *err);
 int link_on_rail_proof(struct rail *rail, const struct frame *frame, struct error *err);
 
 /* link_frames.c */

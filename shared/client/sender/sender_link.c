@@ -189,10 +189,11 @@ static void on_closed(struct link *link, const struct error *why)
     if (sender->is_leaving)
         return;
     if (!shape_equal(link->hello.shape, sender->hello.shape)) {
-        dialer_on_done(&sender->dialer);
+        dialer_on_done(&sender->dialer, link);
         return;
     }
-    counter_add(sender->counters, COUNTER_links_lost, link->opened_ns != 0);
+    counter_add(sender->counters, COUNTER_links_lost,
+                link->opened_ns != 0 && why->code != -ERROR_REJOIN);
     link_explain(link, why, "the broker", &loss);
     bool has_worked = has_moved || dialer_link_lasted(link);
     if ((!was_sending || outlet_check_copy(outlet, link, &loss) == 0) &&

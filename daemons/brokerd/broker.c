@@ -5,6 +5,7 @@
 #include "brokerd/common/watchers.h"
 #include "brokerd/stream/listing.h"
 #include "brokerd/stream/rights.h"
+#include "brokerd/stream/routing.h"
 #include "brokerd/stream/watching.h"
 #include "daemon/allocate.h"
 
@@ -34,7 +35,8 @@ static int admit(struct broker *broker, struct link *link, const struct hello *h
 {
     struct stream *stream = NULL;
     bool is_operator = hello->role == PEER_OPERATOR;
-    if (!is_operator && hello->role != PEER_SENDER && hello->role != PEER_RECEIVER)
+    if (!is_operator && hello->role != PEER_SENDER && hello->role != PEER_RECEIVER &&
+        hello->role != PEER_PRIMARY)
         return error_set(err, -ERROR_CONFLICT,
                          "a broker takes only senders, receivers and operators");
     if (is_operator && (hello->request == 0 || hello->request >= REQUEST_COUNT))
@@ -45,9 +47,15 @@ static int admit(struct broker *broker, struct link *link, const struct hello *h
         return requests_add(&broker->listings, link, err);
     if (is_operator && (hello->request == REQUEST_WATCH || hello->request == REQUEST_PATTERNS))
         return requests_add(&broker->watchings, link, err);
+    int status = routing_check(&broker->context, link, err);
+    if (status <= 0)
+        return status;
     if ((!is_operator && check_descriptors(broker, err) < 0) ||
         streams_get(&broker->streams, hello->stream, &stream, err) < 0)
         return error_code(err);
+    if (hello->role == PEER_PRIMARY)
+        return follower_add_link(&stream->parts.replication.follower, link, err);
+    replication_on_client(&stream->parts.replication);
     return is_operator ? requests_add(&stream->requests, link, err)
                        : admission_add(&stream->admission, link, err);
 }
@@ -84,6 +92,15 @@ static void repeat_news(void *context)
     streams_wake(streams); /* so that each takes up a new pattern */
 }
 
+static void follow_directory(struct broker *broker)
+{
+    struct directory *directory = broker->context.setup.directory;
+    if (directory == NULL || broker->seen_changes == directory_changes(directory))
+        return;
+    broker->seen_changes = directory_changes(directory);
+    streams_wake(&broker->streams);
+}
+
 static void pump(struct task *task)
 {
     struct broker *broker = OWNER_OF(task, struct broker, context.pump);
@@ -93,6 +110,8 @@ static void pump(struct task *task)
     watchers_answer(broker->context.setup.watchers, broker->context.setup.core_index, repeat_news,
                     &broker->streams);
     maintenance_pump(&broker->maintenance);
+    follow_directory(broker);
+    caretaker_pump(&broker->caretaker);
     sweep_affinity(broker);
     if (broker->context.is_stopping && list_is_empty(&broker->acceptor.links) &&
         list_is_empty(&broker->streams.list) && broker->listings.count == 0 &&
@@ -128,6 +147,7 @@ struct broker *broker_start(const struct broker_setup *setup)
     requests_init(&broker->watchings, context, &context->pump, watching_step, NULL);
     watchers_set_task(setup->watchers, setup->core_index, context->core, &context->pump);
     maintenance_init(&broker->maintenance, &broker->streams);
+    caretaker_init(&broker->caretaker, &broker->streams);
     timer_init(&broker->stop_deadline, on_stop_deadline);
     broker_wake(context);
     return broker;
@@ -167,6 +187,7 @@ void broker_destroy(struct broker *broker)
     sweep_affinity(broker);
     watchers_set_task(broker->context.setup.watchers, broker->context.setup.core_index, NULL, NULL);
     maintenance_destroy(&broker->maintenance);
+    caretaker_destroy(&broker->caretaker);
     timer_cancel(broker->context.core, &broker->stop_deadline);
     task_cancel(&broker->context.pump);
     free(broker);

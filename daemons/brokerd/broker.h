@@ -1,6 +1,7 @@
 /* One core's part of the broker: its acceptor, and the streams that belong to it. */
 #pragma once
 
+#include "brokerd/stream/caretaker.h"
 #include "brokerd/stream/maintenance.h"
 #include "hop/acceptor.h"
 
@@ -11,6 +12,8 @@ struct broker {
     struct requests listings;
     struct requests watchings;
     struct maintenance maintenance;
+    struct caretaker caretaker;
+    uint64_t seen_changes; /* of the directory */
     struct timer stop_deadline;
     uint64_t next_warning_ns; /* of a lack of descriptors */
 };

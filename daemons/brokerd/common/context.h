@@ -94,6 +94,11 @@ static inline bool stream_passes_through(const struct stream_context *stream)
     return stream->strategy.source == SOURCE_SENDER;
 }
 
+static inline bool stream_may_have_followers(const struct stream_context *stream)
+{
+    return stream->broker->setup.directory != NULL;
+}
+
 /* The Unix time for a batch. It stands still while the wall clock is behind it. */
 static inline uint64_t stream_time(struct stream_context *stream)
 {

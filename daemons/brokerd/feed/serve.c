@@ -116,7 +116,7 @@ static int offer(struct feed *feed, struct error *err)
     const struct error *read_error = fetcher_error(&feed->fetcher);
     if (read_error != NULL && outlet->ack.confirmed.position == outlet->pushed.position) {
         *err = *read_error;
-        return store_judge_error(err);
+        return store_judge_read_error(feed->feeds->store, err);
     }
     if (!status->has_ended || outlet->pushed.position < status->end.position)
         return 0;

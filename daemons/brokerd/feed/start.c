@@ -54,7 +54,7 @@ static int take_seek(const struct feed *feed, struct mark *mark, struct error *e
     /* A viewer takes what retention has left. */
     if (err->code == 0 || (err->code == -ESTALE && feed->lag == LAG_SKIP))
         return 0;
-    return store_judge_error(err);
+    return store_judge_read_error(feed->feeds->store, err);
 }
 
 static int locate_time(struct feed *feed, struct mark *mark, struct error *err)
@@ -209,6 +209,8 @@ int feed_start(struct feed *feed, struct error *err)
     const struct hello *hello = &feed->link->hello;
     const struct upstream upstream = feed_upstream(feed);
     struct start start = { .stream = status->id, .content = status->content };
+    if (!feed->feeds->store->terms.serves)
+        return 0;
     if (status->is_known && !id_is_zero(hello->stream_id) &&
         !id_equal(hello->stream_id, status->id))
         return error_set(err, -ESTALE,

@@ -114,7 +114,7 @@ static void explain_failure(const struct group *group, struct error *err)
         text_append(err->text, sizeof(err->text),
                     ". A group takes a new start only after \"weir stream forget %s %s\"", stream,
                     group->name);
-    store_judge_error(err);
+    store_judge_read_error(group->groups->store, err);
 }
 
 /* Each member still finishes what it holds. The next to come finds a new source. */
@@ -188,7 +188,7 @@ static int check_member(const struct member *member, struct error *err)
         *err = store->failure;
         return error_code(err);
     }
-    if (id_is_zero(known) || id_equal(known, store->status.id))
+    if (id_is_zero(known) || !store->terms.serves || id_equal(known, store->status.id))
         return 0;
     return error_set(err, -ESTALE,
                      "the stream that this member was working on is gone; it was deleted or begun "

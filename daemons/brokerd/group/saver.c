@@ -173,7 +173,8 @@ static int take_file(struct group *group, struct error *err)
 static int take_seek(struct group *group, struct error *err)
 {
     *err = group->seek.error;
-    return err->code != 0 ? store_judge_error(err) : create_at(group, group->seek.mark, err);
+    return err->code != 0 ? store_judge_read_error(group->groups->store, err)
+                          : create_at(group, group->seek.mark, err);
 }
 
 static bool has_saved_floor(const struct group *group)
@@ -185,8 +186,8 @@ static bool has_saved_floor(const struct group *group)
 
 int saver_load(struct group *group, const struct hello *hello, struct error *err)
 {
-    if (group->phase == GROUP_WAITING && !id_is_zero(group->groups->store->status.id) &&
-        while_waiting(group, hello, err) < 0)
+    if (group->phase == GROUP_WAITING && group->groups->store->terms.serves &&
+        !id_is_zero(group->groups->store->status.id) && while_waiting(group, hello, err) < 0)
         return error_code(err);
     if ((group->phase == GROUP_LOCATING && !group->seek.is_running && take_seek(group, err) < 0) ||
         (group->phase == GROUP_LOADING && !group->saver.job.is_running &&

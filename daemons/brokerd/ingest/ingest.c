@@ -43,7 +43,8 @@ static void on_closed(struct link *link, const struct error *why)
     bool is_flowing = ingest->phase == INGEST_FLOWING;
     bool left_well = why->code == 0 && (!is_flowing || ingest->transfer.inlet.ack.end_confirmed);
     /* As a sender does that comes back with a larger shape. */
-    bool will_rejoin = link->ending == ENDING_BY_PEER && why->code == -ERROR_REJOIN;
+    bool will_rejoin =
+        why->code == -ERROR_REJOIN && (link->ending == ENDING_BY_PEER || !is_flowing);
     ingest->link = NULL;
     pinning_remove(&ingest->queue->pinning, &ingest->pin);
     counter_subtract(ingest->stream->counters, COUNTER_links, 1);

@@ -22,10 +22,12 @@ static void on_received(struct inlet *inlet, struct intake *intake)
 
 /* A mapped batch is checked only after its write, so nobody may rely on it as soon as it is here.
  */
-static enum inlet_mapping mapping_for(const struct strategy *strategy)
+static enum inlet_mapping mapping_for(const struct stream_context *stream)
 {
-    bool is_used_at_once =
-        strategy->release_at == BATCH_RECEIVED || strategy->forward_at == BATCH_RECEIVED;
+    const struct strategy *strategy = &stream->strategy;
+    bool is_used_at_once = strategy->release_at == BATCH_RECEIVED ||
+                           strategy->forward_at == BATCH_RECEIVED ||
+                           stream_may_have_followers(stream);
     return is_used_at_once ? MAP_NOTHING : MAP_FOR_LOG;
 }
 
@@ -50,7 +52,7 @@ void transfer_in_start(struct transfer_in *transfer, struct queue *queue, struct
                    .pulls_max = inlet_pulls_max(conf->broker.concurrent_rdma_pulls,
                                                 link->hello.rails, queue->shape),
                    .verifies = conf->pipeline.verify_checksums || began_elsewhere,
-                   .maps = mapping_for(&stream->strategy),
+                   .maps = mapping_for(stream),
                    .skips_payload = !queue->store->kind->takes_payload,
                    .pulls_upstream = !is_inline,
                    .locators_max = is_inline ? 0 : BATCH_EXTENTS_MAX,

@@ -240,8 +240,9 @@ static struct pool_layout layout_of(const struct queue *queue, struct shape shap
     return (struct pool_layout){
         .buffer_bytes = queue->store->kind->takes_payload ? shape.batch_bytes : 0,
         .tag_bytes = sizeof(struct live_batch) + shape.batch_messages * sizeof(struct message),
-        .sharing =
-            stream->strategy.source == SOURCE_BUFFER ? stream->broker->setup.sharing : SHARING_NONE,
+        .sharing = stream->strategy.source == SOURCE_BUFFER || stream_may_have_followers(stream)
+                       ? stream->broker->setup.sharing
+                       : SHARING_NONE,
         .may_idle = true,
     };
 }

@@ -3,10 +3,8 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "brokerd/store/folder_choice.h"
+#include "brokerd/store/log_store_internal.h"
 #include "brokerd/store/pattern_cursors.h"
-#include "brokerd/store/retention.h"
-#include "brokerd/store/total_retention.h"
 #include "daemon/allocate.h"
 
 /* For a segment that is due, and that a cursor or damage keeps from going. */
@@ -14,33 +12,14 @@
 /* For a stream that could not be loaded for want of memory or descriptors. */
 #define SHORTAGE_REST_NS (10 * SECOND)
 
-struct log_store {
-    struct store store;
-    struct folder_choice choice;
-    bool must_choose_again; /* for the sender that has come, if the stream is still new */
-    struct log *log;
-    struct broker_conf conf; /* the log's, which its helpers read */
-    struct retention retention;
-    unsigned patterns_seen;
-    struct total_retention total;
-    struct log_memo *memo; /* until the log starts to load */
-    const char *lack;      /* what it was last said to wait for, or NULL */
-
-    /* Of the open input. */
-    bool has_input;
-    uint64_t charged_bytes;
-    uint64_t finish;         /* the change that records its end, or 0 */
-    struct span told_damage; /* to its sender */
-};
-
-static struct log_store *self_of(const struct store *store)
+static bool is_replica(const struct log *log)
 {
-    return OWNER_OF(store, struct log_store, store);
+    return log->superblock.extension.replica.record.version != 0;
 }
 
-static struct log *log_of(const struct store *store)
+static bool has_saved(const struct store *store, uint64_t change)
 {
-    return self_of(store)->log;
+    return log_has_saved(log_of(store), change) && store->terms.replicated_change >= change;
 }
 
 static void describe_stream(const struct log *log, struct store_status *status)
@@ -58,7 +37,8 @@ static void describe_stream(const struct log *log, struct store_status *status)
     status->damage = log_damage(log);
     status->limits = superblock->extension.limits;
     status->gaps = &superblock->extension.gaps;
-    status->has_ended = log->has_ended && status->end.position == log->durable.position;
+    status->has_ended = log->has_ended && status->end.position == log->durable.position &&
+                        (!is_replica(log) || superblock->extension.replica.is_end_committed);
     status->abort = status->has_ended && reason->by != ABORTED_BY_NOBODY ? reason : NULL;
     status->is_ending = superblock->has_ended != 0;
     status->has_expired = superblock->first.position > superblock->origin.mark.position;
@@ -79,25 +59,29 @@ static void update_watermarks(const struct log_store *self, struct store_status 
     const struct log *log = self->log;
     const struct stream_context *stream = self->store.stream;
     status->written = log->written.position;
-    status->committed = log->durable;
+    status->synced = log->durable.position;
+    status->committed = is_replica(log)
+                            ? mark_min(log->durable, log->superblock.extension.replica.committed)
+                            : log->durable;
     status->retirable = status->committed.position;
-    status->is_input_open = log->state == LOG_OPEN;
+    status->is_input_open = log->state == LOG_OPEN && has_saved(&self->store, self->opening);
     status->is_input_committed =
-        self->finish != 0 && log_has_saved(log, self->finish) && is_all_committed(self);
+        self->finish != 0 && has_saved(&self->store, self->finish) && is_all_committed(self);
     /* Once the log has the stream's start, a latecomer can read it there. */
     status->awaited_receivers = stream_passes_through(stream) && status->committed.position == 0
                                     ? stream->conf->broker.passthrough_receivers
                                     : 0;
 }
 
-static void update_status(struct store *store)
+void log_store_update_status(struct store *store)
 {
     const struct log *log = log_of(store);
     struct store_status *status = &store->status;
     if (!status->is_loaded)
         return;
     update_watermarks(self_of(store), status);
-    status->cannot_save = log->error.code != 0 || log->saver.shortage.code != 0;
+    status->cannot_save =
+        log->error.code != 0 || log->saver.shortage.code != 0 || store->terms.is_short_of_replicas;
     status->shortage = log_shortage(log);
     status->mismatch = log->error.code == -ERROR_MISMATCH ? &log->error : NULL;
     status->mismatch_position = log->mismatch_position;
@@ -107,7 +91,7 @@ static void update_status(struct store *store)
 
 static uint64_t changed(struct store *store, uint64_t change)
 {
-    update_status(store);
+    log_store_update_status(store);
     return change;
 }
 
@@ -155,7 +139,7 @@ static void load(struct log_store *self)
         log_destroy(self->log);
     self->conf = stream->conf->broker;
     self->log = require_memory(log_create(&setup));
-    self->finish = 0;
+    self->opening = self->finish = self->ending = 0;
     self->patterns_seen = 0;
     forget_status(store);
     store->is_broken = store->has_lost_writes = false;
@@ -266,6 +250,13 @@ static bool was_misled(const struct log_store *self)
     return !self->choice.has_looked;
 }
 
+void log_store_keep_house(struct store *store)
+{
+    struct log_store *self = self_of(store);
+    pattern_cursors_add(store->stream, self->log, &self->patterns_seen);
+    retention_pump(&self->retention, store, self->log);
+}
+
 static void follow_log(struct log_store *self)
 {
     struct store *store = &self->store;
@@ -299,8 +290,8 @@ static void follow_log(struct log_store *self)
     if (store->stream->broker->is_stopping)
         log_stop_waiting(log);
     watch_space(self);
-    pattern_cursors_add(store->stream, log, &self->patterns_seen);
-    retention_pump(&self->retention, store, log);
+    if (store->terms.is_in_charge)
+        log_store_keep_house(store);
 }
 
 static void follow_reloads(struct log_store *self)
@@ -313,7 +304,7 @@ static void begin_turn(struct store *store)
 {
     follow_reloads(self_of(store));
     follow_log(self_of(store));
-    update_status(store);
+    log_store_update_status(store);
 }
 
 static bool releases_early(const struct store *store)
@@ -380,10 +371,10 @@ static int choose_again(struct log_store *self, struct error *err)
 
 static int take_sender(struct store *store, const struct hello *hello, struct error *err)
 {
-    int status = choose_again(self_of(store), err);
+    int status = store->terms.takes_sender ? choose_again(self_of(store), err) : 0;
     if (status <= 0)
         return status;
-    update_status(store);
+    log_store_update_status(store);
     self_of(store)->told_damage = store->status.damage;
     return !log_is_checking_segments(log_of(store)) &&
            store->status.is_ending == store->status.has_ended;
@@ -405,6 +396,10 @@ static int open_input(struct store *store, const struct log_input *input, const 
         stream_refund(store->stream, bytes);
         return error_code(err);
     }
+    if (is_replica(self->log)) {
+        self->log->superblock.extension.replica.is_end_committed = false;
+        self->opening = log_note_replica(self->log);
+    }
     if (store->removal.code != 0) {
         text_append(store->removal.text, sizeof(store->removal.text),
                     "; this sender begins it anew");
@@ -416,7 +411,7 @@ static int open_input(struct store *store, const struct log_input *input, const 
     self->has_input = true;
     self->charged_bytes = bytes;
     self->finish = 0;
-    update_status(store);
+    log_store_update_status(store);
     return 0;
 }
 
@@ -436,7 +431,7 @@ static void finish_input(struct store *store, bool keeps_open, const struct abor
         return;
     self->finish = keeps_open && abort == NULL ? log_finish_input(log, INPUT_UNHEARD)
                                                : store_end(store, abort);
-    update_status(store);
+    log_store_update_status(store);
 }
 
 /* Whatever else went wrong first, this is said: the sender may have dropped its copy. */
@@ -456,7 +451,7 @@ static bool close_input(struct store *store, bool was_heard)
     struct log_store *self = self_of(store);
     struct log *log = self->log;
     log_close(log);
-    if (log->state != LOG_CLOSED || !is_all_committed(self))
+    if (log->state != LOG_CLOSED || !(is_all_committed(self) || store->terms.gives_up))
         return false;
     if (log->appended.position > log->durable.position)
         report_undurable(store);
@@ -465,7 +460,7 @@ static bool close_input(struct store *store, bool was_heard)
     stream_refund(store->stream, self->charged_bytes);
     self->has_input = false;
     self->finish = 0;
-    update_status(store);
+    log_store_update_status(store);
     return true;
 }
 
@@ -496,17 +491,14 @@ static uint64_t give_up_input(struct store *store)
 
 static uint64_t end(struct store *store, const struct abort_reason *abort)
 {
-    return changed(store, abort != NULL ? log_abort(log_of(store), abort) : log_end(log_of(store)));
+    self_of(store)->ending =
+        abort != NULL ? log_abort(log_of(store), abort) : log_end(log_of(store));
+    return changed(store, self_of(store)->ending);
 }
 
 static uint64_t set_limits(struct store *store, const struct stream_limits *limits)
 {
     return changed(store, log_set_limits(log_of(store), limits));
-}
-
-static bool has_saved(const struct store *store, uint64_t change)
-{
-    return log_has_saved(log_of(store), change);
 }
 
 static int refuse_position(const struct store *store, uint64_t position, struct error *err)

@@ -45,12 +45,23 @@ static void name_holder(struct retention *retention, struct store *store, const 
     retention->has_told_sender = sender_waits;
 }
 
+/* A follower that is catching up is spared until the log is twice its limit, and then starts anew.
+ */
+static uint64_t spared_for_replicas(const struct store *store, const struct log *log)
+{
+    if (log->superblock.extension.replica.record.version == 0)
+        return UINT64_MAX;
+    bool has_room = log_shortage(log) == NULL && log->stored_bytes / 2 <= log_bytes_limit(log);
+    return min_u64(store->status.committed.position,
+                   has_room ? store->terms.followed_position : UINT64_MAX);
+}
+
 void retention_pump(struct retention *retention, struct store *store, struct log *log)
 {
     log_keep_time(log);
     if (log_time_to_expiry(log) == 0) {
         const struct store_peers peers = store_ask_peers(store);
-        prune(store, log, peers.spared_position);
+        prune(store, log, min_u64(peers.spared_position, spared_for_replicas(store, log)));
         const struct cursor *holder = find_holder(store, log);
         if (holder != NULL) {
             name_holder(retention, store, holder->name,

@@ -2,6 +2,12 @@
 
 #include "brokerd/store/inventory.h"
 
+const struct store_terms store_terms_alone = { .serves = true,
+                                               .takes_sender = true,
+                                               .is_in_charge = true,
+                                               .replicated_change = UINT64_MAX,
+                                               .followed_position = UINT64_MAX };
+
 struct welcome store_welcome(const struct store *store)
 {
     const struct conf *conf = store->stream->conf;
@@ -70,4 +76,12 @@ int store_judge_error(struct error *err)
         if (err->code == -faults[i])
             err->code = -ERROR_AWAY;
     return error_code(err);
+}
+
+int store_judge_read_error(const struct store *store, struct error *err)
+{
+    if (err->code == -EBADMSG && store->terms.may_be_repaired)
+        return error_set(err, -ERROR_AWAY,
+                         "the primary's log is damaged there, so another replica must take over");
+    return store_judge_error(err);
 }

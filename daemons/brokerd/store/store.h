@@ -36,6 +36,7 @@ struct store_status {
 
     /* Watermarks of the open input, as positions. */
     uint64_t written;
+    uint64_t synced;          /* on this broker's own disk */
     uint64_t retirable;       /* the store no longer needs the batches before it */
     struct mark committed;    /* the sender may be told that all before it is safe */
     bool has_committed_start; /* its receivers have confirmed all that came before this link */
@@ -82,11 +83,27 @@ struct receiver_terms {
     bool takes_oldest; /* unless it knows its position, it starts at whatever is kept */
 };
 
+/* What a cluster allows a store. A broker that stands alone has store_terms_alone. */
+struct store_terms {
+    bool serves; /* receivers and operators */
+    bool takes_sender;
+    bool is_in_charge;          /* of retention and of patterns' cursors */
+    bool is_short_of_replicas;  /* so changes are not saved for now */
+    bool gives_up;              /* an input closes without being committed */
+    bool may_be_repaired;       /* another replica may have what is damaged here */
+    bool is_kept_for_primary;   /* so broker.retention.total_bytes must leave it */
+    uint64_t replicated_change; /* every in-sync replica has saved it */
+    uint64_t followed_position; /* the first that a follower still has to copy, or UINT64_MAX */
+};
+
+extern const struct store_terms store_terms_alone;
+
 struct store {
     const struct store_kind *kind;
     struct stream_context *stream;
     const struct store_events *events;
     void *owner;
+    struct store_terms terms;
     struct store_status status;
     struct error failure;  /* why it takes no sender; -ERROR_AWAY if trying later may help */
     bool is_broken;        /* nor any receiver */
@@ -114,7 +131,7 @@ struct store_kind {
     uint64_t (*input_cost)(const struct conf *conf, const struct shape *shape);
     uint64_t (*reader_cost)(const struct shape *shape, uint64_t window_bytes);
 
-    /* `common` has its first four fields and `was_shown` set. The store starts to load. */
+    /* `common` has its first five fields and `was_shown` set. The store starts to load. */
     int (*create)(struct store **out, const struct store *common, struct error *err);
     void (*destroy)(struct store *store);
 
@@ -259,3 +276,5 @@ uint64_t store_end(struct store *store, const struct abort_reason *abort);
 
 /* For an error of the log's. What the disk did can pass, and what the log holds cannot. */
 int store_judge_error(struct error *err);
+/* The same for a read, where damage can pass if another replica is sound. */
+int store_judge_read_error(const struct store *store, struct error *err);

@@ -18,7 +18,7 @@ enum keeper total_retention_keeper(const struct store *store, const struct log *
     if (!log->has_ended)
         return KEEPER_OPEN;
     const struct store_peers peers = store_ask_peers(store);
-    if (peers.has_sender || peers.has_receiver)
+    if (peers.has_sender || peers.has_receiver || store->terms.is_kept_for_primary)
         return KEEPER_PEER;
     if (conf->wait_for_receivers == WAIT_ALWAYS && log->superblock.cursor_count == 0)
         return KEEPER_NO_CURSOR;

@@ -26,7 +26,7 @@ static void on_closed(struct link *link, const struct error *why)
 {
     struct applicant *applicant = link->owner;
     struct stream_context *stream = &applicant->admission->parts->context;
-    if (link->ending == ENDING_BY_US && why->code != -ERROR_AWAY &&
+    if (link->ending == ENDING_BY_US && why->code != -ERROR_AWAY && why->code != -ERROR_REJOIN &&
         waiters_note(&stream->broker->waiters, link))
         stream_warning(stream, "turned away %s: %s", link_caller(link).text, why->text);
     leave(applicant);
@@ -128,7 +128,8 @@ void admission_pump(struct admission *admission)
         struct error err;
         if (parts->context.broker->is_stopping)
             broker_dismiss(applicant->link);
-        if (applicant->link->state != LINK_DECIDING || !parts->store->status.is_loaded)
+        if (applicant->link->state != LINK_DECIDING || !parts->store->status.is_loaded ||
+            replication_holds_admission(&parts->replication))
             continue;
         int status = decide(applicant, &err);
         if (status < 0)
@@ -136,4 +137,10 @@ void admission_pump(struct admission *admission)
         if (status > 0)
             leave(applicant);
     }
+}
+
+void admission_send_away(struct admission *admission, const struct error *why)
+{
+    LIST_EACH(applicant, &admission->applicants, struct applicant, node)
+        link_part(applicant->link, why);
 }

@@ -16,3 +16,4 @@ struct admission {
 void admission_init(struct admission *admission, struct stream_parts *parts);
 int admission_add(struct admission *admission, struct link *link, struct error *err);
 void admission_pump(struct admission *admission);
+void admission_send_away(struct admission *admission, const struct error *why);

@@ -247,6 +247,8 @@ static int delete_stream(struct stream_parts *parts, struct operator_request *re
     struct store *store = parts->store;
     bool has_sender = link_is_open(parts->ingest.link);
     if (request->has_begun) {
+        if (parts->replication.wants_deletion && store->deletion.code == 0)
+            return REQUEST_WAITS;
         *err = store->deletion;
         return err->code < 0 ? err->code : REQUEST_IS_DONE;
     }
@@ -410,12 +412,57 @@ static int set_limits(struct stream_parts *parts, struct operator_request *reque
     return REQUEST_WAITS;
 }
 
+static int promote(struct stream_parts *parts, struct operator_request *request, struct error *err)
+{
+    int status = replication_promote(&parts->replication, &request->has_begun, err);
+    return status <= 0 ? status : stat_stream(parts, request, err);
+}
+
 static operation_fn *const operations[REQUEST_COUNT] = {
     [REQUEST_STAT] = stat_stream,     [REQUEST_END] = end_stream,
     [REQUEST_DELETE] = delete_stream, [REQUEST_FORGET] = forget_cursor,
     [REQUEST_ABORT] = abort_stream,   [REQUEST_GAP] = add_gap,
     [REQUEST_RETRY] = retry_parked,   [REQUEST_SET] = set_limits,
+    [REQUEST_PROMOTE] = promote,
 };
+
+static bool has_changed_something(const struct operator_request *request)
+{
+    return request->has_begun || request->change != 0;
+}
+
+/* A stream whose replicas are all lost can still be deleted. */
+static bool may_go_ahead(struct stream_parts *parts, struct operator_request *request)
+{
+    enum request kind = request->link->hello.request;
+    if (kind == REQUEST_DELETE && !request->has_begun && replication_is_lost(&parts->replication)) {
+        request->has_begun = true;
+        parts_delete_stream(parts);
+    }
+    return parts->store->terms.serves || kind == REQUEST_PROMOTE ||
+           (kind == REQUEST_DELETE && request->has_begun);
+}
+
+static int check_cluster(struct stream_parts *parts, const struct operator_request *request,
+                         struct error *err)
+{
+    if (replication_check_stall(&parts->replication, request->began_ns, err) == 0)
+        return REQUEST_WAITS;
+    if (has_changed_something(request))
+        return error_prefix(err, "the request may still be carried out");
+    return error_code(err);
+}
+
+void operations_send_away(struct requests *requests, const struct error *why)
+{
+    static const struct error in_doubt = {
+        -ERROR_AWAY, "the stream has moved to another broker, which may or may "
+                     "not have this change; see \"weir stream stat\""
+    };
+    LIST_EACH(request, &requests->list, struct operator_request, node)
+        if (request->link != NULL && request->link->hello.request != REQUEST_PROMOTE)
+            link_part(request->link, has_changed_something(request) ? &in_doubt : why);
+}
 
 int operations_step(struct operator_request *request, struct error *err)
 {
@@ -425,7 +472,11 @@ int operations_step(struct operator_request *request, struct error *err)
         return error_set(err, -ERROR_CONFLICT, "the broker does not know that request; upgrade it");
     if (!parts->store->status.is_loaded)
         return REQUEST_WAITS;
+    if (!may_go_ahead(parts, request))
+        return check_cluster(parts, request, err);
     if (parts->store->is_broken && kind != REQUEST_DELETE)
         return check_writable(parts->store, err);
-    return operations[kind](parts, request, err);
+    int status = operations[kind](parts, request, err);
+    return status == REQUEST_WAITS && kind != REQUEST_PROMOTE ? check_cluster(parts, request, err)
+                                                              : status;
 }

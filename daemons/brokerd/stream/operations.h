@@ -10,3 +10,5 @@ request_step_fn operations_step;
 
 /* For a stream that is leaving memory: gives the inventory its status, for those who list it. */
 void operations_leave_summary(struct stream_parts *parts);
+/* For a stream that another broker serves now. Those that have changed nothing are told `why`. */
+void operations_send_away(struct requests *requests, const struct error *why);

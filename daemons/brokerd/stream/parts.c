@@ -61,8 +61,9 @@ static struct memory_need need_of_sender(void *owner)
 static bool clear_receivers(struct ingest *ingest)
 {
     bool are_groups_clear = groups_let_go(&parts_of(ingest)->groups);
+    bool are_followers_clear = primary_let_go(&parts_of(ingest)->replication.primary);
     return feeds_ask_to_rejoin(&parts_of(ingest)->feeds, "the stream has a new sender") &&
-           are_groups_clear;
+           are_groups_clear && are_followers_clear;
 }
 
 static bool evict_receivers(struct ingest *ingest)
@@ -72,7 +73,9 @@ static bool evict_receivers(struct ingest *ingest)
                          "or on verbs the broker's \"ulimit -l\""
     };
     bool are_groups_gone = groups_send_away(&parts_of(ingest)->groups, &why);
-    return feeds_send_away(&parts_of(ingest)->feeds, &why) && are_groups_gone;
+    bool are_followers_clear = primary_let_go(&parts_of(ingest)->replication.primary);
+    return feeds_send_away(&parts_of(ingest)->feeds, &why) && are_groups_gone &&
+           are_followers_clear;
 }
 
 static bool are_receivers_ready(const struct ingest *ingest)
@@ -88,7 +91,8 @@ static void on_sender_lost(struct ingest *ingest, const char *news)
     feeds_on_sender_lost(&parts_of(ingest)->feeds);
 }
 
-int parts_init(struct stream_parts *parts, bool was_shown, struct error *err)
+int parts_init(struct stream_parts *parts, bool was_shown, const struct replication_events *events,
+               struct error *err)
 {
     static const struct store_events store_events = { describe_peers, is_attached, tell_sender,
                                                       tell_receivers };
@@ -96,19 +100,48 @@ int parts_init(struct stream_parts *parts, bool was_shown, struct error *err)
                                                     tell_sender };
     static const struct ingest_events ingest_events = { clear_receivers, evict_receivers,
                                                         are_receivers_ready, on_sender_lost };
-    const struct store common = { store_kind_for(parts->context.conf), &parts->context,
-                                  &store_events, parts, .was_shown = was_shown };
+    const struct store common = { store_kind_for(parts->context.conf),
+                                  &parts->context,
+                                  &store_events,
+                                  parts,
+                                  store_terms_alone,
+                                  .was_shown = was_shown };
     if (common.kind->create(&parts->store, &common, err) < 0)
         return error_code(err);
     queue_init(&parts->queue, &parts->context, parts->store);
     ingest_init(&parts->ingest, &parts->queue, &ingest_events);
     feeds_init(&parts->feeds, &parts->queue, &feed_events, parts);
     groups_init(&parts->groups, &parts->queue, &feed_events, parts);
+    replication_init(&parts->replication, &parts->queue, events, parts);
     return 0;
+}
+
+bool parts_have_clients(const struct stream_parts *parts)
+{
+    return !ingest_is_idle(&parts->ingest) || parts->feeds.count > 0 ||
+           !groups_are_idle(&parts->groups);
+}
+
+void parts_send_away(struct stream_parts *parts, const struct error *why)
+{
+    if (parts->ingest.link != NULL)
+        link_part(parts->ingest.link, why);
+    feeds_send_away(&parts->feeds, why);
+    groups_send_away(&parts->groups, why);
+}
+
+void parts_tell(struct stream_parts *parts, const char *news)
+{
+    tell_sender(parts, news);
+    tell_receivers(parts, news);
 }
 
 void parts_delete_stream(struct stream_parts *parts)
 {
+    if (replication_is_on(&parts->replication)) {
+        replication_delete(&parts->replication);
+        return;
+    }
     queue_close(&parts->queue);
     parts->store->kind->delete_stream(parts->store);
     stream_wake(&parts->context);
@@ -116,6 +149,7 @@ void parts_delete_stream(struct stream_parts *parts)
 
 void parts_destroy(struct stream_parts *parts)
 {
+    replication_destroy(&parts->replication);
     queue_destroy(&parts->queue);
     parts->store->kind->destroy(parts->store);
     ASSERT(parts->context.charged_bytes == 0);

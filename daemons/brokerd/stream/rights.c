@@ -28,6 +28,7 @@ static const struct {
     [REQUEST_WATCH] = { "watch the streams", EFFECT_READS },
     [REQUEST_PATTERNS] = { "forget a pattern", EFFECT_READS_UNLESS_NAMED },
     [REQUEST_SET] = { "set its limits", EFFECT_CHANGES },
+    [REQUEST_PROMOTE] = { "promote a replica", EFFECT_CHANGES },
 };
 
 static const char *action_of(const struct hello *hello)

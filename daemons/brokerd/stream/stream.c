@@ -10,9 +10,9 @@
 static bool is_unused(struct stream *stream)
 {
     struct store *store = stream->parts.store;
-    return ingest_is_idle(&stream->parts.ingest) && stream->parts.feeds.count == 0 &&
-           groups_are_idle(&stream->parts.groups) && stream->admission.count == 0 &&
+    return !parts_have_clients(&stream->parts) && stream->admission.count == 0 &&
            stream->requests.count == 0 && store->status.is_loaded &&
+           replication_prepare_unloading(&stream->parts.replication) &&
            store->kind->prepare_unloading(store);
 }
 
@@ -59,6 +59,7 @@ static void rest_if_idle(struct stream *stream)
     if (stream->has_rested)
         return;
     store_rest(stream->parts.store);
+    primary_rest(&stream->parts.replication.primary);
     if ((!context->broker->setup.registers_memory && pool_rest(&stream->parts.queue.pool)) ||
         feeds_rest(&stream->parts.feeds) || groups_rest(&stream->parts.groups))
         task_yield(context->core, &context->pump);
@@ -78,6 +79,7 @@ static void pump(struct task *task)
     struct stream_parts *parts = &stream->parts;
     struct store *store = parts->store;
     store->kind->begin_turn(store);
+    replication_begin_turn(&parts->replication);
     parts->context.stall = store->status.shortage != NULL
                                ? stall_of_shortage(store->status.shortage)
                                : stream->stall.current;
@@ -90,13 +92,15 @@ static void pump(struct task *task)
     stream->has_had_peer |= stream->admission.count > 0;
     admission_pump(&stream->admission);
     requests_pump(&stream->requests);
+    bool is_over = is_unused(stream);
+    replication_end_turn(&parts->replication);
     store->kind->end_turn(store);
     announcer_pump(&stream->announcer, parts);
     lag_gauges_update(&stream->lag);
     rest_if_idle(stream);
-    if (!is_unused(stream))
+    if (!is_over)
         return;
-    if (store_begin_removal(store))
+    if (!parts->replication.wants_deletion && store_begin_removal(store))
         parts_delete_stream(parts);
     else
         destroy(stream);
@@ -113,6 +117,8 @@ static enum stall stall_cause(struct stall_watch *watch)
         return stall_of_shortage(store->status.shortage);
     if (!store->status.is_loaded)
         return STALL_DISK;
+    if (replication_stall_cause(&parts->replication) != STALL_NONE)
+        return replication_stall_cause(&parts->replication);
     if (store->status.has_ended && parts->ingest.phase != INGEST_COMPARING)
         return STALL_RECEIVER;
     return ingest_stall_cause(&parts->ingest);
@@ -136,8 +142,36 @@ static void start(struct stream *stream)
     list_append(&stream->streams->list, &stream->node);
 }
 
+static bool has_clients(void *owner)
+{
+    return parts_have_clients(owner);
+}
+
+static bool wants_stream(void *owner)
+{
+    const struct link *sender = ((const struct stream_parts *)owner)->ingest.link;
+    return link_is_open(sender) &&
+           (id_is_zero(sender->hello.stream_id) || sender->hello.mark.position == 0);
+}
+
+static void send_away(void *owner, const struct error *why, bool all)
+{
+    struct stream *stream = OWNER_OF(owner, struct stream, parts);
+    parts_send_away(&stream->parts, why);
+    if (all) {
+        admission_send_away(&stream->admission, why);
+        operations_send_away(&stream->requests, why);
+    }
+}
+
+static void tell(void *owner, const char *news)
+{
+    parts_tell(owner, news);
+}
+
 static int create(struct streams *streams, const char *name, struct stream **out, struct error *err)
 {
+    static const struct replication_events events = { has_clients, wants_stream, send_away, tell };
     struct broker_context *broker = streams->broker;
     bool was_shown = stats_has_stream(broker->setup.host->stats, name);
     struct counters *counters = stats_open_stream(broker->setup.host->stats, name, err);
@@ -151,7 +185,7 @@ static int create(struct streams *streams, const char *name, struct stream **out
                                         strategy_of(&broker->conf->broker), .counters = counters };
     text_format(context->name, sizeof(context->name), "%s", name);
     task_init(&context->pump, pump);
-    if (parts_init(&stream->parts, was_shown, err) < 0) {
+    if (parts_init(&stream->parts, was_shown, &events, err) < 0) {
         close_counters(stream, was_shown);
         free(stream);
         return error_code(err);

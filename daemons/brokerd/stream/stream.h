@@ -20,7 +20,8 @@ struct stream {
     struct streams *streams;
     uint32_t name_hash;
     bool has_had_peer;
-    bool has_rested; /* since it last made progress */
+    bool is_cared_for; /* the caretaker has loaded it */
+    bool has_rested;   /* since it last made progress */
     struct stream_parts parts;
     struct admission admission;
     struct requests requests;

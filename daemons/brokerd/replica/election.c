@@ -1,0 +1,33 @@
+#include "brokerd/replica/election.h"
+
+static bool is_ahead(const struct report *a, const struct report *b)
+{
+    return a->epoch != b->epoch ? a->epoch > b->epoch : a->end.position > b->end.position;
+}
+
+static int choose_witness(const struct stream_record *record, const struct report *const *reports)
+{
+    int best = -1;
+    for (int i = 0; i < record->count; i++) {
+        if (reports[i] == NULL || !stream_record_is_in_sync(record, i))
+            continue;
+        if (!record->is_stored)
+            return i;
+        if (report_is_whole(reports[i]) && (best < 0 || is_ahead(reports[i], reports[best])))
+            best = i;
+    }
+    return best;
+}
+
+/* Any other replica that has more than the best witness, and as new a state, has all that it has.
+ */
+int election_choose(const struct stream_record *record, const struct report *const *reports)
+{
+    int witness = choose_witness(record, reports);
+    int best = witness;
+    for (int i = 0; i < record->count && witness >= 0 && record->is_stored; i++)
+        if (reports[i] != NULL && is_ahead(reports[i], reports[best]) &&
+            reports[i]->state_version >= reports[witness]->state_version)
+            best = i;
+    return best;
+}

@@ -73,8 +73,11 @@ static int on_state(struct follower *follower, const struct frame *frame, struct
         return 0;
     if (!is_sound(follower))
         return frame_unexpected(frame, err);
-    if (follower->phase == FOLLOWER_REPORTED)
+    if (follower->phase == FOLLOWER_REPORTED) {
+        follower->match = (struct replica_match){ follower->state, piece.end,
+                                                  .starts_anew = piece.starts_anew != 0 };
         move(follower, FOLLOWER_MATCHING);
+    }
     stream_wake(follower->replica->stream);
     return 0;
 }
@@ -192,8 +195,9 @@ static int judge_claim(struct follower *follower, struct claim *claim, struct er
     replica_learn(replica, &claim->record, false);
     bool is_known = stream_record_follows(&replica->view.record, &claim->record);
     /* What etcd holds after a restore gives way, unless this log was built on it. */
-    if (!is_known && stream_record_follows(&claim->record,
-                                           &replica_store_status(replica->store).state->record)) {
+    if (!is_known && replica_agrees_with_etcd(replica) &&
+        stream_record_follows(&claim->record,
+                              &replica_store_status(replica->store).state->record)) {
         replica_learn(replica, &claim->record, true);
         is_known = true;
     }
@@ -232,8 +236,7 @@ static void take_up(struct follower *follower, struct claim *claim)
 static int match(struct follower *follower, struct error *err)
 {
     struct store *store = follower->replica->store;
-    int status = replica_store_match(store, follower->state, follower->piece.end,
-                                     follower->piece.starts_anew, err);
+    int status = replica_store_match(store, &follower->match, err);
     if (status <= 0)
         return status;
     const struct mark end = replica_store_status(store).durable;

@@ -24,7 +24,8 @@ struct follower {
     uint64_t epoch;
     struct superblock *state; /* the primary's, from its first piece until it is taken; or NULL */
     struct state_piece piece; /* the last of it, with the offset of the next */
-    uint64_t saving_version;  /* of the state that was taken, until it is saved; or 0 */
+    struct replica_match match;
+    uint64_t saving_version; /* of the state that was taken, until it is saved; or 0 */
     uint64_t saving_change;
     struct copy_in copy;
 };

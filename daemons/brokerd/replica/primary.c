@@ -111,10 +111,11 @@ static void watch_lag(struct primary *primary, struct progress *follower,
 {
     struct replica *replica = primary->replica;
     uint64_t timeout_ns = replica_conf(replica)->lag_timeout_ns;
-    bool is_there = own->is_stored ? follower->confirmed.position >= follower->goal_position &&
-                                         follower->saved_change >= follower->goal_change &&
-                                         follower->saved_record_version != 0
-                                   : progress_has_reported(follower);
+    bool is_there = own->is_stored && primary->phase != PRIMARY_ASKING
+                        ? follower->confirmed.position >= follower->goal_position &&
+                              follower->saved_change >= follower->goal_change &&
+                              follower->saved_record_version != 0
+                        : progress_has_reported(follower);
     struct error err;
     if (!is_there && is_required(primary, follower)) {
         if (!replica_is_past(replica, follower->goal_ns + timeout_ns))
@@ -143,8 +144,7 @@ static void watch_followers(struct primary *primary, const struct replica_status
             progress_drop_link(follower, &err);
         }
         follower->is_joining &= !stream_record_is_in_sync(&view->record, i);
-        if (primary->phase == PRIMARY_ASKING)
-            continue;
+
         if (!stream_record_is_in_sync(&view->record, i) && !view->replicas[i].is_draining)
             let_join(follower, own);
         watch_lag(primary, follower, own);

@@ -47,7 +47,7 @@ static void take_view(struct replica *replica)
     const struct stream_record before = replica->view.record;
     replica->seen_changes = directory_changes(replica->directory);
     directory_view(replica->directory, replica->stream->name, &replica->view);
-    replica->is_ready = directory_is_ready(replica->directory);
+
     replica->knows_spare = false;
     replica->has_read &= stream_record_equal(&before, &replica->view.record);
     if (replica->view.revision != replica->proposal_revision)

@@ -19,7 +19,7 @@ struct replica {
 
     struct stream_view view;
     uint64_t seen_changes; /* of the directory */
-    bool is_ready;         /* the directory */
+
     bool knows_spare;
     uint64_t spare;
 

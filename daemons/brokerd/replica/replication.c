@@ -47,8 +47,7 @@ static void look_at_log(struct replication *replication, const struct replica_st
                             has_copy && !replica_has_clash(replica) &&
                                 (own->is_stored || replica->view.record.version != 0));
     if (!replication->has_looked) {
-        replication->wants_primary |= replica->is_ready &&
-                                      replica->view.record.replicas[0] == replica->identity &&
+        replication->wants_primary |= replica->view.record.replicas[0] == replica->identity &&
                                       replica_store_is_due_for_retention(replica->store);
         if (replica_has_clash(replica))
             stream_error(replica->stream,
@@ -99,7 +98,7 @@ static void delete_copy(struct replication *replication)
 static bool clear(struct replication *replication)
 {
     if (replication->is_clearing)
-        replication->events->send_away(replication->owner, &moved, false);
+        replication->events->send_away(replication->owner, &moved, AUDIENCE_CLIENTS);
     if (replication->is_clearing && !has_clients(replication) &&
         replication->primary.phase == PRIMARY_OFF) {
         queue_close(replication->replica.queue);
@@ -110,11 +109,14 @@ static bool clear(struct replication *replication)
 
 static void propose_deletion(struct replica *replica)
 {
-    struct stream_record next =
-        stream_record_after_both(&replica->view.record, &replica->view.stored);
+    struct stream_record next = stream_record_next_epoch(&replica->view.record);
     next = (struct stream_record){ next.version, next.epoch, next.epoch_version, next.first_version,
                                    .is_deleted = true };
-    replica_propose(replica, &next);
+    if (replica_agrees_with_etcd(replica))
+        replica_propose(replica, &next);
+    else if (replica_read(replica))
+        replica_wait(replica, STALL_ETCD,
+                     "etcd has lost changes to its record, as after a restore from a backup");
     replica_wait_for_etcd(replica, "to delete it");
 }
 
@@ -124,7 +126,6 @@ static void act_without_record(struct replication *replication, const struct rep
 {
     struct replica *replica = &replication->replica;
     bool wants_stream = replication->events->wants_stream(replication->owner);
-    replication->wants_deletion = false;
     if (own->is_stored && own->state->record.version == 0) {
         takeover_adopt(replica);
     } else if (wants_stream) {
@@ -147,7 +148,7 @@ static void act_on_record(struct replication *replication)
         takeover_wait(replica);
     } else if (record->replicas[route] != replica->identity) {
         replication->wants_primary = false;
-        replication->events->send_away(replication->owner, &moved, true);
+        replication->events->send_away(replication->owner, &moved, AUDIENCE_ALL);
     } else if (replication->wants_primary && route > 0) {
         takeover_promote(replica);
     } else if (replication->wants_primary && replication->primary.phase == PRIMARY_OFF &&
@@ -165,7 +166,10 @@ static void watch_stall(struct replication *replication)
     if (replica->stall != replication->last_stall) {
         replication->last_stall = replica->stall;
         replication->stall_ns = replica_now(replica);
-        replication->bounce_ns = replication->stall_ns + (replication->has_served ? 0 : stay_ns);
+        replication->bounce_ns =
+            replication->stall_ns + (!replication->has_served       ? stay_ns
+                                     : replica->stall == STALL_ETCD ? 0
+                                                                    : SHORTEST_STAY_NS);
         replication->has_told_stall = false;
     }
     if (replica->stall == STALL_NONE || !has_clients(replication))
@@ -176,8 +180,11 @@ static void watch_stall(struct replication *replication)
         replication->events->tell(replication->owner, replica->trouble.text);
         replication->has_told_stall = true;
     }
-    if (replica->stall != STALL_REPLICAS && replica_is_past(replica, replication->bounce_ns)) {
-        replication->events->send_away(replication->owner, &replica->trouble, false);
+    if (replica_is_past(replica, replication->bounce_ns)) {
+        bool hears_of_moves = replica->stall == STALL_REPLICAS &&
+                              directory_check_etcd(replica->directory, &(struct error){ 0 }) == 0;
+        replication->events->send_away(replication->owner, &replica->trouble,
+                                       hears_of_moves ? AUDIENCE_SENDER : AUDIENCE_CLIENTS);
         replication->bounce_ns = replica_now(replica) + stay_ns;
     }
 }
@@ -193,7 +200,7 @@ static void lead(struct replication *replication, struct store_terms *terms)
     replication->has_served |= is_leading && (terms->serves || terms->takes_sender);
     replication->is_clearing |= replication->has_served && !is_leading;
     if (is_leading && primary->successor != 0)
-        replication->events->send_away(replication->owner, &moved, false);
+        replication->events->send_away(replication->owner, &moved, AUDIENCE_CLIENTS);
 }
 
 void replication_begin_turn(struct replication *replication)
@@ -213,21 +220,22 @@ void replication_begin_turn(struct replication *replication)
     }
     const struct replica_status own = replica_store_status(store);
     look_at_log(replication, &own);
-    if (!replica->is_ready)
-        return;
+
     follower_judge(&replication->follower);
     if (!replication->wants_primary && replication->unused_ns == 0 &&
         (replication->judged_changes != replica->seen_changes ||
          replica_is_past(replica, replication->judge_ns)))
         replication->wants_primary = needs_primary(replication);
     bool must_delete = must_delete_copy(replication, &own);
+    replication->wants_deletion &=
+        must_delete || replica->view.record.version == replication->deletion_version;
     if (stream_record_is_live(&replica->view.record) && !must_delete)
         act_on_record(replication);
     else if (!must_delete)
         act_without_record(replication, &own, &terms);
     lead(replication, &terms);
     bool is_free = clear(replication) && replication->primary.phase == PRIMARY_OFF;
-    follower_pump(&replication->follower, is_free && !must_delete);
+    follower_pump(&replication->follower, is_free && !must_delete && !replication->wants_deletion);
     if (must_delete && is_free && replication->follower.phase == FOLLOWER_OFF)
         delete_copy(replication);
     watch_stall(replication);
@@ -270,8 +278,8 @@ bool replication_holds_admission(const struct replication *replication)
     if (!replication_is_on(replication))
         return false;
     bool may_move = replica->store->failure.code != 0 &&
-                    stream_record_is_live(&replica->view.record) &&
-                    replica->view.record.count > 1 && replica->stall == STALL_NONE;
+                    stream_record_count_in_sync(&replica->view.record) > 1 &&
+                    replica->stall == STALL_NONE;
     return replication->is_clearing || may_move ||
            (replication->primary.phase != PRIMARY_OFF && replication->primary.successor != 0);
 }
@@ -303,7 +311,14 @@ enum stall replication_stall_cause(const struct replication *replication)
 void replication_delete(struct replication *replication)
 {
     replication->wants_deletion = true;
+    replication->deletion_version = replication->replica.view.record.version;
     stream_wake(replication->replica.stream);
+}
+
+bool replication_has_deleted(const struct replication *replication)
+{
+    const struct stream_record *record = &replication->replica.view.record;
+    return !stream_record_is_live(record) || record->first_version > replication->deletion_version;
 }
 
 bool replication_is_lost(const struct replication *replication)
@@ -357,6 +372,7 @@ bool replication_prepare_unloading(struct replication *replication)
     struct replica *replica = &replication->replica;
     if (!replication_is_on(replication))
         return true;
+    const struct replica_status own = replica_store_status(replica->store);
     if (replication->unused_ns == 0 && replication->wants_primary)
         replication->unused_ns = replica_now(replica);
     if (replication->primary.phase != PRIMARY_OFF)
@@ -366,12 +382,8 @@ bool replication_prepare_unloading(struct replication *replication)
         replication->wants_primary = false;
         primary_stop(&replication->primary);
     }
-    bool has_chore =
-        replica->is_ready && !replica->stream->broker->is_stopping &&
-        replica->stall == STALL_NONE && replica->store->deletion.code == 0 &&
-        (replication->wants_deletion ||
-         must_delete_copy(replication,
-                          (const struct replica_status[]){ replica_store_status(replica->store) }));
+    bool has_chore = !replica->stream->broker->is_stopping && replica->store->deletion.code == 0 &&
+                     (replication->wants_deletion || must_delete_copy(replication, &own));
     return !replication->wants_primary && !has_chore && replica_is_idle(replica) &&
            !replication->is_clearing && replication->primary.phase == PRIMARY_OFF &&
            follower_is_idle(&replication->follower);

@@ -8,15 +8,19 @@
 #include "brokerd/replica/follower.h"
 #include "brokerd/replica/primary.h"
 
+enum audience {
+    AUDIENCE_SENDER,
+    AUDIENCE_CLIENTS, /* and the receivers */
+    AUDIENCE_ALL,     /* and operators, and those that wait for admission */
+};
+
 /* What replication needs of the stream's senders, receivers and operators. */
 struct replication_events {
     /* Whether a sender or a receiver is attached, or its input is still closing. */
     bool (*has_clients)(void *owner);
     /* Whether a sender waits that could begin the stream. */
     bool (*wants_stream)(void *owner);
-    /* Sends those away. With `all`, so it does with operators, and with those that wait for
-     * admission. */
-    void (*send_away)(void *owner, const struct error *why, bool all);
+    void (*send_away)(void *owner, const struct error *why, enum audience audience);
     void (*tell)(void *owner, const char *news);
 };
 
@@ -27,8 +31,9 @@ struct replication {
     struct primary primary;
     struct follower follower;
 
-    bool wants_primary; /* a client has come, or there is work that only a primary can do */
-    bool wants_deletion;
+    bool wants_primary;  /* a client has come, or there is work that only a primary can do */
+    bool wants_deletion; /* of the record of this version, and of no later one */
+    uint64_t deletion_version;
     bool has_served;         /* so the clients must go before the log changes hands */
     bool is_clearing;        /* they are going, and no other is admitted */
     bool has_copy;           /* as the directory was told */
@@ -66,6 +71,8 @@ enum stall replication_stall_cause(const struct replication *replication);
 
 /* Starts to leave a tombstone, after which each replica deletes its copy. */
 void replication_delete(struct replication *replication);
+/* Once that is wanted no more: whether it was done, or the record has changed meanwhile. */
+bool replication_has_deleted(const struct replication *replication);
 /* Whether no in-sync replica is left, so that only an operator can do anything for the stream. */
 bool replication_is_lost(const struct replication *replication);
 /* Makes this broker the primary, whatever it lacks. Call it each turn until it returns 1. */

@@ -277,8 +277,10 @@ static void follow_log(struct log_store *self)
     }
     if (!store->status.is_loaded)
         on_loaded(store);
-    /* A stream that could not be made has promised nothing, and so may be tried again. */
-    if (log->error.code != 0 && store->failure.code == 0 && !log->is_stored) {
+    /* A stream that could not be made has promised nothing, and so may be tried again; but in a
+     * cluster, a disk that has failed leaves it to another broker. */
+    if (log->error.code != 0 && store->failure.code == 0 && !log->is_stored &&
+        (disk_is_short(log->error.code) || !stream_may_have_followers(store->stream))) {
         if (!store_ask_peers(store).has_sender)
             load(self);
         return;
@@ -292,6 +294,8 @@ static void follow_log(struct log_store *self)
     watch_space(self);
     if (store->terms.is_in_charge)
         log_store_keep_house(store);
+    else if (is_replica(log) && log->state == LOG_CLOSED) /* for broker.retention.total_bytes */
+        pattern_cursors_add(store->stream, log, &self->patterns_seen);
 }
 
 static void follow_reloads(struct log_store *self)

@@ -17,7 +17,6 @@ struct log_store {
     struct log_memo *memo; /* until the log starts to load */
     const char *lack;      /* what it was last said to wait for, or NULL */
     uint64_t ending;       /* the change that records the stream's end */
-    bool is_fresh_copy;    /* it was made for the primary that it is being matched with */
 
     /* Of the open input, or the open copy. */
     bool has_input;

@@ -29,6 +29,7 @@ void replica_store_follow_terms(struct store *store, bool was_in_charge)
     log_store_update_status(store);
     if (was_in_charge || !store->terms.is_in_charge)
         return;
+    self_of(store)->patterns_seen = 0; /* the last primary may not have known them all */
     log_store_keep_house(store);
     log_store_update_status(store);
 }
@@ -126,11 +127,17 @@ static int check_may_cut(const struct store *store, const struct superblock *pri
 }
 
 /* Finds how much of a stored log can stay. Returns 0 if it has to start anew. */
-static int find_kept(const struct store *store, const struct superblock *primary, struct mark end,
-                     bool starts_anew, struct mark *kept, struct error *err)
+static int find_kept(const struct store *store, const struct replica_match *match,
+                     struct mark *kept, struct error *err)
 {
     const struct replica_status own = replica_store_status(store);
-    if (starts_anew || !id_equal(own.superblock->id, primary->id))
+    const struct superblock *primary = match->primary;
+    const struct mark end = match->end;
+    bool is_same_stream = id_equal(own.superblock->id, primary->id);
+    *kept = own.durable;
+    if (is_same_stream && mark_equal(own.durable, primary->first))
+        return 1;
+    if (match->starts_anew || !is_same_stream)
         return check_may_cut(store, primary, primary->first, err);
     if (!epochs_find_common(&own.state->epochs, own.durable, &primary->extension.replica.epochs,
                             end, kept))
@@ -164,53 +171,52 @@ static void take_epochs(struct store *store, const struct superblock *primary, s
     log_note_replica(log);
 }
 
-static int start_copy(struct store *store, const struct superblock *primary)
+static int start_copy(struct store *store, struct replica_match *match, struct error *err)
 {
-    struct log_store *self = self_of(store);
-    self->is_fresh_copy = true;
-    log_start_copy(self->log, primary);
-    folder_choice_note_stored(&self->choice, true);
+    if (match->has_copied)
+        return error_set(err, -ERROR_AWAY,
+                         "it cannot make the stream's folder; check the space on its disk");
+    match->has_copied = true;
+    log_start_copy(log_of(store), match->primary);
+    folder_choice_note_stored(&self_of(store)->choice, true);
     store_forget_removal(store);
     return 0;
 }
 
-int replica_store_match(struct store *store, const struct superblock *primary, struct mark end,
-                        bool starts_anew, struct error *err)
+static int start_deleting(struct store *store, struct replica_match *match, struct error *err)
 {
-    struct log_store *self = self_of(store);
-    struct log *log = self->log;
+    if (match->has_deleted)
+        return error_set(err, -ERROR_AWAY, "it cannot delete its old copy: %s",
+                         store->deletion.text);
+    match->has_deleted = true;
+    stream_info(store->stream, "this replica cannot go on from what it has, and is copied anew");
+    store->kind->delete_stream(store);
+    return 0;
+}
+
+int replica_store_match(struct store *store, struct replica_match *match, struct error *err)
+{
+    struct log *log = log_of(store);
     struct mark kept = { 0 };
     log_save_now(log);
     if (!log_is_idle(log))
         return 0;
-    if (!store->is_broken && log->error.code != 0) {
-        *err = log->error;
+    if (store->is_broken)
+        return start_deleting(store, match, err);
+    if ((*err = log->error).code != 0)
         return error_code(err);
-    }
-    if (!store->is_broken && !log->is_stored)
-        return start_copy(store, primary);
-    int status = store->is_broken ? 0
-                                  : find_kept(store, primary, end,
-                                              starts_anew && !self->is_fresh_copy, &kept, err);
-    if (self->is_fresh_copy && mark_equal(log->durable, primary->first) &&
-        id_equal(log->superblock.id, primary->id)) {
-        kept = log->durable;
-        status = 1;
-    }
-    if (status < 0)
-        return status;
-    if (status == 0) {
-        stream_info(store->stream,
-                    "this replica cannot go on from what it has, and is copied anew");
-        store->kind->delete_stream(store);
-    } else if (kept.position < log->durable.position) {
+    if (!log->is_stored)
+        return start_copy(store, match, err);
+    int status = find_kept(store, match, &kept, err);
+    if (status <= 0)
+        return status < 0 ? status : start_deleting(store, match, err);
+    if (kept.position < log->durable.position) {
         stream_info(store->stream, "dropping %s, which its new primary does not have",
                     format_span(kept, log->durable).text);
         log_start_cutting(log, kept);
-    } else if (!has_epochs_of(store, primary)) {
-        take_epochs(store, primary, end);
+    } else if (!has_epochs_of(store, match->primary)) {
+        take_epochs(store, match->primary, match->end);
     } else {
-        self->is_fresh_copy = false;
         return 1;
     }
     return 0;

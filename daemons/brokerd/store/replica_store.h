@@ -44,13 +44,19 @@ uint64_t replica_store_describe(struct store *store, struct superblock *out);
 
 /* For a follower. `primary` is what that call gave. */
 
+struct replica_match {
+    const struct superblock *primary;
+    struct mark end;  /* of the primary's log */
+    bool starts_anew; /* so nothing of the log here is kept */
+    bool has_deleted; /* these two start false */
+    bool has_copied;
+};
+
 /*
- * Makes the log a prefix of the primary's, which ends at `end`, and saves the primary's epochs.
- * With `starts_anew` nothing of it is kept. Call it each turn until it returns 1. It must have no
- * input.
+ * Makes the log a prefix of the primary's, and saves the primary's epochs. Call it each turn until
+ * it returns 1. It must have no input.
  */
-int replica_store_match(struct store *store, const struct superblock *primary, struct mark end,
-                        bool starts_anew, struct error *err);
+int replica_store_match(struct store *store, struct replica_match *match, struct error *err);
 /* The log must have reached the primary's `durable`. Returns the number of the change. */
 uint64_t replica_store_take_state(struct store *store, const struct superblock *primary);
 /* The batches go in by the store's append(). */

@@ -70,7 +70,8 @@ void maintenance_pump(struct maintenance *maintenance)
     const struct broker_context *broker = maintenance->streams->broker;
     struct inventory *inventory = broker->setup.inventory;
     uint64_t now_ns = core_now(broker->core);
-    if (broker->is_stopping)
+    if (broker->is_stopping ||
+        (broker->setup.directory != NULL && !directory_is_ready(broker->setup.directory)))
         return;
     if (!maintenance->has_listed && broker->setup.core_index == 0) {
         maintenance->has_listed = maintenance->is_listing = true;

@@ -246,9 +246,14 @@ static int delete_stream(struct stream_parts *parts, struct operator_request *re
 {
     struct store *store = parts->store;
     bool has_sender = link_is_open(parts->ingest.link);
+    if (request->has_begun && parts->replication.wants_deletion && store->deletion.code == 0)
+        return REQUEST_WAITS;
+    if (request->has_begun && !replication_has_deleted(&parts->replication)) {
+        request->has_begun = false;
+        request_wake(request);
+        return REQUEST_WAITS;
+    }
     if (request->has_begun) {
-        if (parts->replication.wants_deletion && store->deletion.code == 0)
-            return REQUEST_WAITS;
         *err = store->deletion;
         return err->code < 0 ? err->code : REQUEST_IS_DONE;
     }

@@ -122,14 +122,6 @@ bool parts_have_clients(const struct stream_parts *parts)
            !groups_are_idle(&parts->groups);
 }
 
-void parts_send_away(struct stream_parts *parts, const struct error *why)
-{
-    if (parts->ingest.link != NULL)
-        link_part(parts->ingest.link, why);
-    feeds_send_away(&parts->feeds, why);
-    groups_send_away(&parts->groups, why);
-}
-
 void parts_tell(struct stream_parts *parts, const char *news)
 {
     tell_sender(parts, news);

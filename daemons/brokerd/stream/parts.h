@@ -21,7 +21,7 @@ int parts_init(struct stream_parts *parts, bool was_shown, const struct replicat
                struct error *err);
 /* Whether a sender or a receiver is attached, or has left something to finish. */
 bool parts_have_clients(const struct stream_parts *parts);
-void parts_send_away(struct stream_parts *parts, const struct error *why);
+
 void parts_tell(struct stream_parts *parts, const char *news);
 /* For both, they must have no peer, and the store must be prepared. A cluster deletes in its own
  * time. */

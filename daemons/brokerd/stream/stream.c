@@ -154,11 +154,16 @@ static bool wants_stream(void *owner)
            (id_is_zero(sender->hello.stream_id) || sender->hello.mark.position == 0);
 }
 
-static void send_away(void *owner, const struct error *why, bool all)
+static void send_away(void *owner, const struct error *why, enum audience audience)
 {
     struct stream *stream = OWNER_OF(owner, struct stream, parts);
-    parts_send_away(&stream->parts, why);
-    if (all) {
+    if (stream->parts.ingest.link != NULL)
+        link_part(stream->parts.ingest.link, why);
+    if (audience >= AUDIENCE_CLIENTS) {
+        feeds_send_away(&stream->parts.feeds, why);
+        groups_send_away(&stream->parts.groups, why);
+    }
+    if (audience == AUDIENCE_ALL) {
         admission_send_away(&stream->admission, why);
         operations_send_away(&stream->requests, why);
     }

@@ -35,6 +35,9 @@ static int admit(struct broker *broker, struct link *link, const struct hello *h
 {
     struct stream *stream = NULL;
     bool is_operator = hello->role == PEER_OPERATOR;
+    if (hello->role == PEER_BROKER)
+        return rights_check(link, err) < 0 ? error_code(err)
+                                           : presence_add_link(&broker->presence, link, err);
     if (!is_operator && hello->role != PEER_SENDER && hello->role != PEER_RECEIVER &&
         hello->role != PEER_PRIMARY)
         return error_set(err, -ERROR_CONFLICT,
@@ -109,13 +112,15 @@ static void pump(struct task *task)
     requests_pump(&broker->watchings);
     watchers_answer(broker->context.setup.watchers, broker->context.setup.core_index, repeat_news,
                     &broker->streams);
+    presence_pump(&broker->presence);
     maintenance_pump(&broker->maintenance);
     follow_directory(broker);
     caretaker_pump(&broker->caretaker);
     sweep_affinity(broker);
     if (broker->context.is_stopping && list_is_empty(&broker->acceptor.links) &&
         list_is_empty(&broker->streams.list) && broker->listings.count == 0 &&
-        broker->watchings.count == 0 && !broker->maintenance.is_listing)
+        broker->watchings.count == 0 && !broker->maintenance.is_listing &&
+        presence_is_idle(&broker->presence))
         host->on_done(host, broker->context.has_failed ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
@@ -147,6 +152,7 @@ struct broker *broker_start(const struct broker_setup *setup)
     requests_init(&broker->watchings, context, &context->pump, watching_step, NULL);
     watchers_set_task(setup->watchers, setup->core_index, context->core, &context->pump);
     maintenance_init(&broker->maintenance, &broker->streams);
+    presence_init(&broker->presence, context);
     caretaker_init(&broker->caretaker, &broker->streams);
     timer_init(&broker->stop_deadline, on_stop_deadline);
     broker_wake(context);
@@ -175,6 +181,7 @@ void broker_stop(struct broker *broker)
     struct broker_context *context = &broker->context;
     context->is_stopping = true;
     acceptor_shut(&broker->acceptor, &broker_stopped);
+    presence_stop(&broker->presence);
     streams_wake(&broker->streams);
     timer_set(context->core, &broker->stop_deadline,
               core_now(context->core) + role_drain_ns(context->setup.host));
@@ -187,6 +194,7 @@ void broker_destroy(struct broker *broker)
     sweep_affinity(broker);
     watchers_set_task(broker->context.setup.watchers, broker->context.setup.core_index, NULL, NULL);
     maintenance_destroy(&broker->maintenance);
+    presence_destroy(&broker->presence);
     caretaker_destroy(&broker->caretaker);
     timer_cancel(broker->context.core, &broker->stop_deadline);
     task_cancel(&broker->context.pump);

@@ -1,6 +1,7 @@
 /* One core's part of the broker: its acceptor, and the streams that belong to it. */
 #pragma once
 
+#include "brokerd/cluster/presence.h"
 #include "brokerd/stream/caretaker.h"
 #include "brokerd/stream/maintenance.h"
 #include "hop/acceptor.h"
@@ -12,6 +13,7 @@ struct broker {
     struct requests listings;
     struct requests watchings;
     struct maintenance maintenance;
+    struct presence presence;
     struct caretaker caretaker;
     uint64_t seen_changes; /* of the directory */
     struct timer stop_deadline;

@@ -90,13 +90,14 @@ enum frame_type {
     FRAME_LIMITS = 88, /* operator to broker: a struct limits_change */
     /* Broker to receiver, before its start: a struct proof, the sealed key for its direct link. */
     FRAME_DIRECT_KEY = 96,
-    /* Between a primary and a follower. These are in replication.h. */
+    /* Between a primary and a follower. These are in brokerd/replica/protocol.h. */
     FRAME_RECORD = 112,
     FRAME_REPORT = 113,
     FRAME_STATE = 114,
     FRAME_MATCHED = 115,
     FRAME_SAVED = 116,
     FRAME_FLOW = 117,
+    FRAME_PRESENCE = 120, /* to a PEER_BROKER: a struct broker_status */
 };
 
 struct frame_header {

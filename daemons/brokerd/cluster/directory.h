@@ -8,15 +8,13 @@
 #include "base/name.h"
 #include "base/stream_record.h"
 #include "cluster/authority.h"
+#include "cluster/keys.h"
 #include "hop/rail.h"
-
-#define DIRECTORY_HOST_BYTES 128
 
 struct directory;
 
 struct directory_setup {
-    struct authority *authority;                      /* which outlasts the directory's cores */
-    void (*post)(struct core *core, struct job *job); /* as loop_post() */
+    struct authority *authority; /* which outlasts the directory's cores */
     const char *name;
     const char *host;    /* the same for all brokers of one machine, and for no others */
     uint64_t identity;   /* of the log folder */
@@ -82,6 +80,8 @@ void directory_view(struct directory *directory, const char *stream, struct stre
 void directory_learn(struct directory *directory, const char *stream,
                      const struct stream_record *record, bool overrides);
 void directory_note_own_epoch(struct directory *directory, const char *stream, uint64_t epoch);
+/* A stream has gained a sender here, or lost it. */
+void directory_note_sender(struct directory *directory, bool has_come);
 /* Whether this broker's log folder holds that stream. */
 void directory_note_copy(struct directory *directory, const char *stream, bool has_copy);
 
@@ -127,6 +127,8 @@ struct record_call {
     struct directory *directory;
     char stream[NAME_BYTES];
     char *value;
+    uint64_t listings; /* these two as they were when it began */
+    uint64_t news_count;
     struct authority_call call;
 };
 

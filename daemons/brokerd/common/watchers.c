@@ -38,6 +38,14 @@ void watchers_set_task(struct watchers *watchers, unsigned core_index, struct co
     pthread_mutex_unlock(&watchers->lock);
 }
 
+void watchers_wake_cores(struct watchers *watchers)
+{
+    pthread_mutex_lock(&watchers->lock);
+    for (unsigned i = 0; i < CORES_MAX; i++)
+        ring(watchers, i);
+    pthread_mutex_unlock(&watchers->lock);
+}
+
 void watchers_add(struct watchers *watchers, struct watch *watch)
 {
     watch->pending = require_memory(json_object());

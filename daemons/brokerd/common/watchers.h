@@ -48,6 +48,9 @@ void watchers_init(struct watchers *watchers, void (*post)(struct core *core, st
 void watchers_set_task(struct watchers *watchers, unsigned core_index, struct core *core,
                        struct task *task);
 
+/* Defers every core's task. From any thread. */
+void watchers_wake_cores(struct watchers *watchers);
+
 /* The watch has its pattern and its core set. */
 void watchers_add(struct watchers *watchers, struct watch *watch);
 void watchers_remove(struct watchers *watchers, struct watch *watch);

@@ -2,15 +2,14 @@
  * These are the frames between a stream's primary and a follower. The primary dials, with the
  * follower's identity as its hello's ticket.
  *
- *   primary                     follower
- *   RECORD            >                    its claim. A follower that knows better answers with
- *                                          its own RECORD, and refuses
- *                     <         REPORT     what it has; it now hears no earlier primary
- *   STATE             >                    the superblock, in pieces
- *                     <         MATCHED    a struct mark: its log is a prefix of the primary's, to
- * there FLOW              >                    a struct shape. Offers and acks follow, as on any
- * hop <         SAVED      8 bytes, a state's version: it has all that the state speaks of STATE >
- * the next, once the last is saved
+ *   primary    follower
+ *   RECORD  >            its claim; one that knows better answers with its RECORD, and refuses
+ *           <  REPORT    what it has; it now hears no earlier primary
+ *   STATE   >            the superblock, in pieces
+ *           <  MATCHED   a struct mark, up to which its log is a prefix of the primary's
+ *   FLOW    >            a struct shape; offers and acks follow, as on any hop
+ *           <  SAVED     8 bytes, a state's version: it has all that the state speaks of
+ *   STATE   >            the next, once the last is saved
  */
 #pragma once
 

@@ -45,11 +45,13 @@ bool replica_is_past(struct replica *replica, uint64_t time_ns)
 static void take_view(struct replica *replica)
 {
     const struct stream_record before = replica->view.record;
+    uint64_t revision = replica->view.revision;
     replica->seen_changes = directory_changes(replica->directory);
     directory_view(replica->directory, replica->stream->name, &replica->view);
 
     replica->knows_spare = false;
-    replica->has_read &= stream_record_equal(&before, &replica->view.record);
+    replica->has_read &=
+        stream_record_equal(&before, &replica->view.record) && revision == replica->view.revision;
     if (replica->view.revision != replica->proposal_revision)
         replica->proposal = (struct stream_record){ 0 };
 }

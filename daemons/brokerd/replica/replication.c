@@ -23,10 +23,19 @@ void replication_init(struct replication *replication, struct queue *queue,
     queue->store->terms = (struct store_terms){ .followed_position = UINT64_MAX };
 }
 
+static void note_sender(struct replication *replication, bool has_sender)
+{
+    if (has_sender != replication->has_sender)
+        directory_note_sender(replication->replica.directory, has_sender);
+    replication->has_sender = has_sender;
+}
+
 void replication_destroy(struct replication *replication)
 {
-    if (replication_is_on(replication))
-        replica_destroy(&replication->replica);
+    if (!replication_is_on(replication))
+        return;
+    note_sender(replication, false);
+    replica_destroy(&replication->replica);
 }
 
 static bool has_clients(const struct replication *replication)
@@ -234,6 +243,7 @@ void replication_begin_turn(struct replication *replication)
     else if (!must_delete)
         act_without_record(replication, &own, &terms);
     lead(replication, &terms);
+    note_sender(replication, own.has_input && replication->primary.phase != PRIMARY_OFF);
     bool is_free = clear(replication) && replication->primary.phase == PRIMARY_OFF;
     follower_pump(&replication->follower, is_free && !must_delete && !replication->wants_deletion);
     if (must_delete && is_free && replication->follower.phase == FOLLOWER_OFF)

@@ -34,6 +34,7 @@ struct replication {
     bool wants_primary;  /* a client has come, or there is work that only a primary can do */
     bool wants_deletion; /* of the record of this version, and of no later one */
     uint64_t deletion_version;
+    bool has_sender;         /* as the directory was told */
     bool has_served;         /* so the clients must go before the log changes hands */
     bool is_clearing;        /* they are going, and no other is admitted */
     bool has_copy;           /* as the directory was told */

@@ -5,7 +5,6 @@
 #include "brokerd/common/watchers.h"
 #include "brokerd/stream/listing.h"
 #include "brokerd/stream/rights.h"
-#include "brokerd/stream/routing.h"
 #include "brokerd/stream/watching.h"
 #include "daemon/allocate.h"
 
@@ -44,7 +43,8 @@ static int admit(struct broker *broker, struct link *link, const struct hello *h
                          "a broker takes only senders, receivers and operators");
     if (is_operator && (hello->request == 0 || hello->request >= REQUEST_COUNT))
         return error_set(err, -ERROR_CONFLICT, "the broker does not know that request; upgrade it");
-    if (rights_check(link, err) < 0)
+    if (rights_check(link, err) < 0 ||
+        routing_greet(&broker->routing, broker->context.setup.directory, link, err) < 0)
         return error_code(err);
     if (is_operator && hello->request == REQUEST_LIST)
         return requests_add(&broker->listings, link, err);
@@ -102,6 +102,7 @@ static void follow_directory(struct broker *broker)
         return;
     broker->seen_changes = directory_changes(directory);
     streams_wake(&broker->streams);
+    routing_follow(&broker->routing, directory, &broker->acceptor.links);
 }
 
 static void pump(struct task *task)

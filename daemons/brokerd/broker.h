@@ -4,6 +4,7 @@
 #include "brokerd/cluster/presence.h"
 #include "brokerd/stream/caretaker.h"
 #include "brokerd/stream/maintenance.h"
+#include "brokerd/stream/routing.h"
 #include "hop/acceptor.h"
 
 struct broker {
@@ -15,6 +16,7 @@ struct broker {
     struct maintenance maintenance;
     struct presence presence;
     struct caretaker caretaker;
+    struct routing routing;
     uint64_t seen_changes; /* of the directory */
     struct timer stop_deadline;
     uint64_t next_warning_ns; /* of a lack of descriptors */

@@ -321,7 +321,7 @@ const struct option_def options[] = {
       .help = "The PEM certificate that a broker shows to etcd; empty for none." },
     { KEY(cluster.etcd_key_file, OPTION_TEXT), .preset = "",
       .help = "The PEM key of that certificate." },
-    { KEY(cluster.brokers, OPTION_LIST), .preset = "",
+    { KEY(cluster.brokers, OPTION_LIST), .preset = "", .check = check_addresses_or_none,
       .help = "For clients: a few of a cluster's brokers to ask, each by one address." },
     { KEY(cluster.replicas, OPTION_COUNT), .preset = "3", .min = 1, .max = REPLICAS_WANTED_MAX,
       .help = "How many brokers of a cluster keep each stream." },

@@ -102,6 +102,8 @@ int directory_find_broker(struct directory *directory, const char *name, uint64_
                           struct error *err);
 /* A broker's addresses, as a client's redirect takes them. Returns false if it is gone. */
 bool directory_addresses(struct directory *directory, uint64_t broker, char *text, size_t size);
+/* Those of so many others, with spaces between brokers. The ones that are up go first. */
+void directory_other_addresses(struct directory *directory, unsigned most, char *text, size_t size);
 /* The rails to another broker, in numbers. It does not block. */
 int directory_plan(struct directory *directory, uint64_t broker, struct rail_plan *plan,
                    struct error *err);

@@ -126,6 +126,23 @@ bool directory_addresses(struct directory *directory, uint64_t broker, char *tex
     return true;
 }
 
+void directory_other_addresses(struct directory *directory, unsigned most, char *text, size_t size)
+{
+    text[0] = '\0';
+    directory_lock(directory);
+    for (int is_up = 1; is_up >= 0; is_up--) {
+        LIST_EACH(member, &directory->members, struct member, node) {
+            if (most == 0 || member->entry.identity == directory->own.identity ||
+                (member->down_ns == FOREVER) != is_up ||
+                strlen(text) + 1 + strlen(member->entry.addresses) >= size)
+                continue;
+            text_append(text, size, "%s%s", text[0] != '\0' ? " " : "", member->entry.addresses);
+            most--;
+        }
+    }
+    directory_unlock(directory);
+}
+
 /* The first transport that reaches it, and that this broker listens on too if there is one such. */
 static const struct address *choose_scheme(const struct directory *directory,
                                            const struct address_list *listed, bool is_same_host,

@@ -4,6 +4,7 @@
 #include "base/diag.h"
 #include "base/units.h"
 #include "brokerd/broker.h"
+#include "brokerd/joining.h"
 #include "brokerd/needs.h"
 #include "brokerd/store/inventory.h"
 #include "brokerd/store/log_folders.h"
@@ -26,6 +27,7 @@ static struct {
     struct watchers watchers;
     struct log_folders log_folders;
     struct inventory *inventory;
+    struct joining joining;
 } common = {
     .budget = { .name = "memory", .remedy = "broker.memory_limit" },
     .locked = { .name = "locked memory", .remedy = "its \"ulimit -l\"" },
@@ -60,6 +62,8 @@ static int check(const struct conf *conf, bool is_real, struct error *err)
     for (unsigned i = 0; i < common.endpoints.count; i++)
         if (endpoint_check_trust(&common.endpoints.items[i], conf, err) < 0)
             return conf_blame(conf, "broker.address", err);
+    if (joining_check(&common.joining, conf, &common.endpoints, err) < 0)
+        return error_code(err);
     common.locked.limit_bytes = host_locked_memory_limit();
     limit_memory(conf);
     return log_folders_open(&common.log_folders, conf, is_real, err);
@@ -118,6 +122,7 @@ static int start_listening(struct daemon_core *core, struct error *err)
     }
     stats_set_fact(core->host.stats, FACT_address, addresses);
     diag_info("listening on %s", addresses);
+    joining_start(&common.joining, common.listeners);
     return 0;
 }
 
@@ -136,7 +141,10 @@ static int start(struct daemon_core *core, struct error *err)
     if (core->index + 1 == core->count) {
         affinity_init(&common.affinity, core->count);
         watchers_init(&common.watchers, loop_post);
+        if (joining_prepare(&common.joining, core->host.conf, &common.log_folders, err) < 0)
+            return error_code(err);
     }
+    setup.directory = common.joining.directory;
     for (unsigned i = 0; i < common.endpoints.count; i++) {
         const struct transport *transport = common.endpoints.items[i].transport;
         setup.sharing = (enum sharing)max_u64(setup.sharing, transport_sharing(transport));
@@ -190,5 +198,7 @@ int main(int argc, char *argv[])
         .destroy = destroy,
     };
     common.inventory = inventory_create();
-    return daemon_main(&def, argc, argv);
+    int status = daemon_main(&def, argc, argv);
+    joining_destroy(&common.joining);
+    return status;
 }

@@ -46,7 +46,6 @@ static struct {
     struct counter_file *counter_file; /* or NULL */
     struct console_line last_words;
     bool is_stopping;
-    bool has_given_up;
 } process;
 
 static void on_done(struct role_host *host, int exit_status)
@@ -104,9 +103,8 @@ static void on_signal(struct ev_loop *ev, ev_signal *watcher, int events)
     stop_all();
 }
 
-void daemon_give_up(void)
+void daemon_stop(void)
 {
-    process.has_given_up = true;
     if (!process.is_stopping)
         stop_all();
 }
@@ -254,7 +252,7 @@ static int run_all(unsigned count)
     loop_run(first);
     report_core(process.cores, 0);
     unwatch_signals(first);
-    int status = process.has_given_up ? EXIT_FAILURE : process.runners[0].exit_status;
+    int status = process.runners[0].exit_status;
     for (unsigned i = 1; i < count; i++) {
         pthread_join(process.runners[i].thread.id, NULL);
         status = status != 0 ? status : process.runners[i].exit_status;

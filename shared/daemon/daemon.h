@@ -34,7 +34,7 @@ struct daemon_def {
     void (*destroy)(struct daemon_core *core);
 };
 
-/* On the first core: stops them all as a signal does, and has the process exit with a failure. */
-void daemon_give_up(void);
+/* On the first core: stops them all, as a signal does. */
+void daemon_stop(void);
 
 int daemon_main(const struct daemon_def *def, int argc, char *argv[]);

@@ -46,7 +46,7 @@ static int admit(struct broker *broker, struct link *link, const struct hello *h
     if (rights_check(link, err) < 0 ||
         routing_greet(&broker->routing, broker->context.setup.directory, link, err) < 0)
         return error_code(err);
-    if (is_operator && hello->request == REQUEST_LIST)
+    if (is_operator && (hello->request == REQUEST_LIST || hello->request == REQUEST_STANDING))
         return requests_add(&broker->listings, link, err);
     if (is_operator && (hello->request == REQUEST_WATCH || hello->request == REQUEST_PATTERNS))
         return requests_add(&broker->watchings, link, err);
@@ -58,7 +58,8 @@ static int admit(struct broker *broker, struct link *link, const struct hello *h
         return error_code(err);
     if (hello->role == PEER_PRIMARY)
         return follower_add_link(&stream->parts.replication.follower, link, err);
-    replication_on_client(&stream->parts.replication);
+    if (!hello_inspects(hello))
+        replication_on_client(&stream->parts.replication);
     return is_operator ? requests_add(&stream->requests, link, err)
                        : admission_add(&stream->admission, link, err);
 }

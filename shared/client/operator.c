@@ -1,6 +1,7 @@
 #include "client/operator.h"
 
 #include "base/moment.h"
+#include "client/inspection.h"
 #include "hop/groups.h"
 #include "hop/patterns.h"
 #include "reactor/loop.h"
@@ -208,7 +209,7 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
         result = take_abort(call, &reason);
     else if (frame->type == FRAME_GAP && frame_read(frame, &gap, sizeof(gap)))
         result = take_gap(call, &gap);
-    else
+    else if (!inspection_take_frame(call->answer, frame, &result))
         return frame_unexpected(frame, err);
     return result == 0 ? 0 : error_no_memory(err);
 }
@@ -231,7 +232,7 @@ static void on_welcome(struct link *link, const struct welcome *welcome)
 static bool changes_nothing(const struct hello *hello)
 {
     return hello->request == REQUEST_LIST || hello->request == REQUEST_STAT ||
-           (hello->request == REQUEST_PATTERNS && hello->name[0] == '\0');
+           hello_inspects(hello) || (hello->request == REQUEST_PATTERNS && hello->name[0] == '\0');
 }
 
 /* A change that a broker may have heard is not asked for again, since it may have been made. */
@@ -325,7 +326,8 @@ json_t *operator_ask(struct operator_client *client, enum request request, const
                                   .pattern = stream,
                                   .hello.request = (uint8_t)request };
     text_format(call.hello.name, sizeof(call.hello.name), "%s",
-                request == REQUEST_FORGET || request == REQUEST_RETRY || request == REQUEST_PATTERNS
+                request == REQUEST_FORGET || request == REQUEST_RETRY ||
+                        request == REQUEST_PATTERNS || request == REQUEST_PROMOTE
                     ? argument
                     : "");
     return perform(client, &call, stream, err);

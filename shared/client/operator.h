@@ -33,9 +33,9 @@ void operator_cancel(struct operator_client *client);
 /*
  * Waits for the answer. To REQUEST_LIST it is an object with the streams' names as its keys. To the
  * rest it is the stream's status, where the broker gives one. `argument` is the receiver or group
- * to forget or retry, or the reason for an abort. To REQUEST_PATTERNS it has an object for each
- * pattern that is kept; unless `argument` is empty, that receiver's pattern `stream` is dropped
- * first. No other request about a stream may be given a pattern.
+ * to forget or retry, the broker to promote, or the reason for an abort. To REQUEST_PATTERNS it has
+ * an object for each pattern that is kept; unless `argument` is empty, that receiver's pattern
+ * `stream` is dropped first. No other request about a stream may be given a pattern.
  */
 json_t *operator_ask(struct operator_client *client, enum request request, const char *stream,
                      const char *argument, struct error *err);

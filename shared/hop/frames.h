@@ -98,6 +98,10 @@ enum frame_type {
     FRAME_SAVED = 116,
     FRAME_FLOW = 117,
     FRAME_PRESENCE = 120, /* to a PEER_BROKER: a struct broker_status */
+    /* Broker to operator. These three are in inspection.h. */
+    FRAME_STANDING = 124,
+    FRAME_UNSETTLED = 125,
+    FRAME_REPLICA = 126,
 };
 
 struct frame_header {

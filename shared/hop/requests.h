@@ -21,10 +21,19 @@ enum request {
      * FRAME_PATTERN follows it, and that one is dropped first.
      */
     REQUEST_PATTERNS = 11,
-    REQUEST_SET = 12,     /* after a FRAME_LIMITS; answered by FRAME_STATUS once it is saved */
-    REQUEST_PROMOTE = 13, /* the broker that the hello names; answered by FRAME_STATUS */
+    REQUEST_SET = 12,      /* after a FRAME_LIMITS; answered by FRAME_STATUS once it is saved */
+    REQUEST_PROMOTE = 13,  /* the broker that the hello names; answered by FRAME_STATUS */
+    REQUEST_STANDING = 14, /* by FRAME_STANDING, and then each FRAME_UNSETTLED */
+    REQUEST_REPLICAS = 15, /* by each FRAME_REPLICA, as also ends a REQUEST_STAT in a cluster */
     REQUEST_COUNT,
 };
+
+/* Whether it asks how things look from that very broker, so that no other may answer. */
+static inline bool hello_inspects(const struct hello *hello)
+{
+    return hello->role == PEER_OPERATOR &&
+           (hello->request == REQUEST_STANDING || hello->request == REQUEST_REPLICAS);
+}
 
 enum limits_field {
     LIMITS_BYTES = 1 << 0,

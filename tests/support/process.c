@@ -130,7 +130,8 @@ static _Noreturn void become(const struct process *process, char *line, const ch
         if (word[0] != '-' && strchr(word, '=') != NULL)
             argv[count++] = "-s";
         argv[count++] = word;
-        if (count == 2 && strcmp(word, "stream") == 0 && trust != NULL) {
+        if (count == 2 && (strcmp(word, "stream") == 0 || strcmp(word, "cluster") == 0) &&
+            trust != NULL) {
             argv[count++] = "-s";
             argv[count++] = trust;
         }

@@ -4,6 +4,7 @@
 #include "daemon/flags.h"
 #include "daemon/process.h"
 #include "weir/agent/command.h"
+#include "weir/cluster/command.h"
 #include "weir/common/provenance.h"
 #include "weir/compare/command.h"
 #include "weir/conf/command.h"
@@ -28,6 +29,7 @@ static const char usage[] =
     "  conf     print any configuration, the Mochi benchmark's too, as Weir's own\n"
     "  doctor   check this host against a configuration, and name each fix\n"
     "  stream   list, inspect, read, end or delete the streams of a live broker\n"
+    "  cluster  show a cluster's brokers and replicas; drain, remove or promote one\n"
     "  log      list, verify or print the streams in a broker's log folder\n"
     "  keygen   make the secret that peers prove to one another\n\n"
     "Example:\n  weir run -s pipeline.total_data_bytes=4GiB\n\n"
@@ -40,7 +42,7 @@ static const struct {
     { "run", run_command },       { "sweep", sweep_command },     { "conf", conf_command },
     { "doctor", doctor_command }, { "stream", stream_command },   { "log", log_command },
     { "keygen", keygen_command }, { "dataset", dataset_command }, { "agent", agent_command },
-    { "fabric", fabric_command }, { "compare", compare_command },
+    { "fabric", fabric_command }, { "compare", compare_command }, { "cluster", cluster_command },
 };
 
 int main(int argc, char *argv[])

@@ -88,7 +88,7 @@ void directory_note_copy(struct directory *directory, const char *stream, bool h
 /*
  * Visits the streams that have a record, a tombstone or a copy here, in any order. It holds no lock
  * meanwhile. Unless `is_full`, it visits only those whose own record or copy has changed since the
- * last call.
+ * last such call.
  */
 void directory_each_stream(struct directory *directory, bool is_full,
                            void (*visit)(const char *stream, const struct stream_view *view,

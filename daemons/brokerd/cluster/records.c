@@ -175,14 +175,15 @@ static size_t gather(struct directory *directory, bool is_full, struct stream_en
     LIST_EACH(entry, &directory->changed, struct stream_entry, node)
         room += !is_full;
     *out = allocate(room + 1, sizeof(struct stream_entry *));
-    LIST_EACH(entry, &directory->changed, struct stream_entry, node) {
-        list_remove(&entry->node);
-        if (!is_full)
-            (*out)[count++] = entry;
-    }
-    if (is_full)
+    if (is_full) {
         json_object_foreach(directory->streams, name, value)
             (*out)[count++] = entry_in(value);
+        return count;
+    }
+    LIST_EACH(entry, &directory->changed, struct stream_entry, node) {
+        list_remove(&entry->node);
+        (*out)[count++] = entry;
+    }
     return count;
 }
 

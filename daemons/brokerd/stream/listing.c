@@ -3,6 +3,7 @@
 #include "brokerd/store/catalog.h"
 #include "brokerd/store/inventory.h"
 #include "brokerd/store/kinds.h"
+#include "brokerd/stream/inspection.h"
 
 static void answer_name(const char *name, void *request)
 {
@@ -40,6 +41,8 @@ static void list_streams(struct job *job)
 int listing_step(struct operator_request *request, struct error *err)
 {
     const struct broker_context *broker = request->requests->broker;
+    if (!request->has_begun && request->link->hello.request == REQUEST_STANDING)
+        return inspection_step(request, err);
     if (!request->has_begun) {
         request->has_begun = true;
         /* A summary may hold any frame that this release has. */

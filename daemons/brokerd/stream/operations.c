@@ -6,6 +6,7 @@
 #include "brokerd/common/patterns.h"
 #include "brokerd/group/chores.h"
 #include "brokerd/store/inventory.h"
+#include "brokerd/stream/inspection.h"
 #include "brokerd/stream/parts.h"
 
 /* Longer than a sender rests between two attempts to connect. */
@@ -100,6 +101,15 @@ static int stat_stream(struct stream_parts *parts, struct operator_request *requ
     if (parts->store->removal.code != 0)
         stream_tell(&parts->context, request->link, parts->store->removal.text);
     answer_status(parts, request);
+    if ((request->link->peer_features & FEATURE_REDIRECTS) != 0)
+        inspection_answer_replicas(&parts->replication, request);
+    return REQUEST_IS_DONE;
+}
+
+static int show_replicas(struct stream_parts *parts, struct operator_request *request,
+                         struct error *err)
+{
+    inspection_answer_replicas(&parts->replication, request);
     return REQUEST_IS_DONE;
 }
 
@@ -428,7 +438,7 @@ static operation_fn *const operations[REQUEST_COUNT] = {
     [REQUEST_DELETE] = delete_stream, [REQUEST_FORGET] = forget_cursor,
     [REQUEST_ABORT] = abort_stream,   [REQUEST_GAP] = add_gap,
     [REQUEST_RETRY] = retry_parked,   [REQUEST_SET] = set_limits,
-    [REQUEST_PROMOTE] = promote,
+    [REQUEST_PROMOTE] = promote,      [REQUEST_REPLICAS] = show_replicas,
 };
 
 static bool has_changed_something(const struct operator_request *request)
@@ -465,7 +475,8 @@ void operations_send_away(struct requests *requests, const struct error *why)
                      "not have this change; see \"weir stream stat\""
     };
     LIST_EACH(request, &requests->list, struct operator_request, node)
-        if (request->link != NULL && request->link->hello.request != REQUEST_PROMOTE)
+        if (request->link != NULL && request->link->hello.request != REQUEST_PROMOTE &&
+            !hello_inspects(&request->link->hello))
             link_part(request->link, has_changed_something(request) ? &in_doubt : why);
 }
 
@@ -477,6 +488,8 @@ int operations_step(struct operator_request *request, struct error *err)
         return error_set(err, -ERROR_CONFLICT, "the broker does not know that request; upgrade it");
     if (!parts->store->status.is_loaded)
         return REQUEST_WAITS;
+    if (kind == REQUEST_REPLICAS)
+        return show_replicas(parts, request, err);
     if (!may_go_ahead(parts, request))
         return check_cluster(parts, request, err);
     if (parts->store->is_broken && kind != REQUEST_DELETE)

@@ -29,6 +29,8 @@ static const struct {
     [REQUEST_PATTERNS] = { "forget a pattern", EFFECT_READS_UNLESS_NAMED },
     [REQUEST_SET] = { "set its limits", EFFECT_CHANGES },
     [REQUEST_PROMOTE] = { "promote a replica", EFFECT_CHANGES },
+    [REQUEST_STANDING] = { "show the broker", EFFECT_READS },
+    [REQUEST_REPLICAS] = { "show its replicas", EFFECT_READS },
 };
 
 static const char *action_of(const struct hello *hello)

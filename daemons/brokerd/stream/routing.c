@@ -9,7 +9,7 @@
 static void tell(const struct routing *routing, struct link *link)
 {
     if (link->hello.role != PEER_PRIMARY && link->hello.role != PEER_BROKER &&
-        (link->peer_features & FEATURE_REDIRECTS) != 0)
+        !hello_inspects(&link->hello) && (link->peer_features & FEATURE_REDIRECTS) != 0)
         link_send(link, FRAME_BROKERS, routing->brokers, strlen(routing->brokers));
 }
 
@@ -32,7 +32,7 @@ void routing_follow(struct routing *routing, struct directory *directory, struct
 int routing_greet(const struct routing *routing, struct directory *directory, struct link *link,
                   struct error *err)
 {
-    if (directory == NULL)
+    if (directory == NULL || hello_inspects(&link->hello))
         return 0;
     tell(routing, link);
     return directory_is_ready(directory) ? 0 : directory_check_etcd(directory, err);
@@ -80,6 +80,8 @@ int routing_check(const struct broker_context *broker, struct link *link, struct
         return hello->ticket.words[0] == directory_identity(directory)
                    ? 1
                    : error_set(err, -ERROR_AWAY, "the broker there has another log folder");
+    if (hello_inspects(hello))
+        return 1;
     if (find_broker(directory, hello, &right, err) < 0)
         return error_code(err);
     if (!directory_addresses(directory, right, addresses, sizeof(addresses)) ||

@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "client/operator.h"
 #include "daemon/allocate.h"
+#include "weir/cluster/tables.h"
 #include "weir/common/command.h"
 #include "weir/report/report.h"
 #include "weir/stream/limits.h"
@@ -27,7 +28,7 @@ static const char usage[] =
     "       weir stream retry STREAM GROUP\n"
     "Asks the broker at broker.address. STREAM defaults to pipeline.stream.\n\n"
     "  list    each stream's state, size and times\n"
-    "  stat    one stream, with its receivers, their cursors and its groups\n"
+    "  stat    one stream, with its replicas, its receivers, their cursors and its groups\n"
     "  read    each message's position, time, size and metadata, as JSON lines; moves no cursor\n"
     "  end     end a stream that is open, after what its sender still holds\n"
     "  abort   mark a stream as incomplete, even one that has ended, so that its receivers fail\n"
@@ -278,6 +279,7 @@ static void print_status(const json_t *status)
                    "good, run \"weir stream forget %s %s\"\n",
                    json_find_text(receiver, "name"), json_find_text(status, "name"),
                    json_find_text(receiver, "name"));
+    tables_print_replicas(status);
     if (json_array_size(receivers) > 0)
         printf("\n%-20s %-8s %-6s %12s %15s %10s\n", "RECEIVER", "ATTACHED", "CURSOR", "POSITION",
                "BYTE", "LAG");

@@ -1,0 +1,3 @@
+#pragma once
+
+int cluster_command(int argc, char *argv[]);

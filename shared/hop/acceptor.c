@@ -17,7 +17,8 @@ static void on_closed(struct link *link, const struct error *why)
     struct acceptor *acceptor = link->owner;
     /* A peer that waits for a descriptor comes back twice a second, and the owner says so itself.
      */
-    if (why->code != 0 && !acceptor->is_shut && !error_is_of_descriptors(why->code))
+    if (why->code != 0 && !acceptor->is_shut && !error_is_of_descriptors(why->code) &&
+        why->code != -ERROR_REJOIN)
         diag_warning("turned away %s: %s", link_caller(link).text, why->text);
     task_defer(acceptor->core, acceptor->wake);
 }

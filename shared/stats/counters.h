@@ -48,7 +48,8 @@
     X(stage_credit_wait_ns, TOTAL, "S", "The same, once ready and due, until it is offered.")      \
     X(stage_pull_ns, TOTAL, "BR", "The same from an offer until its payload is here and checked.") \
     X(stage_write_ns, TOTAL, "B", "The same from then until it is written to the log.")            \
-    X(stage_sync_ns, TOTAL, "B", "The same from then until it is durable.")                        \
+    X(stage_sync_ns, TOTAL, "B", "The same from then until it is synced here.")                    \
+    X(stage_replicate_ns, TOTAL, "B", "The same from then until all in-sync replicas have it.")    \
     X(stage_blocked_ns, TOTAL, "B", "The same from then while receivers hold it back.")            \
     X(stage_reload_ns, TOTAL, "B", "The sum over reloads of the time of one.")                     \
     X(stage_forward_wait_ns, TOTAL, "B", "The sum over batches sent of the wait for their turn.")  \
@@ -69,6 +70,7 @@
     X(delivered_offset, LEVEL, "SBR",                                                              \
       "The stream's bytes before this are confirmed by every receiver that does not skip.")        \
     X(lag_bytes, LEVEL, "B", "How far the slowest such receiver is behind the end of the log.")    \
+    X(least_in_sync, LEVEL, "B", "On a primary, the fewest replicas that an ack has waited for.")  \
     X(at_risk_bytes, LEVEL, "SB", "Payload that has been acknowledged, and is not yet durable.")   \
     X(at_risk_peak_bytes, LEVEL, "SB", "The most that at_risk_bytes has been.")
 

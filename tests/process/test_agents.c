@@ -80,6 +80,29 @@ static void ten_hosts_add_up(void **state)
     assert_int_equal(count_matches("weir-log/*") + count_matches("run-*"), 0);
 }
 
+static void replicas_go_to_different_hosts(void **state)
+{
+    start_agents(3);
+    run(0, "weir run --json result cluster.replicas=3 receiver.output=out " THREE SMALL);
+    json_t *result = load_json("result");
+    json_t *hosts = json_at(result, "hosts");
+    const char *primary = json_find_text(json_array_get(json_at(result, "streams"), 0), "broker");
+    assert_int_equal(number_at(result, "cluster.in_sync"), 3);
+    JSON_EACH(host, hosts) {
+        assert_int_equal(number_at(host, "broker.daemons"), 1);
+        assert_int_equal(number_at(host, "broker.bytes_durable"),
+                         strcmp(json_find_text(host, "label"), primary) == 0 ? MIB : 0);
+    }
+    json_decref(result);
+    make_generated("expected", MIB);
+    assert_same_files("out", "expected");
+    check_contains(
+        errors_of(run(2, "weir run cluster.replicas=3 cluster.etcd=https://10.7.0.1:2379 "
+                         "cluster.etcd_ca_file=../ca.pem " THREE SMALL)),
+        "outside the agent's folders");
+    assert_int_equal(count_matches("weir-log/*") + count_matches("run-*"), 0);
+}
+
 static void the_slowest_host_is_named(void **state)
 {
     start_agents(5);
@@ -338,6 +361,7 @@ int main(int argc, char *argv[])
 {
     const struct CMUnitTest tests[] = {
         cluster_test(ten_hosts_add_up),
+        cluster_test(replicas_go_to_different_hosts),
         cluster_test(the_slowest_host_is_named),
         cluster_test(no_host_reports_more_than_its_senders_rate),
         cluster_test(the_fabric_check_finds_a_slow_link_and_a_slow_host),

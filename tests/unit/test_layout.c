@@ -4,14 +4,14 @@
 #include "weir/run/layout.h"
 
 /* A word for each host, with a letter for each of its daemons; or else the error. */
-static const char *lay_out(const char *text, struct layout_options wanted)
+static const char *lay_out_replicas(const char *text, struct layout_options wanted, size_t replicas)
 {
     static struct error result;
     struct hosts hosts = { 0 };
     struct layout layout = { 0 };
     file_write_text("hosts", text);
     if (hosts_from_file(&hosts, "hosts", &result) == 0 &&
-        layout_make(&layout, &wanted, &hosts, &result) == 0) {
+        layout_make(&layout, &wanted, replicas, &hosts, &result) == 0) {
         result.text[0] = '\0';
         for (size_t host = 0; host < hosts.count; host++) {
             for (size_t i = layout.count; i-- > 0;)
@@ -26,6 +26,11 @@ static const char *lay_out(const char *text, struct layout_options wanted)
     return result.text;
 }
 
+static const char *lay_out(const char *text, struct layout_options wanted)
+{
+    return lay_out_replicas(text, wanted, 0);
+}
+
 #define WANTED(...) ((struct layout_options){ .counts = { __VA_ARGS__ } })
 
 static void roles_are_dealt_over_the_hosts(void **state)
@@ -38,6 +43,18 @@ static void roles_are_dealt_over_the_hosts(void **state)
     assert_string_equal(lay_out("a\nb\nc\nd\ne", WANTED(1, 1, 3)), "s b r r r");
     assert_string_equal(lay_out("a\nb\nc\nd", WANTED(4, 1, 1)), "ss ss b rrrr");
     assert_string_equal(lay_out("a\nb\nc\nd", WANTED(1)), "s b r ");
+}
+
+static void replicas_keep_apart_and_leave_the_load_alone(void **state)
+{
+    assert_string_equal(lay_out_replicas("a", WANTED(0), 3), "srbbb");
+    assert_string_equal(lay_out_replicas("a\nb\nc", WANTED(0), 1), "s b r");
+    assert_string_equal(lay_out_replicas("a\nb\nc", WANTED(0), 3), "sb b rb");
+    assert_string_equal(lay_out_replicas("a\nb\nc\nd\ne", WANTED(0), 1), "s b r  ");
+    assert_string_equal(lay_out_replicas("a\nb\nc\nd\ne", WANTED(0), 3), "s b b b r");
+    assert_string_equal(lay_out_replicas("a\nb\nc\nd\ne", WANTED(0, 3), 2), "s b b b r");
+    check_contains(lay_out_replicas("a", WANTED(0, 2), 3), "the run has 2 brokers");
+    check_contains(lay_out_replicas("a sender broker receiver", WANTED(0), 2), "the hosts file");
 }
 
 static void a_hosts_file_may_name_the_roles(void **state)
@@ -68,6 +85,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(roles_are_dealt_over_the_hosts),
+        cmocka_unit_test(replicas_keep_apart_and_leave_the_load_alone),
         cmocka_unit_test(a_hosts_file_may_name_the_roles),
         cmocka_unit_test(what_cannot_be_laid_out_is_refused),
     };

@@ -26,6 +26,16 @@ static void batch_move(struct live_batch *batch, enum batch_state next)
     }
 }
 
+static void count_commit(const struct live_batch *batch, uint64_t now_ns)
+{
+    struct counters *counters = batch->counters;
+    uint64_t in_sync = counter_get(counters, COUNTER_in_sync_replicas);
+    counter_add(counters, COUNTER_stage_replicate_ns, now_ns - batch->since_ns);
+    counter_set(counters, COUNTER_finished_at_ns, now_ns);
+    if (in_sync > 0 && in_sync < counter_get(counters, COUNTER_least_in_sync))
+        counter_set(counters, COUNTER_least_in_sync, in_sync);
+}
+
 /* For the states on a batch's way to retirement, whose times are measured. */
 static void batch_advance(struct queue *queue, struct live_batch *batch, enum batch_state next,
                           uint64_t now_ns)
@@ -36,7 +46,9 @@ static void batch_advance(struct queue *queue, struct live_batch *batch, enum ba
         [BATCH_RETIRED] = COUNTER_stage_blocked_ns,
     };
     const struct intake *intake = &batch->intake;
-    if (next >= BATCH_WRITTEN)
+    if (next == BATCH_DURABLE && stream_may_have_followers(queue->stream))
+        count_commit(batch, now_ns);
+    else if (next >= BATCH_WRITTEN)
         counter_add(batch->counters, stage_before[next], now_ns - batch->since_ns);
     if (next == queue->stream->strategy.forward_at)
         stamps_add(&queue->stamps,
@@ -81,9 +93,23 @@ void queue_on_received(struct queue *queue, struct intake *intake)
     struct live_batch *batch = OWNER_OF(intake, struct live_batch, intake);
     batch_advance(queue, batch, BATCH_RECEIVED, intake->received_ns);
     queue->first_unwritten = queue->first_unwritten == NULL ? batch : queue->first_unwritten;
+    if (queue->first_unsynced == NULL && stream_may_have_followers(queue->stream))
+        queue->first_unsynced = batch;
     queue->first_undurable = queue->first_undurable == NULL ? batch : queue->first_undurable;
     batch->entry.batch = &intake->batch;
     queue->store->kind->append(queue->store, &batch->entry);
+}
+
+static struct live_batch *next_in_store(const struct queue *queue, const struct live_batch *batch)
+{
+    struct live_batch *next = queue_next(queue, batch);
+    return next != NULL && next->state >= BATCH_RECEIVED ? next : NULL;
+}
+
+static uint64_t synced_position(const struct queue *queue)
+{
+    const struct store_status *status = &queue->store->status;
+    return max_u64(status->synced, status->committed.position);
 }
 
 /* Moves the batches from `*first` on, up to a watermark or to one that the store has not got. */
@@ -92,13 +118,24 @@ static void advance(struct queue *queue, struct live_batch **first, uint64_t wat
 {
     while (*first != NULL && (*first)->intake.batch.end.position <= watermark) {
         /* The time of a write that has synced itself counts as the sync's. */
-        bool is_synced = next == BATCH_WRITTEN && (*first)->intake.batch.end.position <=
-                                                      queue->store->status.committed.position;
+        bool is_synced =
+            next == BATCH_WRITTEN && (*first)->intake.batch.end.position <= synced_position(queue);
         batch_advance(queue, *first, next,
                       is_synced ? (*first)->since_ns : core_now(queue->stream->core));
-        *first = queue_next(queue, *first);
-        if (*first != NULL && (*first)->state < BATCH_RECEIVED)
-            *first = NULL;
+        *first = next_in_store(queue, *first);
+    }
+}
+
+/* From here on, a batch waits only for its followers. */
+static void pass_synced(struct queue *queue)
+{
+    for (struct live_batch *batch = NULL;
+         (batch = queue->first_unsynced) != NULL &&
+         batch->intake.batch.end.position <= synced_position(queue);) {
+        uint64_t now_ns = core_now(queue->stream->core);
+        counter_add(batch->counters, COUNTER_stage_sync_ns, now_ns - batch->since_ns);
+        batch->since_ns = now_ns;
+        queue->first_unsynced = next_in_store(queue, batch);
     }
 }
 
@@ -106,6 +143,7 @@ void queue_follow_store(struct queue *queue)
 {
     const struct store_status *status = &queue->store->status;
     advance(queue, &queue->first_unwritten, status->written, BATCH_WRITTEN);
+    pass_synced(queue);
     advance(queue, &queue->first_undurable, status->committed.position, BATCH_DURABLE);
 }
 
@@ -147,7 +185,7 @@ void queue_retire(struct queue *queue)
 void queue_drop_unsafe(struct queue *queue)
 {
     queue_follow_store(queue);
-    queue->first_unwritten = queue->first_undurable = NULL;
+    queue->first_unwritten = queue->first_unsynced = queue->first_undurable = NULL;
     LIST_EACH(batch, &queue->batches, struct live_batch, node) {
         if (batch->state != BATCH_DURABLE) {
             queue->count--;

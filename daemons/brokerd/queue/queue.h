@@ -44,6 +44,7 @@ struct queue {
     uint32_t buffers_wanted; /* hop 1's window, and what readers may hold beyond it */
     uint64_t charged_bytes;
     struct live_batch *first_unwritten;
+    struct live_batch *first_unsynced; /* only in a cluster, where durable comes later */
     struct live_batch *first_undurable;
     uint32_t count;
     struct stamps stamps;

@@ -9,6 +9,10 @@
  *   look          path                          kind: missing, file, folder, device or pipe
  *   make_folder   path
  *   check         daemons                       input_bytes: [BYTES, or -1 if nobody knows]
+ *   start_etcd    host, parent                  url, credentials
+ *   trust_etcd    credentials
+ *   claim         daemons
+ *   count_brokers                               registered
  *   examine       daemons
  *   make_logs     parent, bytes: [N], keep      log_dirs, file_system
  *   start         daemons

@@ -67,6 +67,9 @@ int allowed_paths_check_role(const struct allowed_paths *allowed, const struct c
         { ROLE_BROKER, "broker.log_dir", "" },
         { ROLE_BROKER, "broker.extra_key_files", "" },
         { ROLE_BROKER, "broker.read_key_files", "" },
+        { ROLE_BROKER, "cluster.etcd_ca_file", "" },
+        { ROLE_BROKER, "cluster.etcd_cert_file", "" },
+        { ROLE_BROKER, "cluster.etcd_key_file", "" },
         { ROLE_RECEIVER, "receiver.output", "discard" },
     };
     for (size_t i = 0; i < COUNT_OF(keys); i++) {

@@ -17,6 +17,7 @@
 #include "daemon/allocate.h"
 #include "host/runtime.h"
 #include "stats/json.h"
+#include "weir/agent/copies.h"
 
 #define MESSAGE_TAIL_BYTES 8192
 
@@ -112,8 +113,10 @@ static uint64_t cpu_ns_of(const struct child *child)
 
 static json_t *brief_stats(const struct stats_file *file)
 {
-    static const enum counter wanted[] = { COUNTER_links, COUNTER_held, COUNTER_bytes_sent,
-                                           COUNTER_bytes_durable, COUNTER_bytes_delivered };
+    static const enum counter wanted[] = { COUNTER_links,           COUNTER_held,
+                                           COUNTER_bytes_sent,      COUNTER_bytes_durable,
+                                           COUNTER_bytes_delivered, COUNTER_in_sync_replicas,
+                                           COUNTER_started_at_ns,   COUNTER_finished_at_ns };
     json_t *counters = json_object();
     for (size_t i = 0; i < COUNT_OF(wanted); i++)
         if (counter_applies(&counter_defs[wanted[i]], (enum role)file->role))
@@ -123,14 +126,24 @@ static json_t *brief_stats(const struct stats_file *file)
 }
 
 /* The first start and the last finish of its streams, by the coordinator's clock. */
-static void add_times(json_t *counters, const struct stats_file *file, uint64_t offset_ns)
+static void shift_times(json_t *counters, uint64_t offset_ns)
 {
     static const enum counter times[] = { COUNTER_started_at_ns, COUNTER_finished_at_ns };
     for (size_t i = 0; i < COUNT_OF(times); i++) {
-        uint64_t ns = stats_total(file, times[i]);
+        uint64_t ns = json_find_count(counters, counter_defs[times[i]].name);
         json_object_set_new(counters, counter_defs[times[i]].name,
                             json_count(ns != 0 ? ns + offset_ns : 0));
     }
+}
+
+static json_t *stats_of(const struct child *child, bool is_full)
+{
+    const struct stats_file *file = child->counters.file;
+    json_t *stats = is_full ? stats_to_full_json(file) : brief_stats(file);
+    if (child->is_in_cluster)
+        copies_leave_out_followed(stats, file);
+    shift_times(json_find(stats, "counters"), child->clock_offset_ns);
+    return stats;
 }
 
 json_t *child_to_json(struct child *child, bool is_full)
@@ -142,13 +155,13 @@ json_t *child_to_json(struct child *child, bool is_full)
     const struct stats_file *file = child->counters.file;
     /* Read before the facts, which it vouches for. */
     bool is_ready = file != NULL && atomic_load(&file->is_ready);
-    json_t *stats = file == NULL ? NULL : is_full ? stats_to_full_json(file) : brief_stats(file);
-    if (file != NULL)
-        add_times(json_find(stats, "counters"), file, child->clock_offset_ns);
+    json_t *stats = file != NULL ? stats_of(child, is_full) : NULL;
     json_t *entry = json_pack("{so sb sb so so*}", "number", json_count(child->number), "running",
                               is_running, "ready", is_ready, "silence_ns",
                               json_count(file != NULL && is_running ? stats_silence_ns(file) : 0),
                               "stats", stats);
+    if (file != NULL && is_full && child->is_in_cluster)
+        json_object_set_new(entry, "copies", copies_to_json(file));
     int status = child->wait_status;
     if (is_full || (!is_running && status != 0) || child->role == ROLE_BROKER)
         json_merge(entry,

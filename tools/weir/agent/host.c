@@ -9,10 +9,12 @@
 #include "base/clock.h"
 #include "base/diag.h"
 #include "base/units.h"
+#include "conf/cluster.h"
 #include "daemon/allocate.h"
 #include "host/identity.h"
 #include "host/runtime.h"
 #include "reactor/files.h"
+#include "weir/agent/cluster.h"
 #include "weir/agent/query.h"
 #include "weir/agent/rank.h"
 #include "weir/common/quota.h"
@@ -34,7 +36,8 @@ static int configure(const struct agent_host *host, const json_t *daemon, enum r
             return error_code(err);
     if (allowed_paths_check_role(&host->policy->allowed, conf, *role, err) < 0 ||
         (host->scratch_key[0] != '\0' &&
-         conf_set(conf, "pipeline.key_file", host->scratch_key, "weir run", err) < 0))
+         conf_set(conf, "pipeline.key_file", host->scratch_key, "weir run", err) < 0) ||
+        (*role == ROLE_BROKER && conf_has_etcd(conf) && cluster_configure(host, conf, err) < 0))
         return error_code(err);
     return conf_finish(conf, err);
 }
@@ -118,15 +121,40 @@ static int check_space(const char *parents, uint64_t free_bytes, const json_t *s
                      format_size(need_bytes).text, parents, format_size(free_bytes).text);
 }
 
+static json_t *scratch_folders_of(struct agent_host *host)
+{
+    if (host->scratch_folders == NULL)
+        host->scratch_folders = json_array();
+    return host->scratch_folders;
+}
+
+static int make_in(const char *parent, char path[PATH_MAX], json_t *made, struct error *err)
+{
+    if (path_format(path, err, "%s/run-XXXXXX", parent) < 0 || mkdtemp(path) == NULL)
+        return error_system(err, -errno, "cannot make a folder in %s", parent);
+    json_array_append_new(made, json_string(path));
+    return 0;
+}
+
+int agent_host_make_scratch(struct agent_host *host, const char *parents, char path[PATH_MAX],
+                            struct error *err)
+{
+    char first[PATH_MAX];
+    uint64_t free_bytes = 0;
+    if (prepare_parents(host, parents, &free_bytes, err) < 0)
+        return error_prefix(err, "broker.log_dir");
+    path_list_next(&parents, first);
+    return make_in(first, path, scratch_folders_of(host), err);
+}
+
 /* Makes a new folder in each parent. Adds each to `made`, and the list of them to `lists`. */
 static int make_log(const char *parents, json_t *made, json_t *lists, struct error *err)
 {
     char list[4 * PATH_MAX] = "";
     for (char parent[PATH_MAX]; path_list_next(&parents, parent);) {
         char path[PATH_MAX];
-        if (path_format(path, err, "%s/run-XXXXXX", parent) < 0 || mkdtemp(path) == NULL)
-            return error_system(err, -errno, "cannot make a folder in %s", parent);
-        json_array_append_new(made, json_string(path));
+        if (make_in(parent, path, made, err) < 0)
+            return error_code(err);
         path_list_add(list, sizeof(list), path);
     }
     if (strlen(list) == sizeof(list) - 1)
@@ -148,10 +176,8 @@ static json_t *make_logs(struct agent_host *host, const json_t *request, struct 
     int status = 0;
     for (size_t i = 0; i < json_array_size(sizes) && status == 0; i++)
         status = make_log(parents, made, lists, err);
-    if (host->scratch_logs == NULL)
-        host->scratch_logs = json_array();
     if (status < 0 || !json_is_true(json_find(request, "keep")))
-        json_array_extend(host->scratch_logs, made);
+        json_array_extend(scratch_folders_of(host), made);
     json_decref(made);
     if (status < 0) {
         json_decref(lists);
@@ -166,9 +192,11 @@ static int start_one(struct agent_host *host, struct daemon_spec *spec, struct e
 {
     host->children = reallocate(host->children, host->child_count + 1, sizeof(*host->children));
     struct child *child = &host->children[host->child_count];
-    *child = (struct child){ .role = spec->role,
-                             .number = spec->number,
-                             .clock_offset_ns = host->clock_offset_ns };
+    *child =
+        (struct child){ .role = spec->role,
+                        .number = spec->number,
+                        .clock_offset_ns = host->clock_offset_ns,
+                        .is_in_cluster = spec->role == ROLE_BROKER && conf_has_etcd(&spec->conf) };
     if (child_start(child, &spec->conf, err) < 0)
         return error_code(err);
     host->child_count++;
@@ -203,6 +231,8 @@ static json_t *quotas_since_start(const struct agent_host *host)
 
 static json_t *poll_children(struct agent_host *host, const json_t *request, struct error *err)
 {
+    if (own_etcd_check(&host->etcd, err) < 0)
+        return NULL;
     json_t *daemons = json_array();
     bool is_full = json_is_true(json_find(request, "full"));
     child_await_any(min_u64(json_find_count(request, "wait_ms") * MILLISECOND, WAIT_MAX_NS));
@@ -236,6 +266,10 @@ json_t *agent_host_answer(struct agent_host *host, const json_t *request)
         { "look", query_look },
         { "make_folder", make_folder },
         { "check", query_check },
+        { "start_etcd", cluster_start_etcd },
+        { "trust_etcd", cluster_trust_etcd },
+        { "claim", cluster_claim },
+        { "count_brokers", cluster_count_brokers },
         { "examine", query_examine },
         { "make_logs", make_logs },
         { "start", start },
@@ -268,14 +302,15 @@ void agent_host_clean_up(struct agent_host *host)
     for (size_t i = 0; i < host->child_count; i++)
         child_clean_up(&host->children[i]);
     free(host->children);
+    cluster_clean_up(host);
     if (host->comm != NULL)
         comm_destroy(host->comm);
     if (host->scratch_key[0] != '\0')
         unlink(host->scratch_key);
-    JSON_EACH(log, host->scratch_logs)
-        if (nftw(json_string_value(log), remove_entry, 8, FTW_DEPTH | FTW_PHYS) < 0)
-            diag_warning("cannot remove %s: %s", json_string_value(log), strerror(errno));
-    json_decref(host->scratch_logs);
+    JSON_EACH(folder, host->scratch_folders)
+        if (nftw(json_string_value(folder), remove_entry, 8, FTW_DEPTH | FTW_PHYS) < 0)
+            diag_warning("cannot remove %s: %s", json_string_value(folder), strerror(errno));
+    json_decref(host->scratch_folders);
     json_decref(host->quotas);
     *host = (struct agent_host){ .policy = host->policy, .control_fd = host->control_fd };
 }

@@ -99,10 +99,15 @@ void facts_add(json_t *facts, const json_t *result)
         { "CPUs", "cpus" },   { "kernel", "kernel" }, { "libc", "libc" },
     };
     static const char *const of_result[][2] = {
-        { "transport", "transport" },         { "device", "device" },
-        { "I/O engine", "broker.io_engine" }, { "file system", "broker.file_system" },
-        { "direct I/O", "broker.direct_io" }, { "senders", "sender.daemons" },
-        { "brokers", "broker.daemons" },      { "receivers", "receiver.daemons" },
+        { "transport", "transport" },
+        { "device", "device" },
+        { "I/O engine", "broker.io_engine" },
+        { "file system", "broker.file_system" },
+        { "direct I/O", "broker.direct_io" },
+        { "senders", "sender.daemons" },
+        { "brokers", "broker.daemons" },
+        { "receivers", "receiver.daemons" },
+        { "replicas in sync", "cluster.in_sync" },
     };
     static const char *const times[][2] = { { "--duration", "duration_ns" },
                                             { "--warmup", "warmup_ns" } };

@@ -42,6 +42,10 @@ void report_print_tsv(const json_t *result, FILE *out)
         { "io_engine", "broker.io_engine" },
         { "file_system", "broker.file_system" },
         { "error", "error" },
+        { "replicas", "cluster.replicas" },
+        { "in_sync", "cluster.in_sync" },
+        { "takeovers", "cluster.takeovers" },
+        { "replicate_ns", "stages_ns.replicate" },
     };
     static const char *const provenance[] = { "date", "command", "build.commit", "build.compiler",
                                               "build.type" };

@@ -23,6 +23,11 @@ static bool has_log(const json_t *result)
     return json_find_text(result, "log_dir")[0] != '\0';
 }
 
+static bool has_cluster(const json_t *result)
+{
+    return json_is_object(json_find(result, "cluster"));
+}
+
 static bool are_alike(const json_t *one, const json_t *other)
 {
     static const char *const keys[] = { "build", "kernel", "libc", "cpus", "cpu" };
@@ -102,7 +107,8 @@ json_t *summary_parameters(const json_t *result)
     table_add_fact(table, "input > output", "%s > %s",
                    manifest[0] != '\0' ? manifest : json_find_text(config, "sender.input"),
                    json_find_text(config, "receiver.output"));
-    if (stream_count(result) > 1 || json_find_count(result, "receiver.daemons") > 1)
+    if (stream_count(result) > 1 || json_find_count(result, "receiver.daemons") > 1 ||
+        json_find_count(result, "broker.daemons") > 1)
         table_add_fact(
             table, "daemons", "%" PRIu64 " sending, %" PRIu64 " brokering, %" PRIu64 " receiving",
             json_find_count(result, "sender.daemons"), json_find_count(result, "broker.daemons"),
@@ -132,15 +138,46 @@ json_t *summary_parameters(const json_t *result)
             json_is_true(json_find(result, "broker.direct_io")) ? "O_DIRECT" : "page cache",
             json_find_count(result, "broker.pulls_max") / max_u64(stream_count(result), 1),
             json_find_count(config, "broker.concurrent_writes"));
+    if (has_cluster(result))
+        table_add_fact(table, "cluster", "replicas %" PRIu64 ", at least %" PRIu64 " in sync, %s",
+                       json_find_count(config, "cluster.replicas"),
+                       json_find_count(config, "cluster.min_replicas"),
+                       json_is_true(json_find(result, "cluster.has_own_etcd"))
+                           ? "the run's own etcd"
+                           : json_find_text(config, "cluster.etcd"));
     table_add_fact(table, "checksums", "%sverified",
                    json_is_true(json_find(config, "pipeline.verify_checksums")) ? "" : "not ");
     return table;
 }
 
+static void add_replicas(json_t *table, const json_t *cluster)
+{
+    uint64_t takeovers = json_find_count(cluster, "takeovers");
+    char in_sync[64] = "";
+    if (json_find_count(cluster, "in_sync") > 0)
+        text_format(in_sync, sizeof(in_sync), "%" PRIu64 " in sync throughout, ",
+                    json_find_count(cluster, "in_sync"));
+    table_add_fact(table, "replicas", "%" PRIu64 " whole, %s%" PRIu64 " takeover%s",
+                   json_find_count(cluster, "replicas"), in_sync, takeovers, plural(takeovers));
+}
+
+/* Brokers that stand alone have one of the first streams each. */
+static void add_kept_logs(json_t *table, const json_t *result)
+{
+    bool has_hosts = json_array_size(json_find(result, "hosts")) > 1;
+    JSON_EACH(log, json_find(result, has_cluster(result) ? "cluster.brokers" : "streams"))
+        if (log_index < json_find_count(result, "broker.daemons"))
+            table_add_fact(table, "log kept in", "%s%s%s", json_find_text(log, "log_dir"),
+                           has_hosts ? " on " : "",
+                           has_hosts ? json_find_text(log, has_cluster(result) ? "host" : "broker")
+                                     : "");
+}
+
 static void add_broker(json_t *table, const json_t *result)
 {
     const json_t *rails = json_find(result, "broker.rails");
-    bool has_hosts = json_array_size(json_find(result, "hosts")) > 1;
+    if (has_cluster(result))
+        add_replicas(table, json_find(result, "cluster"));
     if (has_log(result))
         table_add_fact(table, "at risk", "at most %s acknowledged and not yet durable",
                        size_at(result, "at_risk_peak_bytes").text);
@@ -153,11 +190,7 @@ static void add_broker(json_t *table, const json_t *result)
                            json_find_text(rail, "address"), size_at(rail, "bytes_in").text,
                            size_at(rail, "bytes_out").text, json_find_count(rail, "errors"));
     if (json_is_true(json_find(result, "log_kept")))
-        JSON_EACH(stream, json_find(result, "streams"))
-            if (stream_index < json_find_count(result, "broker.daemons"))
-                table_add_fact(table, "log kept in", "%s%s%s", json_find_text(stream, "log_dir"),
-                               has_hosts ? " on " : "",
-                               has_hosts ? json_find_text(stream, "broker") : "");
+        add_kept_logs(table, result);
 }
 
 static void add_stragglers(json_t *table, const json_t *result)

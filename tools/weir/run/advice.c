@@ -162,6 +162,18 @@ struct advice advise_on_log(const struct period *period)
                : replace("broker.log_dir", "writes", period_throughput(period));
 }
 
+/* Followers take the sender's window, so more in flight hides their distance and their syncs. */
+struct advice advise_on_followers(const struct period *period)
+{
+    if (room_to_grow(period, ROLE_BROKER) > 2)
+        return widen(period, ROLE_BROKER);
+    struct advice advice = set_number("cluster.replicas", period->conf->cluster.replicas - 1);
+    text_append(
+        advice.text, sizeof(advice.text),
+        ", if fewer copies are safe enough, or else faster disks and links for the followers");
+    return advice;
+}
+
 /* With any other strategy, only a receiver that has fallen behind reads the log. */
 struct advice advise_on_reload(const struct period *period)
 {

@@ -15,7 +15,7 @@ struct advice {
 typedef struct advice advice_fn(const struct period *period);
 
 advice_fn advise_on_rate, advise_on_window, advise_on_input, advise_on_hop_1, advise_on_log,
-    advise_on_reload, advise_on_hop_2, advise_on_output;
+    advise_on_followers, advise_on_reload, advise_on_hop_2, advise_on_output;
 struct advice advise_on_core(const struct period *period, enum role role);
 /* Takes one of quotas_between(). */
 struct advice advise_on_quota(const struct period *period, const json_t *quota);

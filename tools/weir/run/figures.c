@@ -6,6 +6,7 @@
 #include "daemon/allocate.h"
 #include "stats/json.h"
 #include "weir/common/quota.h"
+#include "weir/run/replication.h"
 
 #define TIMELINE_STEP_NS (100 * MILLISECOND)
 #define TIMELINE_STEPS_MAX 400
@@ -206,7 +207,7 @@ static uint64_t streams_carried(const struct figures *figures, enum role role)
     uint64_t count = 0;
     for (size_t i = 0; i < layout->count; i++)
         if (layout->instances[i].role == role && has_instance(figures, i))
-            count += layout_streams_of(layout, &layout->instances[i]);
+            count += replication_streams_of(figures->record, i);
     return count;
 }
 

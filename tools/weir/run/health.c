@@ -25,6 +25,9 @@ static struct title title_of(const struct run *run, size_t number)
     if (layout->streams > 1 && instance->role != ROLE_BROKER)
         text_append(title.text, sizeof(title.text), " of %s",
                     layout->names[instance->stream].label);
+    if (layout->replicas > 0 && instance->role == ROLE_BROKER)
+        text_append(title.text, sizeof(title.text), " (%s)",
+                    record_own_setting(&run->record, number, "broker.name"));
     if (run->hosts->is_cluster)
         text_append(title.text, sizeof(title.text), " on %s",
                     run->hosts->items[instance->host].name);
@@ -168,5 +171,5 @@ int run_poll(struct run *run, uint64_t wait_ms, bool is_full)
         return hosts_add_context(run->hosts, &run->hosts->items[record->layout.instances[i].host],
                                  &run->error);
     }
-    return 0;
+    return run_check_cluster(run);
 }

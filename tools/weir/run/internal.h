@@ -12,6 +12,7 @@ struct run {
     struct record record;
     uint64_t *stream_bytes; /* that each is to send; UINT64_MAX if nobody knows */
     bool is_over;           /* so the brokers may exit */
+    uint64_t stalled_ns;    /* since when a stream has waited for its cluster, or 0 */
     bool is_usage_error;
     struct error error;
 };
@@ -26,6 +27,16 @@ int run_ask_about(struct run *run, const char *op, unsigned roles, bool only_fir
 /* Gives each daemon its stream, its input or output, and its name. */
 int run_assign_paths(struct run *run);
 int run_prepare(struct run *run);
+
+/* These are for a run with replicas, in this order. The first is before any daemon starts. */
+int run_prepare_cluster(struct run *run);
+int run_await_registration(struct run *run);
+void run_point_at_cluster(struct run *run);
+/* Waits until every stream has all its replicas in sync. */
+int run_await_replicas(struct run *run);
+/* After each poll. A stream would wait for its cluster for ever, and a run must end. */
+int run_check_cluster(struct run *run);
+
 /* Brings the record up to date. Fails if a daemon has, or has hung. */
 int run_poll(struct run *run, uint64_t wait_ms, bool is_full);
 /* Repeats the daemons' lines that have `label`. */

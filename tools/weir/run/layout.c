@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/units.h"
 #include "daemon/allocate.h"
 
 /* The host of each of a role's places. */
@@ -52,7 +53,8 @@ static int take_listed(struct role_hosts *role_hosts, enum role role, uint64_t w
 }
 
 /* Roles keep to hosts of their own where there are three. Of two, the broker has one to itself. */
-static void assign_round_robin(struct role_hosts role_hosts[ROLE_COUNT], size_t host_count)
+static void assign_round_robin(struct role_hosts role_hosts[ROLE_COUNT], size_t host_count,
+                               bool has_replicas)
 {
     size_t shares[ROLE_COUNT] = { 1, 1, 1 };
     for (size_t dealt = ROLE_COUNT; dealt < host_count; dealt++) {
@@ -63,14 +65,29 @@ static void assign_round_robin(struct role_hosts role_hosts[ROLE_COUNT], size_t 
         shares[most] += role_hosts[most].count > shares[most];
     }
     size_t first = 0;
-    for (enum role role = 0; role < ROLE_COUNT; first += shares[role++])
+    for (enum role role = 0; role < ROLE_COUNT; first += shares[role++]) {
+        /* Replicas would sooner share a host with a client than with one another. */
+        size_t share = role == ROLE_BROKER && has_replicas ? host_count : shares[role];
         for (size_t i = 0; i < role_hosts[role].count; i++)
-            role_hosts[role].hosts[i] = (first + i % shares[role]) % host_count;
+            role_hosts[role].hosts[i] = (first + i % share) % host_count;
+    }
+}
+
+/* With replicas the load must not depend on how many brokers there are, or no sweep could price
+ * them. */
+static size_t usual_senders(const struct role_hosts role_hosts[ROLE_COUNT],
+                            const struct layout_options *wanted, size_t replicas, size_t host_count)
+{
+    size_t brokers = role_hosts[ROLE_BROKER].count;
+    size_t others = brokers + role_hosts[ROLE_RECEIVER].count;
+    if (wanted->sender_ids != NULL)
+        return min_u64(count_ids(wanted->sender_ids), SENDERS_MAX);
+    return replicas > 0 ? 1 : max_u64(host_count - min_u64(host_count, others), brokers);
 }
 
 static int find_role_hosts(struct role_hosts role_hosts[ROLE_COUNT],
-                           const struct layout_options *wanted, const struct hosts *hosts,
-                           struct error *err)
+                           const struct layout_options *wanted, size_t replicas,
+                           const struct hosts *hosts, struct error *err)
 {
     uint64_t listed = 0;
     for (size_t i = 0; i < hosts->count * ROLE_COUNT; i++)
@@ -82,13 +99,11 @@ static int find_role_hosts(struct role_hosts role_hosts[ROLE_COUNT],
         return 0;
     for (enum role role = 0; role < ROLE_COUNT; role++)
         role_hosts[role].count = max_u64(wanted->counts[role], 1);
-    size_t others = role_hosts[ROLE_BROKER].count + role_hosts[ROLE_RECEIVER].count;
+    if (wanted->counts[ROLE_BROKER] == 0)
+        role_hosts[ROLE_BROKER].count = max_u64(replicas, 1);
     if (wanted->counts[ROLE_SENDER] == 0)
-        role_hosts[ROLE_SENDER].count = wanted->sender_ids != NULL
-                                            ? min_u64(count_ids(wanted->sender_ids), SENDERS_MAX)
-                                            : max_u64(hosts->count - min_u64(hosts->count, others),
-                                                      role_hosts[ROLE_BROKER].count);
-    assign_round_robin(role_hosts, hosts->count);
+        role_hosts[ROLE_SENDER].count = usual_senders(role_hosts, wanted, replicas, hosts->count);
+    assign_round_robin(role_hosts, hosts->count, replicas > 0);
     return 0;
 }
 
@@ -134,7 +149,13 @@ static int fill(struct layout *layout, const struct role_hosts role_hosts[ROLE_C
     size_t receivers = role_hosts[ROLE_RECEIVER].count;
     layout->brokers = role_hosts[ROLE_BROKER].count;
     layout->copies = divide_up(receivers, streams);
-    if (layout->brokers > streams)
+    if (layout->brokers < layout->replicas)
+        return error_set(
+            err, -EINVAL,
+            "cluster.replicas is %zu, and the run has %zu broker%s; give it as many, in "
+            "--brokers or the hosts file",
+            layout->replicas, layout->brokers, plural(layout->brokers));
+    if (layout->brokers > streams && layout->replicas == 0)
         return error_set(err, -EINVAL, "%zu brokers are more than the %zu streams; add senders",
                          layout->brokers, streams);
     if (receivers > streams && (receivers % streams != 0 || layout->copies > RECEIVERS_MAX))
@@ -145,7 +166,8 @@ static int fill(struct layout *layout, const struct role_hosts role_hosts[ROLE_C
     layout->count = layout->brokers + streams * layout->copies + streams;
     struct instance *instance = layout->instances = allocate(layout->count, sizeof(*instance));
     for (size_t i = 0; i < layout->brokers; i++)
-        *instance++ = (struct instance){ ROLE_BROKER, role_hosts[ROLE_BROKER].hosts[i], i, 0 };
+        *instance++ =
+            (struct instance){ ROLE_BROKER, role_hosts[ROLE_BROKER].hosts[i], i % streams, 0 };
     for (size_t i = 0; i < streams * layout->copies; i++)
         *instance++ =
             (struct instance){ ROLE_RECEIVER, role_hosts[ROLE_RECEIVER].hosts[i % receivers],
@@ -155,12 +177,12 @@ static int fill(struct layout *layout, const struct role_hosts role_hosts[ROLE_C
     return 0;
 }
 
-int layout_make(struct layout *layout, const struct layout_options *wanted,
+int layout_make(struct layout *layout, const struct layout_options *wanted, size_t replicas,
                 const struct hosts *hosts, struct error *err)
 {
     struct role_hosts *role_hosts = allocate(ROLE_COUNT, sizeof(*role_hosts));
-    *layout = (struct layout){ 0 };
-    bool has_failed = find_role_hosts(role_hosts, wanted, hosts, err) < 0 ||
+    *layout = (struct layout){ .replicas = replicas };
+    bool has_failed = find_role_hosts(role_hosts, wanted, replicas, hosts, err) < 0 ||
                       fill(layout, role_hosts, err) < 0 || name_senders(layout, wanted, err) < 0;
     free(role_hosts);
     return has_failed ? error_code(err) : 0;

@@ -32,15 +32,16 @@ struct layout {
     size_t brokers;
     size_t streams;
     size_t copies;
+    size_t replicas; /* 0 if the brokers stand alone */
     struct sender_names *names;
 };
 
 /* It needs destroying either way. */
-int layout_make(struct layout *layout, const struct layout_options *wanted,
+int layout_make(struct layout *layout, const struct layout_options *wanted, size_t replicas,
                 const struct hosts *hosts, struct error *err);
 void layout_destroy(struct layout *layout);
 
-/* These give the number of a stream's part. */
+/* These give the number of a stream's part. A cluster chooses its broker by itself. */
 static inline size_t layout_broker(const struct layout *layout, size_t stream)
 {
     return stream % layout->brokers;
@@ -54,14 +55,6 @@ static inline size_t layout_receiver(const struct layout *layout, size_t stream,
 static inline size_t layout_sender(const struct layout *layout, size_t stream)
 {
     return layout->count - layout->streams + stream;
-}
-
-/* How many streams a part carries. */
-static inline size_t layout_streams_of(const struct layout *layout, const struct instance *instance)
-{
-    return instance->role == ROLE_BROKER
-               ? divide_up(layout->streams - instance->stream, layout->brokers)
-               : 1;
 }
 
 /* Replaces each ID_MARK. Returns whether there was one. */

@@ -99,12 +99,15 @@ json_t *period_stages(const struct period *period)
      * out. */
     uint64_t reload_ns =
         min_u64(broker[COUNTER_stage_reload_ns], broker[COUNTER_stage_forward_wait_ns]);
+    uint32_t replicas = replicas_asked(period->conf);
+    json_t *replicate =
+        replicas == 0 ? NULL : mean(broker[COUNTER_stage_replicate_ns], replicas > 1 ? logged : 0);
     return json_pack(
-        "{so so so so so so so so}", "input", mean(sender[COUNTER_stage_input_ns], sent),
+        "{so so so so so so* so so so}", "input", mean(sender[COUNTER_stage_input_ns], sent),
         "credit_wait", mean(sender[COUNTER_stage_credit_wait_ns], sent), "pull",
         mean(broker[COUNTER_stage_pull_ns], logged), "write",
         mean(broker[COUNTER_stage_write_ns], logged), "sync",
-        mean(broker[COUNTER_stage_sync_ns], logged), "reload",
+        mean(broker[COUNTER_stage_sync_ns], logged), "replicate", replicate, "reload",
         mean(broker[COUNTER_stage_reload_ns], broker[COUNTER_reloads] > 0 ? received : 0),
         "forward",
         mean(broker[COUNTER_stage_forward_wait_ns] - reload_ns + receiver[COUNTER_stage_pull_ns],

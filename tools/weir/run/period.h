@@ -9,6 +9,12 @@ struct fanout {
     uint64_t copies; /* the receivers of each */
 };
 
+/* How many replicas a run asks for, or 0 for brokers that stand alone. */
+static inline uint32_t replicas_asked(const struct conf *conf)
+{
+    return conf_is_set(conf, "cluster.replicas") ? conf->cluster.replicas : 0;
+}
+
 struct period {
     const struct conf *conf;
     struct sample *counts;

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "payload/input.h"
 #include "payload/output.h"
+#include "weir/run/period.h"
 
 void plan_init(struct run_plan *plan)
 {
@@ -105,6 +106,27 @@ int plan_check_free(const struct run_plan *plan, const char *path, struct error 
                    : 0;
 }
 
+/* A file may be that of a cluster in use, which a run must keep out of. */
+static int leave_other_cluster(struct conf *conf, struct error *err)
+{
+    static const char *const keys[] = { "cluster.brokers", "broker.advertise", "cluster.etcd" };
+    for (size_t i = 0; i < COUNT_OF(keys) - (replicas_asked(conf) > 0); i++)
+        if (conf_is_set(conf, keys[i]) && conf_set(conf, keys[i], "", "weir run", err) < 0)
+            return error_code(err);
+    return 0;
+}
+
+/* Even one replica makes a cluster, which conf_finish() cannot know until the run has an etcd. */
+static int check_cluster(const struct conf *conf, struct error *err)
+{
+    if (replicas_asked(conf) == 0 || conf->broker.forward_strategy != FORWARD_PASSTHROUGH)
+        return 0;
+    error_format(err, -EINVAL,
+                 "passthrough does not work in a cluster; use reload_from_file or "
+                 "reuse_after_persist, or leave out cluster.replicas");
+    return conf_blame(conf, "broker.forward_strategy", err);
+}
+
 int plan_make_conf(const struct run_plan *plan, const json_t *settings, struct conf *conf,
                    struct error *err)
 {
@@ -124,7 +146,10 @@ int plan_make_conf(const struct run_plan *plan, const json_t *settings, struct c
         error_format(err, -EINVAL, "it ends within the warm-up; make it longer");
         return conf_blame(conf, "sender.duration", err);
     }
-    return conf_check_one_stream(conf, err) < 0 ? error_code(err) : conf_finish(conf, err);
+    if (conf_check_one_stream(conf, err) < 0 || leave_other_cluster(conf, err) < 0 ||
+        check_cluster(conf, err) < 0)
+        return error_code(err);
+    return conf_finish(conf, err);
 }
 
 json_t *plan_check_requirements(const struct run_plan *plan, const json_t *result)

@@ -59,7 +59,7 @@ enum {
     "      --warmup TIME       leave this much of the start out of the figures\n"             \
     "      --require TEST      such as 'throughput>=2GiB/s' or 'p99<=20ms'\n" DISCOVERY_USAGE \
     "      --senders N         streams (1, or one on each host that is left over)\n"          \
-    "      --brokers N         that the streams are spread over (1)\n"                        \
+    "      --brokers N         that the streams are spread over (1, or cluster.replicas)\n"   \
     "      --receivers N       places that they go to; with more than streams, copies (1)\n"  \
     "      --path-template T   names each sender's stream and paths (sender-{id})\n"          \
     "      --sender-ids A,B    in place of 0, 1 and so on\n"                                  \

@@ -9,6 +9,7 @@
 #include "weir/hosts/clocks.h"
 #include "weir/hosts/network.h"
 #include "weir/run/internal.h"
+#include "weir/run/period.h"
 
 int run_choose(struct run *run, const char *key, const char *value)
 {
@@ -21,6 +22,12 @@ void run_choose_own(struct run *run, size_t instance, const char *key, const cha
                         json_string(value));
 }
 
+/* Other hosts get the run's own key in place of these. */
+static bool is_weirs_key(const char *option)
+{
+    return strstr(option, "key_file") != NULL && strcmp(option, "cluster.etcd_key_file") != 0;
+}
+
 static json_t *describe(const struct run *run, size_t instance)
 {
     const json_t *own = json_array_get(run->record.own_settings, instance);
@@ -28,9 +35,8 @@ static json_t *describe(const struct run *run, size_t instance)
     for (size_t i = 0; i < option_count; i++) {
         const struct setting *setting = &run->conf->settings[i];
         const char *value = json_string_value(json_object_get(own, options[i].name));
-        /* Other hosts get the run's own key. */
         if ((setting->origin != NULL || value != NULL) &&
-            !(run->hosts->is_cluster && strstr(options[i].name, "key_file") != NULL))
+            !(run->hosts->is_cluster && is_weirs_key(options[i].name)))
             json_array_append_new(
                 settings, json_pack("{ss ss ss}", "key", options[i].name, "value",
                                     value != NULL ? value : setting->text, "origin",
@@ -115,19 +121,28 @@ static uint64_t log_bytes_needed(const struct run *run, uint64_t total_bytes)
     return bytes < (double)INT64_MAX ? (uint64_t)bytes : INT64_MAX;
 }
 
+/* A cluster gives its brokers about as many replicas each, of any of the streams. */
+static uint64_t log_bytes_of_broker(const struct run *run, size_t broker)
+{
+    const struct layout *layout = &run->record.layout;
+    uint64_t bytes = 0;
+    for (size_t stream = 0; stream < layout->streams; stream++)
+        if (layout->replicas > 0 || layout_broker(layout, stream) == broker)
+            bytes = min_u64(bytes + log_bytes_needed(run, run->stream_bytes[stream]), INT64_MAX);
+    return layout->replicas > 0 ? bytes / layout->brokers * layout->replicas : bytes;
+}
+
 static int make_logs(struct run *run)
 {
     const struct layout *layout = &run->record.layout;
     for (size_t i = 0; i < layout->brokers; i++) {
         struct host *host = &run->hosts->items[layout->instances[i].host];
-        uint64_t bytes = 0;
-        for (size_t stream = i; stream < layout->streams; stream += layout->brokers)
-            bytes = min_u64(bytes + log_bytes_needed(run, run->stream_bytes[stream]), INT64_MAX);
         if (host->request == NULL)
             host->request =
                 json_pack("{ss ss s[] sb}", "op", "make_logs", "parent", run->conf->broker.log_dir,
                           "bytes", "keep", run->plan->keeps_log);
-        json_array_append_new(json_find(host->request, "bytes"), json_count(bytes));
+        json_array_append_new(json_find(host->request, "bytes"),
+                              json_count(log_bytes_of_broker(run, i)));
     }
     if (hosts_ask(run->hosts, &run->error) < 0)
         return conf_blame(run->conf, "broker.log_dir", &run->error);
@@ -166,6 +181,7 @@ static int choose_defaults(struct run *run)
 {
     const struct conf *conf = run->conf;
     char copies[24];
+    char replicas[24];
     const char *const defaults[][2] = {
         /* A receiver that fell behind would read the log, whatever strategy was named. */
         { "receiver.lag", "block" },
@@ -173,8 +189,13 @@ static int choose_defaults(struct run *run)
         { "receiver.from", "start" },
         /* A run measures, so with no input it generates one. */
         { "sender.input", "generate" },
-        /* Nothing restarts a daemon that has failed. */
-        { "pipeline.reconnect_timeout", "0" },
+        /* Nothing restarts a daemon that has failed, but a cluster may move a stream. */
+        { "pipeline.reconnect_timeout", run->record.layout.replicas == 0 ? "0" : NULL },
+        /* A slow follower would drop out, whatever number of replicas was named. */
+        { "cluster.min_replicas",
+          run->record.layout.replicas > 0
+              ? text_format(replicas, sizeof(replicas), "%zu", run->record.layout.replicas)
+              : NULL },
         { "broker.passthrough_receivers",
           text_format(copies, sizeof(copies), "%zu", run->record.layout.copies) },
         { "sender.bind", run->hosts->interfaces },
@@ -198,7 +219,7 @@ static int choose_defaults(struct run *run)
         return conf_blame(conf, "broker.passthrough_receivers", &run->error);
     }
     for (size_t i = 0; i < COUNT_OF(defaults); i++)
-        if (!conf_is_set(conf, defaults[i][0]) &&
+        if (defaults[i][1] != NULL && !conf_is_set(conf, defaults[i][0]) &&
             run_choose(run, defaults[i][0], defaults[i][1]) < 0)
             return error_code(&run->error);
     return 0;
@@ -223,7 +244,8 @@ static int check_paths(struct run *run)
 int run_prepare(struct run *run)
 {
     struct layout *layout = &run->record.layout;
-    if (layout_make(layout, &run->plan->wanted, run->hosts, &run->error) < 0)
+    if (layout_make(layout, &run->plan->wanted, replicas_asked(run->conf), run->hosts,
+                    &run->error) < 0)
         return error_code(&run->error);
     run->record.own_settings = json_array();
     while (json_array_size(run->record.own_settings) < layout->count)
@@ -232,6 +254,7 @@ int run_prepare(struct run *run)
         check_paths(run) < 0 || choose_addresses(run) < 0)
         return error_code(&run->error);
     if (clocks_measure(run->hosts, &run->error) < 0 || begin(run) < 0 ||
+        (layout->replicas > 0 && run_prepare_cluster(run) < 0) ||
         (run->hosts->is_cluster && run_ask_about(run, "examine", ROLE_BIT(ROLE_BROKER), true) < 0))
         return error_code(&run->error);
     return conf_persists(&run->conf->broker) ? make_logs(run) : 0;

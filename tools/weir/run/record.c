@@ -85,6 +85,11 @@ const char *record_fact(const struct record *record, size_t instance, enum fact 
         json_find(json_find(record_daemon(record, instance), "stats.facts"), fact_names[fact]));
 }
 
+const char *record_own_setting(const struct record *record, size_t instance, const char *key)
+{
+    return json_find_text(json_object_get(json_array_get(record->own_settings, instance), key), "");
+}
+
 json_t *record_quota(const struct record *record, size_t host)
 {
     json_t *quotas = quotas_between(json_array_get(record->warm.quotas, host),
@@ -158,7 +163,7 @@ int record_check_totals(const struct record *record, const struct conf *conf, st
                              "sender.distribution = per_sender",
                              record->hosts->items[record->layout.instances[first].host].name,
                              record->hosts->items[record->layout.instances[i].host].name);
-    if (logged != (conf_persists(&conf->broker) ? sent : 0))
+    if (record->layout.replicas == 0 && logged != (conf_persists(&conf->broker) ? sent : 0))
         return error_set(err, -EIO,
                          "the totals disagree: %" PRIu64 " bytes sent, %" PRIu64 " logged", sent,
                          logged);

@@ -40,6 +40,8 @@ uint64_t record_counter(const struct record *record, size_t instance, enum count
 uint64_t record_total(const struct record *record, enum role role, enum counter counter);
 /* NULL if the daemon has not stated it. */
 const char *record_fact(const struct record *record, size_t instance, enum fact fact);
+/* What the run has chosen for one daemon, or "". */
+const char *record_own_setting(const struct record *record, size_t instance, const char *key);
 /* The tightest CPU quota of a host that has daemons, over the measured period; or NULL. */
 json_t *record_quota(const struct record *record, size_t host);
 /* When the first batch was offered, or 0. */

@@ -5,6 +5,7 @@
 #include "conf/options.h"
 #include "weir/common/provenance.h"
 #include "weir/run/figures.h"
+#include "weir/run/replication.h"
 #include "weir/run/stragglers.h"
 #include "weir/run/verdict.h"
 #include "weir/run/warnings.h"
@@ -90,6 +91,7 @@ json_t *result_of_run(const struct run_plan *plan, const struct conf *conf,
     figures_init(&all, record, conf, ALL_HOSTS);
     json_merge(result, figures_to_json(&all, &all.period));
     add_hardware(result, plan, conf, record);
+    json_object_set_new(result, "cluster", replication_to_json(record, conf));
     json_object_set_new(result, "verdict", verdict_of(&all.period, json_find(result, "cpu_quota")));
     json_object_set_new(result, "warnings", warnings_about(result, &all.period));
     json_object_set_new(result, "requirements", plan_check_requirements(plan, result));

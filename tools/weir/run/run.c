@@ -6,6 +6,7 @@
 #include "weir/control/interrupt.h"
 #include "weir/hosts/clocks.h"
 #include "weir/run/internal.h"
+#include "weir/run/replication.h"
 
 #define START_DELAY_NS (100 * MILLISECOND)
 #define START_MARGIN_NS (10 * MILLISECOND)
@@ -52,11 +53,14 @@ static int point_at_brokers(struct run *run)
     const char *address = "";
     char scheme[SCHEME_BYTES];
     for (size_t i = layout->count; i-- > 0;) {
-        address = record_fact(&run->record, layout_broker(layout, layout->instances[i].stream),
-                              FACT_address);
+        size_t broker =
+            i < layout->brokers ? i : layout_broker(layout, layout->instances[i].stream);
+        address = record_fact(&run->record, broker, FACT_address);
         address = address != NULL ? address : "";
         run_choose_own(run, i, "broker.address", address);
     }
+    if (layout->replicas > 0)
+        run_point_at_cluster(run);
     text_format(scheme, sizeof(scheme), "%.*s", (int)strcspn(address, ":"), address);
     return run_choose(run, "broker.address", address) < 0
                ? error_code(&run->error)
@@ -163,9 +167,12 @@ static int watch(struct run *run)
 
 static int drive(struct run *run)
 {
+    bool has_replicas = run->record.layout.replicas > 0;
     if (start_and_await(run, ROLE_BROKER) < 0 || point_at_brokers(run) < 0 ||
+        (has_replicas && run_await_registration(run) < 0) ||
         start_and_await(run, ROLE_RECEIVER) < 0 || start_and_await(run, ROLE_SENDER) < 0 ||
-        release_senders(run) < 0 || watch(run) < 0 ||
+        (has_replicas && run_await_replicas(run) < 0) || release_senders(run) < 0 ||
+        watch(run) < 0 ||
         hosts_ask_all(run->hosts, json_pack("{ss}", "op", "stop"), &run->error) < 0)
         return error_code(&run->error);
     run->is_over = true;
@@ -173,6 +180,8 @@ static int drive(struct run *run)
         return error_code(&run->error);
     note_progress(run);
     if (clocks_measure_drift(run->hosts, &run->error) < 0)
+        return error_code(&run->error);
+    if (has_replicas && replication_check_totals(&run->record, run->conf, &run->error) < 0)
         return error_code(&run->error);
     return record_check_totals(&run->record, run->conf, &run->error);
 }

@@ -7,6 +7,7 @@
 #include "daemon/allocate.h"
 #include "weir/common/sort.h"
 #include "weir/run/period.h"
+#include "weir/run/replication.h"
 
 static const char *host_of(const struct record *record, size_t instance)
 {
@@ -18,7 +19,7 @@ static json_t *stream_to_json(const struct record *record, const struct conf *co
 {
     const struct layout *layout = &record->layout;
     size_t sender = layout_sender(layout, stream);
-    size_t broker = layout_broker(layout, stream);
+    size_t broker = replication_broker_of(record, conf, stream);
     uint64_t start_ns = record_counter(record, sender, COUNTER_started_at_ns);
     uint64_t end_ns = record_counter(record, sender, COUNTER_finished_at_ns);
     uint64_t bytes = record_counter(record, sender, COUNTER_bytes_sent);
@@ -42,15 +43,14 @@ static json_t *stream_to_json(const struct record *record, const struct conf *co
 }
 
 /* The bytes a second of each of a host's streams in a role, or 0 if it has moved none. */
-static double pace_of(const struct layout *layout, const json_t *hosts, size_t host, enum role role)
+static double pace_of(const struct record *record, const json_t *hosts, size_t host, enum role role)
 {
     const json_t *figures = json_find(json_array_get(hosts, host), role_defs[role].name);
     double stream_seconds = 0;
-    for (const struct instance *instance = layout->instances;
-         instance < layout->instances + layout->count; instance++)
-        if (instance->host == host && instance->role == role)
+    for (size_t i = 0; i < record->layout.count; i++)
+        if (record->layout.instances[i].host == host && record->layout.instances[i].role == role)
             stream_seconds +=
-                (double)layout_streams_of(layout, instance) * json_find_number(figures, "seconds");
+                (double)replication_streams_of(record, i) * json_find_number(figures, "seconds");
     return stream_seconds > 0 ? json_find_number(figures, "measured_bytes") / stream_seconds : 0;
 }
 
@@ -61,7 +61,7 @@ static json_t *slowest_in_role(const struct record *record, const json_t *hosts,
     const char *name = NULL;
     size_t count = 0;
     for (size_t host = 0; host < record->hosts->count; host++) {
-        double pace = pace_of(&record->layout, hosts, host, role);
+        double pace = pace_of(record, hosts, host, role);
         if (pace == 0)
             continue;
         paces[count++] = pace;

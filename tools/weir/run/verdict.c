@@ -18,6 +18,7 @@ enum limit {
     SLOW_INPUT,
     SLOW_PULL,
     SLOW_LOG,
+    SLOW_FOLLOWERS,
     SLOW_RELOAD,
     SLOW_FORWARD,
     SLOW_OUTPUT,
@@ -34,6 +35,11 @@ static const struct limit_def {
     [SLOW_INPUT] = { "input", "waiting for the input", advise_on_input, ROLE_SENDER, { "input" } },
     [SLOW_PULL] = { "network", "on hop 1", advise_on_hop_1, ROLE_BROKER, { "pull" } },
     [SLOW_LOG] = { "disk", "in writes and syncs", advise_on_log, ROLE_COUNT, { "write", "sync" } },
+    [SLOW_FOLLOWERS] = { "replication",
+                         "waiting for followers",
+                         advise_on_followers,
+                         ROLE_COUNT,
+                         { "replicate" } },
     [SLOW_RELOAD] = { "disk", "in reads of the log", advise_on_reload, ROLE_COUNT, { "reload" } },
     [SLOW_FORWARD] = { "network", "on hop 2", advise_on_hop_2, ROLE_RECEIVER, { "forward" } },
     [SLOW_OUTPUT] = { "output",
@@ -90,9 +96,12 @@ static void weigh(const struct period *period, double shares[LIMIT_COUNT])
     shares[SLOW_PULL] = share_of(period, ROLE_BROKER, COUNTER_stage_pull_ns);
     shares[SLOW_LOG] = share_of(period, ROLE_BROKER, COUNTER_stage_write_ns) +
                        share_of(period, ROLE_BROKER, COUNTER_stage_sync_ns);
+    if (replicas_asked(period->conf) > 1)
+        shares[SLOW_FOLLOWERS] = share_of(period, ROLE_BROKER, COUNTER_stage_replicate_ns);
+    double taken = shares[SLOW_PULL] + shares[SLOW_LOG] + shares[SLOW_FOLLOWERS] + held;
     /* A sender reads ahead, so its input counts only while the broker's buffers stand empty. */
-    shares[SLOW_INPUT] = fmin(fmax(0, 1 - shares[SLOW_PULL] - shares[SLOW_LOG] - held),
-                              share_of(period, ROLE_SENDER, COUNTER_stage_input_ns));
+    shares[SLOW_INPUT] =
+        fmin(fmax(0, 1 - taken), share_of(period, ROLE_SENDER, COUNTER_stage_input_ns));
     weigh_hop_2(period, held, shares);
 }
 

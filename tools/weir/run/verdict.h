@@ -7,8 +7,8 @@
 #include "weir/run/period.h"
 
 /*
- * { "bottleneck", "setting", "value", "text" }. The first is input, network, disk, output, cpu,
- * quota, window or rate. All but the text are null for a run that is too short to tell, and the
- * value is where it takes other hardware. `quota` is from record_quota(), or NULL.
+ * { "bottleneck", "setting", "value", "text" }. The first is input, network, disk, replication,
+ * output, cpu, quota, window or rate. All but the text are null for a run that is too short to
+ * tell, and the value is where it takes other hardware. `quota` is from record_quota(), or NULL.
  */
 json_t *verdict_of(const struct period *period, const json_t *quota);

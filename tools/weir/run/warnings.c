@@ -55,12 +55,27 @@ static void check_quota(json_t *warnings, const json_t *result, const struct per
              json_find_text(quota, "cgroup"), json_find_text(quota, "host"));
 }
 
+static void check_cluster(json_t *warnings, const json_t *cluster, const struct conf *conf)
+{
+    uint64_t in_sync = json_find_count(cluster, "in_sync");
+    if (in_sync > 0 && in_sync < conf->cluster.replicas)
+        warn(warnings,
+             "Some batches were acknowledged with only %" PRIu64 " of %" PRIu32 " replicas in "
+             "sync. Set cluster.min_replicas to %" PRIu32 " to wait for all.",
+             in_sync, conf->cluster.replicas, conf->cluster.replicas);
+    if (json_find_count(cluster, "takeovers") > 0)
+        warn(warnings,
+             "A follower took over from its primary, so the brokers' figures count some batches "
+             "twice. If the hosts were only overloaded, raise pipeline.peer_timeout.");
+}
+
 json_t *warnings_about(const json_t *result, const struct period *period)
 {
     json_t *warnings = json_array();
     if (conf_persists(&period->conf->broker))
         check_log(warnings, json_find(result, "broker"), &period->conf->broker);
     check_paths(warnings, result, period->conf);
+    check_cluster(warnings, json_find(result, "cluster"), period->conf);
     check_quota(warnings, result, period);
     if (period->ns / 2 > period->elapsed_ns)
         warn(warnings,

@@ -7,26 +7,43 @@
 #include <unistd.h>
 
 #include "base/diag.h"
+#include "base/stream_record.h"
 #include "conf/options.h"
 #include "weir/common/provenance.h"
 #include "weir/report/progress.h"
 #include "weir/report/report.h"
 #include "weir/run/destination.h"
+#include "weir/run/period.h"
 #include "weir/sweep/results.h"
 
+/* Where they are varied, the most that the brokers allow stand for all. */
+static void lay_out(const struct sweep *sweep, struct layout *layout)
+{
+    const struct run_plan *plan = &sweep->plan;
+    struct error at_each_run;
+    json_t *keys = space_keys(sweep->space);
+    bool is_varied = false;
+    JSON_EACH(key, keys)
+        is_varied |= strcmp(json_string_value(key), "cluster.replicas") == 0;
+    json_decref(keys);
+    size_t replicas = is_varied ? REPLICAS_WANTED_MAX : replicas_asked(&plan->conf);
+    while (layout_make(layout, &plan->wanted, replicas, plan->hosts, &at_each_run) < 0 &&
+           is_varied && --replicas > 0)
+        layout_destroy(layout);
+}
+
 /* Not the hosts' names, since a scheduler may give others to the job that resumes. */
-static json_t *identify_layout(const struct run_plan *plan)
+static json_t *identify_layout(const struct sweep *sweep)
 {
     struct layout layout;
-    struct error at_each_run;
     json_t *parts = json_array();
-    layout_make(&layout, &plan->wanted, plan->hosts, &at_each_run);
+    lay_out(sweep, &layout);
     for (size_t i = 0; i < layout.count; i++)
         json_array_append_new(parts,
                               json_sprintf("%s %zu", role_defs[layout.instances[i].role].name,
                                            layout.instances[i].host));
     layout_destroy(&layout);
-    return json_pack("{so ss}", "daemons", parts, "interfaces", plan->hosts->interfaces);
+    return json_pack("{so ss}", "daemons", parts, "interfaces", sweep->plan.hosts->interfaces);
 }
 
 /* All that would make a run in the journal a different measurement. */
@@ -41,7 +58,7 @@ static json_t *identify(const struct sweep *sweep)
     return json_pack("{ss so so so so sO so}", "version", WEIR_VERSION, "build", provenance_build(),
                      "settings", settings, "duration_ns", json_count(plan->duration_ns),
                      "warmup_ns", json_count(plan->warmup_ns), "axes", sweep->space, "layout",
-                     identify_layout(plan));
+                     identify_layout(sweep));
 }
 
 static void print_string(const json_t *text, FILE *out)

@@ -14,7 +14,7 @@ target_compile_definitions(test_support PUBLIC WEIR_BIN_DIR="${PROJECT_BINARY_DI
                            WEIR_TEST_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 
 file(GLOB parts CONFIGURE_DEPENDS sim/*.c)
-list(FILTER parts EXCLUDE REGEX "/test_[a-z]*\\.c$")
+list(FILTER parts EXCLUDE REGEX "/test_[a-z_]*\\.c$")
 add_library(simulator STATIC ${parts})
 target_link_libraries(simulator PUBLIC test_support weir_role rdma-stat_role)
 

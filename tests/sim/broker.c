@@ -1,6 +1,6 @@
 /* Runs a broker on a node's cores, as brokerd's main() does. Only the first core listens. */
 #include "brokerd/store/inventory.h"
-#include "sim/sim.h"
+#include "sim/etcd.h"
 
 static void on_handed_over(struct sim_event *event)
 {
@@ -48,7 +48,47 @@ static void start_core(struct sim_node *node, unsigned index)
         .lost_acks = &node->lost_acks,
         .patterns = &node->patterns,
         .watchers = &node->watchers,
+        .directory = node->directory,
         .core_index = index });
+}
+
+static int keep_cluster_id(void *owner, uint64_t id, struct error *err)
+{
+    struct sim_node *node = owner;
+    if (node->is_dead)
+        return error_system(err, -EIO, "cannot keep the cluster's id");
+    node->server->disk.cluster_id = id;
+    return 0;
+}
+
+static void on_refused(void *owner)
+{
+    sim_signal(owner);
+}
+
+static void join_cluster(struct sim_node *node)
+{
+    struct sim_disk *disk = &node->server->disk;
+    while (disk->identity == 0)
+        core_random(&node->cores->core, &disk->identity, sizeof(disk->identity));
+    node->directory =
+        directory_create(&(struct directory_setup){ .authority = sim_etcd_connect(node),
+                                                    .name = node->conf.broker.name,
+                                                    .host = node->conf.broker.name,
+                                                    .identity = disk->identity,
+                                                    .cluster_id = disk->cluster_id,
+                                                    .keep_cluster_id = keep_cluster_id,
+                                                    .on_refused = on_refused,
+                                                    .owner = node });
+}
+
+static void start_directory(struct sim_node *node, const struct address_list *rails)
+{
+    char addresses[128] = "";
+    for (unsigned i = 0; i < rails->count; i++)
+        text_append(addresses, sizeof(addresses), "%s%s", i > 0 ? "," : "",
+                    address_format(&rails->items[i]).text);
+    directory_start(node->directory, addresses);
 }
 
 void sim_broker_start(struct sim_node *node, const struct address_list *rails)
@@ -63,6 +103,9 @@ void sim_broker_start(struct sim_node *node, const struct address_list *rails)
     watchers_init(&node->watchers, post);
     node->inventory = inventory_create();
     affinity_init(&node->affinity, node->core_count);
+    node->server->is_off = false;
+    if (node->conf.cluster.etcd[0] != '\0')
+        join_cluster(node);
     for (unsigned i = 0; i < node->core_count; i++)
         start_core(node, i);
     for (unsigned i = 0; i < rails->count; i++) {
@@ -72,6 +115,8 @@ void sim_broker_start(struct sim_node *node, const struct address_list *rails)
         node->listeners[i]->on_arrival = on_arrival;
         node->listeners[i]->owner = node;
     }
+    if (node->directory != NULL)
+        start_directory(node, rails);
 }
 
 void sim_broker_reload(struct sim_node *node, const char *setting)
@@ -107,6 +152,8 @@ void sim_broker_destroy(struct sim_node *node)
         if (conf_persists(&node->conf.broker))
             core->mount.disk.ops->close(&core->mount.disk, core->mount.lock_file);
     }
+    if (node->directory != NULL)
+        directory_destroy(node->directory);
     inventory_destroy(node->inventory);
     assert_int_equal(atomic_load(&node->budget.used_bytes) + atomic_load(&node->locked.used_bytes),
                      0);

@@ -1,5 +1,7 @@
 /* Damages a simulated disk as a crash, a power cut, a failed sync or a careless operator would. */
+#include "sim/cluster.h"
 #include "sim/disk.h"
+#include "store/folder.h"
 
 #define SECTOR_BYTES 512
 
@@ -102,5 +104,100 @@ void sim_disk_steal(struct sim *sim, const char *path, enum sim_tamper tampering
         sim_persist_name(copy);
         contents_assign(&copy->live, file->live.data, file->live.bytes);
         sim_persist(copy, file->live.data, file->live.bytes);
+    }
+}
+
+/* Without the zeros that follow them. */
+static uint64_t count_used_bytes(const struct sim_file *file)
+{
+    uint64_t bytes = file->live.bytes;
+    while (bytes > 0 && file->live.data[bytes - 1] == 0)
+        bytes--;
+    return bytes;
+}
+
+static struct sim_file *pick_segment(struct sim_log *log, const char *folder, bool takes_last)
+{
+    struct sim_file *chosen = NULL;
+    uint64_t count = 0;
+    LIST_EACH(file, &log->server->disk.files, struct sim_file, node)
+        if (sim_name_within(file->path, folder) != NULL && strstr(file->path, ".segment") != NULL &&
+            count_used_bytes(file) > 0 &&
+            (takes_last ? chosen == NULL || strcmp(file->path, chosen->path) > 0
+                        : sim_random(log->server->sim, ++count) == 0))
+            chosen = file;
+    return chosen;
+}
+
+static void flip_durably(struct sim_file *file, uint64_t offset)
+{
+    if (offset < file->live.bytes)
+        file->live.data[offset] ^= 1;
+    if (offset < file->durable.bytes)
+        file->durable.data[offset] ^= 1;
+}
+
+static void cut_durably(struct sim_file *file, uint64_t bytes)
+{
+    contents_resize(&file->live, bytes);
+    contents_resize(&file->durable, min_u64(file->durable.bytes, bytes));
+    contents_resize(&file->written, min_u64(file->written.bytes, bytes / BLOCK_BYTES));
+}
+
+static void remove_durably(struct sim_file *file)
+{
+    file->path[0] = '\0';
+    sim_persist_name(file);
+}
+
+static void damage_file(struct sim *sim, struct sim_file *file, enum sim_damage damage)
+{
+    uint64_t copy = sim_random(sim, 2);
+    if (damage == DAMAGE_FLIP_RECORD)
+        flip_durably(file, sim_random(sim, count_used_bytes(file)));
+    else if (damage == DAMAGE_REMOVE_SEGMENT)
+        remove_durably(file);
+    else if (damage == DAMAGE_FLIP_SUPERBLOCK || damage == DAMAGE_RUIN_SUPERBLOCK)
+        for (unsigned i = 0; i <= (damage == DAMAGE_RUIN_SUPERBLOCK); i++)
+            flip_durably(file, (copy ^ i) * SUPERBLOCK_BYTES +
+                                   sim_random(sim, offsetof(struct superblock, cursors)));
+    else
+        cut_durably(file, sim_random(sim, count_used_bytes(file)));
+    file->checked = (struct checked_part){ 0 };
+}
+
+bool sim_log_damage(struct sim_log *log, enum sim_damage damage)
+{
+    struct sim *sim = log->server->sim;
+    struct sim_mount mount;
+    struct folder folder;
+    struct error err;
+    sim_mount_init(&mount, &log->server->disk, NULL);
+    check_ok(folder_init(&folder, &mount.disk, SIM_LOG_DIR, log->stream->name, &err), &err);
+    struct sim_file *file = damage >= DAMAGE_FLIP_SUPERBLOCK
+                                ? sim_look_up(&mount, folder_superblock_path(&folder).text)
+                                : pick_segment(log, folder.path, damage == DAMAGE_CUT_TAIL);
+    if (file == NULL || count_used_bytes(file) == 0)
+        return false;
+    sim_note(sim, "%s on b%td gets damage of kind %d", file->path, log->server - sim->servers,
+             damage);
+    log->is_damaged = true;
+    damage_file(sim, file, damage);
+    return true;
+}
+
+void sim_erase_disk(struct sim_server *server)
+{
+    struct sim *sim = server->sim;
+    if (sim_is_alive(server->broker))
+        sim_crash(server->broker, CRASH_POWER_CUT);
+    sim_note(sim, "the disk of b%td is erased", server - sim->servers);
+    LIST_EACH(file, &server->disk.files, struct sim_file, node)
+        remove_durably(file);
+    server->disk.identity = server->disk.cluster_id = 0;
+    for (struct sim_stream *stream = sim->streams; stream < sim->streams + sim->stream_count;
+         stream++) {
+        sim_times_clear(&sim_log_of(stream, server)->times);
+        *sim_log_of(stream, server) = (struct sim_log){ .server = server, .stream = stream };
     }
 }

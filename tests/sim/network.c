@@ -8,7 +8,7 @@
 #include "hop/acceptor.h"
 #include "hop/integrity.h"
 #include "payload/generator.h"
-#include "sim/sim.h"
+#include "sim/etcd.h"
 #include "transport/channel.h"
 
 #define LATENCY_NS (40 * MICROSECOND)
@@ -21,6 +21,7 @@ struct sim_channel {
     struct list listing; /* until it is closed */
     struct sim_node *node;
     struct sim_channel *peer;
+    struct sim_node *far_node; /* once it is accepted, even after `peer` has gone */
     uint32_t stream_hash;
     struct sim_rail *rail;
     bool is_cut;
@@ -67,14 +68,9 @@ static struct sim_core *core_of(const struct sim_channel *end)
     return sim_core_of(end->channel.core);
 }
 
-static void cancel_events(struct sim *sim, const void *subject)
+static unsigned far_place(const struct sim_channel *end)
 {
-    LIST_EACH(event, &sim->events, struct sim_event, node) {
-        if (event->subject == subject) {
-            list_remove(&event->node);
-            free(event);
-        }
-    }
+    return end->far_node != NULL && !end->node->is_dead ? end->far_node->place : 0;
 }
 
 static struct sim_event *post(struct sim_channel *to, void (*run)(struct sim_event *event),
@@ -82,6 +78,7 @@ static struct sim_event *post(struct sim_channel *to, void (*run)(struct sim_eve
 {
     struct sim_event *event = sim_schedule(core_of(to), HOLD_NOTHING, LATENCY_NS, run, to, bytes);
     to->last_due_ns = event->due_ns = max_u64(event->due_ns, to->last_due_ns + 1);
+    event->origin = far_place(to);
     return event;
 }
 
@@ -160,12 +157,26 @@ static void on_arrived(struct sim_event *event)
         listener->listener.on_arrival(&listener->listener, &arrival->arrival);
 }
 
+/* In a cluster, every address is a server's. */
+static bool is_out_of_reach(const struct sim_node *node, const struct address *address)
+{
+    if (node->sim->etcd == NULL || node->is_dead)
+        return false;
+    const struct sockaddr_in *socket = (const struct sockaddr_in *)&address->socket;
+    unsigned index = ntohl(socket->sin_addr.s_addr) / 256 % 256;
+    assert_true(index < node->sim->server_count);
+    const struct sim_server *server = &node->sim->servers[index];
+    return server->is_off || sim_is_cut_off(node, sim_place_of(server));
+}
+
 static struct channel *sim_connect(const struct address *address, const uint8_t *greeting,
                                    const struct channel_setup *setup)
 {
     struct sim_channel *end = create(setup, address);
     struct sim_listener *listener = find_listener(end->node->sim, address);
     end->channel.peer = *address;
+    if (is_out_of_reach(end->node, address))
+        return &end->channel;
     end->arrival = allocate(1, sizeof(*end->arrival));
     end->arrival->arrival.transport = &sim_transport;
     end->arrival->caller = end;
@@ -173,7 +184,8 @@ static struct channel *sim_connect(const struct address *address, const uint8_t 
     end->arrival->address = *address;
     end->arrival->stream_hash = end->stream_hash = arrival_stream_hash(&end->arrival->arrival);
     sim_schedule(listener != NULL ? listener->core : core_of(end), HOLD_NOTHING, LATENCY_NS,
-                 on_arrived, end->arrival, 0);
+                 on_arrived, end->arrival, 0)
+        ->origin = end->node->place;
     return &end->channel;
 }
 
@@ -200,6 +212,8 @@ static struct channel *sim_accept(struct arrival *common, const struct channel_s
     caller->arrival = NULL;
     caller->peer = end;
     caller->peer_domain = end->domain;
+    caller->far_node = end->node;
+    end->far_node = caller->node;
     end->peer = caller;
     end->peer_domain = caller->domain;
     post(caller, on_opened, 0);
@@ -219,7 +233,7 @@ static void sim_close(struct channel *channel)
     channel->closing = true;
     list_remove(&end->listing);
     sim_maps_withdraw(end->domain);
-    cancel_events(end->node->sim, end);
+    sim_cancel(end->node->sim, end);
     if (end->arrival != NULL)
         end->arrival->caller = NULL;
     if (end->peer != NULL) {
@@ -274,7 +288,7 @@ static void sim_send(struct channel *channel, size_t bytes)
     struct sim_channel *end = sim_of(channel);
     assert_in_range(bytes, 1, CHANNEL_MESSAGE_BYTES);
     end->in_flight++;
-    sim_hear(end->node, end->stream_hash, end->message, bytes);
+    sim_hear(end->node, end->far_node, end->stream_hash, end->message, bytes);
     if (end->node->sim->tamper != NULL)
         bytes = tamper(end->node->sim, end->message, bytes);
     if (end->peer != NULL)
@@ -308,7 +322,7 @@ static struct exposure *sim_expose(struct channel *channel, const struct exposur
 static void sim_revoke(struct exposure *common)
 {
     struct sim_exposure *exposure = OWNER_OF(common, struct sim_exposure, exposure);
-    cancel_events(exposure->owner->sim, exposure);
+    sim_cancel(exposure->owner->sim, exposure);
     sim_level_add(&exposure->owner->exposures, -1);
     list_remove(&exposure->node);
     free(exposure);
@@ -426,6 +440,7 @@ static void sim_pull(struct channel *channel, struct pull *pull)
     struct sim_event *event =
         sim_schedule(core_of(end), HOLD_PULLS, PULL_LATENCY_NS, on_pulled, end, sizeof(serial));
     event->detail = pull;
+    event->origin = far_place(end);
     if (end->rail->ns_per_kib > 0)
         event->due_ns = end->rail->free_at_ns =
             max_u64(end->rail->free_at_ns, end->node->sim->now_ns) +
@@ -475,11 +490,35 @@ void sim_cut_rail(struct sim *sim, unsigned rail)
     }
 }
 
+void sim_partition(struct sim *sim, unsigned these, unsigned those)
+{
+    assert_int_equal(these & those, 0);
+    sim_note(sim, "places %#x and %#x are parted", these, those);
+    for (unsigned i = 0; i < PLACE_COUNT; i++)
+        sim->cut_off[i] |= (these >> i & 1) != 0 ? those : (those >> i & 1) != 0 ? these : 0;
+    sim_etcd_wake_watches(sim);
+}
+
+void sim_isolate(struct sim *sim, unsigned places)
+{
+    sim_partition(sim, places, PLACE_ALL & ~places);
+}
+
+void sim_heal(struct sim *sim)
+{
+    sim_note(sim, "the network is whole");
+    memset(sim->cut_off, 0, sizeof(sim->cut_off));
+    sim_etcd_wake_watches(sim);
+}
+
 void sim_network_crash(struct sim_node *node, enum sim_crash crash)
 {
+    if (node->sim->etcd != NULL && node->role == SIM_BROKER)
+        node->server->is_off = crash == CRASH_POWER_CUT;
     LIST_EACH(end, &node->sim->channels, struct sim_channel, listing) {
         if (end->node != node || end->peer == NULL)
             continue;
+        end->peer->is_cut |= node->role == SIM_BROKER && node->server->is_off;
         sever(end->peer, crash == CRASH_KILL);
         sever(end, true);
     }

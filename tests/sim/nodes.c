@@ -5,7 +5,7 @@
 #include "base/diag.h"
 #include "daemon/allocate.h"
 #include "daemon/client_role.h"
-#include "sim/sim.h"
+#include "sim/cluster.h"
 #include "stats/view.h"
 
 /* Small enough for a short stream to fill several segments. */
@@ -19,7 +19,7 @@ static const struct sim *current;
 
 static void keep_message(struct diag_sink *sink, enum diag_level level, const char *line)
 {
-    static const char *const programs[] = { "srcd", "brokerd", "sinkd" };
+    static const char *const programs[] = { "srcd", "brokerd", "sinkd", "weir" };
     const struct sim_node *node = current->running;
     if (node != NULL && !node->is_dead)
         text_append(messages, sizeof(messages), "%" PRIu64 "us %s[%td]: %s\n",
@@ -33,6 +33,16 @@ static void note(const struct sim_node *node, const char *news)
     node->sim->running = node;
     keep_message(NULL, DIAG_INFO, news);
     node->sim->running = running;
+}
+
+void sim_note(struct sim *sim, const char *format, ...)
+{
+    char text[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    text_append(messages, sizeof(messages), "%" PRIu64 "us: %s\n", sim->now_ns / MICROSECOND, text);
 }
 
 void sim_fail(const struct sim *sim, const char *format, ...)
@@ -114,9 +124,11 @@ struct sim *sim_create(uint64_t seed, const char *format, ...)
 static void configure(struct sim_node *node, const char *settings)
 {
     char text[2048];
-    char *rest =
-        text_format(text, sizeof(text), BASE_SETTINGS " %s %s", node->sim->settings, settings);
+    char *rest = text_format(text, sizeof(text), BASE_SETTINGS " %s", node->sim->settings);
     struct error err;
+    if (node->sim->etcd != NULL && node->role == SIM_BROKER)
+        text_append(text, sizeof(text), " broker.name=b%td", node->server - node->sim->servers);
+    text_append(text, sizeof(text), " %s", settings);
     conf_init(&node->conf);
     for (const char *word = NULL; (word = strsep(&rest, " ")) != NULL;)
         if (word[0] != '\0')
@@ -173,27 +185,28 @@ static void list_rails(const struct sim_server *server, struct address_list *rai
     }
 }
 
-static void start_sender(struct sim_node *node, const struct rail_plan *broker)
+static void start_sender(struct sim_node *node, const struct destination *broker)
 {
     struct sender_setup setup = { .host = client_role_host(&node->cores->host),
                                   .input = &node->input,
-                                  .broker.plan = *broker };
+                                  .broker = *broker };
     struct sender *sender = NULL;
     struct error err;
-    for (unsigned i = 0; broker->remotes.count > 1 && i < broker->remotes.count; i++) {
+    const struct address_list *rails = &broker->plan.remotes;
+    for (unsigned i = 0; rails->count > 1 && i < rails->count; i++) {
         setup.direct_addresses.items[setup.direct_addresses.count++] =
-            (struct endpoint){ &sim_transport, broker->remotes.items[i] };
+            (struct endpoint){ &sim_transport, rails->items[i] };
         address_set_port(&setup.direct_addresses.items[i].address, 0);
     }
     check_ok(sender_start(&sender, &setup, &err), &err);
     node->cores->instance = sender;
 }
 
-static void start_receiver(struct sim_node *node, const struct rail_plan *broker)
+static void start_receiver(struct sim_node *node, const struct destination *broker)
 {
     const struct receiver_setup setup = { .host = client_role_host(&node->cores->host),
                                           .output = &node->output,
-                                          .broker.plan = *broker };
+                                          .broker = *broker };
     struct receiver *receiver = NULL;
     struct error err;
     check_ok(receiver_start(&receiver, &setup, &err), &err);
@@ -202,21 +215,33 @@ static void start_receiver(struct sim_node *node, const struct rail_plan *broker
 
 struct sim_node *sim_start_at(struct sim_server *server, enum sim_role role, const char *settings)
 {
+    static const unsigned client_places[] = { [SIM_SENDER] = PLACE_SENDERS,
+                                              [SIM_RECEIVER] = PLACE_RECEIVERS,
+                                              [SIM_OPERATOR] = PLACE_OPERATORS };
     struct sim *sim = server->sim;
     assert_true(sim->node_count < SIM_NODES_MAX);
     struct sim_node *node = &sim->nodes[sim->node_count++];
-    struct rail_plan broker = { .transport = &sim_transport };
+    struct destination broker = { .plan.transport = &sim_transport };
     struct error err;
     node->sim = sim;
     node->server = server;
     node->role = role;
+    node->place = role == SIM_BROKER ? sim_place_of(server) : client_places[role];
     configure(node, settings);
-    check_ok(stats_create(&node->stats, NULL, (enum role)role, &err), &err);
+    check_ok(stats_create(&node->stats, NULL,
+                          (enum role)(role == SIM_OPERATOR ? SIM_RECEIVER : role), &err),
+             &err);
     add_cores(node, role == SIM_BROKER ? server->core_count : 1);
-    list_rails(server, &broker.remotes);
+    list_rails(server, &broker.plan.remotes);
     if (role == SIM_BROKER) {
-        sim_broker_start(node, &broker.remotes);
+        sim_broker_start(node, &broker.plan.remotes);
         return sim->broker = server->broker = node;
+    }
+    if (sim->etcd != NULL && node->conf.cluster.etcd[0] != '\0')
+        sim_add_seeds(server, &broker);
+    if (role == SIM_OPERATOR) {
+        sim_operator_start(node, &broker);
+        return node;
     }
     node->stream = sim_stream_named(sim, node->conf.pipeline.stream);
     sim_init_payload(node);
@@ -251,6 +276,8 @@ void sim_signal(struct sim_node *node)
         sender_stop(node->cores->instance);
     else if (node->role == SIM_RECEIVER)
         receiver_stop(node->cores->instance);
+    else if (node->role == SIM_OPERATOR)
+        sim_operator_stop(node);
     else
         sim_broker_stop(node);
 }
@@ -298,7 +325,10 @@ void sim_finish_stream(struct sim_node *sender, struct sim_node *receiver)
     uint64_t total = sender->conf.pipeline.total_data_bytes;
     sim_expect_exit(sender, 0);
     /* The sender's exit is a promise, so this is checked before anything else may happen. */
-    if (conf_persists(&sender->server->broker->conf.broker)) {
+    if (stream_record_is_live(&sender->stream->promise.record)) {
+        if (!sender->stream->promise.has_end)
+            sim_fail(sender->sim, "the sender exited 0 before its end was called durable");
+    } else if (conf_persists(&sender->server->broker->conf.broker)) {
         const struct survivor survivor =
             sim_log_survivor(sim_log_of(sender->stream, sender->server));
         if (survivor.end.offset != total || !survivor.has_ended)
@@ -325,6 +355,8 @@ static void destroy_node(struct sim_node *node)
         sender_destroy(node->cores->instance);
     else if (node->role == SIM_RECEIVER)
         receiver_destroy(node->cores->instance);
+    else if (node->role == SIM_OPERATOR)
+        sim_operator_destroy(node);
     else
         sim_broker_destroy(node);
     for (unsigned i = 0; i < node->core_count; i++)
@@ -342,14 +374,21 @@ void sim_destroy(struct sim *sim)
         sim->servers[i].disk.fatal_call = 0;
     for (unsigned i = 0; i < sim->node_count; i++)
         release(&sim->nodes[i]);
+    sim_heal(sim);
+    for (unsigned i = 0; i < sim->node_count && sim->etcd != NULL; i++)
+        sim_signal(&sim->nodes[i]); /* or each broker would take over from the last */
     for (unsigned i = 0; i < sim->node_count; i++)
         sim_stop(&sim->nodes[i]);
+    if (sim->etcd != NULL)
+        sim_etcd_shut_down(sim);
     sim_run_for(sim, SECOND);
     assert_true(list_is_empty(&sim->events) && list_is_empty(&sim->listeners));
     for (unsigned i = 0; i < sim->node_count; i++)
         destroy_node(&sim->nodes[i]);
     for (unsigned i = 0; i < sim->server_count; i++)
         sim_disk_destroy(&sim->servers[i].disk);
+    if (sim->etcd != NULL)
+        sim_destroy_cluster(sim);
     assert_true(!sim_transport.exposes_foreign || sim_maps_are_gone());
     free(sim);
 }

@@ -1,16 +1,15 @@
 /* Listens to all that a broker says, and holds it to that after every step. */
 #include "hop/frames.h"
-#include "sim/sim.h"
+#include "sim/cluster.h"
 
-static void promise(struct sim_log *log, uint64_t position, bool has_ended)
-{
-    log->is_stale |= position > log->promised || has_ended > log->has_promised_end;
-    log->promised = max_u64(log->promised, position);
-    log->has_promised_end |= has_ended;
-}
+/* What one frame calls durable. */
+struct claim {
+    uint64_t position;
+    bool has_ended;
+};
 
-static void hear_frame(const struct broker_conf *conf, struct sim_log *log,
-                       const struct frame *frame)
+static struct claim hear_frame(const struct broker_conf *conf, const struct sim_node *sender,
+                               const struct frame *frame)
 {
     struct ack ack;
     struct resume_point point;
@@ -19,31 +18,51 @@ static void hear_frame(const struct broker_conf *conf, struct sim_log *log,
     bool releases_early =
         conf->ack_timing == ACK_ON_RECEIVE && conf->forward_strategy != FORWARD_PASSTHROUGH;
     if (frame->type == FRAME_ACK && frame_read(frame, &ack, sizeof(ack)))
-        promise(log, max_u64(ack.confirmed.position, releases_early ? 0 : ack.released),
-                ack.end_confirmed && log->stream->sender->conf.sender.on_eof == ON_EOF_END);
-    else if (frame->type == FRAME_RESUME && frame_read(frame, &point, sizeof(point)))
-        promise(log, point.end.position, point.has_ended);
-    else if (frame->type == FRAME_OFFER &&
-             frame_read_grown(frame, &whole, sizeof(*offer), sizeof(whole)) &&
-             (offer->is_leased || conf->forward_strategy <= FORWARD_REUSE_AFTER_PERSIST))
-        promise(log, (offer->is_leased ? whole.position : offer->mark.position) + offer->count,
-                false);
-    else if (frame->type == FRAME_END)
-        promise(log, 0, true);
+        return (struct claim){ max_u64(ack.confirmed.position, releases_early ? 0 : ack.released),
+                               ack.end_confirmed && sender->conf.sender.on_eof == ON_EOF_END };
+    if (frame->type == FRAME_RESUME && frame_read(frame, &point, sizeof(point)))
+        return (struct claim){ point.end.position, point.has_ended };
+    if (frame->type == FRAME_OFFER &&
+        frame_read_grown(frame, &whole, sizeof(*offer), sizeof(whole)) &&
+        (offer->is_leased || conf->forward_strategy <= FORWARD_REUSE_AFTER_PERSIST))
+        return (struct claim){
+            (offer->is_leased ? whole.position : offer->mark.position) + offer->count, false
+        };
+    return (struct claim){ 0, frame->type == FRAME_END };
 }
 
-void sim_hear(struct sim_node *node, uint32_t stream_hash, const uint8_t *data, size_t bytes)
+static void promise(struct sim_log *log, struct claim claim)
 {
-    if (node->role != SIM_BROKER || node->is_dead || !conf_persists(&node->conf.broker))
-        return;
-    struct sim_stream *stream = node->sim->streams;
+    log->is_stale |= claim.position > log->promised || claim.has_ended > log->has_promised_end;
+    log->promised = max_u64(log->promised, claim.position);
+    log->has_promised_end |= claim.has_ended;
+}
+
+static struct sim_stream *find_stream(struct sim *sim, uint32_t stream_hash)
+{
+    struct sim_stream *stream = sim->streams;
     while (name_hash(stream->name) != stream_hash)
-        assert_true(++stream < node->sim->streams + node->sim->stream_count);
+        assert_true(++stream < sim->streams + sim->stream_count);
+    return stream;
+}
+
+void sim_hear(struct sim_node *node, const struct sim_node *peer, uint32_t stream_hash,
+              const uint8_t *data, size_t bytes)
+{
+    if (node->role != SIM_BROKER || node->is_dead || !conf_persists(&node->conf.broker) ||
+        (node->sim->etcd != NULL && (peer == NULL || peer->role == SIM_BROKER)))
+        return;
+    struct sim_log *log = sim_log_of(find_stream(node->sim, stream_hash), node->server);
     for (size_t at = 0; at < bytes;) {
         struct frame_header header;
         memcpy(&header, data + at, sizeof(header));
-        hear_frame(&node->conf.broker, sim_log_of(stream, node->server),
-                   &(struct frame){ header.type, header.bytes, data + at + sizeof(header) });
+        const struct claim claim =
+            hear_frame(&node->conf.broker, peer != NULL ? peer : log->stream->sender,
+                       &(struct frame){ header.type, header.bytes, data + at + sizeof(header) });
+        if (node->directory != NULL)
+            sim_promise(log, claim.position, claim.has_ended, header.type == FRAME_ACK);
+        else
+            promise(log, claim);
         at += sizeof(header) + header.bytes;
     }
 }
@@ -65,7 +84,7 @@ void sim_doubt_promises(struct sim *sim)
     each_log(sim, doubt);
 }
 
-static void check(struct sim_log *log)
+void sim_check_own_promise(struct sim_log *log)
 {
     if (!log->is_stale)
         return;
@@ -81,5 +100,5 @@ static void check(struct sim_log *log)
 
 void sim_check_promises(struct sim *sim)
 {
-    each_log(sim, check);
+    each_log(sim, sim_check_own_promise);
 }

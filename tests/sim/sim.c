@@ -35,6 +35,16 @@ void sim_post(struct sim_core *core, void (*run)(struct sim_event *event), void 
     core->last_post_ns = event->due_ns = max_u64(event->due_ns, core->last_post_ns + 1);
 }
 
+void sim_cancel(struct sim *sim, const void *subject)
+{
+    LIST_EACH(event, &sim->events, struct sim_event, node) {
+        if (event->subject == subject) {
+            list_remove(&event->node);
+            free(event);
+        }
+    }
+}
+
 static uint64_t now(struct core *core)
 {
     return sim_node_of(core)->sim->now_ns;
@@ -172,7 +182,8 @@ static struct earliest find_earliest(struct sim *sim, uint64_t limit_ns)
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): an event leaves the list before it is freed */
     LIST_EACH(event, &sim->events, struct sim_event, node)
         if (event->due_ns < earliest.due_ns && !event->core->is_paused &&
-            (event->at->holds & (event->kind | HOLD_ALL)) == 0)
+            (event->at->holds & (event->kind | HOLD_ALL)) == 0 &&
+            !sim_is_cut_off(event->at, event->origin))
             earliest = (struct earliest){ event->due_ns, event, NULL, event->core };
     for (struct sim_node *node = sim->nodes; node < sim->nodes + sim->node_count; node++)
         for (unsigned i = 0; is_running(node) && i < node->core_count; i++)

@@ -13,7 +13,7 @@
 #include "store/record.h"
 #include "support/test.h"
 
-#define SIM_NODES_MAX 64
+#define SIM_NODES_MAX 128
 #define SIM_SERVERS_MAX 5
 #define SIM_STREAMS_MAX 8
 #define SIM_CORES_MAX 4
@@ -50,7 +50,21 @@ enum sim_role {
     SIM_SENDER,
     SIM_BROKER,
     SIM_RECEIVER,
+    SIM_OPERATOR,
 };
+
+/* The places that a partition can part, as bits. Those before these are the servers'. */
+enum sim_place {
+    PLACE_SERVERS = (1 << SIM_SERVERS_MAX) - 1,
+    PLACE_ETCD = 1 << SIM_SERVERS_MAX,
+    PLACE_SENDERS = PLACE_ETCD << 1,
+    PLACE_RECEIVERS = PLACE_ETCD << 2,
+    PLACE_OPERATORS = PLACE_ETCD << 3,
+    PLACE_CLIENTS = PLACE_SENDERS | PLACE_RECEIVERS | PLACE_OPERATORS,
+    PLACE_ALL = PLACE_SERVERS | PLACE_ETCD | PLACE_CLIENTS,
+};
+
+#define PLACE_COUNT (SIM_SERVERS_MAX + 4)
 
 /* How many of something are in flight, and the most there ever were. */
 struct sim_level {
@@ -99,6 +113,7 @@ struct sim_node {
     struct stats *stats;
     enum sim_role role;
     unsigned holds;
+    unsigned place;
     bool is_done; /* all its cores are */
     int exit_status;
     bool is_stopped;
@@ -113,6 +128,8 @@ struct sim_node {
     struct inventory *inventory;
     struct budget budget;
     struct budget locked;
+    struct sim_authority *authority; /* these two are NULL if it stands alone */
+    struct directory *directory;
 
     struct input input;   /* a pipe if sender.input is "pipe", and else a file */
     struct output output; /* a file if receiver.output is "file", a program's if "messages" */
@@ -180,6 +197,8 @@ struct sim_disk {
     uint64_t wall_offset_ns; /* of the clock that files and batches take their times from */
     uint64_t booted_ns;      /* on the simulator's clock */
     uint64_t capacity_bytes;
+    uint64_t identity;   /* of its log folder; 0 until a cluster's broker has run on it */
+    uint64_t cluster_id; /* that the folder carries, or 0 */
     int create_error;    /* -errno, while no file can be made */
     bool refuses_writes; /* as one does that cannot reserve space */
     bool was_troubled;   /* so a receiver may have been served without a cursor */
@@ -190,6 +209,7 @@ struct sim_server {
     struct sim_disk disk;
     unsigned core_count;     /* that brokers started from now on have */
     struct sim_node *broker; /* the latest */
+    bool is_off;             /* in a cluster, from a power cut until the next broker starts */
 };
 
 /* Every node has a NIC on each. Server s has the address 127.0.s.(i + 1) on rail i. */
@@ -214,6 +234,27 @@ struct sim_checkpoint {
     bool has_stamps;
 };
 
+/* What a power cut is sure to leave of a log. */
+struct survivor {
+    const char *fault; /* NULL if the log is sound, and each of its bytes is the input's */
+    bool exists;
+    struct mark first;
+    struct mark end;
+    bool has_ended;
+    uint32_t cursor_count;
+
+    /* A replica's. */
+    struct stream_record record;
+    bool is_partial;
+    uint32_t state_checksum; /* of its cursors, gaps, abort, limits and input */
+};
+
+/* When a primary got each message, by its position; 0 where that is not known. */
+struct sim_times {
+    uint64_t *items;
+    uint64_t count;
+};
+
 /* One stream's log on one server. */
 struct sim_log {
     struct sim_server *server;
@@ -223,6 +264,27 @@ struct sim_log {
     bool is_stale; /* yet to be checked */
     struct sim_checkpoint checkpoint;
     uint64_t compared_bytes;
+
+    /* In a cluster. */
+    bool is_damaged;       /* by the story, so nothing is asked of it until the cluster is whole */
+    bool may_stay_damaged; /* since nobody may ever read that part; a story sets it */
+    uint64_t held;         /* what had been promised when it was last in sync */
+    struct survivor survivor; /* as it was last read */
+    uint64_t read_at_call;    /* its disk's `call_count` then */
+    struct sim_times times;
+    uint64_t agreed; /* those before this position have been compared with the promise's */
+};
+
+/* What a cluster has promised of one stream, and who has to keep that. */
+struct sim_promise {
+    uint64_t position;
+    bool has_end;
+    struct sim_times times;
+    struct stream_record record; /* the true one, which a restore does not take back */
+    struct stream_record stored; /* in etcd */
+    uint64_t void_before;        /* the version of the last deletion or operator's promotion */
+    bool is_inherited;           /* from one log, and not yet on cluster.min_replicas */
+    bool is_stale;               /* yet to be checked */
 };
 
 struct sim_stream {
@@ -230,6 +292,7 @@ struct sim_stream {
     uint64_t generator_offset; /* of its first byte, so that no two streams are alike */
     struct sim_node *sender;   /* the latest */
     struct sim_log logs[SIM_SERVERS_MAX];
+    struct sim_promise promise;
 };
 
 struct sim {
@@ -243,7 +306,9 @@ struct sim {
     unsigned node_count;
     struct sim_server servers[SIM_SERVERS_MAX];
     unsigned server_count;
-    struct sim_disk *disk; /* the first server's */
+    struct sim_disk *disk;         /* the first server's */
+    struct sim_etcd *etcd;         /* NULL unless the servers are a cluster */
+    unsigned cut_off[PLACE_COUNT]; /* for each place, those that it cannot reach */
     struct sim_stream streams[SIM_STREAMS_MAX];
     unsigned stream_count;
     struct list channels;
@@ -270,6 +335,7 @@ struct sim_event {
     struct sim_core *core;
     struct sim_node *at; /* that core's */
     enum sim_hold kind;
+    unsigned origin; /* the place that it comes from, so that a partition holds it back; or 0 */
     uint64_t due_ns;
     void (*run)(struct sim_event *event);
     void *subject;
@@ -284,6 +350,7 @@ struct sim_event *sim_schedule(struct sim_core *core, enum sim_hold kind, uint64
                                void (*run)(struct sim_event *event), void *subject, size_t bytes);
 /* As from another core of the same node: these keep their order. */
 void sim_post(struct sim_core *core, void (*run)(struct sim_event *event), void *subject);
+void sim_cancel(struct sim *sim, const void *subject);
 void sim_init_core(struct sim_core *core);
 void sim_run_for(struct sim *sim, uint64_t duration_ns);
 void sim_run_steps(struct sim *sim, uint64_t count);
@@ -308,6 +375,21 @@ static inline struct sim_node *sim_node_of(struct core *core)
 static inline struct sim_log *sim_log_of(struct sim_stream *stream, const struct sim_server *server)
 {
     return &stream->logs[server - server->sim->servers];
+}
+
+static inline unsigned sim_place_of(const struct sim_server *server)
+{
+    return 1U << (server - server->sim->servers);
+}
+
+static inline bool sim_is_cut_off(const struct sim_node *node, unsigned place)
+{
+    return (node->sim->cut_off[__builtin_ctz(node->place)] & place) != 0;
+}
+
+static inline bool sim_is_alive(const struct sim_node *node)
+{
+    return node != NULL && !node->is_done && !node->is_dead;
 }
 
 /* nodes.c: the roles. Settings are KEY=VALUE, with spaces between; the simulator's apply to all. */
@@ -337,6 +419,8 @@ uint64_t sim_counter(const struct sim_node *node, enum counter counter);
 const char *sim_messages(void);
 bool sim_has_said(const struct sim_node *node, const char *text);
 
+/* Adds a line of the story's own to those. */
+void sim_note(struct sim *sim, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Fails the test, with what it takes to replay it. */
 _Noreturn void sim_fail(const struct sim *sim, const char *format, ...) PRINTF_LIKE(2, 3);
 
@@ -363,6 +447,11 @@ bool sim_is_landing(struct sim *sim, const void *data);
 void sim_flip_exposed(struct sim_node *node, uint64_t offset);
 /* Its channels never work again. */
 void sim_cut_rail(struct sim *sim, unsigned rail);
+/* Packets between these places and those are dropped. A channel that outlasts that goes on. */
+void sim_partition(struct sim *sim, unsigned these, unsigned those);
+/* The same between these places and all others. */
+void sim_isolate(struct sim *sim, unsigned places);
+void sim_heal(struct sim *sim);
 void sim_network_crash(struct sim_node *node, enum sim_crash crash);
 
 /* maps.c: what nodes have mapped of each other's pools, by the domain that they mapped it in. */
@@ -393,15 +482,23 @@ enum sim_tamper {
 void sim_disk_steal(struct sim *sim, const char *path, enum sim_tamper tampering);
 void sim_disk_flip_bit(struct sim *sim, const char *path, uint64_t offset);
 
-/* survivor.c: what a power cut is sure to leave of a log. */
-struct survivor {
-    const char *fault; /* NULL if the log is sound, and each of its bytes is the input's */
-    bool exists;
-    struct mark first;
-    struct mark end;
-    bool has_ended;
-    uint32_t cursor_count;
+enum sim_damage {
+    DAMAGE_FLIP_RECORD,     /* one bit, anywhere in the records */
+    DAMAGE_CUT_TAIL,        /* the last segment that has records loses some of them */
+    DAMAGE_CUT_SEGMENT,     /* so does any one */
+    DAMAGE_REMOVE_SEGMENT,  /* any that has records */
+    DAMAGE_FLIP_SUPERBLOCK, /* one of its copies */
+    DAMAGE_RUIN_SUPERBLOCK, /* both */
+    DAMAGE_CUT_SUPERBLOCK,
+    DAMAGE_COUNT,
 };
+
+/* Damages any server's copy of a stream, durably. Returns false if it has no such file. */
+bool sim_log_damage(struct sim_log *log, enum sim_damage damage);
+/* Gives a server an empty disk, and so a new identity. A broker that runs there loses power. */
+void sim_erase_disk(struct sim_server *server);
+
+/* survivor.c */
 
 /* Reads what is new since the last call, or all if any of what was read then has changed. */
 struct survivor sim_log_catch_up(struct sim_log *log);
@@ -412,8 +509,12 @@ struct survivor sim_log_survivor(struct sim_log *log);
 struct survivor sim_disk_survivor(struct sim *sim);
 
 /* promises.c */
-void sim_hear(struct sim_node *node, uint32_t stream_hash, const uint8_t *data, size_t bytes);
+/* `peer` is NULL if it had gone before it was accepted. */
+void sim_hear(struct sim_node *node, const struct sim_node *peer, uint32_t stream_hash,
+              const uint8_t *data, size_t bytes);
 /* Has every log checked after this step. */
 void sim_doubt_promises(struct sim *sim);
+/* Of a broker that stands alone. */
+void sim_check_own_promise(struct sim_log *log);
 /* For `after_step`. */
 void sim_check_promises(struct sim *sim);

@@ -3,6 +3,8 @@
  * leaves a checkpoint, and a note on each segment that it has passed. The disk wipes a note when
  * those bytes or the file's name change, so the next read may skip all that still has its notes.
  */
+#include "base/checksum.h"
+#include "sim/cluster.h"
 #include "sim/disk.h"
 #include "store/scan.h"
 
@@ -90,8 +92,22 @@ static const char *read_to_end(struct sim_log *log, struct scan *scan)
             return "has wrong bytes";
         if (scan->batch.time_ns == 0)
             return "has a batch without a time";
+        if (log->server->sim->etcd != NULL)
+            sim_times_note_stored(log, &scan->batch);
     }
     return item == SCAN_OVER ? NULL : "is damaged, or cannot be read";
+}
+
+static void describe_replica(struct survivor *survivor, const struct superblock *superblock)
+{
+    const struct superblock_extension *extension = &superblock->extension;
+    uint32_t sum = checksum_extend(0, extension, offsetof(struct superblock_extension, replica));
+    sum = checksum_extend(sum, &superblock->id, sizeof(superblock->id));
+    sum = checksum_extend(sum, &superblock->origin, sizeof(superblock->origin));
+    survivor->state_checksum =
+        checksum_extend(sum, superblock->cursors, superblock->cursor_count * sizeof(struct cursor));
+    survivor->record = extension->replica.record;
+    survivor->is_partial = extension->replica.is_partial;
 }
 
 struct survivor sim_log_catch_up(struct sim_log *log)
@@ -114,12 +130,14 @@ struct survivor sim_log_catch_up(struct sim_log *log)
     const char *fault = read_to_end(log, &scan);
     if (fault == NULL)
         leave_checkpoint(log, &mount, &scan, start_index);
-    const struct survivor survivor = { .fault = fault,
-                                       .exists = true,
-                                       .first = scan.superblock.first,
-                                       .end = scan.mark,
-                                       .has_ended = scan.superblock.has_ended != 0,
-                                       .cursor_count = scan.superblock.cursor_count };
+    struct survivor survivor = { .fault = fault,
+                                 .exists = true,
+                                 .first = scan.superblock.first,
+                                 .end = scan.mark,
+                                 .has_ended = scan.superblock.has_ended != 0,
+                                 .cursor_count = scan.superblock.cursor_count };
+    if (scan.superblock.extension.replica.record.version != 0)
+        describe_replica(&survivor, &scan.superblock);
     scan_close(&scan);
     return survivor;
 }
@@ -128,8 +146,9 @@ struct survivor sim_log_check(struct sim_log *log)
 {
     const struct survivor survivor = sim_log_catch_up(log);
     if (survivor.fault != NULL)
-        sim_fail(log->server->sim, "the log of %s %s, before byte %" PRIu64, log->stream->name,
-                 survivor.fault, survivor.end.offset);
+        sim_fail(log->server->sim, "the log of %s on server %td %s, before byte %" PRIu64,
+                 log->stream->name, log->server - log->server->sim->servers, survivor.fault,
+                 survivor.end.offset);
     return survivor;
 }
 

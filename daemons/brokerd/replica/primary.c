@@ -337,3 +337,12 @@ bool primary_is_level(const struct primary *primary)
             return false;
     return primary->phase == PRIMARY_ESTABLISHED;
 }
+
+bool primary_expects_follower(const struct primary *primary)
+{
+    LIST_EACH(follower, &primary->followers, struct progress, node)
+        if (!follower->is_leaving && !progress_is_failing(follower) &&
+            !is_in_sync_in(&primary->replica->view.record, follower))
+            return primary->phase != PRIMARY_ASKING;
+    return false;
+}

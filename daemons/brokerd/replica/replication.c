@@ -369,7 +369,9 @@ static bool has_finished_leading(struct replication *replication)
                                        : 2 * conf->cluster.lag_timeout_ns;
     uint64_t since_ns =
         is_stopping ? replication->unused_ns : max_u64(replication->unused_ns, primary->active_ns);
-    if (replica_is_past(replica, since_ns + patience_ns) || replica->stall != STALL_NONE)
+    bool is_stuck = replica->stall != STALL_NONE &&
+                    (replica->stall != STALL_REPLICAS || !primary_expects_follower(primary));
+    if (replica_is_past(replica, since_ns + patience_ns) || is_stuck)
         return true;
     if (primary->phase == PRIMARY_OFF)
         return is_stopping || !needs_primary(replication);

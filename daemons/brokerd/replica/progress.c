@@ -7,6 +7,8 @@
 
 #define FIRST_REST_NS (50 * MILLISECOND)
 #define DOUBLINGS_MAX 5
+/* A broker that is starting or stopping refuses fewer times. */
+#define REFUSALS_WORTH_A_WORD 6
 
 static const struct state_def phases[] = {
     [PROGRESS_RESTING] = { "resting", TO(PROGRESS_ASKING) },
@@ -67,13 +69,15 @@ static void on_closed(struct link *link, const struct error *why)
     if (progress->saved_record_version == 0 || why->code == -ETIMEDOUT ||
         link->ending != ENDING_LOST)
         note_failure(progress, &loss);
+    if (link->ending == ENDING_BY_PEER && ++progress->refusals == REFUSALS_WORTH_A_WORD)
+        stream_warning(progress->replica->stream, "a replica does not follow: %s", loss.text);
     begin_closing(progress);
 }
 
 static void note_working(struct progress *progress)
 {
     progress->failing_ns = FOREVER;
-    progress->failures = 0;
+    progress->failures = progress->refusals = 0;
 }
 
 static int on_report(struct progress *progress, const struct frame *frame, struct error *err)

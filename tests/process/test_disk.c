@@ -1,60 +1,28 @@
 /* File systems of the test's own, which lose power or fill up. It takes root and a loop device. */
-#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
-#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "support/confine.h"
-#include "support/process.h"
-
-/* From the kernel's fs/ext4/ext4.h, which older systems do not install. */
-#define EXT4_IOC_SHUTDOWN _IOR('X', 125, uint32_t)
-#define EXT4_GOING_FLAGS_NOLOGFLUSH 2
-/* From linux/fs.h, which some C libraries cannot have beside sys/mount.h. */
-#define FIFREEZE _IOWR('X', 119, int)
-#define FITHAW _IOWR('X', 120, int)
+#include "support/disks.h"
 
 #define EXIT_SKIPPED 77
 #define ON_DISK " broker.log_dir=disk/log "
-/* No commit comes by itself to cover for a missing sync. */
-#define MOUNT "mount -o loop,commit=600 image disk"
-
-static void make_disk(unsigned mib)
-{
-    assert_int_equal(
-        shell("truncate -s %uM image && mkfs.ext4 -q -b 4096 -m 0 image && mkdir disk && " MOUNT,
-              mib),
-        0);
-}
-
-static int control_disk(unsigned long request)
-{
-    uint32_t flags = EXT4_GOING_FLAGS_NOLOGFLUSH;
-    int disk = open("disk/lost+found", O_RDONLY | O_CLOEXEC); /* which only our own has */
-    int status = ioctl(disk, request, &flags);
-    close(disk);
-    return status;
-}
 
 static int remove_disk(void **state)
 {
-    control_disk(FITHAW);
-    umount2("disk", MNT_DETACH);
+    disk_remove("disk");
     return processes_leave(state);
 }
 
 static void cut_power(struct process *daemon)
 {
-    assert_int_equal(control_disk(EXT4_IOC_SHUTDOWN), 0);
+    disk_shut_down("disk");
     if (daemon != NULL)
         end_process(daemon, SIGKILL);
-    /* The kernel lets go of a dead process's io_uring, and so of its files, a moment later. */
-    while (umount("disk") < 0)
-        assert_true(errno == EBUSY && sched_yield() == 0);
-    assert_int_equal(shell(MOUNT), 0);
+    disk_restart("disk");
 }
 
 static uint64_t verified_bytes(void)
@@ -71,7 +39,7 @@ static void a_power_cut_loses_nothing_acknowledged(void **state)
         ON_DISK "broker.io_engine=threads",
         ON_DISK "broker.io_engine=auto broker.segment_size=1MiB",
     };
-    make_disk(1024);
+    disk_make("disk", 1024);
     struct process *broker = start_broker(brokers[0]);
     struct process *sender =
         spawn("srcd %s pipeline.total_data_bytes=1TiB sender_to_broker.message_size=10KiB",
@@ -95,7 +63,7 @@ static void a_power_cut_loses_nothing_acknowledged(void **state)
 static void a_power_cut_on_recycled_segments_loses_nothing_and_revives_nothing(void **state)
 {
     static const char settings[] = ON_DISK "broker.retention.bytes=2MiB";
-    make_disk(96);
+    disk_make("disk", 96);
     struct process *broker = start_broker(settings);
     struct process *sender =
         spawn("srcd %s pipeline.total_data_bytes=1TiB sender_to_broker.message_size=10KiB",
@@ -126,7 +94,7 @@ static void make_syncfs_idle(void)
 
 static void a_dataset_outlasts_a_power_cut_and_its_partial_folder_does_not(void **state)
 {
-    make_disk(64);
+    disk_make("disk", 64);
     run(0, "weir dataset create in --total-files 200 --file-size 5000");
     struct process *broker = start_broker("");
     run(0, "srcd %s in", address_of(broker));
@@ -140,7 +108,7 @@ static void a_dataset_outlasts_a_power_cut_and_its_partial_folder_does_not(void 
 
 static void a_dataset_goes_on_within_a_file_after_a_power_cut(void **state)
 {
-    make_disk(64);
+    disk_make("disk", 64);
     assert_int_equal(shell("mkdir in && echo small >in/a"), 0);
     make_generated("in/large", 2 * MIB);
     struct process *broker = start_broker("");
@@ -160,7 +128,7 @@ static void a_dataset_goes_on_within_a_file_after_a_power_cut(void **state)
 
 static void a_full_disk_only_makes_the_sender_wait(void **state)
 {
-    make_disk(96);
+    disk_make("disk", 96);
     make_generated("input", 60 * MIB);
     assert_int_equal(shell("fallocate -l 55M disk/ballast"), 0);
     struct process *broker = start_broker(ON_DISK);
@@ -189,7 +157,7 @@ static void a_full_disk_only_makes_the_sender_wait(void **state)
 
 static void retention_lets_a_stream_outgrow_the_disk(void **state)
 {
-    make_disk(64);
+    disk_make("disk", 64);
     make_generated("input", 200 * MIB);
     struct process *broker = start_broker(
         ON_DISK "broker.retention.bytes=16MiB broker.retention.wait_for_receivers=true");
@@ -206,7 +174,7 @@ static void retention_lets_a_stream_outgrow_the_disk(void **state)
 /* The stream "first" is on the small disk, and "second" on the other. */
 static struct process *start_on_two_disks(unsigned mib, const char *settings)
 {
-    make_disk(mib);
+    disk_make("disk", mib);
     make_generated("input", 2 * MIB);
     assert_int_equal(shell("mkdir disk/log log"), 0);
     struct process *broker = start_broker(settings);
@@ -241,7 +209,7 @@ static void a_failed_disk_stops_only_its_own_streams(void **state)
 {
     static const char again[] = "input pipeline.stream=first pipeline.reconnect_timeout=0";
     struct process *broker = start_on_two_disks(32, TWO_DISKS);
-    assert_int_equal(control_disk(EXT4_IOC_SHUTDOWN), 0);
+    disk_shut_down("disk");
     expect_the_other_disk_to_work(broker, "third");
     run(1, "srcd %s %s", address_of(broker), again);
     end_process(broker, SIGKILL);
@@ -251,7 +219,8 @@ static void a_failed_disk_stops_only_its_own_streams(void **state)
     broker = restart_broker(broker, TWO_DISKS);
     check_contains(errors_of(run(1, "srcd %s %s", address_of(broker), again)), "is missing");
     end_process(broker, SIGTERM);
-    assert_int_equal(shell(MOUNT " && mount -o remount,ro disk"), 0);
+    disk_mount("disk");
+    assert_int_equal(shell("mount -o remount,ro disk"), 0);
     broker = restart_broker(broker, TWO_DISKS);
     expect_the_other_disk_to_work(broker, "fourth");
     check_contains(errors_of(run(1, "srcd %s %s", address_of(broker), again)), "Read-only");
@@ -272,12 +241,12 @@ static void a_hung_disk_holds_up_only_its_own_streams(void **state)
         senders[i] = spawn("srcd %s" SLOWLY "pipeline.stream=s%u", address_of(broker), i);
         await_counter(senders[i], COUNTER_bytes_acknowledged, 1);
     }
-    assert_int_equal(control_disk(FIFREEZE), 0);
+    disk_freeze("disk");
     expect_the_other_disk_to_work(broker, "third");
     expect_the_other_disk_to_work(broker, "fourth");
     run(0, "weir stream stat second %s", address_of(broker));
     uint64_t acknowledged = counter_of(senders[0], COUNTER_bytes_acknowledged);
-    assert_int_equal(control_disk(FITHAW), 0);
+    disk_thaw("disk");
     await_counter(senders[0], COUNTER_bytes_acknowledged, acknowledged + 1);
 }
 
@@ -285,7 +254,7 @@ static void a_broker_starts_without_a_disk_that_hangs(void **state)
 {
     struct process *broker = start_on_two_disks(32, TWO_DISKS);
     end_process(broker, SIGTERM);
-    assert_int_equal(control_disk(FIFREEZE), 0);
+    disk_freeze("disk");
     broker = restart_broker(broker, TWO_DISKS "pipeline.peer_timeout=2s");
     check_contains(errors_of(broker), "disk/log did not answer");
     expect_the_other_disk_to_work(broker, "third");
@@ -333,9 +302,7 @@ int main(int argc, char *argv[])
         disk_test(a_broker_starts_without_a_disk_that_hangs),
         disk_test(a_full_runtime_folder_turns_away_only_what_is_new),
     };
-    /* The mounts are this process's own, and go when it does. */
-    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
-        access("/dev/loop-control", W_OK) < 0) {
+    if (!disks_can_be_had()) {
         fputs("These tests need root and a loop device.\n", stderr);
         return getenv("CI") != NULL ? EXIT_FAILURE : EXIT_SKIPPED;
     }

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 
 static int next_ahead_s;
+static char next_host[64];
 
 static bool put(const char *path, const char *text)
 {
@@ -56,6 +57,18 @@ static void leave_this_host(void)
         (next_ahead_s != 0 &&
          (unshare(CLONE_NEWTIME) < 0 || !put("/proc/self/timens_offsets", offset))))
         _exit(126);
+}
+
+static void join_host(void)
+{
+    if (setns(open(next_host, O_RDONLY | O_CLOEXEC), CLONE_NEWNET) < 0)
+        _exit(126);
+}
+
+void next_joins_host(const struct process *agent)
+{
+    text_format(next_host, sizeof(next_host), "/proc/%d/ns/net", agent->pid);
+    before_next_exec = join_host;
 }
 
 void on_host(const struct process *agent, const char *command)

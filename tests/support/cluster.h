@@ -14,6 +14,8 @@ int cluster_enter(void **state);
 
 /* Starts an agent on a new host, "10.7.0.NUMBER", whose monotonic clock is seconds ahead. */
 struct process *start_agent(unsigned number, int ahead_s);
+/* Has the next child start on an agent's host. */
+void next_joins_host(const struct process *agent);
 /* Runs a command on an agent's host. */
 void on_host(const struct process *agent, const char *command);
 

@@ -147,6 +147,7 @@ weir_test(process messages_ofi+tcp sh -c "exec env $($0 conf --ofi-env) $1 ofi+t
 weir_test(process zeromq_input test_zeromq_input tcp)
 weir_test(process zeromq_output test_zeromq_output shm)
 weir_test(simulator maps test_maps)
+weir_test(simulator cluster_cases test_cluster_cases)
 weir_test(process mapped test_mapped shm)
 weir_test(process patterns test_patterns tcp)
 weir_test(process handles test_handles tcp)

@@ -327,9 +327,11 @@ static void on_loaded(struct job *job)
     log->memo = NULL;
     log->error = log->job_error;
     log->is_stored = log->superblock.magic == SUPERBLOCK_MAGIC;
+    bool is_replica = superblock_is_of_replica(&log->superblock);
+    log->superblock.extension.replica.is_unconfirmed |= is_replica && log->was_recovered;
     if (log->is_stored && log->was_recovered &&
-        (log->durable.position != log->superblock.durable.position || log->saver.whole_copy != 0 ||
-         log->has_stepped_back))
+        (is_replica || log->durable.position != log->superblock.durable.position ||
+         log->saver.whole_copy != 0 || log->has_stepped_back))
         log->opening_change = log_note_change(log, true);
     log_move(log, LOG_CLOSED);
 }

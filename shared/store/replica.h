@@ -26,7 +26,8 @@ struct replica_state {
     uint64_t state_version;      /* 128: of the primary's superblock that this one was made like */
     uint8_t is_end_committed;    /* 136 */
     uint8_t is_partial;          /* 137: it may lack what was acknowledged, even if it is in sync */
-    uint8_t reserved[6];
+    uint8_t is_unconfirmed; /* 138: a crash left it open, so a cut would look like a torn tail */
+    uint8_t reserved[5];
     struct epoch_history epochs; /* 144 */
 };
 

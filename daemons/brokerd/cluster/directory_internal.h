@@ -22,6 +22,7 @@ struct member {
     uint64_t revision; /* of its key; 0 if it is not registered */
     uint64_t down_ns;  /* FOREVER while it is up, or has not yet been tried */
     bool has_answered; /* and is up, so `status` is its own */
+    bool has_called;   /* since it last failed to answer, so it is worth dialing at once */
     struct broker_status status;
     unsigned new_primaries; /* streams that were placed on it from here since that status */
     unsigned new_replicas;  /* that were chosen here, and may not be in a record yet */

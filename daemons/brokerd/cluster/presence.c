@@ -19,6 +19,7 @@ struct probe {
     struct link *link;
     bool has_answered;
     bool is_leaving;
+    bool is_due; /* without a rest */
     unsigned failures;
     uint64_t dial_ns;
     uint64_t doubt_ns; /* or FOREVER */
@@ -146,6 +147,7 @@ static int dial(struct probe *probe, struct error *err)
                                  .ticket = { { probe->identity, directory->own.identity } },
                                  .instance = directory->instance,
                                  .stream = "cluster" };
+    probe->is_due = false;
     if (directory_plan(directory, probe->identity, &probe->plan, err) < 0)
         return error_code(err);
     probe->link = link_dial(&setup, &probe->plan, probe->failures, &hello);
@@ -165,7 +167,8 @@ static void pump_probe(struct probe *probe)
     } else {
         if (is_past(presence, probe->doubt_ns))
             note_down(probe, &broken);
-        if (probe->link == NULL && is_past(presence, probe->dial_ns) && dial(probe, &err) < 0) {
+        if (probe->link == NULL && (probe->is_due || is_past(presence, probe->dial_ns)) &&
+            dial(probe, &err) < 0) {
             probe->dial_ns = core_now(presence->broker->core) + REST_NS;
             is_past(presence, probe->dial_ns);
             note_down(probe, &err);
@@ -181,18 +184,24 @@ static bool has_probe(const struct presence *presence, const struct member *memb
     return false;
 }
 
-/* This broker's own key gets a probe while it has other addresses: a twin may be running there. */
+/* This broker's own key gets a probe while it has other addresses: a twin may be running there.
+ * Others are dialed only once this one is ready, since they dial back at once. */
 static void follow_members(struct presence *presence)
 {
     struct directory *directory = directory_of(presence);
     directory_lock(directory);
     presence->seen_changes = directory->broker_changes;
     LIST_EACH(probe, &presence->probes, struct probe, node) {
-        const struct member *member = member_of(probe);
+        struct member *member = member_of(probe);
         probe->is_leaving = member == NULL || (probe->has_answered && !member->has_answered);
+        if (member != NULL && member->has_called) {
+            probe->is_due = true;
+            member->has_called = false;
+        }
     }
     LIST_EACH(member, &directory->members, struct member, node) {
         if (has_probe(presence, member) ||
+            (!directory->is_ready && strcmp(member->name, directory->name) != 0) ||
             (member->entry.identity == directory->own.identity &&
              strcmp(member->entry.addresses, directory->own.addresses) == 0))
             continue;
@@ -244,6 +253,17 @@ static void on_caller_closed(struct link *link, const struct error *why)
     free(caller);
 }
 
+static void note_caller(struct directory *directory, uint64_t identity)
+{
+    directory_lock(directory);
+    struct member *member = members_find(directory, identity);
+    if (member != NULL && !member->has_answered) {
+        member->has_called = true;
+        directory_note_broker_change(directory);
+    }
+    directory_unlock(directory);
+}
+
 int presence_add_link(struct presence *presence, struct link *link, struct error *err)
 {
     static const struct link_events events = { .on_closed = on_caller_closed };
@@ -260,6 +280,7 @@ int presence_add_link(struct presence *presence, struct link *link, struct error
         return error_set(err, -ERROR_AWAY, "the broker there has another log folder");
     if (!directory->is_ready)
         return error_set(err, -ERROR_AWAY, "it has yet to register in etcd");
+    note_caller(directory, link->hello.ticket.words[1]);
     link->stats = NULL;
     link_welcome(link, (struct welcome){ 0 });
     tell(presence, link);

@@ -31,3 +31,18 @@ int election_choose(const struct stream_record *record, const struct report *con
             best = i;
     return best;
 }
+
+bool election_has_quorum(const struct stream_view *view, const struct report *const *reports,
+                         unsigned least)
+{
+    const struct stream_record *record = &view->record;
+    unsigned count = 0;
+    for (int i = 0; i < record->count; i++) {
+        if (!stream_record_is_in_sync(record, i))
+            continue;
+        if (reports[i] != NULL && report_is_whole(reports[i]) && !reports[i]->is_unconfirmed)
+            return true;
+        count += reports[i] != NULL || view->replicas[i].is_gone;
+    }
+    return !record->is_stored || count >= min_u64(least, stream_record_count_in_sync(record));
+}

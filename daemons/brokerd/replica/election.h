@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "brokerd/cluster/directory.h"
 #include "brokerd/replica/protocol.h"
 
 /*
@@ -12,6 +13,13 @@
  * should be the primary, the first where it is as good as any; or -1 if there is no witness.
  */
 int election_choose(const struct stream_record *record, const struct report *const *reports);
+
+/*
+ * Whether enough have answered for a log that was cut short to be noticed: one witness that has not
+ * been through a crash, or `least` in-sync replicas. One that is gone will never answer.
+ */
+bool election_has_quorum(const struct stream_view *view, const struct report *const *reports,
+                         unsigned least);
 
 static inline bool report_is_whole(const struct report *report)
 {

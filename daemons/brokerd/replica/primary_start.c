@@ -16,7 +16,7 @@ static bool needs_new_epoch(const struct primary *primary, const struct replica_
 }
 
 /* Gathers the reports. Returns false while an in-sync replica may still be about to answer. */
-static bool gather(struct primary *primary, const struct report **reports, unsigned *count)
+static bool gather(struct primary *primary, const struct report **reports)
 {
     struct replica *replica = primary->replica;
     const struct stream_record *record = &replica->view.record;
@@ -24,7 +24,6 @@ static bool gather(struct primary *primary, const struct report **reports, unsig
     for (int i = 1; i < record->count; i++) {
         const struct progress *follower = primary_follower(primary, i);
         reports[i] = progress_has_reported(follower) ? &follower->report : NULL;
-        *count += reports[i] != NULL;
         is_complete &= reports[i] != NULL || progress_is_failing(follower) ||
                        !stream_record_is_in_sync(record, i);
     }
@@ -59,8 +58,6 @@ static void wait_for_witness(struct primary *primary)
                  replica->stream->name);
 }
 
-/* With fewer logs than cluster.min_replicas to compare, one that was cut short could go unnoticed.
- */
 static void decide(struct primary *primary, const struct replica_status *own)
 {
     struct replica *replica = primary->replica;
@@ -69,13 +66,12 @@ static void decide(struct primary *primary, const struct replica_status *own)
     struct error unable;
     bool is_able = replica_check_able(replica, &unable) == 0 && !replica->store->is_broken;
     const struct report *reports[REPLICAS_MAX] = { is_able ? &report : NULL };
-    unsigned count = 1;
     if (is_able && own->is_stored && record->forced_epoch == primary->epoch &&
         own->epoch < primary->epoch) {
         begin(primary, own, true);
         return;
     }
-    if (!gather(primary, reports, &count))
+    if (!gather(primary, reports))
         return;
     int best = election_choose(record, reports);
     primary->is_witness = best == 0 || (best < 0 && !is_able && report_is_whole(&report));
@@ -83,13 +79,10 @@ static void decide(struct primary *primary, const struct replica_status *own)
         wait_for_witness(primary);
     else if (best > 0)
         primary_hand_over(primary, record->replicas[best]);
-    else if (count >=
-             min_u64(replica_conf(replica)->min_replicas, stream_record_count_in_sync(record)))
+    else if (election_has_quorum(&replica->view, reports, replica_conf(replica)->min_replicas))
         begin(primary, own, false);
-    else {
-        primary_plan(primary);
-        primary_wait_for_replicas(primary);
-    }
+    else
+        wait_for_witness(primary);
 }
 
 void primary_ask(struct primary *primary)

@@ -23,7 +23,8 @@ struct report {
     struct span damage;
     uint8_t has_log;
     uint8_t is_partial;
-    uint8_t reserved[6];
+    uint8_t is_unconfirmed;
+    uint8_t reserved[5];
 };
 
 /* The bytes that follow are those at `offset` of a superblock's extension, and then of the rest. */

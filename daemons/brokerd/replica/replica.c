@@ -185,7 +185,8 @@ struct report replica_report(const struct replica *replica)
                             own.state->state_version,
                             replica->store->status.damage,
                             .has_log = own.is_stored,
-                            .is_partial = own.state->is_partial };
+                            .is_partial = own.state->is_partial,
+                            .is_unconfirmed = own.state->is_unconfirmed };
 }
 
 /* The record that adopts a log has no other replica in sync. */

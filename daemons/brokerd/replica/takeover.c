@@ -57,13 +57,14 @@ void takeover_adopt(struct replica *replica)
     replica_wait_for_etcd(replica, "to join the cluster");
 }
 
-/* One that lacks something itself needs the others in the set, as its witnesses. */
+/* One that may lack something itself needs the others in the set, as its witnesses. */
 void takeover_promote(struct replica *replica)
 {
     const struct stream_view *view = &replica->view;
     const struct report report = replica_report(replica);
     struct stream_record next = stream_record_next_epoch(&view->record);
-    struct health healths[REPLICAS_MAX] = { [0].is_failing = report_is_whole(&report) };
+    struct health healths[REPLICAS_MAX] = { [0].is_failing = report_is_whole(&report) &&
+                                                             !report.is_unconfirmed };
     bool may_call = replica_agrees_with_etcd(replica);
     if (!may_call && replica_read(replica)) {
         replica_wait(

@@ -66,7 +66,7 @@ uint64_t replica_store_begin_epoch(struct store *store, uint64_t epoch)
     struct log *log = log_of(store);
     struct replica_state *state = state_of(store);
     epochs_begin(&state->epochs, epoch, log->durable);
-    state->is_partial = false;
+    state->is_partial = state->is_unconfirmed = false;
     state->state_version = epoch << 32;
     store->stream->time_ns = max_u64(store->stream->time_ns, log_latest_time(log));
     return log_note_replica(log);
@@ -231,7 +231,7 @@ uint64_t replica_store_take_state(struct store *store, const struct superblock *
     state->record = theirs->record;
     state->state_version = theirs->state_version;
     state->is_end_committed = theirs->is_end_committed && log->superblock.has_ended;
-    state->is_partial = false;
+    state->is_partial = state->is_unconfirmed = false;
     if (theirs->committed.position > state->committed.position)
         state->committed = theirs->committed;
     return max_u64(change, log_note_replica(log));

@@ -101,13 +101,19 @@ static void take_answer(struct bundle *bundle, const json_t *answer)
 static void take_failure(struct bundle *bundle)
 {
     struct calls *calls = bundle->calls;
+    struct list again;
+    list_init(&again);
     gateway_pass_over(calls->gateway, bundle->exchange.member);
-    LIST_EACH(pending, &bundle->pending, struct pending_call, node)
+    LIST_EACH(pending, &bundle->pending, struct pending_call, node) {
+        list_remove(&pending->node);
         if (++pending->tries == calls->gateway->urls.count ||
             (pending->call->verb == AUTHORITY_SWAP && bundle->exchange.sent_bytes > 0))
             pending_call_fail(pending, &bundle->exchange.error);
-    list_splice(&bundle->pending, &calls->waiting);
-    list_splice(&calls->waiting, &bundle->pending);
+        else
+            list_append(&again, &pending->node);
+    }
+    list_splice(&again, &calls->waiting);
+    list_splice(&calls->waiting, &again);
 }
 
 static void on_end(struct exchange *exchange, const json_t *answer)

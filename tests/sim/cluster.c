@@ -248,6 +248,6 @@ void sim_run_until_promised(struct sim_stream *stream, uint64_t position)
     for (uint64_t end_ns = sim->now_ns + PATIENCE_NS; stream->promise.position < position;) {
         if (sim->now_ns > end_ns)
             sim_fail(sim, "it hangs: %s has not reached position %" PRIu64, stream->name, position);
-        sim_run_steps(sim, 1);
+        sim_step(sim);
     }
 }

@@ -83,3 +83,8 @@ void sim_times_note_stored(struct sim_log *log, const struct batch *batch);
 /* Compares a log, as it was last read, before a position that was called durable. */
 void sim_times_check_log(struct sim_log *log, uint64_t end);
 void sim_times_check_output(struct sim_node *receiver, const struct batch *batch);
+
+/* trace.c */
+
+void sim_trace(const struct sim_node *from, const struct sim_node *to, uint32_t stream_hash,
+               const uint8_t *data, size_t bytes);

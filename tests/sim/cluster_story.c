@@ -41,12 +41,13 @@ static struct sim_node *start_receiver(const struct story *story, const struct p
 
 void story_send_scratch(struct story *story)
 {
-    if (!sim_is_alive(story->scratch->sender))
+    if (sim_is_alive(story->scratch->sender))
+        sim_crash(story->scratch->sender, CRASH_KILL);
+    else
         sim_start_at(story_pick_server(story), SIM_SENDER,
-                     sim_random(story->sim, 2) == 0
-                         ? "pipeline.stream=scratch pipeline.total_data_bytes=30000"
-                         : "pipeline.stream=scratch pipeline.total_data_bytes=30000 "
-                           "sender.on_eof=keep_open");
+                     "pipeline.stream=scratch pipeline.total_data_bytes=50000 "
+                     "sender_to_broker.messages_per_batch=1")
+            ->payload_delay_ns = PICK(story->sim, 0, 0, 500 * MILLISECOND);
 }
 
 static bool needs_start(const struct sim_node *node)

@@ -42,6 +42,7 @@ void story_begin(struct story *story, uint64_t seed);
 /* These start what is down, as a service manager would. */
 void story_start_brokers(struct story *story);
 void story_start_clients(struct story *story);
+/* Or kills the sender, if it has one. */
 void story_send_scratch(struct story *story);
 bool story_is_over(const struct story *story);
 /* Checks how each client has ended, and that a new receiver can still read each stream. */

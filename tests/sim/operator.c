@@ -39,7 +39,17 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
     return 0;
 }
 
-/* A broker that sends it on has not carried the request out. */
+/* A change that a broker may have heard is not asked for again. */
+static bool may_ask_again(const struct link *link)
+{
+    bool changes_nothing = link->hello.request == REQUEST_STAT;
+    if (link->ending == ENDING_NEVER_CONNECTED)
+        return changes_nothing || !link->has_asked;
+    if (link->ending == ENDING_BY_PEER)
+        return link->why.code == -ERROR_REJOIN ||
+               (link->why.code == -ERROR_AWAY && link->opened_ns == 0);
+    return link->ending == ENDING_LOST && link->why.code != 0 && changes_nothing;
+}
 static void on_closed(struct link *link, const struct error *why)
 {
     struct sim_operator *self = link->owner;
@@ -48,14 +58,15 @@ static void on_closed(struct link *link, const struct error *why)
     err->code = 0;
     if (why->code != 0)
         link_explain(link, why, "the broker", err);
-    bool goes_on = link->ending == ENDING_NEVER_CONNECTED || why->code == -ERROR_REJOIN;
-    if (!goes_on || self->node->is_stopped || dialer_on_lost(&self->dialer, link, err, false) < 0)
+    if (!may_ask_again(link) || self->node->is_stopped ||
+        dialer_on_lost(&self->dialer, link, err, false) < 0)
         finish(self);
 }
 
 static void pump(struct task *task)
 {
     struct sim_operator *self = OWNER_OF(task, struct sim_operator, pump);
+    self->dialer.is_asking_once = self->hello.request != REQUEST_STAT;
     if (self->link == NULL &&
         dialer_dial(&self->dialer, &self->hello, &self->link, &self->answer.error) < 0)
         finish(self);

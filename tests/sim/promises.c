@@ -49,6 +49,8 @@ static struct sim_stream *find_stream(struct sim *sim, uint32_t stream_hash)
 void sim_hear(struct sim_node *node, const struct sim_node *peer, uint32_t stream_hash,
               const uint8_t *data, size_t bytes)
 {
+    if (node->directory != NULL && !node->is_dead && peer != NULL && peer->role == SIM_BROKER)
+        sim_trace(node, peer, stream_hash, data, bytes);
     if (node->role != SIM_BROKER || node->is_dead || !conf_persists(&node->conf.broker) ||
         (node->sim->etcd != NULL && (peer == NULL || peer->role == SIM_BROKER)))
         return;

@@ -241,6 +241,12 @@ void sim_run_steps(struct sim *sim, uint64_t count)
         continue;
 }
 
+void sim_step(struct sim *sim)
+{
+    if (!step(sim, sim->now_ns + SECOND))
+        sim->now_ns += SECOND;
+}
+
 void sim_run_until_done(struct sim *sim, const struct sim_node *node)
 {
     uint64_t end_ns = sim->now_ns + PATIENCE_NS;

@@ -354,6 +354,8 @@ void sim_cancel(struct sim *sim, const void *subject);
 void sim_init_core(struct sim_core *core);
 void sim_run_for(struct sim *sim, uint64_t duration_ns);
 void sim_run_steps(struct sim *sim, uint64_t count);
+/* Takes one step, or lets a second pass. */
+void sim_step(struct sim *sim);
 void sim_run_until_done(struct sim *sim, const struct sim_node *node);
 
 static inline void sim_level_add(struct sim_level *level, int change)

@@ -18,10 +18,10 @@ static void let_time_pass(struct sim *sim)
     if (style == 0)
         sim_run_for(sim, sim_random(sim, PICK(sim, 100 * MILLISECOND, SECOND, 5 * SECOND)));
     while (style == 1 && sim->etcd->swap_count == swap_count && sim->now_ns < end_ns)
-        sim_run_steps(sim, 1);
+        sim_step(sim);
     for (uint64_t steps = sim_random(sim, PICK(sim, 3, 30, 100, 400, 1000));
          steps > 0 && sim->now_ns < end_ns; steps--)
-        sim_run_steps(sim, 1);
+        sim_step(sim);
 }
 
 static void inject_faults(struct story *story)

@@ -50,9 +50,11 @@ void sim_times_check_log(struct sim_log *log, uint64_t end)
                      log->server - log->server->sim->servers, log->agreed, log->stream->name);
 }
 
+/* A batch has the time of its first message, but one that a member gets may not. */
 void sim_times_check_output(struct sim_node *receiver, const struct batch *batch)
 {
-    if (batch->time_ns != 0 && receiver->stream->promise.void_before == 0 &&
+    if (batch->time_ns != 0 && !conf_is_member(&receiver->conf.receiver) &&
+        receiver->stream->promise.void_before == 0 &&
         !agrees(receiver->stream, batch->mark.position, batch->time_ns))
         sim_fail(receiver->sim, "receivers of %s disagree at position %" PRIu64,
                  receiver->stream->name, batch->mark.position);

@@ -53,14 +53,17 @@ struct broker_view {
     bool is_draining;
 };
 
+#define NEVER_SETTLED UINT64_MAX
+
 struct stream_view {
     /* The newest that this broker has heard of, from etcd, a peer or a log. */
     struct stream_record record;
     /* What etcd was last seen to hold. It differs if that news is late, or etcd has lost changes.
      */
     struct stream_record stored;
-    uint64_t revision;                         /* of that, for a swap */
-    uint64_t own_epoch;                        /* the last that this process has begun, or 0 */
+    uint64_t revision;        /* of that, for a swap */
+    uint64_t own_epoch;       /* the last that this process has begun, or 0 */
+    uint64_t settled_version; /* see directory_note_settled(); 0 if that was never called */
     struct broker_view replicas[REPLICAS_MAX]; /* those of `record` */
 };
 
@@ -80,6 +83,8 @@ void directory_view(struct directory *directory, const char *stream, struct stre
 void directory_learn(struct directory *directory, const char *stream,
                      const struct stream_record *record, bool overrides);
 void directory_note_own_epoch(struct directory *directory, const char *stream, uint64_t epoch);
+/* The version of the record under which the copy here leaves a primary nothing to do, if any. */
+void directory_note_settled(struct directory *directory, const char *stream, uint64_t version);
 /* A stream has gained a sender here, or lost it. */
 void directory_note_sender(struct directory *directory, bool has_come);
 /* Whether this broker's log folder holds that stream. */

@@ -12,6 +12,7 @@ struct stream_entry {
     uint64_t revision;
     uint64_t news_count; /* the directory's, when etcd was last heard on it */
     uint64_t own_epoch;
+    uint64_t settled_version;
     bool has_copy;
 };
 
@@ -121,6 +122,7 @@ static void fill_view(const struct directory *directory, const struct stream_ent
     view->stored = entry->stored;
     view->revision = entry->revision;
     view->own_epoch = entry->own_epoch;
+    view->settled_version = entry->settled_version;
     for (unsigned i = 0; i < entry->record.count; i++)
         view->replicas[i] = members_view(directory, entry->record.replicas[i]);
 }
@@ -150,6 +152,19 @@ void directory_note_own_epoch(struct directory *directory, const char *stream, u
     directory_lock(directory);
     find_or_add(directory, stream)->own_epoch = epoch;
     directory_note_change(directory);
+    directory_unlock(directory);
+}
+
+void directory_note_settled(struct directory *directory, const char *stream, uint64_t version)
+{
+    directory_lock(directory);
+    struct stream_entry *entry = find(directory, stream);
+    if (entry != NULL && entry->settled_version != version) {
+        entry->settled_version = version;
+        if (version != entry->record.version &&
+            entry->record.replicas[0] == directory->own.identity)
+            note_change(directory, entry);
+    }
     directory_unlock(directory);
 }
 

@@ -74,15 +74,24 @@ void membership_drop_failing(struct stream_record *next, const struct stream_rec
             stream_record_set_in_sync(next, record->replicas[i], false);
 }
 
-/* How many of the replicas stay, and how many of those are in sync and well. */
+/* How many of the replicas stay, how many of those are well, and how many of those in sync. */
 struct census {
     unsigned staying;
+    unsigned working;
     unsigned sound;
 };
 
+static bool works(const struct health *health)
+{
+    return stays(health) && !health->is_failing;
+}
+
+/* One that works is not given up for one that fails, which it may have been added to replace. */
 static bool may_leave(const struct health *health, bool in_sync, struct census census,
                       const struct cluster_conf *conf)
 {
+    if (!in_sync && works(health))
+        return census.working > conf->replicas;
     if (!in_sync)
         return health->is_gone || health->is_draining ||
                census.staying >= conf->replicas + (unsigned)stays(health);
@@ -95,17 +104,19 @@ static void remove_unneeded(struct stream_record *next, const struct stream_reco
                             const struct health *healths, unsigned added, bool may_shrink,
                             const struct cluster_conf *conf)
 {
-    struct census census = { count_staying(record, healths) + added, 0 };
-    for (unsigned i = 0; i < record->count; i++)
-        census.sound +=
-            stays(&healths[i]) && !healths[i].is_failing && is_in_sync(next, record->replicas[i]);
+    struct census census = { count_staying(record, healths) + added, added, 0 };
+    for (unsigned i = 0; i < record->count; i++) {
+        census.working += works(&healths[i]);
+        census.sound += works(&healths[i]) && is_in_sync(next, record->replicas[i]);
+    }
     for (unsigned i = record->count; i-- > 1;) {
         bool in_sync = is_in_sync(next, record->replicas[i]);
         if ((in_sync && !may_shrink) || !may_leave(&healths[i], in_sync, census, conf))
             continue;
         stream_record_remove(next, record->replicas[i]);
         census.staying -= stays(&healths[i]);
-        census.sound -= stays(&healths[i]) && !healths[i].is_failing && in_sync;
+        census.working -= works(&healths[i]);
+        census.sound -= works(&healths[i]) && in_sync;
     }
 }
 
@@ -134,6 +145,15 @@ static bool has_follower_to_serve(const struct stream_view *view)
     return false;
 }
 
+/* Its in-sync replicas may differ beyond what is committed, and can all be made level. */
+static bool can_be_settled(const struct stream_view *view)
+{
+    for (int i = 1; i < view->record.count; i++)
+        if (stream_record_is_in_sync(&view->record, i) && !view->replicas[i].is_up)
+            return false;
+    return view->settled_version != 0 && view->settled_version != view->record.version;
+}
+
 bool membership_needs_primary(struct directory *directory, const struct stream_view *view,
                               const struct conf *conf, uint64_t now_ns, uint64_t *due_ns)
 {
@@ -152,6 +172,7 @@ bool membership_needs_primary(struct directory *directory, const struct stream_v
                          ? directory_choose(directory, record, true)
                          : 0;
     return !stream_record_equal(record, &view->stored) || has_follower_to_serve(view) ||
+           can_be_settled(view) ||
            membership_plan(&next, record, healths, spare, true, &conf->cluster);
 }
 

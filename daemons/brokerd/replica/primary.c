@@ -327,22 +327,43 @@ void primary_rest(struct primary *primary)
     }
 }
 
+static bool is_level(const struct progress *follower, const struct replica_status *own)
+{
+    return !own->is_stored ||
+           (follower->saved_record_version != 0 && follower->saved_change >= own->urgent_change &&
+            follower->confirmed.position >= own->appended.position);
+}
+
+static bool is_working(const struct progress *follower)
+{
+    return !follower->is_leaving && !progress_is_failing(follower);
+}
+
 bool primary_is_level(const struct primary *primary)
 {
     const struct replica_status own = replica_store_status(primary->replica->store);
     LIST_EACH(follower, &primary->followers, struct progress, node)
-        if (own.is_stored && !follower->is_leaving && !progress_is_failing(follower) &&
-            (follower->saved_record_version == 0 || follower->saved_change < own.urgent_change ||
-             follower->confirmed.position < own.appended.position))
+        if (is_working(follower) && !is_level(follower, &own))
             return false;
     return primary->phase == PRIMARY_ESTABLISHED;
 }
 
-bool primary_expects_follower(const struct primary *primary)
+bool primary_is_settled(const struct primary *primary)
 {
+    const struct replica_status own = replica_store_status(primary->replica->store);
     LIST_EACH(follower, &primary->followers, struct progress, node)
-        if (!follower->is_leaving && !progress_is_failing(follower) &&
-            !is_in_sync_in(&primary->replica->view.record, follower))
-            return primary->phase != PRIMARY_ASKING;
+        if (is_required(primary, follower) && !is_level(follower, &own))
+            return false;
+    return primary->phase == PRIMARY_ESTABLISHED && own.is_stored;
+}
+
+bool primary_is_bringing_on(const struct primary *primary)
+{
+    const struct replica_status own = replica_store_status(primary->replica->store);
+    LIST_EACH(follower, &primary->followers, struct progress, node)
+        if (is_working(follower) &&
+            (!progress_has_reported(follower) ||
+             (primary->phase != PRIMARY_ASKING && !is_level(follower, &own))))
+            return true;
     return false;
 }

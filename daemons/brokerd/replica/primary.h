@@ -50,8 +50,10 @@ bool primary_let_go(struct primary *primary);
 void primary_rest(struct primary *primary);
 /* Whether every follower that works has all that there is. */
 bool primary_is_level(const struct primary *primary);
-/* Whether one that is not in sync works, and so is going to be. */
-bool primary_expects_follower(const struct primary *primary);
+/* The same for every follower that is in sync, whether it works or not. */
+bool primary_is_settled(const struct primary *primary);
+/* Whether a follower that works is yet to answer or to catch up, which may end a stall. */
+bool primary_is_bringing_on(const struct primary *primary);
 
 /* NULL for the primary itself. */
 struct progress *primary_find(const struct primary *primary, uint64_t identity);

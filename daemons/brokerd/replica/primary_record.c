@@ -175,7 +175,7 @@ static bool may_succeed(const struct primary *primary, int index, bool must_be_s
     const struct stream_view *view = &primary->replica->view;
     const struct progress *follower = primary_follower(primary, index);
     return stream_record_is_in_sync(&view->record, index) && progress_has_reported(follower) &&
-           !progress_is_failing(follower) &&
+           !progress_is_failing(follower) && view->replicas[index].is_up &&
            (!must_be_sound ||
             (follower->report.damage.end == 0 && !view->replicas[index].is_draining));
 }

@@ -44,6 +44,7 @@ static void begin(struct primary *primary, const struct replica_status *own, boo
             stream_info(replica->stream, "this broker is its primary in epoch %" PRIu64 ", from %s",
                         primary->epoch, format_mark(own->durable).text);
     }
+    replica_store_set_unsettled(replica->store, true);
     primary->epoch_start = own->durable;
     primary->is_witness = true;
     primary_move(primary, PRIMARY_BEGUN);

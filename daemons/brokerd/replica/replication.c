@@ -30,11 +30,25 @@ static void note_sender(struct replication *replication, bool has_sender)
     replication->has_sender = has_sender;
 }
 
+static uint64_t find_settled_version(const struct replica *replica)
+{
+    const struct replica_status own = replica_store_status(replica->store);
+    if (!own.is_stored)
+        return replica->view.record.is_stored ? NEVER_SETTLED : 0;
+    bool is_settled = !own.state->is_unsettled && !own.state->is_partial &&
+                      (own.state->committed.position >= own.durable.position ||
+                       own.state->record.replicas[0] != replica->identity);
+    return is_settled ? own.state->record.version : NEVER_SETTLED;
+}
+
 void replication_destroy(struct replication *replication)
 {
     if (!replication_is_on(replication))
         return;
     note_sender(replication, false);
+    if (replication->replica.store->status.is_loaded)
+        directory_note_settled(replication->replica.directory, replication->replica.stream->name,
+                               find_settled_version(&replication->replica));
     replica_destroy(&replication->replica);
 }
 
@@ -70,6 +84,8 @@ static void look_at_log(struct replication *replication, const struct replica_st
 static bool needs_primary(struct replication *replication)
 {
     struct replica *replica = &replication->replica;
+    replica->view.settled_version =
+        replication->primary.phase == PRIMARY_OFF ? find_settled_version(replica) : 0;
     replication->judged_changes = replica->seen_changes;
     replication->judge_ns = FOREVER;
     return membership_needs_primary(replica->directory, &replica->view, replica->stream->conf,
@@ -369,9 +385,8 @@ static bool has_finished_leading(struct replication *replication)
                                        : 2 * conf->cluster.lag_timeout_ns;
     uint64_t since_ns =
         is_stopping ? replication->unused_ns : max_u64(replication->unused_ns, primary->active_ns);
-    bool is_stuck = replica->stall != STALL_NONE &&
-                    (replica->stall != STALL_REPLICAS || !primary_expects_follower(primary));
-    if (replica_is_past(replica, since_ns + patience_ns) || is_stuck)
+    if (replica_is_past(replica, since_ns + patience_ns) ||
+        (replica->stall != STALL_NONE && (is_stopping || !primary_is_bringing_on(primary))))
         return true;
     if (primary->phase == PRIMARY_OFF)
         return is_stopping || !needs_primary(replication);
@@ -392,6 +407,8 @@ bool replication_prepare_unloading(struct replication *replication)
     if (replication->wants_primary && replica_is_idle(replica) &&
         has_finished_leading(replication)) {
         replication->wants_primary = false;
+        if (primary_is_settled(&replication->primary))
+            replica_store_set_unsettled(replica->store, false);
         primary_stop(&replication->primary);
     }
     bool has_chore = !replica->stream->broker->is_stopping && replica->store->deletion.code == 0 &&

@@ -72,6 +72,16 @@ uint64_t replica_store_begin_epoch(struct store *store, uint64_t epoch)
     return log_note_replica(log);
 }
 
+/* The mark goes to the disk with the next change, so a stream that is only read costs no write. */
+void replica_store_set_unsettled(struct store *store, bool is_unsettled)
+{
+    struct log *log = log_of(store);
+    struct replica_state *state = state_of(store);
+    if (state->is_unsettled && (is_unsettled || log->saver.changes > 0))
+        log_note_change(log, false);
+    state->is_unsettled = is_unsettled;
+}
+
 void replica_store_force(struct store *store)
 {
     struct log *log = log_of(store);
@@ -230,6 +240,7 @@ uint64_t replica_store_take_state(struct store *store, const struct superblock *
     uint64_t change = log_take_state(log, primary);
     state->record = theirs->record;
     state->state_version = theirs->state_version;
+    state->is_unsettled = false;
     state->is_end_committed = theirs->is_end_committed && log->superblock.has_ended;
     state->is_partial = state->is_unconfirmed = false;
     if (theirs->committed.position > state->committed.position)

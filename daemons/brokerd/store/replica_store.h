@@ -32,6 +32,8 @@ void replica_store_save(struct store *store);
 uint64_t replica_store_put_record(struct store *store, const struct stream_record *record);
 /* From here on, the log counts as having all that was acknowledged. */
 uint64_t replica_store_begin_epoch(struct store *store, uint64_t epoch);
+/* From a primary's start until it leaves with its followers level. */
+void replica_store_set_unsettled(struct store *store, bool is_unsettled);
 /* For an operator's promotion: commits the log as it is, behind a gap unless it is known to be
  * whole. */
 void replica_store_force(struct store *store);

@@ -59,6 +59,7 @@ static void a_stream_is_counted_once_and_stored_three_times(void **state)
     assert_in_range(json_find_number(result, "cpu_seconds_per_gib.broker") * SECOND / 512,
                     cpu_ns * 99 / 100, cpu_ns * 101 / 100);
     json_decref(result);
+    assert_null(strstr(errors_of(weir), "was stopped"));
     check_contains(output_of(weir), "3 whole, 3 in sync throughout, 0 takeovers");
     assert_int_equal(shell("grep -q '3 whole' page && grep -q '\treplicas\tin_sync\t' row && "
                            "grep -q '\t\t3\t3\t0\t' row"),

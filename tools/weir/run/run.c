@@ -165,6 +165,21 @@ static int watch(struct run *run)
     return 0;
 }
 
+/* What a cluster's brokers say of one another as they are stopped is no news. */
+static int stop_brokers(struct run *run)
+{
+    const struct layout *layout = &run->record.layout;
+    json_t *before = json_incref(run->record.latest.daemons);
+    int status = hosts_ask_all(run->hosts, json_pack("{ss}", "op", "stop"), &run->error);
+    run->is_over = status == 0;
+    status = status < 0 ? status : run_poll(run, 0, true);
+    for (size_t i = 0; status == 0 && layout->replicas > 0 && i < layout->brokers; i++)
+        json_object_set(record_daemon(&run->record, i), "messages",
+                        json_find(json_array_get(before, i), "messages"));
+    json_decref(before);
+    return status;
+}
+
 static int drive(struct run *run)
 {
     bool has_replicas = run->record.layout.replicas > 0;
@@ -173,10 +188,7 @@ static int drive(struct run *run)
         start_and_await(run, ROLE_RECEIVER) < 0 || start_and_await(run, ROLE_SENDER) < 0 ||
         (has_replicas && run_await_replicas(run) < 0) || release_senders(run) < 0 ||
         watch(run) < 0 ||
-        hosts_ask_all(run->hosts, json_pack("{ss}", "op", "stop"), &run->error) < 0)
-        return error_code(&run->error);
-    run->is_over = true;
-    if (run_poll(run, 0, true) < 0)
+        stop_brokers(run) < 0)
         return error_code(&run->error);
     note_progress(run);
     if (clocks_measure_drift(run->hosts, &run->error) < 0)

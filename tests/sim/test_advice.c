@@ -1,4 +1,5 @@
 /* These tests follow the verdict's advice in the simulator, and check that it helps. */
+#include "sim/cluster.h"
 #include "sim/measure.h"
 #include "weir/run/verdict.h"
 
@@ -15,6 +16,7 @@ struct hardware {
     uint64_t input_ns; /* these are for each operation */
     uint64_t output_ns;
     uint64_t write_ns;
+    uint64_t follower_write_ns; /* with one, there is a cluster of two */
     uint64_t read_ns;
     uint64_t distance_ns;
     uint64_t ns_per_kib;
@@ -31,8 +33,18 @@ struct story {
     const char *value; /* empty where it takes other hardware */
 };
 
+static struct sim *start_cluster(const char *settings, const char *change,
+                                 const struct hardware *hardware)
+{
+    struct sim *sim = sim_create_cluster(1, 2, SHAPE "cluster.replicas=2 %s %s", settings, change);
+    sim_start_replicated(sim, hardware->write_ns, hardware->follower_write_ns);
+    return sim;
+}
+
 static struct sim *start(const char *settings, const char *change, const struct hardware *hardware)
 {
+    if (hardware->follower_write_ns > 0)
+        return start_cluster(settings, change, hardware);
     struct sim *sim = sim_create(1, SHAPE "%s %s", settings, change);
     char streams[SIM_STREAMS_MAX][32];
     sim->rail_count += hardware->more_rails;
@@ -141,6 +153,10 @@ static void each_piece_of_advice_raises_the_throughput(void **state)
           "disk", "sender_to_broker.max_concurrent_batches", "16" },
         { LARGE, { .write_ns = 10 * SLOW_NS },
           "disk", "broker.log_dir", "" },
+        { "", { .follower_write_ns = SLOW_NS },
+          "replication", "sender_to_broker.messages_per_batch", "16" },
+        { LARGE, { .write_ns = SLOW_NS, .follower_write_ns = 10 * SLOW_NS },
+          "replication", "cluster.replicas", "1" },
         { "broker.forward_strategy=reload_from_file", { .read_ns = 8 * SLOW_NS },
           "disk", "broker.forward_strategy", "reuse_after_persist" },
         { "receiver.lag=catch_up", { .read_ns = 8 * SLOW_NS, .pause_ns = 100 * MILLISECOND },

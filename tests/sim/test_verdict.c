@@ -1,5 +1,7 @@
 /* What a report makes of the counters, where the simulator decides what is slow. */
+#include "sim/cluster.h"
 #include "sim/measure.h"
+#include "weir/agent/copies.h"
 #include "weir/report/summary.h"
 #include "weir/run/verdict.h"
 
@@ -15,7 +17,7 @@ static void check_against_table(const char *text, json_t *stages)
         { "input", "for the input" },       { "pull", "on hop 1" },
         { "write", "in writes and syncs" }, { "sync", "writes and syncs" },
         { "reload", "in reads" },           { "forward", "on hop 2" },
-        { "output", "for the output" },
+        { "output", "for the output" },     { "replicate", "for followers" },
     };
     const char *quote = strstr(text, "batches spend ");
     json_t *result = json_pack("{sO}", "stages_ns", stages);
@@ -88,6 +90,48 @@ static void slow_reads_are_the_disks(void **state)
     struct sim *sim = start("reload_from_file", "receiver.lag=block");
     sim->disk->read_delay_ns = 8 * SLOW_NS;
     expect_verdict(sim, "disk", NULL);
+}
+
+static struct sim *start_replicated(const char *strategy, uint64_t primary_ns, uint64_t follower_ns)
+{
+    struct sim *sim = sim_create_cluster(
+        1, 3,
+        SHAPE "pipeline.total_data_bytes=4MiB cluster.replicas=3 receiver.lag=block "
+              "broker.forward_strategy=%s",
+        strategy);
+    sim_start_replicated(sim, primary_ns, follower_ns);
+    return sim;
+}
+
+/* Followers write while the primary does, so they are to blame only for what they take longer. */
+static void slow_followers_are_told_from_a_slow_primary(void **state)
+{
+    static const char *const strategies[] = { "reuse_after_persist", "reload_from_file" };
+    for (size_t i = 0; i < COUNT_OF(strategies); i++) {
+        expect_verdict(start_replicated(strategies[i], 0, SLOW_NS), "replication", "replicate");
+        expect_verdict(start_replicated(strategies[i], SLOW_NS, 0), "disk", "write");
+        expect_verdict(start_replicated(strategies[i], SLOW_NS, SLOW_NS), "disk", "write");
+    }
+    struct sim *sim = start_replicated("reuse_after_persist", 0, 0);
+    sim->receiver->payload_delay_ns = SLOW_NS;
+    expect_verdict(sim, "output", "output");
+}
+
+static void a_follower_that_drops_out_shows_in_the_counters(void **state)
+{
+    for (uint64_t drops_out = 0; drops_out < 2; drops_out++) {
+        struct sim *sim = start_replicated("reuse_after_persist", SLOW_NS, SLOW_NS);
+        struct sim_stream *stream = sim->sender->stream;
+        sim_run_until_promised(stream, 16);
+        if (drops_out)
+            sim_isolate(sim, sim_place_of(sim_replica(stream, 1)));
+        sim_finish_stream(sim->sender, sim->receiver);
+        json_t *copies = copies_to_json(stats_file(sim_primary(stream)->broker->stats));
+        assert_int_equal(json_find_count(copies, "default.in_sync"), 3 - drops_out);
+        json_decref(copies);
+        sim_heal(sim);
+        sim_destroy(sim);
+    }
 }
 
 static void a_rate_is_the_limit_only_if_it_was_kept(void **state)
@@ -218,6 +262,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_slow_part_is_named),
         cmocka_unit_test(slow_reads_are_the_disks),
+        cmocka_unit_test(slow_followers_are_told_from_a_slow_primary),
+        cmocka_unit_test(a_follower_that_drops_out_shows_in_the_counters),
         cmocka_unit_test(a_rate_is_the_limit_only_if_it_was_kept),
         cmocka_unit_test(a_paced_run_measures_its_rate),
         cmocka_unit_test(what_a_viewer_skips_is_no_throughput),

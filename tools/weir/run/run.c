@@ -187,8 +187,7 @@ static int drive(struct run *run)
         (has_replicas && run_await_registration(run) < 0) ||
         start_and_await(run, ROLE_RECEIVER) < 0 || start_and_await(run, ROLE_SENDER) < 0 ||
         (has_replicas && run_await_replicas(run) < 0) || release_senders(run) < 0 ||
-        watch(run) < 0 ||
-        stop_brokers(run) < 0)
+        watch(run) < 0 || stop_brokers(run) < 0)
         return error_code(&run->error);
     note_progress(run);
     if (clocks_measure_drift(run->hosts, &run->error) < 0)

@@ -1,5 +1,6 @@
 /* weir run and weir sweep with cluster.replicas, on one host. */
 #include <fcntl.h>
+#include <glob.h>
 #include <signal.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -11,6 +12,10 @@
 #define SHAPE "sender_to_broker.message_size=16KiB broker.segment_size=1MiB "
 #define RUN "weir run --json result " SHAPE
 #define SMALL RUN "pipeline.total_data_bytes=2MiB "
+#define PIPED                                                           \
+    RUN "cluster.replicas=3 sender.input=pipe receiver.output=output "  \
+        "pipeline.peer_timeout=24h sender_to_broker.message_size=4KiB " \
+        "sender_to_broker.messages_per_batch=1 "
 #define ENDLESS RUN "--duration 1000s sender.rate=1MiB/s receiver.output=output "
 
 static void assert_nothing_is_left(size_t own_processes)
@@ -121,6 +126,57 @@ static void a_sweep_prices_replicas(void **state)
     assert_nothing_is_left(0);
 }
 
+/* It is the one that has had followers. */
+static pid_t find_primary(void)
+{
+    glob_t found = { 0 };
+    pid_t pid = 0;
+    glob("run-*-brokerd" STATS_SUFFIX, 0, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        struct stats_view view;
+        struct error err;
+        check_ok(stats_view_open(&view, found.gl_pathv[i], &err), &err);
+        pid = stats_total(view.file, COUNTER_bytes_replicated) > 0 ? (pid_t)view.file->pid : pid;
+        stats_view_close(&view);
+    }
+    globfree(&found);
+    assert_true(pid > 0);
+    return pid;
+}
+
+static void feed(int fd, unsigned batches)
+{
+    static const char batch[4 * KIB];
+    for (unsigned i = 0; i < batches; i++)
+        assert_int_equal(write(fd, batch, sizeof(batch)), sizeof(batch));
+}
+
+/* The primary is stopped first, so that the sender has batches to offer again. */
+static void a_run_outlasts_a_broker_only_with_a_replica_to_spare(void **state)
+{
+    assert_int_equal(mkfifo("pipe", 0600), 0);
+    for (int spare = 0; spare < 2; spare++) {
+        int fd = open("pipe", O_RDWR | O_CLOEXEC);
+        unlink("output");
+        struct process *weir = spawn(PIPED "cluster.min_replicas=%d", 3 - spare);
+        feed(fd, 10);
+        await_size("output", 40 * KIB);
+        pid_t primary = find_primary();
+        kill(primary, SIGSTOP);
+        feed(fd, 20);
+        kill(primary, SIGKILL);
+        close(fd);
+        expect_exit(weir, 1 - spare);
+        check_contains(spare ? output_of(weir) : errors_of(weir),
+                       spare ? "2 whole, 2 in sync throughout, 1 takeover" : "killed by SIGKILL");
+        assert_nothing_is_left(0);
+    }
+    json_t *result = load_json("result");
+    assert_int_equal(number_at(result, "bytes"), 120 * KIB);
+    assert_true(json_array_size(json_at(result, "warnings")) >= 2);
+    json_decref(result);
+}
+
 /* The etcd is the one process whose folder lies under the log's. */
 #define OWN_ETCD                                                                               \
     "for p in /proc/[0-9]*; do case $(readlink $p/cwd) in $PWD/weir-log/*) pid=${p#/proc/};; " \
@@ -187,21 +243,15 @@ static uint64_t count_requests(const struct etcd_server *etcd)
 /* Each broker asks now and then whether etcd is there, which peer_timeout puts off for hours. */
 static void no_batch_causes_a_request_to_etcd(void **state)
 {
-    static const char batch[4 * KIB];
     struct etcd_server etcd = { 0 };
     uint64_t counts[2];
     etcd_servers_start(&etcd, 1);
     assert_int_equal(mkfifo("pipe", 0600), 0);
     int fd = open("pipe", O_RDWR | O_CLOEXEC);
-    struct process *weir =
-        spawn(RUN "cluster.replicas=3 %s sender.input=pipe receiver.output=output "
-                  "pipeline.peer_timeout=24h sender_to_broker.message_size=4KiB "
-                  "sender_to_broker.messages_per_batch=1",
-              etcd.settings);
+    struct process *weir = spawn(PIPED "%s", etcd.settings);
     for (uint64_t half = 0; half < 2; half++) {
-        for (unsigned i = 0; i < 300; i++)
-            assert_int_equal(write(fd, batch, sizeof(batch)), sizeof(batch));
-        await_size("output", (half + 1) * 300 * sizeof(batch));
+        feed(fd, 300);
+        await_size("output", (half + 1) * 300 * 4 * KIB);
         counts[half] = count_requests(&etcd);
     }
     close(fd);
@@ -221,6 +271,7 @@ int main(int argc, char *argv[])
         process_test(brokers_that_lead_and_follow_count_only_what_they_lead),
         process_test(what_cannot_be_replicated_is_refused),
         process_test(a_sweep_prices_replicas),
+        process_test(a_run_outlasts_a_broker_only_with_a_replica_to_spare),
         process_test(its_own_etcd_admits_only_its_brokers),
         process_test(a_named_etcd_is_left_as_it_was),
         process_test(no_batch_causes_a_request_to_etcd),

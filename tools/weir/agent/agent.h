@@ -12,7 +12,7 @@
  *   start_etcd    host, parent                  url, credentials
  *   trust_etcd    credentials
  *   claim         daemons
- *   count_brokers                               registered
+ *   count_brokers                               registered; or trouble, if it may pass
  *   examine       daemons
  *   make_logs     parent, bytes: [N], keep      log_dirs, file_system
  *   start         daemons

@@ -136,12 +136,22 @@ static void shift_times(json_t *counters, uint64_t offset_ns)
     }
 }
 
+/* A sender offers some batches again after a failover. Its stream began at 0, in a new log. */
+static void count_bytes_once(json_t *counters, const struct stats_file *file)
+{
+    uint64_t end = counter_get(&file->streams[0].counters, COUNTER_durable_offset);
+    if (stats_total(file, COUNTER_links_lost) > 0 && end != COUNTER_ABSENT)
+        json_object_set_new(counters, counter_defs[COUNTER_bytes_sent].name, json_count(end));
+}
+
 static json_t *stats_of(const struct child *child, bool is_full)
 {
     const struct stats_file *file = child->counters.file;
     json_t *stats = is_full ? stats_to_full_json(file) : brief_stats(file);
     if (child->is_in_cluster)
         copies_leave_out_followed(stats, file);
+    if (child->role == ROLE_SENDER && child->has_exited)
+        count_bytes_once(json_find(stats, "counters"), file);
     shift_times(json_find(stats, "counters"), child->clock_offset_ns);
     return stats;
 }

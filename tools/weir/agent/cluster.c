@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/diag.h"
+#include "cluster/keys.h"
 #include "cluster/range.h"
 #include "daemon/allocate.h"
 
@@ -81,7 +82,7 @@ static int claim(struct agent_host *host, struct daemon_spec *spec, struct error
     uint64_t count = 0;
     if (host->claim != NULL || !conf_has_etcd(&spec->conf))
         return error_set(err, -EINVAL, "a run claims one prefix, in one etcd");
-    if (range_count(&spec->conf, "", &count, err) < 0)
+    if (host->etcd.pid == 0 && range_count(&spec->conf, "", &count, err) < 0)
         return error_code(err);
     if (count > 0)
         return error_set(err, -EEXIST, "etcd has keys under %s already; run again",
@@ -99,8 +100,9 @@ json_t *cluster_claim(struct agent_host *host, const json_t *request, struct err
 json_t *cluster_count_brokers(struct agent_host *host, const json_t *request, struct error *err)
 {
     uint64_t count = 0;
-    if (host->claim != NULL && range_count(host->claim, "brokers/", &count, err) < 0)
-        return NULL;
+    if (host->claim != NULL && range_count(host->claim, KEYS_OF_BROKERS, &count, err) < 0)
+        return error_can_pass(err->code) ? json_pack("{so}", "trouble", json_readable(err->text))
+                                         : NULL;
     return json_pack("{so}", "registered", json_count(count));
 }
 

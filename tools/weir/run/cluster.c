@@ -85,6 +85,9 @@ int run_await_registration(struct run *run)
     for (uint64_t count = 0; count_registered(run, &count) == 0;) {
         if (count >= brokers)
             return 0;
+        const char *trouble = json_find_text(host_of_broker(run, 0)->reply, "trouble");
+        if (clock_now_ns() > deadline_ns && trouble[0] != '\0')
+            return error_set(&run->error, -ETIMEDOUT, "%s", trouble);
         if (clock_now_ns() > deadline_ns)
             return error_set(&run->error, -ETIMEDOUT,
                              "only %" PRIu64 " of %zu brokers have registered in etcd after %s; "
@@ -131,7 +134,8 @@ int run_check_cluster(struct run *run)
     const enum stall causes[] = { STALL_REPLICAS, STALL_ETCD, STALL_NO_PRIMARY };
     enum stall cause = STALL_NONE;
     for (size_t i = 0; i < run->record.layout.brokers; i++)
-        for (size_t k = 0; run_stall_of(run, i) != NULL && k < COUNT_OF(causes); k++)
+        for (size_t k = 0;
+             !run_has_lost(run, i) && run_stall_of(run, i) != NULL && k < COUNT_OF(causes); k++)
             if (strcmp(run_stall_of(run, i), stall_defs[causes[k]].name) == 0)
                 cause = causes[k];
     if (cause == STALL_NONE || run->stalled_ns == 0)

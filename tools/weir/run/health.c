@@ -93,14 +93,45 @@ static int explain(struct run *run, size_t instance)
                      format_duration(json_find_count(daemon, "silence_ns")).text);
 }
 
-/* The first of the first `count` daemons to have exited when or as it should not. */
+/* Whether it has exited when or as it should not. */
+static bool has_failed(const struct run *run, size_t instance)
+{
+    const json_t *daemon = record_daemon(&run->record, instance);
+    return json_is_false(json_find(daemon, "running")) &&
+           (json_find_count(daemon, "exit_status") != 0 ||
+            (instance < run->record.layout.brokers && !run->is_over));
+}
+
+static bool is_killed_or_hung(const struct run *run, size_t instance)
+{
+    const json_t *daemon = record_daemon(&run->record, instance);
+    uint64_t hung_ns = run->conf->pipeline.peer_timeout_ns + 2 * STATS_HEARTBEAT_NS;
+    return json_find_count(daemon, "signal") != 0 ||
+           json_find_count(daemon, "silence_ns") > hung_ns;
+}
+
+bool run_has_lost(const struct run *run, size_t instance)
+{
+    return instance < run->record.layout.brokers &&
+           (has_failed(run, instance) || is_killed_or_hung(run, instance));
+}
+
+/* Whether it is a lost broker that its cluster can do without. */
+static bool is_spared(const struct run *run, size_t instance)
+{
+    size_t lost = 0;
+    if (!run_has_lost(run, instance))
+        return false;
+    for (size_t i = 0; i < run->record.layout.brokers; i++)
+        lost += run_has_lost(run, i);
+    return lost <= run->spare_brokers;
+}
+
+/* Among the first `count` daemons. */
 static size_t find_failed(const struct run *run, size_t count)
 {
-    const struct record *record = &run->record;
     for (size_t i = 0; i < count; i++)
-        if (json_is_false(json_find(record_daemon(record, i), "running")) &&
-            (json_find_count(record_daemon(record, i), "exit_status") != 0 ||
-             (i < record->layout.brokers && !run->is_over)))
+        if (has_failed(run, i) && !is_spared(run, i))
             return i;
     return NOBODY;
 }
@@ -109,19 +140,19 @@ static size_t find_failed(const struct run *run, size_t count)
 static size_t find_first_cause(const struct run *run)
 {
     const struct record *record = &run->record;
-    uint64_t hung_ns = run->conf->pipeline.peer_timeout_ns + 2 * STATS_HEARTBEAT_NS;
     for (size_t i = 0; i < record->layout.count; i++)
-        if (json_find_count(record_daemon(record, i), "signal") != 0 ||
-            json_find_count(record_daemon(record, i), "silence_ns") > hung_ns)
+        if (is_killed_or_hung(run, i) && !is_spared(run, i))
             return i;
     return find_failed(run, record->layout.brokers);
 }
 
-static bool is_any_silent_for(const struct record *record, uint64_t time_ns)
+static bool is_any_silent_for(const struct run *run, uint64_t time_ns)
 {
+    const struct record *record = &run->record;
     for (size_t i = 0; i < record->layout.count; i++)
         if (json_is_true(json_find(record_daemon(record, i), "running")) &&
-            json_find_count(record_daemon(record, i), "silence_ns") >= time_ns)
+            json_find_count(record_daemon(record, i), "silence_ns") >= time_ns &&
+            !is_spared(run, i))
             return true;
     return false;
 }
@@ -144,7 +175,7 @@ static int find_root_cause(struct run *run, size_t failed)
     uint64_t seen_ns = clock_now_ns();
     uint64_t since_ns = 0;
     while (find_first_cause(run) == NOBODY) {
-        if (!is_any_silent_for(&run->record, since_ns))
+        if (!is_any_silent_for(run, since_ns))
             return explain(run, failed);
         since_ns = clock_now_ns() - seen_ns;
         if (ask_agents(run, ROOT_CAUSE_POLL_MS, false) < 0)

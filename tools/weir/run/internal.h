@@ -12,6 +12,7 @@ struct run {
     struct record record;
     uint64_t *stream_bytes; /* that each is to send; UINT64_MAX if nobody knows */
     bool is_over;           /* so the brokers may exit */
+    size_t spare_brokers;   /* that may be lost, once the streams flow */
     uint64_t stalled_ns;    /* since when a stream has waited for its cluster, or 0 */
     bool is_usage_error;
     struct error error;
@@ -39,6 +40,8 @@ int run_check_cluster(struct run *run);
 
 /* Brings the record up to date. Fails if a daemon has, or has hung. */
 int run_poll(struct run *run, uint64_t wait_ms, bool is_full);
+/* Whether a daemon is a broker that has died or hung. */
+bool run_has_lost(const struct run *run, size_t instance);
 /* Repeats the daemons' lines that have `label`. */
 void run_show_messages(const struct run *run, const char *label);
 /* NULL if it has none. */

@@ -134,9 +134,13 @@ static int check_receiver(const struct record *record, const struct conf *conf, 
     uint64_t sent = record_counter(record, sender, COUNTER_bytes_sent);
     uint64_t received = record_counter(record, instance, COUNTER_bytes_delivered) +
                         record_counter(record, instance, COUNTER_bytes_dropped);
-    if (sent == received && record_counter(record, sender, COUNTER_messages_sent) ==
-                                record_counter(record, instance, COUNTER_messages_received) +
-                                    record_counter(record, instance, COUNTER_messages_dropped))
+    uint64_t messages = record_counter(record, instance, COUNTER_messages_received) +
+                        record_counter(record, instance, COUNTER_messages_dropped);
+    /* Messages that were under way when a link was lost are counted again on the next. */
+    bool has_resumed = record_counter(record, sender, COUNTER_links_lost) > 0 ||
+                       record_counter(record, instance, COUNTER_links_lost) > 0;
+    if (sent == received &&
+        (has_resumed || messages == record_counter(record, sender, COUNTER_messages_sent)))
         return 0;
     return error_set(
         err, -EIO, "the totals of stream %s disagree: %" PRIu64 " bytes sent, %" PRIu64 " received",

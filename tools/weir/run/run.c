@@ -87,6 +87,8 @@ static int release_senders(struct run *run)
     while (hosts_now_ns(run->hosts) + START_NOTICE_NS < at_ns)
         if (run_poll(run, running_poll_ms(run), false) < 0)
             return error_code(&run->error);
+    if (run->record.layout.replicas > 0)
+        run->spare_brokers = run->conf->cluster.replicas - run->conf->cluster.min_replicas;
     return hosts_ask_all(run->hosts, json_pack("{ss so}", "op", "go", "at_ns", json_count(at_ns)),
                          &run->error);
 }

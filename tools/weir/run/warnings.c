@@ -65,8 +65,8 @@ static void check_cluster(json_t *warnings, const json_t *cluster, const struct 
              in_sync, conf->cluster.replicas, conf->cluster.replicas);
     if (json_find_count(cluster, "takeovers") > 0)
         warn(warnings,
-             "A follower took over from its primary, so the brokers' figures count some batches "
-             "twice. If the hosts were only overloaded, raise pipeline.peer_timeout.");
+             "A follower took over from its primary, so the figures include a failover. Counts of "
+             "messages and batches, and the brokers' bytes, have some twice.");
 }
 
 json_t *warnings_about(const json_t *result, const struct period *period)

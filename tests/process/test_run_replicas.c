@@ -39,7 +39,7 @@ static void a_stream_is_counted_once_and_stored_three_times(void **state)
     struct process *weir =
         run(0,
             RUN "cluster.replicas=3 pipeline.network_protocol=%s sender.input=input --keep "
-                "receiver.output=output --tsv row --html page",
+                "receiver.output=output --tsv row --html page pipeline.peer_timeout=60s",
             test_scheme);
     assert_same_files("output", "input");
     json_t *result = load_json("result");

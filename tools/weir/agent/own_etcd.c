@@ -55,12 +55,13 @@ static _Noreturn void become(const struct own_etcd *etcd, const char *folder,
 {
     char certificate[PATH_MAX];
     char key[PATH_MAX];
+    const char *members = "run=" PEER_URL;
     /* clang-format off */
     const char *const argv[] = {
         "etcd", "--name", "run", "--data-dir", "data",
         "--listen-client-urls", etcd->url.text, "--advertise-client-urls", etcd->url.text,
         "--listen-peer-urls", PEER_URL, "--initial-advertise-peer-urls", PEER_URL,
-        "--initial-cluster=run=" PEER_URL,
+        "--initial-cluster", members,
         "--cert-file", certificate, "--key-file", key,
         "--client-cert-auth", "--trusted-ca-file", certificate,
         "--heartbeat-interval", "20", "--election-timeout", "100",

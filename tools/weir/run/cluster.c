@@ -8,6 +8,7 @@
 
 #define PATIENCE_NS (60 * SECOND)
 #define POLL_MS 10
+#define ETCD_POLL_MS 50 /* each look costs etcd a new connection */
 #define PREFIX_DIGITS 12
 
 static struct host *host_of_broker(const struct run *run, size_t broker)
@@ -93,7 +94,7 @@ int run_await_registration(struct run *run)
                              "only %" PRIu64 " of %zu brokers have registered in etcd after %s; "
                              "check that it takes writes, and has space",
                              count, brokers, format_duration(PATIENCE_NS).text);
-        if (run_poll(run, POLL_MS, true) < 0)
+        if (run_poll(run, ETCD_POLL_MS, true) < 0)
             break;
     }
     return error_code(&run->error);

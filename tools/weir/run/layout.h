@@ -44,6 +44,7 @@ void layout_destroy(struct layout *layout);
 /* These give the number of a stream's part. A cluster chooses its broker by itself. */
 static inline size_t layout_broker(const struct layout *layout, size_t stream)
 {
+    ASSERT(layout->brokers > 0);
     return stream % layout->brokers;
 }
 

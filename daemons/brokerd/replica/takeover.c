@@ -3,6 +3,8 @@
 #include "brokerd/replica/election.h"
 #include "brokerd/replica/membership.h"
 
+#define GRACE_NS SECOND
+
 static struct stream_record make_first(const struct stream_view *view)
 {
     const struct stream_record next = stream_record_after_both(&view->record, &view->stored);
@@ -57,6 +59,17 @@ void takeover_adopt(struct replica *replica)
     replica_wait_for_etcd(replica, "to join the cluster");
 }
 
+/*
+ * A broker that became the primary while it seemed down may only be out of reach from here. Two
+ * such would otherwise take the stream from each other as fast as etcd answers.
+ */
+static bool is_in_grace(struct replica *replica)
+{
+    const struct broker_view *primary = &replica->view.replicas[0];
+    return !primary->is_gone && primary->down_ns < replica->new_epoch_ns &&
+           !replica_is_past(replica, replica->new_epoch_ns + GRACE_NS);
+}
+
 /* One that may lack something itself needs the others in the set, as its witnesses. */
 void takeover_promote(struct replica *replica)
 {
@@ -77,7 +90,7 @@ void takeover_promote(struct replica *replica)
     }
     stream_record_set_primary(&next, replica->identity);
     membership_drop_failing(&next, &view->record, healths, replica_conf(replica));
-    if (may_call && replica_may_propose(replica)) {
+    if (may_call && !is_in_grace(replica) && replica_may_propose(replica)) {
         if (replica->etcd_error.code == 0) {
             stream_warning(replica->stream, "its primary %s is down; taking over",
                            view->replicas[0].name);

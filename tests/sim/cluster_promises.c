@@ -82,6 +82,7 @@ void sim_note_record(struct sim_stream *stream, const struct stream_record *reco
                      record->epoch_version == record->version;
     bool is_adopted = record->is_stored && record->version == record->first_version;
     promise->stored = *record;
+    promise->is_as_restored = is_restored;
     promise->is_stale = true;
     if (is_restored || !(was_true || is_forced || record->is_deleted))
         return;
@@ -95,10 +96,25 @@ void sim_note_record(struct sim_stream *stream, const struct stream_record *reco
     take_record(stream, record);
 }
 
+static bool is_on_any_disk(struct sim_stream *stream, const struct stream_record *record)
+{
+    for (unsigned i = 0; i < sim_of(stream)->server_count; i++)
+        if (stream_record_equal(&read_log(&stream->logs[i])->record, record))
+            return true;
+    return false;
+}
+
+static bool is_superseded(struct sim_stream *stream)
+{
+    const struct sim_promise *promise = &stream->promise;
+    return stream_record_follows(&promise->stored, &promise->record) ||
+           (!promise->is_as_restored && !is_on_any_disk(stream, &promise->record));
+}
+
 /*
  * After a restore, brokers may go on from either record: the lost changes may be known to none of
- * them, or be written back. So etcd's counts if it keeps the promise, and the other does not or is
- * older.
+ * them, or be written back. So etcd's counts if it keeps the promise, and the other does not, is older,
+ * or was never saved.
  */
 static void check_in_sync(struct sim_stream *stream)
 {
@@ -106,7 +122,7 @@ static void check_in_sync(struct sim_stream *stream)
     const struct sim_log *breaker = find_breaker(stream, &promise->record);
     if (!stream_record_equal(&promise->stored, &promise->record) &&
         stream_record_is_live(&promise->stored) &&
-        (breaker != NULL || stream_record_follows(&promise->stored, &promise->record)) &&
+        (breaker != NULL || is_superseded(stream)) &&
         find_breaker(stream, &promise->stored) == NULL)
         take_record(stream, &promise->stored);
     else if (breaker != NULL)

@@ -114,6 +114,12 @@ bool sim_is_in_sync(const struct sim_stream *stream, const struct sim_server *se
     return stream_record_is_in_sync(record, stream_record_find(record, server->disk.identity));
 }
 
+bool sim_awaits_record(const struct sim_stream *stream)
+{
+    const struct sim_promise *promise = &stream->promise;
+    return promise->record.is_stored && !stream_record_equal(&promise->stored, &promise->record);
+}
+
 static bool read_entry(const struct sim_server *server, char *key, struct broker_entry *entry)
 {
     text_format(key, AUTHORITY_KEY_BYTES, KEYS_OF_BROKERS "b%td", server - server->sim->servers);
@@ -211,7 +217,7 @@ const char *sim_why_not_whole(struct sim_stream *stream)
 {
     const struct sim_promise *promise = &stream->promise;
     if (!stream_record_equal(&promise->stored, &promise->record))
-        return "etcd lacks its record";
+        return sim_awaits_record(stream) ? "etcd lacks its record" : NULL;
     const char *why = stream_record_is_live(&promise->record) ? count_replicas(stream) : NULL;
     return why != NULL ? why : compare_replicas(stream);
 }

@@ -28,6 +28,9 @@ struct sim_server *sim_primary(const struct sim_stream *stream);
 bool sim_is_replica(const struct sim_stream *stream, const struct sim_server *server);
 bool sim_is_in_sync(const struct sim_stream *stream, const struct sim_server *server);
 
+/* Whether a restore has taken a record that must be written back, unlike a tombstone. */
+bool sim_awaits_record(const struct sim_stream *stream);
+
 /* Sets the flag on the broker's key. Returns false if etcd has no such key. */
 bool sim_set_draining(struct sim_server *server, bool is_draining);
 bool sim_is_draining(const struct sim_server *server);

@@ -254,7 +254,7 @@ static bool has_etcd_every_record(const struct sim *sim)
 {
     for (const struct sim_stream *stream = sim->streams; stream < sim->streams + sim->stream_count;
          stream++)
-        if (!stream_record_equal(&stream->promise.record, &stream->promise.stored))
+        if (sim_awaits_record(stream))
             return false;
     return true;
 }

@@ -113,16 +113,15 @@ static bool is_superseded(struct sim_stream *stream)
 
 /*
  * After a restore, brokers may go on from either record: the lost changes may be known to none of
- * them, or be written back. So etcd's counts if it keeps the promise, and the other does not, is older,
- * or was never saved.
+ * them, or be written back. So etcd's counts if it keeps the promise, and the other does not, is
+ * older, or was never saved.
  */
 static void check_in_sync(struct sim_stream *stream)
 {
     struct sim_promise *promise = &stream->promise;
     const struct sim_log *breaker = find_breaker(stream, &promise->record);
     if (!stream_record_equal(&promise->stored, &promise->record) &&
-        stream_record_is_live(&promise->stored) &&
-        (breaker != NULL || is_superseded(stream)) &&
+        stream_record_is_live(&promise->stored) && (breaker != NULL || is_superseded(stream)) &&
         find_breaker(stream, &promise->stored) == NULL)
         take_record(stream, &promise->stored);
     else if (breaker != NULL)

@@ -138,7 +138,8 @@ static void configure(struct sim_node *node, const char *settings)
         check_ok(conf_set_keys(&node->conf, &(struct key_set){ { { .is_set = true } }, 1 }, &err),
                  &err);
     if (node->sim->etcd != NULL && node->role == SIM_BROKER)
-        settings = text_format(text, sizeof(text), "(starts as %s) %s", node->conf.broker.name, settings);
+        settings =
+            text_format(text, sizeof(text), "(starts as %s) %s", node->conf.broker.name, settings);
     note(node, settings);
 }
 

@@ -282,7 +282,7 @@ struct sim_promise {
     struct sim_times times;
     struct stream_record record; /* the true one, which a restore does not take back */
     struct stream_record stored; /* in etcd */
-    bool is_as_restored; /* no broker has changed that since */
+    bool is_as_restored;         /* no broker has changed that since */
     uint64_t void_before;        /* the version of the last deletion or operator's promotion */
     bool is_inherited;           /* from one log, and not yet on cluster.min_replicas */
     bool is_stale;               /* yet to be checked */

@@ -105,7 +105,8 @@ static void let_join(struct progress *follower, const struct replica_status *own
         follower->confirmed.offset + shape->window * shape->batch_bytes >= own->durable.offset;
 }
 
-/* In each cluster.lag_timeout, a follower must get to where the primary was at its start. */
+/* In each cluster.lag_timeout, a follower must get to where the primary was at its start. One
+ * that is failing already is left to its tries, which this would keep putting off. */
 static void watch_lag(struct primary *primary, struct progress *follower,
                       const struct replica_status *own)
 {
@@ -117,7 +118,8 @@ static void watch_lag(struct primary *primary, struct progress *follower,
                               follower->saved_record_version != 0
                         : progress_has_reported(follower);
     struct error err;
-    if (!is_there && is_required(primary, follower)) {
+    bool is_known_to_fail = progress_is_failing(follower) && !follower->is_joining;
+    if (!is_there && is_required(primary, follower) && !is_known_to_fail) {
         if (!replica_is_past(replica, follower->goal_ns + timeout_ns))
             return;
         error_format(&err, -ETIMEDOUT, "%s has been behind for %s (cluster.lag_timeout)",

@@ -310,6 +310,18 @@ bool replication_holds_admission(const struct replication *replication)
            (replication->primary.phase != PRIMARY_OFF && replication->primary.successor != 0);
 }
 
+int replication_check_admission(const struct replication *replication, struct error *err)
+{
+    const struct replica *replica = &replication->replica;
+    const struct stream_record *record = &replica->view.record;
+    if (!replication_is_on(replication) || !replica->store->is_broken ||
+        replica->stall == STALL_NONE || record->count == 0 ||
+        (record->count == 1 && record->replicas[0] == replica->identity))
+        return 0;
+    *err = replica->trouble;
+    return error_prefix(err, "the copy here cannot be read");
+}
+
 int replication_check_stall(struct replication *replication, uint64_t since_ns, struct error *err)
 {
     struct replica *replica = &replication->replica;

@@ -242,8 +242,8 @@ static int list_names(const struct folder *folder, struct name_list *list, struc
     return list->lacks_memory ? error_no_memory(err) : 0;
 }
 
-int asides_recover(const struct folder *folder, uint64_t end, struct aside **asides, size_t *count,
-                   struct error *err)
+int asides_recover(const struct folder *folder, uint64_t end, bool keeps_groups,
+                   struct aside **asides, size_t *count, struct error *err)
 {
     struct name_list list = { 0 };
     bool has_removed = false;
@@ -253,7 +253,7 @@ int asides_recover(const struct folder *folder, uint64_t end, struct aside **asi
     for (size_t i = 0; status == 0 && i < list.count; i++) {
         struct aside *aside = &(*asides)[*count];
         if (parse(list.names[i].text, aside) &&
-            (aside->kind != ASIDE_BROADCAST || aside->position < end)) {
+            (aside->kind == ASIDE_GROUP ? keeps_groups : aside->position < end)) {
             *count += aside->kind != ASIDE_GROUP;
         } else {
             has_removed = true;

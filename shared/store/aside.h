@@ -11,6 +11,7 @@
 #include "store/folder.h"
 
 #define ASIDE_MAGIC 0x44534157 /* "WASD" */
+#define ASIDE_GROUP_BYTES_MAX (132 * KIB)
 
 enum aside_kind {
     ASIDE_BROADCAST,
@@ -60,10 +61,11 @@ int aside_rename(const struct folder *folder, const struct aside *aside, enum as
 int aside_remove(const struct folder *folder, const struct aside *aside, struct error *err);
 
 /*
- * Removes all drafts, and the broadcasts from position `end` on, whose records a crash has cut off.
- * Gives the messages that are left, in no order. The caller frees them, on an error too.
+ * Removes all drafts, the asides of messages from position `end` on, whose records were cut off,
+ * and unless it `keeps_groups`, all groups' files. Gives the messages that are left, in no order.
+ * The caller frees them, on an error too.
  */
-int asides_recover(const struct folder *folder, uint64_t end, struct aside **asides, size_t *count,
-                   struct error *err);
+int asides_recover(const struct folder *folder, uint64_t end, bool keeps_groups,
+                   struct aside **asides, size_t *count, struct error *err);
 /* The caller syncs the folder. */
 int asides_remove_all(const struct folder *folder, struct error *err);

@@ -127,6 +127,8 @@ static void pump(struct task *task)
     log_pump_segment_check(log);
     log_pump_saver(log);
     log_prune_broadcasts(log);
+    if (log->repair != NULL)
+        log_pump_repair(log);
     if (log->state == LOG_OPENING)
         while_opening(log);
     else if (log->state == LOG_OPEN)
@@ -207,7 +209,7 @@ int log_start_opening(struct log *log, const struct shape *shape, struct error *
     pool_init(&log->write_pool, log->setup.core, log_write_layout(shape));
     if (pool_grow(&log->write_pool, log->setup.conf->concurrent_writes, err) < 0)
         return error_code(err);
-    log->is_closing = log->has_tried_spare = false;
+    log->is_closing = log->has_tried_spare = log->must_roll = false;
     log->spares_made = 0;
     log_move(log, LOG_OPENING);
     return 0;
@@ -264,6 +266,7 @@ struct log *log_create(const struct log_setup *setup)
     list_init(&log->entries);
     list_init(&log->writes);
     list_init(&log->pins);
+    list_init(&log->asides.held_jobs);
     log_saver_init(log);
     return log;
 }

@@ -15,6 +15,7 @@
 #include "reactor/pool.h"
 #include "stats/counters.h"
 #include "store/aside_index.h"
+#include "store/flaws.h"
 #include "store/time_index.h"
 
 /* A batch in the log's care. It and its buffer stay put until it is written or the log closes. */
@@ -118,6 +119,7 @@ struct sync_check {
 struct checked_segment;
 struct log_cut;
 struct log_memo;
+struct log_repair;
 
 /* Looks whether all the segments of the newest input are still there. */
 struct segment_check {
@@ -139,19 +141,24 @@ enum aside_verb {
     ASIDE_REMOVE,
 };
 
-/* One call of aside.h. Its owner sets what that needs of the first five, and leaves them alone. */
+/* One call of aside.h. Its owner sets what that needs of the first seven, and leaves them alone. */
 struct aside_job {
     enum aside_verb verb;
     struct aside aside;
     enum aside_kind new_kind;
     const struct batch *from;
     struct batch *into;
+    bool is_copy;    /* it only repeats what the primary has, and so is news to nobody */
+    bool runs_alone; /* none may be running, and those that are started meanwhile wait */
 
+    struct list node;
     bool is_running;
     struct error error; /* once it is over */
     struct log *log;
     struct job job;
 };
+
+#define GROUP_SLOTS 32
 
 struct log_asides {
     struct aside_index index;
@@ -162,7 +169,19 @@ struct log_asides {
     struct aside_job pruning;
     uint64_t kept_from; /* the first position, as it has been saved */
     bool may_have_obsolete;
+    bool is_held; /* by a job that runs alone */
+    struct list held_jobs;
+
+    /* These number the changes that a follower cannot tell from the records. */
+    uint64_t last_change;
+    uint64_t last_parking_change;
+    uint64_t last_group_changes[GROUP_SLOTS]; /* of groups' files, by log_group_slot() */
 };
+
+static inline unsigned log_group_slot(const char *group)
+{
+    return name_hash(group) % GROUP_SLOTS;
+}
 
 struct log {
     struct log_setup setup;
@@ -176,6 +195,7 @@ struct log {
     int superblock_file;   /* open while it is stored */
     bool was_recovered;    /* loading had to sync it */
     bool has_stepped_back; /* loading found that a replica had lost its tail */
+    bool was_cut_refused;  /* the last cut was at a mark that it does not have */
     bool was_deleted;
     bool has_ended; /* durably */
     bool is_closing;
@@ -219,6 +239,7 @@ struct log {
 
     uint32_t spares_made; /* since it was opened */
     bool has_tried_spare; /* since the last roll */
+    bool must_roll;       /* the last segment takes no more, and is closed once it is durable */
     struct recycle_list recycle_list;
     struct error file_shortage;
     /* The helper owns these while the job runs. */
@@ -235,6 +256,8 @@ struct log {
     struct span found_damage; /* while loading */
     struct error job_error;
 
+    struct flaws flaws;
+    struct log_repair *repair;
     struct segment_check segment_check;
     struct log_asides asides;
     struct log_saver saver;
@@ -300,9 +323,9 @@ void log_start_copy(struct log *log, const struct superblock *primary);
  * Starts to take from an idle log all from `end` on, and its stream's end with it. The mark lies
  * between two batches, from the log's `first` on and before its durable end. Nothing may be reading
  * the log. It ends in LOG_CLOSED, and is then as if it had been loaded, or in error. A crash leaves
- * all before `end` whole, and nothing that reads as damage. A mark that the log does not have gives
- * -ESTALE, and changes nothing. Where damage reaches the mark, that goes too, and the log is
- * partial.
+ * all before `end` whole, and nothing that reads as damage. A mark that the log does not have sets
+ * `was_cut_refused`, and changes nothing. Where damage reaches the mark, that goes too, and the log
+ * is partial.
  */
 void log_start_cutting(struct log *log, struct mark end);
 /* As log_open(), for batches of that shape from any of the primary's inputs. It only widens the
@@ -332,6 +355,8 @@ static inline bool log_is_checking_segments(const struct log *log)
 
 /* The log must be stored. The index is up to date when the job is over, and the owner is woken. */
 void log_start_aside_job(struct log *log, struct aside_job *job);
+/* For a log that may have had no aside yet. Call it each turn until it returns true. */
+bool log_prepare_for_asides(struct log *log);
 
 /* log_saver.c: changes to the superblock. The numbers are for log_has_saved(). */
 
@@ -365,7 +390,7 @@ static inline bool log_has_saved(const struct log *log, uint64_t change)
 static inline bool log_is_idle(const struct log *log)
 {
     return log->state == LOG_CLOSED && !log->saver.is_running && !log_is_checking_segments(log) &&
-           log->asides.running_count == 0 &&
+           log->asides.running_count == 0 && log->repair == NULL &&
            (log->error.code != 0 || !log->is_stored || log_has_saved(log, log->saver.changes));
 }
 

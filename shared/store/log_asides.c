@@ -40,6 +40,48 @@ static void update_index(struct log_asides *asides, struct aside_job *job)
     }
 }
 
+/* A group has waited long enough with its file, and a parked message goes with the next floor. */
+static void tell_followers(struct log *log, const struct aside *aside)
+{
+    struct log_asides *asides = &log->asides;
+    if (aside->kind == ASIDE_GROUP)
+        asides->last_group_changes[log_group_slot(aside->group)] = ++asides->last_change;
+    else
+        asides->last_parking_change = ++asides->last_change;
+    log_note_change(log, aside->kind == ASIDE_GROUP);
+}
+
+/* A file can also be missing because another job has just renamed it. */
+static void note_if_flawed(struct log *log, struct aside_job *job)
+{
+    const struct aside *known =
+        aside_index_find(&log->asides.index, job->aside.position, job->aside.group);
+    if (job->aside.kind == ASIDE_GROUP || known == NULL)
+        return;
+    if (job->error.code == -ENOENT && known->kind == job->aside.kind &&
+        log->asides.running_count == 0)
+        job->error.code = -EBADMSG;
+    if (job->error.code == -EBADMSG)
+        flaws_add_aside(&log->flaws, known);
+}
+
+static void follow_in_cluster(struct log *log, struct aside_job *job)
+{
+    if (job->verb == ASIDE_READ)
+        note_if_flawed(log, job);
+    else if (job->aside.kind != ASIDE_BROADCAST && !job->is_copy)
+        tell_followers(log, &job->aside);
+}
+
+static void release_held_jobs(struct log *log)
+{
+    log->asides.is_held = false;
+    LIST_EACH(job, &log->asides.held_jobs, struct aside_job, node) {
+        list_remove(&job->node);
+        core_offload(log->setup.core, &job->job);
+    }
+}
+
 static void on_done(struct job *inner)
 {
     struct aside_job *job = OWNER_OF(inner, struct aside_job, job);
@@ -49,6 +91,10 @@ static void on_done(struct job *inner)
     asides->running_count--;
     if (job->error.code == 0 && job->verb != ASIDE_READ && job->aside.kind != ASIDE_GROUP)
         update_index(asides, job);
+    if (superblock_is_of_replica(&log->superblock))
+        follow_in_cluster(log, job);
+    if (job->runs_alone)
+        release_held_jobs(log);
     if (job == &asides->copying)
         asides->shortage.code = 0;
     if (job == &asides->copying && job->error.code != 0)
@@ -61,11 +107,16 @@ static void on_done(struct job *inner)
 void log_start_aside_job(struct log *log, struct aside_job *job)
 {
     ASSERT(!job->is_running && log->is_stored);
+    ASSERT(!job->runs_alone || log->asides.running_count == 0);
     job->log = log;
     job->is_running = true;
     job->job = (struct job){ .work = work, .done = on_done };
     log->asides.running_count++;
-    core_offload(log->setup.core, &job->job);
+    if (log->asides.is_held)
+        list_append(&log->asides.held_jobs, &job->node);
+    else
+        core_offload(log->setup.core, &job->job);
+    log->asides.is_held |= job->runs_alone;
 }
 
 /* Even if the superblock had the feature at loading: a crash may have left one copy without it. */
@@ -77,6 +128,12 @@ void log_require_groups(struct log *log)
     log->asides.feature_change = log_note_change(log, true);
 }
 
+bool log_prepare_for_asides(struct log *log)
+{
+    log_require_groups(log);
+    return log_has_saved(log, log->asides.feature_change);
+}
+
 bool log_may_write(const struct log *log, const struct batch *batch)
 {
     return !batch->is_broadcast ||
@@ -86,9 +143,7 @@ bool log_may_write(const struct log *log, const struct batch *batch)
 void log_copy_broadcast(struct log *log, const struct batch *batch)
 {
     struct aside_job *job = &log->asides.copying;
-    log_require_groups(log);
-    if (job->is_running || log_is_backing_off(log) ||
-        !log_has_saved(log, log->asides.feature_change))
+    if (!log_prepare_for_asides(log) || job->is_running || log_is_backing_off(log))
         return;
     *job = (struct aside_job){ .verb = ASIDE_WRITE,
                                .aside = aside_make(ASIDE_BROADCAST, batch->mark.position, ""),
@@ -126,7 +181,9 @@ int log_recover_asides(struct log *log, const struct superblock *superblock, uin
     struct aside_index *index = &log->asides.index;
     if ((superblock->required_features & LOG_FEATURE_GROUPS) == 0)
         return 0;
-    if (asides_recover(&log->folder, end, &index->items, &index->count, err) < 0)
+    /* A group's file may call positions finished that a partial log is yet to fill anew. */
+    if (asides_recover(&log->folder, end, !superblock->extension.replica.is_partial, &index->items,
+                       &index->count, err) < 0)
         return error_code(err);
     aside_index_sort(index);
     log_let_go_of_broadcasts(log, superblock->first.position);

@@ -126,7 +126,7 @@ static void list_segments(struct log *log)
 void log_pump_segment_check(struct log *log)
 {
     struct segment_check *segment_check = &log->segment_check;
-    if (!segment_check->is_wanted || segment_check->is_running)
+    if (!segment_check->is_wanted || segment_check->is_running || log_is_repair_running(log))
         return;
     if (!log->is_stored || log->error.code != 0) {
         segment_check->is_wanted = false;

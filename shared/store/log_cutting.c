@@ -208,6 +208,7 @@ static void take_reloaded(struct log *log, struct log *reloaded)
     log->newest = reloaded->newest;
     log->superblock.clock = reloaded->superblock.clock;
     log->superblock.damage = reloaded->superblock.damage;
+    log->flaws = reloaded->flaws;
     log->saver.whole_copy = reloaded->saver.whole_copy;
     if (mark_equal(reloaded->durable, log->durable))
         return;
@@ -245,7 +246,9 @@ static void on_found(struct job *job)
 {
     struct log *log = log_end_job(job);
     const struct mark end = log->cut->end.mark;
+    log->was_cut_refused = log->job_error.code == -ESTALE;
     if (log->job_error.code != 0) {
+        log->job_error.code = log->was_cut_refused ? 0 : log->job_error.code;
         finish(log);
         return;
     }
@@ -254,6 +257,9 @@ static void on_found(struct job *job)
                    log->folder.path, format_span(end, log->cut->wanted).text);
         log->superblock.extension.replica.is_partial = true;
     }
+    /* Only an operator's promotion takes back what was committed, and so what groups have seen. */
+    if (end.position < log->superblock.extension.replica.committed.position)
+        log->superblock.extension.replica.is_partial = true;
     superblock_cut_back(&log->superblock, end);
     log->appended = log->written = log->durable = end;
     log->newest = (struct record_location){ 0 };

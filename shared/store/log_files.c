@@ -130,10 +130,10 @@ static void take_recyclable(struct log *log, unsigned most)
             log->recycle_list.sequences[--log->recycle_list.count];
 }
 
-/* In the table of segments, so that rolling cannot fail. */
+/* In the table of segments, so that rolling cannot fail, even after a repair has added one. */
 static bool make_room_for_spare(struct log *log)
 {
-    if (log->segment_count < log->segment_capacity)
+    if (log->segment_count + 1 < log->segment_capacity)
         return true;
     size_t capacity = 2 * log->segment_count + 16;
     struct log_segment *larger = reallocarray(log->segments, capacity, sizeof(*larger));
@@ -180,7 +180,7 @@ bool log_roll(struct log *log, struct mark start)
     log->next_sequence++;
     log->spares_made++;
     log->spare.file = -1;
-    log->has_tried_spare = false;
+    log->has_tried_spare = log->must_roll = false;
     return true;
 }
 

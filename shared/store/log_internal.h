@@ -58,6 +58,10 @@ int log_recover(struct log *log, struct error *err);
 /* log_cutting.c */
 void log_pump_cut(struct log *log);
 
+/* repair.c */
+void log_pump_repair(struct log *log);
+bool log_is_repair_running(const struct log *log);
+
 /* log_retention.c. Drops the closed segments that end at or before a position, unless pinned. */
 void log_drop_before(struct log *log, uint64_t position);
 

@@ -22,10 +22,10 @@ struct log_memo {
     struct log_segment *segments;
 };
 
-/* A stream that has ended needs no room for more. */
+/* A stream that has ended needs room only for what a repair may add. */
 static void shrink(struct log_memo *memo)
 {
-    size_t capacity = max_u64(memo->segment_count, 1);
+    size_t capacity = memo->segment_count + 1;
     struct log_segment *smaller = reallocarray(memo->segments, capacity, sizeof(*smaller));
     if (smaller == NULL)
         return;

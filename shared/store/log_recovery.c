@@ -16,6 +16,7 @@ static void report_loss(struct log *log, struct mark from, struct mark to)
         return;
     diag_error("%s is damaged: %s are lost, and all after them is kept", log->folder.path,
                format_span(from, to).text);
+    flaws_add(&log->flaws, (struct span){ from.position, to.position });
     if (to.position > log->found_damage.end)
         log->found_damage = (struct span){ from.position, to.position };
 }
@@ -120,6 +121,7 @@ static int walk_tail(struct log *log, struct scan *scan, struct error *err)
 
 static int take_heads(struct log *log, struct scan *scan, struct error *err)
 {
+    /* A repair may bring back a first segment that is missing. */
     log->segments = calloc(scan->segment_count + 1, sizeof(*log->segments));
     if (log->segments == NULL)
         return error_no_memory(err);
@@ -283,6 +285,7 @@ static int recover(struct log *log, struct scan *scan, struct error *err)
     log_correct_ages(log);
     recheck_damage(log, scan);
     log->superblock.damage = log->found_damage;
+    flaws_add(&log->flaws, log->found_damage);
     return 0;
 }
 

@@ -169,6 +169,7 @@ uint64_t log_set_limits(struct log *log, const struct stream_limits *limits)
 
 void log_note_damage(struct log *log, struct span damage)
 {
+    flaws_add(&log->flaws, damage);
     if (damage.end <= log->superblock.damage.end)
         return;
     log->superblock.damage = damage;

@@ -209,7 +209,8 @@ static void start_write(struct log *log)
 
 static bool has_room(const struct log *log, uint64_t bytes)
 {
-    return log->open_count > 0 && log_last_segment(log)->used_bytes + bytes <= room_end(log);
+    return log->open_count > 0 && !log->must_roll &&
+           log_last_segment(log)->used_bytes + bytes <= room_end(log);
 }
 
 /* A file that retention is letting go is worth a longer wait than a new one. */
@@ -262,6 +263,17 @@ static void repeat_refused_writes(struct log *log)
             submit(log, write);
 }
 
+/* No batch may come that would begin the next one. */
+static void close_last_segment(struct log *log)
+{
+    const struct log_segment *segment = log_last_segment(log);
+    if (log->sync_parts > 0 || log->is_zeroing || segment->durable_bytes < segment->used_bytes)
+        return;
+    log->folder.disk->ops->close(log->folder.disk, segment->file);
+    log->open_count = 0;
+    log_wake(log);
+}
+
 void log_pump_writes(struct log *log)
 {
     check_writes(log);
@@ -269,6 +281,8 @@ void log_pump_writes(struct log *log)
         return;
     if (log->sync_parts == 0 && log->open_count > 0)
         log_start_sync(log);
+    if (log->must_roll && log->open_count == 1)
+        close_last_segment(log);
     if (log->refused_writes == 0)
         start_writes(log);
     else if (!log_is_backing_off(log))

@@ -47,7 +47,7 @@ int log_reader_init(struct log_reader *reader, struct log *log, uint64_t window_
                     enum sharing sharing, struct task *wake, struct error *err)
 {
     const struct shape *shape = &log->superblock.shape;
-    *reader = (struct log_reader){ .wake = wake, .file = -1 };
+    *reader = (struct log_reader){ .wake = wake, .awaits_repairs = true, .file = -1 };
     list_init(&reader->pin.node);
     pool_init(&reader->pool, log->setup.core, chunk_layout(shape, window_bytes, sharing));
     if (pool_grow(&reader->pool, chunk_count(shape, window_bytes), err) < 0)
@@ -277,9 +277,21 @@ static bool request(struct log_reader *reader)
     return true;
 }
 
+static bool must_await_repair(const struct log_reader *reader)
+{
+    const struct flaw *flaw = flaws_find(&reader->log->flaws, reader->position);
+    return reader->awaits_repairs && superblock_is_of_replica(&reader->log->superblock) &&
+           flaw != NULL && flaw->state == FLAW_IN_HAND;
+}
+
 static void find_start(struct log_reader *reader)
 {
     struct log *log = reader->log;
+    if (reader->state == READER_SEEKING && reader->seek.error.code == -EBADMSG &&
+        must_await_repair(reader))
+        reader->state = READER_AWAITS_REPAIR;
+    if (reader->state == READER_AWAITS_REPAIR && must_await_repair(reader))
+        return;
     if (reader->state == READER_SEEKING) {
         reader->state = READER_POSITIONED;
         reader->has_sought = true;

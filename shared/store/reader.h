@@ -26,6 +26,7 @@ enum reader_state {
     READER_UNPOSITIONED,
     READER_MUST_SEEK, /* only a seek will do */
     READER_SEEKING,
+    READER_AWAITS_REPAIR,
     READER_POSITIONED, /* it reads from `start` */
 };
 
@@ -36,6 +37,7 @@ struct log_reader {
     struct pool pool;
     struct buffer **chunks; /* a ring */
 
+    bool awaits_repairs; /* of a replica's damage, before it reports that; true at first */
     bool is_active;
     bool must_restart;
     uint64_t position; /* the next batch holds it */

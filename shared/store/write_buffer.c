@@ -69,7 +69,7 @@ static struct record_stamp *stamp_of(struct record_header *header)
     return (struct record_stamp *)(void *)((uint8_t *)header + record_stamp_at(header));
 }
 
-static void seal_last(struct write_buffer *write_buffer)
+void write_buffer_seal(struct write_buffer *write_buffer)
 {
     struct record_header *last = write_buffer->last;
     if (last == NULL)
@@ -90,7 +90,7 @@ static void begin_record(struct write_buffer *write_buffer, enum record_kind kin
         .mark = mark,
         .durable = write_buffer->durable,
     };
-    seal_last(write_buffer);
+    write_buffer_seal(write_buffer);
     write_buffer->last = (struct record_header *)(void *)(write_buffer->data + write_buffer->used);
     append(write_buffer, &header, sizeof(header));
     append(write_buffer, body, body_bytes);
@@ -110,12 +110,14 @@ static void leave_room_for_stamp(struct write_buffer *write_buffer)
 void write_buffer_add_segment(struct write_buffer *write_buffer, struct mark mark)
 {
     add_segment_record(write_buffer, mark);
-    leave_room_for_stamp(write_buffer);
+    if (!write_buffer->spares_stamps)
+        leave_room_for_stamp(write_buffer);
 }
 
 void write_buffer_stamp(struct write_buffer *write_buffer, struct record_stamp stamp)
 {
-    *stamp_of(write_buffer->last) = stamp;
+    if (record_has_room_for_stamp(write_buffer->last))
+        *stamp_of(write_buffer->last) = stamp;
 }
 
 static uint64_t tail_bytes(const struct batch *batch)
@@ -155,13 +157,15 @@ bool write_buffer_add_batch(struct write_buffer *write_buffer, const struct batc
         buffer_bytes(write_buffer->used, batch) > write_buffer->capacity ||
         write_bytes(write_buffer->used, batch) > write_buffer->room)
         return false;
-    if (needs_filler(write_buffer->used, batch))
+    bool has_stamp = !write_buffer->spares_stamps || batch->time_ns != 0;
+    if (has_stamp && needs_filler(write_buffer->used, batch))
         add_segment_record(write_buffer, batch->mark);
     begin_record(write_buffer, batch->has_envelopes ? RECORD_ENVELOPES : RECORD_BATCH, batch->mark,
                  batch->table, batch->count * (uint32_t)sizeof(struct message));
     struct record_header *header = write_buffer->last;
     header->payload_bytes = batch->bytes;
-    leave_room_for_stamp(write_buffer);
+    if (has_stamp)
+        leave_room_for_stamp(write_buffer);
     if (is_copied(batch)) {
         append(write_buffer, extent_data(&batch->extents[0]), batch->bytes);
         header->padding_bytes = pad(write_buffer, RECORD_ALIGNMENT);
@@ -176,7 +180,7 @@ bool write_buffer_add_batch(struct write_buffer *write_buffer, const struct batc
 uint64_t write_buffer_finish(struct write_buffer *write_buffer, struct disk_io *io)
 {
     write_buffer->last->padding_bytes += pad(write_buffer, BLOCK_BYTES);
-    seal_last(write_buffer);
+    write_buffer_seal(write_buffer);
     io->parts[0] = (struct iovec){ write_buffer->data, write_buffer->used };
     io->parts[1] = write_buffer->payload;
     io->parts[2] = write_buffer->tail;

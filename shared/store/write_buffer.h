@@ -14,6 +14,7 @@ struct write_buffer {
     uint32_t salt;
     uint64_t durable;
     struct segment_body segment;
+    bool spares_stamps; /* for batches that have no time, as release 0.1.0 did */
     uint64_t used;
     struct record_header *last; /* its padding and checksum wait for what follows it */
     struct iovec payload;
@@ -39,5 +40,7 @@ static inline uint64_t write_buffer_last_at(const struct write_buffer *write_buf
     return (uint64_t)((uint8_t *)write_buffer->last - write_buffer->data);
 }
 
+/* Finishes the last record where it ends. */
+void write_buffer_seal(struct write_buffer *write_buffer);
 /* Ends the write on a block, sets its parts, and returns its size. */
 uint64_t write_buffer_finish(struct write_buffer *write_buffer, struct disk_io *io);

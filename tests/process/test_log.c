@@ -218,6 +218,23 @@ static void a_log_with_times_and_envelopes_opens(void **state)
     assert_file_holds("part", "two\n");
 }
 
+/* Nor these. Release 0.1.0 refuses a superblock whose copies both have another version. */
+static void a_replica_opens_and_shows_its_state(void **state)
+{
+    size_t bytes = 0;
+    assert_int_equal(shell("cp -r '%s/replica/.' .", WEIR_FIXTURE_DIR), 0);
+    assert_string_equal(output_of(run(0, "weir log cat log copied")), "one\ntwo\n");
+    check_contains(output_of(run(0, "weir log list log")), "1  replica, epoch 1\n");
+    check_contains(output_of(run(0, "weir log verify log")),
+                   "copied: one of 2 replicas, 2 in sync, in epoch 1; acknowledged at least to "
+                   "position 2 (byte 8)\n");
+    char *file = file_read("log/copied/superblock", &bytes);
+    for (unsigned copy = 0; copy < 2; copy++)
+        assert_int_equal(file[copy * SUPERBLOCK_BYTES + offsetof(struct superblock, version)],
+                         LOG_FORMAT_FEATURES);
+    free(file);
+}
+
 static void a_log_of_format_1_has_no_times_and_says_so(void **state)
 {
     static const char *const asks[] = { "receiver.from=-1h",
@@ -375,6 +392,7 @@ int main(void)
         process_test(a_log_of_format_1_opens_with_its_cursor),
         process_test(a_log_with_a_gap_an_abort_and_a_mode_opens),
         process_test(a_log_with_times_and_envelopes_opens),
+        process_test(a_replica_opens_and_shows_its_state),
         process_test(a_log_of_format_1_has_no_times_and_says_so),
         process_test(nothing_is_durable_in_a_log_that_was_taken_away),
         log_test(of_two_brokers_on_one_folder_only_the_later_stores),

@@ -26,7 +26,9 @@ void sim_lose_unsynced(struct sim *sim, struct sim_file *file)
 
 static void cut_power_to_file(struct sim *sim, struct sim_file *file)
 {
-    if (sim_random(sim, 2) == 0)
+    /* A rename is one step, so that name stays with this file unless settle_names() finds the new.
+     */
+    if (sim_random(sim, 2) == 0 || file->was_replaced)
         memcpy(file->path, file->durable_path, sizeof(file->path));
     sim_lose_unsynced(sim, file);
     uint64_t kept = min_u64(file->live.bytes, file->durable.bytes);

@@ -407,8 +407,10 @@ static int sim_rename(struct disk *disk, const char *from, const char *to)
     assert_true(!is_being_read(mount, file));
     contents_resize(&file->written, 0);
     struct sim_file *replaced = to[0] != '\0' ? sim_look_up(mount, to) : NULL;
-    if (replaced != NULL)
+    if (replaced != NULL) {
         replaced->path[0] = '\0';
+        replaced->was_replaced = true;
+    }
     text_format(file->path, sizeof(file->path), "%s", to);
     return 0;
 }

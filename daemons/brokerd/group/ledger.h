@@ -66,7 +66,7 @@ static inline uint64_t ledger_run_count(const struct ledger *ledger)
 }
 
 /* The stored form. It has room for twice RUNS_MAX; any later runs count as never given out. */
-#define LEDGER_BYTES_MAX (132 * KIB)
+#define LEDGER_BYTES_MAX ASIDE_GROUP_BYTES_MAX
 
 uint32_t ledger_encode(const struct ledger *ledger, uint8_t *out);
 /* Adds what a stored form says of the messages from `next` on. Returns false if it is malformed. */

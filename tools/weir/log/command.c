@@ -53,6 +53,19 @@ static const char *state_of(const struct scan *scan)
     return scan->superblock.has_ended ? "ended" : "open";
 }
 
+/* A replica alone does not show how much of it was acknowledged, nor that it has all that was. */
+static void print_replica(const struct scan *scan, const char *stream)
+{
+    const struct replica_state *state = &scan->superblock.extension.replica;
+    if (!superblock_is_of_replica(&scan->superblock))
+        return;
+    printf("%s: one of %u replicas, %u in sync, in epoch %" PRIu64
+           "; acknowledged at least to %s%s\n",
+           stream, state->record.count, stream_record_count_in_sync(&state->record),
+           state->record.epoch, format_mark(state->committed).text,
+           state->is_partial ? "; partial, so it may lack what was acknowledged" : "");
+}
+
 static int describe_damage(const struct scan *scan, struct error *err)
 {
     if (scan->lost_from.position >= scan->mark.position)
@@ -69,8 +82,13 @@ static int list_stream(struct summary *summary, struct scan *scan, const char *s
     for (int item = 0; (item = scan_next(scan, err)) != SCAN_OVER;)
         if (item < 0)
             return item;
-    printf("%-24s %-7s %14" PRIu64 " %18" PRIu64 " %9zu\n", stream, state_of(scan),
+    const struct replica_state *state = &scan->superblock.extension.replica;
+    printf("%-24s %-7s %14" PRIu64 " %18" PRIu64 " %9zu", stream, state_of(scan),
            scan->mark.position, scan->mark.offset, scan->segment_count);
+    if (superblock_is_of_replica(&scan->superblock))
+        printf("  %sreplica, epoch %" PRIu64, state->is_partial ? "partial " : "",
+               state->record.epoch);
+    putchar('\n');
     return 0;
 }
 
@@ -87,11 +105,14 @@ static int verify_stream(struct summary *summary, struct scan *scan, const char 
             damaged_count++;
         }
     }
+    print_replica(scan, stream);
     if (damaged_count > 0)
-        return error_set(
-            err, -EBADMSG,
-            "damaged in %u place%s; restore it from a copy, or delete the stream and send it anew",
-            damaged_count, plural(damaged_count));
+        return error_set(err, -EBADMSG, "damaged in %u place%s; %s", damaged_count,
+                         plural(damaged_count),
+                         superblock_is_of_replica(&scan->superblock)
+                             ? "its broker repairs that from another replica once it reads it; to "
+                               "replace this one now, run \"weir cluster drain\" for that broker"
+                             : "restore it from a copy, or delete the stream and send it anew");
     char kept[sizeof(struct position_text) + 32] = "";
     if (scan->superblock.first.position > 0)
         text_format(kept, sizeof(kept), ", kept from %s", format_mark(scan->superblock.first).text);

@@ -106,6 +106,8 @@ foreach(name usage run report sweep log stat doctor service framing files folder
   weir_test(process ${name} test_${name})
 endforeach()
 weir_test(simulator reloads test_reloads)
+weir_test(simulator replica test_replica)
+weir_test(simulator repairs test_repairs)
 weir_test(process operation test_operation)
 weir_test(process operation_tls test_operation tls "keys_*")
 weir_test(process hosts test_hosts)

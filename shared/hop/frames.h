@@ -102,6 +102,10 @@ enum frame_type {
     FRAME_STANDING = 124,
     FRAME_UNSETTLED = 125,
     FRAME_REPLICA = 126,
+    /* Between a primary and a follower, either way. These are in queries.h. */
+    FRAME_QUERY = 144,
+    FRAME_ANSWER = 145,
+    FRAME_ANSWER_PART = 146,
 };
 
 struct frame_header {

@@ -63,6 +63,7 @@ struct link {
     const struct link_events *events;
     void *owner;
     struct flow *flow;
+    struct flow *side_flow; /* or NULL. It only fills what room that one leaves */
     enum link_state state;
     struct list node; /* in the acceptor that accepted it */
     struct address peer;

@@ -114,6 +114,8 @@ static void write_message(struct link *link, struct frame_writer *writer)
     /* A link that is parting first lets its flow finish, so that the last ack is not lost. */
     if (link->flow != NULL && link->flow->fill != NULL)
         link->flow->fill(link->flow, writer);
+    if (link->side_flow != NULL && link_is_open(link))
+        link->side_flow->fill(link->side_flow, writer);
     if (writer->at > message || link->tally_is_due || link->state == LINK_PARTING)
         link_write_tally(link, writer);
     if (link->state == LINK_PARTING && writer->at == before_flow)

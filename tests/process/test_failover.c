@@ -46,6 +46,32 @@ static void each_broker_in_turn_is_killed_and_its_disk_erased(void **state)
     assert_same_files("again", STREAM ".input");
 }
 
+static void ruin_block(unsigned broker, unsigned segment)
+{
+    assert_int_equal(shell("dd if=/dev/zero of=%s/" STREAM "/%016u.segment bs=4096 seek=20 count=1 "
+                           "conv=notrunc status=none",
+                           log_dir_of(broker), segment),
+                     0);
+    run(1, "weir log verify %s", log_dir_of(broker));
+}
+
+static void two_damaged_replicas_repair_each_other_after_one_is_killed(void **state)
+{
+    start_brokers(2, "cluster.replicas=2 broker.segment_size=4MiB");
+    assert_int_equal(shell("seq 3000000 >input"), 0);
+    run(0, "srcd %s input pipeline.stream=" STREAM, any_broker());
+    const unsigned primary = await_primary(STREAM, 2);
+    const unsigned follower = 1 - primary;
+    end_process(brokers[follower], SIGKILL);
+    ruin_block(primary, 0);
+    assert_int_equal(shell("rm %s/" STREAM "/%016u.segment", log_dir_of(follower), 3U), 0);
+    await_message(join_broker(follower, ""), "from another replica");
+    run(0, "sinkd %s output pipeline.stream=" STREAM, any_broker());
+    assert_same_files("output", "input");
+    for (unsigned i = 0; i < 2; i++)
+        assert_same_files(run(0, "weir log cat %s " STREAM, log_dir_of(i))->out, "input");
+}
+
 /* Gives the old primary, which is a follower by then. */
 static unsigned fail_over(const struct transfer *transfer)
 {
@@ -208,6 +234,7 @@ int main(int argc, char *argv[])
 {
     const struct CMUnitTest tests[] = {
         brokers_test(each_broker_in_turn_is_killed_and_its_disk_erased),
+        brokers_test(two_damaged_replicas_repair_each_other_after_one_is_killed),
         brokers_test(followers_pull_on_after_their_primary_is_killed),
         brokers_test(followers_pull_on_every_rail),
         brokers_test(a_paused_primary_wakes_to_follow_its_successor),

@@ -22,13 +22,18 @@ static void start_job(struct groups *groups, enum aside_verb verb, struct aside 
 /* It goes through them once, in order, since members may be parking them again meanwhile. */
 static bool retry_next(struct groups *groups)
 {
-    const struct chore *chore = &groups->chore;
+    struct chore *chore = &groups->chore;
+    struct store *store = groups->store;
+    if (chore->change != 0)
+        return !store->kind->has_saved(store, chore->change);
     const struct aside *parked =
         aside_index_next_of(groups->store->status.asides, ASIDE_PARKED,
                             chore->count > 0 ? chore->job.aside.position + 1 : 0, chore->group);
     if (parked != NULL)
         start_job(groups, ASIDE_RENAME, *parked);
-    return parked != NULL;
+    else if (stream_may_have_followers(groups->stream)) /* they make the same changes first */
+        chore->change = store->kind->save_cursors(store);
+    return parked != NULL || (chore->change != 0 && !store->kind->has_saved(store, chore->change));
 }
 
 /* The cursor goes last, so that a new group of that name never finds this one's files. */

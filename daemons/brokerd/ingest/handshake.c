@@ -36,7 +36,7 @@ int handshake_offer(struct log_input *input, struct store *store, struct link *l
         .stream = input->id,
         .end = status->end,
         .origin = status->origin,
-        .damage = status->damage,
+        .damage = status->loss,
         .has_ended = is_closed(status),
         .has_expired = status->has_expired,
     };

@@ -96,10 +96,13 @@ static int on_flow(struct follower *follower, const struct frame *frame, struct 
 
 static int on_frame(struct link *link, const struct frame *frame, struct error *err)
 {
+    struct follower *follower = link->owner;
     if (frame->type == FRAME_STATE)
-        return on_state(link->owner, frame, err);
-    return frame->type == FRAME_FLOW ? on_flow(link->owner, frame, err)
-                                     : frame_unexpected(frame, err);
+        return on_state(follower, frame, err);
+    if (frame->type == FRAME_QUERY && follower->phase != FOLLOWER_MATCHED)
+        return frame_unexpected(frame, err);
+    return frame->type == FRAME_FLOW ? on_flow(follower, frame, err)
+                                     : peer_on_frame(&follower->peer, frame, err);
 }
 
 static void on_closed(struct link *link, const struct error *why)
@@ -108,6 +111,7 @@ static void on_closed(struct link *link, const struct error *why)
     follower->link = NULL;
     follower->saving_version = 0;
     forget_state(follower);
+    peer_on_closed(&follower->peer);
     if (copy_in_has_started(&follower->copy))
         copy_in_on_closed(&follower->copy);
     counter_subtract(follower->replica->stream->counters, COUNTER_links, 1);
@@ -229,6 +233,10 @@ static void take_up(struct follower *follower, struct claim *claim)
     drop_claim(claim);
     link_adopt(follower->link, &events, follower);
     link_send(follower->link, FRAME_REPORT, &report, sizeof(report));
+    follower->is_mending = report.is_mending;
+    follower->has_matched_log = false;
+    peer_start(&follower->peer, follower->replica, follower->link);
+    aside_copy_start(&follower->asides, &follower->peer);
     counter_add(follower->replica->stream->counters, COUNTER_links, 1);
     move(follower, FOLLOWER_REPORTED);
 }
@@ -236,8 +244,9 @@ static void take_up(struct follower *follower, struct claim *claim)
 static int match(struct follower *follower, struct error *err)
 {
     struct store *store = follower->replica->store;
-    int status = replica_store_match(store, &follower->match, err);
-    if (status <= 0)
+    int status = follower->has_matched_log ? 1 : replica_store_match(store, &follower->match, err);
+    follower->has_matched_log = status > 0;
+    if (status <= 0 || (status = aside_copy_begin_log(&follower->asides, err)) <= 0)
         return status;
     const struct mark end = replica_store_status(store).durable;
     link_send(follower->link, FRAME_MATCHED, &end, sizeof(end));
@@ -246,27 +255,49 @@ static int match(struct follower *follower, struct error *err)
 }
 
 /* A state speaks of the records before its `durable`, so it is taken only once they are here. */
-static void save_state(struct follower *follower)
+static int save_state(struct follower *follower, struct error *err)
 {
     struct replica *replica = follower->replica;
     const struct replica_status own = replica_store_status(replica->store);
-    if (has_whole_state(follower) && own.durable.position >= follower->state->durable.position) {
+    int status = 0;
+    if (has_whole_state(follower) && own.durable.position >= follower->state->durable.position &&
+        (status = aside_copy_prepare_state(&follower->asides, follower->state, err)) > 0) {
         const struct replica_state *state = &follower->state->extension.replica;
+        follower->damage = follower->state->damage;
         follower->saving_version = state->state_version;
         follower->saving_change = replica_store_take_state(replica->store, follower->state);
         replica_learn(replica, &state->record, false);
         forget_state(follower);
-    } else if (follower->saving_version != 0 && own.saved_change >= follower->saving_change) {
+    } else if (follower->saving_version != 0 && own.saved_change >= follower->saving_change &&
+               (status = aside_copy_finish_state(&follower->asides, err)) > 0) {
         link_send(follower->link, FRAME_SAVED, &follower->saving_version,
                   sizeof(follower->saving_version));
         follower->saving_version = 0;
     }
+    return status;
+}
+
+static int follow(struct follower *follower, struct error *err)
+{
+    if (follower->phase == FOLLOWER_MATCHING)
+        return match(follower, err) < 0 ? error_code(err) : peer_pump(&follower->peer, err);
+    if (follower->phase != FOLLOWER_MATCHED)
+        return 0;
+    if (copy_in_has_started(&follower->copy))
+        copy_in_pump(&follower->copy, follower->link);
+    if (follower->is_mending != replica_is_mending(follower->replica)) {
+        const struct report report = replica_report(follower->replica);
+        link_send(follower->link, FRAME_REPORT, &report, sizeof(report));
+        follower->is_mending = report.is_mending;
+    }
+    return save_state(follower, err) < 0 ? error_code(err) : peer_pump(&follower->peer, err);
 }
 
 void follower_pump(struct follower *follower, bool may_follow)
 {
     struct error err;
-    if (follower->phase == FOLLOWER_CLOSING &&
+    if (follower->phase == FOLLOWER_CLOSING && peer_stop(&follower->peer) &&
+        aside_copy_stop(&follower->asides) &&
         (copy_in_has_started(&follower->copy) ? copy_in_stop(&follower->copy)
                                               : replica_store_is_closed(follower->replica->store)))
         move(follower, FOLLOWER_OFF);
@@ -274,15 +305,9 @@ void follower_pump(struct follower *follower, bool may_follow)
         if (claim->is_accepted && link_is_open(claim->link) && follower->phase == FOLLOWER_OFF &&
             may_follow)
             take_up(follower, claim);
-    if (!link_is_open(follower->link))
-        return;
-    if (follower->phase == FOLLOWER_MATCHING && match(follower, &err) < 0) {
+    if (link_is_open(follower->link) && follow(follower, &err) < 0) {
         stream_warning(follower->replica->stream, "cannot follow its primary: %s", err.text);
         link_part(follower->link, &err);
-    } else if (follower->phase == FOLLOWER_MATCHED) {
-        if (copy_in_has_started(&follower->copy))
-            copy_in_pump(&follower->copy, follower->link);
-        save_state(follower);
     }
 }
 

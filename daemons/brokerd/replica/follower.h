@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "brokerd/replica/aside_copy.h"
 #include "brokerd/replica/copy_in.h"
 
 enum follower_phase {
@@ -28,6 +29,11 @@ struct follower {
     uint64_t saving_version; /* of the state that was taken, until it is saved; or 0 */
     uint64_t saving_change;
     struct copy_in copy;
+    struct peer peer;
+    struct aside_copy asides;
+    struct span damage; /* of the primary, by its last state */
+    bool has_matched_log;
+    bool is_mending; /* as the primary was told */
 };
 
 void follower_init(struct follower *follower, struct replica *replica);

@@ -96,12 +96,15 @@ static bool is_required(const struct primary *primary, const struct progress *fo
            is_in_sync_in(&replica->proposal, follower);
 }
 
-/* Under a steady load, one that only reads the log would never be level with it. */
+/*
+ * Under a steady load, one that only reads the log would never be level with it. Its first state
+ * may take long, since all the asides go ahead of that.
+ */
 static void let_join(struct progress *follower, const struct replica_status *own)
 {
     const struct shape *shape = &own->superblock->shape;
     follower->is_joining |=
-        follower->phase == PROGRESS_MATCHED &&
+        follower->phase == PROGRESS_MATCHED && follower->saved_record_version != 0 &&
         follower->confirmed.offset + shape->window * shape->batch_bytes >= own->durable.offset;
 }
 
@@ -271,16 +274,27 @@ void primary_send(struct primary *primary)
         primary_move(primary, PRIMARY_OFF);
 }
 
-static bool may_be_repaired(const struct primary *primary)
+void primary_list_suppliers(const struct primary *primary, struct suppliers *suppliers)
 {
-    const struct stream_record *record = &primary->replica->view.record;
-    const struct span own = primary->replica->store->status.damage;
-    for (int i = 1; i < record->count; i++) {
-        const struct span *theirs = &primary_follower(primary, i)->report.damage;
-        if (stream_record_is_in_sync(record, i) &&
-            (theirs->end <= own.first || theirs->first >= own.end))
-            return true;
+    if (primary->phase == PRIMARY_OFF || primary->phase == PRIMARY_LEAVING)
+        return;
+    suppliers->is_known = true;
+    LIST_EACH(follower, &primary->followers, struct progress, node) {
+        bool is_matched = follower->phase == PROGRESS_MATCHED && link_is_open(follower->link);
+        if (!follower->is_leaving && suppliers->count < REPLICAS_MAX)
+            suppliers->items[suppliers->count++] = (struct supplier){
+                follower->identity, is_matched ? &follower->peer : NULL,
+                !progress_is_failing(follower) &&
+                    (primary->phase != PRIMARY_ASKING || primary->replica->stall == STALL_NONE)
+            };
     }
+}
+
+bool primary_is_mending(const struct primary *primary)
+{
+    LIST_EACH(follower, &primary->followers, struct progress, node)
+        if (progress_has_reported(follower) && follower->report.is_mending)
+            return true;
     return false;
 }
 
@@ -300,7 +314,6 @@ void primary_describe(const struct primary *primary, struct store_terms *terms)
         own.state->committed.position >= own.durable.position;
     terms->is_in_charge = is_established;
     terms->replicated_change = primary->replicated_change;
-    terms->may_be_repaired = replica->store->status.damage.end != 0 && may_be_repaired(primary);
     LIST_EACH(follower, &primary->followers, struct progress, node)
         if (follower->phase == PROGRESS_MATCHED)
             terms->followed_position =

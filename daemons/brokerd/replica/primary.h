@@ -6,6 +6,7 @@
 #pragma once
 
 #include "brokerd/replica/membership.h"
+#include "brokerd/replica/mender.h"
 #include "brokerd/replica/progress.h"
 
 enum primary_phase {
@@ -43,6 +44,9 @@ void primary_pump(struct primary *primary, bool has_clients);
 /* At its end: sends followers what is new. */
 void primary_send(struct primary *primary);
 void primary_describe(const struct primary *primary, struct store_terms *terms);
+void primary_list_suppliers(const struct primary *primary, struct suppliers *suppliers);
+/* Whether any follower is repairing its log. */
+bool primary_is_mending(const struct primary *primary);
 
 /* For a queue that is to close. Returns whether no follower can reach its memory any more. */
 bool primary_let_go(struct primary *primary);
@@ -83,5 +87,5 @@ void primary_plan(struct primary *primary);
 void primary_wait_for_replicas(struct primary *primary);
 /* Proposes that this replica be the primary. */
 void primary_hand_over(struct primary *primary, uint64_t successor);
-/* Chooses a successor if this broker is draining, or its log has failed or is damaged. */
+/* Chooses a successor if this broker is draining, or its log has failed or cannot be repaired. */
 void primary_consider_leaving(struct primary *primary, bool has_clients);

@@ -188,7 +188,7 @@ void primary_consider_leaving(struct primary *primary, bool has_clients)
     const struct stream_view *view = &replica->view;
     bool has_failed = replica->store->failure.code != 0;
     uint64_t chosen = 0;
-    if (has_failed || view->replicas[0].is_draining || replica->store->status.damage.end != 0)
+    if (has_failed || view->replicas[0].is_draining || replica->cannot_mend)
         for (int i = view->record.count; i-- > 1;)
             chosen = may_succeed(primary, i, !has_failed) ? view->record.replicas[i] : chosen;
     if (replica->etcd_error.code != 0 && !has_failed && replica->proposal.version == 0 &&

@@ -59,6 +59,7 @@ static void on_closed(struct link *link, const struct error *why)
     struct progress *progress = link->owner;
     struct error loss;
     progress->link = NULL;
+    peer_on_closed(&progress->peer);
     if (copy_out_has_started(&progress->copy))
         copy_out_on_closed(&progress->copy);
     stream_wake(progress->replica->stream);
@@ -82,10 +83,12 @@ static void note_working(struct progress *progress)
 
 static int on_report(struct progress *progress, const struct frame *frame, struct error *err)
 {
-    if (progress->phase != PROGRESS_ASKING ||
+    if ((progress->phase != PROGRESS_ASKING && progress->phase != PROGRESS_MATCHED) ||
         !frame_read(frame, &progress->report, sizeof(progress->report)))
         return frame_unexpected(frame, err);
-    move(progress, PROGRESS_REPORTED);
+    if (progress->phase == PROGRESS_ASKING)
+        move(progress, PROGRESS_REPORTED);
+    stream_wake(progress->replica->stream);
     return 0;
 }
 
@@ -131,6 +134,13 @@ static int on_record(struct progress *progress, const struct frame *frame, struc
     return 0;
 }
 
+static int on_other_frame(struct progress *progress, const struct frame *frame, struct error *err)
+{
+    if (progress->phase != PROGRESS_MATCHING && progress->phase != PROGRESS_MATCHED)
+        return frame_unexpected(frame, err);
+    return peer_on_frame(&progress->peer, frame, err);
+}
+
 static int on_frame(struct link *link, const struct frame *frame, struct error *err)
 {
     switch (frame->type) {
@@ -143,7 +153,7 @@ static int on_frame(struct link *link, const struct frame *frame, struct error *
     case FRAME_SAVED:
         return on_saved(link->owner, frame, err);
     default:
-        return frame_unexpected(frame, err);
+        return on_other_frame(link->owner, frame, err);
     }
 }
 
@@ -204,6 +214,7 @@ static void on_welcome(struct link *link, const struct welcome *welcome)
     struct progress *progress = link->owner;
     const struct stream_record *record = &progress->replica->view.record;
     link->flow = &progress->flow;
+    peer_start(&progress->peer, progress->replica, link);
     link_send(link, FRAME_RECORD, record, sizeof(*record));
 }
 
@@ -285,6 +296,7 @@ void progress_pump(struct progress *progress, bool may_send, bool takes_live)
 {
     struct error err;
     if (progress->phase == PROGRESS_CLOSING && progress->link == NULL &&
+        peer_stop(&progress->peer) &&
         (!copy_out_has_started(&progress->copy) || copy_out_stop(&progress->copy)))
         move(progress, PROGRESS_RESTING);
     if (progress->phase == PROGRESS_RESTING && !progress->is_leaving &&
@@ -292,6 +304,9 @@ void progress_pump(struct progress *progress, bool may_send, bool takes_live)
         note_failure(progress, &err);
         stream_wake(progress->replica->stream);
     }
+    if (link_is_open(progress->link) && progress_has_reported(progress) &&
+        peer_pump(&progress->peer, &err) < 0)
+        progress_drop_link(progress, &err);
     if (link_is_open(progress->link) && may_send)
         send_news(progress, takes_live);
     else if (progress->phase == PROGRESS_REPORTED)

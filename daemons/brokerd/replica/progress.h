@@ -5,6 +5,7 @@
 #pragma once
 
 #include "brokerd/replica/copy_out.h"
+#include "brokerd/replica/peer.h"
 
 enum progress_phase {
     PROGRESS_RESTING,
@@ -50,6 +51,7 @@ struct progress {
     uint64_t saved_record_version;
     struct sent_state sent;
     struct copy_out copy;
+    struct peer peer;
 
     /* The primary's. */
     bool is_joining; /* acks wait for it, although it is not yet in sync */

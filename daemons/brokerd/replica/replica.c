@@ -188,7 +188,17 @@ struct report replica_report(const struct replica *replica)
                             replica->store->status.damage,
                             .has_log = own.is_stored,
                             .is_partial = own.state->is_partial,
-                            .is_unconfirmed = own.state->is_unconfirmed };
+                            .is_unconfirmed = own.state->is_unconfirmed,
+                            .is_mending = replica_is_mending(replica) };
+}
+
+/* A follower's flaw is put off until it has a link, and again for as long as its primary says. */
+bool replica_is_mending(const struct replica *replica)
+{
+    const struct flaws *flaws = replica_store_flaws(replica->store);
+    if (replica->view.record.replicas[0] == replica->identity)
+        return flaws_count(flaws, FLAW_IN_HAND) > 0;
+    return flaws_count(flaws, FLAW_LASTING) < flaws->count;
 }
 
 /* The record that adopts a log has no other replica in sync. */

@@ -34,6 +34,8 @@ struct replica {
     struct stream_record proposal; /* of version 0 unless it may be about to count */
     uint64_t proposal_revision;
 
+    bool cannot_mend; /* its log is damaged, and the last repair has failed on this broker */
+
     /* Why its clients wait, if that may last. It is set anew in each turn. */
     enum stall stall;
     struct error trouble;
@@ -86,6 +88,8 @@ uint64_t replica_spare(struct replica *replica);
 
 /* What this broker would report of its own log. */
 struct report replica_report(const struct replica *replica);
+/* Whether a repair of its log is under way, or about to be. */
+bool replica_is_mending(const struct replica *replica);
 /* Whether a stream of this name from outside the cluster lies in its place. */
 bool replica_has_clash(const struct replica *replica);
 /* Fails, with ERROR_AWAY, if the log here cannot be written. One that is only damaged can. */

@@ -17,6 +17,7 @@ void replication_init(struct replication *replication, struct queue *queue,
         (struct replication){ .events = events, .owner = owner, .judged_changes = UINT64_MAX };
     primary_init(&replication->primary, &replication->replica);
     follower_init(&replication->follower, &replication->replica);
+    replication->mender.replica = replication->summons.replica = &replication->replica;
     if (queue->stream->broker->setup.directory == NULL)
         return;
     replica_init(&replication->replica, queue);
@@ -70,8 +71,9 @@ static void look_at_log(struct replication *replication, const struct replica_st
                             has_copy && !replica_has_clash(replica) &&
                                 (own->is_stored || replica->view.record.version != 0));
     if (!replication->has_looked) {
-        replication->wants_primary |= replica->view.record.replicas[0] == replica->identity &&
-                                      replica_store_is_due_for_retention(replica->store);
+        replication->wants_primary |=
+            replica->view.record.replicas[0] == replica->identity &&
+            (replica_store_is_due_for_retention(replica->store) || replica_is_mending(replica));
         if (replica_has_clash(replica))
             stream_error(replica->stream,
                          "the cluster has another stream of this name, so the one here is left "
@@ -228,6 +230,22 @@ static void lead(struct replication *replication, struct store_terms *terms)
         replication->events->send_away(replication->owner, &moved, AUDIENCE_CLIENTS);
 }
 
+static void mend(struct replication *replication, struct store_terms *terms)
+{
+    struct follower *follower = &replication->follower;
+    struct suppliers suppliers = { 0 };
+    primary_list_suppliers(&replication->primary, &suppliers);
+    if (follower->phase == FOLLOWER_MATCHED && link_is_open(follower->link))
+        suppliers = (struct suppliers){ true,
+                                        1,
+                                        { { replication->replica.view.record.replicas[0],
+                                            .peer = &follower->peer } },
+                                        follower->damage };
+    summons_pump(&replication->summons, !follower_is_idle(follower));
+    mender_pump(&replication->mender, &suppliers);
+    terms->may_be_repaired = mender_has_hope(&replication->mender);
+}
+
 void replication_begin_turn(struct replication *replication)
 {
     struct replica *replica = &replication->replica;
@@ -262,8 +280,11 @@ void replication_begin_turn(struct replication *replication)
     note_sender(replication, own.has_input && replication->primary.phase != PRIMARY_OFF);
     bool is_free = clear(replication) && replication->primary.phase == PRIMARY_OFF;
     follower_pump(&replication->follower, is_free && !must_delete && !replication->wants_deletion);
-    if (must_delete && is_free && replication->follower.phase == FOLLOWER_OFF)
+    if (must_delete && is_free && replication->follower.phase == FOLLOWER_OFF &&
+        !replication->mender.is_busy)
         delete_copy(replication);
+    if (store->status.is_loaded)
+        mend(replication, &terms);
     watch_stall(replication);
 
     bool was_in_charge = store->terms.is_in_charge;
@@ -397,13 +418,16 @@ static bool has_finished_leading(struct replication *replication)
                                        : 2 * conf->cluster.lag_timeout_ns;
     uint64_t since_ns =
         is_stopping ? replication->unused_ns : max_u64(replication->unused_ns, primary->active_ns);
+    if (!is_stopping && primary->phase != PRIMARY_OFF && replica_is_mending(replica))
+        return false;
     if (replica_is_past(replica, since_ns + patience_ns) ||
         (replica->stall != STALL_NONE && (is_stopping || !primary_is_bringing_on(primary))))
         return true;
     if (primary->phase == PRIMARY_OFF)
         return is_stopping || !needs_primary(replication);
     return primary->phase != PRIMARY_LEAVING && primary_is_level(primary) &&
-           primary->successor == 0 && (is_stopping || !needs_primary(replication));
+           primary->successor == 0 &&
+           (is_stopping || !(needs_primary(replication) || primary_is_mending(primary)));
 }
 
 bool replication_prepare_unloading(struct replication *replication)
@@ -427,5 +451,6 @@ bool replication_prepare_unloading(struct replication *replication)
                      (replication->wants_deletion || must_delete_copy(replication, &own));
     return !replication->wants_primary && !has_chore && replica_is_idle(replica) &&
            !replication->is_clearing && replication->primary.phase == PRIMARY_OFF &&
-           follower_is_idle(&replication->follower);
+           follower_is_idle(&replication->follower) && !replication->mender.is_busy &&
+           replication->summons.link == NULL;
 }

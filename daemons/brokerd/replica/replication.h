@@ -7,6 +7,7 @@
 
 #include "brokerd/replica/follower.h"
 #include "brokerd/replica/primary.h"
+#include "brokerd/replica/summons.h"
 
 enum audience {
     AUDIENCE_SENDER,
@@ -30,6 +31,8 @@ struct replication {
     void *owner;
     struct primary primary;
     struct follower follower;
+    struct mender mender;
+    struct summons summons;
 
     bool wants_primary;  /* a client has come, or there is work that only a primary can do */
     bool wants_deletion; /* of the record of this version, and of no later one */

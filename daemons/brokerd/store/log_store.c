@@ -87,6 +87,7 @@ void log_store_update_status(struct store *store)
     status->mismatch_position = log->mismatch_position;
     if (log->is_stored)
         describe_stream(log, status);
+    status->loss = store->terms.may_be_repaired ? (struct span){ 0 } : status->damage;
 }
 
 static uint64_t changed(struct store *store, uint64_t change)
@@ -379,7 +380,7 @@ static int take_sender(struct store *store, const struct hello *hello, struct er
     if (status <= 0)
         return status;
     log_store_update_status(store);
-    self_of(store)->told_damage = store->status.damage;
+    self_of(store)->told_damage = store->status.loss;
     return !log_is_checking_segments(log_of(store)) &&
            store->status.is_ending == store->status.has_ended;
 }
@@ -478,7 +479,7 @@ static int check_input(const struct store *store, struct error *err)
     }
     /* A sender learns of damage when it attaches, so it does that again before it can succeed. */
     if (status->is_input_committed &&
-        status->damage.end > max_u64(self->told_damage.end, status->origin.mark.position))
+        status->loss.end > max_u64(self->told_damage.end, status->origin.mark.position))
         return error_set(err, -ERROR_REJOIN, "the log has lost some of this input");
     return 0;
 }

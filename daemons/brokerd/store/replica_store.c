@@ -1,6 +1,7 @@
 #include "brokerd/store/replica_store.h"
 
 #include "brokerd/store/log_store_internal.h"
+#include "daemon/allocate.h"
 
 static struct replica_state *state_of(const struct store *store)
 {
@@ -13,6 +14,7 @@ struct replica_status replica_store_status(const struct store *store)
     return (struct replica_status){
         .superblock = &log->superblock,
         .state = state_of(store),
+        .asides = &log->asides,
         .is_stored = log->is_stored,
         .is_open = log->state == LOG_OPEN,
         .has_input = self_of(store)->has_input,
@@ -47,6 +49,21 @@ bool replica_store_is_due_for_retention(const struct store *store)
 void replica_store_save(struct store *store)
 {
     log_save_now(log_of(store));
+}
+
+struct flaws *replica_store_flaws(const struct store *store)
+{
+    struct log *log = log_of(store);
+    if (log->flaws.count > 0)
+        flaws_keep(&log->flaws,
+                   (struct span){ log->superblock.first.position, log->durable.position },
+                   &log->asides.index);
+    return &log->flaws;
+}
+
+struct log_repair *replica_store_start_repair(struct store *store, uint64_t position)
+{
+    return require_memory(log_repair_start(log_of(store), position));
 }
 
 uint64_t replica_store_put_record(struct store *store, const struct stream_record *record)
@@ -217,6 +234,8 @@ int replica_store_match(struct store *store, struct replica_match *match, struct
         return error_code(err);
     if (!log->is_stored)
         return start_copy(store, match, err);
+    match->starts_anew |= log->was_cut_refused;
+    log->was_cut_refused = false;
     int status = find_kept(store, match, &kept, err);
     if (status <= 0)
         return status < 0 ? status : start_deleting(store, match, err);
@@ -246,6 +265,11 @@ uint64_t replica_store_take_state(struct store *store, const struct superblock *
     if (theirs->committed.position > state->committed.position)
         state->committed = theirs->committed;
     return max_u64(change, log_note_replica(log));
+}
+
+bool replica_store_prepare_for_asides(struct store *store)
+{
+    return log_prepare_for_asides(log_of(store));
 }
 
 int replica_store_open(struct store *store, struct shape shape, struct error *err)

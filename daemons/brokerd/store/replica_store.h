@@ -2,11 +2,13 @@
 #pragma once
 
 #include "brokerd/store/store.h"
+#include "store/repair.h"
 
 /* The log as it is here, committed or not. */
 struct replica_status {
     const struct superblock *superblock;
     const struct replica_state *state;
+    const struct log_asides *asides;
     bool is_stored;
     bool is_open;   /* it takes batches */
     bool has_input; /* from when one starts to open until it has closed */
@@ -25,6 +27,10 @@ bool replica_store_is_closed(const struct store *store);
 bool replica_store_is_due_for_retention(const struct store *store);
 /* Starts to save all changes that are waiting. */
 void replica_store_save(struct store *store);
+
+/* Those that are of any more concern: what retention or a group has let go is left out. */
+struct flaws *replica_store_flaws(const struct store *store);
+struct log_repair *replica_store_start_repair(struct store *store, uint64_t position);
 
 /* For a primary. Those that return a uint64_t give the number of their change. */
 
@@ -61,6 +67,8 @@ struct replica_match {
 int replica_store_match(struct store *store, struct replica_match *match, struct error *err);
 /* The log must have reached the primary's `durable`. Returns the number of the change. */
 uint64_t replica_store_take_state(struct store *store, const struct superblock *primary);
+/* Before an aside is written. Call it each turn until it returns true. */
+bool replica_store_prepare_for_asides(struct store *store);
 /* The batches go in by the store's append(). */
 int replica_store_open(struct store *store, struct shape shape, struct error *err);
 /* Call it until it returns true. */

@@ -81,7 +81,8 @@ int store_judge_error(struct error *err)
 int store_judge_read_error(const struct store *store, struct error *err)
 {
     if (err->code == -EBADMSG && store->terms.may_be_repaired)
-        return error_set(err, -ERROR_AWAY,
-                         "the primary's log is damaged there, so another replica must take over");
+        return error_set(
+            err, -ERROR_AWAY,
+            "the primary's log is damaged there, and waits to be repaired from another replica");
     return store_judge_error(err);
 }

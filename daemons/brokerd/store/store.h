@@ -24,6 +24,7 @@ struct store_status {
     uint64_t first_ns;    /* the times of the messages at `first` and before `end`, or 0 */
     uint64_t last_ns;
     struct span damage;
+    struct span loss; /* that, unless another replica may repair it */
     struct stream_limits limits;
     const struct gap_list *gaps;
     const struct abort_reason *abort; /* NULL unless it has ended so */

@@ -176,6 +176,13 @@ bool membership_needs_primary(struct directory *directory, const struct stream_v
            membership_plan(&next, record, healths, spare, true, &conf->cluster);
 }
 
+bool membership_is_epoch_missing(const struct stream_view *view, uint64_t identity)
+{
+    return stream_record_find(&view->record, identity) > 0 &&
+           view->record.epoch > view->stored.epoch &&
+           stream_record_follows(&view->record, &view->stored);
+}
+
 /* While no in-sync replica is up, an operator may yet want it. */
 bool membership_has_dropped(const struct stream_view *view, uint64_t identity)
 {

@@ -46,5 +46,7 @@ bool membership_plan(struct stream_record *next, const struct stream_record *rec
  */
 bool membership_needs_primary(struct directory *directory, const struct stream_view *view,
                               const struct conf *conf, uint64_t now_ns, uint64_t *due_ns);
+/* Whether etcd lacks the epoch in which this broker is to follow another. */
+bool membership_is_epoch_missing(const struct stream_view *view, uint64_t identity);
 /* Whether a copy here is of no more use, going by the record alone. */
 bool membership_has_dropped(const struct stream_view *view, uint64_t identity);

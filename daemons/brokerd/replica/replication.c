@@ -164,6 +164,19 @@ static void act_without_record(struct replication *replication, const struct rep
     }
 }
 
+/*
+ * A restore can take an epoch from etcd before its primary has heard of it. That one would send
+ * clients here for ever, and this broker would send them back.
+ */
+static void put_epoch_back(struct replica *replica)
+{
+    const struct stream_record *record = &replica->view.record;
+    if (membership_is_epoch_missing(&replica->view, replica->identity) &&
+        replica_store_status(replica->store).state->record.epoch < record->epoch &&
+        replica_read(replica))
+        replica_propose(replica, record);
+}
+
 static void act_on_record(struct replication *replication)
 {
     struct replica *replica = &replication->replica;
@@ -176,6 +189,7 @@ static void act_on_record(struct replication *replication)
     } else if (record->replicas[route] != replica->identity) {
         replication->wants_primary = false;
         replication->events->send_away(replication->owner, &moved, AUDIENCE_ALL);
+        put_epoch_back(replica);
     } else if (replication->wants_primary && route > 0) {
         takeover_promote(replica);
     } else if (replication->wants_primary && replication->primary.phase == PRIMARY_OFF &&

@@ -46,13 +46,13 @@ static int admit(struct broker *broker, struct link *link, const struct hello *h
     if (rights_check(link, err) < 0 ||
         routing_greet(&broker->routing, broker->context.setup.directory, link, err) < 0)
         return error_code(err);
+    int status = routing_check(&broker->context, link, err);
+    if (status <= 0)
+        return status;
     if (is_operator && (hello->request == REQUEST_LIST || hello->request == REQUEST_STANDING))
         return requests_add(&broker->listings, link, err);
     if (is_operator && (hello->request == REQUEST_WATCH || hello->request == REQUEST_PATTERNS))
         return requests_add(&broker->watchings, link, err);
-    int status = routing_check(&broker->context, link, err);
-    if (status <= 0)
-        return status;
     if ((!is_operator && check_descriptors(broker, err) < 0) ||
         streams_get(&broker->streams, hello->stream, &stream, err) < 0)
         return error_code(err);

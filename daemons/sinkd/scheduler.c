@@ -62,7 +62,7 @@ struct scheduler {
     uint32_t slot_count;
     bool is_stopping;
     bool has_exited;
-    bool was_current; /* the watcher, at the stop */
+    bool was_current; /* the watcher, at the stop, and no stream was out of its reach */
 
     uint64_t whole_count;
     uint64_t incomplete_count;
@@ -383,7 +383,8 @@ void scheduler_stop(struct scheduler *scheduler)
     if (scheduler->is_stopping)
         return;
     scheduler->is_stopping = true;
-    scheduler->was_current = scheduler->watcher.is_current;
+    scheduler->was_current =
+        scheduler->watcher.is_current && scheduler->watcher.unreachable_count == 0;
     watcher_stop(&scheduler->watcher);
     LIST_EACH(slot, &scheduler->slots, struct slot, node)
         slot_stop(slot);

@@ -72,7 +72,10 @@ static json_t *retention_to_json(const struct stream_status *status)
 static int take_status(struct operator_call *call, const struct stream_status *status)
 {
     char id[2 * sizeof(status->id) + 1];
-    const char *state = id_is_zero(status->id) ? "absent" : status->has_ended ? "ended" : "open";
+    const char *state = status->is_unreachable   ? "unreachable"
+                        : id_is_zero(status->id) ? "absent"
+                        : status->has_ended      ? "ended"
+                                                 : "open";
     text_format(id, sizeof(id), "%016" PRIx64 "%016" PRIx64, status->id.words[0],
                 status->id.words[1]);
     call->end = status->end;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/diag.h"
+#include "base/units.h"
 
 /* A record starts with its name, so a name will do as a key. */
 static int compare_names(const void *one, const void *other)
@@ -51,7 +52,7 @@ static void update(struct watcher *watcher, struct watched *stream, struct news 
 static int on_news(struct watcher *watcher, struct news news, struct error *err)
 {
     struct watched **found = tfind(news.name, &watcher->index, compare_names);
-    if (found == NULL && news_is_last(&news))
+    if (found == NULL && (news_is_last(&news) || news.is_unknown))
         return 0;
     struct watched *stream = found != NULL ? *found : add(watcher, news.name);
     if (stream == NULL)
@@ -62,8 +63,17 @@ static int on_news(struct watcher *watcher, struct news news, struct error *err)
     return 0;
 }
 
-static void on_listed(struct watcher *watcher)
+static void on_listed(struct watcher *watcher, uint64_t unreachable_count)
 {
+    bool was_current = watcher->is_current;
+    if (unreachable_count > watcher->unreachable_count)
+        diag_warning("stream %s: %" PRIu64 " stream%s that may have more cannot be reached, since "
+                     "no replica that is in sync is up; \"weir cluster status\" tells more",
+                     watcher->setup.host.conf->pipeline.stream, unreachable_count,
+                     plural(unreachable_count));
+    watcher->unreachable_count = unreachable_count;
+    if (was_current)
+        return;
     LIST_EACH(stream, &watcher->streams, struct watched, node)
         if (stream->link_number != watcher->link_number)
             update(watcher, stream, (struct news){ .state = NEWS_FINISHED });
@@ -71,24 +81,18 @@ static void on_listed(struct watcher *watcher)
     watcher->setup.events->on_link_changed(watcher);
 }
 
-static bool is_valid(const struct watcher *watcher, const struct news *news)
-{
-    struct error ignored;
-    return news->name[NAME_BYTES - 1] == '\0' && name_check(news->name, &ignored) == 0 &&
-           pattern_matches(watcher->setup.host.conf->pipeline.stream, news->name) &&
-           news->state != NEWS_NONE && news->state < NEWS_STATE_COUNT;
-}
-
 static int on_frame(struct link *link, const struct frame *frame, struct error *err)
 {
     struct watcher *watcher = link->owner;
     struct news news;
+    uint64_t count = 0;
     if (frame->type == FRAME_NEWS && frame_read(frame, &news, sizeof(news)) &&
-        is_valid(watcher, &news))
+        news_is_valid(&news, link->conf->stream))
         return on_news(watcher, news, err);
-    if (frame->type != FRAME_LISTED || watcher->is_current)
+    if (frame->type != FRAME_LISTED ||
+        (frame->bytes == 0 ? watcher->is_current : !frame_read(frame, &count, sizeof(count))))
         return frame_unexpected(frame, err);
-    on_listed(watcher);
+    on_listed(watcher, count);
     return 0;
 }
 

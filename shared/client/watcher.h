@@ -42,7 +42,8 @@ struct watcher_setup {
 struct watcher {
     struct watcher_setup setup;
     struct list streams;
-    bool is_current; /* its link has told of every stream that existed */
+    bool is_current;            /* its link has told of every stream that existed */
+    uint64_t unreachable_count; /* of a cluster's streams that match, as last told */
     bool broker_persists;
 
     void *index; /* of the streams, for tsearch() */

@@ -116,3 +116,16 @@ bool keys_parse_record(const char *value, struct stream_record *record)
         *record = (struct stream_record){ 0 };
     return is_valid;
 }
+
+char *keys_format_pattern(bool is_kept)
+{
+    return dump(json_pack("{sb}", "kept", is_kept));
+}
+
+bool keys_parse_pattern(const char *value)
+{
+    json_t *json = json_loads(value, 0, NULL);
+    bool is_dropped = json_is_false(json_object_get(json, "kept"));
+    json_decref(json);
+    return !is_dropped;
+}

@@ -86,7 +86,11 @@ enum frame_type {
     /* These three are in patterns.h. */
     FRAME_PATTERN = 80,
     FRAME_NEWS = 81,
-    FRAME_LISTED = 82, /* empty: the watcher has had news of every stream that existed */
+    /*
+     * The watcher has had news of every stream that existed. A cluster adds 8 bytes, how many of
+     * them are out of reach, and sends it again when that changes.
+     */
+    FRAME_LISTED = 82,
     FRAME_LIMITS = 88, /* operator to broker: a struct limits_change */
     /* Broker to receiver, before its start: a struct proof, the sealed key for its direct link. */
     FRAME_DIRECT_KEY = 96,
@@ -161,8 +165,9 @@ enum feature {
     FEATURE_SMALL_INLINE = 1 << 8,
     FEATURE_DIRECT_KEYS = 1 << 9, /* in passthrough, a receiver need not have the sender's key */
     FEATURE_REDIRECTS = 1 << 10,
-    FEATURE_ALL_RAILS =
-        1 << 11, /* only if it is wanted: a caller knows just one of the addresses */
+    /* These two only if they are wanted. */
+    FEATURE_ALL_RAILS = 1 << 11, /* the caller knows just one of the broker's addresses */
+    FEATURE_RELAYED = 1 << 12,   /* another broker asks, and only about this one's own copies */
     /* Those that bear on what a peer is told of a stream. */
     FEATURES_OF_STREAMS = FEATURE_GAPS | FEATURE_ABORT | FEATURE_ENVELOPES | FEATURE_RANGES |
                           FEATURE_MAPS | FEATURE_GROUPS | FEATURE_DIRECT_KEYS,

@@ -75,6 +75,7 @@ struct link {
     struct key key;
     bool is_introduced; /* the hello has been sent or heard, with the proofs if there is a key */
     uint32_t peer_features;
+    bool passes_notices; /* to on_frame, in place of printing them */
     struct rail *rails[RAILS_MAX];
     unsigned rail_count; /* 1 until it is open */
 

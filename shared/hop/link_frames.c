@@ -177,7 +177,7 @@ static int pass_on(struct link *link, const struct frame *frame, struct error *e
     }
     if (frame->type == FRAME_BROKERS)
         return link_on_addresses(link, frame, err);
-    if (frame->type == FRAME_NOTICE) {
+    if (frame->type == FRAME_NOTICE && !link->passes_notices) {
         diag_warning("%.*s", (int)frame->bytes, frame->body);
         return 0;
     }

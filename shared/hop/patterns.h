@@ -32,7 +32,8 @@ struct news {
     uint8_t state;
     uint8_t was_reopened; /* since the last news */
     uint8_t was_finished; /* before it was deleted */
-    uint8_t reserved[5];
+    uint8_t is_unknown;   /* a cluster has it, and can say no more just now */
+    uint8_t reserved[4];
 };
 
 _Static_assert(sizeof(struct pattern_frame) == 136 && sizeof(struct news) == 96,
@@ -47,6 +48,14 @@ static inline uint8_t news_state_of(bool has_ended, bool is_aborted)
 static inline bool news_is_last(const struct news *news)
 {
     return news->state == NEWS_FINISHED || news->state == NEWS_DELETED;
+}
+
+static inline bool news_is_valid(const struct news *news, const char *pattern)
+{
+    struct error ignored;
+    return news->name[NAME_BYTES - 1] == '\0' && name_check(news->name, &ignored) == 0 &&
+           pattern_matches(pattern, news->name) && news->state != NEWS_NONE &&
+           news->state < NEWS_STATE_COUNT;
 }
 
 /* Keeps what the earlier news of a name said of its past. */

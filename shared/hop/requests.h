@@ -28,6 +28,18 @@ enum request {
     REQUEST_COUNT,
 };
 
+static inline bool hello_concerns_all_streams(const struct hello *hello)
+{
+    return hello->role == PEER_OPERATOR &&
+           (hello->request == REQUEST_LIST || hello->request == REQUEST_WATCH ||
+            hello->request == REQUEST_PATTERNS);
+}
+
+static inline bool hello_is_relayed(const struct hello *hello)
+{
+    return hello_concerns_all_streams(hello) && (hello->features & FEATURE_RELAYED) != 0;
+}
+
 /* Whether it asks how things look from that very broker, so that no other may answer. */
 static inline bool hello_inspects(const struct hello *hello)
 {
@@ -72,7 +84,8 @@ struct stream_status {
     uint8_t has_sender;
     uint8_t stall;
     uint8_t keeper;
-    uint8_t reserved[3];
+    uint8_t is_unreachable; /* in a list: no replica could serve it, so the rest is empty */
+    uint8_t reserved[2];
     uint64_t first_ns; /* the times of the messages at `first` and before `end`, or 0 */
     uint64_t last_ns;
     char log_dir[256]; /* the folder that holds it, cut to fit; or empty */

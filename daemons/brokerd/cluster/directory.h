@@ -12,6 +12,7 @@
 #include "hop/rail.h"
 
 struct directory;
+struct pattern;
 
 struct directory_setup {
     struct authority *authority; /* which outlasts the directory's cores */
@@ -101,6 +102,21 @@ void directory_each_stream(struct directory *directory, bool is_full,
                            void *context);
 /* Grows whenever a broker's view changes. It takes no lock. */
 uint64_t directory_broker_changes(struct directory *directory);
+
+/* Visits every broker, this one too, with the lock held. */
+void directory_each_broker(struct directory *directory,
+                           void (*visit)(uint64_t identity, const struct broker_view *view,
+                                         void *context),
+                           void *context);
+/* This broker, unless it has lost etcd and another that is up has not. */
+uint64_t directory_find_informed(struct directory *directory);
+
+/* Has etcd keep a pattern, or drop it, as soon as it can. Every broker's table follows etcd. */
+void directory_put_pattern(struct directory *directory, const struct pattern *pattern,
+                           bool is_kept);
+/* Whether etcd is known to say so. */
+bool directory_has_pattern(struct directory *directory, const struct pattern *pattern,
+                           bool is_kept);
 
 /* Gives -ENOENT for a name that no broker has. */
 int directory_find_broker(struct directory *directory, const char *name, uint64_t *identity,

@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "brokerd/cluster/directory.h"
 #include "brokerd/common/context.h"
+#include "brokerd/common/patterns.h"
 
 /* What a broker tells those who keep a link to it. */
 struct broker_status {
@@ -64,6 +65,11 @@ struct directory {
     size_t load_count;
     uint64_t news_count; /* of streams, from etcd */
     unsigned call_count;
+
+    /* Both by the name of a pattern's key. */
+    json_t *patterns;        /* what etcd holds: {"kept", "revision"} */
+    json_t *pattern_wishes;  /* whether to keep it, where etcd is yet to say that */
+    bool may_write_patterns; /* since etcd may lack one that is in the table */
 };
 
 static inline void directory_lock(struct directory *directory)
@@ -100,6 +106,18 @@ void members_sweep(struct directory *directory);
 struct broker_view members_view(const struct directory *directory, uint64_t identity);
 /* Counts a record's replicas in or out of their brokers' loads. */
 void members_count(struct directory *directory, const struct stream_record *record, int step);
+
+/* pattern_keys.c */
+struct pattern_write {
+    char name[2 * NAME_BYTES];
+    bool is_kept;
+    uint64_t revision;
+};
+
+void pattern_keys_take(struct directory *directory, const char *name,
+                       const struct authority_entry *entry);
+/* Returns false if etcd lacks nothing. */
+bool pattern_keys_find_write(struct directory *directory, struct pattern_write *write);
 
 /* records.c */
 void records_take(struct directory *directory, const char *stream,

@@ -75,6 +75,33 @@ struct broker_view members_view(const struct directory *directory, uint64_t iden
     return view;
 }
 
+void directory_each_broker(struct directory *directory,
+                           void (*visit)(uint64_t identity, const struct broker_view *view,
+                                         void *context),
+                           void *context)
+{
+    directory_lock(directory);
+    struct broker_view view = members_view(directory, directory->own.identity);
+    visit(directory->own.identity, &view, context);
+    LIST_EACH(member, &directory->members, struct member, node) {
+        view = members_view(directory, member->entry.identity);
+        if (member->entry.identity != directory->own.identity)
+            visit(member->entry.identity, &view, context);
+    }
+    directory_unlock(directory);
+}
+
+uint64_t directory_find_informed(struct directory *directory)
+{
+    uint64_t identity = directory->own.identity;
+    directory_lock(directory);
+    LIST_EACH(member, &directory->members, struct member, node)
+        if (directory->trouble.code != 0 && member->has_answered && member->status.has_etcd)
+            identity = member->entry.identity;
+    directory_unlock(directory);
+    return identity;
+}
+
 static struct load *find_load(struct directory *directory, uint64_t identity)
 {
     for (size_t i = 0; i < directory->load_count; i++)

@@ -40,6 +40,8 @@ static void take(struct directory *directory, const struct authority_entry *entr
             members_take(directory, broker, entry);
         else if (stream != NULL)
             records_take(directory, stream, entry, is_listed);
+        else if (strncmp(entry->key, KEYS_OF_PATTERNS, strlen(KEYS_OF_PATTERNS)) == 0)
+            pattern_keys_take(directory, entry->key + strlen(KEYS_OF_PATTERNS), entry);
     }
 }
 
@@ -59,6 +61,8 @@ static void on_listed(struct authority_watcher *watcher, const struct authority_
         directory->own_revision = 0;
         LIST_EACH(member, &directory->members, struct member, node)
             member->revision = 0;
+        json_object_clear(directory->patterns);
+        directory->may_write_patterns = true;
         take(directory, entries, count, true);
         records_end_listing(directory, news_count);
         members_sweep(directory);
@@ -103,7 +107,9 @@ struct directory *directory_create(const struct directory_setup *setup)
                                      .lock = PTHREAD_MUTEX_INITIALIZER,
                                      .trouble = { -EINPROGRESS, "etcd has not answered yet" },
                                      .cluster_id = setup->cluster_id,
-                                     .streams = require_memory(json_object()) };
+                                     .streams = require_memory(json_object()),
+                                     .patterns = require_memory(json_object()),
+                                     .pattern_wishes = require_memory(json_object()) };
     text_format(directory->name, sizeof(directory->name), "%s", setup->name);
     text_format(directory->own.host, sizeof(directory->own.host), "%s", setup->host);
     list_init(&directory->members);
@@ -126,6 +132,8 @@ void directory_destroy(struct directory *directory)
         next = node->next;
         free(OWNER_OF(node, struct member, node));
     }
+    json_decref(directory->patterns);
+    json_decref(directory->pattern_wishes);
     free(directory->loads);
     free(directory);
 }

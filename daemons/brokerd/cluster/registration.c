@@ -124,6 +124,14 @@ static int decide(struct registration *registration, struct directory *directory
     return 0;
 }
 
+static void write_pattern(struct registration *registration, struct directory *directory)
+{
+    struct pattern_write write;
+    if (pattern_keys_find_write(directory, &write))
+        swap(registration, KEYS_OF_PATTERNS, write.name, keys_format_pattern(write.is_kept),
+             write.revision);
+}
+
 void registration_pump(struct registration *registration)
 {
     struct broker_context *broker = registration->broker;
@@ -135,6 +143,8 @@ void registration_pump(struct registration *registration)
     directory_lock(directory);
     bool has_joined = directory->cluster_id != 0 || directory->stored_id == 0;
     int status = err.code != 0 ? err.code : decide(registration, directory, &err);
+    if (status > 0)
+        write_pattern(registration, directory);
     if (status > 0 && !directory->is_ready) {
         diag_info("joined the cluster as %s", directory->name);
         directory->is_ready = true;

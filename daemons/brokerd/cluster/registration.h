@@ -1,6 +1,7 @@
 /*
  * The first core keeps this broker registered in etcd. It gives a new cluster its identity, has the
- * log folder carry that, and writes the broker's key again whenever etcd has lost it.
+ * log folder carry that, and writes the broker's key again whenever etcd has lost it. It also
+ * writes the patterns.
  */
 #pragma once
 

@@ -10,6 +10,18 @@ struct pattern pattern_make(const char *receiver, const char *text)
     return pattern;
 }
 
+bool pattern_parse(struct pattern *pattern, const char *name)
+{
+    char receiver[NAME_BYTES + 1];
+    struct error ignored;
+    const char *plus = strchr(name, '+');
+    if (plus == NULL)
+        return false;
+    text_format(receiver, sizeof(receiver), "%.*s", (int)(plus - name), name);
+    *pattern = pattern_make(receiver, plus + 1);
+    return name_check(receiver, &ignored) == 0 && pattern_check(plus + 1, &ignored) == 0;
+}
+
 bool pattern_equal(const struct pattern *one, const struct pattern *other)
 {
     return strcmp(one->receiver, other->receiver) == 0 && strcmp(one->text, other->text) == 0;

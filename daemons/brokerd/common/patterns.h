@@ -34,6 +34,8 @@ struct patterns {
     }
 
 struct pattern pattern_make(const char *receiver, const char *text);
+/* Reads RECEIVER+PATTERN, as a file or a key is named. */
+bool pattern_parse(struct pattern *pattern, const char *name);
 bool pattern_equal(const struct pattern *one, const struct pattern *other);
 
 /* Both do nothing where the table is that way already. */

@@ -129,17 +129,28 @@ static void put(struct watch *watch, const struct news *news)
         require_memory(NULL);
 }
 
+static void put_later(struct watch *watch, struct news news)
+{
+    const json_t *pending = json_object_get(watch->pending, news.name);
+    const struct news earlier = pending != NULL ? unpack(pending) : (struct news){ 0 };
+    news_follow(&news, &earlier);
+    put(watch, &news);
+}
+
+void watchers_put(struct watchers *watchers, struct watch *watch, struct news news)
+{
+    pthread_mutex_lock(&watchers->lock);
+    put_later(watch, news);
+    pthread_mutex_unlock(&watchers->lock);
+}
+
 void watchers_tell(struct watchers *watchers, const struct stream_news *stream)
 {
     pthread_mutex_lock(&watchers->lock);
     LIST_EACH(watch, &watchers->watches, struct watch, node) {
         if (!pattern_matches(watch->pattern.text, stream->news.name))
             continue;
-        struct news news = news_for(watch, stream);
-        const json_t *pending = json_object_get(watch->pending, news.name);
-        const struct news earlier = pending != NULL ? unpack(pending) : (struct news){ 0 };
-        news_follow(&news, &earlier);
-        put(watch, &news);
+        put_later(watch, news_for(watch, stream));
         ring(watchers, watch->core_index);
     }
     pthread_mutex_unlock(&watchers->lock);

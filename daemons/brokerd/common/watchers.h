@@ -67,5 +67,7 @@ void watchers_tell(struct watchers *watchers, const struct stream_news *stream);
 /* For news from the disk, which is older than any that the watch has. From any thread. */
 void watchers_tell_stored(struct watchers *watchers, struct watch *watch,
                           const struct stream_news *stream);
+/* Gives news to one watch, which need not be in the table. */
+void watchers_put(struct watchers *watchers, struct watch *watch, struct news news);
 /* Takes the news that has waited longest. Returns false if there is none. */
 bool watchers_take(struct watchers *watchers, struct watch *watch, struct news *news);

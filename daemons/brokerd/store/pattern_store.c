@@ -15,16 +15,9 @@ struct loading {
 static void load_one(const char *name, void *context)
 {
     const struct loading *loading = context;
-    char receiver[NAME_BYTES + 1];
-    struct error ignored;
-    const char *plus = strchr(name, '+');
-    if (plus == NULL)
-        return;
-    text_format(receiver, sizeof(receiver), "%.*s", (int)(plus - name), name);
-    if (name_check(receiver, &ignored) < 0 || pattern_check(plus + 1, &ignored) < 0)
-        return;
-    const struct pattern pattern = pattern_make(receiver, plus + 1);
-    patterns_add(loading->patterns, &pattern, loading->err);
+    struct pattern pattern;
+    if (pattern_parse(&pattern, name))
+        patterns_add(loading->patterns, &pattern, loading->err);
 }
 
 int pattern_store_load(const struct broker_setup *setup, struct error *err)

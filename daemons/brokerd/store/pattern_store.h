@@ -1,7 +1,7 @@
 /*
  * This keeps receivers' patterns in the log folders, and finds the stored streams that match one.
  * Every folder has every pattern, as an empty file ".patterns/RECEIVER+PATTERN". A broker without a
- * log keeps none.
+ * log keeps none, and one of a cluster keeps them in etcd, where it puts those that it finds here.
  */
 #pragma once
 

@@ -37,7 +37,9 @@ void announcer_pump(struct announcer *announcer, const struct stream_parts *part
                         : news_state_of(status->has_ended, status->abort != NULL);
     bool has_changed = state != told->state || !id_equal(status->id, told->id) ||
                        parts->feeds.count < announcer->receiver_count ||
-                       finished_count != announcer->finished_count;
+                       finished_count != announcer->finished_count ||
+                       (parts->store->terms.serves && !announcer->serves);
+    announcer->serves = parts->store->terms.serves;
     announcer->receiver_count = parts->feeds.count;
     announcer->finished_count = finished_count;
     if (has_changed || (announcer->tells_growth && status->end.position != told->end)) {

@@ -14,6 +14,7 @@ struct announcer {
     uint32_t receiver_count; /* in the last turn */
     uint32_t finished_count; /* of cursors, likewise */
     bool tells_growth;
+    bool serves; /* in the last turn; a watcher turns to a replica when that takes over */
 };
 
 /* After each turn of the stream. */

@@ -57,20 +57,34 @@ static bool find_end(const struct replication *replication, uint64_t identity, s
     return true;
 }
 
+static struct replica_standing describe(const struct stream_view *view, int index)
+{
+    struct replica_standing standing = {
+        .identity = view->record.replicas[index],
+        .is_primary = index == 0,
+        .is_in_sync = stream_record_is_in_sync(&view->record, index),
+        .is_up = view->replicas[index].is_up,
+    };
+    if (!view->replicas[index].is_gone)
+        text_format(standing.broker, sizeof(standing.broker), "%s", view->replicas[index].name);
+    return standing;
+}
+
+void inspection_answer_record(const struct stream_view *view, struct operator_request *request)
+{
+    for (int i = 0; i < view->record.count; i++) {
+        const struct replica_standing standing = describe(view, i);
+        request_answer(request, FRAME_REPLICA, &standing, sizeof(standing));
+    }
+}
+
 void inspection_answer_replicas(const struct replication *replication,
                                 struct operator_request *request)
 {
     const struct stream_view *view = &replication->replica.view;
     for (int i = 0; replication_is_on(replication) && i < view->record.count; i++) {
-        struct replica_standing standing = {
-            .identity = view->record.replicas[i],
-            .is_primary = i == 0,
-            .is_in_sync = stream_record_is_in_sync(&view->record, i),
-            .is_up = view->replicas[i].is_up,
-        };
+        struct replica_standing standing = describe(view, i);
         standing.has_end = find_end(replication, standing.identity, &standing.end);
-        if (!view->replicas[i].is_gone)
-            text_format(standing.broker, sizeof(standing.broker), "%s", view->replicas[i].name);
         request_answer(request, FRAME_REPLICA, &standing, sizeof(standing));
     }
 }

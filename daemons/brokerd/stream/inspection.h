@@ -9,3 +9,5 @@ int inspection_step(struct operator_request *request, struct error *err);
 /* Adds a FRAME_REPLICA for each replica, if the stream is a cluster's. It must be loaded. */
 void inspection_answer_replicas(const struct replication *replication,
                                 struct operator_request *request);
+/* The same from the record alone, without their ends. */
+void inspection_answer_record(const struct stream_view *view, struct operator_request *request);

@@ -113,10 +113,17 @@ static int show_replicas(struct stream_parts *parts, struct operator_request *re
     return REQUEST_IS_DONE;
 }
 
+/* After a crash, a replica knows how much was acknowledged only once a primary has started. */
+static bool is_settled(const struct store_status *status)
+{
+    return status->committed.position == status->synced && status->has_ended == status->is_ending;
+}
+
 void operations_leave_summary(struct stream_parts *parts)
 {
     struct operator_request summary = { 0 };
-    if (parts->store->is_broken || id_is_zero(parts->store->status.id))
+    if (parts->store->is_broken || id_is_zero(parts->store->status.id) ||
+        (replication_is_on(&parts->replication) && !is_settled(&parts->store->status)))
         return;
     parts->context.stall = STALL_NONE;
     answer_status(parts, &summary);

@@ -81,7 +81,8 @@ void requests_pump(struct requests *requests)
             link_part(request->link, status < 0 ? &err : NULL);
         if (requests->broker->is_stopping)
             broker_dismiss(request->link);
-        if (request->link == NULL && !request->is_job_running)
+        if (request->link == NULL && !request->is_job_running &&
+            (request->relays == NULL || request->let_go(request)))
             destroy(request);
     }
 }
@@ -89,6 +90,13 @@ void requests_pump(struct requests *requests)
 static void on_timer(struct timer *timer)
 {
     request_wake(OWNER_OF(timer, struct operator_request, timer));
+}
+
+void request_wake_at(struct operator_request *request, uint64_t time_ns)
+{
+    struct timer *timer = &request->timer;
+    if (time_ns != FOREVER && (!list_is_linked(&timer->node) || time_ns < timer->due_ns))
+        timer_set(request->requests->broker->core, timer, time_ns);
 }
 
 static void on_flow_closed(struct flow *flow)
@@ -136,6 +144,7 @@ int requests_add(struct requests *requests, struct link *link, struct error *err
     struct operator_request *request = allocate(1, sizeof(*request));
     request->requests = requests;
     request->link = link;
+    request->is_relayed = hello_is_relayed(&link->hello);
     request->began_ns = core_now(requests->broker->core);
     timer_init(&request->timer, on_timer);
     request->flow = (struct flow){ .fill = fill, .on_closed = on_flow_closed };

@@ -15,6 +15,7 @@ enum {
 };
 
 struct operator_request;
+struct relays;
 
 /* Takes a request as far as it can go now. It is called again in each turn while it waits. */
 typedef int request_step_fn(struct operator_request *request, struct error *err);
@@ -34,6 +35,7 @@ struct operator_request {
     struct requests *requests;
     struct link *link; /* NULL once it has closed */
     struct flow flow;
+    bool is_relayed; /* by another broker, which wants only what is here */
     uint64_t began_ns;
     struct abort_reason abort;   /* once the operator has sent it */
     char pattern[NAME_BYTES];    /* likewise */
@@ -50,6 +52,10 @@ struct operator_request {
     bool stays_open; /* so its answer goes out as it is made, and it is woken once all has */
     void *state;
     void (*destroy_state)(struct operator_request *request); /* or NULL */
+    struct relays *relays;                                   /* or NULL */
+    /* With those: it is called once the link has closed, until it returns true and they are gone.
+     */
+    bool (*let_go)(struct operator_request *request);
 
     uint8_t *answer; /* frames */
     size_t answer_bytes;
@@ -70,6 +76,9 @@ void request_answer(struct operator_request *request, enum frame_type type, cons
 void request_answer_frames(struct operator_request *request, const void *frames, size_t bytes);
 /* Runs `work` on a helper thread with the request's job, and then wakes the request. */
 void request_start_job(struct operator_request *request, void (*work)(struct job *job));
+
+/* Sets its timer, unless that is due sooner. */
+void request_wake_at(struct operator_request *request, uint64_t time_ns);
 
 static inline void request_wake(struct operator_request *request)
 {

@@ -60,6 +60,10 @@ static int find_broker(struct directory *directory, const struct hello *hello, u
     struct stream_view view;
     if (hello->role == PEER_OPERATOR && hello->request == REQUEST_PROMOTE)
         return directory_find_broker(directory, hello->name, broker, err);
+    if (hello_concerns_all_streams(hello)) {
+        *broker = directory_find_informed(directory);
+        return 0;
+    }
     directory_view(directory, hello->stream, &view);
     int route = membership_route(&view);
     *broker = route >= 0 ? view.record.replicas[route] : directory_identity(directory);
@@ -80,7 +84,7 @@ int routing_check(const struct broker_context *broker, struct link *link, struct
         return hello->ticket.words[0] == directory_identity(directory)
                    ? 1
                    : error_set(err, -ERROR_AWAY, "the broker there has another log folder");
-    if (hello_inspects(hello))
+    if (hello_inspects(hello) || hello_is_relayed(hello))
         return 1;
     if (find_broker(directory, hello, &right, err) < 0)
         return error_code(err);

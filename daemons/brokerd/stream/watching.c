@@ -2,18 +2,24 @@
 
 #include <stdlib.h>
 
+#include "brokerd/cluster/directory.h"
 #include "brokerd/store/catalog.h"
 #include "brokerd/store/pattern_store.h"
+#include "brokerd/stream/merger.h"
 #include "daemon/allocate.h"
 
 #define SAVE_REST_NS SECOND
+#define ETCD_PATIENCE_NS (2 * SECOND)
 #define ANSWER_BYTES_MAX (32 * KIB)
 
 struct watching {
     struct watch watch;
-    bool is_watching;   /* so the watch is in the table */
-    bool has_told_all;  /* that existed at the start */
-    uint64_t resave_ns; /* when to try again to save the pattern */
+    bool is_watching;          /* so the watch is in the table */
+    bool has_told_all;         /* that existed at the start */
+    uint64_t resave_ns;        /* when to try again to save the pattern */
+    struct merger merger;      /* where a watch has relays */
+    uint64_t told_unreachable; /* as the merger counts */
+    bool has_warned;           /* that etcd lacks the pattern */
     /* The helper owns these while the job runs. */
     bool must_save;
     bool must_list;
@@ -38,11 +44,19 @@ static void use_disks(struct job *job)
     self->must_list = false;
 }
 
+/* A relay may have brought the pattern here just after it was dropped. */
 static void destroy(struct operator_request *request)
 {
+    const struct broker_setup *setup = setup_of(request);
     struct watching *self = request->state;
+    const struct pattern *pattern = &self->watch.pattern;
     if (self->is_watching)
-        watchers_remove(setup_of(request)->watchers, &self->watch);
+        watchers_remove(setup->watchers, &self->watch);
+    if (request->is_relayed && setup->directory != NULL &&
+        !watchers_include(setup->watchers, pattern) &&
+        directory_has_pattern(setup->directory, pattern, false))
+        patterns_drop(setup->patterns, pattern);
+    merger_destroy(&self->merger);
     free(self);
 }
 
@@ -67,8 +81,12 @@ static int begin_watching(struct operator_request *request, struct error *err)
         return error_code(err);
     watchers_add(setup->watchers, &self->watch);
     self->is_watching = self->must_list = request->stays_open = true;
-    self->must_save = is_kept;
-    if (is_kept)
+    self->must_save = is_kept && setup->directory == NULL;
+    if (relays_are_needed(request))
+        merger_init(&self->merger, request);
+    if (is_kept && relays_are_needed(request))
+        directory_put_pattern(setup->directory, &self->watch.pattern, true);
+    if (is_kept && !request->is_relayed)
         diag_info("receiver %s follows the pattern %s from %s", hello->name, request->pattern,
                   link_caller(request->link).text);
     if (setup->catalog != NULL && setup->catalog->absence.code != 0)
@@ -96,20 +114,70 @@ static void save_again(struct operator_request *request, struct watching *self)
     timer_set(core, &request->timer, self->resave_ns);
 }
 
-static void pass_news_on(struct operator_request *request, struct watching *self)
+static void tell_listed(struct operator_request *request, struct watching *self)
+{
+    uint64_t count = self->merger.unreachable_count;
+    if (!self->has_told_all || count != self->told_unreachable)
+        request_answer(request, FRAME_LISTED, &count, request->relays != NULL ? sizeof(count) : 0);
+    self->has_told_all = true;
+    self->told_unreachable = count;
+}
+
+static void pass_news_on(struct operator_request *request, struct watching *self,
+                         struct watch *watch)
 {
     struct news news;
     while (request->answer_bytes < ANSWER_BYTES_MAX) {
-        if (!watchers_take(setup_of(request)->watchers, &self->watch, &news)) {
-            if (!self->has_told_all)
-                request_answer(request, FRAME_LISTED, "", 0);
-            self->has_told_all = true;
+        if (!watchers_take(setup_of(request)->watchers, watch, &news)) {
+            tell_listed(request, self);
             break;
         }
         request_answer(request, FRAME_NEWS, &news, sizeof(news));
     }
     if (request->answer_bytes > 0)
         link_wake(request->link);
+}
+
+/* Returns whether the watcher may go ahead. Brokers that are up have the pattern from the relays.
+ */
+static bool keep_in_etcd(struct operator_request *request, struct watching *self)
+{
+    const struct broker_setup *setup = setup_of(request);
+    const struct pattern *pattern = &self->watch.pattern;
+    uint64_t until_ns = request->began_ns + ETCD_PATIENCE_NS;
+    struct error err = { 0, "etcd is slow to answer" };
+    char text[2 * ERROR_TEXT_BYTES];
+    if (pattern->receiver[0] == '\0')
+        return true;
+    /* An operator whose broker did not know of this watcher may have dropped it. */
+    if (!patterns_include(setup->patterns, pattern) &&
+        patterns_add(setup->patterns, pattern, &(struct error){ 0 }) == 0)
+        directory_put_pattern(setup->directory, pattern, true);
+    if (self->has_told_all || self->has_warned ||
+        directory_has_pattern(setup->directory, pattern, true))
+        return true;
+    if (directory_check_etcd(setup->directory, &err) == 0 &&
+        core_now(request->requests->broker->core) < until_ns) {
+        request_wake_at(request, until_ns);
+        return false;
+    }
+    text_format(text, sizeof(text), "the pattern %s is not yet durable: %s; trying again",
+                request->pattern, err.text);
+    diag_warning("%s", text);
+    link_notify(request->link, text);
+    return self->has_warned = true;
+}
+
+static int watch_cluster(struct operator_request *request, struct watching *self, struct error *err)
+{
+    struct directory *directory = setup_of(request)->directory;
+    if (directory_find_informed(directory) != directory_identity(directory))
+        return error_set(err, -ERROR_REJOIN, "it has lost etcd, and hears of no new streams");
+    relays_pump(request->relays);
+    merger_pump(&self->merger, &self->watch);
+    if (keep_in_etcd(request, self) && self->merger.has_listed)
+        pass_news_on(request, self, &self->merger.out);
+    return REQUEST_WAITS;
 }
 
 static int watch(struct operator_request *request, struct error *err)
@@ -119,8 +187,12 @@ static int watch(struct operator_request *request, struct error *err)
         return begin_watching(request, err);
     if ((*err = self->list_error).code != 0)
         return error_code(err);
-    if (self->has_told_all || watchers_have_answered(setup_of(request)->watchers, &self->watch))
-        pass_news_on(request, self);
+    bool has_listed =
+        self->has_told_all || watchers_have_answered(setup_of(request)->watchers, &self->watch);
+    if (has_listed && request->relays != NULL)
+        return watch_cluster(request, self, err);
+    if (has_listed)
+        pass_news_on(request, self, &self->watch);
     if (self->must_save)
         save_again(request, self);
     return REQUEST_WAITS;
@@ -139,10 +211,27 @@ static int list_patterns(struct operator_request *request)
     return REQUEST_IS_DONE;
 }
 
+/* Every broker that is up has dropped it by the end, so that its cursors can be dropped next. */
+static int await_drop(struct operator_request *request, const struct pattern *pattern,
+                      struct error *err)
+{
+    struct directory *directory = setup_of(request)->directory;
+    if (request->relays == NULL && !directory_has_pattern(directory, pattern, false))
+        return directory_check_etcd(directory, err) < 0
+                   ? error_prefix(err, "the pattern may still be dropped")
+                   : REQUEST_WAITS;
+    if (request->relays == NULL)
+        relays_start(request);
+    relays_pump(request->relays);
+    return relays_have_ended(request->relays) ? list_patterns(request) : REQUEST_WAITS;
+}
+
 static int drop_pattern(struct operator_request *request, struct error *err)
 {
     const struct broker_setup *setup = setup_of(request);
     struct watching *self = request->state;
+    if (self != NULL && setup->directory != NULL)
+        return await_drop(request, &self->watch.pattern, err);
     if (self != NULL) {
         *err = self->save_error;
         return self->must_save ? error_code(err) : list_patterns(request);
@@ -151,10 +240,18 @@ static int drop_pattern(struct operator_request *request, struct error *err)
     const struct pattern *pattern = &self->watch.pattern;
     if (watchers_include(setup->watchers, pattern))
         return error_set(err, -EBUSY, "receiver %s is attached; stop it first", pattern->receiver);
+    if (relays_are_needed(request) && directory_check_etcd(setup->directory, err) < 0)
+        return error_prefix(err, "it needs etcd to drop a pattern");
     if (patterns_include(setup->patterns, pattern))
         diag_info("an operator at %s has dropped the pattern %s of %s",
                   link_caller(request->link).text, pattern->text, pattern->receiver);
     patterns_drop(setup->patterns, pattern);
+    if (relays_are_needed(request)) {
+        directory_put_pattern(setup->directory, pattern, false);
+        return await_drop(request, pattern, err);
+    }
+    if (setup->directory != NULL)
+        return REQUEST_IS_DONE;
     self->must_save = true;
     request_start_job(request, use_disks);
     return REQUEST_WAITS;

@@ -15,6 +15,7 @@
 #include "weir/stream/read.h"
 
 #define PARKED_SHOWN_MAX 20
+#define TIME_COLUMNS 20
 
 static const char usage[] =
     "Usage: weir stream list | patterns\n"
@@ -26,7 +27,8 @@ static const char usage[] =
     "       weir stream forget STREAM RECEIVER\n"
     "       weir stream forget PATTERN RECEIVER\n"
     "       weir stream retry STREAM GROUP\n"
-    "Asks the broker at broker.address. STREAM defaults to pipeline.stream.\n\n"
+    "Asks one of cluster.brokers, or the broker at broker.address.\n"
+    "STREAM defaults to pipeline.stream.\n\n"
     "  list    each stream's state, size and times\n"
     "  stat    one stream, with its replicas, its receivers, their cursors and its groups\n"
     "  read    each message's position, time, size and metadata, as JSON lines; moves no cursor\n"
@@ -141,18 +143,59 @@ static struct time_text time_at(const json_t *stream, const char *key)
     return ns != 0 ? format_time_to_second(ns) : (struct time_text){ "-" };
 }
 
+static bool is_unreachable(const json_t *stream)
+{
+    return strcmp(json_find_text(stream, "state"), "unreachable") == 0;
+}
+
+/* It is empty for a stream that is in no cluster. */
+static const char *primary_of(const json_t *stream)
+{
+    const json_t *first = json_array_get(json_find(stream, "replicas"), 0);
+    return first != NULL && json_find_text(first, "broker")[0] == '\0'
+               ? "-"
+               : json_find_text(first, "broker");
+}
+
+static void print_row(const json_t *stream, int last_width)
+{
+    const char *primary = primary_of(stream);
+    if (is_unreachable(stream)) {
+        printf("%-20s unreachable\n", json_find_text(stream, "name"));
+        return;
+    }
+    printf("%-20s %-7s %12" PRIu64 " %15" PRIu64 " %10s %6s %9zu %4zu %-20s %-*s%s\n",
+           json_find_text(stream, "name"), json_find_text(stream, "state"),
+           mark_at(stream, "end").position, mark_at(stream, "end").offset,
+           format_size(json_find_count(stream, "stored_bytes")).text,
+           is_true_at(stream, "has_sender") ? "yes" : "no", count_attached(stream),
+           json_array_size(json_find(stream, "gaps")), time_at(stream, "first_time_ns").text,
+           last_width, time_at(stream, "last_time_ns").text, primary);
+}
+
 static void print_list(const json_t *streams)
 {
-    printf("%-20s %-7s %12s %15s %10s %6s %9s %4s %-20s %s\n", "STREAM", "STATE", "MESSAGES",
-           "BYTES", "STORED", "SENDER", "RECEIVERS", "GAPS", "FIRST", "LAST");
+    int last_width = 0;
     JSON_EACH(stream, streams)
-        printf("%-20s %-7s %12" PRIu64 " %15" PRIu64 " %10s %6s %9zu %4zu %-20s %s\n",
-               json_find_text(stream, "name"), json_find_text(stream, "state"),
-               mark_at(stream, "end").position, mark_at(stream, "end").offset,
-               format_size(json_find_count(stream, "stored_bytes")).text,
-               is_true_at(stream, "has_sender") ? "yes" : "no", count_attached(stream),
-               json_array_size(json_find(stream, "gaps")), time_at(stream, "first_time_ns").text,
-               time_at(stream, "last_time_ns").text);
+        last_width = primary_of(stream)[0] != '\0' ? TIME_COLUMNS + 1 : last_width;
+    printf("%-20s %-7s %12s %15s %10s %6s %9s %4s %-20s %-*s%s\n", "STREAM", "STATE", "MESSAGES",
+           "BYTES", "STORED", "SENDER", "RECEIVERS", "GAPS", "FIRST", last_width, "LAST",
+           last_width > 0 ? "PRIMARY" : "");
+    JSON_EACH(stream, streams)
+        print_row(stream, last_width);
+}
+
+/* Returns whether there are any. */
+static bool report_unreachable(const json_t *streams)
+{
+    size_t count = 0;
+    JSON_EACH(stream, streams)
+        count += is_unreachable(stream);
+    if (count > 0)
+        diag_error("%zu stream%s cannot be reached, since no replica that is in sync is up; \"weir "
+                   "cluster status\" tells which brokers to start",
+                   count, plural(count));
+    return count > 0;
 }
 
 static int compare_names(const void *a, const void *b)
@@ -189,6 +232,8 @@ static int list_streams(struct order *order)
         report_print_json(streams, stdout);
     else
         print_list(streams);
+    if (report_unreachable(streams))
+        exit_status = EXIT_FAILURE;
     json_decref(streams);
     free(sorted);
     json_decref(names);

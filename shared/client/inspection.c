@@ -51,10 +51,21 @@ static int take_replica(json_t *answer, const struct replica_standing *replica)
 static int take_broker(json_t *answer, const struct broker_standing *broker)
 {
     return json_object_update_new(
-        answer,
-        json_pack("{so so so sb s{}}", "identity", identity_to_json(broker->identity),
-                  "wanted_replicas", json_count(broker->replicas), "min_replicas",
-                  json_count(broker->min_replicas), "has_etcd", broker->has_etcd, "unsettled"));
+        answer, json_pack("{so so so sb s{} s[]}", "identity", identity_to_json(broker->identity),
+                          "wanted_replicas", json_count(broker->replicas), "min_replicas",
+                          json_count(broker->min_replicas), "has_etcd", broker->has_etcd,
+                          "unsettled", "brokers"));
+}
+
+static int take_peer(json_t *answer, struct peer_standing *peer)
+{
+    peer->host[sizeof(peer->host) - 1] = peer->addresses[sizeof(peer->addresses) - 1] = '\0';
+    return json_array_append_new(json_object_get(answer, "brokers"),
+                                 json_pack("{ss so so so sb sb}", "name", peer->name, "identity",
+                                           identity_to_json(peer->identity), "host",
+                                           json_readable(peer->host), "addresses",
+                                           json_readable(peer->addresses), "is_up", peer->is_up,
+                                           "is_draining", peer->is_draining));
 }
 
 static bool is_name(const char name[NAME_BYTES])
@@ -67,12 +78,16 @@ bool inspection_take_frame(json_t *answer, const struct frame *frame, int *resul
 {
     json_t *unsettled = json_object_get(answer, "unsettled");
     struct broker_standing broker;
+    struct peer_standing peer;
     struct unsettled_stream stream;
     struct replica_standing replica;
     if (answer == NULL)
         return false;
     if (frame->type == FRAME_STANDING && frame_read(frame, &broker, sizeof(broker)))
         *result = take_broker(answer, &broker);
+    else if (frame->type == FRAME_PEER && frame_read(frame, &peer, sizeof(peer)) &&
+             is_name(peer.name) && unsettled != NULL)
+        *result = take_peer(answer, &peer);
     else if (frame->type == FRAME_UNSETTLED && frame_read(frame, &stream, sizeof(stream)) &&
              is_name(stream.name) && unsettled != NULL)
         *result = json_object_set_new(unsettled, stream.name, json_boolean(stream.is_unrecorded));

@@ -102,10 +102,11 @@ enum frame_type {
     FRAME_SAVED = 116,
     FRAME_FLOW = 117,
     FRAME_PRESENCE = 120, /* to a PEER_BROKER: a struct broker_status */
-    /* Broker to operator. These three are in inspection.h. */
+    /* Broker to operator. These four are in inspection.h. */
     FRAME_STANDING = 124,
     FRAME_UNSETTLED = 125,
     FRAME_REPLICA = 126,
+    FRAME_PEER = 127,
     /* Between a primary and a follower, either way. These are in queries.h. */
     FRAME_QUERY = 144,
     FRAME_ANSWER = 145,

@@ -67,6 +67,7 @@ struct inlet_setup {
     enum inlet_mapping maps;
     bool skips_payload;  /* offers are only passed on, so nothing is ever received */
     bool pulls_upstream; /* so the pool is worth registering there before any credit is given */
+    bool is_copy;        /* a follower's, whose payload is not counted as a sender's */
     /* What an offer may look like. */
     uint32_t locators_max;
     bool takes_inline;

@@ -80,15 +80,23 @@ static int request_all(struct inlet *inlet, struct error *err)
     return 0;
 }
 
+static void count_arrival(struct counters *counters, const struct intake *intake)
+{
+    counter_add_progress(counters, COUNTER_bytes_received, intake->batch.bytes);
+    counter_add(counters, COUNTER_bytes_mapped, intake->mapped != NULL ? intake->batch.bytes : 0);
+    counter_add(counters, COUNTER_messages_received, intake->batch.count);
+    counter_add(counters, COUNTER_batches_received, 1);
+}
+
 static void hand_on(struct inlet *inlet, struct intake *intake)
 {
     struct counters *counters = inlet->setup.counters;
     intake->received_ns = core_now(inlet->setup.core);
     counter_add(counters, COUNTER_stage_pull_ns, intake->received_ns - intake->offered_ns);
-    counter_add_progress(counters, COUNTER_bytes_received, intake->batch.bytes);
-    counter_add(counters, COUNTER_bytes_mapped, intake->mapped != NULL ? intake->batch.bytes : 0);
-    counter_add(counters, COUNTER_messages_received, intake->batch.count);
-    counter_add(counters, COUNTER_batches_received, 1);
+    if (inlet->setup.is_copy)
+        counter_add_progress(counters, COUNTER_bytes_copied, intake->batch.bytes);
+    else
+        count_arrival(counters, intake);
     list_remove(&intake->node);
     inlet->received = intake->batch.end;
     inlet->setup.events->on_received(inlet, intake);

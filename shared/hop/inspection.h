@@ -11,6 +11,17 @@ struct broker_standing {
     uint8_t reserved[7];
 };
 
+/* A broker of the cluster, as the one that is asked sees it. That one is the first. */
+struct peer_standing {
+    char name[NAME_BYTES];
+    char host[128];
+    char addresses[1024];
+    uint64_t identity;
+    uint8_t is_up;
+    uint8_t is_draining;
+    uint8_t reserved[6];
+};
+
 /* A stream of which etcd's record does not say all. */
 struct unsettled_stream {
     char name[NAME_BYTES];
@@ -31,5 +42,5 @@ struct replica_standing {
 };
 
 _Static_assert(sizeof(struct broker_standing) == 24 && sizeof(struct unsettled_stream) == 72 &&
-                   sizeof(struct replica_standing) == 104,
+                   sizeof(struct replica_standing) == 104 && sizeof(struct peer_standing) == 1232,
                "changing these changes the wire protocol");

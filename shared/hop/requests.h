@@ -23,7 +23,7 @@ enum request {
     REQUEST_PATTERNS = 11,
     REQUEST_SET = 12,      /* after a FRAME_LIMITS; answered by FRAME_STATUS once it is saved */
     REQUEST_PROMOTE = 13,  /* the broker that the hello names; answered by FRAME_STATUS */
-    REQUEST_STANDING = 14, /* by FRAME_STANDING, and then each FRAME_UNSETTLED */
+    REQUEST_STANDING = 14, /* by FRAME_STANDING, and each FRAME_PEER and FRAME_UNSETTLED */
     REQUEST_REPLICAS = 15, /* by each FRAME_REPLICA, as also ends a REQUEST_STAT in a cluster */
     REQUEST_COUNT,
 };

@@ -15,12 +15,13 @@
     X(batches_inlined, TOTAL, "SB", "Of those, the ones whose payload went in the offer.") \
     X(messages_sent, TOTAL, "SB", "Messages offered to the next daemon.")                          \
     X(bytes_acknowledged, TOTAL, "SB", "Payload that the next daemon has released.")               \
-    X(bytes_received, TOTAL, "BR", "Payload that has arrived in this daemon's memory.")            \
+    X(bytes_received, TOTAL, "BR", "Payload that has arrived here, other than as a follower.")     \
     X(bytes_mapped, TOTAL, "BR", "Of that, payload used in the sender's pool, with no copy.")      \
     X(batches_received, TOTAL, "BR", "Batches that have arrived in this daemon's memory.")         \
     X(messages_received, TOTAL, "BR", "Messages that have arrived in this daemon's memory.")       \
     X(bytes_durable, TOTAL, "B", "Payload synced in the log.")                                     \
     X(bytes_replicated, TOTAL, "B", "Payload that this primary's followers have synced.")          \
+    X(bytes_copied, TOTAL, "B", "Payload that this follower has pulled from its primary.")         \
     X(bytes_reloaded, TOTAL, "B", "Payload read back from the log for receivers.")                 \
     X(bytes_delivered, TOTAL, "BR", "Payload that receivers have confirmed.")                      \
     X(bytes_dropped, TOTAL, "SBR", "Payload that was skipped, or was part of no whole message.")   \
@@ -55,6 +56,7 @@
     X(stage_forward_wait_ns, TOTAL, "B", "The sum over batches sent of the wait for their turn.")  \
     X(stage_output_ns, TOTAL, "R", "The sum over batches of the time until the output took one.")  \
     X(links, GAUGE, "SBR", "Peers that are attached.")                                             \
+    X(is_follower, GAUGE, "B", "1 if another broker is the stream's primary.")                     \
     X(in_sync_replicas, GAUGE, "B", "On a stream's primary, its replicas that are in sync.")       \
     X(held, GAUGE, "S", "1 while a sender started with --hold is ready, and waits for its signal.")\
     X(listing_digest, GAUGE, "S", "Of a dataset's names, alike in senders that divide one.")       \

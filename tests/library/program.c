@@ -15,12 +15,17 @@ void check_result_at(int result, int expected, const char *call, const char *fil
         assert_int_equal(weir_last_error()->result, result);
 }
 
+void serve_at(const char *setting)
+{
+    const char *trust = test_trust();
+    text_format(address, sizeof(address), "%s%s%s", setting, trust != NULL ? " " : "",
+                trust != NULL ? trust : "");
+}
+
 struct process *serve(const char *settings)
 {
     struct process *broker = start_broker(settings);
-    const char *trust = test_trust();
-    text_format(address, sizeof(address), "%s%s%s", address_of(broker), trust != NULL ? " " : "",
-                trust != NULL ? trust : "");
+    serve_at(address_of(broker));
     return broker;
 }
 

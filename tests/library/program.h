@@ -17,6 +17,8 @@ void check_result_at(int result, int expected, const char *call, const char *fil
 
 /* Starts a broker, which later handles are opened to. */
 struct process *serve(const char *settings);
+/* The same for brokers that the test has started, given the setting that leads to them. */
+void serve_at(const char *setting);
 /* Settings are KEY=VALUE, with spaces between. */
 int try_open(weir_handle **handle, struct weir_options given, const char *settings, int timeout);
 weir_handle *open_sender(const char *settings, unsigned flags);

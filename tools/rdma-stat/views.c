@@ -25,6 +25,11 @@ static void cell_stream(char out[CELL_BYTES], const json_t *row)
                     receiver[0] != '\0' ? ":" : "", receiver);
 }
 
+static bool is_follower(const json_t *stream)
+{
+    return json_find_count(stream, "counters.is_follower") > 0;
+}
+
 static void cell_state(char out[CELL_BYTES], const json_t *row)
 {
     const char *state = json_find_text(row, "daemon.state");
@@ -34,6 +39,8 @@ static void cell_state(char out[CELL_BYTES], const json_t *row)
         state = "idle";
     else if (is_running && strcmp(stall, "none") != 0)
         state = stall;
+    else if (is_running && is_follower(json_find(row, "stream")))
+        state = "follower";
     text_format(out, CELL_BYTES, "%s", state);
 }
 
@@ -120,6 +127,17 @@ static const struct column receiver_columns[] = {
     { 0 },
 };
 
+static const struct column replica_columns[] = {
+    STREAM_COLUMN,
+    { "PID", 7, "daemon.pid", cell_whole_number },
+    { "ROLE", -8, "item.role", cell_text },
+    { "IN SYNC", 7, "item.in_sync", cell_whole_number },
+    { "COPIED/s", 8, "stream.per_second.bytes_copied", cell_size },
+    { "REPLICATED/s", 12, "stream.per_second.bytes_replicated", cell_size },
+    { "TAKEOVERS", 9, "stream.counters.takeovers", cell_whole_number },
+    { 0 },
+};
+
 static const struct column latency_columns[] = {
     DAEMON_COLUMN,
     STREAM_COLUMN,
@@ -168,6 +186,17 @@ static json_t *just_one(const json_t *stream)
 static json_t *receivers_of(const json_t *stream)
 {
     return json_incref(json_find(stream, "receivers"));
+}
+
+/* A primary counts its replicas only while it is at work. */
+static json_t *replica_of(const json_t *stream)
+{
+    json_t *in_sync = json_find(stream, "counters.in_sync_replicas");
+    if (is_follower(stream))
+        return json_pack("[{ss}]", "role", "follower");
+    return json_integer_value(in_sync) > 0
+               ? json_pack("[{ss sO}]", "role", "primary", "in_sync", in_sync)
+               : json_array();
 }
 
 static json_t *cores_of(const json_t *daemon)
@@ -273,9 +302,10 @@ static const struct view {
     bool is_of_streams;
     items_fn *items_of;
 } views[] = {
-    { watermark_columns, true, just_one }, { receiver_columns, true, receivers_of },
-    { batch_columns, true, batches_of },   { latency_columns, true, latencies_of },
-    { core_columns, false, cores_of },     { rail_columns, false, rails_of },
+    { watermark_columns, true, just_one },   { receiver_columns, true, receivers_of },
+    { replica_columns, true, replica_of },   { batch_columns, true, batches_of },
+    { latency_columns, true, latencies_of }, { core_columns, false, cores_of },
+    { rail_columns, false, rails_of },
 };
 
 static void print_view(const struct view *view, const json_t *daemons)

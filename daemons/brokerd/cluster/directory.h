@@ -105,8 +105,8 @@ uint64_t directory_broker_changes(struct directory *directory);
 
 /* Visits every broker, this one too, with the lock held. */
 void directory_each_broker(struct directory *directory,
-                           void (*visit)(uint64_t identity, const struct broker_view *view,
-                                         void *context),
+                           void (*visit)(const struct broker_entry *entry,
+                                         const struct broker_view *view, void *context),
                            void *context);
 /* This broker, unless it has lost etcd and another that is up has not. */
 uint64_t directory_find_informed(struct directory *directory);

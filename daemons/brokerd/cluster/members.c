@@ -76,17 +76,17 @@ struct broker_view members_view(const struct directory *directory, uint64_t iden
 }
 
 void directory_each_broker(struct directory *directory,
-                           void (*visit)(uint64_t identity, const struct broker_view *view,
-                                         void *context),
+                           void (*visit)(const struct broker_entry *entry,
+                                         const struct broker_view *view, void *context),
                            void *context)
 {
     directory_lock(directory);
     struct broker_view view = members_view(directory, directory->own.identity);
-    visit(directory->own.identity, &view, context);
+    visit(&directory->own, &view, context);
     LIST_EACH(member, &directory->members, struct member, node) {
         view = members_view(directory, member->entry.identity);
         if (member->entry.identity != directory->own.identity)
-            visit(member->entry.identity, &view, context);
+            visit(&member->entry, &view, context);
     }
     directory_unlock(directory);
 }

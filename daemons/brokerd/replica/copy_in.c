@@ -91,6 +91,7 @@ static void attach(struct copy_in *copy, struct link *link, struct mark start)
                                                 link->hello.rails, copy->shape),
                    .verifies = stream->conf->pipeline.verify_checksums,
                    .pulls_upstream = true,
+                   .is_copy = true,
                    .locators_max = BATCH_EXTENTS_MAX,
                    .takes_inline = true,
                    .start = start,

@@ -86,3 +86,11 @@ int replication_promote(struct replication *replication, bool *has_begun, struct
 
 /* For a stream with no client. Finishes its work, and returns whether it may be destroyed. */
 bool replication_prepare_unloading(struct replication *replication);
+
+/* Whether the stream's record has another broker as its primary. */
+static inline bool replication_follows(const struct replication *replication)
+{
+    const struct replica *replica = &replication->replica;
+    return stream_record_is_live(&replica->view.record) &&
+           replica->view.record.replicas[0] != replica->identity;
+}

@@ -23,6 +23,18 @@ static void answer_if_unrecorded(const char *name, const struct stream_view *vie
         answer_unsettled(request, name, true);
 }
 
+static void answer_peer(const struct broker_entry *entry, const struct broker_view *view,
+                        void *request)
+{
+    struct peer_standing peer = { .identity = entry->identity,
+                                  .is_up = view->is_up,
+                                  .is_draining = view->is_draining };
+    text_format(peer.name, sizeof(peer.name), "%s", view->name);
+    text_format(peer.host, sizeof(peer.host), "%s", entry->host);
+    text_format(peer.addresses, sizeof(peer.addresses), "%s", entry->addresses);
+    request_answer(request, FRAME_PEER, &peer, sizeof(peer));
+}
+
 /* A stream may be named twice, and the later counts. */
 int inspection_step(struct operator_request *request, struct error *err)
 {
@@ -38,6 +50,7 @@ int inspection_step(struct operator_request *request, struct error *err)
         .has_etcd = directory_check_etcd(directory, &ignored) == 0,
     };
     request_answer(request, FRAME_STANDING, &standing, sizeof(standing));
+    directory_each_broker(directory, answer_peer, request);
     stats_each_open_stream(broker->setup.host->stats, answer_open, request);
     directory_each_stream(directory, true, answer_if_unrecorded, request);
     return REQUEST_IS_DONE;

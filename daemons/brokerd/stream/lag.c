@@ -46,13 +46,15 @@ static void add_group_row(struct table_writer *writer, const struct stream_parts
              aside_index_count(parts->store->status.asides, ASIDE_PARKED, cursor->name));
 }
 
-/* Those with a cursor, attached or not, and then the others. */
+/* Those with a cursor, attached or not, and then the others. Only a primary shows them. */
 static void write_table(const struct stream_parts *parts)
 {
     const struct store_status *status = &parts->store->status;
     struct counters *counters = parts->context.counters;
     struct table_writer writer = { &counters->receivers, status->end.offset, 0, COUNTER_ABSENT };
-    for (uint32_t i = 0; i < status->cursor_count; i++) {
+    bool follows = replication_follows(&parts->replication);
+    counter_set(counters, COUNTER_is_follower, follows);
+    for (uint32_t i = 0; i < status->cursor_count && !follows; i++) {
         const struct cursor *cursor = &status->cursors[i];
         if (cursor_is_of_group(cursor))
             add_group_row(&writer, parts, cursor);

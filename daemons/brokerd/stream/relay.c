@@ -98,14 +98,15 @@ struct relay *relays_find(const struct relays *relays, uint64_t identity)
     return NULL;
 }
 
-static void note_broker(uint64_t identity, const struct broker_view *view, void *context)
+static void note_broker(const struct broker_entry *entry, const struct broker_view *view,
+                        void *context)
 {
     struct relays *relays = context;
-    struct relay *relay = relays_find(relays, identity);
+    struct relay *relay = relays_find(relays, entry->identity);
     if (relay == NULL) {
         relay = allocate(1, sizeof(*relay));
         relay->relays = relays;
-        relay->identity = identity;
+        relay->identity = entry->identity;
         relay->heard = require_memory(json_object());
         list_append(&relays->list, &relay->node);
     }

@@ -119,6 +119,8 @@ static enum stall stall_cause(struct stall_watch *watch)
         return STALL_DISK;
     if (replication_stall_cause(&parts->replication) != STALL_NONE)
         return replication_stall_cause(&parts->replication);
+    if (replication_follows(&parts->replication))
+        return store->status.written > store->status.synced ? STALL_DISK : STALL_NONE;
     if (store->status.has_ended && parts->ingest.phase != INGEST_COMPARING)
         return STALL_RECEIVER;
     return ingest_stall_cause(&parts->ingest);

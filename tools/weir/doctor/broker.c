@@ -18,7 +18,8 @@ static void note_absence(struct checks *checks, const struct rail_plan *plan,
                        (int)strcspn(why->text, ";"), why->text, remote->host, way);
 }
 
-static void ask(struct checks *checks, const struct destination *rail)
+/* Returns whether it answers. */
+static bool ask(struct checks *checks, const struct destination *rail)
 {
     const struct address *remote = &rail->plan.remotes.items[0];
     const struct address_text address = address_format(remote);
@@ -26,7 +27,7 @@ static void ask(struct checks *checks, const struct destination *rail)
     struct operator_client client;
     if (operator_open(&client, checks->conf, rail, &err) < 0) {
         checks_add_finding(checks, FINDING_FAILED, "broker", "%s", err.text);
-        return;
+        return false;
     }
     json_t *streams = operator_ask(&client, REQUEST_LIST, checks->conf->pipeline.stream, "", &err);
     if (streams != NULL)
@@ -45,13 +46,16 @@ static void ask(struct checks *checks, const struct destination *rail)
                            address.text);
     else
         note_absence(checks, &rail->plan, &err);
+    bool has_answer = streams != NULL;
     json_decref(streams);
     operator_close(&client);
+    return has_answer;
 }
 
-static void ask_on_each_rail(struct checks *checks, const struct destination *broker, json_t *asked)
+bool examine_rails(struct checks *checks, const struct destination *broker, json_t *asked)
 {
     const struct rail_plan *plan = &broker->plan;
+    bool has_answer = false;
     for (unsigned i = 0; plan->transport != NULL && i < rail_plan_count(plan); i++) {
         const struct address *remote = rail_plan_remote(plan, i);
         const struct address *local = rail_plan_local(plan, i);
@@ -65,8 +69,9 @@ static void ask_on_each_rail(struct checks *checks, const struct destination *br
             continue;
         json_object_set_new_nocheck(asked, key, json_true());
         destination_take_rail(&rail, broker, i);
-        ask(checks, &rail);
+        has_answer |= ask(checks, &rail);
     }
+    return has_answer;
 }
 
 void examine_broker(struct checks *checks)
@@ -75,6 +80,9 @@ void examine_broker(struct checks *checks)
         return;
     json_t *asked = json_object();
     for (enum role role = 0; role < ROLE_COUNT; role++)
-        ask_on_each_rail(checks, &checks->setups[role].broker, asked);
+        if (!checks->setups[role].broker.is_seed)
+            checks->setups[role].has_answer =
+                examine_rails(checks, &checks->setups[role].broker, asked);
+    examine_cluster(checks, asked);
     json_decref(asked);
 }

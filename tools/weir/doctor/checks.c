@@ -93,8 +93,9 @@ static void set_up_broker(struct checks *checks)
         examine_listener(checks, &all.items[i], "broker.address");
         setup->locals.items[setup->locals.count++] = all.items[i];
     }
-    if (setup->is_used && destination_read(&setup->broker, checks->conf,
-                                           (struct destination_keys){ 0 }, false, &err) < 0)
+    if (setup->is_used &&
+        destination_read(&setup->broker, checks->conf,
+                         (struct destination_keys){ .connect = "broker.address" }, false, &err) < 0)
         setup->broker.plan.transport = NULL;
 }
 

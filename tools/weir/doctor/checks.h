@@ -31,6 +31,7 @@ struct role_setup {
     bool is_used;
     struct endpoint_list locals; /* its own end of each rail */
     struct destination broker;   /* with no transport, where it could not be made */
+    bool has_answer;             /* from there */
 };
 
 struct checks {
@@ -50,3 +51,6 @@ void examine_memory(struct checks *checks);
 void examine_numa(struct checks *checks);
 void examine_disk(struct checks *checks);
 void examine_broker(struct checks *checks);
+/* `asked` holds the rails that have been tried. Returns whether one of the others answers. */
+bool examine_rails(struct checks *checks, const struct destination *broker, json_t *asked);
+void examine_cluster(struct checks *checks, json_t *asked);

@@ -19,7 +19,7 @@ function(python_test name scheme)
                        ENVIRONMENT "${environment};WEIR_SCHEME=${scheme}")
 endfunction()
 
-foreach(name messages buffers streams watching groups asyncio process examples)
+foreach(name messages buffers streams watching groups asyncio process examples cluster)
   python_test(${name} tcp test_${name})
 endforeach()
 python_test(buffers shm test_buffers test_process.Forks)

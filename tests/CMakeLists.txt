@@ -6,7 +6,7 @@ add_custom_command(OUTPUT ${sample} VERBATIM
                    COMMAND sh -c "tar -cf - -C /usr include 2>/dev/null | head -c 9500001 >sample.tar")
 add_custom_target(sample ALL DEPENDS ${sample})
 
-weir_library(test_support support weir_daemon weir_store PkgConfig::CMOCKA)
+weir_library(test_support support weir_daemon weir_store weir_cluster PkgConfig::CMOCKA)
 target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PUBLIC WEIR_BIN_DIR="${PROJECT_BINARY_DIR}/bin"
                            WEIR_SAMPLE_FILE="${sample}" WEIR_CONF_DIR="${PROJECT_SOURCE_DIR}/conf"

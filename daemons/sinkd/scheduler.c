@@ -254,7 +254,8 @@ static void start_slots(struct scheduler *scheduler)
         if (is_open(entry) && !has_room_for_open(scheduler))
             continue;
         move(entry, ENTRY_RUNNING);
-        entry->slot = slot_start(&scheduler->setup, entry->stream.name, &scheduler->pump);
+        entry->slot = slot_start(&scheduler->setup, &scheduler->watcher, entry->stream.name,
+                                 &scheduler->pump);
         entry->slot->subject = entry;
         list_append(&scheduler->slots, &entry->slot->node);
         scheduler->slot_count++;

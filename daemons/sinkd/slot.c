@@ -50,7 +50,8 @@ static void on_prepared(struct job *job)
     }
 }
 
-struct slot *slot_start(const struct receiver_setup *setup, const char *stream, struct task *wake)
+struct slot *slot_start(const struct receiver_setup *setup, const struct watcher *watcher,
+                        const char *stream, struct task *wake)
 {
     struct slot *slot = allocate(1, sizeof(*slot));
     slot->conf = setup->host.conf;
@@ -58,6 +59,7 @@ struct slot *slot_start(const struct receiver_setup *setup, const char *stream, 
     slot->began_ns = slot->moved_ns = core_now(setup->host.core);
     template_expand(&slot->expansion, slot->conf, stream);
     slot->setup = *setup;
+    dialer_pass_on(&watcher->dialer, watcher->link, &slot->setup.broker);
     slot->setup.host.conf = &slot->expansion.conf;
     slot->setup.host.on_done = on_done;
     slot->setup.host.owner = slot;

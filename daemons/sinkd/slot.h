@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/receiver/receiver.h"
+#include "client/watcher.h"
 #include "sinkd/template.h"
 
 struct slot {
@@ -23,7 +24,8 @@ struct slot {
 };
 
 /* `setup` has no output. `wake` is deferred once the slot is done. */
-struct slot *slot_start(const struct receiver_setup *setup, const char *stream, struct task *wake);
+struct slot *slot_start(const struct receiver_setup *setup, const struct watcher *watcher,
+                        const char *stream, struct task *wake);
 void slot_look(struct slot *slot);
 void slot_stop(struct slot *slot);
 /* Stops it without a word of failure. */

@@ -12,24 +12,6 @@ static bool take_broker(const char **list, char addresses[DIRECT_TEXT_BYTES])
     return length > 0;
 }
 
-void contacts_init(struct contacts *contacts, const struct destination *destination)
-{
-    char addresses[DIRECT_TEXT_BYTES];
-    *contacts =
-        (struct contacts){ destination, { { .is_seed = destination->is_seed } }, .count = 1 };
-    for (const char *list = destination->others; take_broker(&list, addresses);) {
-        contacts->brokers[contacts->count] = (struct contact){ strdup(addresses), .is_seed = true };
-        contacts->count += contacts->brokers[contacts->count].addresses != NULL;
-    }
-}
-
-void contacts_destroy(struct contacts *contacts)
-{
-    for (unsigned i = 0; i < contacts->count; i++)
-        free(contacts->brokers[i].addresses);
-    free(contacts->way);
-}
-
 static bool list_has(const struct address_list *list, const struct address *address)
 {
     for (unsigned i = 0; i < list->count; i++)
@@ -54,6 +36,15 @@ static bool is_at_one_of(const struct contacts *contacts, const struct contact *
         if (list_has(known, &told->items[i]))
             return true;
     return false;
+}
+
+/* Gives `count` if there is none. */
+static unsigned find(const struct contacts *contacts, const struct address_list *told)
+{
+    unsigned index = 0;
+    while (index < contacts->count && !is_at_one_of(contacts, &contacts->brokers[index], told))
+        index++;
+    return index;
 }
 
 /* A local transport heeds only the port, so another host's address would lead to the wrong broker.
@@ -96,13 +87,11 @@ int contacts_learn(struct contacts *contacts, const char *addresses, struct erro
     const struct transport *transport = contacts->destination->plan.transport;
     struct address_list told;
     char text[DIRECT_TEXT_BYTES];
-    unsigned index = 0;
     if (address_parse_list(&told, addresses, transport->scheme, err) < 0)
         return error_set(err, -ERROR_PROTOCOL, "a broker gave a malformed address");
     if (keep_usable(&told, transport, addresses, err) < 0)
         return error_code(err);
-    while (index < contacts->count && !is_at_one_of(contacts, &contacts->brokers[index], &told))
-        index++;
+    unsigned index = find(contacts, &told);
     bool is_new = index == contacts->count;
     /* Rails that the user has chosen stay as they are. */
     if (!is_new && contacts->brokers[index].addresses == NULL && !contacts->brokers[index].is_seed)
@@ -127,6 +116,30 @@ void contacts_learn_all(struct contacts *contacts, const char *brokers)
     struct error ignored;
     while (take_broker(&brokers, addresses))
         (void)contacts_learn(contacts, addresses, &ignored);
+}
+
+void contacts_init(struct contacts *contacts, const struct destination *destination)
+{
+    char addresses[DIRECT_TEXT_BYTES];
+    *contacts =
+        (struct contacts){ destination, { { .is_seed = destination->is_seed } }, .count = 1 };
+    for (const char *list = destination->others; take_broker(&list, addresses);) {
+        contacts->brokers[contacts->count] = (struct contact){ strdup(addresses), .is_seed = true };
+        contacts->count += contacts->brokers[contacts->count].addresses != NULL;
+    }
+    contacts_learn_all(contacts, destination->told);
+    const char *told = destination->told;
+    struct address_list first;
+    if (take_broker(&told, addresses) &&
+        address_parse_list(&first, addresses, "", &(struct error){ 0 }) == 0)
+        contacts->current = find(contacts, &first) % contacts->count;
+}
+
+void contacts_destroy(struct contacts *contacts)
+{
+    for (unsigned i = 0; i < contacts->count; i++)
+        free(contacts->brokers[i].addresses);
+    free(contacts->way);
 }
 
 int contacts_ask(struct contacts *contacts, const struct destination **way, struct error *err)

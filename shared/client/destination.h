@@ -18,6 +18,8 @@ struct destination {
     unsigned remote_count;             /* likewise */
     bool is_seed;                      /* it is the first of cluster.brokers */
     char others[DIRECT_TEXT_BYTES];    /* the rest of those, with spaces between them */
+    /* As a FRAME_BROKERS, from another dialer of this process. Its first is asked first. */
+    char told[2 * DIRECT_TEXT_BYTES];
 };
 
 /* The keys that say how a client reaches the broker. Each may be NULL. */

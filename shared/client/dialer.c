@@ -369,6 +369,17 @@ void dialer_on_done(struct dialer *dialer, const struct link *link)
     start_afresh(dialer);
 }
 
+void dialer_pass_on(const struct dialer *dialer, const struct link *link,
+                    struct destination *destination)
+{
+    const struct contact *current = &dialer->contacts.brokers[dialer->contacts.current];
+    if (link->brokers[0] == '\0' && !dialer_has_choice(dialer))
+        return;
+    text_format(destination->told, sizeof(destination->told), "%s %s",
+                current->addresses != NULL ? current->addresses : address_format(&link->peer).text,
+                link->brokers);
+}
+
 bool dialer_link_lasted(const struct link *link)
 {
     return link->opened_ns != 0 && core_now(link->core) - link->opened_ns >= LASTING_NS;

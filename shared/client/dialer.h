@@ -75,6 +75,10 @@ int dialer_on_lost(struct dialer *dialer, const struct link *link, struct error 
 /* For a link that has done its job, if the owner may want another. */
 void dialer_on_done(struct dialer *dialer, const struct link *link);
 
+/* Lets dialers that are yet to start begin at the broker of an open link, and know its cluster. */
+void dialer_pass_on(const struct dialer *dialer, const struct link *link,
+                    struct destination *destination);
+
 /* Whether it knows of more than one broker. */
 static inline bool dialer_has_choice(const struct dialer *dialer)
 {

@@ -219,7 +219,7 @@ static void a_replica_that_stays_away_is_replaced(void **state)
     join_broker(3, "");
     assert_int_equal(count_matches("b3/log/" STREAM), 0);
     end_process(brokers[away], SIGKILL);
-    await_counter(brokers[3], COUNTER_bytes_received, 1);
+    await_counter(brokers[3], COUNTER_bytes_copied, 1);
     transfer_await_progress(&transfer);
     await_primary(STREAM, 3);
     transfer_finish(&transfer);

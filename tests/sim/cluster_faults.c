@@ -248,7 +248,7 @@ static void damage_a_copy(struct story *story)
         return;
     story->has_lost = true;
     log->may_stay_damaged |= sim_is_alive(server->broker) || damage == DAMAGE_FLIP_RECORD ||
- damage == DAMAGE_CUT_SEGMENT;
+                             damage == DAMAGE_CUT_SEGMENT;
 }
 
 static bool has_etcd_every_record(const struct sim *sim)

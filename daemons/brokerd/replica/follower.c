@@ -166,6 +166,16 @@ int follower_add_link(struct follower *follower, struct link *link, struct error
     return 0;
 }
 
+/* A new primary must not wait for a log that has failed, as it would for one that is only away. */
+static int check_able(const struct replica *replica, struct link *link, struct error *err)
+{
+    static const struct report unable = { .is_unable = true };
+    if (replica_check_able(replica, err) == 0)
+        return 0;
+    link_send(link, FRAME_REPORT, &unable, sizeof(unable));
+    return error_code(err);
+}
+
 /* A primary that is refused is told the record, so that it need not wait for etcd to learn of it.
  */
 static int check_primary(const struct follower *follower, struct link *link, uint64_t epoch,
@@ -175,7 +185,7 @@ static int check_primary(const struct follower *follower, struct link *link, uin
     const struct stream_record *record = &replica->view.record;
     if (epoch == record->epoch && link->hello.ticket.words[1] == record->replicas[0] &&
         stream_record_find(record, replica->identity) > 0)
-        return replica_check_able(replica, err);
+        return check_able(replica, link, err);
     link_send(link, FRAME_RECORD, record, sizeof(*record));
     return error_set(err, -ERROR_AWAY, "it follows another record, of epoch %" PRIu64,
                      record->epoch);

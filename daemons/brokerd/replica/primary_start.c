@@ -23,7 +23,9 @@ static bool gather(struct primary *primary, const struct report **reports)
     bool is_complete = true;
     for (int i = 1; i < record->count; i++) {
         const struct progress *follower = primary_follower(primary, i);
-        reports[i] = progress_has_reported(follower) ? &follower->report : NULL;
+        bool has_answered =
+            progress_has_reported(follower) || (follower->report.is_unable && record->is_stored);
+        reports[i] = has_answered ? &follower->report : NULL;
         is_complete &= reports[i] != NULL || progress_is_failing(follower) ||
                        !stream_record_is_in_sync(record, i);
     }

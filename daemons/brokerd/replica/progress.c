@@ -83,10 +83,10 @@ static void note_working(struct progress *progress)
 
 static int on_report(struct progress *progress, const struct frame *frame, struct error *err)
 {
-    if ((progress->phase != PROGRESS_ASKING && progress->phase != PROGRESS_MATCHED) ||
+    if ((!progress_has_reported(progress) && progress->phase != PROGRESS_ASKING) ||
         !frame_read(frame, &progress->report, sizeof(progress->report)))
         return frame_unexpected(frame, err);
-    if (progress->phase == PROGRESS_ASKING)
+    if (progress->phase == PROGRESS_ASKING && !progress->report.is_unable)
         move(progress, PROGRESS_REPORTED);
     stream_wake(progress->replica->stream);
     return 0;

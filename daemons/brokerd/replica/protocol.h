@@ -25,7 +25,8 @@ struct report {
     uint8_t is_partial;
     uint8_t is_unconfirmed;
     uint8_t is_mending; /* so it needs the link; the report is sent again when this changes */
-    uint8_t reserved[4];
+    uint8_t is_unable;  /* its log has failed: all else is zero, and a refusal follows */
+    uint8_t reserved[3];
 };
 
 /* The bytes that follow are those at `offset` of a superblock's extension, and then of the rest. */

@@ -20,29 +20,31 @@ static bool list_has(const struct address_list *list, const struct address *addr
     return false;
 }
 
-static bool is_at_one_of(const struct contacts *contacts, const struct contact *broker,
-                         const struct address_list *told)
+/* Rails that the user has listed may turn out to be several brokers, and then match none of them.
+ */
+static bool is_same_broker(const struct contacts *contacts, const struct contact *broker,
+                           const struct address_list *told)
 {
     const struct rail_plan *plan = &contacts->destination->plan;
     const struct address_list *known = &plan->remotes;
     struct address_list parsed;
     struct error ignored;
+    unsigned shared = 0;
     if (broker->addresses != NULL) {
         if (address_parse_list(&parsed, broker->addresses, plan->transport->scheme, &ignored) < 0)
             return false;
         known = &parsed;
     }
-    for (unsigned i = 0; i < told->count; i++)
-        if (list_has(known, &told->items[i]))
-            return true;
-    return false;
+    for (unsigned i = 0; i < known->count; i++)
+        shared += list_has(told, &known->items[i]);
+    return broker->addresses != NULL ? shared > 0 : shared == known->count;
 }
 
 /* Gives `count` if there is none. */
 static unsigned find(const struct contacts *contacts, const struct address_list *told)
 {
     unsigned index = 0;
-    while (index < contacts->count && !is_at_one_of(contacts, &contacts->brokers[index], told))
+    while (index < contacts->count && !is_same_broker(contacts, &contacts->brokers[index], told))
         index++;
     return index;
 }

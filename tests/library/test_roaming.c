@@ -284,6 +284,74 @@ static void a_silent_broker_is_passed_over(void **state)
                    "none of the cluster's brokers answers");
 }
 
+static const char *addresses_of(unsigned broker)
+{
+    return brokers[broker]->counters.file->facts[FACT_address];
+}
+
+static const char *first_port_of(unsigned broker)
+{
+    static char ports[BROKERS_MAX][8];
+    const char *port = strchr(strchr(addresses_of(broker), '/'), ':') + 1;
+    return text_format(ports[broker], sizeof(ports[broker]), "%.*s", (int)strcspn(port, ","), port);
+}
+
+static void await_two_rails(const char *stream, const char *settings)
+{
+    struct process *receiver =
+        spawn("sinkd pipeline.stream=%s receiver.output=discard" SMALL "%s", stream, settings);
+    await_counter(receiver, COUNTER_bytes_delivered, INPUT_BYTES);
+    for (size_t count = 0, looks = 0; count != 2; looks++) {
+        assert_true(looks < PATIENCE / 20);
+        json_t *sample = json_loads(output_of(run(0, "rdma-stat --json")), 0, NULL);
+        count = 0;
+        JSON_EACH(daemon, json_at(sample, "daemons"))
+            JSON_EACH(rail, json_at(daemon, "rails"))
+                count += number_at(daemon, "pid") == (uint64_t)receiver->pid
+                             ? number_at(rail, "open_channels")
+                             : 0;
+        json_decref(sample);
+    }
+    end_process(receiver, SIGKILL);
+}
+
+static void every_way_to_a_broker_leads_to_all_rails_of_the_primary(void **state)
+{
+    char settings[256];
+    start_brokers(2, UNCOPIED "broker.address=tcp://127.0.0.1:0,tcp://127.0.0.2:0");
+    send_stream("a", "sender.on_eof=keep_open");
+    const char *primary = first_port_of(await_primary("a", 1));
+    const char *other = first_port_of(1 - await_primary("a", 1));
+    await_two_rails(
+        "a", text_format(settings, sizeof(settings), "cluster.brokers=127.0.0.1:%s", primary));
+    await_two_rails("a", text_format(settings, sizeof(settings),
+                                     "cluster.brokers=localhost:%s receiver.bind=lo", other));
+    /* Two brokers, mistaken for the rails of one. */
+    await_two_rails("a", text_format(settings, sizeof(settings),
+                                     "receiver.connect=127.0.0.1:%s,127.0.0.1:%s", other, primary));
+    check_contains(
+        errors_of(run(2, "srcd input cluster.brokers=tcp://127.0.0.1:%s,shm://127.0.0.1:%s",
+                      primary, other)),
+        "use one transport");
+}
+
+/* The primary gives the other's address on shm as its own, so that one redirects to itself. */
+static void a_loop_of_redirects_ends_in_an_error(void **state)
+{
+    char settings[256];
+    start_brokers(1, UNCOPIED "broker.address=shm://127.0.0.1:0,tcp://127.0.0.1:0");
+    join_broker(1, text_format(settings, sizeof(settings),
+                               "broker.address=tcp://127.0.0.1:0,shm://127.0.0.1:0 "
+                               "broker.advertise=tcp://127.0.0.1:0,shm://127.0.0.1:%s",
+                               first_port_of(0)));
+    run(0, "weir cluster drain b0 %s", brokers_etcd.settings);
+    run(0, "srcd input %s", address_of(brokers[1]));
+    struct process *stat = ask(0, 1, "stat pipeline.peer_timeout=500ms");
+    check_contains(errors_of(stat), "the brokers do not agree where it is");
+    /* It makes some fifteen rounds, and without rests would make thousands. */
+    assert_in_range(stat->usage.ru_nvcsw, 1, 1000);
+}
+
 static void a_total_removes_a_stream_from_every_replica(void **state)
 {
     start_brokers(3, "broker.segment_size=64KiB");
@@ -380,6 +448,8 @@ int main(int argc, char *argv[])
         roaming_test(a_list_has_each_stream_once_and_any_broker_takes_a_command),
         roaming_test(streams_that_cannot_be_reached_are_named_and_awaited),
         roaming_test(a_silent_broker_is_passed_over),
+        roaming_test(every_way_to_a_broker_leads_to_all_rails_of_the_primary),
+        roaming_test(a_loop_of_redirects_ends_in_an_error),
         roaming_test(a_total_removes_a_stream_from_every_replica),
         roaming_test(rdma_stat_tells_followers_from_their_primary),
         roaming_test(the_doctor_checks_etcd_the_brokers_and_their_number),

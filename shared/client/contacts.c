@@ -193,11 +193,3 @@ void contacts_note_silence(struct contacts *contacts, uint64_t now_ns)
         broker->silent_ns = now_ns;
     broker->is_silent = true;
 }
-
-bool contacts_are_all_silent(const struct contacts *contacts)
-{
-    for (unsigned i = 0; i < contacts->count; i++)
-        if (!contacts->brokers[i].is_silent)
-            return false;
-    return true;
-}

@@ -51,4 +51,3 @@ bool contacts_move_on(struct contacts *contacts);
 void contacts_begin_round(struct contacts *contacts);
 
 void contacts_note_silence(struct contacts *contacts, uint64_t now_ns);
-bool contacts_are_all_silent(const struct contacts *contacts);

@@ -8,7 +8,7 @@
 #define LASTING_NS SECOND
 /* A cluster's rounds rest less, since each rest may add to a failover. */
 #define LONGEST_CLUSTER_REST_NS (250 * MILLISECOND)
-/* How long one broker of several has for its first word. */
+/* How long one broker of several has for its first word, until a round finds them all slower. */
 #define ANSWER_NS (750 * MILLISECOND)
 /* What a failover may take, beyond pipeline.peer_timeout. */
 #define FAILOVER_NS (2 * SECOND)
@@ -34,6 +34,7 @@ void dialer_init(struct dialer *dialer, const struct dialer_setup *setup)
 {
     *dialer = (struct dialer){
         .setup = *setup,
+        .answer_ns = ANSWER_NS,
         .resolver = { .core = setup->link.core,
                       .destination = setup->destination,
                       .wake = setup->wake },
@@ -88,7 +89,7 @@ static int begin_attempt(struct dialer *dialer, struct error *err)
 static void begin_round(struct dialer *dialer)
 {
     contacts_begin_round(&dialer->contacts);
-    dialer->was_led_on = dialer->is_cause_trouble = false;
+    dialer->was_led_on = dialer->is_cause_trouble = dialer->has_met_silence = false;
     dialer->cause.code = 0;
 }
 
@@ -98,6 +99,7 @@ static void start_afresh(struct dialer *dialer)
     dialer->is_trying = dialer->is_in_attempt = dialer->is_redirected = false;
     dialer->failures = 0;
     dialer->rest_ns = 0;
+    dialer->answer_ns = ANSWER_NS;
     begin_round(dialer);
 }
 
@@ -165,8 +167,13 @@ static int end_round(struct dialer *dialer, struct error *loss)
 {
     if (dialer->cause.code != 0)
         *loss = dialer->cause;
-    if (dialer_has_choice(dialer) && !dialer->was_led_on && !dialer->is_cause_trouble)
+    bool is_unanswered =
+        dialer_has_choice(dialer) && !dialer->was_led_on && !dialer->is_cause_trouble;
+    if (is_unanswered)
         error_format_prefix(loss, "none of the cluster's brokers answers");
+    if (is_unanswered && dialer->has_met_silence &&
+        dialer->answer_ns < dialer->setup.link.conf->peer_timeout_ns)
+        dialer->answer_ns *= 2;
     dialer->has_missed |= loss->code != -ERROR_REJOIN || !dialer->was_led_on;
     if (++dialer->failures >= rail_plan_count(&dialer->resolver.plan) &&
         core_now(dialer->setup.link.core) >= give_up_at(dialer)) {
@@ -265,9 +272,8 @@ static bool is_worth_waiting_for(struct dialer *dialer)
 {
     const struct contact *broker = contacts_current(&dialer->contacts);
     uint64_t silent_ns = core_now(dialer->setup.link.core) - broker->silent_ns;
-    return !dialer_has_choice(dialer) ||
-           (broker->is_silent && silent_ns >= dialer->setup.link.conf->peer_timeout_ns &&
-            (dialer->is_redirected || contacts_are_all_silent(&dialer->contacts)));
+    return !dialer_has_choice(dialer) || (dialer->is_redirected && broker->is_silent &&
+                                          silent_ns >= dialer->setup.link.conf->peer_timeout_ns);
 }
 
 static struct link *make_link(struct dialer *dialer, struct hello hello)
@@ -277,7 +283,7 @@ static struct link *make_link(struct dialer *dialer, struct hello hello)
     struct link *link =
         link_dial(&dialer->setup.link, &dialer->resolver.plan, dialer->rail, &hello);
     if (link != NULL && !is_worth_waiting_for(dialer))
-        link_limit_wait(link, ANSWER_NS, dialer->is_asking_once);
+        link_limit_wait(link, dialer->answer_ns, dialer->is_asking_once);
     return link;
 }
 
@@ -325,6 +331,7 @@ static void learn_from(struct dialer *dialer, const struct link *link)
 {
     if (link->why.code != -ETIMEDOUT || link->opened_ns != 0)
         contacts_current(&dialer->contacts)->is_silent = false;
+    dialer->has_met_silence |= link->why.code == -ETIMEDOUT;
     if (link->why.code == -ETIMEDOUT)
         contacts_note_silence(&dialer->contacts, core_now(link->core));
     contacts_learn_all(&dialer->contacts, link->brokers);

@@ -40,6 +40,8 @@ struct dialer {
     bool was_led_on;    /* a broker has redirected in this round, or asked for a new link */
     struct error cause; /* the failure of this round that says most, or no code */
     bool is_cause_trouble;
+    bool has_met_silence; /* in this round */
+    uint64_t answer_ns;   /* how long a broker has for its first word */
 
     bool has_dialed;
     bool has_missed;   /* some attempt has failed, or some link was lost */

@@ -183,9 +183,10 @@ static struct channel *sim_connect(const struct address *address, const uint8_t 
     memcpy(end->arrival->arrival.greeting, greeting, GREETING_BYTES);
     end->arrival->address = *address;
     end->arrival->stream_hash = end->stream_hash = arrival_stream_hash(&end->arrival->arrival);
-    sim_schedule(listener != NULL ? listener->core : core_of(end), HOLD_NOTHING, LATENCY_NS,
-                 on_arrived, end->arrival, 0)
-        ->origin = end->node->place;
+    struct sim_event *event = sim_schedule(listener != NULL ? listener->core : core_of(end),
+                                           HOLD_NOTHING, LATENCY_NS, on_arrived, end->arrival, 0);
+    event->origin = end->node->place;
+    event->due_ns += listener != NULL ? end->node->connect_delay_ns : 0;
     return &end->channel;
 }
 

@@ -147,6 +147,7 @@ struct sim_node {
     uint64_t output_bytes; /* the offset that it has reached, comparing each byte with the input */
     uint64_t last_payload_ns;
     uint64_t payload_delay_ns; /* for each read or write, on top of the usual */
+    uint64_t connect_delay_ns; /* the same, for each connection that it makes to a listener */
 
     /* What the network has seen. */
     uint64_t message_bytes_in;

@@ -105,6 +105,15 @@ STORY(a_killed_primary_is_replaced_within_two_seconds)
     finish(&story);
 }
 
+STORY(a_client_waits_for_slow_brokers_while_another_refuses)
+{
+    const struct story story = begin(seed, 3, "pipeline.peer_timeout=10s");
+    story.sim->sender->connect_delay_ns = 2 * SECOND;
+    sim_crash(story.a->broker, CRASH_KILL);
+    go_on(&story);
+    finish(&story);
+}
+
 STORY(a_silent_primary_is_replaced_within_one_timeout)
 {
     const struct story story = begin(seed, 3, "pipeline.peer_timeout=10s");
@@ -418,6 +427,7 @@ int main(int argc, char *argv[])
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_stream_in_flight_asks_nothing_of_etcd),
         cmocka_unit_test(a_killed_primary_is_replaced_within_two_seconds),
+        cmocka_unit_test(a_client_waits_for_slow_brokers_while_another_refuses),
         cmocka_unit_test(a_silent_primary_is_replaced_within_one_timeout),
         cmocka_unit_test(a_paused_primary_wakes),
         cmocka_unit_test(a_deposed_primary_acknowledges_nothing),

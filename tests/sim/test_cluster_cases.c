@@ -305,6 +305,18 @@ STORY(without_etcd_streams_go_on_and_none_begins)
     finish(&story);
 }
 
+STORY(a_slow_etcd_sends_no_client_away)
+{
+    const struct story story = begin(seed, 3, "pipeline.peer_timeout=10s");
+    story.sim->etcd->swap_delay_ns = 1500 * MILLISECOND;
+    sim_crash(story.b->broker, CRASH_KILL);
+    go_on(&story);
+    assert_int_equal(sim_counter(story.sim->sender, COUNTER_links_lost), 0);
+    assert_int_equal(sim_counter(story.sim->receiver, COUNTER_links_lost), 0);
+    story.sim->etcd->swap_delay_ns = 0;
+    finish(&story);
+}
+
 STORY(without_etcd_nothing_fails_over)
 {
     const struct story story = begin(seed, 3, "");
@@ -441,6 +453,7 @@ int main(int argc, char *argv[])
         cmocka_unit_test(a_retry_across_a_failover_makes_no_duplicate),
         cmocka_unit_test(a_frame_of_an_old_epoch_arrives_late),
         cmocka_unit_test(without_etcd_streams_go_on_and_none_begins),
+        cmocka_unit_test(a_slow_etcd_sends_no_client_away),
         cmocka_unit_test(without_etcd_nothing_fails_over),
         cmocka_unit_test(a_restored_etcd_promotes_no_stale_replica),
         cmocka_unit_test(a_primary_writes_back_what_etcd_has_lost),

@@ -382,3 +382,11 @@ bool primary_is_bringing_on(const struct primary *primary)
             return true;
     return false;
 }
+
+bool primary_reaches_follower(const struct primary *primary)
+{
+    LIST_EACH(follower, &primary->followers, struct progress, node)
+        if (progress_has_reported(follower))
+            return true;
+    return false;
+}

@@ -58,6 +58,7 @@ bool primary_is_level(const struct primary *primary);
 bool primary_is_settled(const struct primary *primary);
 /* Whether a follower that works is yet to answer or to catch up, which may end a stall. */
 bool primary_is_bringing_on(const struct primary *primary);
+bool primary_reaches_follower(const struct primary *primary);
 
 /* NULL for the primary itself. */
 struct progress *primary_find(const struct primary *primary, uint64_t identity);

@@ -208,10 +208,9 @@ static void watch_stall(struct replication *replication)
         replication->last_stall = replica->stall;
         replication->stall_ns = replica_now(replica);
         replication->bounce_ns =
-            replication->stall_ns + (!replication->has_served       ? stay_ns
-                                     : replica->stall == STALL_ETCD ? 0
-                                                                    : SHORTEST_STAY_NS);
-        replication->has_told_stall = false;
+            replication->stall_ns +
+            (replication->has_served && replica->stall != STALL_ETCD ? SHORTEST_STAY_NS : stay_ns);
+        replication->has_told_stall = replication->has_bounced = false;
     }
     if (replica->stall == STALL_NONE || !has_clients(replication))
         return;
@@ -221,12 +220,17 @@ static void watch_stall(struct replication *replication)
         replication->events->tell(replication->owner, replica->trouble.text);
         replication->has_told_stall = true;
     }
-    if (replica_is_past(replica, replication->bounce_ns)) {
+    /* With a follower at hand, etcd is only slow, and clients that came back would slow it more. */
+    bool is_cut_off = replica->stall == STALL_ETCD && replication->has_served &&
+                      !primary_reaches_follower(&replication->primary);
+    if ((is_cut_off && !replication->has_bounced) ||
+        replica_is_past(replica, replication->bounce_ns)) {
         bool hears_of_moves = replica->stall == STALL_REPLICAS &&
                               directory_check_etcd(replica->directory, &(struct error){ 0 }) == 0;
         replication->events->send_away(replication->owner, &replica->trouble,
                                        hears_of_moves ? AUDIENCE_SENDER : AUDIENCE_CLIENTS);
         replication->bounce_ns = replica_now(replica) + stay_ns;
+        replication->has_bounced = true;
     }
 }
 

@@ -49,6 +49,7 @@ struct replication {
     enum stall last_stall;
     uint64_t stall_ns; /* since when */
     bool has_told_stall;
+    bool has_bounced;
     uint64_t bounce_ns;
 };
 

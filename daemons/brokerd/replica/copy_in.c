@@ -97,6 +97,7 @@ static void attach(struct copy_in *copy, struct link *link, struct mark start)
                    .start = start,
                });
     inlet_attach(&copy->inlet, link);
+    stats_set_fact(stream->broker->setup.host->stats, FACT_device, link_channel(link)->device);
     copy->is_attached = true;
 }
 

@@ -247,6 +247,8 @@ static void damage_a_copy(struct story *story)
     if (!sim_log_damage(log, damage))
         return;
     story->has_lost = true;
+    if (sim_is_alive(server->broker))
+        story->robbed[server - sim->servers] = server->broker;
     log->may_stay_damaged |= sim_is_alive(server->broker) || damage == DAMAGE_FLIP_RECORD ||
                              damage == DAMAGE_CUT_SEGMENT;
 }

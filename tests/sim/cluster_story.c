@@ -66,6 +66,14 @@ void story_start_brokers(struct story *story)
             sim_start_at(server, SIM_BROKER, "");
 }
 
+void story_restart_robbed(struct story *story)
+{
+    for (unsigned i = 0; i < SIM_SERVERS_MAX; i++)
+        if (sim_is_alive(story->robbed[i]))
+            sim_stop(story->robbed[i]);
+    story_start_brokers(story);
+}
+
 /* A member that is stopped exits 0, with the group's work undone. */
 void story_start_clients(struct story *story)
 {

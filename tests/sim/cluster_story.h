@@ -31,6 +31,7 @@ struct story {
     struct sim_stream *scratch; /* which operators may end, promote and delete */
 
     const struct sim_change *backup;
+    struct sim_node *robbed[SIM_SERVERS_MAX]; /* brokers whose files were damaged as they ran */
     bool has_lost;     /* a disk or a file */
     bool has_restored; /* etcd */
 };
@@ -42,6 +43,8 @@ void story_begin(struct story *story, uint64_t seed);
 /* These start what is down, as a service manager would. */
 void story_start_brokers(struct story *story);
 void story_start_clients(struct story *story);
+/* As an operator would, whom they tell that nothing more is stored until then. */
+void story_restart_robbed(struct story *story);
 /* Or kills the sender, if it has one. */
 void story_send_scratch(struct story *story);
 bool story_is_over(const struct story *story);

@@ -38,10 +38,12 @@ static void inject_faults(struct story *story)
 static void run_until_over(struct story *story)
 {
     struct sim *sim = story->sim;
-    uint64_t end_ns = sim->now_ns + PATIENCE_NS;
+    uint64_t start_ns = sim->now_ns;
     while (story_start_brokers(story), story_start_clients(story), !story_is_over(story)) {
-        if (sim->now_ns > end_ns)
-            sim_fail(sim, "it hangs");
+        if (sim->now_ns - start_ns > PATIENCE_NS)
+ sim_fail(sim, "it hangs");
+ if (sim->now_ns - start_ns > PATIENCE_NS / 10)
+ story_restart_robbed(story);
         sim_run_for(sim, 250 * MILLISECOND);
     }
 }
@@ -53,6 +55,7 @@ static void run_story(uint64_t seed)
     inject_faults(&story);
     run_until_over(&story);
     story_check_outcome(&story);
+    story_restart_robbed(&story);
     sim_run_until_whole(story.sim);
     sim_check_cluster_promises(story.sim);
     sim_destroy(story.sim);

@@ -6,6 +6,8 @@
 #include "sim/cluster_story.h"
 
 #define ROUNDS_MAX 16
+#define SWAPS_AT_ONCE_MAX 100
+#define SWAPS_A_SECOND_MAX 10
 #define PATIENCE_NS (300 * SECOND)
 
 /* Mostly while data or a change of the record is on its way, and else until timeouts have passed.
@@ -22,6 +24,14 @@ static void let_time_pass(struct sim *sim)
     for (uint64_t steps = sim_random(sim, PICK(sim, 3, 30, 100, 400, 1000));
          steps > 0 && sim->now_ns < end_ns; steps--)
         sim_step(sim);
+}
+
+/* Brokers that undo each other's changes would do so as fast as etcd answers. */
+static void check_promises(struct sim *sim)
+{
+    sim_check_cluster_promises(sim);
+    if (sim->etcd->swap_count > SWAPS_AT_ONCE_MAX + sim->now_ns / SECOND * SWAPS_A_SECOND_MAX)
+        sim_fail(sim, "etcd is swamped");
 }
 
 static void inject_faults(struct story *story)
@@ -52,6 +62,7 @@ static void run_story(uint64_t seed)
 {
     struct story story;
     story_begin(&story, seed);
+    story.sim->after_step = check_promises;
     inject_faults(&story);
     run_until_over(&story);
     story_check_outcome(&story);

@@ -32,8 +32,8 @@ struct story {
 
     const struct sim_change *backup;
     struct sim_node *robbed[SIM_SERVERS_MAX]; /* brokers whose files were damaged as they ran */
-    bool has_lost;     /* a disk or a file */
-    bool has_restored; /* etcd */
+    bool has_lost;                            /* a disk or a file */
+    bool has_restored;                        /* etcd */
 };
 
 /* cluster_story.c */

@@ -51,9 +51,9 @@ static void run_until_over(struct story *story)
     uint64_t start_ns = sim->now_ns;
     while (story_start_brokers(story), story_start_clients(story), !story_is_over(story)) {
         if (sim->now_ns - start_ns > PATIENCE_NS)
- sim_fail(sim, "it hangs");
- if (sim->now_ns - start_ns > PATIENCE_NS / 10)
- story_restart_robbed(story);
+            sim_fail(sim, "it hangs");
+        if (sim->now_ns - start_ns > PATIENCE_NS / 10)
+            story_restart_robbed(story);
         sim_run_for(sim, 250 * MILLISECOND);
     }
 }

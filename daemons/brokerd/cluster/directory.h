@@ -65,6 +65,8 @@ struct stream_view {
     uint64_t revision;        /* of that, for a swap */
     uint64_t own_epoch;       /* the last that this process has begun, or 0 */
     uint64_t settled_version; /* see directory_note_settled(); 0 if that was never called */
+    /* It began its epoch while it seemed down, and so counts as down only from then on. */
+    bool is_primary_unseen;
     struct broker_view replicas[REPLICAS_MAX]; /* those of `record` */
 };
 

@@ -12,6 +12,7 @@ struct stream_entry {
     uint64_t revision;
     uint64_t news_count; /* the directory's, when etcd was last heard on it */
     uint64_t own_epoch;
+    uint64_t epoch_ns; /* when its record last went from one epoch to another, or 0 */
     uint64_t settled_version;
     bool has_copy;
 };
@@ -52,6 +53,8 @@ static void set_record(struct directory *directory, struct stream_entry *entry,
 {
     members_count(directory, &entry->record, -1);
     members_count(directory, record, 1);
+    if (entry->record.epoch != 0 && entry->record.epoch != record->epoch)
+        entry->epoch_ns = core_now(directory->first->core);
     entry->record = *record;
 }
 
@@ -125,6 +128,11 @@ static void fill_view(const struct directory *directory, const struct stream_ent
     view->settled_version = entry->settled_version;
     for (unsigned i = 0; i < entry->record.count; i++)
         view->replicas[i] = members_view(directory, entry->record.replicas[i]);
+    struct broker_view *primary = &view->replicas[0];
+    view->is_primary_unseen = entry->record.count > 0 && !primary->is_up && !primary->is_gone &&
+                              primary->down_ns < entry->epoch_ns;
+    if (view->is_primary_unseen)
+        primary->down_ns = entry->epoch_ns;
 }
 
 void directory_view(struct directory *directory, const char *stream, struct stream_view *view)

@@ -49,8 +49,6 @@ static void take_view(struct replica *replica)
     replica->seen_changes = directory_changes(replica->directory);
     directory_view(replica->directory, replica->stream->name, &replica->view);
 
-    if (before.epoch != 0 && before.epoch != replica->view.record.epoch)
-        replica->new_epoch_ns = replica_now(replica);
     replica->knows_spare = false;
     replica->has_read &=
         stream_record_equal(&before, &replica->view.record) && revision == replica->view.revision;

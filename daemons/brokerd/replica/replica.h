@@ -19,7 +19,6 @@ struct replica {
 
     struct stream_view view;
     uint64_t seen_changes; /* of the directory */
-    uint64_t new_epoch_ns; /* when the view last went from one epoch to another, or 0 */
 
     bool knows_spare;
     uint64_t spare;

@@ -59,15 +59,13 @@ void takeover_adopt(struct replica *replica)
     replica_wait_for_etcd(replica, "to join the cluster");
 }
 
-/*
- * A broker that became the primary while it seemed down may only be out of reach from here. Two
- * such would otherwise take the stream from each other as fast as etcd answers.
+/* Two brokers that cannot reach each other would take the stream in turn, as fast as etcd answers.
  */
 static bool is_in_grace(struct replica *replica)
 {
-    const struct broker_view *primary = &replica->view.replicas[0];
-    return !primary->is_gone && primary->down_ns < replica->new_epoch_ns &&
-           !replica_is_past(replica, replica->new_epoch_ns + GRACE_NS);
+    const struct stream_view *view = &replica->view;
+    return view->is_primary_unseen &&
+           !replica_is_past(replica, view->replicas[0].down_ns + GRACE_NS);
 }
 
 /* One that may lack something itself needs the others in the set, as its witnesses. */

@@ -143,7 +143,7 @@ void log_reader_start(struct log_reader *reader, uint64_t position,
     reader->is_active = true;
     reader->error.code = 0;
     reader->position = position;
-    reader->has_sought = false;
+    reader->has_sought = reader->has_met_bad_read = false;
     reader->state = record != NULL ? READER_POSITIONED : READER_UNPOSITIONED;
     reader->start = record != NULL ? *record : (struct log_address){ 0 };
     reader->limit = no_limit;
@@ -284,11 +284,26 @@ static bool must_await_repair(const struct log_reader *reader)
            flaw != NULL && flaw->state == FLAW_IN_HAND;
 }
 
+/* For a replica, what the disk cannot read is a flaw too. Returns whether to wait for its repair.
+ */
+static bool note_bad_read(struct log_reader *reader, const struct error *error)
+{
+    struct log *log = reader->log;
+    if (error->code != -EIO || reader->has_met_bad_read ||
+        !superblock_is_of_replica(&log->superblock))
+        return false;
+    reader->has_met_bad_read = true;
+    flaws_add(&log->flaws, (struct span){ reader->position, reader->position + 1 });
+    task_defer(log->setup.core, log->setup.wake);
+    return must_await_repair(reader);
+}
+
 static void find_start(struct log_reader *reader)
 {
     struct log *log = reader->log;
-    if (reader->state == READER_SEEKING && reader->seek.error.code == -EBADMSG &&
-        must_await_repair(reader))
+    if (reader->state == READER_SEEKING &&
+        (reader->seek.error.code == -EBADMSG ? must_await_repair(reader)
+                                             : note_bad_read(reader, &reader->seek.error)))
         reader->state = READER_AWAITS_REPAIR;
     if (reader->state == READER_AWAITS_REPAIR && must_await_repair(reader))
         return;
@@ -357,6 +372,10 @@ static bool require_seek(struct log_reader *reader)
     log_reader_stop(reader);
     reader->is_active = true;
     reader->state = READER_MUST_SEEK;
+    if (note_bad_read(reader, &reader->error)) {
+        reader->error.code = 0;
+        reader->state = READER_AWAITS_REPAIR;
+    }
     task_defer(reader->log->setup.core, reader->wake);
     return false;
 }
@@ -454,7 +473,7 @@ void log_reader_next(struct log_reader *reader)
 {
     counter_add(reader->log->setup.counters, COUNTER_bytes_reloaded, reader->batch.bytes);
     reader->position = reader->batch.end.position;
-    reader->has_sought = false;
+    reader->has_sought = reader->has_met_bad_read = false;
     batch_drop_extents(&reader->batch);
     reader->has_batch = false;
 }

@@ -42,7 +42,8 @@ struct log_reader {
     bool must_restart;
     uint64_t position; /* the next batch holds it */
     enum reader_state state;
-    bool has_sought; /* since the last good batch */
+    bool has_sought;       /* since the last good batch */
+    bool has_met_bad_read; /* the same */
     struct log_seek seek;
     struct log_pin pin;
     struct log_address start;

@@ -31,16 +31,25 @@ struct log_repair {
     bool must_stop;
     bool has_scan;
     bool has_draft; /* from the first batch that is supplied */
+    bool has_hole;
     bool has_ended;
     struct scan scan;
     struct segment_draft draft;
     uint64_t position; /* all before it has been dealt with */
     const struct batch *supplied;
+    struct error read_error; /* of the old file, whose rest must then all be supplied */
     struct error error;
 };
 
+static void forget_failed_read(struct scan *scan)
+{
+    scan->error.code = 0;
+    scan->window_bytes = 0;
+}
+
 static void rewind_scan(struct log_repair *repair)
 {
+    forget_failed_read(&repair->scan);
     scan_seek(&repair->scan, repair->head.sequence, repair->head.start);
     repair->position = repair->head.start.position;
 }
@@ -121,7 +130,16 @@ static int add_supplied(struct log_repair *repair, struct error *err)
 /* A sound batch here that a supplied one overlaps is refused as not fitting, and so never lost. */
 static int read_own(struct log_repair *repair, struct error *err)
 {
-    int item = scan_next(&repair->scan, err);
+    struct error failure;
+    int item = scan_next(&repair->scan, &failure);
+    if (item == -EIO) {
+        repair->read_error = failure;
+        repair->scan.mark = repair->end;
+        forget_failed_read(&repair->scan);
+        return 0;
+    }
+    if (item < 0)
+        *err = failure;
     if (item == SCAN_OVER)
         return refuse_mark(repair, repair->scan.mark, err);
     return item == SCAN_BATCH ? add(repair, &repair->scan.batch, err) : item;
@@ -152,9 +170,21 @@ static int commit(struct log_repair *repair, struct error *err)
                                                          : remove_replaced(repair, err);
 }
 
+static void pass_hole(struct log_repair *repair, uint64_t position)
+{
+    repair->position = min_u64(position, min_u64(repair->scan.mark.position, repair->end.position));
+    repair->has_hole = true;
+}
+
 static bool is_in_hole(const struct log_repair *repair)
 {
     return repair->position < repair->scan.mark.position;
+}
+
+/* What could not be read may be sound for all that, and so is given up only for a copy. */
+static bool has_left_unread(const struct log_repair *repair)
+{
+    return repair->read_error.code != 0 && repair->has_hole;
 }
 
 /* Returns 1 once it is through. */
@@ -173,12 +203,14 @@ static int advance(struct log_repair *repair, struct error *err)
         else if (scan->mark.offset >= last_offset || (supplied == NULL && is_in_hole(repair)))
             return 0;
         else if (is_in_hole(repair))
-            repair->position = min_u64(scan->mark.position, supplied->mark.position);
+            pass_hole(repair, supplied->mark.position);
         else
             status = read_own(repair, err);
         if (status < 0)
             return status;
     }
+    if (has_left_unread(repair))
+        return (*err = repair->read_error).code;
     return repair->has_draft && commit(repair, err) < 0 ? error_code(err) : 1;
 }
 
@@ -364,7 +396,7 @@ void log_repair_skip(struct log_repair *repair, uint64_t position)
 {
     struct repair_status *status = &repair->status;
     ASSERT(status->phase == REPAIR_WANTING && position > status->position);
-    repair->position = min_u64(position, min_u64(repair->scan.mark.position, repair->end.position));
+    pass_hole(repair, position);
     if (status->lost.end == 0)
         status->lost.first = status->position;
     if (repair->last_lost.end != status->position)

@@ -160,6 +160,9 @@ int sim_transfer(struct sim_mount *mount, const struct disk_io *io)
         assert_int_equal((offset | part->iov_len | (uintptr_t)part->iov_base) % BLOCK_BYTES, 0);
         if (io->verb == DISK_READ && offset + part->iov_len > contents->bytes)
             return -ENODATA;
+        if (io->verb == DISK_READ && mount->core != NULL && file->bad_byte > offset &&
+            file->bad_byte <= offset + part->iov_len)
+            return -EIO;
         if (grow(mount, contents, offset + part->iov_len) < 0)
             return -ENOSPC;
         uint8_t *stored = contents->data + offset;

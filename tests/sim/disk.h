@@ -27,6 +27,7 @@ struct sim_file {
     struct contents durable;
     uint64_t written_ns;
     unsigned open_count;
+    uint64_t bad_byte;       /* counted from 1: a broker's read that covers it fails */
     bool was_replaced;       /* by a rename */
     struct contents written; /* a flag for each block of a segment, under its present name */
     struct checked_part checked;

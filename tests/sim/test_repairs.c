@@ -156,6 +156,40 @@ static void a_receiver_keeps_its_link_while_the_primary_is_repaired(void **state
     run_seeds(4, unnoticed_story);
 }
 
+static struct sim_file *make_unreadable(struct sim_server *server, uint64_t position)
+{
+    uint64_t offset = 0;
+    struct sim_file *file = locate(server, position, &offset);
+    file->bad_byte = offset + 1;
+    return file;
+}
+
+static void what_the_disk_cannot_read_is_replaced(void **state)
+{
+    for (uint64_t seed = 0; seed < 6; seed++) {
+        begin_with_log(seed, 3, "pipeline.reconnect_timeout=0");
+        const struct sim_file *file = make_unreadable(story.replicas[0], 14 + 5 * seed);
+        read_all(0);
+        assert_string_equal(file->path, "");
+        assert_ptr_equal(sim_primary(story.stream), story.replicas[0]);
+        end_whole();
+    }
+}
+
+static void what_the_disk_cannot_read_is_kept_if_no_other_replica_has_it(void **state)
+{
+    begin_with_log(0, 2, "cluster.replicas=2");
+    struct sim_file *file = make_unreadable(story.replicas[0], 30);
+    damage(story.replicas[1], 30);
+    struct sim_node *receiver = sim_start(story.sim, SIM_RECEIVER, "");
+    sim_run_for(story.sim, 5 * SECOND);
+    assert_false(receiver->is_done);
+    assert_true(is_sound(story.replicas[0]));
+    file->bad_byte = 0;
+    sim_expect_exit(receiver, 0);
+    end_whole();
+}
+
 static void crossed_story(uint64_t seed)
 {
     begin_with_log(seed, 2, "cluster.replicas=2");
@@ -490,6 +524,8 @@ int main(int argc, char *argv[])
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_receiver_keeps_its_link_while_the_primary_is_repaired),
+        cmocka_unit_test(what_the_disk_cannot_read_is_replaced),
+        cmocka_unit_test(what_the_disk_cannot_read_is_kept_if_no_other_replica_has_it),
         cmocka_unit_test(two_replicas_that_are_damaged_in_different_segments_repair_each_other),
         cmocka_unit_test(a_follower_that_finds_damage_at_its_start_is_repaired_with_no_client),
         cmocka_unit_test(a_new_follower_gets_what_is_damaged_on_the_primary),

@@ -55,6 +55,7 @@ struct log_segment {
     uint64_t sequence;
     int file;       /* open until it is full and all of it is durable */
     bool has_start; /* false if its first record is damaged */
+    bool was_short; /* at loading, by what the next says: it was cut, or packed by a repair */
     struct mark start;
     uint64_t file_bytes;
     uint64_t used_bytes;

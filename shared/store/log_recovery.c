@@ -139,11 +139,23 @@ static int take_heads(struct log *log, struct scan *scan, struct error *err)
             .first_ns = head.stamp.time_ns,
         };
         if (i > 0 && head.is_sound && segment[-1].sequence + 1 == segment->sequence) {
+            segment[-1].was_short = segment[-1].used_bytes < head.previous_bytes;
             segment[-1].used_bytes = min_u64(segment[-1].used_bytes, head.previous_bytes);
             segment[-1].last = (struct timed_record){ head.stamp.jump, head.stamp.jump_ns };
         }
     }
     return 0;
+}
+
+/* A replica also looks into a segment that is short, since it can have that repaired. */
+static bool may_lack_before(const struct log *log, const struct scan *scan, size_t index)
+{
+    const struct log_segment *segment = log->segments + index;
+    if (index == 0)
+        return segment->sequence != scan->superblock.first_sequence;
+    return segment[-1].has_start &&
+           (segment->sequence != segment[-1].sequence + 1 ||
+            (segment[-1].was_short && superblock_is_of_replica(&scan->superblock)));
 }
 
 /* Only a walk through the segment before a missing one tells where the loss begins. */
@@ -152,13 +164,10 @@ static void report_missing(struct log *log, struct scan *scan, size_t tail)
     struct error ignored;
     scan->check_from = UINT64_MAX;
     for (size_t i = 0; i <= tail && i < log->segment_count; i++) {
-        const struct log_segment *before = i > 0 ? &log->segments[i - 1] : NULL;
-        uint64_t due = before != NULL ? before->sequence + 1 : scan->superblock.first_sequence;
-        if (log->segments[i].sequence == due || (before != NULL && !before->has_start) ||
-            (before == NULL && tail == 0))
+        if (tail == 0 || !may_lack_before(log, scan, i))
             continue;
-        scan_seek(scan, before != NULL ? before->sequence : due,
-                  before != NULL ? before->start : scan->superblock.first);
+        scan_seek(scan, i > 0 ? log->segments[i - 1].sequence : scan->superblock.first_sequence,
+                  i > 0 ? log->segments[i - 1].start : scan->superblock.first);
         int item = SCAN_BATCH;
         while (item == SCAN_BATCH && scan->at.index <= i)
             item = scan_next(scan, &ignored);

@@ -503,7 +503,7 @@ static void a_new_primary_finds_a_message_by_the_time_that_the_old_one_gave_it(v
     char settings[128];
     begin(1, 3, "sender_to_broker.messages_per_batch=1");
     for (unsigned i = 0; i < 3; i++)
-        story.sim->servers[i].disk.wall_offset_ns += i * 3600 * SECOND;
+        story.sim->servers[i].disk.wall_offset_ns += 3600 * SECOND * i;
     struct sim_node *sender = sim_start(story.sim, SIM_SENDER, "");
     sender->payload_delay_ns = 10 * MILLISECOND;
     sim_expect_exit(sender, 0);

@@ -265,10 +265,12 @@ static bool crash_while_copying(uint64_t call, size_t first)
 
 static void a_copy_survives_a_crash_at_any_step(void **state)
 {
-    uint64_t call = 1;
-    while (crash_while_copying(call, 0) | crash_while_copying(call, 7))
-        call++;
-    assert_true(call > 25);
+    for (size_t first = 0; first <= 7; first += 7) {
+        uint64_t call = 1;
+        while (crash_while_copying(call, first))
+            call++;
+        assert_true(call > 20);
+    }
 }
 
 /* What follows the cut is then another history, which no record of the old may show through. */
@@ -399,7 +401,6 @@ static void harm(size_t index, enum harm harm)
     sim_persist(file, file->live.data, file->live.bytes);
 }
 
-/* Recovery trusts the payload of an input that has finished, and so this one has not. */
 static bool crash_while_stepping_back(uint64_t seed, uint64_t call)
 {
     begin_with_copy(seed);
@@ -486,8 +487,11 @@ static bool crash_while_repairing(uint64_t seed, uint64_t call)
     while (file_of(index) == file_of(BATCH_COUNT - 1))
         index--;
     harm(index, (enum harm)(seed % HARM_COUNT));
-    if (seed / HARM_COUNT % 2 == 0)
+    if (seed / HARM_COUNT % 2 == 0) {
         reload();
+        if (seed % HARM_COUNT == HARM_CUT || seed % HARM_COUNT == HARM_REMOVAL)
+            assert_non_null(flaws_find(&rig.log->flaws, mark_of(index).position));
+    }
     const uint64_t sound = find_sound();
     cut_power_at(call);
     repair(mark_of(first_unsound()).position, NONE);

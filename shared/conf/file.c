@@ -141,7 +141,7 @@ static int apply_text(struct conf *conf, const char *path, const char *raw, stru
 int conf_load_file(struct conf *conf, const char *path, struct error *err)
 {
     char *raw = NULL;
-    if (source_read(path, &raw, err) < 0)
+    if (source_read(path, "configuration file", SOURCE_BYTES_MAX, &raw, err) < 0)
         return error_code(err);
     int status = (mochi_is_named(path) ? mochi_apply : apply_text)(conf, path, raw, err);
     free(raw);

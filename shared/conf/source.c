@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/units.h"
+
 #define DIGITS "0123456789"
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define WORD LETTERS DIGITS "_-+*."
@@ -163,8 +165,6 @@ int source_rewrite(const char *path, const char *raw, char **text, struct error 
 
 static int check_text(const char *path, const char *raw, size_t length, struct error *err)
 {
-    if (length > SOURCE_BYTES_MAX)
-        return error_set(err, -EFBIG, "%s is larger than 1 MiB; is it a configuration file?", path);
     if (strlen(raw) != length)
         return error_set(err, -EINVAL, "%s holds zero bytes, as UTF-16 does; save it as UTF-8 text",
                          path);
@@ -176,20 +176,21 @@ static int check_text(const char *path, const char *raw, size_t length, struct e
     return 0;
 }
 
-int source_read(const char *path, char **text, struct error *err)
+int source_read(const char *path, const char *kind, size_t limit, char **text, struct error *err)
 {
     FILE *file = fopen(path, "re");
     if (file == NULL)
-        return error_system(err, -errno, "cannot open the configuration file %s", path);
-    char *raw = calloc(SOURCE_BYTES_MAX + 2, 1);
+        return error_system(err, -errno, "cannot open the %s %s", kind, path);
+    char *raw = calloc(limit + 2, 1);
     if (raw == NULL) {
         fclose(file);
         return error_no_memory(err);
     }
-    size_t length = fread(raw, 1, SOURCE_BYTES_MAX + 1, file);
-    int status = ferror(file)
-                     ? error_system(err, -errno, "cannot read the configuration file %s", path)
-                     : check_text(path, raw, length, err);
+    size_t length = fread(raw, 1, limit + 1, file);
+    int status = ferror(file)     ? error_system(err, -errno, "cannot read the %s %s", kind, path)
+                 : length > limit ? error_set(err, -EFBIG, "%s is larger than %s; is it a %s?",
+                                              path, format_size(limit).text, kind)
+                                  : check_text(path, raw, length, err);
     fclose(file);
     if (status < 0)
         free(raw);

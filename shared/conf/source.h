@@ -5,7 +5,8 @@
 
 #define SOURCE_BYTES_MAX MIB
 
-int source_read(const char *path, char **text, struct error *err);
+/* `kind` is such as "configuration file". */
+int source_read(const char *path, const char *kind, size_t limit, char **text, struct error *err);
 
 /*
  * Makes it safe for libconfig. Version 1.5 wraps a whole number above 32 bits unless it ends in L,

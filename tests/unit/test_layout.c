@@ -63,13 +63,14 @@ static void a_hosts_file_may_name_the_roles(void **state)
         lay_out("\xef\xbb\xbf# mine\r\na  Sender=2, broker\r\n\r\nb\tsinkd # far\r\na senders=1",
                 WANTED(0)),
         "sssb rrr");
+    assert_string_equal(lay_out("n[1-2] slots=8 sender\nb,c:4 broker\nd receiver", WANTED(0)),
+                        "s s b b rr");
 }
 
 static void what_cannot_be_laid_out_is_refused(void **state)
 {
     check_contains(lay_out("a sender\nb broker", WANTED(0)), "has no receiver");
     check_contains(lay_out("a sender broker receiver", WANTED(2)), "leave the flag out");
-    check_contains(lay_out("a\nb slots=4", WANTED(0)), "hosts:2: \"slots\" is no role");
     check_contains(lay_out("# none", WANTED(0)), "names no host");
     check_contains(lay_out("a", WANTED(1, 2)), "add senders");
     check_contains(lay_out("a", WANTED(2, 1, 3)), "evenly");

@@ -205,7 +205,7 @@ static void start_over(struct dialer *dialer, const struct error *loss, struct v
     dialer->was_led_on = verdict.is_moved;
     report(dialer, loss, verdict);
     start_afresh(dialer);
-    if (loss->code == -ERROR_REJOIN || !dialer_has_choice(dialer))
+    if (loss->code == -ERROR_REJOIN || loss->code == -ENETDOWN || !dialer_has_choice(dialer))
         return;
     contacts_current(&dialer->contacts)->is_asked = true;
     contacts_move_on(&dialer->contacts);
@@ -284,6 +284,8 @@ static struct link *make_link(struct dialer *dialer, struct hello hello)
         link_dial(&dialer->setup.link, &dialer->resolver.plan, dialer->rail, &hello);
     if (link != NULL && !is_worth_waiting_for(dialer))
         link_limit_wait(link, dialer->answer_ns, dialer->is_asking_once);
+    else if (link != NULL)
+        link_limit_wait_for_rail(link, dialer->silences, dialer->is_asking_once);
     return link;
 }
 
@@ -329,6 +331,7 @@ static bool awaits_new_key(const struct link *link, int code)
 
 static void learn_from(struct dialer *dialer, const struct link *link)
 {
+    dialer->silences = link->why.code == -ETIMEDOUT ? dialer->silences + 1 : 0;
     if (link->why.code != -ETIMEDOUT || link->opened_ns != 0)
         contacts_current(&dialer->contacts)->is_silent = false;
     dialer->has_met_silence |= link->why.code == -ETIMEDOUT;

@@ -46,6 +46,7 @@ struct dialer {
     bool has_dialed;
     bool has_missed;   /* some attempt has failed, or some link was lost */
     unsigned failures; /* rounds, in a row */
+    unsigned silences; /* links that timed out, in a row */
     bool is_trying;    /* since the last link that worked */
     uint64_t since_ns; /* these two hold while trying */
     uint64_t until_ns;

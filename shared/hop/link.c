@@ -8,6 +8,8 @@
 
 #define HEARTBEATS_PER_TIMEOUT 4
 #define SHORTEST_HEARTBEAT_NS (10 * MILLISECOND)
+/* With several rails, heartbeats come as for this timeout, so that a dead one soon stands out. */
+#define RAILS_TIMEOUT_NS (800 * MILLISECOND)
 /* How long a link that has failed waits for its peer to hear why. */
 #define REFUSAL_TIMEOUT_NS SECOND
 
@@ -51,12 +53,17 @@ static void set_deadline(struct link *link, uint64_t delay_ns)
     arm(link);
 }
 
+/* The timeout that the peer is told, and which it sends heartbeats for. */
+static uint64_t told_timeout_ns(const struct link *link)
+{
+    return min_u64(link->conf->peer_timeout_ns, link->hello.rails > 1 ? RAILS_TIMEOUT_NS : FOREVER);
+}
+
 /* The peer's timeout may be shorter than ours. */
 static void beat_for(struct link *link, uint64_t timeout_ns)
 {
-    link->heartbeat_ns =
-        max_u64(min_u64(timeout_ns, link->conf->peer_timeout_ns) / HEARTBEATS_PER_TIMEOUT,
-                SHORTEST_HEARTBEAT_NS);
+    link->heartbeat_ns = max_u64(
+        min_u64(timeout_ns, told_timeout_ns(link)) / HEARTBEATS_PER_TIMEOUT, SHORTEST_HEARTBEAT_NS);
     link->next_heartbeat_ns = core_now(link->core) + link->heartbeat_ns;
 }
 
@@ -142,6 +149,28 @@ static const struct error *timed_out(const struct link *link, const char *what, 
     return err;
 }
 
+/*
+ * A rail is dead once the others have been heard for two and a half heartbeats more. It must also
+ * have lagged at the last heartbeat, since a peer that wakes is heard on one rail first. The
+ * listener leaves the first rail to the caller, which could not tell once the others had closed.
+ */
+static void fail_dead_rails(struct link *link)
+{
+    static const struct error dead = { -ENETDOWN, "it is silent while another rail answers" };
+    const uint64_t beat_ns = RAILS_TIMEOUT_NS / HEARTBEATS_PER_TIMEOUT;
+    uint64_t newest_ns = 0;
+    for (unsigned i = 0; i < link->rail_count; i++)
+        newest_ns = max_u64(newest_ns, rail_heard_ns(link->rails[i]));
+    for (unsigned i = 0; i < link->rail_count; i++) {
+        struct rail *rail = link->rails[i];
+        uint64_t lag_ns = rail->state == RAIL_UP ? newest_ns - rail_heard_ns(rail) : 0;
+        bool was_lagging = rail->is_lagging;
+        rail->is_lagging = lag_ns >= beat_ns * 3 / 2;
+        if (was_lagging && lag_ns >= beat_ns * 5 / (link->dials || i > 0 ? 2 : 1))
+            rail_fail(rail->lanes, &dead);
+    }
+}
+
 static void check_deadlines(struct link *link)
 {
     uint64_t now_ns = core_now(link->core);
@@ -163,6 +192,8 @@ static void check_deadlines(struct link *link)
         link_on_trouble(link, &(struct error){ -ETIMEDOUT, "it does not answer" });
     if (now_ns >= link->answer_due_ns)
         link->answer_due_ns = FOREVER;
+    if (now_ns >= link->next_heartbeat_ns && link->rail_count > 1 && link_is_open(link))
+        fail_dead_rails(link);
     if (link->state == LINK_CLOSING)
         return;
     if (now_ns >= link->next_heartbeat_ns)
@@ -232,7 +263,7 @@ struct link *link_dial(const struct link_setup *setup, const struct rail_plan *p
     const struct spread spread = spread_over(rail_plan_count(plan), hello->channels);
     link->hello.rails = spread.rails;
     link->hello.channels = spread.channels;
-    link->hello.peer_timeout_ns = setup->conf->peer_timeout_ns;
+    link->hello.peer_timeout_ns = told_timeout_ns(link);
     link->hello.features |= FEATURES_KNOWN;
     link->key = keyring_first(link->keyring);
     link->hello.has_key = link->key.is_set;
@@ -256,6 +287,15 @@ void link_limit_wait(struct link *link, uint64_t wait_ns, bool waits_once_asked)
     link->answer_due_ns = clock_after(core_now(link->core), wait_ns);
     link->waits_once_asked = waits_once_asked;
     arm(link);
+}
+
+bool link_limit_wait_for_rail(struct link *link, unsigned silences, bool waits_once_asked)
+{
+    bool has_other = silences + 1 < rail_plan_count(link->plan);
+    /* A listener that holds the hello of a link with one rail sends no heartbeat that soon. */
+    if (has_other)
+        link_limit_wait(link, RAILS_TIMEOUT_NS, waits_once_asked || link->hello.rails == 1);
+    return has_other;
 }
 
 struct link *link_accept(const struct link_setup *setup, struct arrival *arrival)
@@ -329,7 +369,7 @@ void link_welcome(struct link *link, struct welcome welcome)
     open_rails(link);
     link_keep_waiting(link);
     welcome.features |= FEATURES_KNOWN;
-    welcome.peer_timeout_ns = link->conf->peer_timeout_ns;
+    welcome.peer_timeout_ns = told_timeout_ns(link);
     link_send(link, FRAME_WELCOME, &welcome, sizeof(welcome));
 }
 

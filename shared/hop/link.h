@@ -100,6 +100,7 @@ struct link {
     bool has_asked;         /* a caller's hello may have been acted on */
     uint64_t heartbeat_ns;
     uint64_t next_heartbeat_ns;
+
     struct timer timer;
     uint64_t probes_sent;
     uint64_t probes_answered;
@@ -139,6 +140,11 @@ struct link *link_accept(const struct link_setup *setup, struct arrival *arrival
  * soon. With `waits_once_asked`, it is not cut short once the hello may have been acted on.
  */
 void link_limit_wait(struct link *link, uint64_t wait_ns, bool waits_once_asked);
+/*
+ * Limits that wait if another rail is worth a try. `silences` counts the attempts just before this
+ * one that timed out. Returns whether it has.
+ */
+bool link_limit_wait_for_rail(struct link *link, unsigned silences, bool waits_once_asked);
 /* Adds a further channel to an accepted link, or rejects it. */
 void link_join(struct link *link, struct arrival *arrival, const struct greeting *greeting);
 

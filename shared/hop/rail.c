@@ -334,6 +334,15 @@ struct lane *rail_quietest_lane(struct rail *rail)
     return quietest;
 }
 
+uint64_t rail_heard_ns(const struct rail *rail)
+{
+    uint64_t heard_ns = 0;
+    for (const struct lane *lane = rail->lanes; lane < rail->lanes + RAIL_CHANNELS_MAX; lane++)
+        if (lane->is_open)
+            heard_ns = max_u64(heard_ns, lane->channel->heard_ns);
+    return heard_ns;
+}
+
 struct rail *rail_create(struct link *link, unsigned index)
 {
     struct rail *rail = calloc(1, sizeof(*rail));

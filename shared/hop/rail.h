@@ -95,7 +95,8 @@ struct rail {
     uint64_t up_ns;
     uint64_t rest_ns;
     struct timer rest;
-    bool is_missed; /* its loss has been reported */
+    bool is_lagging; /* behind the others, as of the last heartbeat */
+    bool is_missed;  /* its loss has been reported */
     struct lane lanes[RAIL_CHANNELS_MAX];
     struct stand_in stand_in;
 
@@ -127,6 +128,9 @@ void rail_close(struct rail *rail);
 
 /* The channel that has been silent for longest, or NULL if it has none to listen to. */
 struct lane *rail_quietest_lane(struct rail *rail);
+
+/* When any of its open channels was last heard, or 0. */
+uint64_t rail_heard_ns(const struct rail *rail);
 
 static inline struct channel *rail_channel(const struct rail *rail)
 {

@@ -125,6 +125,25 @@ STORY(a_silent_primary_is_replaced_within_one_timeout)
     finish(&story);
 }
 
+STORY(a_dead_rail_costs_no_replica)
+{
+    struct sim *sim = sim_create_cluster(seed, 3, SETTINGS " pipeline.peer_timeout=10s");
+    sim->rail_count = 2;
+    sim_start_brokers(sim);
+    sim_start(sim, SIM_RECEIVER, "");
+    const struct story story = { sim, .stream = sim_start(sim, SIM_SENDER, "")->stream };
+    go_on(&story);
+    uint64_t version = story.stream->promise.record.version;
+    uint64_t cut_ns = sim->now_ns;
+    sim_cut_rail(sim, seed % 2 == 0 ? 0 : 1);
+    go_on(&story);
+    if (sim->now_ns - cut_ns > SECOND)
+        sim_fail(sim, "the stream has stood still for too long");
+    sim_finish_pipeline(sim);
+    assert_int_equal(story.stream->promise.record.version, version);
+    sim_destroy(sim);
+}
+
 STORY(a_paused_primary_wakes)
 {
     const struct story story = begin(seed, 3, "");
@@ -441,6 +460,7 @@ int main(int argc, char *argv[])
         cmocka_unit_test(a_killed_primary_is_replaced_within_two_seconds),
         cmocka_unit_test(a_client_waits_for_slow_brokers_while_another_refuses),
         cmocka_unit_test(a_silent_primary_is_replaced_within_one_timeout),
+        cmocka_unit_test(a_dead_rail_costs_no_replica),
         cmocka_unit_test(a_paused_primary_wakes),
         cmocka_unit_test(a_deposed_primary_acknowledges_nothing),
         cmocka_unit_test(the_last_replica_in_sync_returns_with_a_short_log),

@@ -132,6 +132,62 @@ static void a_rail_that_dies_costs_no_data_and_is_used_again(void **state)
     }
 }
 
+static void expect_output_within(struct sim *sim, uint64_t bytes, uint64_t limit_ns)
+{
+    uint64_t since_ns = sim->now_ns;
+    for (uint64_t until = sim->receiver->output_bytes + bytes; sim->receiver->output_bytes < until;)
+        sim_run_steps(sim, 1);
+    if (sim->now_ns - since_ns > limit_ns)
+        sim_fail(sim, "the output has stood still for too long");
+}
+
+static void a_dead_rail_is_left_within_a_second(void **state)
+{
+    for (unsigned seed = 0; seed < 4 * STRATEGY_COUNT; seed++) {
+        struct sim *sim =
+            start(2, strategy_settings[seed / 4],
+                  "pipeline.peer_timeout=10s pipeline.total_data_bytes=8MiB "
+                  "sender_to_broker.transfer_mode=rdma_registered sender.rate=20MiB/s");
+        sim->sender->holds = HOLD_INPUT;
+        sim_run_for(sim, SECOND + seed * 13 * MILLISECOND);
+        sim->sender->holds = HOLD_NOTHING;
+        run_until_pulled(sim, seed % 2, 100 * KIB);
+        sim_cut_rail(sim, seed % 2);
+        expect_output_within(sim, 2 * MIB, SECOND + 100 * MILLISECOND); /* which they take */
+        sim_finish_pipeline(sim);
+        sim_destroy(sim);
+    }
+}
+
+static void a_dead_rail_does_not_keep_a_client_out(void **state)
+{
+    struct sim *sim = sim_create(1, "pipeline.peer_timeout=10s");
+    sim->rail_count = 2;
+    sim_cut_rail(sim, 0);
+    sim_start(sim, SIM_BROKER, "");
+    sim_start(sim, SIM_RECEIVER, "");
+    sim_start(sim, SIM_SENDER, "");
+    expect_output_within(sim, 1, SECOND);
+    sim_finish_pipeline(sim);
+    sim_destroy(sim);
+}
+
+static void a_pause_costs_no_rail(void **state)
+{
+    struct sim *sim = start(3, "", LONG_STREAM "pipeline.peer_timeout=10s sender.rate=10MiB/s");
+    struct sim_node *const nodes[] = { sim->sender, sim->broker, sim->receiver };
+    for (size_t i = 0; i < COUNT_OF(nodes); i++) {
+        run_until_pulled(sim, 0, 100 * KIB);
+        nodes[i]->holds = HOLD_ALL;
+        sim_run_for(sim, 5 * SECOND);
+        nodes[i]->holds = HOLD_NOTHING;
+    }
+    sim_finish_pipeline(sim);
+    assert_null(strstr(sim_messages(), "is down"));
+    assert_int_equal(sim_counter(sim->broker, COUNTER_links_lost), 0);
+    sim_destroy(sim);
+}
+
 static void a_rail_that_connects_and_carries_nothing_is_tried_ever_more_rarely(void **state)
 {
     struct sim *sim = start(2, strategy_settings[NO_LOG], LONG_STREAM);
@@ -184,6 +240,9 @@ int main(void)
         cmocka_unit_test(rails_add_up_and_a_slow_one_does_not_set_the_pace),
         cmocka_unit_test(channels_are_dealt_out_and_counted_at_both_ends),
         cmocka_unit_test(a_rail_that_dies_costs_no_data_and_is_used_again),
+        cmocka_unit_test(a_dead_rail_is_left_within_a_second),
+        cmocka_unit_test(a_dead_rail_does_not_keep_a_client_out),
+        cmocka_unit_test(a_pause_costs_no_rail),
         cmocka_unit_test(a_rail_that_connects_and_carries_nothing_is_tried_ever_more_rarely),
         cmocka_unit_test(every_rail_is_tried_however_short_the_patience),
         cmocka_unit_test(a_rail_that_does_not_prove_the_key_gets_no_memory),

@@ -151,7 +151,10 @@ static int dial(struct probe *probe, struct error *err)
     if (directory_plan(directory, probe->identity, &probe->plan, err) < 0)
         return error_code(err);
     probe->link = link_dial(&setup, &probe->plan, probe->failures, &hello);
-    return probe->link != NULL ? 0 : error_no_memory(err);
+    if (probe->link == NULL)
+        return error_no_memory(err);
+    link_limit_wait_for_rail(probe->link, probe->failures % rail_plan_count(&probe->plan), false);
+    return 0;
 }
 
 static void pump_probe(struct probe *probe)

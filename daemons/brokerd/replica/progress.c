@@ -65,10 +65,14 @@ static void on_closed(struct link *link, const struct error *why)
     stream_wake(progress->replica->stream);
     if (progress->phase == PROGRESS_CLOSING)
         return;
+    progress->rail += link->ending == ENDING_LOST || link->ending == ENDING_NEVER_CONNECTED;
+    progress->silences = why->code == -ETIMEDOUT ? progress->silences + 1 : 0;
     /* One that had worked gets another try before it counts as failing, unless it fell silent. */
     link_explain(link, why, progress->name, &loss);
-    if (progress->saved_record_version == 0 || why->code == -ETIMEDOUT ||
-        link->ending != ENDING_LOST)
+    bool tries_next_rail = link->opened_ns == 0 && why->code == -ETIMEDOUT &&
+                           progress->silences < rail_plan_count(&progress->plan);
+    if (!tries_next_rail && (progress->saved_record_version == 0 || why->code == -ETIMEDOUT ||
+                             link->ending != ENDING_LOST))
         note_failure(progress, &loss);
     if (link->ending == ENDING_BY_PEER && ++progress->refusals == REFUSALS_WORTH_A_WORD)
         stream_warning(progress->replica->stream, "a replica does not follow: %s", loss.text);
@@ -235,8 +239,9 @@ static int dial(struct progress *progress, struct error *err)
     memcpy(hello.stream, stream->name, sizeof(hello.stream));
     if (directory_plan(replica->directory, progress->identity, &progress->plan, err) < 0)
         return error_code(err);
-    if ((progress->link = link_dial(&setup, &progress->plan, progress->failures, &hello)) == NULL)
+    if ((progress->link = link_dial(&setup, &progress->plan, progress->rail, &hello)) == NULL)
         return error_no_memory(err);
+    link_limit_wait_for_rail(progress->link, progress->silences, false);
     move(progress, PROGRESS_ASKING);
     return 0;
 }

@@ -37,6 +37,8 @@ struct progress {
     struct flow flow;
     struct rail_plan plan;
     unsigned failures; /* in a row */
+    unsigned silences; /* links that timed out, in a row */
+    unsigned rail;     /* that the next link begins on */
     unsigned refusals; /* of those, the ones that the follower gave a reason for */
     uint64_t dial_ns;
     uint64_t failing_ns; /* since when no link has worked, or FOREVER */

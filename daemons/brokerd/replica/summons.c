@@ -31,10 +31,12 @@ static void dial(struct summons *summons)
                            .channels = 1,
                            .shape = conf_shape(&stream->conf->sender_to_broker) };
     struct error ignored;
+    unsigned rail = 0; /* any, so that a dead one does not fail every summons */
+    core_random(stream->core, &rail, sizeof(rail));
     memcpy(hello.stream, stream->name, sizeof(hello.stream));
     if (directory_plan(replica->directory, replica->view.record.replicas[0], &summons->plan,
                        &ignored) == 0)
-        summons->link = link_dial(&setup, &summons->plan, 0, &hello);
+        summons->link = link_dial(&setup, &summons->plan, rail, &hello);
 }
 
 void summons_pump(struct summons *summons, bool has_primary)

@@ -13,7 +13,9 @@ static void on_closed(struct link *link, const struct error *why)
 {
     struct direct_client *direct = link->owner;
     direct->link = NULL;
-    direct->rail += link->ending == ENDING_LOST || link->ending == ENDING_NEVER_CONNECTED;
+    direct->rail +=
+        link->ending == ENDING_NEVER_CONNECTED || why->code == -ENETDOWN || why->code == -ETIMEDOUT;
+    direct->silences = why->code == -ETIMEDOUT ? direct->silences + 1 : 0;
     direct->has_worked = dialer_link_lasted(link);
     link_explain(link, why, "the sender", &direct->loss);
     task_defer(direct->host->core, direct->wake);
@@ -97,6 +99,11 @@ int direct_client_dial(struct direct_client *direct, const struct link *broker, 
         return error_prefix(err, "the sender's address");
     hello.role = PEER_DIRECT;
     hello.ticket = start->ticket;
-    direct->link = link_dial(&setup, &direct->plan, direct->rail, &hello);
-    return direct->link != NULL ? 0 : error_no_memory(err);
+    /* If the link to the broker has moved to another rail, that one works. */
+    if (broker->first_rail != direct->broker_rail)
+        direct->rail = direct->broker_rail = broker->first_rail;
+    if ((direct->link = link_dial(&setup, &direct->plan, direct->rail, &hello)) == NULL)
+        return error_no_memory(err);
+    link_limit_wait_for_rail(direct->link, direct->silences, false);
+    return 0;
 }

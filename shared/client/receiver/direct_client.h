@@ -13,9 +13,11 @@ struct direct_client {
 
     struct link *link; /* NULL once it has closed */
     struct rail_plan plan;
-    unsigned rail;     /* for the next link to start on */
-    struct error loss; /* of the last link */
-    bool has_worked;   /* whether that one had opened */
+    unsigned rail;        /* for the next link to start on */
+    unsigned broker_rail; /* that the last link to the broker began on */
+    unsigned silences;    /* links that timed out, in a row */
+    struct error loss;    /* of the last link */
+    bool has_worked;      /* whether that one had opened */
     struct keyring keyring;
     struct id keyed_link; /* the link to the broker that has brought that key, if one has */
 };

@@ -438,6 +438,25 @@ STORY(a_drain_shows_no_error_at_a_client)
     finish(&story);
 }
 
+STORY(a_drain_holds_no_client_up_while_the_new_replica_is_copied)
+{
+    const struct story story = begin(seed, 4, "pipeline.peer_timeout=10s");
+    struct sim_server *spare = story.sim->servers;
+    while (sim_is_replica(story.stream, spare))
+        spare++;
+    go_on(&story);
+    spare->broker->holds = HOLD_PULLS;
+    uint64_t drained_ns = story.sim->now_ns;
+    sim_set_draining(story.a, true);
+    while (sim_primary(story.stream) == story.a && story.sim->now_ns < drained_ns + 2 * SECOND)
+        sim_run_for(story.sim, 10 * MILLISECOND);
+    assert_ptr_not_equal(sim_primary(story.stream), story.a);
+    go_on(&story);
+    assert_false(sim_is_in_sync(story.stream, spare));
+    spare->broker->holds = HOLD_NOTHING;
+    finish(&story);
+}
+
 STORY(a_deleted_stream_does_not_come_back_with_a_replica)
 {
     const struct story story = begin(seed, 3, "");
@@ -481,6 +500,7 @@ int main(int argc, char *argv[])
         cmocka_unit_test(retention_overtakes_a_follower),
         cmocka_unit_test(a_replica_that_stays_away_is_replaced),
         cmocka_unit_test(a_drain_shows_no_error_at_a_client),
+        cmocka_unit_test(a_drain_holds_no_client_up_while_the_new_replica_is_copied),
         cmocka_unit_test(a_deleted_stream_does_not_come_back_with_a_replica),
     };
     if (argc > 1)

@@ -180,7 +180,9 @@ static bool may_succeed(const struct primary *primary, int index, bool must_be_s
             (follower->report.damage.end == 0 && !view->replicas[index].is_draining));
 }
 
-/* One that is well leaves with its follower level, or the longest log would bring it straight back.
+/*
+ * One that is well leaves with its follower level, or the longest log would bring it straight back.
+ * Its clients have gone by then, so it does not wait for a new replica to be copied.
  */
 void primary_consider_leaving(struct primary *primary, bool has_clients)
 {
@@ -195,6 +197,7 @@ void primary_consider_leaving(struct primary *primary, bool has_clients)
         directory_check_etcd(replica->directory, &(struct error){ 0 }) < 0)
         chosen = 0;
     primary->successor = chosen;
-    if (chosen != 0 && (has_failed || (!has_clients && primary_is_level(primary))))
+    if (chosen != 0 && (has_failed || (!has_clients &&
+                                       (primary_is_settled(primary) || primary_is_level(primary)))))
         primary_hand_over(primary, chosen);
 }

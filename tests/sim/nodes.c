@@ -222,7 +222,8 @@ struct sim_node *sim_start_at(struct sim_server *server, enum sim_role role, con
                                               [SIM_RECEIVER] = PLACE_RECEIVERS,
                                               [SIM_OPERATOR] = PLACE_OPERATORS };
     struct sim *sim = server->sim;
-    assert_true(sim->node_count < SIM_NODES_MAX);
+    if (sim->node_count == SIM_NODES_MAX)
+        sim_fail(sim, "too many nodes were started");
     struct sim_node *node = &sim->nodes[sim->node_count++];
     struct destination broker = { .plan.transport = &sim_transport };
     struct error err;

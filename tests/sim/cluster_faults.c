@@ -271,6 +271,15 @@ static bool has_any_loss(const struct story *story)
     return false;
 }
 
+/* One that has not would found another cluster in an empty etcd. */
+static bool have_all_joined(const struct sim *sim)
+{
+    for (unsigned i = 0; i < sim->server_count; i++)
+        if (sim->servers[i].disk.cluster_id == 0)
+            return false;
+    return true;
+}
+
 /* As the manual says: with every broker running, and none stopped until the records are back. */
 static void restore_with_care(struct story *story, bool bumps_revision)
 {
@@ -297,7 +306,7 @@ static void restore_etcd(struct story *story)
     if (has_any_loss(story))
         return;
     if (2 * story->min_replicas > sim->server_count && !story->has_lost &&
-        story->scratch->sender == NULL)
+        story->scratch->sender == NULL && have_all_joined(sim))
         sim_etcd_restore(sim, story->backup, bumps_revision);
     else
         restore_with_care(story, bumps_revision);

@@ -195,9 +195,11 @@ int saver_load(struct group *group, const struct hello *hello, struct error *err
         group_move(group, GROUP_WAITING);
         return error_code(err);
     }
-    /* A disk that cannot take the cursor can still be read. */
+    /* A disk that cannot take the cursor can still be read. A failover would lose the group. */
+    const struct store *store = group->groups->store;
     if (group->phase == GROUP_OPENING &&
-        (has_saved_floor(group) || group->groups->store->status.cannot_save))
+        (has_saved_floor(group) ||
+         (store->status.cannot_save && !store->terms.is_short_of_replicas)))
         group_move(group, GROUP_SERVING);
     return 0;
 }

@@ -349,12 +349,20 @@ bool replication_holds_admission(const struct replication *replication)
            (replication->primary.phase != PRIMARY_OFF && replication->primary.successor != 0);
 }
 
-int replication_check_admission(const struct replication *replication, struct error *err)
+int replication_check_admission(const struct replication *replication, const struct hello *hello,
+                                struct error *err)
 {
     const struct replica *replica = &replication->replica;
     const struct stream_record *record = &replica->view.record;
-    if (!replication_is_on(replication) || !replica->store->is_broken ||
-        replica->stall == STALL_NONE || record->count == 0 ||
+    if (!replication_is_on(replication))
+        return 0;
+    /* A stream that was deleted has a tombstone. */
+    if (record->version == 0 && !replication->has_copy && !id_is_zero(hello->stream_id) &&
+        (hello->role != PEER_SENDER || hello->mark.position > 0))
+        return error_set(err, -ERROR_AWAY,
+                         "it has no record of the stream, as after a restore of etcd; start the "
+                         "brokers that hold it");
+    if (!replica->store->is_broken || replica->stall == STALL_NONE || record->count == 0 ||
         (record->count == 1 && record->replicas[0] == replica->identity))
         return 0;
     *err = replica->trouble;

@@ -69,8 +69,10 @@ void replication_end_turn(struct replication *replication);
 void replication_on_client(struct replication *replication);
 /* Whether a sender or a receiver has to wait outside for now. */
 bool replication_holds_admission(const struct replication *replication);
-/* Fails, so that the client tries again, if the log here is broken and another may yet serve. */
-int replication_check_admission(const struct replication *replication, struct error *err);
+/* Fails, so that the client tries again, where it would be refused for good and another may serve.
+ */
+int replication_check_admission(const struct replication *replication, const struct hello *hello,
+                                struct error *err);
 /* Fails if the stream has stood still since that time, for a cause that an operator should hear. */
 int replication_check_stall(struct replication *replication, uint64_t since_ns, struct error *err);
 /* What the stream waits for, if that is the cluster; else STALL_NONE. */

@@ -108,7 +108,7 @@ static int decide(struct applicant *applicant, struct error *err)
 {
     struct stream_parts *parts = applicant->admission->parts;
     struct link *link = applicant->link;
-    if (replication_check_admission(&parts->replication, err) < 0 ||
+    if (replication_check_admission(&parts->replication, &link->hello, err) < 0 ||
         parts->store->kind->admit(parts->store, &link->hello, err) < 0 ||
         check_name(parts, &link->hello, err) < 0)
         return error_code(err);

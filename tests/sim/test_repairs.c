@@ -410,6 +410,33 @@ static void replicas_that_joined_after_retention_have_the_parked_and_the_broadca
     run_seeds(3, late_replica_story);
 }
 
+/* Its one segment keeps all that it has copied, while the primary's retention follows it. */
+static void a_new_follower_has_the_broadcast_in_force_at_its_own_start(void **state)
+{
+    begin_group(1, "broker.retention.bytes=256KiB");
+    struct sim_node *sender = sim_start(story.sim, SIM_SENDER, "");
+    sender->broadcast_every = BROADCAST_EVERY;
+    sender->payload_delay_ns = 5 * MILLISECOND;
+    sim_run_until_promised(story.stream, 70);
+    sender->holds = HOLD_INPUT;
+    note_replicas();
+    struct sim_server *server = story.replicas[1];
+    struct sim_log *log = sim_log_of(story.stream, server);
+    sim_erase_disk(server);
+    sim_run_for(story.sim, 30 * SECOND);
+    server->disk.write_delay_ns = 300 * MILLISECOND;
+    sim_start_at(server, SIM_BROKER, "broker.retention.bytes=1GiB broker.segment_size=1MiB");
+    while (!sim_log_catch_up(log).exists)
+        sim_run_for(story.sim, 10 * MILLISECOND);
+    sender->holds = HOLD_NOTHING;
+    sim_expect_exit(sender, 0);
+    sim_run_until_whole(story.sim);
+    assert_in_range(sim_log_survivor(log).first.position, 1, BROADCAST_EVERY - 1);
+    assert_null(find_file(story.replicas[0], FOLDER "broadcast.00000000000000000000"));
+    assert_non_null(find_file(server, FOLDER "broadcast.00000000000000000000"));
+    sim_destroy(story.sim);
+}
+
 static void what_is_finished_above_the_floor_outlasts_a_failover(void **state)
 {
     begin_group(1, "receiver.lease_timeout=1h");
@@ -534,6 +561,7 @@ int main(int argc, char *argv[])
         cmocka_unit_test(a_primary_without_room_for_a_repair_hands_over),
         cmocka_unit_test(a_log_is_repaired_while_it_is_written_and_brokers_crash),
         cmocka_unit_test(replicas_that_joined_after_retention_have_the_parked_and_the_broadcasts),
+        cmocka_unit_test(a_new_follower_has_the_broadcast_in_force_at_its_own_start),
         cmocka_unit_test(what_is_finished_above_the_floor_outlasts_a_failover),
         cmocka_unit_test(a_forgotten_group_leaves_nothing_on_a_replica_that_was_away),
         cmocka_unit_test(a_damaged_aside_is_repaired),

@@ -84,7 +84,7 @@ function(weir_test label name)
   set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 1500 SKIP_RETURN_CODE 77)
 endfunction()
 
-foreach(name base envelope moment conf mochi layout host_lists links search ratio stats generator recheck placement loop sums nic threads)
+foreach(name base envelope moment conf mochi layout host_lists template links search ratio stats generator recheck placement loop sums nic threads)
   weir_test(unit ${name} test_${name})
 endforeach()
 file(GLOB layers RELATIVE ${PROJECT_SOURCE_DIR}/shared CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/shared/*)

@@ -18,6 +18,7 @@ struct reading {
     char origin[PATH_MAX];
     char ignored[ERROR_TEXT_BYTES];
     bool has_refused_uring;
+    bool is_template;
 };
 
 static int set(struct reading *reading, const char *key, const char *value, struct error *err)
@@ -154,8 +155,7 @@ static int take_stranger(struct reading *reading, const char *key, struct error 
     return 0;
 }
 
-/* The benchmark's parameter search puts one of these under a key, in place of its value. */
-static bool is_search_space(const char *key)
+bool mochi_is_searched(const char *key)
 {
     const char *dot = strrchr(key, '.');
     return is_one_of(dot != NULL ? dot + 1 : key,
@@ -165,10 +165,12 @@ static bool is_search_space(const char *key)
 static int take(struct reading *reading, const struct yaml_entry *entry, struct error *err)
 {
     const struct option_def *option = option_find(entry->key);
-    if (is_search_space(entry->key))
+    if (mochi_is_searched(entry->key) && reading->is_template)
+        return 0;
+    if (mochi_is_searched(entry->key))
         return error_set(err, -EINVAL,
-                         "this file is a search template, not a configuration; give each key one "
-                         "value, and try several with weir sweep --vary KEY=a,b,c");
+                         "this file is a search template, not a configuration; give it to "
+                         "weir sweep, with --budget");
     for (size_t i = 0; i < COUNT_OF(translations); i++) {
         if (strcmp(translations[i].key, entry->key) != 0)
             continue;
@@ -196,9 +198,16 @@ bool mochi_is_named(const char *path)
     return suffix != NULL && is_one_of(suffix, (const char *const[]){ ".yaml", ".yml", NULL });
 }
 
-int mochi_apply(struct conf *conf, const char *path, const char *text, struct error *err)
+int mochi_set(struct conf *conf, const char *key, const char *value, struct error *err)
 {
-    struct reading reading = { .conf = conf, .path = path };
+    struct reading reading = { .conf = conf, .origin = "a template" };
+    return take(&reading, &(struct yaml_entry){ key, value, .count = 1 }, err);
+}
+
+static int apply(struct conf *conf, const char *path, const char *text, bool is_template,
+                 struct error *err)
+{
+    struct reading reading = { .conf = conf, .path = path, .is_template = is_template };
     if (yaml_each_entry(path, text, on_entry, &reading, err) < 0 ||
         (!conf_is_set(conf, "pipeline.total_data_bytes") &&
          conf_set(conf, "pipeline.total_data_bytes", "100GiB", path, err) < 0))
@@ -207,4 +216,14 @@ int mochi_apply(struct conf *conf, const char *path, const char *text, struct er
               path, reading.ignored[0] != '\0' ? "; these keys have no meaning here: " : "",
               reading.ignored);
     return 0;
+}
+
+int mochi_apply(struct conf *conf, const char *path, const char *text, struct error *err)
+{
+    return apply(conf, path, text, false, err);
+}
+
+int mochi_apply_constants(struct conf *conf, const char *path, const char *text, struct error *err)
+{
+    return apply(conf, path, text, true, err);
 }

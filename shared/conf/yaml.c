@@ -153,7 +153,7 @@ static int visit_value(struct walk *walk, const char *key, const yaml_node_t *no
     if (strlen(value) == sizeof(value) - 1)
         return error_set(err, -E2BIG, "%s is too long; keep it under %zu bytes", key,
                          sizeof(value));
-    const struct yaml_entry entry = { key, value, (unsigned)walk->line + 1 };
+    const struct yaml_entry entry = { key, value, (unsigned)walk->line + 1, (unsigned)count };
     return walk->visit(&entry, walk->context, err);
 }
 

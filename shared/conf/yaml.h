@@ -7,6 +7,7 @@ struct yaml_entry {
     const char *key;
     const char *value; /* a list's items have commas between them */
     unsigned line;
+    unsigned count; /* of a list's items; 1 for any other value */
 };
 
 typedef int yaml_visitor_fn(const struct yaml_entry *entry, void *context, struct error *err);

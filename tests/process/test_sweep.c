@@ -55,6 +55,20 @@ static void points_that_cannot_run_are_explained(void **state)
     assert_int_equal(count_matches("weir-log/*"), 0);
 }
 
+static void a_template_is_searched_within_its_budget(void **state)
+{
+    file_write_text("search.yaml",
+                    "sender_to_broker:\n"
+                    "  messages_per_batch: { _range: [1, 16] }\n"
+                    "  transfer_mode: { _categorical: [rpc_inline, rdma_registered] }\n"
+                    "broker: { abt_io: { concurrent_writes: { _ordinal: [1, 4] } } }\n");
+    run(0, TINY "search.yaml --budget 4 --repeats 1");
+    assert_run_count(4);
+    assert_non_null(json_object_get(json_at(point_at(0), "settings"), "broker.concurrent_writes"));
+    assert_true(json_find_number(result, "grid_points") == 64);
+    run(0, "weir run out/best.conf");
+}
+
 static void names_stay_text(void **state)
 {
     make_input("<i>", 1000);
@@ -190,6 +204,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         process_test(strategies_are_ranked_and_the_winner_runs),
         process_test(points_that_cannot_run_are_explained),
+        process_test(a_template_is_searched_within_its_budget),
         process_test(names_stay_text),
         process_test(an_interrupted_sweep_resumes),
         process_test(a_missed_requirement_cannot_win),

@@ -2,13 +2,16 @@
 
 #include <string.h>
 
+#include "conf/mochi.h"
 #include "weir/sweep/sweep.h"
+#include "weir/sweep/template.h"
 
 #define QUICK_DURATION_NS (2 * SECOND)
 
 static const char usage[] =
     "Usage: weir sweep [FILE]... [OPTION]...\n"
-    "Runs the pipeline with many settings, ranks them, and saves the best as a file.\n\n"
+    "Runs the pipeline with many settings, ranks them, and saves the best as a file.\n"
+    "A FILE may be a search template of the Mochi benchmark.\n\n"
     "      --vary KEY=a,b,c    try each value, with each of those of other keys\n"
     "      --strategies        try every ack timing and forwarding strategy\n"
     "      --max-rate          find the highest sender.rate that meets the requirements\n"
@@ -34,6 +37,7 @@ enum {
 
 struct request {
     struct sweep sweep;
+    json_t *searched; /* by templates */
     const char *folder;
     bool is_quick; /* runs are short, unless the user says how long */
     bool finds_rate;
@@ -64,6 +68,10 @@ static int take_flag(void *context, int flag, const char *value, struct error *e
         request->folder = value;
         return 0;
     default:
+        if ((flag == FLAG_OPERAND || flag == 'c') && mochi_is_named(value)) {
+            json_array_append_new(sweep->plan.files, json_string_nocheck(value));
+            return template_load(&sweep->plan.conf, request->searched, value, err);
+        }
         return plan_take_flag(&sweep->plan, flag, value, err);
     }
 }
@@ -91,6 +99,8 @@ static bool has_length(const struct sweep *sweep)
 static int finish_request(struct request *request, struct error *err)
 {
     struct sweep *sweep = &request->sweep;
+    if (template_add_axes(sweep->space, request->searched, &sweep->plan.conf, err) < 0)
+        return error_code(err);
     if (json_array_size(sweep->space) == 0 && !request->finds_rate)
         return error_set(err, -EINVAL,
                          "there is nothing to try; give --vary, --strategies or --max-rate");
@@ -139,7 +149,8 @@ int sweep_command(int argc, char *argv[])
         { "output", required_argument, NULL, FLAG_OUTPUT },
         PLAN_FLAGS,
     };
-    struct request request = { .sweep = { .space = json_array(), .repeats = 3, .seed = 1 } };
+    struct request request = { .sweep = { .space = json_array(), .repeats = 3, .seed = 1 },
+                               .searched = json_object() };
     plan_init(&request.sweep.plan);
     int status = command_parse(&(struct syntax){ usage, flags, take_flag }, &request, argc, argv);
     if (status == COMMAND_GOES_ON)
@@ -147,5 +158,6 @@ int sweep_command(int argc, char *argv[])
     search_destroy(&request.sweep);
     plan_destroy(&request.sweep.plan);
     json_decref(request.sweep.space);
+    json_decref(request.searched);
     return status;
 }

@@ -26,7 +26,7 @@ json_t *space_keys(const json_t *space)
     return keys;
 }
 
-static int add(json_t *space, const char *title, json_t *choices, struct error *err)
+int space_add(json_t *space, const char *title, json_t *choices, struct error *err)
 {
     json_t *keys = space_keys(space);
     int status = 0;
@@ -37,7 +37,7 @@ static int add(json_t *space, const char *title, json_t *choices, struct error *
                                    json_string_value(key));
     json_decref(keys);
     if (json_array_size(space) == AXES_MAX)
-        status = error_set(err, -E2BIG, "give --vary at most %d times", AXES_MAX);
+        status = error_set(err, -E2BIG, "vary at most %d keys", AXES_MAX);
     json_array_append_new(space, json_pack("{ss sO}", "title", title, "choices", choices));
     return status;
 }
@@ -106,7 +106,7 @@ int space_add_axis(json_t *space, const char *text, struct error *err)
     json_t *choices = json_array();
     int status = add_choices(choices, key, rest, err);
     if (status == 0)
-        status = add(space, key, choices, err);
+        status = space_add(space, key, choices, err);
     json_decref(choices);
     free(copy);
     return status;
@@ -132,7 +132,7 @@ int space_add_strategies(json_t *space, struct error *err)
         choices, strategy_choice(passthrough, "persist", "broker.passthrough_persist", "true"));
     json_array_append_new(
         choices, strategy_choice(passthrough, "no persist", "broker.passthrough_persist", "false"));
-    int status = add(space, "strategy", choices, err);
+    int status = space_add(space, "strategy", choices, err);
     json_decref(choices);
     return status;
 }

@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/json.h"
 
-#define AXES_MAX 16
+#define AXES_MAX 32
 #define CHOICES_MAX 256
 #define POINTS_MAX 10000
 
@@ -14,6 +14,7 @@ struct point {
 
 /* A space is [{ "title", "choices": [{ "label", "settings": { KEY: TEXT } }] }]. */
 
+int space_add(json_t *space, const char *title, json_t *choices, struct error *err);
 /* Takes KEY=a,b,c. A value with a comma goes in double quotes. */
 int space_add_axis(json_t *space, const char *text, struct error *err);
 /* Every ack timing with every strategy that heeds it, and passthrough with and without a log. */

@@ -26,7 +26,7 @@ MANY = int(os.environ.get("WEIR_BENCH_STREAMS", "1000"))
 BROKERS = 3
 PEER_TIMEOUT = 10
 PATIENCE = 300
-PAUSE = 4  # seconds between a stream's messages; after 5 its broker would let it rest
+RATE = 25  # messages a second, of all streams together, so that the rest of the CPU is free
 OPENING_MAX = 25
 BIN, WORK = (Path(word).resolve() for word in sys.argv[1:3])
 ROUNDS = int(sys.argv[3])
@@ -121,7 +121,7 @@ class Flow:
         receiver.acknowledge(message)
         self.count += 1
 
-    async def run(self):
+    async def run(self, pause):
         sender = weir.AsyncSender(self.name, settings=self.settings)
         receiver = weir.AsyncReceiver(self.name, settings=self.settings)
         async with sender, receiver:
@@ -132,7 +132,7 @@ class Flow:
                 if is_after_fault and self.outage is None:
                     self.outage = time.monotonic() - self.fault_time
                 with contextlib.suppress(asyncio.TimeoutError):
-                    await asyncio.wait_for(self.hurry.wait(), PAUSE)
+                    await asyncio.wait_for(self.hurry.wait(), pause)
 
     def note_fault(self, fault_time):
         self.fault_time = fault_time
@@ -159,7 +159,7 @@ async def measure(stack, folder, count, fault):
         return sum(f.count == 0 and not task.done() for f, task in zip(flows, tasks))
 
     for flow in flows:
-        tasks.append(asyncio.create_task(flow.run()))
+        tasks.append(asyncio.create_task(flow.run(count / RATE)))
         await wait_for(lambda: count_opening() < OPENING_MAX)
     await wait_for(lambda: holds_for_all(lambda flow: flow.count >= 1))
     await wait_for(lambda: sum(len(each.led_streams()) for each in brokers) == count)

@@ -71,20 +71,49 @@ static void on_hello(struct acceptor *acceptor, struct link *link, const struct 
         link_part(link, &err);
 }
 
+/* The hashes of the streams that a core has work for, in order. */
+struct used_hashes {
+    uint32_t *items;
+    size_t count;
+};
+
+static int compare_hashes(const void *a, const void *b)
+{
+    uint32_t one = *(const uint32_t *)a;
+    uint32_t other = *(const uint32_t *)b;
+    return (one > other) - (one < other);
+}
+
+static struct used_hashes gather_hashes(const struct broker *broker)
+{
+    size_t room = 1;
+    LIST_EACH(link, &broker->acceptor.links, struct link, node)
+        room++;
+    LIST_EACH(stream, &broker->streams.list, struct stream, node)
+        room++;
+    struct used_hashes used = { allocate(room, sizeof(*used.items)), 0 };
+    LIST_EACH(link, &broker->acceptor.links, struct link, node)
+        used.items[used.count++] = link->greeting.stream_hash;
+    LIST_EACH(stream, &broker->streams.list, struct stream, node)
+        used.items[used.count++] = stream->name_hash;
+    qsort(used.items, used.count, sizeof(*used.items), compare_hashes);
+    return used;
+}
+
 static bool is_used(uint32_t stream_hash, void *context)
 {
-    const struct broker *broker = context;
-    LIST_EACH(link, &broker->acceptor.links, struct link, node)
-        if (link->greeting.stream_hash == stream_hash)
-            return true;
-    return streams_include(&broker->streams, stream_hash);
+    const struct used_hashes *used = context;
+    return bsearch(&stream_hash, used->items, used->count, sizeof(*used->items), compare_hashes) !=
+           NULL;
 }
 
 static void sweep_affinity(struct broker *broker)
 {
     const struct broker_setup *setup = &broker->context.setup;
+    struct used_hashes used = gather_hashes(broker);
     cell_set(&stats_file(setup->host->stats)->cores[setup->core_index].streams,
-             affinity_sweep(setup->affinity, setup->core_index, is_used, broker));
+             affinity_sweep(setup->affinity, setup->core_index, is_used, &used));
+    free(used.items);
 }
 
 /* A new watcher learns of the streams that are in memory from those streams. */
@@ -101,8 +130,10 @@ static void follow_directory(struct broker *broker)
     struct directory *directory = broker->context.setup.directory;
     if (directory == NULL || broker->seen_changes == directory_changes(directory))
         return;
-    broker->seen_changes = directory_changes(directory);
-    streams_wake(&broker->streams);
+    const struct stream_filter changed = directory_take_changes(directory, &broker->seen_changes);
+    LIST_EACH(stream, &broker->streams.list, struct stream, node)
+        if (stream_filter_has(&changed, stream->name_hash))
+            stream_wake(&stream->parts.context);
     routing_follow(&broker->routing, directory, &broker->acceptor.links);
 }
 

@@ -78,6 +78,21 @@ int directory_check_etcd(struct directory *directory, struct error *err);
 /* Grows whenever any answer here may have changed. It takes no lock. */
 uint64_t directory_changes(struct directory *directory);
 
+#define STREAM_FILTER_BITS 8192
+
+/* A set of streams, by their names' hashes. It also has some that were not put in. */
+struct stream_filter {
+    uint64_t words[STREAM_FILTER_BITS / 64];
+};
+
+static inline bool stream_filter_has(const struct stream_filter *filter, uint32_t name_hash)
+{
+    return (filter->words[name_hash % STREAM_FILTER_BITS / 64] >> name_hash % 64 & 1) != 0;
+}
+
+/* Gives the streams that the changes after `*seen` may concern, and moves that past them. */
+struct stream_filter directory_take_changes(struct directory *directory, uint64_t *seen);
+
 void directory_view(struct directory *directory, const char *stream, struct stream_view *view);
 /*
  * Takes a valid record from a peer or a log, if it follows the one that is known. With `overrides`

@@ -36,6 +36,8 @@ struct load {
     unsigned replicas;
 };
 
+#define RECENT_CHANGES 1024
+
 struct directory {
     struct directory_setup setup;
     char name[NAME_BYTES];
@@ -48,6 +50,8 @@ struct directory {
     pthread_mutex_t lock;
     _Atomic uint64_t changes;
     _Atomic uint64_t broker_changes;
+    uint64_t general_changes; /* `changes` after the last that concerned all streams */
+    uint32_t recent_hashes[RECENT_CHANGES]; /* of the streams of the others, by `changes` before */
     atomic_bool is_ready;
     atomic_uint senders;
 
@@ -86,6 +90,7 @@ static inline void directory_unlock(struct directory *directory)
 
 /* Wakes every core. */
 void directory_note_change(struct directory *directory);
+void directory_note_stream_change(struct directory *directory, const char *stream);
 void directory_note_broker_change(struct directory *directory);
 
 /* Whether etcd belongs to another cluster than the log folder. */

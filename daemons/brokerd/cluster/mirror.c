@@ -5,11 +5,39 @@
 #include "brokerd/common/watchers.h"
 #include "daemon/allocate.h"
 
-void directory_note_change(struct directory *directory)
+static void count_change(struct directory *directory)
 {
     directory->changes++;
     if (directory->watchers != NULL)
         watchers_wake_cores(directory->watchers);
+}
+
+void directory_note_change(struct directory *directory)
+{
+    directory->general_changes = directory->changes + 1;
+    count_change(directory);
+}
+
+void directory_note_stream_change(struct directory *directory, const char *stream)
+{
+    directory->recent_hashes[directory->changes % RECENT_CHANGES] = name_hash(stream);
+    count_change(directory);
+}
+
+struct stream_filter directory_take_changes(struct directory *directory, uint64_t *seen)
+{
+    struct stream_filter filter;
+    directory_lock(directory);
+    uint64_t changes = directory->changes;
+    bool concerns_all = directory->general_changes > *seen || changes - *seen > RECENT_CHANGES;
+    memset(&filter, concerns_all ? 0xff : 0, sizeof(filter));
+    for (uint64_t change = *seen; change < changes && !concerns_all; change++) {
+        uint32_t hash = directory->recent_hashes[change % RECENT_CHANGES];
+        filter.words[hash % STREAM_FILTER_BITS / 64] |= 1ULL << hash % 64;
+    }
+    directory_unlock(directory);
+    *seen = changes;
+    return filter;
 }
 
 void directory_note_broker_change(struct directory *directory)

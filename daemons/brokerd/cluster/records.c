@@ -45,7 +45,7 @@ static void note_change(struct directory *directory, struct stream_entry *entry)
 {
     if (!list_is_linked(&entry->node))
         list_append(&directory->changed, &entry->node);
-    directory_note_change(directory);
+    directory_note_stream_change(directory, entry->name);
 }
 
 static void set_record(struct directory *directory, struct stream_entry *entry,
@@ -159,7 +159,7 @@ void directory_note_own_epoch(struct directory *directory, const char *stream, u
 {
     directory_lock(directory);
     find_or_add(directory, stream)->own_epoch = epoch;
-    directory_note_change(directory);
+    directory_note_stream_change(directory, stream);
     directory_unlock(directory);
 }
 

@@ -1,8 +1,8 @@
 /*
  * Holds a cluster to what any of its brokers has called durable. Every in-sync replica must have
- * that, and no replica may lose what it had when it was last in sync. A copy that the story has
- * damaged or erased is excused. A log is read again only if it may have changed for the worse, or
- * more is now asked of it.
+ * that, and no replica may lose what it had when it was last in sync, or obey an older epoch. A
+ * copy that the story has damaged or erased is excused. A log is read again only if it may have
+ * changed for the worse, or more is now asked of it.
  */
 #include "sim/cluster.h"
 
@@ -19,7 +19,12 @@ static bool may_have_shrunk(const struct sim_log *log)
 
 static const struct survivor *read_log(struct sim_log *log)
 {
+    const uint64_t epoch = log->survivor.record.epoch;
     log->survivor = log->is_damaged ? sim_log_catch_up(log) : sim_log_check(log);
+    if (!log->is_damaged && log->survivor.exists && log->survivor.record.epoch < epoch)
+        sim_fail(log->server->sim, "b%td has gone back from epoch %" PRIu64 " of %s to %" PRIu64,
+                 log->server - log->server->sim->servers, epoch, log->stream->name,
+                 log->survivor.record.epoch);
     log->read_at_call = log->server->disk.call_count;
     log->is_stale = false;
     return &log->survivor;

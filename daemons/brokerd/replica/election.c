@@ -21,7 +21,7 @@ static int choose_witness(const struct stream_record *record, const struct repor
 
 /* Any other replica that has more than the best witness, and as new a state, has all that it has.
  */
-int election_choose(const struct stream_record *record, const struct report *const *reports)
+static int choose_longest(const struct stream_record *record, const struct report *const *reports)
 {
     int witness = choose_witness(record, reports);
     int best = witness;
@@ -30,6 +30,19 @@ int election_choose(const struct stream_record *record, const struct report *con
             reports[i]->state_version >= reports[witness]->state_version)
             best = i;
     return best;
+}
+
+/* A log that is longer only by what cannot be read could never be copied to the others. */
+int election_choose(const struct stream_record *record, const struct report *const *reports)
+{
+    const struct report *sound[REPLICAS_MAX] = { 0 };
+    for (int i = 0; i < record->count; i++)
+        sound[i] = reports[i] != NULL && reports[i]->damage.end == 0 ? reports[i] : NULL;
+    int best = choose_longest(record, reports);
+    int best_sound = choose_longest(record, sound);
+    return best_sound >= 0 && reports[best]->damage.end > reports[best_sound]->end.position
+               ? best_sound
+               : best;
 }
 
 bool election_has_quorum(const struct stream_view *view, const struct report *const *reports,

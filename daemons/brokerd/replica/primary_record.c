@@ -181,6 +181,26 @@ static bool may_succeed(const struct primary *primary, int index, bool must_be_s
 }
 
 /*
+ * An in-sync follower that lacks what is damaged here can never be made level. That part was not
+ * committed, so the follower can lead without it.
+ */
+static uint64_t find_stranded(const struct primary *primary)
+{
+    const struct stream_view *view = &primary->replica->view;
+    const uint64_t damage_end = primary->replica->store->status.damage.end;
+    for (int i = 1; i < view->record.count && !primary->replica->store->terms.may_be_repaired;
+         i++) {
+        const struct progress *follower = primary_follower(primary, i);
+        if (stream_record_is_in_sync(&view->record, i) && progress_has_reported(follower) &&
+            view->replicas[i].is_up && report_is_whole(&follower->report) &&
+            follower->report.damage.end == 0 &&
+            max_u64(follower->report.end.position, follower->confirmed.position) < damage_end)
+            return follower->identity;
+    }
+    return 0;
+}
+
+/*
  * One that is well leaves with its follower level, or the longest log would bring it straight back.
  * Its clients have gone by then, so it does not wait for a new replica to be copied.
  */
@@ -189,7 +209,11 @@ void primary_consider_leaving(struct primary *primary, bool has_clients)
     struct replica *replica = primary->replica;
     const struct stream_view *view = &replica->view;
     bool has_failed = replica->store->failure.code != 0;
-    uint64_t chosen = 0;
+    uint64_t chosen = find_stranded(primary);
+    if (chosen != 0) {
+        primary_hand_over(primary, chosen);
+        return;
+    }
     if (has_failed || view->replicas[0].is_draining || replica->cannot_mend)
         for (int i = view->record.count; i-- > 1;)
             chosen = may_succeed(primary, i, !has_failed) ? view->record.replicas[i] : chosen;

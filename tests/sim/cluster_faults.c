@@ -128,6 +128,22 @@ static void mend_network(struct story *story)
     sim_heal(story->sim);
 }
 
+/* A primary that returns like this learns only from its followers that it is one no more. */
+static void mend_all_but_etcd(struct story *story)
+{
+    struct sim *sim = story->sim;
+    unsigned parted = sim->cut_off[__builtin_ctz(PLACE_ETCD)];
+    mend_network(story);
+    sim_partition(sim, PLACE_ETCD, parted);
+}
+
+static void isolate_for_a_while(struct story *story)
+{
+    sim_isolate(story->sim, sim_place_of(pick_server(story)));
+    sim_run_for(story->sim, 2 * SECOND + sim_random(story->sim, 3 * SECOND));
+    mend_all_but_etcd(story);
+}
+
 static void stop_etcd(struct story *story)
 {
     sim_etcd_set_state(story->sim, sim_random(story->sim, 2) == 0 ? ETCD_DOWN : ETCD_SILENT);
@@ -347,12 +363,12 @@ static void ask_something(struct story *story)
 void story_add_fault(struct story *story)
 {
     static void (*const faults[])(struct story * story) = {
-        crash_a_broker, crash_a_broker, crash_a_broker, crash_within_a_call, cut_all_power,
-        stop_a_broker,  end_a_client,   pause_one,      pause_one,           cut_a_link,
-        cut_a_rail,     partition,      partition,      partition,           stop_etcd,
-        trouble_etcd,   trouble_etcd,   fail_a_disk,    fill_a_disk,         erase_a_disk,
-        erase_a_disk,   damage_a_copy,  damage_a_copy,  restore_etcd,        drain,
-        ask_something,  ask_something,
+        crash_a_broker, crash_a_broker, crash_a_broker,      crash_within_a_call, cut_all_power,
+        stop_a_broker,  end_a_client,   pause_one,           pause_one,           cut_a_link,
+        cut_a_rail,     partition,      partition,           partition,           stop_etcd,
+        trouble_etcd,   trouble_etcd,   fail_a_disk,         fill_a_disk,         erase_a_disk,
+        erase_a_disk,   damage_a_copy,  damage_a_copy,       restore_etcd,        drain,
+        ask_something,  ask_something,  isolate_for_a_while,
     };
     if (sim_random(story->sim, 4) == 0)
         story->backup = sim_etcd_back_up(story->sim);

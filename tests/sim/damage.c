@@ -152,6 +152,15 @@ static void remove_durably(struct sim_file *file)
     sim_persist_name(file);
 }
 
+/* With no sound copy, another version is rightly taken for a later release's log, and left alone.
+ */
+static uint64_t pick_header_byte(struct sim *sim, enum sim_damage damage)
+{
+    uint64_t offset = sim_random(sim, offsetof(struct superblock, cursors));
+    bool is_version = offset - offsetof(struct superblock, version) < sizeof(uint32_t);
+    return is_version && damage == DAMAGE_RUIN_SUPERBLOCK ? 0 : offset;
+}
+
 static void damage_file(struct sim *sim, struct sim_file *file, enum sim_damage damage)
 {
     uint64_t copy = sim_random(sim, 2);
@@ -161,8 +170,7 @@ static void damage_file(struct sim *sim, struct sim_file *file, enum sim_damage 
         remove_durably(file);
     else if (damage == DAMAGE_FLIP_SUPERBLOCK || damage == DAMAGE_RUIN_SUPERBLOCK)
         for (unsigned i = 0; i <= (damage == DAMAGE_RUIN_SUPERBLOCK); i++)
-            flip_durably(file, (copy ^ i) * SUPERBLOCK_BYTES +
-                                   sim_random(sim, offsetof(struct superblock, cursors)));
+            flip_durably(file, (copy ^ i) * SUPERBLOCK_BYTES + pick_header_byte(sim, damage));
     else
         cut_durably(file, sim_random(sim, count_used_bytes(file)));
     file->checked = (struct checked_part){ 0 };

@@ -66,6 +66,9 @@ static size_t unit_length(const char *after_number)
 /*
  * A word that starts with a digit is copied as a 64-bit number if it is a plain one. Any other,
  * such as 4MiB or twenty digits, is quoted, so that its option's parser judges it.
+ *
+ * Only plain decimals read alike in every libconfig: 1.7 takes 010 for octal, and 1.8 takes
+ * 0x80000000L for a negative number.
  */
 static void copy_word(struct rewrite *rewrite)
 {
@@ -80,10 +83,12 @@ static void copy_word(struct rewrite *rewrite)
         return;
     }
     length += unit_length(rewrite->in + length);
-    if (first + count + suffix == rewrite->in + length && count <= (hex ? 15 : 18)) {
-        copy(rewrite, length - suffix);
-        rewrite->in += suffix;
-        *rewrite->out++ = 'L';
+    if (first + count + suffix == rewrite->in + length && count <= (hex ? 15 : 18) &&
+        (count > 0 || !hex)) {
+        char number[24];
+        rewrite->out = stpcpy(rewrite->out, text_format(number, sizeof(number), "%lldL",
+                                                        strtoll(rewrite->in, NULL, hex ? 16 : 10)));
+        rewrite->in += length;
     } else {
         *rewrite->out++ = '"';
         copy(rewrite, length);
@@ -146,7 +151,7 @@ static int copy_token(struct rewrite *rewrite, struct error *err)
 
 int source_rewrite(const char *path, const char *raw, char **text, struct error *err)
 {
-    /* A token gains at most two characters, and the end gains a newline. */
+    /* No token grows to over three times its length, and the end gains a newline. */
     char *out = calloc(3 * strlen(raw) + 2, 1);
     if (out == NULL)
         return error_no_memory(err);

@@ -1,5 +1,6 @@
 /* Configuration files as people write and save them. */
 #include "conf/options.h"
+#include "conf/source.h"
 #include "support/scratch.h"
 
 static struct conf conf;
@@ -11,6 +12,20 @@ static int load(const char *text)
     conf_init(&conf);
     file_write_text("test.conf", text);
     return conf_load_file(&conf, "test.conf", &err) < 0 ? err.code : conf_finish(&conf, &err);
+}
+
+/* Later releases of libconfig than this host's would misread the other forms. */
+static void libconfig_is_given_only_plain_decimals(void **state)
+{
+    char *text = NULL;
+    check_ok(source_rewrite("", "a=[0x80000000,0XffffFFFFL,010,-007LL,00,0xfffffffffffffff,0x]",
+                            &text, &err),
+             &err);
+    assert_string_equal(text,
+                        "a=[2147483648L,4294967295L,10L,-7L,0L,1152921504606846975L,\"0x\"]\n");
+    free(text);
+    check_ok(load("pipeline = { total_data_bytes = 0x80000000; };"), &err);
+    assert_int_equal(conf.pipeline.total_data_bytes, 2 * GIB);
 }
 
 static void a_large_number_is_never_wrapped(void **state)
@@ -182,6 +197,7 @@ static void the_default_file_changes_nothing(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(libconfig_is_given_only_plain_decimals),
         cmocka_unit_test(a_large_number_is_never_wrapped),
         cmocka_unit_test(files_as_people_save_them_read_alike),
         cmocka_unit_test(a_size_needs_no_quotes),

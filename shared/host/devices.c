@@ -1,5 +1,6 @@
 #include "host/devices.h"
 
+#include <glob.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netinet/in.h>
@@ -13,6 +14,35 @@ bool host_has_rdma_device(void)
     if (devices != NULL)
         ibv_free_device_list(devices);
     return devices != NULL && count > 0;
+}
+
+struct shared_queues host_rdma_shared_queues(void)
+{
+    struct shared_queues queues = { 0 };
+    struct ibv_device **devices = ibv_get_device_list(NULL);
+    for (struct ibv_device **device = devices; device != NULL && *device != NULL; device++) {
+        struct ibv_context *context = ibv_open_device(*device);
+        struct ibv_device_attr limits;
+        if (context == NULL)
+            continue;
+        bool is_known = ibv_query_device(context, &limits) == 0;
+        if (is_known && limits.max_srq > 0)
+            queues.any_has = true;
+        else if (is_known && queues.lacking[0] == '\0')
+            text_format(queues.lacking, sizeof(queues.lacking), "%s", ibv_get_device_name(*device));
+        ibv_close_device(context);
+    }
+    if (devices != NULL)
+        ibv_free_device_list(devices);
+    return queues;
+}
+
+bool host_has_nodes(const char *pattern)
+{
+    glob_t found = { 0 };
+    bool has_any = glob(pattern, GLOB_NOSORT, NULL, &found) == 0;
+    globfree(&found);
+    return has_any;
 }
 
 /* Binding is the one test that holds for InfiniBand, RoCE and iWARP alike. It sends nothing. */

@@ -6,9 +6,9 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/path.h"
+#include "host/devices.h"
 #include "transport/ofi/module.h"
 
 #define MODULE_FILE "weir/ofi.so"
@@ -30,11 +30,11 @@ static const char *const variables[][2] = {
     { "FI_OFI_RXM_RX_SIZE", "256" },
     { "FI_OFI_RXM_TX_SIZE", "256" },
     { "FI_OFI_RXM_CM_PROGRESS_INTERVAL", "1000" },
-    /* Without these, 1.17's rxm crashes at a close: on tcp in the middle of a read, and on
-     * verbs just after a message has come. */
+    /* Without this, 1.17's rxm crashes at a close on tcp, in the middle of a read. */
     { "FI_OFI_RXM_ENABLE_PASSTHRU", "1" },
-    { "FI_OFI_RXM_USE_SRX", "1" },
 };
+
+const char *const ofi_job_key_variables[] = { "FI_OPX_UUID", "FI_PSM2_UUID", "FI_PSM3_UUID", NULL };
 
 static const struct ofi_module *ofi;
 
@@ -43,9 +43,22 @@ void ofi_loader_each_variable(void (*visit)(void *context, const char *name, con
 {
     for (size_t i = 0; i < COUNT_OF(variables); i++)
         visit(context, variables[i][0], variables[i][1]);
+    /* Without this, 1.17's rxm can crash at a close on verbs, just after a message has come. But it
+     * hides every NIC that has no shared receive queue. */
+    const struct shared_queues queues = host_rdma_shared_queues();
+    if (queues.any_has || queues.lacking[0] == '\0')
+        visit(context, "FI_OFI_RXM_USE_SRX", "1");
     /* A cache would keep a pool's key valid. But cxi needs one, to register destinations. */
-    if (access("/dev/cxi0", F_OK) < 0)
+    if (!host_has_nodes(SLINGSHOT_NODES)) {
         visit(context, "FI_MR_CACHE_MAX_COUNT", "0");
+    } else {
+        /* Each endpoint pins several of these, which later releases make 12 MiB. */
+        visit(context, "FI_CXI_OFLOW_BUF_SIZE", "2097152");
+        visit(context, "FI_CXI_REQ_BUF_SIZE", "2097152");
+    }
+    /* This is opx's own default outside a job. Inside one it would take the job's number. */
+    if (host_has_nodes(OMNI_PATH_NODES))
+        visit(context, "FI_OPX_UUID", "00112233445566778899aabbccddeeff");
 }
 
 /* Adds the variable to the text `missing` if it cannot be set. */

@@ -14,3 +14,6 @@ int ofi_loader_describe(char *out, size_t size, struct error *err);
  */
 void ofi_loader_each_variable(void (*visit)(void *context, const char *name, const char *value),
                               void *context);
+
+/* Those by which a user may choose a fabric's job key. NULL ends the list. */
+extern const char *const ofi_job_key_variables[];

@@ -19,5 +19,5 @@ class Fabric(BrokerTest):
     def test_it_works_with_the_variables_that_its_refusal_names(self):
         refusal = self.finish(self.program(PROGRAM), 1).splitlines()[-1]
         self.assertIn("weir.BadSettings", refusal)
-        with mock.patch.dict(os.environ, re.findall(r" ([A-Z_]+)=(\d+)", refusal)):
+        with mock.patch.dict(os.environ, re.findall(r" ([A-Z_]+)=(\w+)", refusal)):
             self.assertEqual(self.finish(self.program(PROGRAM)), "[100000]\n")

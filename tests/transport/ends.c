@@ -91,15 +91,20 @@ void dial(unsigned index, const struct address *address, struct channel *sibling
     t.ends[index].channel = t.transport->connect(address, greeting, &setup);
 }
 
-void open_pair(unsigned index, bool are_siblings)
+void answer(unsigned index, struct channel *sibling)
 {
     uint8_t greeting[GREETING_BYTES];
-    const struct channel_setup setup = setup_of(index + 1, are_siblings ? t.ends[1].channel : NULL);
-    dial(index, &t.listener->address, are_siblings ? t.ends[0].channel : NULL);
+    const struct channel_setup setup = setup_of(index, sibling);
     UNTIL(t.arrival != NULL);
-    generator_fill(greeting, index, sizeof(greeting));
+    generator_fill(greeting, index - 1, sizeof(greeting));
     assert_memory_equal(t.arrival->greeting, greeting, sizeof(greeting));
-    t.ends[index + 1].channel = t.transport->accept(t.arrival, &setup);
+    t.ends[index].channel = t.transport->accept(t.arrival, &setup);
+}
+
+void open_pair(unsigned index, bool are_siblings)
+{
+    dial(index, &t.listener->address, are_siblings ? t.ends[0].channel : NULL);
+    answer(index + 1, are_siblings ? t.ends[1].channel : NULL);
     UNTIL(t.ends[index].is_open && t.ends[index + 1].is_open);
 }
 
@@ -110,7 +115,7 @@ void close_end(struct end *end)
     UNTIL(end->channel == NULL);
 }
 
-int set_up(void **state)
+void set_up_listener(void **state)
 {
     struct address address;
     struct error err;
@@ -133,6 +138,11 @@ int set_up(void **state)
     task_init(&t.wake, on_wake);
     timer_init(&t.deadline, on_deadline);
     timer_set(t.core, &t.deadline, clock_now_ns() + 120 * SECOND);
+}
+
+int set_up(void **state)
+{
+    set_up_listener(state);
     open_pair(0, false);
     return 0;
 }

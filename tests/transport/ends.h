@@ -37,12 +37,15 @@ extern struct fixture {
     while (!(condition)) \
     loop_turn(t.core)
 
-/* Opens ends 0 and 1. */
+void set_up_listener(void **state);
+/* The same, and it opens ends 0 and 1. */
 int set_up(void **state);
 int tear_down(void **state);
 #define ends_test(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 void dial(unsigned index, const struct address *address, struct channel *sibling);
+/* Accepts the call of the end before this one. */
+void answer(unsigned index, struct channel *sibling);
 /* Opens this end and the next; as siblings, in the domains of 0 and 1. */
 void open_pair(unsigned index, bool are_siblings);
 void close_end(struct end *end);

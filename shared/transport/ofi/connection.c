@@ -30,7 +30,9 @@ void connection_fail_all(struct port *port, const struct error *err)
 static void send_endpoint_info(struct ofi_channel *ofi)
 {
     const struct port *port = ofi->port;
-    struct endpoint_info own = { ENDPOINT_INFO_MAGIC, ofi->token, .name_bytes = port->name_bytes };
+    struct endpoint_info own = { ENDPOINT_INFO_MAGIC, ofi->token,
+                                 .job_key_mark = port->job_key.mark, .process = (uint32_t)getpid(),
+                                 .name_bytes = port->name_bytes };
     uint8_t *room = tcp_transport.claim(ofi->socket);
     text_format(own.provider, sizeof(own.provider), "%s", port->offer->fabric_attr->prov_name);
     memcpy(own.name, port->name, sizeof(own.name));
@@ -153,6 +155,11 @@ static void on_socket_room(struct channel *socket)
 static void on_socket_failed(struct channel *socket, const struct error *err)
 {
     struct ofi_channel *ofi = socket->owner;
+    struct error misfit;
+    /* A peer that does not fit hangs up as soon as it has said what it is. */
+    if (ofi->knows_peer && ofi->port->state == PORT_OPEN &&
+        port_check_peer(ofi->port, &ofi->peer, &misfit) < 0)
+        err = &misfit;
     while (ofi->is_open && progress_poll(ofi->port))
         continue; /* a peer that left may have said why */
     channel_fail(&ofi->channel, err);

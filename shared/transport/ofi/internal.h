@@ -23,8 +23,39 @@
 #define ENDPOINT_NAME_BYTES 256
 #define TAG_COUNT 65536
 
+/* Whether traffic makes the wait descriptor readable, once fi_trywait() has allowed a sleep. */
+enum waking {
+    WAKES_PERHAPS,
+    WAKES_ALWAYS,
+    WAKES_NEVER,
+};
+
+enum job_key_kind {
+    JOB_KEY_NONE,
+    JOB_KEY_PSM, /* a UUID, which an endpoint can be given */
+    JOB_KEY_OPX, /* a UUID, which comes only from the environment */
+    JOB_KEY_VNI,
+};
+
+/* What a provider does not say of itself. */
+struct traits {
+    const char *name;
+    enum waking waking;
+    enum job_key_kind job_key;
+    const char *key_variable;
+};
+
+/* What two endpoints must share, or else the fabric drops their traffic without a word. */
+struct job_key {
+    uint32_t mark;     /* the VNI, or a checksum of the UUID; 0 if there is none to compare */
+    size_t auth_bytes; /* of `auth`, which is for the provider; it may be 0 */
+    uint8_t auth[16];
+    char text[32];
+};
+
 struct provider {
     struct transport transport;
+    const struct traits *traits;
     char scheme[SCHEME_BYTES];
     struct fi_info *offers; /* one for each NIC and address */
     struct provider *next;
@@ -33,7 +64,9 @@ struct provider {
 struct endpoint_info {
     uint64_t magic;
     uint64_t token; /* that messages to this end must carry */
-    char provider[64];
+    char provider[56];
+    uint32_t job_key_mark; /* these two may be 0 */
+    uint32_t process;
     uint64_t name_bytes;
     uint8_t name[ENDPOINT_NAME_BYTES];
 };
@@ -105,6 +138,7 @@ struct port {
 
     struct address local;
     const struct fi_info *offer;
+    struct job_key job_key;
     struct fid_fabric *fabric;
     struct fid_domain *domain;
     struct fid_av *peers;
@@ -196,6 +230,15 @@ int provider_choose(const struct provider *provider, const struct address *local
                     const struct fi_info **offer, struct error *err);
 int fabric_error(struct error *err, long status, const char *what);
 
+/* job_key.c */
+int job_key_read(struct job_key *key, const struct traits *traits, const struct fi_info *offer,
+                 struct error *err);
+/* Puts it in an offer that is about to be opened. */
+int job_key_apply(const struct job_key *key, const struct traits *traits, struct fi_info *offer,
+                  struct error *err);
+int job_key_check_peer(const struct job_key *key, const struct traits *traits, uint32_t peer_mark,
+                       struct error *err);
+
 /* connection.c */
 extern const struct transport ofi_template;
 void connection_fail_all(struct port *port, const struct error *err);
@@ -209,6 +252,8 @@ void port_open(struct port *port, const struct address *local);
 /* Once no helper is busy with it. Call it again then. */
 void port_close(struct port *port);
 void port_drop(struct port *port);
+/* Whether this open port could work with that peer. */
+int port_check_peer(const struct port *port, const struct endpoint_info *peer, struct error *err);
 int port_add_peer(struct port *port, const struct endpoint_info *peer, struct error *err);
 void port_note_contact(struct port *port);
 

@@ -3,11 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/state.h"
 #include "transport/ofi/internal.h"
 
 #define SHM_PREFIX "fi_shm://"
+#define SHM_OF_LIBFABRIC_2 FI_VERSION(200, 0)
 #define QUEUE_ENTRIES ((size_t)RAIL_CHANNELS_MAX * (SEND_SLOTS + RECEIVE_SLOTS + CHANNEL_PULLS_MAX))
 
 static const struct state_def states[] = {
@@ -48,7 +50,8 @@ static int open_queue(struct port *port)
     struct fi_cq_attr attributes = { .size = QUEUE_ENTRIES,
                                      .format = FI_CQ_FORMAT_MSG,
                                      .wait_obj = FI_WAIT_FD };
-    if (fi_cq_open(port->domain, &attributes, &port->queue, NULL) == 0) {
+    if (port->provider->traits->waking != WAKES_NEVER &&
+        fi_cq_open(port->domain, &attributes, &port->queue, NULL) == 0) {
         if (fi_control(&port->queue->fid, FI_GETWAIT, &port->wait_fd) != 0)
             port->wait_fd = -1;
         return 0;
@@ -80,14 +83,17 @@ static int open_endpoint(struct port *port, struct fi_info *offer, struct error 
 static void do_open(struct job *job)
 {
     struct port *port = OWNER_OF(job, struct port, job);
-    if (provider_choose(port->provider, &port->local, &port->offer, &port->error) < 0)
+    const struct traits *traits = port->provider->traits;
+    if (provider_choose(port->provider, &port->local, &port->offer, &port->error) < 0 ||
+        job_key_read(&port->job_key, traits, port->offer, &port->error) < 0)
         return;
     struct fi_info *offer = fi_dupinfo(port->offer);
     if (offer == NULL) {
         (void)error_no_memory(&port->error);
         return;
     }
-    open_endpoint(port, offer, &port->error);
+    if (job_key_apply(&port->job_key, traits, offer, &port->error) == 0)
+        open_endpoint(port, offer, &port->error);
     fi_freeinfo(offer);
 }
 
@@ -151,15 +157,37 @@ void port_close(struct port *port)
     core_offload(port->core, &port->job);
 }
 
-int port_add_peer(struct port *port, const struct endpoint_info *peer, struct error *err)
+/*
+ * That provider skips part of its setup for a peer in its own process. From 2.5 on, it then follows
+ * a null pointer at the first message. Before that, a read that the peer refuses never completes.
+ */
+static bool is_shm_with_itself(const struct port *port, const struct endpoint_info *peer)
+{
+    const struct fi_fabric_attr *fabric = port->offer->fabric_attr;
+    return strcmp(fabric->prov_name, "shm") == 0 && fabric->prov_version >= SHM_OF_LIBFABRIC_2 &&
+           peer->process == (uint32_t)getpid();
+}
+
+int port_check_peer(const struct port *port, const struct endpoint_info *peer, struct error *err)
 {
     const char *own = port->offer->fabric_attr->prov_name;
-    uint8_t name[ENDPOINT_NAME_BYTES + 1] = { 0 };
     if (strncmp(peer->provider, own, sizeof(peer->provider) - 1) != 0)
         return error_set(err, -ERROR_PROTOCOL,
-                         "the peer's libfabric uses %.63s, and this one %s; name one provider "
+                         "the peer's libfabric uses %.55s, and this one %s; name one provider "
                          "for both, as in ofi+NAME",
                          peer->provider, own);
+    if (is_shm_with_itself(port, peer))
+        return error_set(err, -ERROR_CONFLICT,
+                         "the shm provider of libfabric 2 fails with both ends in one process; "
+                         "use shm or ofi+tcp, or two processes");
+    return job_key_check_peer(&port->job_key, port->provider->traits, peer->job_key_mark, err);
+}
+
+int port_add_peer(struct port *port, const struct endpoint_info *peer, struct error *err)
+{
+    uint8_t name[ENDPOINT_NAME_BYTES + 1] = { 0 };
+    if (port_check_peer(port, peer, err) < 0)
+        return error_code(err);
     if (port->has_peer)
         return 0;
     memcpy(name, peer->name, min_u64(peer->name_bytes, ENDPOINT_NAME_BYTES));

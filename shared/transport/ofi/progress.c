@@ -1,7 +1,7 @@
 /*
  * Posting operations and reaping them. Many providers move only while their queue is read, even to
  * answer a peer's pull. So a port sleeps on the wait descriptor only when fi_trywait() allows it,
- * and without a descriptor it looks again after a pause that grows while it is idle.
+ * and unless traffic is known to wake that, it looks again after a pause that grows while idle.
  */
 #include <rdma/fi_errno.h>
 #include <rdma/fi_rma.h>
@@ -133,7 +133,8 @@ static void on_arm(struct poller *poller)
     if (port->must_close)
         return;
     /* A provider that is connecting refuses operations, and may not say when it is done. */
-    bool needs_timer = post_all(port) || port->wait_fd < 0 || !port->has_heard;
+    bool needs_timer = post_all(port) || port->wait_fd < 0 || !port->has_heard ||
+                       port->provider->traits->waking != WAKES_ALWAYS;
     port->stays_awake =
         port->wait_fd >= 0 ? fi_trywait(port->fabric, &queue, 1) != FI_SUCCESS : idle_ns < SPIN_NS;
     if (port->wait_fd < 0 && port->stays_awake)

@@ -15,6 +15,17 @@
 /* About what a provider pins for itself, beside a channel's datagrams. */
 #define PROVIDER_LOCKED_BYTES (6 * MIB)
 
+static const struct traits known_traits[] = {
+    { "tcp", .waking = WAKES_ALWAYS },
+    { "net", .waking = WAKES_ALWAYS },
+    { "verbs", .waking = WAKES_ALWAYS },
+    /* These give a descriptor, which only a call that makes progress can make readable. */
+    { "psm2", WAKES_NEVER, JOB_KEY_PSM, "FI_PSM2_UUID" },
+    { "psm3", WAKES_NEVER, JOB_KEY_PSM, "FI_PSM3_UUID" },
+    { "opx", WAKES_NEVER, JOB_KEY_OPX, "FI_OPX_UUID" },
+    { "cxi", .job_key = JOB_KEY_VNI },
+};
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct provider *providers;
 
@@ -23,13 +34,19 @@ int fabric_error(struct error *err, long status, const char *what)
     return error_set(err, -EIO, "libfabric cannot %s: %s", what, fi_strerror((int)-status));
 }
 
-/* This fabric of efa gives the size of its reads as that of its messages, which no datagram fits.
- */
+/* The fabric efa-direct gives the size of its reads as that of its messages, which are short. */
+static bool fits_datagrams(const struct fi_info *offer)
+{
+    const char *fabric = offer->fabric_attr->name;
+    return offer->ep_attr->max_msg_size >= sizeof(struct datagram) &&
+           (fabric == NULL || strcmp(fabric, "efa-direct") != 0);
+}
+
+/* This is no job for a hint: opx would make that its limit, for pulls too. */
 static struct fi_info *without_short_messages(struct fi_info *offers)
 {
     for (struct fi_info **link = &offers, *offer = NULL; (offer = *link) != NULL;) {
-        if (offer->fabric_attr->name == NULL ||
-            strcmp(offer->fabric_attr->name, "efa-direct") != 0) {
+        if (fits_datagrams(offer)) {
             link = &offer->next;
             continue;
         }
@@ -53,7 +70,6 @@ static struct fi_info *ask(const char *name)
     hints->caps = FI_MSG | FI_SEND | FI_RECV | FI_RMA | FI_READ | FI_REMOTE_READ;
     hints->mode = FI_CONTEXT | FI_CONTEXT2;
     hints->ep_attr->type = FI_EP_RDM;
-    hints->ep_attr->max_msg_size = sizeof(struct datagram);
     hints->domain_attr->mr_mode =
         FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
     hints->domain_attr->threading = FI_THREAD_SAFE;
@@ -72,14 +88,29 @@ static int core_name_length(const struct fi_info *offer)
     return (int)strcspn(offer->fabric_attr->prov_name, ";");
 }
 
+static const struct traits *traits_of(const struct fi_info *offer)
+{
+    static const struct traits unknown = { .name = "" };
+    size_t length = (size_t)core_name_length(offer);
+    for (size_t i = 0; i < COUNT_OF(known_traits); i++)
+        if (strlen(known_traits[i].name) == length &&
+            strncasecmp(known_traits[i].name, offer->fabric_attr->prov_name, length) == 0)
+            return &known_traits[i];
+    return &unknown;
+}
+
 static void describe(char *out, size_t size)
 {
     char names[ERROR_TEXT_BYTES] = "";
-    char name[80];
+    char name[120];
     struct fi_info *offers = ask("");
     for (const struct fi_info *offer = offers; offer != NULL; offer = offer->next) {
-        text_format(name, sizeof(name), " %.*s,", core_name_length(offer),
-                    offer->fabric_attr->prov_name);
+        struct job_key key;
+        struct error err;
+        if (job_key_read(&key, traits_of(offer), offer, &err) < 0)
+            text_format(key.text, sizeof(key.text), "with no usable job key");
+        text_format(name, sizeof(name), " %.*s%s%s,", core_name_length(offer),
+                    offer->fabric_attr->prov_name, key.text[0] != '\0' ? " " : "", key.text);
         if (strstr(names, name) == NULL)
             text_append(names, sizeof(names), "%s", name);
     }
@@ -105,7 +136,8 @@ static struct provider *add(const char *scheme, struct fi_info *offers)
         fi_freeinfo(offers);
         return NULL;
     }
-    *provider = (struct provider){ ofi_template, .offers = offers, .next = providers };
+    *provider =
+        (struct provider){ ofi_template, traits_of(offers), .offers = offers, .next = providers };
     for (size_t i = 0; scheme[i] != '\0' && i + 1 < sizeof(provider->scheme); i++)
         provider->scheme[i] = (char)tolower((unsigned char)scheme[i]);
     provider->transport.scheme = provider->scheme;
@@ -114,6 +146,17 @@ static struct provider *add(const char *scheme, struct fi_info *offers)
     if ((offers->domain_attr->mr_mode & (FI_MR_LOCAL | FI_MR_ENDPOINT)) != 0)
         provider->transport.locked_bytes = DATAGRAM_MEMORY_BYTES + PROVIDER_LOCKED_BYTES;
     return providers = provider;
+}
+
+/* A job may have been given only some of the NICs. */
+static int check_job_key(const struct fi_info *offers, struct error *err)
+{
+    struct job_key key;
+    for (const struct fi_info *offer = offers; offer != NULL; offer = offer->next)
+        if (traits_of(offer) == traits_of(offers) &&
+            job_key_read(&key, traits_of(offer), offer, err) == 0)
+            return 0;
+    return error_code(err);
 }
 
 static int find_named(const char *scheme, const struct transport **out, struct error *err)
@@ -127,6 +170,10 @@ static int find_named(const char *scheme, const struct transport **out, struct e
         return error_set(err, -EPROTONOSUPPORT,
                          "no provider%s%.40s can be used on this host; choose another: %s",
                          name[0] != '\0' ? " named " : "", name, text);
+    }
+    if (offers != NULL && check_job_key(offers, err) < 0) {
+        fi_freeinfo(offers);
+        return error_code(err);
     }
     if (provider == NULL && (provider = add(scheme, offers)) == NULL)
         return error_no_memory(err);

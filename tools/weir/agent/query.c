@@ -1,5 +1,6 @@
 #include "weir/agent/query.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -8,6 +9,7 @@
 #include "host/identity.h"
 #include "payload/input.h"
 #include "payload/output.h"
+#include "transport/ofi_loader.h"
 #include "weir/common/provenance.h"
 #include "weir/doctor/checks.h"
 
@@ -19,6 +21,14 @@ static json_t *hosts_of(const struct address_list *list)
     return hosts;
 }
 
+/* This process serves one coordinator, and has not loaded libfabric yet. */
+static void take_job_keys(const json_t *keys)
+{
+    for (const char *const *name = ofi_job_key_variables; *name != NULL; name++)
+        if (json_find(keys, *name) != NULL)
+            setenv(*name, json_find_text(keys, *name), true);
+}
+
 json_t *query_hello(struct agent_host *host, const json_t *request, struct error *err)
 {
     struct address_list rdma;
@@ -27,6 +37,7 @@ json_t *query_hello(struct agent_host *host, const json_t *request, struct error
         error_format_prefix(err, "--interface");
         return NULL;
     }
+    take_job_keys(json_find(request, "job_keys"));
     host_rdma_addresses(&rdma);
     json_t *identity = identity_of_host();
     json_object_set_new(identity, "build", provenance_build());

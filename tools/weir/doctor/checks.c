@@ -10,7 +10,6 @@
 #include "daemon/allocate.h"
 #include "payload/input.h"
 #include "payload/output.h"
-#include "transport/ofi_loader.h"
 
 const char *const finding_status_names[FINDING_COUNT] = { "ok", "warning", "failed" };
 
@@ -210,19 +209,4 @@ json_t *checks_run(struct conf *conf, unsigned roles)
     json_t *report = make_report(checks);
     free(checks);
     return report;
-}
-
-void checks_list_providers(json_t *report)
-{
-    struct checks *checks = allocate(1, sizeof(*checks));
-    struct error err;
-    char text[ERROR_TEXT_BYTES];
-    checks->findings = json_find(report, "findings");
-    checks_add_finding(checks, FINDING_OK, "ofi providers", "%s",
-                       ofi_loader_describe(text, sizeof(text), &err) == 0
-                           ? text
-                           : text_format(text, sizeof(text),
-                                         "none, which only an ofi address minds: %.900s",
-                                         err.text));
-    free(checks);
 }

@@ -23,8 +23,11 @@ extern const char *const finding_status_names[FINDING_COUNT];
  */
 json_t *checks_run(struct conf *conf, unsigned roles);
 
-/* Adds libfabric's providers to a report. It is apart, since loading that takes its time. */
-void checks_list_providers(json_t *report);
+/*
+ * Adds libfabric's providers to a report, and for an ofi address what would hinder them. It is
+ * apart, since loading libfabric takes its time.
+ */
+void checks_list_providers(json_t *report, const struct conf *conf);
 
 /* What one role would use on this host. */
 struct role_setup {

@@ -90,7 +90,7 @@ static int examine(struct request *request)
     if (conf_finish(&request->conf, &err) < 0)
         return error_report(&err, EXIT_USAGE);
     json_t *report = checks_run(&request->conf, request->roles);
-    checks_list_providers(report);
+    checks_list_providers(report, &request->conf);
     if (request->as_json)
         report_print_json(report, stdout);
     else

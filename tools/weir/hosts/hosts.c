@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/allocate.h"
+#include "transport/ofi_loader.h"
 #include "weir/control/interrupt.h"
 #include "weir/control/secure.h"
 
@@ -38,10 +39,20 @@ int hosts_add_context(const struct hosts *hosts, const struct host *host, struct
     return hosts->is_cluster ? error_prefix(err, "%s", host->name) : error_code(err);
 }
 
+/* Agents never see the coordinator's environment, and mpirun passes on only what it is told to. */
+static json_t *job_keys(void)
+{
+    json_t *keys = json_object();
+    for (const char *const *name = ofi_job_key_variables; *name != NULL; name++)
+        if (getenv(*name) != NULL)
+            json_object_set_new(keys, *name, json_readable(getenv(*name)));
+    return keys;
+}
+
 json_t *hosts_make_hello(const struct hosts *hosts)
 {
-    return json_pack("{ss si so}", "op", "hello", "protocol", CONTROL_PROTOCOL, "interfaces",
-                     json_string_nocheck(hosts->interfaces));
+    return json_pack("{ss si so so}", "op", "hello", "protocol", CONTROL_PROTOCOL, "interfaces",
+                     json_string_nocheck(hosts->interfaces), "job_keys", job_keys());
 }
 
 /* A loopback address is the coordinator's host, which the others know as their peer. */

@@ -73,9 +73,9 @@ struct link {
     struct keyring *keyring; /* or NULL */
     /* That of every rail and channel: a caller's from the start, a listener's once it is proved. */
     struct key key;
-    bool is_introduced; /* the hello has been sent or heard, with the proofs if there is a key */
-    uint32_t peer_features;
+    bool is_introduced;  /* the hello has been sent or heard, with the proofs if there is a key */
     bool passes_notices; /* to on_frame, in place of printing them */
+    uint32_t peer_features;
     struct rail *rails[RAILS_MAX];
     unsigned rail_count; /* 1 until it is open */
 

@@ -231,7 +231,8 @@ static void a_list_has_each_stream_once_and_any_broker_takes_a_command(void **st
         json_t *streams = ask_json(broker, "list --json");
         assert_int_equal(json_array_size(streams), COUNT_OF(names));
         JSON_EACH(stream, streams) {
-            assert_string_equal(json_find_text(stream, "name"), names[stream_index]);
+            assert_string_equal(json_find_text(stream, "name"),
+                                names[stream_index % COUNT_OF(names)]);
             assert_int_equal(number_at(stream, "end.offset"), INPUT_BYTES);
             assert_int_equal(json_array_size(json_at(stream, "replicas")), 2);
         }

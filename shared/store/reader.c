@@ -284,13 +284,14 @@ static bool must_await_repair(const struct log_reader *reader)
            flaw != NULL && flaw->state == FLAW_IN_HAND;
 }
 
-/* For a replica, what the disk cannot read is a flaw too. Returns whether to wait for its repair.
+/* For a replica, what the disk cannot read, or has lost, is a flaw too. Returns whether to wait for
+ * its repair.
  */
 static bool note_bad_read(struct log_reader *reader, const struct error *error)
 {
     struct log *log = reader->log;
-    if (error->code != -EIO || reader->has_met_bad_read ||
-        !superblock_is_of_replica(&log->superblock))
+    bool is_bad = error->code == -EIO || error->code == -ENODATA || error->code == -ENOENT;
+    if (!is_bad || reader->has_met_bad_read || !superblock_is_of_replica(&log->superblock))
         return false;
     reader->has_met_bad_read = true;
     flaws_add(&log->flaws, (struct span){ reader->position, reader->position + 1 });

@@ -195,11 +195,13 @@ int saver_load(struct group *group, const struct hello *hello, struct error *err
         group_move(group, GROUP_WAITING);
         return error_code(err);
     }
-    /* A disk that cannot take the cursor can still be read. A failover would lose the group. */
+    /*
+     * A disk that cannot take the cursor can still be read. But a cursor that the followers may
+     * lack, even one from the disk, would be lost in a failover, and the group with it.
+     */
     const struct store *store = group->groups->store;
-    if (group->phase == GROUP_OPENING &&
-        (has_saved_floor(group) ||
-         (store->status.cannot_save && !store->terms.is_short_of_replicas)))
+    if (group->phase == GROUP_OPENING && store->terms.is_in_charge &&
+        !store->terms.is_short_of_replicas && (has_saved_floor(group) || store->status.cannot_save))
         group_move(group, GROUP_SERVING);
     return 0;
 }

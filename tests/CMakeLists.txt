@@ -119,7 +119,7 @@ foreach(name ${fuzz_targets})
   weir_test(simulator fuzz_${name} fuzz_${name} ${CMAKE_CURRENT_SOURCE_DIR}/fuzz/${name}.cases)
 endforeach()
 foreach(name usage run report sweep log stat doctor service framing files folders copies streams inventory holdings strangers cores scale disk
-             noise wire spread pipes datasets agents ranks readme outcomes compare quota joining steering)
+             noise wire spread pipes datasets trees agents ranks readme outcomes compare quota joining steering)
   weir_test(process ${name} test_${name})
 endforeach()
 weir_test(simulator reloads test_reloads)

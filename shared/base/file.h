@@ -19,6 +19,7 @@ int file_lock(int fd);
 uint16_t file_content_mode(int fd, mode_t mode);
 
 #define ACCESS_ACL "system.posix_acl_access"
+#define DEFAULT_ACL "system.posix_acl_default"
 
 struct fd_path {
     char text[32];

@@ -23,10 +23,13 @@ struct origin {
     struct mark mark; /* before its first message */
     uint32_t message_bytes;
     uint8_t framing;
-    uint8_t is_repeatable; /* a file or the generator, and not a pipe */
+    uint8_t is_repeatable; /* 0 for a pipe; for a dataset, its tag; or else 1 */
     uint8_t keeps_open;
     uint8_t state;
 };
+
+/* A dataset's tag is even, and comes from its path. This is added once it has been sent anew. */
+#define TAG_ANEW 1
 
 /* What a stream remembers of its inputs, so that an output can be made like them. */
 struct content {

@@ -66,6 +66,8 @@ struct share {
 struct sender_conf {
     const char *input;
     const char *manifest;
+    const char *exclude; /* a list, for path_list_next() */
+    const char *exclude_file;
     enum distribution distribution;
     const char *part;
     enum framing framing;
@@ -149,6 +151,7 @@ struct receiver_conf {
     const char *output;
     bool unpack;
     bool overwrite;
+    bool owners;
     const char *from;
     const char *until;
     enum framing framing;

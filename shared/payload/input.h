@@ -3,7 +3,9 @@
 
 #include <stdatomic.h>
 
+#include "base/name.h"
 #include "base/path.h"
+#include "base/resume.h"
 #include "conf/conf.h"
 #include "payload/pipe_history.h"
 #include "reactor/core.h"
@@ -66,11 +68,21 @@ struct input_ops {
     void (*fill)(struct input *input, struct input_request *request);
 };
 
+/* Where in its stream a dataset begins, and how. It changes only while the input has no request. */
+struct input_place {
+    struct id stream;
+    uint64_t position;
+    bool is_anew;  /* in place of an earlier attempt, which has broken off there */
+    bool is_plain; /* as release 0.1.0 began it: with no holes, hard links or attributes */
+};
+
 struct input {
     const struct input_ops *ops;
     uint64_t total_bytes; /* UINT64_MAX if nobody can tell */
     bool is_repeatable;
     bool may_change; /* while it is read, so it is rechecked before its last batch goes */
+    uint8_t tag;     /* of a dataset, which can be sent anew; 0 for any other input */
+    struct input_place place;
     bool is_command;
     bool gives_messages; /* whole ones, in memory of its own, and it may ask for a larger shape */
     bool resumes;        /* it continues the stream's last input exactly, from the stream's end */

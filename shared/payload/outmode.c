@@ -7,8 +7,6 @@
 #include "base/file.h"
 #include "base/path.h"
 
-#define DEFAULT_ACL "system.posix_acl_default"
-
 static mode_t group_like_others(mode_t mode)
 {
     return mode & ~(S_IRWXG & ~(mode << 3));
@@ -85,13 +83,4 @@ int outmode_narrow(int fd, const char *name, struct content content, struct erro
                      "%s has the mode %04o, which is more open than the stream's source, and that "
                      "cannot be changed: %s; give an output that this user owns",
                      name, status.st_mode & ACCESSPERMS, strerror(errno));
-}
-
-int outmode_set(int fd, mode_t mode)
-{
-    if (group_like_others(mode) != mode && has_acl(fd) &&
-        (fchmod(fd, group_like_others(mode)) < 0 || fremovexattr(fd, ACCESS_ACL) < 0) &&
-        errno != ENODATA)
-        return -errno;
-    return fchmod(fd, mode) < 0 ? -errno : 0;
 }

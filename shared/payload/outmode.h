@@ -16,5 +16,3 @@ mode_t outmode_of_folder(const char *path, struct content content);
 mode_t outmode_of_entries(int folder, struct content content);
 /* Takes from an open file what its content does not allow. Leaves a device alone. */
 int outmode_narrow(int fd, const char *name, struct content content, struct error *err);
-/* Gives a file or folder exactly this mode, without an ACL that would widen it. 0 or -errno. */
-int outmode_set(int fd, mode_t mode);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/gap.h"
+#include "base/name.h"
 #include "base/path.h"
 #include "base/resume.h"
 #include "conf/conf.h"
@@ -15,6 +16,7 @@ struct output_start {
     bool is_at_cursor; /* so the output should hold what the bookmark says */
     struct bookmark bookmark;
     struct content content;
+    struct id stream;
 };
 
 /* Why an output is given nothing more. It then proves that it holds all that it was given. */
@@ -90,6 +92,12 @@ struct output {
 static inline bool bookmark_is_of_folder(const struct bookmark *bookmark)
 {
     return bookmark->file_identity != 0 && bookmark->file_identity % 2 == 0;
+}
+
+/* How many of the stream's gaps a folder has made up for, since its dataset was sent anew. */
+static inline uint64_t bookmark_mended_gaps(const struct bookmark *bookmark)
+{
+    return bookmark_is_of_folder(bookmark) ? bookmark->file_bytes : 0;
 }
 
 /* The refusal for an output, in such a `state` as "missing", that lacks all before the cursor. */

@@ -166,6 +166,11 @@ static void an_archive_hides_what_its_files_hid(void **state)
     assert_int_equal(mode_of("out"), 0700);
 }
 
+static void refuse_acls(void)
+{
+    fail_call(SYS_fsetxattr, ENOTSUP);
+}
+
 static void a_dropped_acl_does_not_widen_the_group(void **state)
 {
     static const char *const paths[] = { "input", "in", "in/a", "in/sub" };
@@ -177,7 +182,13 @@ static void a_dropped_acl_does_not_widen_the_group(void **state)
     assert_int_equal(mode_of("copy"), 0600);
     send_input("in");
     receive("out/");
-    assert_int_equal(mode_of("out") | mode_of("out/a") | mode_of("out/sub"), 0700);
+    assert_int_equal(mode_of("out"), 0700);
+    before_next_exec = refuse_acls;
+    receive("bare/");
+    assert_int_equal(mode_of("bare") | mode_of("bare/a") | mode_of("bare/sub"), 0700);
+    assert_int_equal(mkdir("open", 0755), 0);
+    receive("open/");
+    assert_int_equal(mode_of("open/a") | mode_of("open/sub"), 0700);
 }
 
 static bool stranger_may_read(const char *path)

@@ -66,7 +66,7 @@ static void a_file_that_changes_aborts_its_stream(void **state)
         check_contains(errors_of(finished(receiver, 3)), "its sender aborted it");
         check_contains(state_of_stream(), "state   aborted");
     }
-    check_contains(errors_of(finished(start_sender("in"), 1)), "its sender aborted it at");
+    check_contains(errors_of(finished(start_sender("in/file"), 1)), "its sender aborted it at");
 
     /* The very input that was sent reopens the stream. */
     begin_case();

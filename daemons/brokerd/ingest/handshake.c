@@ -44,12 +44,14 @@ int handshake_offer(struct log_input *input, struct store *store, struct link *l
     return 0;
 }
 
+/* An aborted stream reopens for the same input, or for one that turns the abort into a gap. */
 static bool is_valid(const struct begin *begin, const struct store_status *status)
 {
     const struct origin *origin = &begin->origin;
     return origin->framing < FRAMING_COUNT && origin->state == INPUT_UNFINISHED &&
            origin->mark.position <= status->end.position && begin->succession < SUCCESSION_COUNT &&
-           (!status->has_ended || mark_equal(origin->mark, status->origin.mark));
+           (!status->has_ended || mark_equal(origin->mark, status->origin.mark) ||
+            (begin->succession == SUCCESSION_GAP && mark_equal(origin->mark, status->end)));
 }
 
 static bool leaves_gap(const struct origin *last, const struct begin *begin)

@@ -57,7 +57,7 @@ static int start_receiving(struct receiver *receiver, const struct start *start,
     if (is_first)
         delivery_begin(&receiver->delivery,
                        &(struct output_start){ start->mark, start->is_at_cursor, start->bookmark,
-                                               start->content });
+                                               start->content, start->stream });
     receiver->hello.stream_id = start->stream;
     if (is_first)
         receiver->hello.gaps_from = start->gaps_from;

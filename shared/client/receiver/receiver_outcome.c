@@ -24,6 +24,8 @@ void receiver_conclude(struct receiver *receiver)
         text_format(dropped, sizeof(dropped),
                     "; %" PRIu64 " messages (%" PRIu64 " bytes) were dropped", drops.messages,
                     drops.bytes);
+    if (bookmark_mended_gaps(&receiver->delivery.delivered.bookmark) >= receiver->losses.gap_count)
+        receiver->losses.gap_count = 0;
     bool is_whole = losses_report(&receiver->losses, end, bytes, &receiver->incomplete) == 0;
     if (is_whole && receiver_is_member(receiver))
         diag_info("stream %s: group %s has finished it at %s; this member got %" PRIu64

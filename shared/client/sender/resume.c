@@ -3,6 +3,9 @@
 #include "base/diag.h"
 #include "client/sender/takeover.h"
 
+/* A receiver finds the note with which a dataset starts anew within one message. */
+#define ANEW_MESSAGE_BYTES_MIN 64
+
 static void say_appending(const struct resume *resume)
 {
     diag_info("stream %s: appending at %s", resume->conf->pipeline.stream,
@@ -20,6 +23,34 @@ static int refuse(const struct resume *resume, struct mark origin, struct error 
     return takeover_refuse(&takeover, origin, err);
 }
 
+static bool is_same_dataset(const struct resume *resume)
+{
+    uint8_t tag = resume->queue->input->tag;
+    return tag != 0 && tag == (resume->point.origin.is_repeatable & ~TAG_ANEW);
+}
+
+/* A dataset that may be the stream's last input must begin as that one did. */
+static void place_input(struct resume *resume)
+{
+    const struct resume_point *point = &resume->point;
+    uint8_t last_tag = point->origin.is_repeatable;
+    bool is_last = mark_equal(resume->origin, point->origin.mark);
+    resume->queue->input->place = (struct input_place){
+        .stream = point->stream,
+        .position = resume->origin.position,
+        .is_anew = is_last && is_same_dataset(resume) && (last_tag & TAG_ANEW) != 0,
+        .is_plain = is_last && last_tag == 1 && resume->origin.position < point->end.position,
+    };
+}
+
+uint8_t resume_tag(const struct resume *resume)
+{
+    const struct input *input = resume->queue->input;
+    if (input->tag == 0 || input->place.is_plain)
+        return input->is_repeatable;
+    return input->tag | (input->place.is_anew ? TAG_ANEW : 0);
+}
+
 int resume_choose(struct resume *resume, struct error *err)
 {
     const struct resume_point *point = &resume->point;
@@ -35,6 +66,7 @@ int resume_choose(struct resume *resume, struct error *err)
         diag_warning("stream %s: its last sender was cut short, and what that one held is lost; "
                      "recording a gap at %s",
                      resume->conf->pipeline.stream, format_mark(point->end).text);
+    place_input(resume);
     const struct mark first = input->resumes ? point->end : resume->origin;
     resume->queue->next = resume->confirmed = first;
     resume->first_position = resume->queue->released = first.position;
@@ -76,20 +108,37 @@ static int go_back(struct resume *resume, struct error *err)
     return send_queue_rewind(queue, resume->origin, resume->confirmed) ? 0 : -EAGAIN;
 }
 
-/* The input differs from the stream's last, so it either follows that one or is refused. */
+/* The gap keeps any reader but one that rebuilds the tree from taking the stream for whole. */
+static void start_anew(struct resume *resume)
+{
+    struct input *input = resume->queue->input;
+    input->place.is_anew = true;
+    resume->succession = SUCCESSION_GAP;
+    diag_warning("stream %s: %s has changed since the last attempt; sending all of it anew at %s",
+                 resume->conf->pipeline.stream, input->name, format_mark(resume->origin).text);
+}
+
+/* The input differs from the stream's last, so it follows that one, replaces it, or is refused. */
 static int on_difference(struct resume *resume, struct error *err)
 {
     struct send_queue *queue = resume->queue;
     const struct resume_point *point = &resume->point;
-    if (resume->has_sent || !takeover_may_append(point) ||
+    bool appends = takeover_may_append(point);
+    bool replaces = !point->has_ended && is_same_dataset(resume) &&
+                    queue->shape.message_bytes >= ANEW_MESSAGE_BYTES_MIN;
+    if (resume->has_sent || !(appends || replaces) ||
         !mark_equal(resume->origin, point->origin.mark) || !queue->input->is_repeatable ||
         resume->origin.position == point->end.position)
         return refuse(resume, resume->origin, err);
-    if (send_queue_rewind(queue, point->end, point->end)) {
-        resume->origin = resume->confirmed = point->end;
+    if (!send_queue_rewind(queue, point->end, point->end))
+        return RESUME_PENDING;
+    resume->origin = resume->confirmed = point->end;
+    place_input(resume);
+    if (appends)
         say_appending(resume);
-        task_defer(queue->core, queue->wake);
-    }
+    else
+        start_anew(resume);
+    task_defer(queue->core, queue->wake);
     return RESUME_PENDING;
 }
 
@@ -101,7 +150,9 @@ int resume_compare(struct resume *resume, struct error *err)
     if (status < 0)
         return status == -EAGAIN ? RESUME_PENDING : status;
     bool is_there = send_queue_skip_to(queue, point->end.position);
-    if (!is_there && send_queue_is_exhausted(queue) && queue->has_failed) {
+    /* A dataset of which something was left out has still been read to its end. */
+    if (!is_there && send_queue_is_exhausted(queue) && queue->has_failed &&
+        !(queue->input->tag != 0 && queue->input->must_abort)) {
         *err = queue->input->error;
         return error_code(err);
     }

@@ -37,6 +37,9 @@ int resume_accept(struct resume *resume, struct error *err);
 /* Brings the queue nearer to the resume point. Returns a resume_result, or -errno. */
 int resume_compare(struct resume *resume, struct error *err);
 
+/* For the origin's `is_repeatable`. */
+uint8_t resume_tag(const struct resume *resume);
+
 /* Before a pipe is read, and again once a broker has accepted it: leaves a note for a successor. */
 int resume_note_reading(struct resume *resume, struct error *err);
 /* At the exit. Unless bytes were lost, tells a successor so. */

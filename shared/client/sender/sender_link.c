@@ -31,7 +31,7 @@ static void begin(struct sender *sender)
         .mark = sender->resume.origin,
         .message_bytes = sender->queue.shape.message_bytes,
         .framing = (uint8_t)sender->conf->sender.framing,
-        .is_repeatable = sender->setup.input->is_repeatable,
+        .is_repeatable = resume_tag(&sender->resume),
         .keeps_open = sender->conf->sender.on_eof == ON_EOF_KEEP_OPEN,
     };
     const struct input *input = sender->setup.input;

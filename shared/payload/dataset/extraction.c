@@ -6,6 +6,9 @@
 #include <unistd.h>
 
 #include "base/checksum.h"
+#include "base/diag.h"
+#include "payload/dataset/holes.h"
+#include "payload/dataset/notes.h"
 #include "payload/dataset/ranges.h"
 
 void extraction_init(struct extraction *extraction)
@@ -19,7 +22,7 @@ void extraction_free_items(struct list *items)
     LIST_EACH(item, items, struct item, node) {
         if (item->fd >= 0)
             close(item->fd);
-        free(item);
+        item_free(item);
     }
     list_init(items);
 }
@@ -29,7 +32,7 @@ void extraction_destroy(struct extraction *extraction)
     extraction_free_items(&extraction->finished);
     if (extraction->fd >= 0)
         close(extraction->fd);
-    free(extraction->item);
+    item_free(extraction->item);
     header_destroy(&extraction->header);
 }
 
@@ -42,14 +45,12 @@ static int fail(const struct extraction *extraction, int code, struct error *err
 static int make_link(struct extraction *extraction)
 {
     const struct staged_name name = staged_name_of(extraction->item);
-    const struct timespec times[] = { { .tv_nsec = UTIME_OMIT }, extraction->item->time };
     const char *target = extraction->header.link;
     int staging = extraction->staging->fd;
     extraction->item->checksum = checksum_extend(0, target, strlen(target));
-    return symlinkat(target, staging, name.text) < 0 ||
-                   utimensat(staging, name.text, times, AT_SYMLINK_NOFOLLOW) < 0
+    return symlinkat(target, staging, name.text) < 0
                ? -errno
-               : 0;
+               : stamp_link(&extraction->tree->stamper, extraction->item, staging, name.text);
 }
 
 /* Returns a descriptor or -errno. */
@@ -76,6 +77,28 @@ static int take_kept_time(struct item *item, int fd, const char *path)
     return 0;
 }
 
+/* The part of the item, up to its next hole, that its next bytes go to. Some must be left. */
+static struct span next_span(struct extraction *extraction, uint64_t done)
+{
+    const struct item *item = extraction->item;
+    if (item->runs == NULL)
+        return (struct span){ done, item->bytes };
+    const struct span *run = &item->runs[extraction->run];
+    for (; done >= extraction->run_start + (run->end - run->first); run++, extraction->run++)
+        extraction->run_start += run->end - run->first;
+    return (struct span){ run->first + (done - extraction->run_start), run->end };
+}
+
+/* To go on in a file that was cut would leave a hole. */
+static int check_length(struct extraction *extraction)
+{
+    uint64_t done = min_u64(extraction->data_bytes, extraction->item->stored_bytes);
+    return done > 0 && lseek(extraction->fd, 0, SEEK_END) <=
+                           (off_t)next_span(extraction, done - 1).first
+               ? -ENODATA
+               : 0;
+}
+
 /* A receiver may have been killed between putting a file in place and noting that. */
 static int begin_file(struct extraction *extraction, bool is_new)
 {
@@ -85,23 +108,24 @@ static int begin_file(struct extraction *extraction, bool is_new)
                     faccessat(extraction->staging->fd, range_file_name(item).text, F_OK, 0) == 0);
     int fd = open_file(extraction, !may_be_gone);
     item->is_in_place = may_be_gone && fd == -ENOENT && tree_has_file(extraction->tree, item);
-    item->is_summed = is_new && item->range.count == 0;
+    item->is_summed = is_new && item->range.count == 0 && item->runs == NULL;
     if (item->is_in_place)
         return item->range.count == 0 ? take_kept_time(item, extraction->tree->fd, item->path) : 0;
     if (fd == -ENOENT && may_be_gone && is_new)
         fd = open_file(extraction, true);
     extraction->fd = fd < 0 ? -1 : fd;
-    if (fd < 0 || is_new || item->range.count > 0)
-        return fd < 0 ? fd : 0;
-    /* To go on in a file that was cut would leave a hole. */
-    return lseek(fd, 0, SEEK_END) < (off_t)min_u64(extraction->data_bytes, item->bytes) ? -ENODATA
-                                                                                        : 0;
+    if (fd < 0)
+        return fd;
+    if (item->range.count > 0)
+        return range_prepare(fd, item, is_new);
+    return is_new ? 0 : check_length(extraction);
 }
 
 static int rename_item(struct extraction *extraction, struct error *err)
 {
     const char *name = extraction->only_name;
-    if (!S_ISREG(extraction->item->mode) || extraction->item->number != extraction->header.bytes)
+    if (!S_ISREG(extraction->item->mode) ||
+        (extraction->item->number != extraction->header.bytes && extraction->anew_count == 0))
         return error_set(err, -ERROR_CONFLICT,
                          "the stream holds more than one file; make receiver.output a folder");
     struct item *renamed = realloc(extraction->item, sizeof(struct item) + strlen(name) + 1);
@@ -119,6 +143,8 @@ static int begin_item(struct extraction *extraction, bool is_new, struct error *
     extraction->item->number = extraction->offset - extraction->data_bytes;
     extraction->item->allowed = extraction->allowed;
     extraction->item->fd = -1;
+    extraction->item->is_resent = extraction->anew_count > 0;
+    extraction->run = extraction->run_start = 0;
     extraction->has_items |= extraction->item->path[0] != '\0';
     extraction->is_after_end = false;
     if (extraction->only_name != NULL && rename_item(extraction, err) < 0)
@@ -130,9 +156,14 @@ static int begin_item(struct extraction *extraction, bool is_new, struct error *
     return status == 0 ? 0 : fail(extraction, status, err);
 }
 
-static int stamp_file(struct item *item, int fd)
+static int complete_file(struct extraction *extraction)
 {
-    int status = item_stamp(item, fd);
+    struct item *item = extraction->item;
+    int fd = extraction->fd;
+    if (item->runs != NULL && ftruncate(fd, (off_t)item->bytes) < 0)
+        return -errno;
+    int status =
+        stamp_file(&extraction->tree->stamper, item, fd, extraction->staging->has_default_acl);
     return status < 0 ? status : take_kept_time(item, fd, "");
 }
 
@@ -148,7 +179,7 @@ static int finish_file(struct extraction *extraction)
 {
     struct item *item = extraction->item;
     int fd = extraction->fd;
-    int status = item->range.count == 0 ? stamp_file(item, fd) : note_range(extraction);
+    int status = item->range.count == 0 ? complete_file(extraction) : note_range(extraction);
     if (status < 0)
         return status;
     bool is_held = extraction->finished_count < UNSYNCED_FILES_MAX;
@@ -159,15 +190,63 @@ static int finish_file(struct extraction *extraction)
     return !is_held && close(fd) < 0 ? -errno : 0;
 }
 
+static void hand_over(struct extraction *extraction)
+{
+    list_append(&extraction->finished, &extraction->item->node);
+    extraction->finished_count++;
+    extraction->item = NULL;
+    extraction->header.bytes = extraction->data_bytes = 0;
+}
+
 static int finish_item(struct extraction *extraction, struct error *err)
 {
     int status = extraction->fd >= 0 ? finish_file(extraction) : 0;
     if (status < 0)
         return fail(extraction, status, err);
-    list_append(&extraction->finished, &extraction->item->node);
-    extraction->finished_count++;
-    extraction->item = NULL;
-    extraction->header.bytes = extraction->data_bytes = 0;
+    hand_over(extraction);
+    return 0;
+}
+
+static void drop_item(struct extraction *extraction)
+{
+    if (extraction->fd >= 0)
+        close(extraction->fd);
+    extraction->fd = -1;
+    extraction->item->is_dropped = true;
+    hand_over(extraction);
+}
+
+void extraction_start_anew(struct extraction *extraction)
+{
+    if (extraction->item != NULL)
+        drop_item(extraction);
+    extraction->header.bytes = 0;
+    extraction->lacks_entries = extraction->is_after_end = false;
+    extraction->anew_count += extraction->anew_count < ANEW_COUNT_MAX;
+    diag_info("%s: the dataset is sent anew, which makes up for the gap before it",
+              extraction->tree->path);
+}
+
+static int take_header(struct extraction *extraction, struct error *err)
+{
+    struct header *header = &extraction->header;
+    const char *note = header_note(header);
+    int length = 0;
+    /* Its first byte has made a file be dropped. */
+    if (note == NULL && header->data[0] == NOTE_WITHDRAWN[0] && extraction->has_items)
+        return error_set(err, -EBADMSG,
+                         "\"%.100s\" in the archive would lie outside the output; to keep the "
+                         "archive as it is, make receiver.output a file",
+                         (const char *)header->data);
+    if (note == NULL && !header_is_blank(header))
+        return begin_item(extraction, true, err);
+    if (note != NULL && strcmp(note, NOTE_ANEW) != 0) {
+        const char *text = header_note_text(header, &length);
+        diag_warning("its sender has left out: %.*s", length, text);
+        extraction->lacks_entries = true;
+    }
+    extraction->is_after_end = note == NULL;
+    header->bytes = 0;
     return 0;
 }
 
@@ -176,22 +255,31 @@ static int64_t add_to_header(struct extraction *extraction, const uint8_t *data,
                              struct error *err)
 {
     struct header *header = &extraction->header;
-    if (header_missing(header) > HEADER_BYTES_MAX - header->bytes)
+    uint64_t missing = header_missing(header);
+    if (missing > HEADER_BYTES_MAX - header->bytes)
         return error_set(err, -EBADMSG,
                          "the stream is no dataset, or has a header above %d KiB; make "
                          "receiver.output a file",
                          (int)(HEADER_BYTES_MAX / KIB));
-    bytes = min_u64(bytes, header_missing(header));
+    bytes = min_u64(bytes, missing);
     memcpy(header->data + header->bytes, data, bytes);
     header->bytes += bytes;
     extraction->offset += bytes;
-    if (header_missing(header) > 0)
+    if (bytes < missing || header_missing(header) > 0)
         return (int64_t)bytes;
-    if (!header_is_blank(header))
-        return begin_item(extraction, true, err) < 0 ? error_code(err) : (int64_t)bytes;
-    header->bytes = 0;
-    extraction->is_after_end = true;
-    return (int64_t)bytes;
+    return take_header(extraction, err) < 0 ? error_code(err) : (int64_t)bytes;
+}
+
+/* A file is always as long as what it has been given, by which a restart knows it to be whole. */
+static int write_data(struct extraction *extraction, const uint8_t *data, struct span span)
+{
+    const struct item *item = extraction->item;
+    const struct share range = item->range;
+    uint64_t start = range.count > 0 ? range_offset(range.index, range.count, item->file_bytes) : 0;
+    int status = holes_write(extraction->fd, data, span.end - span.first, start + span.first);
+    if (status > 0 && range.count == 0 && ftruncate(extraction->fd, (off_t)span.end) < 0)
+        return -errno;
+    return status;
 }
 
 static int64_t add_to_data(struct extraction *extraction, const uint8_t *data, uint64_t bytes,
@@ -199,31 +287,42 @@ static int64_t add_to_data(struct extraction *extraction, const uint8_t *data, u
 {
     struct item *item = extraction->item;
     uint64_t done = extraction->data_bytes;
-    bool is_padding = done >= item->bytes;
-    int64_t taken = (int64_t)min_u64(
-        bytes, (is_padding ? align_up(item->bytes, TAR_BLOCK_BYTES) : item->bytes) - done);
-    if (item->range.count > 0)
-        done += range_offset(item->range.index, item->range.count, item->file_bytes);
-    if (!is_padding && extraction->fd >= 0 &&
-        (taken = pwrite(extraction->fd, data, (size_t)taken, (off_t)done)) < 0)
-        return fail(extraction, -errno, err);
-    if (!is_padding && item->is_summed)
-        item->checksum = checksum_extend(item->checksum, data, (uint64_t)taken);
-    extraction->data_bytes += (uint64_t)taken;
-    extraction->offset += (uint64_t)taken;
-    return taken;
+    if (done >= item->stored_bytes) {
+        bytes = min_u64(bytes, align_up(item->stored_bytes, TAR_BLOCK_BYTES) - done);
+    } else {
+        struct span span = next_span(extraction, done);
+        bytes = min_u64(bytes, span.end - span.first);
+        span.end = span.first + bytes;
+        int status = extraction->fd >= 0 ? write_data(extraction, data, span) : 0;
+        if (status < 0)
+            return fail(extraction, status, err);
+        if (item->is_summed)
+            item->checksum = checksum_extend(item->checksum, data, bytes);
+    }
+    extraction->data_bytes += bytes;
+    extraction->offset += bytes;
+    return (int64_t)bytes;
 }
 
+static bool has_all_data(const struct extraction *extraction)
+{
+    return extraction->item != NULL &&
+           extraction->data_bytes == align_up(extraction->item->stored_bytes, TAR_BLOCK_BYTES);
+}
+
+/* A file is finished only by the byte after it, which may take it back. */
 int extraction_add(struct extraction *extraction, const uint8_t *data, uint64_t bytes,
                    struct error *err)
 {
     for (const uint8_t *end = data + bytes; data < end;) {
+        if (has_all_data(extraction) && data[0] == NOTE_WITHDRAWN[0])
+            drop_item(extraction);
+        if (has_all_data(extraction) && finish_item(extraction, err) < 0)
+            return error_code(err);
         int64_t taken = (extraction->item == NULL ? add_to_header : add_to_data)(
             extraction, data, (uint64_t)(end - data), err);
-        if (taken < 0 ||
-            (extraction->item != NULL &&
-             extraction->data_bytes == align_up(extraction->item->bytes, TAR_BLOCK_BYTES) &&
-             finish_item(extraction, err) < 0))
+        if (taken < 0 || (has_all_data(extraction) && !S_ISREG(extraction->item->mode) &&
+                          finish_item(extraction, err) < 0))
             return error_code(err);
         data += taken;
     }
@@ -246,6 +345,8 @@ struct checkpoint *extraction_save(const struct extraction *extraction, struct m
                                        header->bytes,
                                        extraction->data_bytes,
                                        extraction->is_after_end,
+                                       extraction->lacks_entries,
+                                       extraction->anew_count & ANEW_COUNT_MAX,
                                        (mark.offset - extraction->offset) & (UINT64_MAX >> 8) };
     memcpy(checkpoint->header, header->data, header->bytes);
     return checkpoint;
@@ -260,5 +361,7 @@ int extraction_restore(struct extraction *extraction, const struct checkpoint *c
     extraction->offset = checkpoint->mark.offset - checkpoint->envelope_bytes;
     extraction->data_bytes = checkpoint->data_bytes;
     extraction->is_after_end = checkpoint->is_after_end != 0;
+    extraction->lacks_entries = checkpoint->lacks_entries != 0;
+    extraction->anew_count = checkpoint->anew_count;
     return header_missing(header) == 0 ? begin_item(extraction, false, err) : 0;
 }

@@ -11,7 +11,7 @@
 #define UNSYNCED_FILES_MAX 64
 
 struct extraction {
-    const struct tree *tree;
+    struct tree *tree;
     const struct staging_folder *staging;
     const char *only_name; /* what the one file is to be called; NULL for a tree */
     struct list finished;  /* items that the owner is to put in place */
@@ -23,8 +23,12 @@ struct extraction {
     struct header header;
     struct item *item; /* once the header is whole */
     uint64_t data_bytes;
+    size_t run;         /* of the item's, if it has holes: the one that those bytes have reached */
+    uint64_t run_start; /* how many of them came before that one */
     int fd;
     bool is_after_end;
+    bool lacks_entries;
+    unsigned anew_count;
 };
 
 /* The caller has set the first three fields. */
@@ -34,6 +38,8 @@ void extraction_free_items(struct list *items);
 
 int extraction_add(struct extraction *extraction, const uint8_t *data, uint64_t bytes,
                    struct error *err);
+/* Gives up the entry that it is in, since the dataset now starts anew. */
+void extraction_start_anew(struct extraction *extraction);
 /* Whether an archive has ended, and no other has begun. */
 bool extraction_is_whole(const struct extraction *extraction);
 

@@ -5,23 +5,84 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "payload/dataset/attributes.h"
+#include "payload/dataset/notes.h"
+
 #define SIZE_AT 124
 #define SIZE_DIGITS 12
 #define TYPE_AT 156
 #define EXTENSION_TYPES "xgLK"
+#define HOLES_RECORD " GNU.sparse.major=1\n"
+
+/* Reads a number from text that may have no end. It stays far from overflowing. */
+static uint64_t number_at(const uint8_t *text, uint64_t room, int base)
+{
+    char digits[SIZE_DIGITS + 1] = "";
+    memcpy(digits, text, min_u64(room, SIZE_DIGITS));
+    return min_u64(strtoull(digits, NULL, base), GIB);
+}
+
+static uint64_t size_in(const uint8_t *block)
+{
+    return number_at(block + SIZE_AT, SIZE_DIGITS, 8);
+}
+
+/* Each record starts with its length. A mere search would also find these words in a name. */
+static bool announces_holes(const uint8_t *records, uint64_t bytes)
+{
+    const size_t wanted = strlen(HOLES_RECORD);
+    for (uint64_t at = 0, length = 0; at < bytes; at += length) {
+        length = number_at(records + at, bytes - at, 10);
+        if (length == 0 || length > bytes - at)
+            return false;
+        if (length == 2 + wanted && memcmp(records + at + 2, HOLES_RECORD, wanted) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* The list has the number of runs, and then two numbers for each, all on lines of their own. */
+static uint64_t missing_of_runs(const uint8_t *list, uint64_t bytes)
+{
+    if (bytes == 0 || bytes % TAR_BLOCK_BYTES != 0)
+        return TAR_BLOCK_BYTES - bytes % TAR_BLOCK_BYTES;
+    uint64_t lines = 1 + 2 * number_at(list, bytes, 10);
+    for (uint64_t at = 0; at < bytes && lines > 0; at++)
+        lines -= list[at] == '\n';
+    return lines == 0 ? 0 : align_up(2 * lines - 1, TAR_BLOCK_BYTES);
+}
+
+const char *header_note(const struct header *header)
+{
+    static const char *const names[] = { NOTE_LEFT_OUT, NOTE_WITHDRAWN, NOTE_ANEW };
+    for (size_t i = 0; header->data[TYPE_AT] == '0' && i < COUNT_OF(names); i++)
+        if (memcmp(header->data, names[i], strlen(names[i])) == 0)
+            return names[i];
+    return NULL;
+}
+
+const char *header_note_text(const struct header *header, int *length)
+{
+    *length = (int)size_in(header->data);
+    return (const char *)header->data + TAR_BLOCK_BYTES;
+}
 
 uint64_t header_missing(const struct header *header)
 {
     uint64_t end = TAR_BLOCK_BYTES;
+    bool has_holes = false;
+    if (end <= header->bytes && header_note(header) != NULL)
+        return end + align_up(size_in(header->data), TAR_BLOCK_BYTES) - header->bytes;
     while (end <= header->bytes) {
-        const char *block = (const char *)header->data + end - TAR_BLOCK_BYTES;
-        char digits[SIZE_DIGITS + 1] = "";
+        const uint8_t *block = header->data + end - TAR_BLOCK_BYTES;
         if (block[TYPE_AT] == '\0' || strchr(EXTENSION_TYPES, block[TYPE_AT]) == NULL)
-            break;
-        memcpy(digits, block + SIZE_AT, SIZE_DIGITS);
-        end += align_up(min_u64(strtoull(digits, NULL, 8), GIB), TAR_BLOCK_BYTES) + TAR_BLOCK_BYTES;
+            return has_holes ? missing_of_runs(header->data + end, header->bytes - end) : 0;
+        uint64_t bytes = size_in(block);
+        end += align_up(bytes, TAR_BLOCK_BYTES) + TAR_BLOCK_BYTES;
+        has_holes |= end <= header->bytes && block[TYPE_AT] == 'x' &&
+                     announces_holes(block + TAR_BLOCK_BYTES, bytes);
     }
-    return end - min_u64(end, header->bytes);
+    return end - header->bytes;
 }
 
 bool header_is_blank(const struct header *header)
@@ -97,12 +158,52 @@ static bool read_range(struct item *item, struct archive_entry *entry)
            item->bytes == range_bytes(item->range, item->file_bytes);
 }
 
-static bool is_plain(const struct item *item, struct archive_entry *entry, const char *link)
+static bool is_known_kind(const struct item *item, const char *link)
 {
-    return archive_entry_hardlink(entry) == NULL && archive_entry_sparse_count(entry) == 0 &&
-           item->bytes <= INT64_MAX &&
+    if (item->original != NULL)
+        return item->bytes == 0 && item->range.count == 0;
+    return item->bytes <= INT64_MAX &&
            (S_ISREG(item->mode) || (item->bytes == 0 && S_ISDIR(item->mode)) ||
             (item->bytes == 0 && S_ISLNK(item->mode) && link != NULL && strlen(link) < PATH_MAX));
+}
+
+/* libarchive gives them in order, apart, and within the size. Returns false for lack of memory. */
+static bool read_runs(struct item *item, struct archive_entry *entry)
+{
+    la_int64_t offset = 0;
+    la_int64_t bytes = 0;
+    int count = S_ISREG(item->mode) && item->bytes > 0 ? archive_entry_sparse_reset(entry) : 0;
+    item->stored_bytes = count > 0 ? 0 : item->bytes;
+    if (count > 0 && (item->runs = calloc((size_t)count, sizeof(*item->runs))) == NULL)
+        return false;
+    for (; count > 0 && archive_entry_sparse_next(entry, &offset, &bytes) == ARCHIVE_OK; count--) {
+        if (bytes > 0)
+            item->runs[item->run_count++] =
+                (struct span){ (uint64_t)offset, (uint64_t)offset + (uint64_t)bytes };
+        item->stored_bytes += (uint64_t)bytes;
+    }
+    return true;
+}
+
+/* Gives NULL when memory has run out. Its paths are still empty. */
+static struct item *make_item(struct archive_entry *entry)
+{
+    const char *original = archive_entry_hardlink(entry);
+    struct item *item = calloc(1, sizeof(*item) + strlen(archive_entry_pathname(entry)) + 1);
+    if (item == NULL)
+        return NULL;
+    item->mode = archive_entry_mode(entry);
+    if (original != NULL) /* its kind is that of the original */
+        item->mode &= ALLPERMS;
+    item->owner = (uid_t)archive_entry_uid(entry);
+    item->group = (gid_t)archive_entry_gid(entry);
+    item->time = (struct timespec){ archive_entry_mtime(entry), archive_entry_mtime_nsec(entry) };
+    item->bytes = item->file_bytes = (uint64_t)archive_entry_size(entry);
+    if ((original == NULL || (item->original = calloc(1, strlen(original) + 1)) != NULL) &&
+        read_runs(item, entry) && attributes_take(item, entry))
+        return item;
+    item_free(item);
+    return NULL;
 }
 
 int header_parse(struct header *header, struct item **out, struct error *err)
@@ -116,20 +217,19 @@ int header_parse(struct header *header, struct item **out, struct error *err)
                          "the stream is no dataset; send a folder, or make "
                          "receiver.output a file");
     const char *link = archive_entry_symlink(entry);
-    struct item *item = calloc(1, sizeof(*item) + strlen(path) + 1);
+    struct item *item = make_item(entry);
     if (item == NULL)
         return error_no_memory(err);
-    item->mode = archive_entry_mode(entry);
-    item->time = (struct timespec){ archive_entry_mtime(entry), archive_entry_mtime_nsec(entry) };
-    item->bytes = item->file_bytes = (uint64_t)archive_entry_size(entry);
     const char *fault =
         !copy_path(item->path, path) || (item->path[0] == '\0' && !S_ISDIR(item->mode))
             ? "would lie outside the output"
-        : !is_plain(item, entry, link) || !read_range(item, entry)
-            ? "is no plain file, folder or symbolic link"
+        : item->original != NULL && !copy_path(item->original, archive_entry_hardlink(entry))
+            ? "would be a hard link to a file outside the output"
+        : !read_range(item, entry) || !is_known_kind(item, link)
+            ? "is no plain file, folder or link"
             : NULL;
     if (fault != NULL) {
-        free(item);
+        item_free(item);
         return error_set(err, -EBADMSG,
                          "\"%.300s\" in the archive %s; to keep the archive as it is, make "
                          "receiver.output a file",

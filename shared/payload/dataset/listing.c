@@ -38,12 +38,11 @@ static int join(char out[PATH_MAX], const char *base, const char *path, struct e
 }
 
 /* Returns 1 with a line, or 0 at the end. Of a line that is too long, the rest is dropped. */
-static int read_line(struct listing *listing, char line[PATH_MAX], struct error *err)
+static int read_line(FILE *file, char line[PATH_MAX], struct error *err)
 {
     size_t length = 0;
     int byte = 0;
-    listing->line++;
-    while ((byte = getc_unlocked(listing->manifest)) != EOF && byte != '\n' && byte != '\r') {
+    while ((byte = getc_unlocked(file)) != EOF && byte != '\n' && byte != '\r') {
         if (byte == '\0')
             return error_set(err, -EILSEQ,
                              "this is not plain text; save a path on each line, as UTF-8");
@@ -52,10 +51,10 @@ static int read_line(struct listing *listing, char line[PATH_MAX], struct error 
         if (length < PATH_MAX - 1)
             line[length++] = (char)byte;
     }
-    if (byte == '\r' && (byte = getc_unlocked(listing->manifest)) != '\n')
-        ungetc(byte, listing->manifest);
+    if (byte == '\r' && (byte = getc_unlocked(file)) != '\n')
+        ungetc(byte, file);
     line[length] = '\0';
-    if (ferror(listing->manifest) || workers_interrupted())
+    if (ferror(file) || workers_interrupted())
         return error_system(err, workers_interrupted() ? -ECANCELED : -errno, "cannot read it");
     return byte != EOF || length > 0;
 }
@@ -79,7 +78,7 @@ static int read_path(struct listing *listing, char path[PATH_MAX], struct error 
 {
     char line[PATH_MAX];
     int status = 0;
-    while ((status = read_line(listing, line, err)) > 0) {
+    for (listing->line++; (status = read_line(listing->manifest, line, err)) > 0; listing->line++) {
         char *text = line + (listing->line == 1 ? text_mark_bytes(line) : 0);
         char first = text[strspn(text, " \t")];
         if (first != '\0' && first != '#')
@@ -121,6 +120,25 @@ static int open_manifest(struct listing *listing, struct error *err)
                 err);
 }
 
+/* What lies in a folder that is excluded is so too. */
+static bool is_line_excluded(struct listing *listing, const char *path)
+{
+    char *name = listing->name;
+    struct stat status;
+    if (listing->exclusions == NULL)
+        return false;
+    for (char *slash = name; (slash = strchr(slash, '/')) != NULL; slash++) {
+        *slash = '\0';
+        bool is_excluded = exclusions_match(listing->exclusions, name, true);
+        *slash = '/';
+        if (is_excluded)
+            return true;
+    }
+    return exclusions_match(listing->exclusions, name, true) &&
+           (exclusions_match(listing->exclusions, name, false) ||
+            (lstat(path, &status) == 0 && S_ISDIR(status.st_mode)));
+}
+
 static int next_in_manifest(struct listing *listing, struct error *err)
 {
     char path[PATH_MAX];
@@ -132,12 +150,14 @@ static int next_in_manifest(struct listing *listing, struct error *err)
                          listing->root);
             return listing_add_context(listing, err);
         }
-        if (path[strlen(root)] != '\0') {
-            text_format(listing->name, sizeof(listing->name), "%s", path + strlen(root) + 1);
+        if (path[strlen(root)] == '\0')
+            continue;
+        text_format(listing->name, sizeof(listing->name), "%s", path + strlen(root) + 1);
+        if (!is_line_excluded(listing, path))
             return 1;
-        }
+        listing->has_excluded = true;
     }
-    if (status == 0 && listing->count == 0)
+    if (status == 0 && listing->count == 0 && !listing->has_excluded)
         return error_set(err, -ENODATA, "%s lists no file; put a path on each line",
                          listing->conf->manifest);
     return status;
@@ -153,18 +173,26 @@ static int next_in_folder(struct listing *listing, struct error *err)
     size_t skipped = strcmp(listing->root, "/") == 0 ? 1 : strlen(listing->root) + 1;
     FTSENT *entry = NULL;
     for (errno = 0; (entry = fts_read(listing->fts)) != NULL; errno = 0) {
-        if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR)
+        bool has_failed = entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR;
+        if (has_failed && entry->fts_level == 0)
             return error_system(err, -entry->fts_errno, "cannot read %s", entry->fts_path);
+        if (entry->fts_level == 0 || entry->fts_info == FTS_DP)
+            continue;
+        if (exclusions_match(listing->exclusions, entry->fts_path + skipped,
+                             entry->fts_info == FTS_D)) {
+            fts_set(listing->fts, entry, FTS_SKIP);
+            continue;
+        }
         if (entry->fts_level == 1 &&
             strncmp(entry->fts_name, PARTIAL_PREFIX, strlen(PARTIAL_PREFIX)) == 0)
             return error_set(err, -EBUSY,
                              "%s is from a receiver that has not finished; let it finish, or "
                              "remove that folder",
                              entry->fts_path);
-        if (entry->fts_level > 0 && entry->fts_info != FTS_DP)
-            return path_format(listing->name, err, "%s", entry->fts_path + skipped) < 0
-                       ? error_code(err)
-                       : 1;
+        listing->code = has_failed ? -entry->fts_errno : 0;
+        return path_format(listing->name, err, "%s", entry->fts_path + skipped) < 0
+                   ? error_code(err)
+                   : 1;
     }
     return errno == 0 ? 0 : error_system(err, -errno, "cannot read %s", listing->root);
 }
@@ -178,9 +206,50 @@ int listing_next(struct listing *listing, struct error *err)
     return status;
 }
 
+static int add_patterns(struct exclusion **list, const char *patterns, struct error *err)
+{
+    for (char pattern[PATH_MAX]; path_list_next(&patterns, pattern);)
+        if (exclusions_add(list, pattern, err) < 0)
+            return error_code(err);
+    return 0;
+}
+
+static int add_lines(struct exclusion **list, const char *path, struct error *err)
+{
+    char line[PATH_MAX];
+    uint64_t number = 1;
+    int status = 0;
+    if (path == NULL || path[0] == '\0')
+        return 0;
+    FILE *file = fopen(path, "re");
+    if (file == NULL)
+        return error_system(err, -errno, "cannot read %s", path);
+    for (; (status = read_line(file, line, err)) > 0; number++) {
+        const char *text = line + (number == 1 ? text_mark_bytes(line) : 0);
+        char first = text[strspn(text, " \t")];
+        if (first != '#' && first != ';' && (status = exclusions_add(list, text, err)) < 0)
+            break;
+    }
+    fclose(file);
+    return status < 0 ? error_prefix(err, "%s:%" PRIu64, path, number) : 0;
+}
+
+int listing_check_exclusions(const struct conf *conf, struct error *err)
+{
+    struct exclusion *list = NULL;
+    const char *key = add_patterns(&list, conf->sender.exclude, err) < 0     ? "sender.exclude"
+                      : add_lines(&list, conf->sender.exclude_file, err) < 0 ? "sender.exclude_file"
+                                                                             : NULL;
+    exclusions_free(&list);
+    return key != NULL ? conf_blame(conf, key, err) : 0;
+}
+
 int listing_open(struct listing *listing, const struct sender_conf *conf, struct error *err)
 {
     *listing = (struct listing){ .conf = conf };
+    if (add_patterns(&listing->exclusions, conf->exclude, err) < 0 ||
+        add_lines(&listing->exclusions, conf->exclude_file, err) < 0)
+        return error_code(err);
     if (conf->manifest[0] != '\0')
         return open_manifest(listing, err);
     if (realpath(conf->input, listing->root) == NULL)
@@ -206,6 +275,7 @@ void listing_close(struct listing *listing)
         fts_close(listing->fts);
     if (listing->manifest != NULL)
         fclose(listing->manifest);
+    exclusions_free(&listing->exclusions);
     listing->fts = NULL;
     listing->manifest = NULL;
 }

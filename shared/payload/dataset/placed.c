@@ -11,7 +11,7 @@
 #include "payload/outwatch.h"
 #include "reactor/workers.h"
 
-/* The path follows. */
+/* The path follows. With a mode of 0, the path is about to be replaced. */
 struct placed_record {
     uint32_t own_checksum; /* of the rest, and of the path */
     uint32_t path_bytes;
@@ -26,6 +26,11 @@ struct placed_record {
 };
 
 _Static_assert(sizeof(struct placed_record) == 48, "changing this changes the disk format");
+
+struct indexed {
+    const char *path;
+    struct placed_record record;
+};
 
 static uint32_t checksum_of(struct placed_record record, const char *path)
 {
@@ -49,9 +54,9 @@ static int fail(const struct staging_folder *staging, int code, struct error *er
                         staging->name);
 }
 
-static void write_item(FILE *list, const struct item *item)
+static struct placed_record record_of(const struct item *item)
 {
-    struct placed_record record = {
+    return (struct placed_record){
         .path_bytes = (uint32_t)strlen(item->path),
         .file_bytes = item->file_bytes,
         .seconds = item->time.tv_sec,
@@ -62,9 +67,20 @@ static void write_item(FILE *list, const struct item *item)
         .is_summed = item->is_summed,
         .checksum = item->checksum,
     };
-    record.own_checksum = checksum_of(record, item->path);
+}
+
+static void write_record(FILE *list, struct placed_record record, const char *path)
+{
+    record.own_checksum = checksum_of(record, path);
     fwrite(&record, sizeof(record), 1, list);
-    fputs(item->path, list);
+    fputs(path, list);
+}
+
+static int sync_and_close(const struct staging_folder *staging, FILE *list, struct error *err)
+{
+    int status = fflush(list) != 0 || ferror(list) || fsync(fileno(list)) < 0 ? -errno : 0;
+    fclose(list);
+    return status == 0 ? 0 : fail(staging, status, err);
 }
 
 int placed_add(const struct staging_folder *staging, struct list *items, struct error *err)
@@ -73,11 +89,9 @@ int placed_add(const struct staging_folder *staging, struct list *items, struct 
     if (list == NULL)
         return fail(staging, -errno, err);
     LIST_EACH(item, items, struct item, node)
-        if (item->path[0] != '\0')
-            write_item(list, item);
-    int status = fflush(list) != 0 || ferror(list) || fsync(fileno(list)) < 0 ? -errno : 0;
-    fclose(list);
-    return status == 0 ? 0 : fail(staging, status, err);
+        if (item->path[0] != '\0' && !item->is_dropped)
+            write_record(list, record_of(item), item->path);
+    return sync_and_close(staging, list, err);
 }
 
 /* `item` has room for any path. */
@@ -96,6 +110,101 @@ static bool read_item(FILE *list, struct item *item)
     item->is_summed = record.is_summed != 0;
     item->checksum = record.checksum;
     return true;
+}
+
+static int by_path(const void *one, const void *other)
+{
+    return strcmp(((const struct indexed *)one)->path, ((const struct indexed *)other)->path);
+}
+
+static struct indexed *look_up(const struct placed_index *index, const char *path)
+{
+    struct indexed **found = tfind(&(struct indexed){ .path = path }, &index->root, by_path);
+    return found != NULL ? *found : NULL;
+}
+
+int placed_remember(struct placed_index *index, const struct item *item, struct error *err)
+{
+    if (!index->is_loaded || S_ISDIR(item->mode) || item->range.count > 0)
+        return 0;
+    struct indexed *entry = look_up(index, item->path);
+    if (entry != NULL) {
+        entry->record = record_of(item);
+        return 0;
+    }
+    size_t bytes = strlen(item->path) + 1;
+    if ((entry = malloc(sizeof(*entry) + bytes)) == NULL)
+        return error_no_memory(err);
+    *entry = (struct indexed){ memcpy(entry + 1, item->path, bytes), record_of(item) };
+    if (tsearch(entry, &index->root, by_path) != NULL)
+        return 0;
+    free(entry);
+    return error_no_memory(err);
+}
+
+static int load_index(struct placed_index *index, const struct staging_folder *staging,
+                      struct error *err)
+{
+    index->is_loaded = true;
+    FILE *list = open_list(staging, 0);
+    if (list == NULL)
+        return errno == ENOENT ? 0 : fail(staging, -errno, err);
+    struct item *item = calloc(1, sizeof(*item) + PATH_MAX);
+    int status = item != NULL ? 0 : error_no_memory(err);
+    rewind(list);
+    while (status == 0 && read_item(list, item))
+        status = placed_remember(index, item, err);
+    if (status == 0 && ferror(list))
+        status = fail(staging, -EIO, err);
+    free(item);
+    fclose(list);
+    return status;
+}
+
+int placed_prepare(struct placed_index *index, const struct staging_folder *staging,
+                   struct list *items, struct error *err)
+{
+    FILE *list = NULL;
+    LIST_EACH(item, items, struct item, node)
+        if ((item->is_resent || item->original != NULL) && !index->is_loaded &&
+            load_index(index, staging, err) < 0)
+            return error_code(err);
+    LIST_EACH(item, items, struct item, node) {
+        if (!item->is_resent || item->is_dropped || look_up(index, item->path) == NULL)
+            continue;
+        if (list == NULL && (list = open_list(staging, O_CREAT)) == NULL)
+            return fail(staging, -errno, err);
+        write_record(list, (struct placed_record){ .path_bytes = (uint32_t)strlen(item->path) },
+                     item->path);
+    }
+    return list != NULL ? sync_and_close(staging, list, err) : 0;
+}
+
+bool placed_has(const struct placed_index *index, const char *path)
+{
+    return look_up(index, path) != NULL;
+}
+
+int placed_find_original(const struct placed_index *index, struct item *link, struct error *err)
+{
+    const struct indexed *original = look_up(index, link->original);
+    if (original == NULL || original->record.mode == 0)
+        return error_set(
+            err, -EBADMSG,
+            "\"%.300s\" in the archive is a hard link to \"%.300s\", which is no file "
+            "of this stream; to keep the archive as it is, make receiver.output a file",
+            link->path, link->original);
+    link->mode = original->record.mode;
+    link->file_bytes = original->record.file_bytes;
+    link->time = (struct timespec){ original->record.seconds, original->record.nanoseconds };
+    link->is_summed = original->record.is_summed != 0;
+    link->checksum = original->record.checksum;
+    return 0;
+}
+
+void placed_index_destroy(struct placed_index *index)
+{
+    tdestroy(index->root, free);
 }
 
 static bool has_contents(const struct tree *tree, const struct item *item)
@@ -120,6 +229,8 @@ static bool has_target(const struct tree *tree, const struct item *item)
 static bool is_kept(const struct tree *tree, const struct item *item)
 {
     struct stat status;
+    if (item->mode == 0)
+        return true;
     if (item->range.count > 0)
         return range_is_kept(tree, item);
     if (S_ISLNK(item->mode))

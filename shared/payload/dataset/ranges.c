@@ -60,6 +60,21 @@ int range_open(const struct tree *tree, const struct item *item, bool creates)
     return status;
 }
 
+/* Zeros are not written, so what an earlier attempt has left in the range must go. */
+int range_prepare(int fd, const struct item *item, bool is_new)
+{
+    uint64_t offset = range_offset(item->range.index, item->range.count, item->file_bytes);
+    if (lseek(fd, 0, SEEK_END) != (off_t)item->file_bytes &&
+        ftruncate(fd, (off_t)item->file_bytes) < 0)
+        return -errno;
+    return is_new && item->bytes > 0 &&
+                   fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
+                             (off_t)item->bytes) < 0 &&
+                   errno != EOPNOTSUPP
+               ? -errno
+               : 0;
+}
+
 /* The marks go only after the file has been put in place, so they are looked for first. */
 bool range_is_kept(const struct tree *tree, const struct item *item)
 {
@@ -84,10 +99,12 @@ void range_clean_up(const struct tree *tree, const struct item *item)
     unlinkat(tree->fd, folder_name(item).text, AT_REMOVEDIR);
 }
 
-static int put_in_place(struct tree *tree, const struct item *item, int folder, struct error *err)
+static int put_in_place(struct tree *tree, struct item *item, int folder, struct error *err)
 {
     int fd = openat(folder, range_file_name(item).text, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
-    int status = fd < 0 || item_stamp(item, fd) < 0 || fsync(fd) < 0 ? -errno : 0;
+    int status = fd < 0 ? -errno : stamp_file(&tree->stamper, item, fd, true);
+    if (status == 0 && fsync(fd) < 0)
+        status = -errno;
     if (fd >= 0)
         close(fd);
     status = status < 0 ? error_system(err, status, "cannot write %s/%s", tree->path, item->path)
@@ -101,7 +118,7 @@ static int put_in_place(struct tree *tree, const struct item *item, int folder, 
     return status == 0;
 }
 
-int range_finish(struct tree *tree, const struct item *item, struct error *err)
+int range_finish(struct tree *tree, struct item *item, struct error *err)
 {
     int folder = open_folder(tree, item);
     if (folder < 0 ||

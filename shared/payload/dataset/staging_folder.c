@@ -6,9 +6,11 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/uio.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/checksum.h"
+#include "base/file.h"
 #include "payload/dataset/ranges.h"
 
 #define DIGITS "0123456789"
@@ -42,6 +44,7 @@ int staging_folder_open(struct staging_folder *staging, const struct tree *tree,
         return fail(staging, -errno, err);
     if (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
         staging->fd = fd;
+        staging->has_default_acl = fgetxattr(fd, DEFAULT_ACL, NULL, 0) > 0;
         return 0;
     }
     close(fd);
@@ -84,6 +87,13 @@ int staging_folder_clear(const struct staging_folder *staging, const struct item
                          (unlinkat(staging->fd, PLACED_LIST_NAME, 0) < 0 && errno != ENOENT)))
         return fail(staging, -errno, err);
     return remove_files(staging, DIGITS, kept != NULL ? staged_name_of(kept).text : "", err);
+}
+
+void staging_folder_tidy(const struct staging_folder *staging, struct list *items)
+{
+    LIST_EACH(item, items, struct item, node)
+        if (item->is_dropped || item->was_copied)
+            unlinkat(staging->fd, staged_name_of(item).text, 0);
 }
 
 int staging_folder_remove(struct staging_folder *staging, struct error *err)

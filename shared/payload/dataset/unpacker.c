@@ -9,6 +9,7 @@
 #include "base/envelope.h"
 #include "base/file.h"
 #include "payload/dataset/extraction.h"
+#include "payload/dataset/notes.h"
 #include "payload/dataset/placed.h"
 #include "payload/dataset/ranges.h"
 #include "payload/outfile.h"
@@ -33,11 +34,13 @@ struct unpacker {
     pthread_mutex_t commit_lock;
     /* The worker's. */
     uint64_t identity;
+    struct id stream;
     struct content content;
     struct extraction extraction;
     struct mark mark; /* that the extraction has reached, which after a restart is ahead */
     /* The flush's. */
     struct list items;
+    struct placed_index placed;
     int unfinished_fd; /* of the file that the checkpoint lies in, or -1 */
     struct checkpoint *checkpoint;
     struct error flush_error;
@@ -125,6 +128,7 @@ static int go_on(struct unpacker *unpacker, const struct output_start *start, st
         unpacker->identity = bookmark->file_identity;
         extraction->offset = start->mark.offset;
         extraction->is_after_end = true;
+        extraction->anew_count = (unsigned)min_u64(bookmark_mended_gaps(bookmark), ANEW_COUNT_MAX);
     }
     return staging_folder_clear(&unpacker->staging, extraction->item, is_saved, err);
 }
@@ -133,6 +137,7 @@ static int begin(struct unpacker *unpacker, const struct output_start *start, st
 {
     bool resumes = start->mark.position > 0;
     unpacker->mark = start->mark;
+    unpacker->stream = start->stream;
     if (resumes && !(start->is_at_cursor && bookmark_is_of_folder(&start->bookmark) &&
                      path_is_folder(unpacker->tree.path)))
         return refuse_tail(unpacker, start->mark, err);
@@ -140,6 +145,30 @@ static int begin(struct unpacker *unpacker, const struct output_start *start, st
         return error_code(err);
     return resumes ? go_on(unpacker, start, err)
                    : staging_folder_clear(&unpacker->staging, NULL, false, err);
+}
+
+static bool starts_anew(const struct unpacker *unpacker, uint64_t position, const uint8_t *data,
+                        uint64_t bytes)
+{
+    const size_t length = sizeof(struct anew_name);
+    return bytes >= length && memcmp(data, NOTE_ANEW, strlen(NOTE_ANEW)) == 0 &&
+           memcmp(data, anew_name_at(unpacker->stream, position).text, length) == 0;
+}
+
+/* `data` is that of the batch's message `first`. Messages are written together where they can. */
+static int take_plain(struct unpacker *unpacker, const struct batch *batch, uint32_t first,
+                      const uint8_t *data, struct error *err)
+{
+    const uint8_t *end = data;
+    for (uint32_t i = first; i < batch->count; end += batch->table[i++].bytes) {
+        if (!starts_anew(unpacker, batch->mark.position + i, end, batch->table[i].bytes))
+            continue;
+        if (extraction_add(&unpacker->extraction, data, (uint64_t)(end - data), err) < 0)
+            return error_code(err);
+        extraction_start_anew(&unpacker->extraction);
+        data = end;
+    }
+    return extraction_add(&unpacker->extraction, data, (uint64_t)(end - data), err);
 }
 
 static int take_batch(struct unpacker *unpacker, const struct batch *batch, struct error *err)
@@ -156,10 +185,10 @@ static int take_batch(struct unpacker *unpacker, const struct batch *batch, stru
     }
     unpacker->mark = batch->end;
     const uint8_t *data = extent_data(&batch->extents[0]) + (from.offset - batch->mark.offset);
+    uint32_t first = (uint32_t)(from.position - batch->mark.position);
     if (!batch->has_envelopes)
-        return extraction_add(&unpacker->extraction, data, batch->end.offset - from.offset, err);
-    for (uint32_t i = (uint32_t)(from.position - batch->mark.position); i < batch->count;
-         data += batch->table[i++].bytes) {
+        return take_plain(unpacker, batch, first, data, err);
+    for (uint32_t i = first; i < batch->count; data += batch->table[i++].bytes) {
         struct envelope envelope;
         if (envelope_of_message(&envelope, batch, i, data, err) < 0 ||
             extraction_add(&unpacker->extraction, data, envelope.payload_bytes, err) < 0)
@@ -181,6 +210,11 @@ static int end(struct unpacker *unpacker, struct error *err)
         return error_set(err, -EBADMSG,
                          "the stream has ended, but no archive with it, so %s is incomplete; send "
                          "a folder, or make receiver.output a file",
+                         unpacker->output.name);
+    if (unpacker->extraction.lacks_entries)
+        return error_set(err, -EBADMSG,
+                         "the archive's sender has left entries out, so %s is incomplete; have "
+                         "the dataset sent again",
                          unpacker->output.name);
     return staging_folder_remove(&unpacker->staging, err);
 }
@@ -204,14 +238,23 @@ static void unpacker_take(struct output *output, struct output_request *request)
     const struct mark *reached = request->batch != NULL ? &request->batch->end : &unpacker->mark;
     bool is_after_end =
         extraction_is_whole(&unpacker->extraction) && reached->position == unpacker->mark.position;
-    request->bookmark = (struct bookmark){ .file_identity = unpacker->identity,
-                                           .series = unpacker->extraction.has_items ? HAS_ITEMS : 0,
-                                           .file_position = is_after_end ? AFTER_END : 0 };
+    uint64_t mended = unpacker->extraction.anew_count;
+    request->bookmark =
+        (struct bookmark){ .file_identity = unpacker->identity,
+                           .file_bytes = mended < ANEW_COUNT_MAX ? mended : UINT64_MAX,
+                           .series = unpacker->extraction.has_items ? HAS_ITEMS : 0,
+                           .file_position = is_after_end ? AFTER_END : 0 };
 }
 
 /* Returns how many files that has put in place. */
-static int put(struct unpacker *unpacker, const struct item *item, struct error *err)
+static int put(struct unpacker *unpacker, struct item *item, struct error *err)
 {
+    item->may_replace = item->is_resent && placed_has(&unpacker->placed, item->path);
+    if (item->original != NULL)
+        return placed_find_original(&unpacker->placed, item, err) < 0 ||
+                       tree_put_hard_link(&unpacker->tree, item, err) < 0
+                   ? error_code(err)
+                   : 1;
     if (S_ISDIR(item->mode))
         return tree_put_folder(&unpacker->tree, item, err);
     if (item->range.count > 0)
@@ -240,19 +283,25 @@ static int sync_files(struct unpacker *unpacker, struct error *err)
 /* Each step is synced before the next one relies on it. */
 static int commit_items(struct unpacker *unpacker, uint64_t *files, struct error *err)
 {
-    if (tree_check_path(&unpacker->tree, err) < 0 || sync_files(unpacker, err) < 0)
+    if (tree_check_path(&unpacker->tree, err) < 0 || sync_files(unpacker, err) < 0 ||
+        placed_prepare(&unpacker->placed, &unpacker->staging, &unpacker->items, err) < 0)
         return error_code(err);
     LIST_EACH(item, &unpacker->items, struct item, node) {
+        if (item->is_dropped)
+            continue;
         int count = item->is_in_place ? 0 : put(unpacker, item, err);
-        if (count < 0)
-            return count;
+        if (count < 0 || placed_remember(&unpacker->placed, item, err) < 0)
+            return error_code(err);
         *files += (unsigned)count;
     }
     if (!list_is_empty(&unpacker->items) &&
         (tree_sync(&unpacker->tree, err) < 0 ||
          placed_add(&unpacker->staging, &unpacker->items, err) < 0))
         return error_code(err);
-    return staging_folder_save(&unpacker->staging, unpacker->checkpoint, err);
+    if (staging_folder_save(&unpacker->staging, unpacker->checkpoint, err) < 0)
+        return error_code(err);
+    staging_folder_tidy(&unpacker->staging, &unpacker->items);
+    return 0;
 }
 
 static void commit(struct job *job)
@@ -306,6 +355,7 @@ static void unpacker_destroy(struct output *output)
     struct unpacker *unpacker = unpacker_of(output);
     threaded_cancel_output(output);
     extraction_destroy(&unpacker->extraction);
+    placed_index_destroy(&unpacker->placed);
     staging_folder_close(&unpacker->staging);
     tree_close(&unpacker->tree);
     free(unpacker);
@@ -335,6 +385,11 @@ int unpacker_check(const struct conf *conf, struct error *err)
     if (key != NULL) {
         error_format(err, -EINVAL, "a dataset is rebuilt whole and as it was; leave this out");
         return conf_blame(conf, key, err);
+    }
+    if (receiver->owners && geteuid() != 0) {
+        error_format(err, -EPERM,
+                     "only root can give files to others; run as root, or leave this out");
+        return conf_blame(conf, "receiver.owners", err);
     }
     bool is_blocked = access(copy, F_OK) < 0 && errno == ENOTDIR;
     if (!is_blocked && access(path_is_folder(copy) ? copy : dirname(copy), W_OK | X_OK) == 0)
@@ -374,7 +429,7 @@ int unpacker_open(struct output **out, struct core *core, const struct conf *con
         path = dirname(text_format(copy, sizeof(copy), "%s", path));
     }
     extraction_init(&unpacker->extraction);
-    tree_init(&unpacker->tree, path, conf->receiver.overwrite);
+    tree_init(&unpacker->tree, path, conf);
     if (threaded_start(&unpacker->output.worker, core, err) < 0) {
         unpacker_destroy(&unpacker->output);
         return error_code(err);

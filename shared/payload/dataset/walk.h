@@ -6,7 +6,7 @@
 
 #include <sys/stat.h>
 
-#include "payload/dataset/listing.h"
+#include "payload/dataset/links.h"
 
 struct walk_folder {
     int fd;
@@ -16,6 +16,8 @@ struct walk_folder {
 struct walk {
     struct listing listing;
     struct share share;
+    bool is_plain; /* it takes no notice of hard links */
+    struct links links;
     bool has_name; /* the listing's, which has yet to be visited */
     bool is_split;
     bool is_over;
@@ -23,20 +25,18 @@ struct walk {
     struct walk_folder folders[PATH_MAX / 2]; /* from the root to where it is */
     size_t depth;
     /* The stop that it is at. */
+    int code; /* -errno if the listing's name cannot be read; the rest is then not set */
     char path[PATH_MAX];
     struct stat status;
-    mode_t folder_mode; /* its permission bits, as file_content_mode() gives them */
     char link[PATH_MAX];
-    int fd;             /* of a file, or -1 */
-    struct share range; /* of that file */
+    int fd;                     /* of a file or folder, or -1 */
+    bool owns_fd;               /* it is none of `folders` */
+    struct share range;         /* of a file */
+    struct linked_file *linked; /* if it has several names */
 };
 
 /* It needs closing either way. */
-int walk_open(struct walk *walk, const struct sender_conf *conf, struct error *err);
+int walk_open(struct walk *walk, const struct sender_conf *conf, bool is_plain, struct error *err);
 void walk_close(struct walk *walk);
 /* Returns 1 at the next stop, or 0 at the end. */
 int walk_next(struct walk *walk, struct error *err);
-/* The mode of the stop, which without its ACL lets in nobody whom that kept out. */
-mode_t walk_mode(const struct walk *walk);
-/* The error for a stop that cannot be read, or with -ESTALE for one that has changed. */
-int walk_fail(const struct walk *walk, int code, struct error *err);

@@ -64,6 +64,7 @@ int allowed_paths_check_role(const struct allowed_paths *allowed, const struct c
         { ROLE_COUNT, "pipeline.key_file", "" },
         { ROLE_SENDER, "sender.input", "generate" },
         { ROLE_SENDER, "sender.manifest", "" },
+        { ROLE_SENDER, "sender.exclude_file", "" },
         { ROLE_BROKER, "broker.log_dir", "" },
         { ROLE_BROKER, "broker.extra_key_files", "" },
         { ROLE_BROKER, "broker.read_key_files", "" },

@@ -127,11 +127,24 @@ static bool is_spared(const struct run *run, size_t instance)
     return lost <= run->spare_brokers;
 }
 
-/* Among the first `count` daemons. */
+/* Whether it has done all that it could with a dataset of which something was left out. */
+static bool has_left_out(const struct run *run, size_t instance)
+{
+    const struct record *record = &run->record;
+    enum role role = record->layout.instances[instance].role;
+    uint64_t status = json_find_count(record_daemon(record, instance), "exit_status");
+    if (!record->is_packed || role == ROLE_BROKER)
+        return false;
+    return role == ROLE_RECEIVER ? status == EXIT_INCOMPLETE
+                                 : record_counter(record, instance, COUNTER_finished_at_ns) != 0;
+}
+
+/* Among the first `count` daemons. What was left out fails the run only once the rest is there. */
 static size_t find_failed(const struct run *run, size_t count)
 {
+    bool is_running = record_is_running(&run->record);
     for (size_t i = 0; i < count; i++)
-        if (has_failed(run, i) && !is_spared(run, i))
+        if (has_failed(run, i) && !is_spared(run, i) && !(is_running && has_left_out(run, i)))
             return i;
     return NOBODY;
 }

@@ -118,6 +118,7 @@ static void arrange_packing(struct record *record, struct arrangement *all)
     all->is_one_file = has_ranges && to_file;
     all->is_joined = all->is_one_file || (all->has_shares && to_folder);
     record->is_divided = all->is_divided;
+    record->is_packed = all->is_packed;
     record->unpacks = all->is_one_file || (all->is_packed && to_folder);
 }
 

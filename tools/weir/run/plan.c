@@ -98,6 +98,7 @@ int plan_check_free(const struct run_plan *plan, const char *path, struct error 
         is_listed(path, conf->broker.extra_key_files) ||
         is_listed(path, conf->broker.read_key_files) ||
         path_is_same_file(path, conf->sender.manifest) ||
+        path_is_same_file(path, conf->sender.exclude_file) ||
         (plan->discovery.hosts_file != NULL && path_is_same_file(path, plan->discovery.hosts_file));
     JSON_EACH(file, plan->files)
         is_read |= path_is_same_file(path, json_string_value(file));

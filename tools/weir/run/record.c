@@ -71,6 +71,14 @@ uint64_t record_counter(const struct record *record, size_t instance, enum count
                            counter_defs[counter].name);
 }
 
+bool record_is_running(const struct record *record)
+{
+    for (size_t i = record->layout.brokers; i < record->layout.count; i++)
+        if (!json_is_false(json_find(record_daemon(record, i), "running")))
+            return true;
+    return false;
+}
+
 uint64_t record_total(const struct record *record, enum role role, enum counter counter)
 {
     uint64_t total = 0;

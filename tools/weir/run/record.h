@@ -18,6 +18,7 @@ struct record {
     json_t *own_settings; /* { KEY: TEXT } for each part, on top of the run's */
     json_t *file_system;  /* the first log's */
     bool is_divided;      /* the senders have one input between them */
+    bool is_packed;       /* the senders make archives */
     bool unpacks;         /* the receivers rebuild files */
     struct poll warm;     /* that ended the warm-up */
     struct poll latest;
@@ -36,6 +37,8 @@ static inline json_t *record_daemon(const struct record *record, size_t instance
     return json_array_get(record->latest.daemons, instance);
 }
 
+/* Whether any sender or receiver has yet to exit. */
+bool record_is_running(const struct record *record);
 uint64_t record_counter(const struct record *record, size_t instance, enum counter counter);
 uint64_t record_total(const struct record *record, enum role role, enum counter counter);
 /* NULL if the daemon has not stated it. */

@@ -129,14 +129,6 @@ static bool is_sending(const struct record *record)
     return false;
 }
 
-static bool is_running(const struct record *record)
-{
-    for (size_t i = record->layout.brokers; i < record->layout.count; i++)
-        if (!json_is_false(json_find(record_daemon(record, i), "running")))
-            return true;
-    return false;
-}
-
 /* A paced sender may outlast the warm-up with no batch left to fall due. */
 static bool has_moved_since_warm(const struct record *record)
 {
@@ -150,7 +142,7 @@ static bool has_moved_since_warm(const struct record *record)
 static int watch(struct run *run)
 {
     struct record *record = &run->record;
-    while (is_running(record)) {
+    while (record_is_running(record)) {
         uint64_t wait_ms = divide_up(time_until_warm(run), MILLISECOND);
         bool is_due = wait_ms <= running_poll_ms(run);
         if (run_poll(run, min_u64(wait_ms, running_poll_ms(run)), is_due) < 0)

@@ -356,12 +356,15 @@ int replication_check_admission(const struct replication *replication, const str
     const struct stream_record *record = &replica->view.record;
     if (!replication_is_on(replication))
         return 0;
-    /* A stream that was deleted has a tombstone. */
-    if (record->version == 0 && !replication->has_copy && !id_is_zero(hello->stream_id) &&
-        (hello->role != PEER_SENDER || hello->mark.position > 0))
+    /* Its stream had a log, and would have a tombstone if it were deleted. */
+    bool knows_stream =
+        !id_is_zero(hello->stream_id) && (hello->role != PEER_SENDER || hello->mark.position > 0);
+    if (knows_stream && record->version == 0 && !replication->has_copy)
         return error_set(err, -ERROR_AWAY,
                          "it has no record of the stream, as after a restore of etcd; start the "
                          "brokers that hold it");
+    if (knows_stream && stream_record_is_live(record) && !record->is_stored)
+        return error_set(err, -ERROR_AWAY, "it has yet to hear that the stream has begun");
     if (!replica->store->is_broken || replica->stall == STALL_NONE || record->count == 0 ||
         (record->count == 1 && record->replicas[0] == replica->identity))
         return 0;

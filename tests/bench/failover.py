@@ -140,7 +140,7 @@ class Flow:
 
 
 async def measure(stack, folder, count, fault):
-    """Returns the outages of the streams that the victim led, then of all, and a survivor's costs."""
+    """Returns the outages of the victim's streams, then of all, and a survivor's costs."""
     etcd = start_etcd(stack, folder)
     brokers = [Broker(stack, folder, f"b{i}", etcd) for i in range(BROKERS)]
     addresses = [(await each.await_line(r"listening on (\S+)"))[1] for each in brokers]

@@ -123,7 +123,7 @@ endif()
 weir_main(srcd daemons/srcd weir_daemon weir_zeromq)
 weir_program(brokerd daemons/brokerd weir_store weir_cluster)
 weir_program(sinkd daemons/sinkd weir_zeromq)
-weir_program(weir tools/weir brokerd_role PkgConfig::SSL)
+weir_program(weir tools/weir brokerd_role weir_libweir PkgConfig::SSL)
 # Only the program has this file, so a new commit links nothing else again.
 set(this_build ${PROJECT_BINARY_DIR}/this_build.c)
 add_custom_target(describe_build BYPRODUCTS ${this_build} VERBATIM

@@ -13,7 +13,7 @@
 #include "base/keyring.h"
 #include "conf/choices.h"
 
-#define OPTIONS_MAX 96
+#define OPTIONS_MAX 112
 #define RAILS_MAX ADDRESSES_MAX
 #define RAIL_CHANNELS_MAX 8
 #define CHANNELS_MAX ((uint64_t)RAILS_MAX * RAIL_CHANNELS_MAX)
@@ -167,6 +167,19 @@ struct receiver_conf {
     const char *cores;
 };
 
+#define OPERATIONS_UNLIMITED UINT32_MAX
+
+/* conf/workload.h reads its texts. */
+struct workload_conf {
+    const char *mix; /* empty for a run of streams */
+    const char *object_size;
+    uint32_t concurrency;
+    const char *prepare;
+    const char *target;
+    uint64_t duration_ns; /* or FOREVER */
+    uint32_t operations;  /* or OPERATIONS_UNLIMITED */
+};
+
 /* What was written for one option. Text values point into it. */
 struct setting {
     const char *text;
@@ -181,6 +194,7 @@ struct conf {
     struct hop_conf broker_to_receiver;
     struct receiver_conf receiver;
     struct cluster_conf cluster;
+    struct workload_conf workload;
     char *const *command; /* the words after "--", up to a NULL; the input or output is then "-" */
     struct setting settings[OPTIONS_MAX];
 };
@@ -190,7 +204,7 @@ void conf_init(struct conf *conf);
 int conf_copy(struct conf *copy, const struct conf *conf, struct error *err);
 void conf_destroy(struct conf *conf);
 
-/* A libconfig file, or by its name the YAML of the Mochi benchmark. */
+/* A libconfig file, or by its name the YAML of the Mochi benchmark or of sai3-bench. */
 int conf_load_file(struct conf *conf, const char *path, struct error *err);
 /* Applies KEY=VALUE, as given after -s. */
 int conf_assign(struct conf *conf, const char *assignment, struct error *err);

@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "conf/mochi.h"
 #include "conf/options.h"
+#include "conf/sai3.h"
 #include "conf/source.h"
 
 #define KEY_NAME_BYTES 256
@@ -143,7 +144,9 @@ int conf_load_file(struct conf *conf, const char *path, struct error *err)
     char *raw = NULL;
     if (source_read(path, "configuration file", SOURCE_BYTES_MAX, &raw, err) < 0)
         return error_code(err);
-    int status = (mochi_is_named(path) ? mochi_apply : apply_text)(conf, path, raw, err);
+    int status = (!mochi_is_named(path) ? apply_text
+                  : sai3_is_in(raw)     ? sai3_apply
+                                        : mochi_apply)(conf, path, raw, err);
     free(raw);
     return status;
 }

@@ -7,6 +7,7 @@
 #include "base/path.h"
 #include "base/stream_record.h"
 #include "conf/cluster.h"
+#include "conf/workload.h"
 #include "conf/zeromq.h"
 
 static int check_path(const char *text, struct error *err)
@@ -339,6 +340,25 @@ const struct option_def options[] = {
     { KEY_AT(cluster.replace_after, cluster.replace_after_ns, OPTION_TIME), .preset = "10min",
       .max = INT64_MAX, .word = "forever", .word_value = FOREVER,
       .help = "How long a replica may be away before another broker takes its place." },
+
+    { KEY(workload.mix, OPTION_LIST), .preset = "", .check = workload_check_mix,
+      .help = "For weir run: operations on objects with their weights, such as \"put:30,get:40,list:5,stat:20,delete:5\"; empty to move streams." },
+    { KEY(workload.object_size, OPTION_TEXT), .preset = "64KiB", .check = workload_check_sizes,
+      .takes_number = true,
+      .help = "The size of a mix's objects: one size, uniform:MIN:MAX, or lognormal:MEAN:DEVIATION[:MIN:MAX]." },
+    { KEY(workload.concurrency, OPTION_COUNT), .preset = "16", .min = 1, .max = 1024,
+      .help = "How many operations of a mix each host has under way." },
+    { KEY(workload.prepare, OPTION_LIST), .preset = "100", .check = workload_check_prepare,
+      .takes_number = true,
+      .help = "How many objects each host makes before a mix starts." },
+    { KEY(workload.target, OPTION_TEXT), .preset = "broker",
+      .help = "Where a mix keeps its objects: \"broker\", file:///FOLDER, or direct:///FOLDER for O_DIRECT." },
+    { KEY_AT(workload.duration, workload.duration_ns, OPTION_TIME), .preset = "10s",
+      .min = MILLISECOND, .max = INT64_MAX, .word = "forever", .word_value = FOREVER,
+      .help = "How long a mix lasts after the warm-up. Unless it is set, workload.operations lifts it." },
+    { KEY(workload.operations, OPTION_COUNT), .preset = "unlimited", .min = 1, .max = INT32_MAX,
+      .word = "unlimited", .word_value = OPERATIONS_UNLIMITED,
+      .help = "A mix ends once each host has done this many operations after the warm-up." },
 };
 /* clang-format on */
 

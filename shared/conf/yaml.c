@@ -18,6 +18,7 @@ struct walk {
     yaml_document_t document;
     yaml_visitor_fn *visit;
     void *context;
+    bool enters_lists;
     unsigned node_count;
     size_t line; /* from 0 */
 };
@@ -189,6 +190,27 @@ static int check_name(struct walk *walk, const yaml_node_t *mapping, const yaml_
     return 0;
 }
 
+static bool lists_mappings(struct walk *walk, const yaml_node_t *node)
+{
+    return node->type == YAML_SEQUENCE_NODE &&
+           node->data.sequence.items.top > node->data.sequence.items.start &&
+           node_at(walk, *node->data.sequence.items.start)->type == YAML_MAPPING_NODE;
+}
+
+static int walk_list(struct walk *walk, const yaml_node_t *node, const char *prefix, unsigned depth,
+                     struct error *err)
+{
+    const yaml_node_item_t *first = node->data.sequence.items.start;
+    for (const yaml_node_item_t *item = first; item < node->data.sequence.items.top; item++) {
+        char key[KEY_BYTES_MAX];
+        text_format(key, sizeof(key), "%s.%td", prefix, item - first);
+        walk->line = node_at(walk, *item)->start_mark.line;
+        if (walk_mapping(walk, node_at(walk, *item), key, depth + 1, err) < 0)
+            return error_code(err);
+    }
+    return 0;
+}
+
 static int walk_pair(struct walk *walk, const yaml_node_pair_t *pair, const char *prefix,
                      unsigned depth, struct error *err)
 {
@@ -199,6 +221,8 @@ static int walk_pair(struct walk *walk, const yaml_node_pair_t *pair, const char
     text_format(key, sizeof(key), "%s%s%s", prefix, prefix[0] != '\0' ? "." : "", text_of(name));
     if (value->type == YAML_MAPPING_NODE)
         return walk_mapping(walk, value, key, depth + 1, err);
+    if (walk->enters_lists && lists_mappings(walk, value))
+        return walk_list(walk, value, key, depth + 1, err);
     if (strchr(text_of(name), ':') != NULL)
         return error_set(err, -EINVAL, "%s is one word to YAML; put a space after the colon",
                          text_of(name));
@@ -246,12 +270,23 @@ static int load_and_walk(struct walk *walk, const char *text, struct error *err)
     return status;
 }
 
+static int walk_text(struct walk *walk, const char *path, const char *text, struct error *err)
+{
+    if (check_directives(text, &walk->line, err) < 0 || check_extent(text, &walk->line, err) < 0 ||
+        load_and_walk(walk, text, err) < 0)
+        return error_prefix(err, "%s:%zu", path, walk->line + 1);
+    return 0;
+}
+
 int yaml_each_entry(const char *path, const char *text, yaml_visitor_fn *visit, void *context,
                     struct error *err)
 {
-    struct walk walk = { .visit = visit, .context = context };
-    if (check_directives(text, &walk.line, err) < 0 || check_extent(text, &walk.line, err) < 0 ||
-        load_and_walk(&walk, text, err) < 0)
-        return error_prefix(err, "%s:%zu", path, walk.line + 1);
-    return 0;
+    return walk_text(&(struct walk){ .visit = visit, .context = context }, path, text, err);
+}
+
+int yaml_each_nested_entry(const char *path, const char *text, yaml_visitor_fn *visit,
+                           void *context, struct error *err)
+{
+    return walk_text(&(struct walk){ .visit = visit, .context = context, .enters_lists = true },
+                     path, text, err);
 }

@@ -18,3 +18,6 @@ typedef int yaml_visitor_fn(const struct yaml_entry *entry, void *context, struc
  */
 int yaml_each_entry(const char *path, const char *text, yaml_visitor_fn *visit, void *context,
                     struct error *err);
+/* The same where a list may hold mappings, whose keys are then such as "list.0.key". */
+int yaml_each_nested_entry(const char *path, const char *text, yaml_visitor_fn *visit,
+                           void *context, struct error *err);

@@ -103,6 +103,49 @@ static void replicas_go_to_different_hosts(void **state)
     assert_int_equal(count_matches("weir-log/*") + count_matches("run-*"), 0);
 }
 
+static void expect_a_mix_on_each_host(const char *path)
+{
+    json_t *result = load_json(path);
+    json_t *hosts = json_at(result, "hosts");
+    json_t *prefixes = json_object();
+    JSON_EACH(host, hosts) {
+        assert_int_equal(number_at(host, "operations.put.count"), 9);
+        assert_int_equal(number_at(host, "operations.get.bytes"), 12 * 64 * KIB);
+        assert_int_equal(number_at(host, "operations.delete.count"), 3);
+        json_object_set_new(prefixes, json_find_text(host, "prefix"), json_true());
+    }
+    assert_int_equal(json_object_size(prefixes), 3);
+    assert_int_equal(number_at(result, "prepared"), 3 * 8);
+    assert_int_equal(number_at(result, "operations.stat.count"), 3 * 3);
+    assert_int_equal(number_at(result, "operations.list.latency_ns.count"), 3 * 3);
+    assert_int_equal(number_at(result, "operations.get.latency_ns.sum"),
+                     sum_over(hosts, "operations.get.latency_ns.sum"));
+    /* The clocks are hours apart. */
+    assert_true(number_at(result, "start_skew_ns") < 600 * SECOND);
+    json_decref(prefixes);
+    json_decref(result);
+}
+
+#define MIX                                                                                      \
+    "workload.mix=put:3,get:4,list:1,stat:1,delete:1 workload.operations=30 workload.prepare=8 " \
+    "workload.concurrency=3 "
+
+static void three_hosts_run_one_mix(void **state)
+{
+    for (unsigned i = 0; i < 3; i++)
+        agents[i] = start_agent(i + 1, (int)i * 7200);
+    run(0, "weir run --json broker.json --export-mode both " MIX THREE);
+    expect_a_mix_on_each_host("broker.json");
+    json_t *one = load_json("broker.10.7.0.3.json");
+    assert_int_equal(number_at(one, "operation_count"), 30);
+    json_decref(one);
+    run(0, "weir run --json folder.json workload.target=file://. " MIX THREE);
+    expect_a_mix_on_each_host("folder.json");
+    check_contains(errors_of(run(2, "weir run workload.target=file://../outside " MIX THREE)),
+                   "outside the agent's folders");
+    assert_int_equal(count_matches("weir-log/*") + count_matches("mix-*"), 0);
+}
+
 static void the_slowest_host_is_named(void **state)
 {
     start_agents(5);
@@ -362,6 +405,7 @@ int main(int argc, char *argv[])
     const struct CMUnitTest tests[] = {
         cluster_test(ten_hosts_add_up),
         cluster_test(replicas_go_to_different_hosts),
+        cluster_test(three_hosts_run_one_mix),
         cluster_test(the_slowest_host_is_named),
         cluster_test(no_host_reports_more_than_its_senders_rate),
         cluster_test(the_fabric_check_finds_a_slow_link_and_a_slow_host),

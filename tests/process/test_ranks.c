@@ -36,6 +36,16 @@ static void three_ranks_are_sender_broker_and_receiver(void **state)
     await_process_count(0);
 }
 
+static void every_rank_takes_part_in_a_mix(void **state)
+{
+    run(0, MPIRUN "-np 3 " WEIR_BIN_DIR "/weir run --ranks --json result workload.mix=put:1,get:3 "
+                  "workload.operations=12 workload.prepare=2 workload.concurrency=2");
+    json_t *result = load_json("result");
+    assert_int_equal(number_at(result, "operations.put.count"), 3 * 3);
+    assert_int_equal(number_at(result, "operations.get.count"), 3 * 9);
+    json_decref(result);
+}
+
 static void an_interrupted_job_leaves_nothing(void **state)
 {
     struct process *job = spawn(MPIRUN "-np 3 " RUN "sender.rate=1KiB/s");
@@ -135,6 +145,7 @@ int main(int argc, char *argv[])
 {
     const struct CMUnitTest tests[] = {
         cluster_test(three_ranks_are_sender_broker_and_receiver),
+        cluster_test(every_rank_takes_part_in_a_mix),
         cluster_test(an_interrupted_job_leaves_nothing),
         cluster_test(two_jobs_at_once_do_not_mix),
         cluster_test(ranks_meet_in_redis),

@@ -16,9 +16,11 @@
  *   examine       daemons
  *   make_logs     parent, bytes: [N], keep      log_dirs, file_system
  *   start         daemons
+ *   start_mix     daemons, prefix, warmup_ns, keep
  *   go            at_ns
  *   poll          wait_ms, full                 now_ns, daemons: [see child_to_json()],
- *                                               and if full, quotas: see quotas_read(), since `go`
+ *                                               and if full, quotas: see quotas_read(), since `go`;
+ *                                               in a mix, load: see load_to_json()
  *   stop
  *   reset
  *   listen        rank, size, address, ...      address, transport
@@ -29,7 +31,8 @@
  *
  * A run lasts from `begin` to `reset`, and its times are the coordinator's. From `listen` to `part`
  * the agent is a rank of a communicator. A failure is answered with { "error" }. A daemon is
- * { "number", "role", "settings": [{ "key", "value", "origin" }] }.
+ * { "number", "role", "settings": [{ "key", "value", "origin" }] }. A mix takes the settings
+ * of one sender, and runs in the agent's own process.
  */
 #pragma once
 

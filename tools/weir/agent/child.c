@@ -96,6 +96,8 @@ static json_t *last_messages(const struct child *child)
     struct stat status = { 0 };
     fstat(child->messages, &status);
     off_t start = status.st_size > MESSAGE_TAIL_BYTES ? status.st_size - MESSAGE_TAIL_BYTES : 0;
+    /* A broker writes lines for each stream, and a mix has no end of those. */
+    fallocate(child->messages, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, start);
     return pread(child->messages, text, MESSAGE_TAIL_BYTES, start) < 0 ? NULL : json_readable(text);
 }
 

@@ -8,8 +8,10 @@
 
 #include "base/clock.h"
 #include "base/diag.h"
+#include "base/name.h"
 #include "base/units.h"
 #include "conf/cluster.h"
+#include "conf/workload.h"
 #include "daemon/allocate.h"
 #include "host/identity.h"
 #include "host/runtime.h"
@@ -208,6 +210,31 @@ static json_t *start(struct agent_host *host, const json_t *request, struct erro
     return agent_host_each_daemon(host, request, start_one, NULL, err) == 0 ? json_object() : NULL;
 }
 
+static int start_load(struct agent_host *host, struct daemon_spec *spec, struct error *err)
+{
+    const json_t *request = spec->context;
+    const struct load_setup setup = { &spec->conf, json_find_text(request, "prefix"),
+                                      json_find_count(request, "warmup_ns"), host->clock_offset_ns,
+                                      json_is_true(json_find(request, "keep")) };
+    struct mix_target target;
+    if (host->load != NULL || !conf_has_mix(&spec->conf))
+        return error_set(err, -EINVAL, "an agent runs one mix at a time");
+    if (name_check(setup.prefix, err) < 0 || workload_read_target(&spec->conf, &target, err) < 0)
+        return error_code(err);
+    if (target.kind != TARGET_BROKER &&
+        allowed_paths_check(&host->policy->allowed, target.folder, err) < 0)
+        return conf_blame(&spec->conf, "workload.target", err);
+    host->load = load_create(&setup, err);
+    return host->load != NULL ? 0 : error_code(err);
+}
+
+static json_t *start_mix(struct agent_host *host, const json_t *request, struct error *err)
+{
+    return agent_host_each_daemon(host, request, start_load, (void *)request, err) == 0
+               ? json_object()
+               : NULL;
+}
+
 static json_t *go(struct agent_host *host, const json_t *request, struct error *err)
 {
     const struct timespec at = clock_timespec(min_u64(
@@ -217,6 +244,8 @@ static json_t *go(struct agent_host *host, const json_t *request, struct error *
     clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &at, NULL);
     for (size_t i = 0; i < host->child_count; i++)
         child_release(&host->children[i]);
+    if (host->load != NULL)
+        load_release(host->load);
     return json_object();
 }
 
@@ -238,8 +267,10 @@ static json_t *poll_children(struct agent_host *host, const json_t *request, str
     child_await_any(min_u64(json_find_count(request, "wait_ms") * MILLISECOND, WAIT_MAX_NS));
     for (size_t i = 0; i < host->child_count; i++)
         json_array_append_new(daemons, child_to_json(&host->children[i], is_full));
-    return json_pack("{so so so*}", "now_ns", json_count(clock_now_ns() + host->clock_offset_ns),
-                     "daemons", daemons, "quotas", is_full ? quotas_since_start(host) : NULL);
+    return json_pack("{so so so* so*}", "now_ns",
+                     json_count(clock_now_ns() + host->clock_offset_ns), "daemons", daemons,
+                     "quotas", is_full ? quotas_since_start(host) : NULL, "load",
+                     host->load != NULL ? load_to_json(host->load) : NULL);
 }
 
 static json_t *stop(struct agent_host *host, const json_t *request, struct error *err)
@@ -273,6 +304,7 @@ json_t *agent_host_answer(struct agent_host *host, const json_t *request)
         { "examine", query_examine },
         { "make_logs", make_logs },
         { "start", start },
+        { "start_mix", start_mix },
         { "go", go },
         { "poll", poll_children },
         { "stop", stop },
@@ -298,6 +330,7 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
 
 void agent_host_clean_up(struct agent_host *host)
 {
+    load_destroy(host->load);
     children_stop(host->children, host->child_count, ABORT_TIMEOUT_NS);
     for (size_t i = 0; i < host->child_count; i++)
         child_clean_up(&host->children[i]);

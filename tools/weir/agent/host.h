@@ -5,6 +5,7 @@
 #include "weir/agent/child.h"
 #include "weir/agent/own_etcd.h"
 #include "weir/comm/comm.h"
+#include "weir/mix/load.h"
 
 struct agent_host {
     const struct agent_policy *policy;
@@ -13,6 +14,7 @@ struct agent_host {
     uint64_t clock_offset_ns;
     struct child *children;
     size_t child_count;
+    struct load *load; /* of a mix */
     char scratch_key[PATH_MAX];
     json_t *quotas;          /* as they stood when the senders were released */
     json_t *scratch_folders; /* to be removed */

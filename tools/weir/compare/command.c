@@ -55,7 +55,7 @@ static int take_flag(void *context, int flag, const char *value, struct error *e
     case FLAG_FIGURE:
         if (metric_find(&metric, value, err) < 0)
             return error_prefix(err, "--figure");
-        request->question.figures |= 1U << (metric - metrics);
+        request->question.figures |= (uint64_t)1 << (metric - metrics);
         return 0;
     case FLAG_LIMIT:
         return take_limit(&request->question, value, err);

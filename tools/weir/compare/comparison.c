@@ -9,7 +9,7 @@
 #include "weir/compare/caveats.h"
 #include "weir/compare/ratio.h"
 
-static const char *const usual_figures[] = { "throughput", "p99", "ack_p50", "cpu" };
+static const char *const usual_figures[] = { "ops", "throughput", "p99", "ack_p50", "cpu" };
 
 /* In the order in which one decides the verdict over another. */
 enum outcome {
@@ -76,7 +76,7 @@ static void add_row(struct comparison *all, const json_t *a, const json_t *b,
 
 static void add_point(struct comparison *all, const json_t *a, const json_t *b, enum side_kind kind)
 {
-    uint32_t figures = all->question->figures;
+    uint64_t figures = all->question->figures;
     if (kind == SIDE_RATES)
         add_row(all, a, b, &metric_rate);
     else if (figures == 0)

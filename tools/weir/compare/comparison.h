@@ -9,7 +9,7 @@
 #define NO_LIMIT (-1.0)
 
 struct question {
-    uint32_t figures; /* a bit for each of `metrics`; 0 for the usual ones */
+    uint64_t figures; /* a bit for each of `metrics`; 0 for the usual ones */
     double limit;     /* the largest change for the worse that is no regression, or NO_LIMIT */
 };
 

@@ -8,7 +8,7 @@
 static const char usage[] =
     "Usage: weir conf [FILE]... [OPTION]...\n"
     "Prints the keys that the files set, as one file of Weir's own.\n"
-    "A FILE is Weir's own, or the Mochi benchmark's YAML.\n\n"
+    "A FILE is Weir's own, or the YAML of the Mochi benchmark or of sai3-bench.\n\n"
     "  -c, --conf FILE         the same as FILE\n"
     "  -s, --set KEY=VALUE     set one key; a later file or -s wins\n"
     "      --all               print the keys that are at their defaults too\n"

@@ -14,7 +14,7 @@
 #define TICKS 6
 
 /* People with any common colour blindness can tell these apart. */
-static const char *const colours[] = { "#0072b2", "#d55e00", "#009e73", "#cc79a7" };
+static const char *const colours[] = { "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00" };
 
 /* Its range is in places: values after the scale has been applied. */
 struct axis {

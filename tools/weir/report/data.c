@@ -1,5 +1,7 @@
 /* The result of a run, for other programs. */
 #include "conf/options.h"
+#include "conf/workload.h"
+#include "weir/report/mix.h"
 #include "weir/report/report.h"
 #include "weir/report/table.h"
 #include "weir/run/metric.h"
@@ -16,7 +18,25 @@ static void add_column(json_t *table, const char *title, const json_t *value)
     row_add_value(json_array_get(table, 1), value);
 }
 
-/* The columns are the same for every run, failed or not, so that rows can be joined. */
+static void add_mix_columns(json_t *table, const json_t *result)
+{
+    static const char *const fields[] = { "count", "bytes", "errors" };
+    for (size_t i = stream_metric_count; i < metric_count; i++)
+        add_column(table, metrics[i].column, json_find(result, metrics[i].path));
+    for (enum operation operation = 0; operation < OPERATION_COUNT; operation++) {
+        const char *name = operation_names[operation];
+        const json_t *figures = json_find(json_find(result, "operations"), name);
+        char title[32];
+        for (size_t i = 0; i < COUNT_OF(fields); i++)
+            add_column(table, text_format(title, sizeof(title), "%s_%s", name, fields[i]),
+                       json_find(figures, fields[i]));
+    }
+}
+
+/*
+ * The columns are the same for every run, failed or not, so that rows can be joined. A mix has more
+ * behind them.
+ */
 void report_print_tsv(const json_t *result, FILE *out)
 {
     static const char *const columns[][2] = {
@@ -51,7 +71,7 @@ void report_print_tsv(const json_t *result, FILE *out)
                                               "build.type" };
     json_t *table = json_pack("[[][]]");
     add_column(table, "ok", json_find(result, "ok"));
-    for (size_t i = 0; i < metric_count; i++)
+    for (size_t i = 0; i < stream_metric_count; i++)
         add_column(table, metrics[i].column, json_find(result, metrics[i].path));
     for (size_t i = 0; i < COUNT_OF(columns); i++)
         add_column(table, columns[i][0], json_find(result, columns[i][1]));
@@ -60,6 +80,8 @@ void report_print_tsv(const json_t *result, FILE *out)
         add_column(table, options[i].name, json_find(json_find(result, "config"), options[i].name));
     for (size_t i = 0; i < COUNT_OF(provenance); i++)
         add_column(table, provenance[i], json_find(result, provenance[i]));
+    if (result_is_of_mix(result))
+        add_mix_columns(table, result);
     table_print_tsv(table, out);
 }
 

@@ -4,12 +4,19 @@
 
 #include "weir/report/chart.h"
 #include "weir/report/html.h"
+#include "weir/report/mix.h"
 #include "weir/report/paragraph.h"
 #include "weir/report/report.h"
 #include "weir/report/summary.h"
 #include "weir/run/metric.h"
 
-static const char *const beside_the_rank[] = { "throughput", "ack_p50", "p99", "at_risk" };
+/* Up to a NULL. */
+static const char *const *beside_the_rank(const json_t *result)
+{
+    static const char *const of_streams[] = { "throughput", "ack_p50", "p99", "at_risk", NULL };
+    static const char *const of_mixes[] = { "ops", "throughput", "p50", "p99", NULL };
+    return result_is_of_mix(result) ? of_mixes : of_streams;
+}
 
 static const json_t *figure_of(const json_t *point, const struct metric *metric, const char *part)
 {
@@ -42,11 +49,13 @@ static void row_add_rank(json_t *row, const json_t *point)
 /* Beside a paced rate, the throughput would only say the same again. */
 static bool is_shown_beside(const struct metric *metric, const struct metric *rank)
 {
-    return metric != rank && !(metric_is_better_high(metric) && metric_is_better_high(rank));
+    return metric != rank && !(metric_is_better_high(metric) && rank == &metric_rate);
 }
 
-static void add_figures(json_t *row, const json_t *point, const struct metric *rank, double best)
+static void add_figures(json_t *row, const json_t *point, const json_t *result)
 {
+    const struct metric *rank = rank_of(result);
+    double best = median_of(json_array_get(json_find(result, "points"), 0), rank);
     double median = median_of(point, rank);
     double range = json_number_value(figure_of(point, rank, "max")) -
                    json_number_value(figure_of(point, rank, "min"));
@@ -59,8 +68,8 @@ static void add_figures(json_t *row, const json_t *point, const struct metric *r
         row_add(row, "%.2f", median / best);
     else
         row_add(row, "-");
-    for (size_t i = 0; i < COUNT_OF(beside_the_rank); i++) {
-        const struct metric *metric = metric_named(beside_the_rank[i]);
+    for (const char *const *name = beside_the_rank(result); *name != NULL; name++) {
+        const struct metric *metric = metric_named(*name);
         if (is_shown_beside(metric, rank))
             row_add_figure(row, metric->unit, figure_of(point, metric, "median"));
     }
@@ -96,8 +105,8 @@ static json_t *ranked_table(const json_t *result)
     row_add(heading, "%s", rank->name);
     row_add(heading, "spread");
     row_add(heading, "ratio");
-    for (size_t i = 0; i < COUNT_OF(beside_the_rank); i++) {
-        const struct metric *metric = metric_named(beside_the_rank[i]);
+    for (const char *const *name = beside_the_rank(result); *name != NULL; name++) {
+        const struct metric *metric = metric_named(*name);
         if (is_shown_beside(metric, rank))
             row_add(heading, "%s", metric->name);
     }
@@ -108,7 +117,7 @@ static json_t *ranked_table(const json_t *result)
         json_t *row = table_add_row(table);
         row_add_rank(row, point);
         json_array_extend(row, json_find(point, "choices"));
-        add_figures(row, point, rank, median_of(json_array_get(points, 0), rank));
+        add_figures(row, point, result);
     }
     return table;
 }
@@ -208,7 +217,7 @@ void sweep_print_tsv(const json_t *result, FILE *out)
         add_cell(table, "runs", "", json_find(point, "runs"));
         if (rank_of(result) == &metric_rate)
             add_spread(table, point, &metric_rate);
-        for (size_t i = 0; i < metric_count; i++)
+        for (size_t i = 0; i < (result_is_of_mix(result) ? metric_count : stream_metric_count); i++)
             add_spread(table, point, &metrics[i]);
         add_cell(table, "bottleneck", "", json_find(point, "bottleneck"));
         add_cell(table, "reason", "", json_find(point, "reason"));

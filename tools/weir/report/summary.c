@@ -230,6 +230,14 @@ static void add_quota(json_t *table, const json_t *quota)
                        json_find_count(quota, "periods"));
 }
 
+void summary_add_requirements(json_t *table, const json_t *result)
+{
+    JSON_EACH(requirement, json_find(result, "requirements"))
+        table_add_fact(table, json_is_true(json_find(requirement, "is_met")) ? "meets" : "MISSES",
+                       "%s, with %s", json_find_text(requirement, "text"),
+                       json_find_text(requirement, "measured"));
+}
+
 json_t *summary_totals(const json_t *result)
 {
     json_t *table = json_array();
@@ -258,10 +266,7 @@ json_t *summary_totals(const json_t *result)
                    json_find_count(result, "checksum_errors"));
     add_broker(table, result);
     add_stragglers(table, result);
-    JSON_EACH(requirement, json_find(result, "requirements"))
-        table_add_fact(table, json_is_true(json_find(requirement, "is_met")) ? "meets" : "MISSES",
-                       "%s, with %s", json_find_text(requirement, "text"),
-                       json_find_text(requirement, "measured"));
+    summary_add_requirements(table, result);
     return table;
 }
 

@@ -5,6 +5,7 @@
 
 /* Facts. */
 void summary_add_hosts(json_t *table, const json_t *hosts);
+void summary_add_requirements(json_t *table, const json_t *result);
 /* The date, command and build of any command's result. */
 json_t *summary_provenance(const json_t *result);
 json_t *summary_parameters(const json_t *result);

@@ -16,7 +16,8 @@
 static const char usage[] =
     "Usage: weir run [FILE]... [OPTION]...\n"
     "Starts brokers, receivers and senders, here or on a cluster, moves data, and reports.\n"
-    "A FILE is Weir's own, or the Mochi benchmark's YAML.\n\n" PLAN_USAGE
+    "A FILE is Weir's own, or the YAML of the Mochi benchmark or of sai3-bench.\n"
+    "With workload.mix set, it runs that mix of operations on objects instead.\n\n" PLAN_USAGE
     "      --json OUT          also write the result as JSON; \"-\" is standard output\n"
     "      --tsv OUT           the same as one row of a table\n"
     "      --series OUT        a table of the bytes in each second\n"
@@ -25,7 +26,8 @@ static const char usage[] =
     "both\n"
     "      --keep              keep the run's log, a new folder in broker.log_dir\n"
     "      --help-keys         list every key with its default\n\n"
-    "Example:\n  weir run -s sender.rate=200MiB/s --duration 5s --require 'p99<=50ms'\n\n"
+    "Example:\n  weir run -s sender.rate=200MiB/s --duration 5s --require 'p99<=50ms'\n"
+    "  weir run -s workload.mix=put:30,get:40,list:5,stat:20,delete:5\n\n"
     "Exit status: 0 done, 1 failed or missed a requirement, 2 bad usage or configuration.\n";
 
 enum {

@@ -10,7 +10,7 @@ struct run {
     struct conf *conf;
     struct hosts *hosts;
     struct record record;
-    uint64_t *stream_bytes; /* that each is to send; UINT64_MAX if nobody knows */
+    uint64_t *stream_bytes; /* that each is to send; UINT64_MAX if nobody knows. A mix has none */
     bool is_over;           /* so the brokers may exit */
     size_t spare_brokers;   /* that may be lost, once the streams flow */
     uint64_t stalled_ns;    /* since when a stream has waited for its cluster, or 0 */

@@ -142,6 +142,16 @@ static int name_senders(struct layout *layout, const struct layout_options *want
     return 0;
 }
 
+static int check_replicas(const struct layout *layout, struct error *err)
+{
+    if (layout->brokers >= layout->replicas)
+        return 0;
+    return error_set(err, -EINVAL,
+                     "cluster.replicas is %zu, and the run has %zu broker%s; give it as many, in "
+                     "--brokers or the hosts file",
+                     layout->replicas, layout->brokers, plural(layout->brokers));
+}
+
 static int fill(struct layout *layout, const struct role_hosts role_hosts[ROLE_COUNT],
                 struct error *err)
 {
@@ -149,12 +159,8 @@ static int fill(struct layout *layout, const struct role_hosts role_hosts[ROLE_C
     size_t receivers = role_hosts[ROLE_RECEIVER].count;
     layout->brokers = role_hosts[ROLE_BROKER].count;
     layout->copies = divide_up(receivers, streams);
-    if (layout->brokers < layout->replicas)
-        return error_set(
-            err, -EINVAL,
-            "cluster.replicas is %zu, and the run has %zu broker%s; give it as many, in "
-            "--brokers or the hosts file",
-            layout->replicas, layout->brokers, plural(layout->brokers));
+    if (check_replicas(layout, err) < 0)
+        return error_code(err);
     if (layout->brokers > streams && layout->replicas == 0)
         return error_set(err, -EINVAL, "%zu brokers are more than the %zu streams; add senders",
                          layout->brokers, streams);
@@ -185,6 +191,56 @@ int layout_make(struct layout *layout, const struct layout_options *wanted, size
     bool has_failed = find_role_hosts(role_hosts, wanted, replicas, hosts, err) < 0 ||
                       fill(layout, role_hosts, err) < 0 || name_senders(layout, wanted, err) < 0;
     free(role_hosts);
+    return has_failed ? error_code(err) : 0;
+}
+
+/* Unless the hosts file names them, they start on the second host, as in a run of streams. */
+static int find_mix_brokers(struct role_hosts *brokers, uint64_t wanted, size_t replicas,
+                            const struct hosts *hosts, struct error *err)
+{
+    for (size_t host = 0; host < hosts->count; host++)
+        if (hosts->items[host].slots[ROLE_BROKER] > 0)
+            return take_listed(brokers, ROLE_BROKER, wanted, hosts, err);
+    brokers->count = wanted > 0 ? wanted : max_u64(replicas, 1);
+    for (size_t i = 0; i < brokers->count; i++)
+        brokers->hosts[i] = (i + 1) % hosts->count;
+    return 0;
+}
+
+static int fill_for_mix(struct layout *layout, const struct role_hosts *brokers,
+                        const struct hosts *hosts, struct error *err)
+{
+    layout->count = layout->brokers = brokers->count;
+    layout->instances = allocate(brokers->count + hosts->count, sizeof(*layout->instances));
+    for (size_t i = 0; i < brokers->count; i++)
+        layout->instances[i] = (struct instance){ ROLE_BROKER, brokers->hosts[i], 0, 0 };
+    for (size_t host = 0; host < hosts->count; host++) {
+        const uint64_t *slots = hosts->items[host].slots;
+        if (slots[ROLE_BROKER] == 0 || slots[ROLE_SENDER] + slots[ROLE_RECEIVER] > 0)
+            layout->instances[layout->count++] =
+                (struct instance){ ROLE_SENDER, host, layout->streams++, 0 };
+    }
+    if (layout->streams == 0)
+        return error_set(err, -EINVAL,
+                         "the hosts file has only brokers; write sender after a host");
+    if (layout->brokers > layout->streams && layout->replicas == 0)
+        return error_set(
+            err, -EINVAL,
+            "each host of a mix uses one broker, so %zu are too many; give at most %zu",
+            layout->brokers, layout->streams);
+    return check_replicas(layout, err);
+}
+
+int layout_make_for_mix(struct layout *layout, const struct layout_options *wanted,
+                        bool has_brokers, size_t replicas, const struct hosts *hosts,
+                        struct error *err)
+{
+    struct role_hosts *brokers = allocate(1, sizeof(*brokers));
+    *layout = (struct layout){ .replicas = has_brokers ? replicas : 0 };
+    bool has_failed = (has_brokers && find_mix_brokers(brokers, wanted->counts[ROLE_BROKER],
+                                                       replicas, hosts, err) < 0) ||
+                      fill_for_mix(layout, brokers, hosts, err) < 0;
+    free(brokers);
     return has_failed ? error_code(err) : 0;
 }
 

@@ -39,6 +39,13 @@ struct layout {
 /* It needs destroying either way. */
 int layout_make(struct layout *layout, const struct layout_options *wanted, size_t replicas,
                 const struct hosts *hosts, struct error *err);
+/*
+ * A mix has one "sender" on each host that makes a load, and no receivers. That is every host,
+ * unless the hosts file has made some only brokers.
+ */
+int layout_make_for_mix(struct layout *layout, const struct layout_options *wanted,
+                        bool has_brokers, size_t replicas, const struct hosts *hosts,
+                        struct error *err);
 void layout_destroy(struct layout *layout);
 
 /* These give the number of a stream's part. A cluster chooses its broker by itself. */

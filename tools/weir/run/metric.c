@@ -1,8 +1,23 @@
 #include "weir/run/metric.h"
 
+#include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
+
+#define LATENCY_OF(operation, name, field)                                \
+    {                                                                     \
+        operation "." name, "operations." operation ".latency_ns." field, \
+            operation "_" field "_ns", UNIT_NANOSECONDS                   \
+    }
+#define METRICS_OF(operation)                                                           \
+    { operation ".ops", "operations." operation ".per_second", operation "_per_second", \
+      UNIT_PER_SECOND },                                                                \
+        LATENCY_OF(operation, "mean", "mean"), LATENCY_OF(operation, "p50", "p50"),     \
+        LATENCY_OF(operation, "p95", "p95"), LATENCY_OF(operation, "p99", "p99"),       \
+        LATENCY_OF(operation, "p99.9", "p999"), LATENCY_OF(operation, "max", "max")
+#define MIX_METRIC_COUNT (1 + 5 * 7)
 
 const struct metric metrics[] = {
     { "throughput", "bytes_per_second", "bytes_per_second", UNIT_BYTES_PER_SECOND },
@@ -17,8 +32,16 @@ const struct metric metrics[] = {
     { "cpu", "cpu_seconds_per_gib.total", "cpu_seconds_per_gib", UNIT_SECONDS },
     { "at_risk", "at_risk_peak_bytes", "at_risk_peak_bytes", UNIT_BYTES },
     { "time", "seconds", "seconds", UNIT_SECONDS },
+    { "ops", "operations_per_second", "operations_per_second", UNIT_PER_SECOND },
+    METRICS_OF("put"),
+    METRICS_OF("get"),
+    METRICS_OF("list"),
+    METRICS_OF("stat"),
+    METRICS_OF("delete"),
 };
 const size_t metric_count = COUNT_OF(metrics);
+const size_t stream_metric_count = COUNT_OF(metrics) - MIX_METRIC_COUNT;
+_Static_assert(COUNT_OF(metrics) <= 64, "weir compare has a bit for each");
 const struct metric metric_rate = { "rate", NULL, "max_rate", UNIT_BYTES_PER_SECOND };
 
 int metric_find(const struct metric **metric, const char *name, struct error *err)
@@ -29,8 +52,9 @@ int metric_find(const struct metric **metric, const char *name, struct error *er
         if (strcmp((*metric)->name, name) == 0)
             return 0;
     error_format(err, -EINVAL, "there is no figure \"%.80s\"; use one of", name);
-    for (size_t i = 0; i < metric_count; i++)
+    for (size_t i = 0; i < stream_metric_count; i++)
         text_append(err->text, sizeof(err->text), "%s %s", i > 0 ? "," : "", metrics[i].name);
+    text_append(err->text, sizeof(err->text), "; or for a mix ops, or such as put.ops or get.p99");
     return error_code(err);
 }
 
@@ -46,7 +70,8 @@ const struct metric *metric_named(const char *name)
 json_t *metrics_of(const json_t *result)
 {
     json_t *figures = json_object();
-    for (size_t i = 0; i < metric_count; i++) {
+    size_t count = json_find(result, "operations") != NULL ? metric_count : stream_metric_count;
+    for (size_t i = 0; i < count; i++) {
         json_t *value = json_find(result, metrics[i].path);
         json_object_set(figures, metrics[i].column, value != NULL ? value : json_null());
     }
@@ -55,6 +80,11 @@ json_t *metrics_of(const json_t *result)
 
 struct quantity unit_format(enum unit unit, double value)
 {
+    struct quantity rate;
+    if (unit == UNIT_PER_SECOND) {
+        text_format(rate.text, sizeof(rate.text), "%.*f/s", value < 100 ? 1 : 0, value);
+        return rate;
+    }
     if (unit == UNIT_BYTES)
         return format_size((uint64_t)value);
     if (unit == UNIT_BYTES_PER_SECOND)
@@ -68,10 +98,22 @@ struct quantity unit_format_json(enum unit unit, const json_t *value)
                                  : (struct quantity){ "-" };
 }
 
+static int parse_per_second(const char *text, double *limit, struct error *err)
+{
+    char *end = NULL;
+    *limit = strtod(text, &end);
+    if (isdigit((unsigned char)text[0]) && (*end == '\0' || strcmp(end, "/s") == 0))
+        return 0;
+    return error_set(err, -EINVAL, "\"%.80s\" is not a rate of operations; write one such as 500/s",
+                     text);
+}
+
 static int parse_limit(struct requirement *requirement, const char *text, struct error *err)
 {
     enum unit unit = requirement->metric->unit;
     uint64_t limit = 0;
+    if (unit == UNIT_PER_SECOND)
+        return parse_per_second(text, &requirement->limit, err);
     int status = (unit == UNIT_BYTES              ? parse_size
                   : unit == UNIT_BYTES_PER_SECOND ? parse_rate
                                                   : parse_duration)(text, &limit, err);

@@ -9,6 +9,7 @@ enum unit {
     UNIT_BYTES_PER_SECOND,
     UNIT_NANOSECONDS,
     UNIT_SECONDS,
+    UNIT_PER_SECOND,
 };
 
 struct metric {
@@ -20,6 +21,8 @@ struct metric {
 
 extern const struct metric metrics[];
 extern const size_t metric_count;
+/* Those after these are a mix's alone. */
+extern const size_t stream_metric_count;
 /* What `weir sweep --max-rate` finds. No single run has it. */
 extern const struct metric metric_rate;
 
@@ -28,10 +31,10 @@ const struct metric *metric_named(const char *name);
 
 static inline bool metric_is_better_high(const struct metric *metric)
 {
-    return metric->unit == UNIT_BYTES_PER_SECOND;
+    return metric->unit == UNIT_BYTES_PER_SECOND || metric->unit == UNIT_PER_SECOND;
 }
 
-/* { COLUMN: a number or null } */
+/* { COLUMN: a number or null }, without those of a mix unless it is one. */
 json_t *metrics_of(const json_t *result);
 
 struct quantity unit_format(enum unit unit, double value);

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "payload/input.h"
 #include "payload/output.h"
+#include "weir/run/mix.h"
 #include "weir/run/period.h"
 
 void plan_init(struct run_plan *plan)
@@ -148,7 +149,7 @@ int plan_make_conf(const struct run_plan *plan, const json_t *settings, struct c
         return conf_blame(conf, "sender.duration", err);
     }
     if (conf_check_one_stream(conf, err) < 0 || leave_other_cluster(conf, err) < 0 ||
-        check_cluster(conf, err) < 0)
+        check_cluster(conf, err) < 0 || mix_finish_conf(plan, conf, err) < 0)
         return error_code(err);
     return conf_finish(conf, err);
 }

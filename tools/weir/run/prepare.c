@@ -3,12 +3,13 @@
 #include <string.h>
 
 #include "conf/options.h"
+#include "conf/workload.h"
 #include "conf/zeromq.h"
 #include "daemon/allocate.h"
 #include "payload/sizes.h"
 #include "weir/hosts/clocks.h"
 #include "weir/hosts/network.h"
-#include "weir/run/internal.h"
+#include "weir/run/mix.h"
 #include "weir/run/period.h"
 
 int run_choose(struct run *run, const char *key, const char *value)
@@ -126,7 +127,7 @@ static uint64_t log_bytes_of_broker(const struct run *run, size_t broker)
 {
     const struct layout *layout = &run->record.layout;
     uint64_t bytes = 0;
-    for (size_t stream = 0; stream < layout->streams; stream++)
+    for (size_t stream = 0; run->stream_bytes != NULL && stream < layout->streams; stream++)
         if (layout->replicas > 0 || layout_broker(layout, stream) == broker)
             bytes = min_u64(bytes + log_bytes_needed(run, run->stream_bytes[stream]), INT64_MAX);
     return layout->replicas > 0 ? bytes / layout->brokers * layout->replicas : bytes;
@@ -177,6 +178,29 @@ static int begin(struct run *run)
     return hosts_ask(hosts, &run->error);
 }
 
+static int check_streams_can_end(struct run *run)
+{
+    const struct conf *conf = run->conf;
+    if (zeromq_is_named(conf->sender.input)) {
+        error_format(&run->error, -EINVAL,
+                     "a run lasts until its stream ends, and ZeroMQ has no end; give it to srcd");
+        return conf_blame(conf, "sender.input", &run->error);
+    }
+    if (conf->sender.on_eof == ON_EOF_KEEP_OPEN) {
+        error_format(&run->error, -EINVAL, "a run lasts until its stream ends; use end");
+        return conf_blame(conf, "sender.on_eof", &run->error);
+    }
+    if (conf->broker.forward_strategy == FORWARD_PASSTHROUGH &&
+        conf->broker.passthrough_receivers > run->record.layout.copies) {
+        error_format(&run->error, -EINVAL,
+                     "the run has fewer for each stream, so it would never start; use %zu, or more "
+                     "--receivers",
+                     run->record.layout.copies);
+        return conf_blame(conf, "broker.passthrough_receivers", &run->error);
+    }
+    return 0;
+}
+
 static int choose_defaults(struct run *run)
 {
     const struct conf *conf = run->conf;
@@ -196,28 +220,11 @@ static int choose_defaults(struct run *run)
           run->record.layout.replicas > 0
               ? text_format(replicas, sizeof(replicas), "%zu", run->record.layout.replicas)
               : NULL },
-        { "broker.passthrough_receivers",
-          text_format(copies, sizeof(copies), "%zu", run->record.layout.copies) },
+        { "broker.passthrough_receivers", conf_has_mix(conf) ? NULL : copies },
         { "sender.bind", run->hosts->interfaces },
         { "receiver.bind", run->hosts->interfaces },
     };
-    if (zeromq_is_named(conf->sender.input)) {
-        error_format(&run->error, -EINVAL,
-                     "a run lasts until its stream ends, and ZeroMQ has no end; give it to srcd");
-        return conf_blame(conf, "sender.input", &run->error);
-    }
-    if (conf->sender.on_eof == ON_EOF_KEEP_OPEN) {
-        error_format(&run->error, -EINVAL, "a run lasts until its stream ends; use end");
-        return conf_blame(conf, "sender.on_eof", &run->error);
-    }
-    if (conf->broker.forward_strategy == FORWARD_PASSTHROUGH &&
-        conf->broker.passthrough_receivers > run->record.layout.copies) {
-        error_format(&run->error, -EINVAL,
-                     "the run has fewer for each stream, so it would never start; use %s, or more "
-                     "--receivers",
-                     copies);
-        return conf_blame(conf, "broker.passthrough_receivers", &run->error);
-    }
+    text_format(copies, sizeof(copies), "%zu", run->record.layout.copies);
     for (size_t i = 0; i < COUNT_OF(defaults); i++)
         if (defaults[i][1] != NULL && !conf_is_set(conf, defaults[i][0]) &&
             run_choose(run, defaults[i][0], defaults[i][1]) < 0)
@@ -244,18 +251,21 @@ static int check_paths(struct run *run)
 int run_prepare(struct run *run)
 {
     struct layout *layout = &run->record.layout;
-    if (layout_make(layout, &run->plan->wanted, replicas_asked(run->conf), run->hosts,
-                    &run->error) < 0)
+    bool is_mix = conf_has_mix(run->conf);
+    if ((is_mix ? mix_lay_out(run)
+                : layout_make(layout, &run->plan->wanted, replicas_asked(run->conf), run->hosts,
+                              &run->error)) < 0)
         return error_code(&run->error);
     run->record.own_settings = json_array();
     while (json_array_size(run->record.own_settings) < layout->count)
         json_array_append_new(run->record.own_settings, json_object());
-    if (choose_defaults(run) < 0 || check_text(run) < 0 || run_assign_paths(run) < 0 ||
-        check_paths(run) < 0 || choose_addresses(run) < 0)
+    if ((!is_mix && check_streams_can_end(run) < 0) || choose_defaults(run) < 0 ||
+        check_text(run) < 0 || (!is_mix && (run_assign_paths(run) < 0 || check_paths(run) < 0)) ||
+        (layout->brokers > 0 && choose_addresses(run) < 0))
         return error_code(&run->error);
     if (clocks_measure(run->hosts, &run->error) < 0 || begin(run) < 0 ||
         (layout->replicas > 0 && run_prepare_cluster(run) < 0) ||
         (run->hosts->is_cluster && run_ask_about(run, "examine", ROLE_BIT(ROLE_BROKER), true) < 0))
         return error_code(&run->error);
-    return conf_persists(&run->conf->broker) ? make_logs(run) : 0;
+    return layout->brokers > 0 && conf_persists(&run->conf->broker) ? make_logs(run) : 0;
 }

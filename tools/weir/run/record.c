@@ -9,6 +9,7 @@ static void poll_destroy(struct poll *poll)
 {
     json_decref(poll->daemons);
     json_decref(poll->quotas);
+    json_decref(poll->loads);
 }
 
 void record_destroy(struct record *record)
@@ -27,7 +28,7 @@ void record_poll(struct record *record)
 {
     const struct hosts *hosts = record->hosts;
     poll_destroy(&record->latest);
-    record->latest = (struct poll){ json_array(), FOREVER, json_array() };
+    record->latest = (struct poll){ json_array(), FOREVER, json_array(), json_array() };
     while (json_array_size(record->latest.daemons) < record->layout.count)
         json_array_append_new(record->latest.daemons, json_null());
     for (const struct host *host = hosts->items; host < hosts->items + hosts->count; host++) {
@@ -35,6 +36,8 @@ void record_poll(struct record *record)
             min_u64(record->latest.now_ns, json_find_count(host->reply, "now_ns"));
         json_array_append_new(record->latest.quotas,
                               json_pack("O?", json_find(host->reply, "quotas")));
+        json_array_append_new(record->latest.loads,
+                              json_pack("O?", json_find(host->reply, "load")));
         JSON_EACH(daemon, json_find(host->reply, "daemons"))
             json_array_set(record->latest.daemons, json_find_count(daemon, "number"), daemon);
     }

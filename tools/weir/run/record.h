@@ -10,6 +10,7 @@ struct poll {
     json_t *daemons; /* by the number of their part; null for one that has yet to start */
     uint64_t now_ns;
     json_t *quotas; /* each host's, if it was a full poll */
+    json_t *loads;  /* each host's, in a mix; null where it has none */
 };
 
 struct record {

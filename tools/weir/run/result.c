@@ -41,7 +41,7 @@ json_t *result_config(const struct conf *conf)
     return groups;
 }
 
-static json_t *result_head(const struct conf *conf, bool ok)
+json_t *result_head(const struct conf *conf, bool ok)
 {
     json_t *head = provenance_add(
         json_pack("{si sb ss}", "schema", RESULT_SCHEMA, "ok", ok, "version", WEIR_VERSION));

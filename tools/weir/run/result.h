@@ -9,6 +9,8 @@
 /* Every key with its value, in groups. */
 json_t *result_config(const struct conf *conf);
 
+/* What every result starts with. */
+json_t *result_head(const struct conf *conf, bool ok);
 json_t *result_of_run(const struct run_plan *plan, const struct conf *conf,
                       const struct record *record);
 /* A run that failed has no figures, so that none is taken for a measurement. */

@@ -3,9 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "conf/workload.h"
 #include "weir/control/interrupt.h"
 #include "weir/hosts/clocks.h"
-#include "weir/run/internal.h"
+#include "weir/run/mix.h"
 #include "weir/run/replication.h"
 
 #define START_DELAY_NS (100 * MILLISECOND)
@@ -150,7 +151,7 @@ static int watch(struct run *run)
         if (is_due && time_until_warm(run) == 0 && is_sending(record))
             record->warm =
                 (struct poll){ json_incref(record->latest.daemons), record->latest.now_ns,
-                               json_incref(record->latest.quotas) };
+                               json_incref(record->latest.quotas), NULL };
         note_progress(run);
     }
     if (run->plan->warmup_ns > 0 && !has_moved_since_warm(record))
@@ -174,14 +175,27 @@ static int stop_brokers(struct run *run)
     return status;
 }
 
+static int start_brokers(struct run *run)
+{
+    if (start_and_await(run, ROLE_BROKER) < 0 || point_at_brokers(run) < 0)
+        return error_code(&run->error);
+    return run->record.layout.replicas > 0 ? run_await_registration(run) : 0;
+}
+
+static int drive_mix(struct run *run)
+{
+    if ((run->record.layout.brokers > 0 && start_brokers(run) < 0) || mix_prepare(run) < 0 ||
+        release_senders(run) < 0 || mix_watch(run) < 0 || stop_brokers(run) < 0)
+        return error_code(&run->error);
+    return clocks_measure_drift(run->hosts, &run->error);
+}
+
 static int drive(struct run *run)
 {
     bool has_replicas = run->record.layout.replicas > 0;
-    if (start_and_await(run, ROLE_BROKER) < 0 || point_at_brokers(run) < 0 ||
-        (has_replicas && run_await_registration(run) < 0) ||
-        start_and_await(run, ROLE_RECEIVER) < 0 || start_and_await(run, ROLE_SENDER) < 0 ||
-        (has_replicas && run_await_replicas(run) < 0) || release_senders(run) < 0 ||
-        watch(run) < 0 || stop_brokers(run) < 0)
+    if (start_brokers(run) < 0 || start_and_await(run, ROLE_RECEIVER) < 0 ||
+        start_and_await(run, ROLE_SENDER) < 0 || (has_replicas && run_await_replicas(run) < 0) ||
+        release_senders(run) < 0 || watch(run) < 0 || stop_brokers(run) < 0)
         return error_code(&run->error);
     note_progress(run);
     if (clocks_measure_drift(run->hosts, &run->error) < 0)
@@ -191,6 +205,17 @@ static int drive(struct run *run)
     return record_check_totals(&run->record, run->conf, &run->error);
 }
 
+static json_t *conclude(struct run *run, bool is_ok)
+{
+    if (is_ok && !conf_has_mix(run->conf))
+        return result_of_run(run->plan, run->conf, &run->record);
+    json_t *result =
+        is_ok ? result_head(run->conf, true) : result_of_failure(run->conf, &run->error);
+    if (conf_has_mix(run->conf))
+        (is_ok ? mix_add_figures : mix_add_errors)(result, run);
+    return result;
+}
+
 int run_pipeline(const struct run_plan *plan, struct conf *conf, json_t **result)
 {
     struct run run = {
@@ -198,7 +223,7 @@ int run_pipeline(const struct run_plan *plan, struct conf *conf, json_t **result
     };
     int status = run_prepare(&run);
     run.is_usage_error = status < 0 && status != -ETIME;
-    status = status < 0 ? status : drive(&run);
+    status = status < 0 ? status : conf_has_mix(conf) ? drive_mix(&run) : drive(&run);
     run.is_usage_error &= run.hosts->loss.code == 0 && interrupt_count() == 0;
     hosts_reset(run.hosts);
     if (plan->on_progress != NULL)
@@ -207,8 +232,7 @@ int run_pipeline(const struct run_plan *plan, struct conf *conf, json_t **result
         run_show_messages(&run, ": warning: ");
     if (!plan->is_quiet && status < 0 && !run.is_usage_error && interrupt_count() == 0)
         run_show_messages(&run, ": error: ");
-    *result =
-        status == 0 ? result_of_run(plan, conf, &run.record) : result_of_failure(conf, &run.error);
+    *result = conclude(&run, status == 0);
     record_destroy(&run.record);
     free(run.stream_bytes);
     return status == 0 ? EXIT_SUCCESS : run.is_usage_error ? EXIT_USAGE : EXIT_FAILURE;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "conf/mochi.h"
+#include "conf/workload.h"
 #include "weir/sweep/sweep.h"
 #include "weir/sweep/template.h"
 
@@ -18,7 +19,7 @@ static const char usage[] =
     "      --budget N          search with N points instead of trying them all\n"
     "      --repeats N         measure each point this often, in shuffled order (3)\n"
     "      --seed N            of the shuffle and the search (1)\n"
-    "      --rank-by FIGURE    what to rank by, such as p99 or cpu (throughput)\n"
+    "      --rank-by FIGURE    what to rank by, such as p99 or cpu (throughput; for a mix, ops)\n"
     "      --output DIR        the folder for results; the same command resumes in it\n" PLAN_USAGE
     "      --help-keys         list every key with its default\n\n"
     "Example:\n  weir sweep --vary sender_to_broker.message_size=64KiB,1MiB --output sizes\n\n"
@@ -87,12 +88,14 @@ static bool varies(const struct sweep *sweep, const char *key)
 static bool has_length(const struct sweep *sweep)
 {
     static const char *const keys[] = { "pipeline.total_data_bytes", "sender.duration",
-                                        "sender.input" };
+                                        "sender.input", "workload.duration",
+                                        "workload.operations" };
     const struct conf *conf = &sweep->plan.conf;
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         if (varies(sweep, keys[i]))
             return true;
-    return sweep->plan.duration_ns != 0 || conf_is_set(conf, keys[0]) ||
+    return sweep->plan.duration_ns != 0 || conf_is_set(conf, "workload.duration") ||
+           conf_is_set(conf, "workload.operations") || conf_is_set(conf, keys[0]) ||
            conf->sender.duration_ns != FOREVER || !conf_generates(&conf->sender);
 }
 
@@ -113,8 +116,12 @@ static int finish_request(struct request *request, struct error *err)
         return error_set(err, -EINVAL,
                          "--max-rate chooses sender.rate and ranks by it; leave out %s",
                          sweep->rank != NULL ? "--rank-by" : "--vary sender.rate");
+    sweep->is_of_mixes = conf_has_mix(&sweep->plan.conf) || varies(sweep, "workload.mix");
+    if (sweep->is_of_mixes && request->finds_rate)
+        return error_set(err, -EINVAL, "a mix has no rate to find; vary workload.concurrency");
     if (sweep->rank == NULL)
-        sweep->rank = request->finds_rate ? &metric_rate : metric_named("throughput");
+        sweep->rank = request->finds_rate ? &metric_rate
+                                          : metric_named(sweep->is_of_mixes ? "ops" : "throughput");
     if (request->is_quick && !has_length(sweep))
         sweep->plan.duration_ns = QUICK_DURATION_NS;
     return 0;

@@ -139,7 +139,7 @@ static json_t *ranked_to_json(const struct sweep *sweep, struct ranked_point ran
     if (sweep->rank == &metric_rate)
         json_object_set_new(figures, metric_rate.column, spread_of(trials, &metric_rate));
     json_t *alike = trials_at(trials, json_find(json_find(figures, metric_rate.column), "median"));
-    for (size_t i = 0; i < metric_count; i++)
+    for (size_t i = 0; i < (sweep->is_of_mixes ? metric_count : stream_metric_count); i++)
         json_object_set_new(figures, metrics[i].column, spread_of(alike, &metrics[i]));
     json_decref(alike);
     json_merge(point,
@@ -157,7 +157,8 @@ static json_t *best_settings(const json_t *point, const json_t *trial)
     json_t *settings = json_copy(json_find(point, "settings"));
     const json_t *rate =
         json_find(json_find(json_find(point, "figures"), metric_rate.column), "median");
-    json_object_set(settings, "pipeline.network_protocol", json_find(trial, "transport"));
+    if (json_is_string(json_find(trial, "transport")))
+        json_object_set(settings, "pipeline.network_protocol", json_find(trial, "transport"));
     if (rate != NULL)
         json_object_set_new(
             settings, "sender.rate",

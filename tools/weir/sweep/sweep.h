@@ -18,6 +18,7 @@ struct sweep {
     struct run_plan plan;
     json_t *space;
     const struct metric *rank;
+    bool is_of_mixes;
     uint64_t repeats;
     uint64_t budget; /* in points; 0 for the whole grid */
     uint64_t seed;

@@ -7,6 +7,7 @@
 #include "base/diag.h"
 #include "conf/mochi.h"
 #include "conf/options.h"
+#include "conf/sai3.h"
 #include "conf/source.h"
 #include "conf/yaml.h"
 #include "daemon/allocate.h"
@@ -142,6 +143,10 @@ int template_load(struct conf *conf, json_t *searched, const char *path, struct 
     const json_t *axis = NULL;
     if (source_read(path, "configuration file", SOURCE_BYTES_MAX, &text, err) < 0)
         return error_code(err);
+    if (sai3_is_in(text)) {
+        free(text);
+        return conf_load_file(conf, path, err);
+    }
     json_t *axes = json_object();
     int status = yaml_each_entry(path, text, on_entry, axes, err);
     if (status == 0)

@@ -77,11 +77,11 @@ static void announce(const struct sweep *sweep, const struct candidate *candidat
     char news[ERROR_TEXT_BYTES] = "";
     if (rate != UNLIMITED)
         text_format(news, sizeof(news), " at %s", format_rate(rate).text);
+    const struct metric *speed = metric_named(sweep->is_of_mixes ? "ops" : "throughput");
     if (is_ok(run))
         text_append(
             news, sizeof(news), ": %s, p99 %s",
-            unit_format_json(UNIT_BYTES_PER_SECOND, json_find(run, "figures.bytes_per_second"))
-                .text,
+            unit_format_json(speed->unit, json_find(json_find(run, "figures"), speed->column)).text,
             unit_format_json(UNIT_NANOSECONDS, json_find(run, "figures.p99_ns")).text);
     else
         text_append(news, sizeof(news), ": %s: %s", json_find_text(run, "status"),

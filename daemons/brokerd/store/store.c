@@ -80,7 +80,8 @@ int store_judge_error(struct error *err)
 
 int store_judge_read_error(const struct store *store, struct error *err)
 {
-    if (err->code == -EBADMSG && store->terms.may_be_repaired)
+    bool is_cut = err->code == -ENODATA && stream_may_have_followers(store->stream);
+    if ((err->code == -EBADMSG || is_cut) && store->terms.may_be_repaired)
         return error_set(
             err, -ERROR_AWAY,
             "the primary's log is damaged there, and waits to be repaired from another replica");

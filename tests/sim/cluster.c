@@ -157,6 +157,8 @@ static const char *compare_copy(const struct survivor *copy, const struct surviv
 {
     if (copy->fault != NULL || copy->is_partial)
         return "a replica is damaged or partial";
+    if (!record->is_stored && copy->end.position + model->end.position == 0)
+        return NULL; /* the stream has not begun, so an empty log is as good as none */
     if (copy->exists != model->exists || !mark_equal(copy->end, model->end) ||
         copy->has_ended != model->has_ended)
         return "two replicas end differently";

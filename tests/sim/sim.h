@@ -306,11 +306,11 @@ struct sim {
     struct list exposures;
     struct sim_node nodes[SIM_NODES_MAX];
     unsigned node_count;
+    unsigned cut_off[PLACE_COUNT]; /* for each place, those that it cannot reach */
     struct sim_server servers[SIM_SERVERS_MAX];
     unsigned server_count;
-    struct sim_disk *disk;         /* the first server's */
-    struct sim_etcd *etcd;         /* NULL unless the servers are a cluster */
-    unsigned cut_off[PLACE_COUNT]; /* for each place, those that it cannot reach */
+    struct sim_disk *disk; /* the first server's */
+    struct sim_etcd *etcd; /* NULL unless the servers are a cluster */
     struct sim_stream streams[SIM_STREAMS_MAX];
     unsigned stream_count;
     struct list channels;

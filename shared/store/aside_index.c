@@ -16,7 +16,7 @@ void aside_index_sort(struct aside_index *index)
         qsort(index->items, index->count, sizeof(*index->items), compare);
 }
 
-static size_t count_before(const struct aside_index *index, uint64_t position)
+size_t aside_index_count_before(const struct aside_index *index, uint64_t position)
 {
     size_t low = 0;
     for (size_t high = index->count; low < high;) {
@@ -32,7 +32,7 @@ static size_t count_before(const struct aside_index *index, uint64_t position)
 const struct aside *aside_index_next(const struct aside_index *index, struct span positions,
                                      const char *group)
 {
-    for (size_t i = count_before(index, positions.first);
+    for (size_t i = aside_index_count_before(index, positions.first);
          i < index->count && index->items[i].position < positions.end; i++)
         if (strcmp(index->items[i].group, group) == 0)
             return &index->items[i];
@@ -63,7 +63,7 @@ bool aside_index_put(struct aside_index *index, const struct aside *aside)
         return false;
     index->items = items;
     aside_index_drop(index, aside);
-    size_t at = count_before(index, aside->position);
+    size_t at = aside_index_count_before(index, aside->position);
     memmove(items + at + 1, items + at, (index->count++ - at) * sizeof(*items));
     items[at] = *aside;
     index->changes++;
@@ -72,7 +72,7 @@ bool aside_index_put(struct aside_index *index, const struct aside *aside)
 
 const struct aside *aside_index_in_force(const struct aside_index *index, uint64_t position)
 {
-    for (size_t i = count_before(index, position); i-- > 0;)
+    for (size_t i = aside_index_count_before(index, position); i-- > 0;)
         if (index->items[i].kind == ASIDE_BROADCAST)
             return &index->items[i];
     return NULL;
@@ -89,7 +89,7 @@ const struct aside *aside_index_obsolete(const struct aside_index *index, uint64
 const struct aside *aside_index_next_of(const struct aside_index *index, enum aside_kind kind,
                                         uint64_t position, const char *group)
 {
-    for (size_t i = count_before(index, position); i < index->count; i++)
+    for (size_t i = aside_index_count_before(index, position); i < index->count; i++)
         if (index->items[i].kind == kind && strcmp(index->items[i].group, group) == 0)
             return &index->items[i];
     return NULL;

@@ -13,6 +13,7 @@ void aside_index_sort(struct aside_index *index);
 /* Adds one, or changes its kind. Returns false when memory has run out. */
 bool aside_index_put(struct aside_index *index, const struct aside *aside);
 void aside_index_drop(struct aside_index *index, const struct aside *aside);
+size_t aside_index_count_before(const struct aside_index *index, uint64_t position);
 
 /* What the results point to lasts until the next change. Each is NULL if there is none. */
 

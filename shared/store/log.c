@@ -125,6 +125,7 @@ static void pump(struct task *task)
     if (log->state == LOG_LOADING || (log->state == LOG_CUTTING && log->job_is_running))
         return;
     log_pump_segment_check(log);
+    log_release_removals(log);
     log_pump_saver(log);
     log_prune_broadcasts(log);
     if (log->repair != NULL)
@@ -267,6 +268,7 @@ struct log *log_create(const struct log_setup *setup)
     list_init(&log->writes);
     list_init(&log->pins);
     list_init(&log->asides.held_jobs);
+    list_init(&log->asides.waiting_removals);
     log_saver_init(log);
     return log;
 }

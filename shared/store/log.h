@@ -172,6 +172,8 @@ struct log_asides {
     bool may_have_obsolete;
     bool is_held; /* by a job that runs alone */
     struct list held_jobs;
+    unsigned removing_count;      /* of a replica's counted asides */
+    struct list waiting_removals; /* of those, the ones that the saved count does not allow yet */
 
     /* These number the changes that a follower cannot tell from the records. */
     uint64_t last_change;

@@ -2,9 +2,15 @@
  * A log reads and changes its asides on helper threads, and keeps their index. It copies a
  * broadcast aside before it writes the record, so that every durable broadcast is in the index. It
  * removes the copy once retention has passed all the messages that it was in force for.
+ *
+ * A replica's superblock counts its asides, since its followers would take one that is missing for
+ * one that was finished. So an aside is removed only once the saved count allows for that.
  */
 #include "base/diag.h"
 #include "store/log_internal.h"
+
+/* Removals come in runs, and one save allows for this many more. */
+#define REMOVALS_PER_SAVE 64
 
 static int perform(struct aside_job *job)
 {
@@ -71,6 +77,8 @@ static void follow_in_cluster(struct log *log, struct aside_job *job)
         note_if_flawed(log, job);
     else if (job->aside.kind != ASIDE_BROADCAST && !job->is_copy)
         tell_followers(log, &job->aside);
+    else
+        log_note_change(log, false); /* for the count */
 }
 
 static void release_held_jobs(struct log *log)
@@ -82,6 +90,11 @@ static void release_held_jobs(struct log *log)
     }
 }
 
+static bool removes_counted(const struct aside_job *job)
+{
+    return job->verb == ASIDE_REMOVE && job->aside.kind != ASIDE_GROUP;
+}
+
 static void on_done(struct job *inner)
 {
     struct aside_job *job = OWNER_OF(inner, struct aside_job, job);
@@ -89,6 +102,7 @@ static void on_done(struct job *inner)
     struct log_asides *asides = &log->asides;
     job->is_running = false;
     asides->running_count--;
+    asides->removing_count -= removes_counted(job);
     if (job->error.code == 0 && job->verb != ASIDE_READ && job->aside.kind != ASIDE_GROUP)
         update_index(asides, job);
     if (superblock_is_of_replica(&log->superblock))
@@ -104,6 +118,53 @@ static void on_done(struct job *inner)
     log_wake(log);
 }
 
+static void offload(struct log *log, struct aside_job *job)
+{
+    if (log->asides.is_held)
+        list_append(&log->asides.held_jobs, &job->node);
+    else
+        core_offload(log->setup.core, &job->job);
+}
+
+/* How many lie before a position, once so many more are gone than are being removed. */
+static uint64_t count_staying(const struct log *log, uint64_t end, unsigned more)
+{
+    uint64_t count = aside_index_count_before(&log->asides.index, end);
+    return count - min_u64(count, log->asides.removing_count + more);
+}
+
+void log_count_asides(struct log *log)
+{
+    unsigned more = log->asides.removing_count > 0 ? REMOVALS_PER_SAVE : 0;
+    if (superblock_is_of_replica(&log->superblock))
+        log->superblock.extension.replica.aside_count = (uint32_t)min_u64(
+            count_staying(log, log->superblock.durable.position, more), UINT32_MAX);
+}
+
+static void leave_undone(struct job *inner)
+{
+}
+
+void log_release_removals(struct log *log)
+{
+    const struct superblock *saved = &log->saver.draft;
+    if (list_is_empty(&log->asides.waiting_removals) || log->saver.is_running)
+        return;
+    if (log->error.code == 0 &&
+        (log->saver.shortage.code != 0 ||
+         count_staying(log, saved->durable.position, 0) < saved->extension.replica.aside_count)) {
+        if (log_has_saved(log, log->saver.urgent_changes))
+            log_note_change(log, true);
+        return;
+    }
+    LIST_EACH(job, &log->asides.waiting_removals, struct aside_job, node) {
+        list_remove(&job->node);
+        if ((job->error = log->error).code != 0)
+            job->job.work = leave_undone;
+        offload(log, job);
+    }
+}
+
 void log_start_aside_job(struct log *log, struct aside_job *job)
 {
     ASSERT(!job->is_running && log->is_stored);
@@ -112,10 +173,13 @@ void log_start_aside_job(struct log *log, struct aside_job *job)
     job->is_running = true;
     job->job = (struct job){ .work = work, .done = on_done };
     log->asides.running_count++;
-    if (log->asides.is_held)
-        list_append(&log->asides.held_jobs, &job->node);
-    else
-        core_offload(log->setup.core, &job->job);
+    log->asides.removing_count += removes_counted(job);
+    if (removes_counted(job) && superblock_is_of_replica(&log->superblock)) {
+        list_append(&log->asides.waiting_removals, &job->node);
+        task_defer(log->setup.core, &log->pump);
+    } else {
+        offload(log, job);
+    }
     log->asides.is_held |= job->runs_alone;
 }
 
@@ -188,4 +252,20 @@ int log_recover_asides(struct log *log, const struct superblock *superblock, uin
     aside_index_sort(index);
     log_let_go_of_broadcasts(log, superblock->first.position);
     return 0;
+}
+
+/* Its state is then no primary's, so it does not lead even if it has the longest log. */
+void log_note_missing_asides(struct log *log)
+{
+    struct replica_state *state = &log->superblock.extension.replica;
+    uint64_t count = count_staying(log, log->saver.draft.durable.position, 0);
+    if (log->error.code != 0 || state->is_partial || count >= state->aside_count)
+        return;
+    diag_error("%s is damaged: it lacks %" PRIu64 " of its parked messages and broadcasts",
+               log->folder.path, state->aside_count - count);
+    if (stream_record_count_in_sync(&state->record) > 1) {
+        state->is_partial = true;
+        state->state_version = 0;
+    }
+    log_note_change(log, true);
 }

@@ -73,6 +73,11 @@ void log_copy_broadcast(struct log *log, const struct batch *batch);
 /* The saved superblock has this first position. */
 void log_let_go_of_broadcasts(struct log *log, uint64_t first);
 void log_prune_broadcasts(struct log *log);
+/* For the superblock that is about to be saved. */
+void log_count_asides(struct log *log);
+void log_release_removals(struct log *log);
+/* After loading: a replica that has fewer than it had counted takes them from another. */
+void log_note_missing_asides(struct log *log);
 /* For recovery, which has found the log's end. It blocks. */
 int log_recover_asides(struct log *log, const struct superblock *superblock, uint64_t end,
                        struct error *err);

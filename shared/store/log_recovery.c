@@ -345,6 +345,7 @@ static void on_loaded(struct job *job)
         (is_replica || log->durable.position != log->superblock.durable.position ||
          log->saver.whole_copy != 0 || log->has_stepped_back))
         log->opening_change = log_note_change(log, true);
+    log_note_missing_asides(log);
     log_move(log, LOG_CLOSED);
 }
 

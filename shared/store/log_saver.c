@@ -60,6 +60,7 @@ void log_pump_saver(struct log *log)
     timer_cancel(log->setup.core, &saver->timer);
     log->superblock.durable = log->durable;
     log_note_clock(log);
+    log_count_asides(log);
     superblock_copy(&saver->draft, &log->superblock);
     saver->draft_changes = saver->changes;
     saver->is_settled = false;

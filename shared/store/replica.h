@@ -27,8 +27,8 @@ struct replica_state {
     uint8_t is_end_committed;    /* 136 */
     uint8_t is_partial;          /* 137: it may lack what was acknowledged, even if it is in sync */
     uint8_t is_unconfirmed; /* 138: a crash left it open, so a cut would look like a torn tail */
-    uint8_t is_unsettled; /* 139: it was a primary's, and an in-sync follower may not be level */
-    uint8_t reserved[4];
+    uint8_t is_unsettled;   /* 139: it was a primary's, and an in-sync follower may not be level */
+    uint32_t aside_count;   /* 140: at least so many lie before the superblock's durable mark */
     struct epoch_history epochs; /* 144 */
 };
 

@@ -491,6 +491,60 @@ static void a_damaged_aside_is_repaired(void **state)
     end_whole();
 }
 
+/* Retention has taken the records, so the asides are all that is left of these messages. */
+static void removed_aside_story(uint64_t seed)
+{
+    const char *path = seed % 2 == 0 ? FOLDER "parked.00000000000000000030.workers"
+                                     : FOLDER "broadcast.00000000000000000025";
+    begin_with_parked(seed);
+    struct sim_server *server = story.replicas[seed / 2 % 2];
+    if (seed < 4)
+        sim_stop(server->broker);
+    else
+        lose(server);
+    struct sim_file *file = find_file(server, path);
+    file->path[0] = '\0';
+    sim_persist_name(file);
+    sim_start_brokers(story.sim);
+    sim_run_for(story.sim, 5 * SECOND);
+    work(EXIT_INCOMPLETE);
+    for (unsigned i = 0; i < 3; i++)
+        assert_non_null(find_file(story.replicas[i], path));
+    story.poison = NONE;
+    retry();
+    work(0);
+    assert_int_equal(story.finished[30], 1);
+    end_whole();
+}
+
+static void an_aside_that_is_removed_from_a_stopped_broker_comes_back(void **state)
+{
+    run_seeds(8, removed_aside_story);
+}
+
+static void removal_story(uint64_t seed)
+{
+    begin_with_parked(seed);
+    struct sim_disk *disk = &story.replicas[seed % 2]->disk;
+    story.poison = NONE;
+    retry();
+    disk->fatal_call = disk->call_count + 1 + seed / 2;
+    disk->fatal_crash = CRASH_POWER_CUT;
+    join("");
+    sim_run_for(story.sim, 3 * SECOND);
+    disk->fatal_call = 0;
+    sim_start_brokers(story.sim);
+    work(0);
+    sim_run_until_whole(story.sim);
+    assert_null(strstr(sim_messages(), "parked messages and broadcasts"));
+    sim_destroy(story.sim);
+}
+
+static void a_power_cut_does_not_make_a_finished_aside_seem_lost(void **state)
+{
+    run_seeds(80, removal_story);
+}
+
 /* A follower crashes in one of its calls, and then takes over with whatever it has saved. */
 static void parking_story(uint64_t seed)
 {
@@ -565,6 +619,8 @@ int main(int argc, char *argv[])
         cmocka_unit_test(what_is_finished_above_the_floor_outlasts_a_failover),
         cmocka_unit_test(a_forgotten_group_leaves_nothing_on_a_replica_that_was_away),
         cmocka_unit_test(a_damaged_aside_is_repaired),
+        cmocka_unit_test(an_aside_that_is_removed_from_a_stopped_broker_comes_back),
+        cmocka_unit_test(a_power_cut_does_not_make_a_finished_aside_seem_lost),
         cmocka_unit_test(no_failover_loses_a_message_that_is_being_parked),
         cmocka_unit_test(a_new_primary_finds_a_message_by_the_time_that_the_old_one_gave_it),
     };

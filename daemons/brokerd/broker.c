@@ -199,12 +199,22 @@ void broker_receive(struct broker *broker, struct arrival *arrival)
     broker_wake(&broker->context); /* which lets go of the stream, if that was all */
 }
 
+/* A broker that has only the old key must get no more, and the others may be about to drop it. */
+static void renew_dialed_links(struct broker *broker)
+{
+    const struct key key = keyring_first(broker->context.conf->pipeline.keyring);
+    presence_use_key(&broker->presence, &key);
+    LIST_EACH(stream, &broker->streams.list, struct stream, node)
+        primary_use_key(&stream->parts.replication.primary, &key);
+}
+
 void broker_reload(struct broker *broker, const struct conf *fresh)
 {
     struct broker_context *context = &broker->context;
     const struct key_set valid = keyring_keys(context->conf->pipeline.keyring);
     conf_take_reloaded(&context->own_conf, fresh);
     rights_review(&broker->acceptor.links, &valid);
+    renew_dialed_links(broker);
     streams_wake(&broker->streams);
     broker_wake(context);
 }

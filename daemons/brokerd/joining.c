@@ -47,6 +47,11 @@ static bool is_etcd_elsewhere(const struct conf *conf)
                                                          : strcmp(first->host, "localhost") != 0;
 }
 
+static bool is_for_other_hosts(const struct endpoint *endpoint)
+{
+    return !endpoint->transport->is_local && !address_is_loopback(&endpoint->address);
+}
+
 static int choose_addresses(struct joining *joining, const struct conf *conf, struct error *err)
 {
     const struct endpoint_list *listened = joining->listened;
@@ -60,8 +65,10 @@ static int choose_addresses(struct joining *joining, const struct conf *conf, st
     for (const struct endpoint *at = list->items; at < list->items + list->count; at++) {
         if (check_advertised(at, listened, err) < 0)
             return conf_blame(conf, key, err);
-        is_reachable |= !at->transport->is_local && !address_is_loopback(&at->address);
+        is_reachable |= is_for_other_hosts(at);
+        joining->encrypts |= at->transport->encrypts;
     }
+    joining->hides_loopback = is_reachable && !is_given;
     if (!is_reachable && is_etcd_elsewhere(conf))
         diag_warning("only this host can reach %s, so a cluster of several hosts cannot use this "
                      "broker; set %s to the address of a network interface",
@@ -120,6 +127,7 @@ int joining_prepare(struct joining *joining, const struct conf *conf,
         .name = joining->name,
         .host = host,
         .identity = joining->identity,
+        .encrypts = joining->encrypts,
         .cluster_id = folders->mark.cluster_id,
         .keep_cluster_id = keep_cluster_id,
         .on_refused = on_refused,
@@ -142,13 +150,18 @@ static unsigned listener_for(const struct joining *joining, unsigned index)
 void joining_start(struct joining *joining, struct listener *const listeners[])
 {
     char text[ADDRESSES_MAX * ADDRESS_TEXT_BYTES];
-    struct address_list list = { .count = joining->advertised.count };
+    struct address_list list = { 0 };
     if (joining->directory == NULL)
         return;
-    for (unsigned i = 0; i < list.count; i++) {
-        list.items[i] = address_in_numbers(&joining->advertised.items[i].address);
-        if (list.items[i].port == 0)
-            address_set_port(&list.items[i], listeners[listener_for(joining, i)]->address.port);
+    for (unsigned i = 0; i < joining->advertised.count; i++) {
+        const struct endpoint *endpoint = &joining->advertised.items[i];
+        if (joining->hides_loopback && !endpoint->transport->is_local &&
+            !is_for_other_hosts(endpoint))
+            continue;
+        struct address *address = &list.items[list.count++];
+        *address = address_in_numbers(&endpoint->address);
+        if (address->port == 0)
+            address_set_port(address, listeners[listener_for(joining, i)]->address.port);
     }
     directory_start(joining->directory, address_format_list(text, sizeof(text), &list));
 }

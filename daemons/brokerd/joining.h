@@ -12,6 +12,8 @@ struct joining {
     char name[NAME_BYTES];
     const struct endpoint_list *listened;
     struct endpoint_list advertised; /* a port of 0 stands for the listener's */
+    bool hides_loopback; /* which would lead a caller on another host to its own broker */
+    bool encrypts;
     const struct log_folders *folders;
     uint64_t identity;
     struct authority *authority;

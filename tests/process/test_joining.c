@@ -68,6 +68,15 @@ static void a_folder_that_has_joined_stays_with_its_cluster_and_name(void **stat
     join(&etcd, "broker.log_dir=log broker.name=first");
 }
 
+static void a_broker_on_tls_sends_nothing_to_another_in_the_clear(void **state)
+{
+    run(0, "weir keygen key");
+    start_brokers(0, "pipeline.key_file=key");
+    launch_broker(0, "broker.address=tcp://127.0.0.1:0");
+    await_message(launch_broker(1, "broker.address=tls://127.0.0.1:0"), "broker b0 is ");
+    check_contains(errors_of(brokers[1]), "b0 is down: the link to it would not be encrypted");
+}
+
 static void a_broker_registers_what_it_advertises_under_its_hosts_name(void **state)
 {
     struct etcd_server etcd = { 0 };
@@ -120,6 +129,7 @@ int main(int argc, char *argv[])
         process_test(a_check_finds_mistakes_without_etcd),
         process_test(a_folder_that_has_joined_stays_with_its_cluster_and_name),
         process_test(a_broker_registers_what_it_advertises_under_its_hosts_name),
+        brokers_test(a_broker_on_tls_sends_nothing_to_another_in_the_clear),
         brokers_test(a_broker_that_gave_up_a_disk_gets_its_streams_back),
     };
     choose_transport(argc, argv);

@@ -76,6 +76,23 @@ static void a_primary_is_cut_off_from_all_but_its_clients(void **state)
     check_contains(errors_of(transfer.sender), "it needs etcd to change its replicas");
 }
 
+/* From another host, the first address leads to the caller's own broker. */
+static void a_loopback_address_is_not_given_to_other_hosts(void **state)
+{
+    char settings[256];
+    brokers_etcd.host = HUB;
+    start_brokers(0, COMMON);
+    for (unsigned i = 0; i < 2; i++) {
+        next_joins_host(start_agent(i + 1, 0));
+        text_format(settings, sizeof(settings),
+                    "broker.address=tcp://127.0.0.1:7470,tls://10.7.0.%u:0", i + 1);
+        await_message(launch_broker(i, settings), "joined the cluster");
+    }
+    await_message(brokers[1], "broker b0 is ");
+    check_contains(errors_of(brokers[1]), "broker b0 is up");
+    assert_null(strstr(etcd_server_ask(&brokers_etcd, "get --prefix /"), "127.0.0.1"));
+}
+
 static const char *const disks[] = { "b0", "b1", "b2", "etcd" };
 
 static int remove_disks(void **state)
@@ -138,6 +155,8 @@ int main(int argc, char *argv[])
         cmocka_unit_test_setup_teardown(a_primary_is_cut_off_from_everyone, cluster_enter,
                                         brokers_leave),
         cmocka_unit_test_setup_teardown(a_primary_is_cut_off_from_all_but_its_clients,
+                                        cluster_enter, brokers_leave),
+        cmocka_unit_test_setup_teardown(a_loopback_address_is_not_given_to_other_hosts,
                                         cluster_enter, brokers_leave),
         cmocka_unit_test_setup_teardown(all_lose_power_together, scratch_enter, remove_disks),
     };

@@ -426,6 +426,68 @@ STORY(a_replica_that_stays_away_is_replaced)
     finish(&story);
 }
 
+/* Silent hosts take a while to count as down, and it must not take them for up until then. */
+STORY(a_replaced_copy_is_kept_while_it_may_be_the_last)
+{
+    const struct story story = begin(seed, 4, "cluster.replace_after=5s");
+    struct sim *sim = story.sim;
+    sim_finish_pipeline(sim);
+    sim_stop(story.c->broker);
+    sim_run_for(sim, 10 * SECOND);
+    assert_false(sim_is_replica(story.stream, story.c));
+    const unsigned place = 1U << (story.c - sim->servers);
+    sim_partition(sim, place, 0xfU & ~place);
+    sim_start_at(story.c, SIM_BROKER, "");
+    sim_run_for(sim, 10 * SECOND);
+    assert_true(sim_log_catch_up(sim_log_of(story.stream, story.c)).exists);
+    sim_heal(sim);
+    sim_run_for(sim, 10 * SECOND);
+    assert_false(sim_log_catch_up(sim_log_of(story.stream, story.c)).exists);
+    sim_destroy(sim);
+}
+
+static void reload_keys(struct sim_node *broker, struct key_set keys)
+{
+    struct error err;
+    check_ok(conf_set_keys(&broker->conf, &keys, &err), &err);
+    sim_broker_reload(broker, NULL);
+    sim_run_for(broker->sim, 100 * MILLISECOND);
+}
+
+/* The clients keep theirs. The last broker is given the new one only on some seeds. */
+STORY(a_broker_with_a_withdrawn_key_is_sent_nothing_more)
+{
+    const struct key clients = { .is_set = true };
+    const struct key old = { .is_set = true, .bytes = { 1 } };
+    const struct key fresh = { .is_set = true, .bytes = { 2 } };
+    const struct key_set steps[] = { { { old, clients }, 2 },
+                                     { { old, fresh, clients }, 3 },
+                                     { { fresh, old, clients }, 3 },
+                                     { { fresh, clients }, 2 } };
+    const unsigned renewed_count = seed % 2 == 0 ? 2 : 3;
+    struct sim *sim = sim_create_cluster(seed, 3, SETTINGS);
+    struct error err;
+    sim->has_key = true;
+    for (unsigned i = 0; i < 3; i++)
+        check_ok(conf_set_keys(&sim_start_at(&sim->servers[i], SIM_BROKER, "")->conf, steps, &err),
+                 &err);
+    sim_run_for(sim, SECOND);
+    const struct story story = { sim, .stream = sim_start(sim, SIM_SENDER, "")->stream };
+    go_on(&story);
+    pause_input(&story);
+    const uint64_t version = story.stream->promise.record.version;
+    for (unsigned step = 1; step < COUNT_OF(steps); step++)
+        for (unsigned i = 0; i < renewed_count; i++)
+            reload_keys(sim_replica(story.stream, i)->broker, steps[step]);
+    struct sim_log *last = sim_log_of(story.stream, sim_replica(story.stream, 2));
+    resume_input(&story);
+    sim_expect_exit(sim->sender, 0);
+    assert_int_equal(sim_log_catch_up(last).end.position >= MESSAGES, renewed_count == 3);
+    if (renewed_count == 3)
+        assert_int_equal(story.stream->promise.record.version, version);
+    sim_destroy(sim);
+}
+
 STORY(a_drain_shows_no_error_at_a_client)
 {
     const struct story story = begin(seed, 4, "sender.rate=1MB/s");
@@ -499,6 +561,8 @@ int main(int argc, char *argv[])
         cmocka_unit_test(each_disk_in_turn_comes_back_empty),
         cmocka_unit_test(retention_overtakes_a_follower),
         cmocka_unit_test(a_replica_that_stays_away_is_replaced),
+        cmocka_unit_test(a_replaced_copy_is_kept_while_it_may_be_the_last),
+        cmocka_unit_test(a_broker_with_a_withdrawn_key_is_sent_nothing_more),
         cmocka_unit_test(a_drain_shows_no_error_at_a_client),
         cmocka_unit_test(a_drain_holds_no_client_up_while_the_new_replica_is_copied),
         cmocka_unit_test(a_deleted_stream_does_not_come_back_with_a_replica),

@@ -19,6 +19,7 @@ struct directory_setup {
     const char *name;
     const char *host;    /* the same for all brokers of one machine, and for no others */
     uint64_t identity;   /* of the log folder */
+    bool encrypts;       /* on one of the transports that it advertises */
     uint64_t cluster_id; /* that the folder carries, or 0 if it has never joined one */
     /*
      * Makes a folder that carries no cluster's id carry this one, durably. It runs on a helper
@@ -49,6 +50,7 @@ struct broker_view {
     char name[NAME_BYTES]; /* for one that is gone, words that say so */
     bool is_gone;          /* no broker is registered with this identity */
     bool is_up;            /* it answers, or has not yet been tried */
+    bool has_answered;     /* so it is known to be up */
     uint64_t down_ns;      /* since when it has not, on the cores' clock */
     bool has_etcd;         /* as it last said */
     bool is_draining;

@@ -62,11 +62,13 @@ struct broker_view members_view(const struct directory *directory, uint64_t iden
     struct broker_view view = { "a broker that is gone", .is_gone = true };
     if (identity == directory->own.identity) {
         view = (struct broker_view){ .is_up = true,
+                                     .has_answered = true,
                                      .has_etcd = directory->trouble.code == 0,
                                      .is_draining = member != NULL && member->entry.is_draining };
         memcpy(view.name, directory->name, sizeof(view.name));
     } else if (member != NULL) {
         view = (struct broker_view){ .is_up = member->down_ns == FOREVER,
+                                     .has_answered = member->has_answered,
                                      .down_ns = member->down_ns,
                                      .has_etcd = !member->has_answered || member->status.has_etcd,
                                      .is_draining = member->entry.is_draining };
@@ -185,6 +187,12 @@ static const struct address *choose_scheme(const struct directory *directory,
             continue;
         text_format(start, sizeof(start), "%s://", at->scheme);
         bool is_shared = strstr(directory->own.addresses, start) != NULL;
+        if (!is_shared && directory->setup.encrypts && !transport->encrypts &&
+            !transport->is_local) {
+            error_format(err, -ERROR_AWAY,
+                         "the link to it would not be encrypted; have both brokers listen on tls");
+            continue;
+        }
         if (chosen == NULL || is_shared) {
             chosen = at;
             *out = transport;

@@ -322,6 +322,13 @@ void presence_init(struct presence *presence, struct broker_context *broker)
     registration_init(&presence->registration, broker);
 }
 
+void presence_use_key(struct presence *presence, const struct key *key)
+{
+    LIST_EACH(probe, &presence->probes, struct probe, node)
+        probe->is_leaving |= probe->link != NULL && !key_equal(&probe->link->key, key);
+    presence->seen_changes = UINT64_MAX;
+}
+
 void presence_stop(struct presence *presence)
 {
     if (is_first(presence))

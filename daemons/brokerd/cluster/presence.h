@@ -24,6 +24,8 @@ struct presence {
 void presence_init(struct presence *presence, struct broker_context *broker);
 int presence_add_link(struct presence *presence, struct link *link, struct error *err);
 void presence_pump(struct presence *presence);
+/* Dials anew where a link was made with another key. */
+void presence_use_key(struct presence *presence, const struct key *key);
 void presence_stop(struct presence *presence);
 bool presence_is_idle(const struct presence *presence);
 void presence_destroy(struct presence *presence);

@@ -183,11 +183,19 @@ bool membership_is_epoch_missing(const struct stream_view *view, uint64_t identi
            stream_record_follows(&view->record, &view->stored);
 }
 
-/* While no in-sync replica is up, an operator may yet want it. */
+static bool has_one_in_sync_answered(const struct stream_view *view)
+{
+    for (int i = 0; i < view->record.count; i++)
+        if (stream_record_is_in_sync(&view->record, i) && view->replicas[i].has_answered)
+            return true;
+    return false;
+}
+
+/* Until an in-sync replica is known to be up, an operator may yet want it. */
 bool membership_has_dropped(const struct stream_view *view, uint64_t identity)
 {
     const struct stream_record *record = &view->record;
     return stream_record_equal(record, &view->stored) &&
            (record->is_deleted ||
-            (stream_record_find(record, identity) < 0 && membership_route(view) >= 0));
+            (stream_record_find(record, identity) < 0 && has_one_in_sync_answered(view)));
 }

@@ -342,6 +342,13 @@ void primary_rest(struct primary *primary)
     }
 }
 
+void primary_use_key(struct primary *primary, const struct key *key)
+{
+    LIST_EACH(follower, &primary->followers, struct progress, node)
+        if (follower->link != NULL && !key_equal(&follower->link->key, key))
+            progress_drop_link(follower, NULL);
+}
+
 static bool is_level(const struct progress *follower, const struct replica_status *own)
 {
     return !own->is_stored ||

@@ -52,6 +52,8 @@ bool primary_is_mending(const struct primary *primary);
 bool primary_let_go(struct primary *primary);
 /* For a stream that has been idle for a while: has the followers close their logs. */
 void primary_rest(struct primary *primary);
+/* Dials anew where a link was made with another key. */
+void primary_use_key(struct primary *primary, const struct key *key);
 /* Whether every follower that works has all that there is. */
 bool primary_is_level(const struct primary *primary);
 /* The same for every follower that is in sync, whether it works or not. */

@@ -1,5 +1,3 @@
-pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
-
 # A real file for the pipeline to carry: the start of a tar of this system's headers.
 set(sample ${CMAKE_CURRENT_BINARY_DIR}/sample.tar)
 add_custom_command(OUTPUT ${sample} VERBATIM
@@ -190,6 +188,7 @@ weir_test(process install ${CMAKE_CURRENT_SOURCE_DIR}/packaging/install ${PROJEC
 if(WEIR_SANITIZE)
   set_tests_properties(install PROPERTIES ENVIRONMENT "CC=${CMAKE_C_COMPILER};CFLAGS=-fsanitize=${WEIR_SANITIZE}")
 endif()
+weir_test(process requirements ${CMAKE_CURRENT_SOURCE_DIR}/packaging/requirements)
 weir_test(rdma verbs ${CMAKE_CURRENT_SOURCE_DIR}/on-rdma one ${CMAKE_CURRENT_BINARY_DIR})
 weir_test(rdma verbs_pair ${CMAKE_CURRENT_SOURCE_DIR}/on-rdma pair ${CMAKE_CURRENT_BINARY_DIR})
 # The longest go first, one after the other, so that the rest fit beside them.

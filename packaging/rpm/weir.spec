@@ -11,26 +11,28 @@ ExcludeArch:    s390x %{ix86} %{arm}
 
 BuildRequires:  cmake >= 3.20
 BuildRequires:  gawk
-BuildRequires:  gcc
+BuildRequires:  gcc >= 8
 BuildRequires:  make
-BuildRequires:  libev-devel
+BuildRequires:  glibc-devel >= 2.32
+BuildRequires:  kernel-headers >= 5.14
+BuildRequires:  libev-devel >= 4.03
+BuildRequires:  liburing-devel >= 2.1
 BuildRequires:  pkgconfig(hiredis)
-BuildRequires:  pkgconfig(hwloc)
-BuildRequires:  pkgconfig(jansson)
-BuildRequires:  pkgconfig(libarchive)
-BuildRequires:  pkgconfig(libconfig)
+BuildRequires:  pkgconfig(hwloc) >= 2.1
+BuildRequires:  pkgconfig(jansson) >= 2.13
+BuildRequires:  pkgconfig(libarchive) >= 3.3
+BuildRequires:  pkgconfig(libconfig) >= 1.5
 BuildRequires:  pkgconfig(libcrypto) >= 3.0
 BuildRequires:  pkgconfig(libcurl) >= 7.68
 BuildRequires:  pkgconfig(libfabric) >= 1.11
-BuildRequires:  pkgconfig(libibverbs)
-BuildRequires:  pkgconfig(libisal)
-BuildRequires:  pkgconfig(librdmacm)
+BuildRequires:  pkgconfig(libibverbs) >= 1.11
+BuildRequires:  pkgconfig(libisal) >= 2.17
+BuildRequires:  pkgconfig(librdmacm) >= 1.3
 # tls loads libssl at run time. The package of libcrypto, which all parts require, has it too.
-BuildRequires:  pkgconfig(libssl)
-BuildRequires:  pkgconfig(libsystemd)
-BuildRequires:  pkgconfig(liburing)
+BuildRequires:  pkgconfig(libssl) >= 3.0
+BuildRequires:  pkgconfig(libsystemd) >= 209
 BuildRequires:  pkgconfig(libzmq) >= 4.3.3
-BuildRequires:  pkgconfig(yaml-0.1)
+BuildRequires:  pkgconfig(yaml-0.1) >= 0.1
 BuildRequires:  python3-devel >= 3.9
 BuildRequires:  systemd-rpm-macros
 # A cluster loads libcurl at run time.

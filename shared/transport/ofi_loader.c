@@ -140,3 +140,8 @@ int ofi_loader_describe(char *out, size_t size, struct error *err)
     ofi->describe(out, size);
     return 0;
 }
+
+const struct group_ops *ofi_loader_group_ops(void)
+{
+    return ofi->group_ops;
+}

@@ -7,6 +7,8 @@
 transport_finder_fn ofi_loader_find;
 /* Loads libfabric, and says which of its providers could be used. */
 int ofi_loader_describe(char *out, size_t size, struct error *err);
+/* Only once a transport has been found. */
+const struct group_ops *ofi_loader_group_ops(void);
 
 /*
  * Calls `visit` for each variable that libfabric must find in the environment, with Weir's value

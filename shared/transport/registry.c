@@ -14,6 +14,17 @@ static const struct transport *const transports[] = { &verbs_transport, &tcp_tra
 
 struct transport_hooks transport_hooks;
 
+static bool is_ofi(const char *scheme)
+{
+    return strcspn(scheme, "+") == strlen(OFI_SCHEME) &&
+           strncasecmp(scheme, OFI_SCHEME, strlen(OFI_SCHEME)) == 0;
+}
+
+const struct group_ops *transport_group_ops(const struct transport *transport)
+{
+    return is_ofi(transport->scheme) ? ofi_loader_group_ops() : NULL;
+}
+
 int transport_find(const char *scheme, const struct transport **out, struct error *err)
 {
     for (size_t i = 0; i < COUNT_OF(transports); i++) {
@@ -22,8 +33,7 @@ int transport_find(const char *scheme, const struct transport **out, struct erro
             return 0;
         }
     }
-    if (strcspn(scheme, "+") == strlen(OFI_SCHEME) &&
-        strncasecmp(scheme, OFI_SCHEME, strlen(OFI_SCHEME)) == 0)
+    if (is_ofi(scheme))
         return ofi_loader_find(scheme, out, err);
     error_format(err, -EPROTONOSUPPORT, "there is no transport \"%.100s\"; use one of", scheme);
     for (size_t i = 0; i < COUNT_OF(transports); i++)

@@ -74,12 +74,13 @@ static void check_fabric(const char *rendezvous)
 {
     await_exit(spawn(MPIRUN "-np 3 " WEIR_BIN_DIR
                             "/weir fabric --ranks --duration 5ms --json fabric "
-                            "pipeline.network_protocol=ofi+tcp %s",
+                            "--size 64KiB pipeline.network_protocol=ofi+tcp %s",
                      rendezvous));
     json_t *result = load_json("fabric");
     assert_string_equal(json_find_text(result, "error"), "");
     assert_string_equal(json_find_text(result, "transport"), "ofi+tcp");
     assert_int_equal(json_array_size(json_at(result, "links")), 6);
+    assert_int_equal(json_array_size(json_at(result, "provider.collectives")), 9);
     check_contains(json_find_text(result, "command"), "/weir fabric --ranks --duration 5ms");
     assert_true(json_equal(json_at(result, "build"),
                            json_at(json_array_get(json_at(result, "hosts"), 2), "build")));

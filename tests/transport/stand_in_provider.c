@@ -7,10 +7,13 @@
  * - opx takes a hint of the largest message for its limit.
  * - psm2, psm3, opx and cxi derive a key from the job, and reach no peer that has another.
  * - shm is only of a later libfabric than 2.0, as all of them are.
+ * - "faulty" is no real one. By STAND_IN_FAULT, its allreduce gives a "wrong" result on this host,
+ *   or seems to "hang" here while the others finish.
  */
 #include <pthread.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_cm.h>
+#include <rdma/fi_collective.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
@@ -37,6 +40,10 @@ static struct fi_ops_domain real_domain, own_domain;
 static struct fi_ops real_queue, own_queue;
 static struct fi_ops_av real_peers, own_peers;
 static struct fi_ops_cm real_names, own_names;
+static struct fi_ops_collective real_collectives, own_collectives;
+static struct fi_ops_cq real_reads, own_reads;
+static void *allreduce_context;
+static uint8_t *allreduce_result;
 
 /* Points an object at a copy of its table of operations, with some changes. */
 #define OVERRIDE(table, kind, changes)           \
@@ -117,6 +124,32 @@ static int add_peer(struct fid_av *peers, const void *name, size_t count, fi_add
                       : -FI_EHOSTUNREACH;
 }
 
+static ssize_t allreduce(struct fid_ep *endpoint, const void *in, size_t count, void *in_descriptor,
+                         void *out, void *out_descriptor, fi_addr_t group, enum fi_datatype type,
+                         enum fi_op operation, uint64_t flags, void *context)
+{
+    allreduce_context = context;
+    allreduce_result = out;
+    return real_collectives.allreduce(endpoint, in, count, in_descriptor, out, out_descriptor,
+                                      group, type, operation, flags, context);
+}
+
+static bool has_fault(const char *name)
+{
+    const char *fault = getenv("STAND_IN_FAULT");
+    return fault != NULL && strcmp(fault, name) == 0;
+}
+
+static ssize_t read_queue(struct fid_cq *queue, void *entries, size_t count)
+{
+    ssize_t found = real_reads.read(queue, entries, count);
+    if (found < 1 || ((struct fi_cq_entry *)entries)->op_context != allreduce_context)
+        return found;
+    allreduce_context = NULL;
+    *allreduce_result ^= has_fault("wrong");
+    return has_fault("hang") ? -FI_EAGAIN : found;
+}
+
 static struct fi_info *for_carrier(const struct fi_info *info)
 {
     struct fi_info *copy = fi_dupinfo(info);
@@ -137,8 +170,12 @@ static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct
     pthread_mutex_lock(&lock);
     int status = derive_key(own_key, info);
     pthread_mutex_unlock(&lock);
-    if (status == 0 && (status = real_domain.endpoint(domain, copy, endpoint, context)) == 0)
+    if (status == 0)
+        status = real_domain.endpoint(domain, copy, endpoint, context);
+    if (status == 0 && !IS("faulty"))
         OVERRIDE((*endpoint)->cm, names, own_names.getname = get_name);
+    if (status == 0 && IS("faulty") && (info->caps & FI_COLLECTIVE) != 0)
+        OVERRIDE((*endpoint)->collective, collectives, own_collectives.allreduce = allreduce);
     fi_freeinfo(copy);
     return status;
 }
@@ -147,7 +184,7 @@ static int open_peers(struct fid_domain *domain, struct fi_av_attr *attributes,
                       struct fid_av **peers, void *context)
 {
     int status = real_domain.av_open(domain, attributes, peers, context);
-    if (status == 0)
+    if (status == 0 && !IS("faulty"))
         OVERRIDE((*peers)->ops, peers, own_peers.insert = add_peer);
     return status;
 }
@@ -166,6 +203,8 @@ static int open_queue(struct fid_domain *domain, struct fi_cq_attr *attributes,
     int status = real_domain.cq_open(domain, attributes, queue, context);
     if (status == 0 && (IS("psm2") || IS("psm3") || IS("novel")))
         OVERRIDE((*queue)->fid.ops, queue, own_queue.control = control_queue);
+    if (status == 0 && IS("faulty") && attributes->format == FI_CQ_FORMAT_CONTEXT)
+        OVERRIDE((*queue)->ops, reads, own_reads.read = read_queue);
     return status;
 }
 

@@ -16,12 +16,15 @@
 
 #include "reactor/loop.h"
 #include "transport/channel.h"
+#include "transport/group.h"
 
 #define WINDOW 32                /* numbered messages that the peer has not taken */
 #define SEND_SLOTS (WINDOW + 4)  /* of each channel */
 #define RECEIVE_SLOTS SEND_SLOTS /* the provider holds any more until there is room */
 #define ENDPOINT_NAME_BYTES 256
 #define TAG_COUNT 65536
+
+#define CLOSE(object) ((object) != NULL ? (void)fi_close(&(object)->fid) : (void)0)
 
 /* Whether traffic makes the wait descriptor readable, once fi_trywait() has allowed a sleep. */
 enum waking {
@@ -228,7 +231,13 @@ transport_finder_fn provider_find;
 /* The offer for the NIC that has a local address. */
 int provider_choose(const struct provider *provider, const struct address *local,
                     const struct fi_info **offer, struct error *err);
+/* The same with collectives, as a copy for the caller to free. It is NULL if there is none. */
+int provider_choose_for_collectives(const struct provider *provider, const struct address *local,
+                                    struct fi_info **offer, struct error *err);
 int fabric_error(struct error *err, long status, const char *what);
+
+/* group.c */
+extern const struct group_ops ofi_group_ops;
 
 /* job_key.c */
 int job_key_read(struct job_key *key, const struct traits *traits, const struct fi_info *offer,
@@ -246,6 +255,9 @@ void connection_fail_all(struct port *port, const struct error *err);
 void connection_wake_all(struct port *port);
 
 /* port.c */
+/* With a wait descriptor if the provider has a useful one, or else with -1 for it. */
+int queue_open(struct fid_domain *domain, const struct traits *traits, struct fi_cq_attr attributes,
+               struct fid_cq **queue, int *wait_fd);
 /* Gives NULL when memory has run out. */
 struct port *port_create(struct core *core, const struct provider *provider);
 void port_open(struct port *port, const struct address *local);

@@ -1,7 +1,7 @@
 /* What the module that holds the ofi transport offers to the program that loads it. */
 #pragma once
 
-#include "transport/transport.h"
+#include "transport/group.h"
 
 #define OFI_SCHEME "ofi"
 #define OFI_MODULE_SYMBOL "weir_ofi_module"
@@ -12,4 +12,5 @@ struct ofi_module {
     transport_finder_fn *find;
     /* The library's version, and the providers that could be used. */
     void (*describe)(char *out, size_t size);
+    const struct group_ops *group_ops;
 };

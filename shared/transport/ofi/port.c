@@ -45,20 +45,26 @@ void port_drop(struct port *port)
     free(port);
 }
 
-static int open_queue(struct port *port)
+int queue_open(struct fid_domain *domain, const struct traits *traits, struct fi_cq_attr attributes,
+               struct fid_cq **queue, int *wait_fd)
 {
-    struct fi_cq_attr attributes = { .size = QUEUE_ENTRIES,
-                                     .format = FI_CQ_FORMAT_MSG,
-                                     .wait_obj = FI_WAIT_FD };
-    if (port->provider->traits->waking != WAKES_NEVER &&
-        fi_cq_open(port->domain, &attributes, &port->queue, NULL) == 0) {
-        if (fi_control(&port->queue->fid, FI_GETWAIT, &port->wait_fd) != 0)
-            port->wait_fd = -1;
+    attributes.wait_obj = FI_WAIT_FD;
+    if (traits->waking != WAKES_NEVER && fi_cq_open(domain, &attributes, queue, NULL) == 0) {
+        if (fi_control(&(*queue)->fid, FI_GETWAIT, wait_fd) != 0)
+            *wait_fd = -1;
         return 0;
     }
     attributes.wait_obj = FI_WAIT_NONE;
-    port->queue = NULL;
-    return fi_cq_open(port->domain, &attributes, &port->queue, NULL);
+    *queue = NULL;
+    *wait_fd = -1;
+    return fi_cq_open(domain, &attributes, queue, NULL);
+}
+
+static int open_queue(struct port *port)
+{
+    const struct fi_cq_attr attributes = { .size = QUEUE_ENTRIES, .format = FI_CQ_FORMAT_MSG };
+    return queue_open(port->domain, port->provider->traits, attributes, &port->queue,
+                      &port->wait_fd);
 }
 
 static int open_endpoint(struct port *port, struct fi_info *offer, struct error *err)
@@ -117,8 +123,6 @@ void port_open(struct port *port, const struct address *local)
     port->job = (struct job){ .work = do_open, .done = on_opened };
     core_offload(port->core, &port->job);
 }
-
-#define CLOSE(object) ((object) != NULL ? (void)fi_close(&(object)->fid) : (void)0)
 
 /* Memory that is bound to the endpoint goes before it. Other memory may be in use until it has. */
 static void do_close(struct job *job)

@@ -57,8 +57,7 @@ static struct fi_info *without_short_messages(struct fi_info *offers)
     return offers;
 }
 
-/* Every mode is offered, and whatever comes back is obeyed. */
-static struct fi_info *ask(const char *name)
+static struct fi_info *ask_for(const char *name, uint64_t capabilities, int mr_mode)
 {
     struct fi_info *offers = NULL;
     struct fi_info *hints = fi_allocinfo();
@@ -67,11 +66,11 @@ static struct fi_info *ask(const char *name)
         fi_freeinfo(hints);
         return NULL;
     }
-    hints->caps = FI_MSG | FI_SEND | FI_RECV | FI_RMA | FI_READ | FI_REMOTE_READ;
+    hints->caps = FI_MSG | FI_SEND | FI_RECV | capabilities;
     hints->mode = FI_CONTEXT | FI_CONTEXT2;
     hints->ep_attr->type = FI_EP_RDM;
     hints->domain_attr->mr_mode =
-        FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+        mr_mode | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
     hints->domain_attr->threading = FI_THREAD_SAFE;
     hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
     uint64_t version =
@@ -79,7 +78,13 @@ static struct fi_info *ask(const char *name)
     if (fi_getinfo((uint32_t)version, NULL, NULL, 0, hints, &offers) != 0)
         offers = NULL;
     fi_freeinfo(hints);
-    return without_short_messages(offers);
+    return offers;
+}
+
+/* Every mode is offered, and whatever comes back is obeyed. */
+static struct fi_info *ask(const char *name)
+{
+    return without_short_messages(ask_for(name, FI_RMA | FI_READ | FI_REMOTE_READ, FI_MR_LOCAL));
 }
 
 /* "verbs" of "verbs;ofi_rxm" */
@@ -249,5 +254,24 @@ int provider_choose(const struct provider *provider, const struct address *local
                                         provider->scheme, address_in_numbers(local).host, known);
 }
 
+/* Collectives are given no descriptors, which rxm would not pass on. */
+int provider_choose_for_collectives(const struct provider *provider, const struct address *local,
+                                    struct fi_info **offer, struct error *err)
+{
+    struct provider capable = *provider;
+    const struct fi_info *chosen = NULL;
+    char name[SCHEME_BYTES];
+    text_format(name, sizeof(name), "%.*s", core_name_length(provider->offers),
+                provider->offers->fabric_attr->prov_name);
+    *offer = NULL;
+    if ((capable.offers = ask_for(name, FI_COLLECTIVE, 0)) == NULL)
+        return 0;
+    int status = provider_choose(&capable, local, &chosen, err);
+    if (status == 0 && (*offer = fi_dupinfo(chosen)) == NULL)
+        status = error_no_memory(err);
+    fi_freeinfo(capable.offers);
+    return status;
+}
+
 __attribute__((visibility("default")))
-const struct ofi_module weir_ofi_module = { WEIR_VERSION, provider_find, describe };
+const struct ofi_module weir_ofi_module = { WEIR_VERSION, provider_find, describe, &ofi_group_ops };

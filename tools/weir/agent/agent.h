@@ -26,6 +26,7 @@
  *   listen        rank, size, address, ...      address, transport
  *   connect       addresses
  *   selftest      bytes, duration_ns            collectives: see selftest_run()
+ *   test_provider bytes, duration_ns            provider, if any: see selftest_run_provider()
  *   probe         peer, duration_ns             latency_ns, bytes_per_second
  *   part
  *

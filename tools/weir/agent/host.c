@@ -312,6 +312,7 @@ json_t *agent_host_answer(struct agent_host *host, const json_t *request)
         { "listen", rank_listen },
         { "connect", rank_connect },
         { "selftest", rank_selftest },
+        { "test_provider", rank_test_provider },
         { "probe", rank_probe },
         { "part", rank_leave },
     };

@@ -76,6 +76,15 @@ json_t *rank_selftest(struct agent_host *host, const json_t *request, struct err
     return settle(host, json_pack("{so?}", "collectives", times), err);
 }
 
+json_t *rank_test_provider(struct agent_host *host, const json_t *request, struct error *err)
+{
+    if (host->comm == NULL)
+        return refuse(err);
+    json_t *provider = selftest_run_provider(host->comm, json_find_count(request, "bytes"),
+                                             json_find_count(request, "duration_ns"));
+    return settle(host, json_pack("{so*}", "provider", provider), err);
+}
+
 json_t *rank_probe(struct agent_host *host, const json_t *request, struct error *err)
 {
     uint64_t peer = json_find_count(request, "peer");

@@ -46,8 +46,9 @@ static void on_failed(struct channel *channel, const struct error *err)
     struct peer *peer = channel->owner;
     peer->has_left |= peer->comm->is_leaving;
     if (!peer->has_left)
-        comm_fail(peer->comm, err->code, "%s rank %" PRIu32 ": %s",
-                  peer->is_open ? "lost" : "cannot connect to", peer_rank(peer), err->text);
+        comm_fail(peer->comm, err->code, "%s %" PRIu32 ": %s",
+                  peer->is_open ? COMM_LOST_TEXT : "cannot connect to rank", peer_rank(peer),
+                  err->text);
 }
 
 static void on_closed(struct channel *channel)
@@ -232,6 +233,9 @@ void comm_destroy(struct comm *comm)
         comm_close_channel(peer);
         messages_drop_unexpected(peer);
     }
+    if (comm->group != NULL)
+        comm->group->ops->close(comm->group);
+    free(comm->stage);
     if (comm->core != NULL) {
         timer_cancel(comm->core, &comm->heartbeat);
         ev_io_stop(loop_ev(comm->core), &comm->stop);

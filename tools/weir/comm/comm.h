@@ -13,6 +13,8 @@
 
 #define COMM_RANKS_MAX 1024
 #define COMM_USER_TAGS ((uint64_t)1 << 63) /* those above are its own */
+/* What a rank says when another has closed its channel, as one that has failed does. */
+#define COMM_LOST_TEXT "lost rank"
 
 struct comm;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "reactor/loop.h"
+#include "transport/group.h"
 #include "weir/comm/comm.h"
 
 struct peer {
@@ -24,6 +25,8 @@ struct comm {
     struct keyring keyring; /* the listener's, with the setup's key */
     struct peer *peers;
     uint64_t collective_count;
+    struct group *group; /* for the provider's collectives; may be NULL */
+    uint64_t *stage;     /* what those read and write */
     bool is_leaving;
     struct timer heartbeat;
     ev_io stop;

@@ -69,7 +69,7 @@ static json_t *verdict_of(size_t host_count, const json_t *hosts, const json_t *
     const char *none =
         host_count > 2 ? "No host or link is slower than the rest. "
                        : "One link has no other to be compared with; judge its figures yourself. ";
-    return json_sprintf("%sEvery collective gave the right result.", text[0] != '\0' ? text : none);
+    return json_string(text[0] != '\0' ? text : none);
 }
 
 json_t *links_to_json(const struct links *links, const struct hosts *hosts)

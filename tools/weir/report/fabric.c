@@ -1,5 +1,6 @@
 /* The inspection of a fabric, for a terminal and as a page with heat maps. */
 #include <math.h>
+#include <string.h>
 
 #include "weir/report/html.h"
 #include "weir/report/paragraph.h"
@@ -43,25 +44,57 @@ static struct quantity figure_of(const json_t *link, const struct view *view)
     return unit_format_json(view->unit, json_find(link, view->key));
 }
 
+static void add_provider(json_t *table, const json_t *provider)
+{
+    char names[ERROR_TEXT_BYTES] = "";
+    JSON_EACH(name, json_find(provider, "has"))
+        text_append(names, sizeof(names), "%s%s", name_index > 0 ? ", " : "",
+                    json_string_value(name));
+    if (json_find(provider, "name") != NULL)
+        table_add_fact(table, "provider", "%s has %s", json_find_text(provider, "name"),
+                       names[0] != '\0' ? names : "no collectives of its own");
+}
+
 static json_t *facts_of(const json_t *result)
 {
     json_t *table = json_array();
     const json_t *normal = json_find(result, "normal");
     summary_add_hosts(table, json_find(result, "hosts"));
     table_add_fact(table, "transport", "%s", json_find_text(result, "transport"));
+    add_provider(table, json_find(result, "provider"));
     table_add_fact(table, "a good link", "%s, %s", figure_of(normal, &views[0]).text,
                    figure_of(normal, &views[1]).text);
+    JSON_EACH(requirement, json_find(result, "requirements"))
+        table_add_fact(table, json_is_true(json_find(requirement, "is_met")) ? "meets" : "MISSES",
+                       "%s, with %s", json_find_text(requirement, "text"),
+                       json_find_text(requirement, "measured"));
     return table;
 }
 
+/* The provider's are listed in the order of Weir's own, less those that it lacks. */
 static json_t *collectives_of(const json_t *result)
 {
-    json_t *table = json_pack("[[sss]]", "Collective", "size", "time");
+    const json_t *provided = json_find(result, "provider.collectives");
+    bool has_both = json_array_size(provided) > 0;
+    size_t next = 0;
+    json_t *table = has_both ? json_pack("[[sssss]]", "Collective", "size", "Weir's own",
+                                         "the provider's", "in calls")
+                             : json_pack("[[sss]]", "Collective", "size", "Weir's own");
     JSON_EACH(collective, json_find(result, "collectives")) {
+        const char *name = json_find_text(collective, "name");
         json_t *row = table_add_row(table);
-        row_add(row, "%s", json_find_text(collective, "name"));
+        row_add(row, "%s", name);
         row_add_figure(row, UNIT_BYTES, json_find(collective, "bytes"));
         row_add_figure(row, UNIT_NANOSECONDS, json_find(collective, "ns"));
+        const json_t *twin = json_array_get(provided, next);
+        if (strcmp(json_find_text(twin, "name"), name) == 0) {
+            row_add_figure(row, UNIT_NANOSECONDS, json_find(twin, "ns"));
+            row_add_value(row, json_find(twin, "calls"));
+            next++;
+        } else if (has_both) {
+            row_add(row, "-");
+            row_add(row, "-");
+        }
     }
     return table;
 }
@@ -103,7 +136,8 @@ void fabric_print_text(const json_t *result, FILE *out)
         fputc('\n', out);
         table_print_columns(matrix_of(result, &views[i]), 1, out);
     }
-    if (json_is_false(json_find(result, "ok"))) {
+    if (json_array_size(json_find(result, "slow_hosts")) > 0 ||
+        json_array_size(json_find(result, "slow_links")) > 0) {
         fputc('\n', out);
         table_print_columns(slow_links_of(result), 2, out);
     }

@@ -121,14 +121,15 @@ static int parse_limit(struct requirement *requirement, const char *text, struct
     return status;
 }
 
-int requirement_parse(struct requirement *requirement, const char *text, struct error *err)
+int requirement_parse(struct requirement *requirement, const char *text, metric_finder_fn *find,
+                      struct error *err)
 {
     const char *sign = text + strcspn(text, "<>");
     char name[96];
     if (*sign == '\0')
-        return error_set(err, -EINVAL,
-                         "it has no < or >; write it in quotes, as in 'p99<=20ms' or "
-                         "'throughput>=2GiB/s'");
+        return error_set(err, -EINVAL, "it has no < or >; write it in quotes, as in %s",
+                         find == metric_find ? "'p99<=20ms' or 'throughput>=2GiB/s'"
+                                             : "'FIGURE<=LIMIT'");
     const char *first = text + strspn(text, " ");
     text_format(name, sizeof(name), "%.*s", (int)(sign - first), first);
     for (size_t length = strlen(name); length > 0 && name[length - 1] == ' '; length--)
@@ -136,7 +137,7 @@ int requirement_parse(struct requirement *requirement, const char *text, struct 
     *requirement =
         (struct requirement){ text, .is_floor = *sign == '>', .is_strict = sign[1] != '=' };
     const char *limit = sign + (requirement->is_strict ? 1 : 2);
-    if (metric_find(&requirement->metric, name, err) < 0)
+    if (find(&requirement->metric, name, err) < 0)
         return error_code(err);
     return parse_limit(requirement, limit + strspn(limit, " "), err);
 }

@@ -50,6 +50,9 @@ struct requirement {
     double limit;
 };
 
-int requirement_parse(struct requirement *requirement, const char *text, struct error *err);
+typedef int metric_finder_fn(const struct metric **metric, const char *name, struct error *err);
+
+int requirement_parse(struct requirement *requirement, const char *text, metric_finder_fn *find,
+                      struct error *err);
 /* Takes metrics_of(). A figure that was not measured meets nothing. */
 bool requirement_is_met(const struct requirement *requirement, const json_t *figures);

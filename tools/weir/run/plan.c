@@ -20,11 +20,11 @@ void plan_destroy(struct run_plan *plan)
     json_decref(plan->files);
 }
 
-static int take_requirement(struct run_plan *plan, const char *text, struct error *err)
+int plan_require(struct run_plan *plan, const char *text, metric_finder_fn *find, struct error *err)
 {
     if (plan->requirement_count == REQUIREMENTS_MAX)
         return error_set(err, -E2BIG, "give --require at most %d times", REQUIREMENTS_MAX);
-    if (requirement_parse(&plan->requirements[plan->requirement_count++], text, err) < 0)
+    if (requirement_parse(&plan->requirements[plan->requirement_count++], text, find, err) < 0)
         return error_prefix(err, "--require %.200s", text);
     return 0;
 }
@@ -73,7 +73,7 @@ int plan_take_flag(struct run_plan *plan, int flag, const char *value, struct er
     case FLAG_WARMUP:
         return parse_duration(value, &plan->warmup_ns, err) < 0 ? error_prefix(err, "--warmup") : 0;
     case FLAG_REQUIRE:
-        return take_requirement(plan, value, err);
+        return plan_require(plan, value, metric_find, err);
     default:
         json_array_append_new(plan->files, json_string_nocheck(value));
         return conf_load_file(&plan->conf, value, err);

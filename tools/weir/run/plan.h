@@ -69,6 +69,9 @@ void plan_init(struct run_plan *plan);
 void plan_destroy(struct run_plan *plan);
 
 int plan_take_flag(struct run_plan *plan, int flag, const char *value, struct error *err);
+/* Takes a --require on the figures that `find` knows. */
+int plan_require(struct run_plan *plan, const char *text, metric_finder_fn *find,
+                 struct error *err);
 /* Refuses a path that the run reads or writes. */
 int plan_check_free(const struct run_plan *plan, const char *path, struct error *err);
 

@@ -491,6 +491,13 @@ static void a_damaged_aside_is_repaired(void **state)
     end_whole();
 }
 
+static void remove_file(struct sim_server *server, const char *path)
+{
+    struct sim_file *file = find_file(server, path);
+    file->path[0] = '\0';
+    sim_persist_name(file);
+}
+
 /* Retention has taken the records, so the asides are all that is left of these messages. */
 static void removed_aside_story(uint64_t seed)
 {
@@ -502,9 +509,7 @@ static void removed_aside_story(uint64_t seed)
         sim_stop(server->broker);
     else
         lose(server);
-    struct sim_file *file = find_file(server, path);
-    file->path[0] = '\0';
-    sim_persist_name(file);
+    remove_file(server, path);
     sim_start_brokers(story.sim);
     sim_run_for(story.sim, 5 * SECOND);
     work(EXIT_INCOMPLETE);
@@ -520,6 +525,30 @@ static void removed_aside_story(uint64_t seed)
 static void an_aside_that_is_removed_from_a_stopped_broker_comes_back(void **state)
 {
     run_seeds(8, removed_aside_story);
+}
+
+static void the_longest_log_does_not_lead_while_it_lacks_an_aside(void **state)
+{
+    const char *path = FOLDER "broadcast.00000000000000000025";
+    begin_group(1, "");
+    struct sim_node *sender = sim_start(story.sim, SIM_SENDER, "");
+    sender->broadcast_every = BROADCAST_EVERY;
+    sender->payload_delay_ns = 50 * MILLISECOND;
+    sim_run_until_promised(story.stream, 70);
+    note_replicas();
+    lose(story.replicas[1]);
+    lose(story.replicas[2]);
+    sim_run_for(story.sim, 500 * MILLISECOND);
+    lose(story.replicas[0]);
+    assert_true(sim_log_survivor(sim_log_of(story.stream, story.replicas[0])).end.position >
+                sim_log_survivor(sim_log_of(story.stream, story.replicas[1])).end.position);
+    remove_file(story.replicas[0], path);
+    sim_start_brokers(story.sim);
+    sim_expect_exit(sender, 0);
+    sim_run_until_whole(story.sim);
+    for (unsigned i = 0; i < 3; i++)
+        assert_non_null(find_file(story.replicas[i], path));
+    sim_destroy(story.sim);
 }
 
 static void removal_story(uint64_t seed)
@@ -620,6 +649,7 @@ int main(int argc, char *argv[])
         cmocka_unit_test(a_forgotten_group_leaves_nothing_on_a_replica_that_was_away),
         cmocka_unit_test(a_damaged_aside_is_repaired),
         cmocka_unit_test(an_aside_that_is_removed_from_a_stopped_broker_comes_back),
+        cmocka_unit_test(the_longest_log_does_not_lead_while_it_lacks_an_aside),
         cmocka_unit_test(a_power_cut_does_not_make_a_finished_aside_seem_lost),
         cmocka_unit_test(no_failover_loses_a_message_that_is_being_parked),
         cmocka_unit_test(a_new_primary_finds_a_message_by_the_time_that_the_old_one_gave_it),

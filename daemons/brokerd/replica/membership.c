@@ -158,7 +158,7 @@ bool membership_needs_primary(struct directory *directory, const struct stream_v
                               const struct conf *conf, uint64_t now_ns, uint64_t *due_ns)
 {
     const struct stream_record *record = &view->record;
-    struct health healths[REPLICAS_MAX];
+    struct health healths[REPLICAS_MAX] = { 0 };
     uint64_t failing_ns[REPLICAS_MAX];
     struct stream_record next;
     int route = membership_route(view);

@@ -129,8 +129,8 @@ static void fill_view(const struct directory *directory, const struct stream_ent
     for (unsigned i = 0; i < entry->record.count; i++)
         view->replicas[i] = members_view(directory, entry->record.replicas[i]);
     struct broker_view *primary = &view->replicas[0];
-    view->is_primary_unseen = entry->record.count > 0 && !primary->is_up && !primary->is_gone &&
-                              primary->down_ns < entry->epoch_ns;
+    view->is_primary_unseen =
+        entry->record.count > 0 && !primary->is_up && primary->down_ns < entry->epoch_ns;
     if (view->is_primary_unseen)
         primary->down_ns = entry->epoch_ns;
 }

@@ -31,6 +31,11 @@ struct origin {
 /* A dataset's tag is even, and comes from its path. This is added once it has been sent anew. */
 #define TAG_ANEW 1
 
+/* The rest of that tag, for which an origin has no room. It is zeros for any other input. */
+struct tag_rest {
+    uint8_t bytes[3];
+};
+
 /* What a stream remembers of its inputs, so that an output can be made like them. */
 struct content {
     uint8_t framing;

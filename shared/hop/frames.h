@@ -267,7 +267,7 @@ struct resume_point {
     struct span damage; /* the latest that the broker knows of */
     uint32_t has_ended;
     uint8_t has_expired; /* retention has deleted some of the origin's input */
-    uint8_t reserved[3];
+    struct tag_rest tag_rest;
 };
 
 /* How a new input follows one that was cut short. */
@@ -284,7 +284,8 @@ struct begin {
     uint16_t mode; /* the input's permission bits */
     uint8_t has_mode;
     uint8_t succession;
-    uint8_t reserved[4];
+    struct tag_rest tag_rest;
+    uint8_t reserved;
 };
 
 /* Room for an address in numbers on each rail. */

@@ -82,6 +82,7 @@ struct input {
     bool is_repeatable;
     bool may_change; /* while it is read, so it is rechecked before its last batch goes */
     uint8_t tag;     /* of a dataset, which can be sent anew; 0 for any other input */
+    struct tag_rest tag_rest;
     struct input_place place;
     bool is_command;
     bool gives_messages; /* whole ones, in memory of its own, and it may ask for a larger shape */

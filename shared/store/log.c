@@ -192,11 +192,13 @@ static void describe_input(struct log *log, const struct log_input *input)
     bool is_new = superblock->has_ended || extension->gaps.count > 0 ||
                   !shape_equal(cover, superblock->shape) ||
                   memcmp(&input->origin, &superblock->origin, sizeof(input->origin)) != 0 ||
+                  memcmp(&input->tag_rest, &superblock->tag_rest, sizeof(input->tag_rest)) != 0 ||
                   !content_equal(input->content, superblock_content(superblock));
     superblock_reopen(superblock);
     log->has_ended = false;
     superblock->shape = cover;
     superblock->origin = input->origin;
+    superblock->tag_rest = input->tag_rest;
     superblock->mode = input->content.mode;
     superblock->optional_features &= ~(uint32_t)LOG_FEATURE_MODE;
     superblock->optional_features |= LOG_FEATURE_TIMES;

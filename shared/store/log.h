@@ -85,6 +85,7 @@ struct log_input {
     struct id id; /* the stream's, if none is stored yet */
     struct shape shape;
     struct origin origin;
+    struct tag_rest tag_rest;
     struct content content; /* the stream's, with this input in it */
     bool follows_gap;
 };

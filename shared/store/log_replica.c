@@ -13,6 +13,7 @@ static void take_description(struct superblock *superblock, const struct superbl
 {
     const uint32_t described = LOG_FEATURE_MODE | LOG_FEATURE_TIMES;
     superblock->origin = primary->origin;
+    superblock->tag_rest = primary->tag_rest;
     superblock->mode = primary->mode;
     superblock->optional_features &= ~described;
     superblock->optional_features |= primary->optional_features & described;

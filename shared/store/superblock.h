@@ -91,7 +91,8 @@ struct superblock {
     uint32_t optional_features; /* 176 */
     uint32_t required_features; /* 180 */
     uint16_t mode;              /* 184: with LOG_FEATURE_MODE, as in struct content */
-    uint8_t padding[6];         /* 186 */
+    struct tag_rest tag_rest;   /* 186: of the origin's */
+    uint8_t padding[3];         /* 189 */
     struct clock_note clock;    /* 192: with LOG_FEATURE_CLOCK */
     uint64_t expired_ns;        /* 224: the latest time in what retention has deleted */
     uint64_t expired_position;  /* 232: that is the time of the message before this one */

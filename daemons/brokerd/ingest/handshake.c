@@ -39,6 +39,7 @@ int handshake_offer(struct log_input *input, struct store *store, struct link *l
         .damage = status->loss,
         .has_ended = is_closed(status),
         .has_expired = status->has_expired,
+        .tag_rest = status->tag_rest,
     };
     link_send(link, FRAME_RESUME, &point, sizeof(point));
     return 0;
@@ -75,6 +76,7 @@ int handshake_accept(struct log_input *input, const struct store_status *status,
                                      begin.mode & CONTENT_MODE_BITS };
     input->shape = link->hello.shape;
     input->origin = begin.origin;
+    input->tag_rest = begin.tag_rest;
     input->content = status->end.position > 0 ? content_add(status->content, content) : content;
     input->follows_gap = leaves_gap(&status->origin, &begin);
     return 0;

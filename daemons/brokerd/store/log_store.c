@@ -30,6 +30,7 @@ static void describe_stream(const struct log *log, struct store_status *status)
     status->shape = superblock->shape;
     status->content = superblock_content(superblock);
     status->origin = superblock->origin;
+    status->tag_rest = superblock->tag_rest;
     status->first = superblock->first;
     status->end = status->committed;
     status->first_ns = log_first_time(log);

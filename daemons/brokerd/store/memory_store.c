@@ -235,6 +235,7 @@ static int open_input(struct store *store, const struct log_input *input, const 
     set_id(store, input->id);
     status->shape = input->shape;
     status->origin = input->origin;
+    status->tag_rest = input->tag_rest;
     status->content = input->content;
     status->has_checksums = hello->verifies || store_welcome(store).checksums;
     status->committed = status->end;

@@ -19,9 +19,10 @@ struct store_status {
     struct shape shape; /* holds any of its batches */
     struct content content;
     struct origin origin; /* the newest input */
-    struct mark first;    /* the oldest message that a receiver can still get */
-    struct mark end;      /* how far receivers may count on the stream */
-    uint64_t first_ns;    /* the times of the messages at `first` and before `end`, or 0 */
+    struct tag_rest tag_rest;
+    struct mark first; /* the oldest message that a receiver can still get */
+    struct mark end;   /* how far receivers may count on the stream */
+    uint64_t first_ns; /* the times of the messages at `first` and before `end`, or 0 */
     uint64_t last_ns;
     struct span damage;
     struct span loss; /* that, unless another replica may repair it */

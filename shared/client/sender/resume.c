@@ -25,8 +25,9 @@ static int refuse(const struct resume *resume, struct mark origin, struct error 
 
 static bool is_same_dataset(const struct resume *resume)
 {
-    uint8_t tag = resume->queue->input->tag;
-    return tag != 0 && tag == (resume->point.origin.is_repeatable & ~TAG_ANEW);
+    const struct input *input = resume->queue->input;
+    return input->tag != 0 && input->tag == (resume->point.origin.is_repeatable & ~TAG_ANEW) &&
+           memcmp(&input->tag_rest, &resume->point.tag_rest, sizeof(input->tag_rest)) == 0;
 }
 
 /* A dataset that may be the stream's last input must begin as that one did. */

@@ -35,9 +35,8 @@ static void begin(struct sender *sender)
         .keeps_open = sender->conf->sender.on_eof == ON_EOF_KEEP_OPEN,
     };
     const struct input *input = sender->setup.input;
-    const struct begin frame = {
-        origin, input->mode, input->has_mode, (uint8_t)sender->resume.succession, { 0 }
-    };
+    const struct begin frame = { origin, input->mode, input->has_mode,
+                                 (uint8_t)sender->resume.succession, .tag_rest = input->tag_rest };
     struct error err;
     if (frame.succession == SUCCESSION_GAP &&
         link_require(sender->link, FEATURE_GAPS, "the broker", &err) < 0) {

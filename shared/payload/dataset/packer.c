@@ -450,15 +450,16 @@ static uint16_t top_mode(struct listing *listing, const struct sender_conf *conf
     return mode;
 }
 
-/* It tells the same dataset from most others, whatever has changed in it. */
-static uint8_t tag_of(const struct listing *listing)
+/* It tells the same dataset from others, whatever has changed in it. */
+static void set_tag(struct input *input, const struct listing *listing)
 {
     const struct sender_conf *conf = listing->conf;
     const char *const names[] = { listing->root, listing->name, conf->manifest, conf->part };
     uint32_t sum = 0;
     for (size_t i = 0; i < COUNT_OF(names); i++)
-        sum += name_hash(names[i]) % TAG_COUNT;
-    return (uint8_t)(2 * (1 + sum % TAG_COUNT));
+        sum = 31 * sum + name_hash(names[i]);
+    input->tag = (uint8_t)(2 * (1 + sum % TAG_COUNT));
+    memcpy(&input->tag_rest, &sum, sizeof(input->tag_rest));
 }
 
 int packer_open(struct input **out, struct core *core, const struct conf *conf, struct error *err)
@@ -479,7 +480,7 @@ int packer_open(struct input **out, struct core *core, const struct conf *conf, 
     packer->input.is_repeatable = true;
     packer->input.has_mode = true;
     packer->input.mode = top_mode(&packer->walk.listing, sender);
-    packer->input.tag = tag_of(&packer->walk.listing);
+    set_tag(&packer->input, &packer->walk.listing);
     text_format(packer->input.name, sizeof(packer->input.name), "%s%s",
                 sender->manifest[0] != '\0' ? "the files in " : "",
                 sender->manifest[0] != '\0' ? sender->manifest : sender->input);

@@ -75,7 +75,8 @@ weir_library(weir_hop shared/hop weir_transport)
 weir_library(weir_store shared/store weir_reactor)
 weir_library(weir_cluster shared/cluster weir_reactor ${CMAKE_DL_LIBS})
 target_include_directories(weir_cluster PRIVATE ${CURL_INCLUDE_DIRS}) # libcurl is loaded on demand
-weir_library(weir_payload shared/payload weir_reactor PkgConfig::ARCHIVE)
+weir_library(weir_gpu shared/gpu weir_reactor ${CMAKE_DL_LIBS}) # so is CUDA's driver
+weir_library(weir_payload shared/payload weir_gpu PkgConfig::ARCHIVE)
 weir_library(weir_client shared/client weir_hop weir_payload)
 weir_library(weir_libweir shared/libweir weir_client)
 add_library(weir_static ALIAS weir_libweir)

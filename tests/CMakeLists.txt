@@ -62,6 +62,18 @@ foreach(name mapped metadata messages handles crashes memory waiting misuse tls 
   target_link_libraries(test_${name} PRIVATE test_program)
 endforeach()
 
+# A stand-in for CUDA's driver, which the tests that need it find by LD_LIBRARY_PATH.
+set(cuda_dir ${CMAKE_CURRENT_BINARY_DIR}/gpu)
+add_library(cuda_stand_in SHARED gpu/stand_in.c)
+target_include_directories(cuda_stand_in PRIVATE . ${PROJECT_SOURCE_DIR}/shared)
+target_link_libraries(cuda_stand_in PRIVATE Threads::Threads)
+set_target_properties(cuda_stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1 C_VISIBILITY_PRESET default
+                      LIBRARY_OUTPUT_DIRECTORY ${cuda_dir})
+foreach(name gpu_memory gpu_runs)
+  target_link_libraries(test_${name} PRIVATE test_program)
+  add_dependencies(test_${name} cuda_stand_in)
+endforeach()
+
 foreach(name camera poll_receiver)
   add_executable(${name} ${PROJECT_SOURCE_DIR}/docs/examples/${name}.c)
   target_link_libraries(${name} PRIVATE weir_shared)
@@ -80,6 +92,8 @@ target_link_libraries(bare_client PRIVATE -Wl,--whole-archive weir_client -Wl,--
 
 add_executable(bench_memcpy bench/memcpy.c)
 target_link_libraries(bench_memcpy PRIVATE weir_reactor)
+add_executable(bench_gpu_copy bench/gpu_copy.c)
+target_link_libraries(bench_gpu_copy PRIVATE weir_gpu)
 add_executable(bench_sender bench/sender.c)
 target_link_libraries(bench_sender PRIVATE weir_shared weir_payload)
 add_executable(bench_zeromq bench/zeromq.c)
@@ -187,6 +201,14 @@ weir_test(process metadata test_metadata tcp)
 weir_test(process crashes test_crashes tcp)
 weir_test(process members test_members tcp)
 weir_test(process roaming test_roaming tcp)
+set(with_cuda env LD_LIBRARY_PATH=${cuda_dir})
+weir_test(process gpu_memory_tcp ${with_cuda} $<TARGET_FILE:test_gpu_memory> tcp)
+foreach(scheme shm tls ofi+tcp)
+  weir_test(process gpu_memory_${scheme} ${with_cuda} sh -c "exec env $($0 conf --ofi-env) $1 ${scheme} 'messages_go_*'"
+            $<TARGET_FILE:weir> $<TARGET_FILE:test_gpu_memory>)
+endforeach()
+weir_test(process gpu_runs_tcp ${with_cuda} $<TARGET_FILE:test_gpu_runs> tcp)
+weir_test(process gpu_runs_shm ${with_cuda} $<TARGET_FILE:test_gpu_runs> shm "data_goes_*")
 add_subdirectory(python)
 weir_test(process install ${CMAKE_CURRENT_SOURCE_DIR}/packaging/install ${PROJECT_BINARY_DIR})
 if(WEIR_SANITIZE)

@@ -60,6 +60,7 @@ static int start(struct daemon_core *core, struct error *err)
     else if (start_receiver(core, err) < 0)
         return error_code(err);
     stats_set_fact(core->host.stats, FACT_address, broker);
+    gpu_site_state_facts(&setup.broker.gpu_site, core->host.stats);
     stats_set_fact(core->host.stats, FACT_receiver, conf_cursor_name(&conf->receiver));
     diag_info("stream %s: receiving from %s by %s as %s %s%s%s", conf->pipeline.stream, broker,
               transfer_mode_names[conf->broker_to_receiver.transfer_mode],
@@ -103,6 +104,7 @@ int main(int argc, char *argv[])
             ",\n3 the stream has a gap or was aborted, or its group has parked a message",
         .check = check,
         .find_nics = find_nics,
+        .gpu_site = &setup.broker.gpu_site,
         .start = start,
         .stop = stop,
         .destroy = destroy,

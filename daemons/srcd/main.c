@@ -67,6 +67,7 @@ static int start(struct daemon_core *core, struct error *err)
         return error_code(err);
     core->role = sender;
     stats_set_fact(core->host.stats, FACT_address, broker);
+    gpu_site_state_facts(&setup.broker.gpu_site, core->host.stats);
     diag_info("stream %s: sending %s to %s by %s, in batches of %" PRIu32 " x %s, window %" PRIu32,
               conf->pipeline.stream, zeromq != NULL ? conf->sender.input : setup.input->name,
               broker, transfer_mode_names[hop->transfer_mode], hop->messages_per_batch,
@@ -103,6 +104,7 @@ int main(int argc, char *argv[])
         .file_key = "sender.input",
         .check = check,
         .find_nics = find_nics,
+        .gpu_site = &setup.broker.gpu_site,
         .start = start,
         .stop = stop,
         .release = release,

@@ -10,12 +10,18 @@ enum sharing {
     SHARING_NEEDED, /* a sealed memfd, for another process; no other can be sent without a copy */
 };
 
+/* What has pinned a region, and must let go of it before it is unmapped. */
+struct pinner {
+    void (*unpin)(const struct pinner *pinner, void *base);
+};
+
 struct region {
     uint8_t *base;
     uint64_t bytes;
     int fd;          /* its memfd, or -1; another process may be given one that is sealed */
     bool is_huge;    /* on reserved huge pages */
     bool is_foreign; /* another process's: we cannot write to it, and that process can */
+    const struct pinner *pinner; /* or NULL */
 };
 
 struct buffer {

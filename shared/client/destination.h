@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "client/gpu_site.h"
 #include "hop/rail.h"
 #include "host/interfaces.h"
 
@@ -20,6 +21,7 @@ struct destination {
     char others[DIRECT_TEXT_BYTES];    /* the rest of those, with spaces between them */
     /* As a FRAME_BROKERS, from another dialer of this process. Its first is asked first. */
     char told[2 * DIRECT_TEXT_BYTES];
+    struct gpu_site gpu_site; /* a sender's or a receiver's setup fills it in */
 };
 
 /* The keys that say how a client reaches the broker. Each may be NULL. */

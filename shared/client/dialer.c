@@ -276,6 +276,15 @@ static bool is_worth_waiting_for(struct dialer *dialer)
                                           silent_ns >= dialer->setup.link.conf->peer_timeout_ns);
 }
 
+/* Until a rail has failed, a link starts on one that is nearest to the client's GPU. */
+static void prefer_near_rails(struct dialer *dialer)
+{
+    struct rail_plan *plan = &dialer->resolver.plan;
+    gpu_site_mark_rails(&dialer->setup.destination->gpu_site, plan);
+    if (contacts_current(&dialer->contacts)->rail == 0)
+        dialer->rail = rail_plan_first_near(plan);
+}
+
 static struct link *make_link(struct dialer *dialer, struct hello hello)
 {
     if (contacts_current(&dialer->contacts)->is_seed && hello.role != PEER_OPERATOR)
@@ -302,6 +311,8 @@ int dialer_dial(struct dialer *dialer, const struct hello *hello, struct link **
     if (resolver_is_busy(resolver) || dialer->key_reader.running != NULL)
         return 0;
     resolver_fill_plan(resolver);
+    if (dialer->dialed_count == 0)
+        prefer_near_rails(dialer);
     if (resolver_take(resolver, dialer->rail, err) < 0)
         return err->code == -EINPROGRESS ? 0 : end_attempt(dialer, err, no_link);
     dialer->dialed_count++;

@@ -84,6 +84,7 @@ struct sender_conf {
     const char *bind;
     const char *address;
     const char *cores;
+    const char *gpu; /* a list of numbers, which may be empty */
 };
 
 struct retention_conf {
@@ -165,6 +166,7 @@ struct receiver_conf {
     const char *connect;
     const char *bind;
     const char *cores;
+    const char *gpu; /* as a sender's */
 };
 
 #define OPERATIONS_UNLIMITED UINT32_MAX

@@ -47,6 +47,19 @@ static int check_paths(const char *text, unsigned max, const char *what, struct 
     return 0;
 }
 
+static int check_gpus(const char *text, struct error *err)
+{
+    for (const char *at = text; *text != '\0'; at += 1 + strspn(at + 1, " ")) {
+        size_t digits = strspn(at, "0123456789");
+        at += digits;
+        if (digits == 0 || digits > 2 || (*at != ',' && *at != '\0'))
+            return error_set(err, -EINVAL, "give a GPU's number, such as 0");
+        if (*at == '\0')
+            break;
+    }
+    return 0;
+}
+
 static int check_log_dirs(const char *text, struct error *err)
 {
     return check_paths(text, LOG_DIRS_MAX, "folders", err);
@@ -113,6 +126,9 @@ static int check_rotation(const char *text, struct error *err)
 #define CORES_HELP                                                                               \
     "CPUs to run on, such as \"2,8-11\", of which the spare ones help with checksums; \"auto\" " \
     "takes those beside the NICs."
+#define GPU_HELP                                                                                \
+    "The CUDA GPU that has the data, whose nearest rails and cores are used; weir run takes a " \
+    "list."
 #define CONNECT_HELP "The broker's addresses as seen from here; empty for broker.address."
 #define BIND_HELP "Local NICs, one for each rail, such as \"ib0,ib1\"; empty to follow the routes."
 #define PULLS_HELP "A stream's pulls in flight, of up to 1MiB each; \"auto\" is 8MiB on each rail."
@@ -194,6 +210,7 @@ const struct option_def options[] = {
     { KEY(sender.address, OPTION_LIST), .preset = "", .check = check_addresses_or_none,
       .help = "Where receivers pull from in passthrough; empty for a free port on each rail." },
     { KEY(sender.cores, OPTION_LIST), .preset = "auto", .help = CORES_HELP },
+    { KEY(sender.gpu, OPTION_LIST), .preset = "", .check = check_gpus, .help = GPU_HELP },
 
     { KEY(sender_to_broker.message_size, OPTION_SIZE), .preset = "1MiB",
       .min = 1, .max = MESSAGE_BYTES_MAX,
@@ -317,6 +334,7 @@ const struct option_def options[] = {
       .help = CONNECT_HELP },
     { KEY(receiver.bind, OPTION_LIST), .preset = "", .help = BIND_HELP },
     { KEY(receiver.cores, OPTION_LIST), .preset = "auto", .help = CORES_HELP },
+    { KEY(receiver.gpu, OPTION_LIST), .preset = "", .check = check_gpus, .help = GPU_HELP },
 
     { KEY(cluster.etcd, OPTION_LIST), .preset = "", .check = etcd_check_urls,
       .help = "The URLs of etcd, such as \"http://10.0.0.9:2379\"; with none, a broker stands alone." },

@@ -271,12 +271,14 @@ static int start_core(struct daemon_core *core, struct error *err)
 
 static int plan_placement(const struct conf *conf, const cpu_set_t *listed, struct error *err)
 {
+    const struct gpu_site *site = process.def->gpu_site;
+    const struct binding *home = site != NULL ? gpu_site_binding(site) : NULL;
     const struct placement_request request = { cpus_allowed(), listed, process.def->uses_many_cores,
-                                               conf->pipeline.poll == POLL_BUSY };
+                                               conf->pipeline.poll == POLL_BUSY,
+                                               home != NULL ? &home->cpus : NULL };
     hwloc_topology_t topology = topology_load();
     if (topology == NULL)
-        return error_system(err, -errno,
-                            "hwloc cannot read this host's topology (is a HWLOC_ variable set?)");
+        return error_system(err, -errno, NO_TOPOLOGY_TEXT);
     process.def->find_nics(&process.placement.nics);
     placement_plan(&process.placement, topology, &request);
     hwloc_topology_destroy(topology);

@@ -1,6 +1,7 @@
 /* What every daemon's main() does: flags, configuration, the counter file, cores and signals. */
 #pragma once
 
+#include "client/gpu_site.h"
 #include "daemon/role.h"
 #include "host/placement.h"
 
@@ -23,6 +24,7 @@ struct daemon_def {
     int (*check)(const struct conf *conf, bool is_real, struct error *err);
     /* Lists the NICs that it will use, the most important first. */
     void (*find_nics)(struct nic_list *nics);
+    const struct gpu_site *gpu_site; /* that `check` fills in; may be NULL */
     /* Called for each core, the last first, before any of them runs. */
     int (*start)(struct daemon_core *core, struct error *err);
     /* Called on each core, the first first, at a signal. The role answers with on_done. */

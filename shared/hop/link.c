@@ -260,7 +260,9 @@ struct link *link_dial(const struct link_setup *setup, const struct rail_plan *p
     link->first_rail = first % rail_plan_count(plan);
     link->peer = *rail_plan_remote(plan, first);
     link->hello = *hello;
-    const struct spread spread = spread_over(rail_plan_count(plan), hello->channels);
+    link->skipped_rails = plan->far_rails & ~(1U << link->first_rail);
+    const struct spread spread = spread_over(
+        rail_plan_count(plan) - (unsigned)__builtin_popcount(link->skipped_rails), hello->channels);
     link->hello.rails = spread.rails;
     link->hello.channels = spread.channels;
     link->hello.peer_timeout_ns = told_timeout_ns(link);

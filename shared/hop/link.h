@@ -89,9 +89,10 @@ struct link {
     bool tally_is_due;
 
     bool dials;
-    uid_t caller_user;   /* on a listener's side, or USER_UNKNOWN */
-    uid_t listener_user; /* where trust is by user */
-    unsigned first_rail; /* of the plan's */
+    uid_t caller_user;      /* on a listener's side, or USER_UNKNOWN */
+    uid_t listener_user;    /* where trust is by user */
+    unsigned first_rail;    /* of the plan's */
+    uint32_t skipped_rails; /* a bit for each of the plan's that it does without */
     const struct rail_plan *plan;
     uint64_t opened_ns; /* or 0 */
     uint64_t deadline_ns;

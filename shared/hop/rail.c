@@ -85,10 +85,20 @@ static void set_channel(struct lane *lane, struct channel *channel,
         lane->channel = stand_in_start(&rail->stand_in, setup, peer);
 }
 
+/* Which of its link's plan it is. */
+static unsigned place_in_plan(const struct rail *rail)
+{
+    const struct link *link = rail->link;
+    unsigned place = link->first_rail;
+    for (unsigned left = rail->index; left > 0; left -= (link->skipped_rails >> place & 1) == 0)
+        place = (place + 1) % rail_plan_count(link->plan);
+    return place;
+}
+
 static void dial_lane(struct rail *rail, unsigned index)
 {
     const struct link *link = rail->link;
-    unsigned planned = link->first_rail + rail->index;
+    unsigned planned = place_in_plan(rail);
     struct channel_setup setup = begin_lane(rail, index);
     struct greeting greeting = link->greeting;
     setup.local = rail_plan_local(link->plan, planned);
@@ -116,7 +126,7 @@ static bool renew_address(struct rail *rail)
 {
     const struct link *link = rail->link;
     const struct rail_plan *plan = link->plan;
-    unsigned planned = (link->first_rail + rail->index) % rail_plan_count(plan);
+    unsigned planned = place_in_plan(rail);
     uint64_t rest_ns = FIRST_REST_NS;
     struct error err;
     if (plan->renew == NULL || plan->renew(plan->owner, planned, &err) == 0)

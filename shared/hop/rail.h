@@ -19,6 +19,7 @@ struct rail_plan {
     const struct transport *transport;
     struct address_list remotes;
     struct address_list locals; /* may be empty, which leaves the choice to the routing table */
+    uint32_t far_rails;         /* a bit for each that a link takes only as its first; never all */
     /*
      * May be NULL. Called before each attempt at any rail but a link's first, and may change that
      * rail's addresses. After an error the rail is not dialed; -EINPROGRESS means "ask again soon".
@@ -44,6 +45,11 @@ static inline const struct address *rail_plan_local(const struct rail_plan *plan
     if (plan->locals.count == 0)
         return NULL;
     return &plan->locals.items[rail % rail_plan_count(plan) % plan->locals.count];
+}
+
+static inline unsigned rail_plan_first_near(const struct rail_plan *plan)
+{
+    return (unsigned)__builtin_ctz(~plan->far_rails);
 }
 
 /* How many rails and channels a link has. */

@@ -82,13 +82,28 @@ struct binding placement_near(hwloc_topology_t topology, const struct nic *nic)
     return make_binding(topology, &near, &any);
 }
 
+struct binding placement_beside(hwloc_topology_t topology, hwloc_obj_t device,
+                                const cpu_set_t *allowed)
+{
+    const cpu_set_t cpus =
+        cpus_of(topology, hwloc_get_non_io_ancestor_obj(topology, device), allowed);
+    return make_binding(topology, &cpus, allowed);
+}
+
+static const cpu_set_t *home_of(const struct placement *placement,
+                                const struct placement_request *request)
+{
+    if (request->home != NULL)
+        return request->home;
+    return placement->nics.count > 0 ? &placement->near[0] : request->allowed;
+}
+
 static void bind_listed(struct placement *placement, hwloc_topology_t topology,
                         const struct placement_request *request)
 {
     cpu_set_t chosen = *request->listed;
-    if (!request->wants_many && placement->nics.count > 0 &&
-        cpus_overlap(&chosen, &placement->near[0]))
-        CPU_AND(&chosen, &chosen, &placement->near[0]);
+    if (!request->wants_many && cpus_overlap(&chosen, home_of(placement, request)))
+        CPU_AND(&chosen, &chosen, home_of(placement, request));
     for (size_t cpu = 0; cpu < CPU_SETSIZE && (request->wants_many || placement->count == 0);
          cpu++) {
         cpu_set_t one;
@@ -142,9 +157,7 @@ void placement_plan(struct placement *placement, hwloc_topology_t topology,
     else if (request->wants_many)
         bind_by_nodes(placement, topology, request);
     if (placement->count == 0)
-        add_binding(placement, topology,
-                    placement->nics.count > 0 ? &placement->near[0] : request->allowed,
-                    request->allowed);
+        add_binding(placement, topology, home_of(placement, request), request->allowed);
 }
 
 void placement_mark_near(const struct placement *placement, const struct address *local,

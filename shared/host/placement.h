@@ -7,6 +7,7 @@
 #include "host/interfaces.h"
 
 #define NO_NUMA_NODE (-1)
+#define NO_TOPOLOGY_TEXT "hwloc cannot read this host's topology (is a HWLOC_ variable set?)"
 
 struct binding {
     cpu_set_t cpus;
@@ -25,7 +26,8 @@ struct placement_request {
     const cpu_set_t *allowed;
     const cpu_set_t *listed; /* empty for "auto" */
     bool wants_many;
-    bool is_busy; /* each core will take a whole CPU, so "auto" makes few */
+    bool is_busy;          /* each core will take a whole CPU, so "auto" makes few */
+    const cpu_set_t *home; /* where a daemon of one core belongs; NULL for beside its first NIC */
 };
 
 /* This host's, with its NICs. NULL if hwloc cannot tell. */
@@ -41,6 +43,10 @@ void placement_plan(struct placement *placement, hwloc_topology_t topology,
 
 /* The CPUs beside a NIC, allowed or not. It has a NUMA node only if the NIC has. */
 struct binding placement_near(hwloc_topology_t topology, const struct nic *nic);
+
+/* The allowed CPUs beside a device, of which there may be none. */
+struct binding placement_beside(hwloc_topology_t topology, hwloc_obj_t device,
+                                const cpu_set_t *allowed);
 
 /* Marks the cores beside the NIC that has this address; all of them, if none is. */
 void placement_mark_near(const struct placement *placement, const struct address *local,

@@ -69,6 +69,15 @@ static int bind_thread(weir_handle *handle, struct error *err)
     return 0;
 }
 
+void handle_move_near(weir_handle *handle, const struct gpu_site *site)
+{
+    const struct binding *binding = gpu_site_binding(site);
+    if (binding == NULL)
+        return;
+    cpus_bind(&binding->cpus);
+    loop_bind(handle->core, binding, handle->conf.pipeline.poll);
+}
+
 static void run_client(weir_handle *handle)
 {
     const struct client_host host = { .core = handle->core,
@@ -123,6 +132,7 @@ static int start_thread(weir_handle *handle, struct error *err)
 
 static void destroy(weir_handle *handle)
 {
+    copies_destroy(&handle->copies);
     if (handle->client != NULL)
         handle->role->destroy(handle);
     tickets_destroy(&handle->tickets);
@@ -148,6 +158,7 @@ static int create(weir_handle **out, const struct handle_role *role,
     pthread_mutex_init(&handle->news_lock, NULL);
     pthread_mutex_init(&handle->join_lock, NULL);
     conf_init(&handle->conf);
+    copies_init(&handle->copies, &handle->monitor);
     int status = monitor_init(&handle->monitor, err);
     if (status == 0 && madvise(handle, sizeof(*handle), MADV_WIPEONFORK) < 0)
         status = error_system(err, -errno, "cannot keep the handle from child processes");
@@ -268,6 +279,8 @@ int weir_progress(weir_handle *handle, struct weir_progress *progress)
     if (result < 0)
         return result;
     handle->role->get_progress(handle, progress);
+    progress->gpu_copies = handle->copies.added_count;
+    progress->gpu_copies_over = handle->copies.over_count;
     return handle_leave(handle, 0, NULL, WEIR_NOT_STORED);
 }
 

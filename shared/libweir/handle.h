@@ -3,6 +3,7 @@
 
 #include "client/client.h"
 #include "client/operator.h"
+#include "libweir/copies.h"
 #include "libweir/tickets.h"
 #include "libweir/weir.h"
 #include "reactor/monitor.h"
@@ -43,6 +44,7 @@ struct weir_handle {
     struct conf conf;
     struct monitor monitor;
     struct tickets tickets; /* under its lock */
+    struct copies copies;   /* likewise */
     void *client;           /* the role's */
     bool is_anonymous;
 
@@ -101,6 +103,7 @@ enum call_kind {
     CALL_CONNECT = WEIR_CONNECTED,
     CALL_RECEIVED = WEIR_RECEIVED,
     CALL_DURABLE = WEIR_DURABLE,
+    CALL_COPIED = WEIR_COPIED,
     CALL_TAKE, /* a loan or a message */
     CALL_SEND,
     CALL_UNREGISTER,
@@ -122,6 +125,9 @@ int handle_take(weir_handle *handle, struct weir_message *message, size_t bytes,
  * inherits what only its parent may use. So this refuses RDMA in a child whose parent has used it.
  */
 int handle_claim_devices(const struct destination *broker, struct error *err);
+
+/* For a role's start(): moves the thread, and the pools that it makes, beside the client's GPU. */
+void handle_move_near(weir_handle *handle, const struct gpu_site *site);
 
 /* Starts a call: returns a weir_result, and with WEIR_OK takes the lock. `role` may be NULL. */
 int handle_enter(weir_handle *handle, const struct handle_role *role);

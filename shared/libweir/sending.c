@@ -1,12 +1,31 @@
 /* The calls of a handle that sends. Its client is an outbox. */
+#include <stdlib.h>
+
 #include "client/outbox/outbox.h"
 #include "libweir/handle.h"
 
 _Static_assert(WEIR_META_BYTES_MAX == META_BYTES_MAX && WEIR_MESSAGE_BYTES_MAX == MESSAGE_BYTES_MAX,
                "the header states the limits");
 
+/* Copies are listed in the order of their messages, so the first one holds back all the rest. */
+static void hold_uncopied(weir_handle *sender)
+{
+    outbox_hold_from(sender->client, min_u64(copies_first_position(&sender->copies),
+                                             outbox_progress(sender->client).next));
+}
+
+static void on_copy_over(struct copies *copies, struct copy *copy, const struct error *failure)
+{
+    weir_handle *sender = OWNER_OF(copies, weir_handle, copies);
+    if (failure != NULL)
+        outbox_drop_held(sender->client, failure);
+    hold_uncopied(sender);
+    outbox_release(sender->client, &copy->loan);
+}
+
 static int create(weir_handle *handle, const struct weir_options *options, struct error *err)
 {
+    handle->copies.on_over = on_copy_over;
     return outbox_create((struct outbox **)&handle->client, &handle->monitor, &handle->conf,
                          "the program", (options->flags & WEIR_RESUME) != 0, err);
 }
@@ -22,6 +41,7 @@ static int start(weir_handle *handle, struct client_host host, struct error *err
     if (sender_setup_read(&setup, host.conf, true, err) < 0 ||
         handle_claim_devices(&setup.broker, err) < 0)
         return error_code(err);
+    handle_move_near(handle, &setup.broker.gpu_site);
     return outbox_start(handle->client, &setup, err);
 }
 
@@ -110,6 +130,48 @@ int weir_loan(weir_handle *sender, struct weir_message *message, size_t bytes, i
     return handle_leave(sender, status, &err, WEIR_NOT_STORED);
 }
 
+static int start_copy(weir_handle *sender, struct copy *copy, const struct envelope *envelope,
+                      struct deadline *deadline, struct error *err)
+{
+    if (outbox_loan_for_copy(sender->client, &copy->loan, envelope, deadline, err) < 0)
+        return error_code(err);
+    copy->work.host = copy->loan.data;
+    copy->work.pool = outbox_pool_of(&copy->loan);
+    if (copies_start(&sender->copies, copy, err) == 0)
+        return 0;
+    outbox_release(sender->client, &copy->loan);
+    return error_code(err);
+}
+
+/* The message takes its place in the stream at once, and leaves when its copy is over. */
+static int put_from_gpu(weir_handle *sender, struct weir_message *message,
+                        const struct envelope *envelope, struct deadline *deadline,
+                        struct error *err)
+{
+    struct copy *copy = NULL;
+    uint64_t position = 0;
+    if (copies_prepare(&sender->copies, &copy, message->data, message->bytes, err) < 0)
+        return error_code(err);
+    copy->work.direction = FROM_GPU;
+    copy->work.stream = message->cuda_stream;
+    if (start_copy(sender, copy, envelope, deadline, err) < 0) {
+        free(copy);
+        return error_code(err);
+    }
+    int status = outbox_put(sender->client, envelope, NULL, &copy->loan, &position, deadline, err);
+    if (status == 0)
+        message->position = copy->position = position;
+    copies_add(&sender->copies, copy);
+    hold_uncopied(sender);
+    return status;
+}
+
+static bool is_on_gpu(weir_handle *sender, const struct weir_message *message, unsigned flags)
+{
+    return message->bytes > 0 && ((flags & WEIR_ON_GPU) != 0 || message->cuda_stream != NULL ||
+                                  copies_find_range(&sender->copies, message->data) != NULL);
+}
+
 /* A message that a receiver gave is sent as any other memory is. */
 static int put(weir_handle *sender, struct weir_message *message, unsigned flags,
                struct deadline *deadline, struct error *err)
@@ -122,9 +184,10 @@ static int put(weir_handle *sender, struct weir_message *message, unsigned flags
     struct loan loan = loan_of(message, sender);
     bool is_loan = loan.block != NULL;
     uint64_t position = 0;
-    if ((flags & ~(WEIR_BROADCAST | (is_loan ? (unsigned)WEIR_KEEP : 0))) != 0)
+    if ((flags & ~(WEIR_BROADCAST | (unsigned)(is_loan ? WEIR_KEEP : WEIR_ON_GPU))) != 0)
         return error_set(err, -EINVAL,
-                         "the only flags are WEIR_BROADCAST, and WEIR_KEEP, which is for a loan");
+                         "the only flags are WEIR_BROADCAST, WEIR_KEEP, which is for a loan, and "
+                         "WEIR_ON_GPU, which is not");
     if (message->data == NULL && message->bytes > 0)
         return error_set(err, -EINVAL, "the message has no data; was it sent or released before?");
     if (!is_loan && message_is_from(message, sender) && message->data == loan.data)
@@ -132,8 +195,11 @@ static int put(weir_handle *sender, struct weir_message *message, unsigned flags
     if (is_loan && (message->data != loan.data || message->bytes > loan.bytes))
         return error_set(err, -EINVAL, "a loan is sent from its start, and has %" PRIu64 " bytes",
                          loan.bytes);
-    if (envelope_check(&envelope, err) < 0 ||
-        outbox_put(sender->client, &envelope, message->data, is_loan ? &loan : NULL, &position,
+    if (envelope_check(&envelope, err) < 0)
+        return error_code(err);
+    if (!is_loan && is_on_gpu(sender, message, flags))
+        return put_from_gpu(sender, message, &envelope, deadline, err);
+    if (outbox_put(sender->client, &envelope, message->data, is_loan ? &loan : NULL, &position,
                    deadline, err) < 0)
         return error_code(err);
     message->position = position;
@@ -171,12 +237,15 @@ int weir_wait(weir_handle *handle, enum weir_stage stage, uint64_t position, int
 {
     struct deadline deadline = deadline_of(timeout, (enum call_kind)stage);
     struct error err;
-    int result = (unsigned)stage <= WEIR_DURABLE
-                     ? handle_enter(handle, stage == WEIR_CONNECTED ? NULL : &sender_role)
-                     : handle_misuse("there is no such stage");
+    int result =
+        (unsigned)stage <= WEIR_COPIED
+            ? handle_enter(handle,
+                           stage == WEIR_CONNECTED || stage == WEIR_COPIED ? NULL : &sender_role)
+            : handle_misuse("there is no such stage");
     if (result < 0)
         return result;
     int status = stage == WEIR_CONNECTED ? handle->role->await_start(handle, &deadline, &err)
+                 : stage == WEIR_COPIED  ? copies_await(&handle->copies, position, &deadline, &err)
                                          : await_position(handle, stage, position, &deadline, &err);
     return handle_leave(handle, status, &err,
                         status == -EINVAL ? WEIR_NOT_STORED : handle_fate(handle));
@@ -201,27 +270,4 @@ int weir_end(weir_handle *sender, int timeout)
 int weir_abort(weir_handle *sender, const char *reason, int timeout)
 {
     return finish(sender, OUTBOX_ABORTED, reason != NULL ? reason : "no reason was given", timeout);
-}
-
-int weir_register(weir_handle *sender, void *memory, size_t bytes)
-{
-    struct error err;
-    int result = memory != NULL && bytes > 0 && bytes <= UINTPTR_MAX - (uintptr_t)memory
-                     ? handle_enter(sender, &sender_role)
-                     : handle_misuse("weir_register() needs memory and its size");
-    if (result < 0)
-        return result;
-    return handle_leave(sender, outbox_register(sender->client, memory, bytes, &err), &err,
-                        WEIR_NOT_STORED);
-}
-
-int weir_unregister(weir_handle *sender, void *memory, int timeout)
-{
-    struct deadline deadline = deadline_of(timeout, CALL_UNREGISTER);
-    struct error err;
-    int result = handle_enter(sender, &sender_role);
-    if (result < 0)
-        return result;
-    int status = outbox_unregister(sender->client, memory, &deadline, &err);
-    return handle_leave(sender, status, &err, handle_fate(sender));
 }

@@ -176,7 +176,9 @@ struct weir_progress {
     uint64_t next;     /* the position of the next message to be sent or received */
     uint64_t received; /* a sender's: the broker has all before it, and is done with their memory */
     uint64_t durable;  /* a sender's: all before it are durable, or without a log, delivered */
-    uint64_t reserved[5];
+    uint64_t gpu_copies;      /* that it has queued on CUDA streams */
+    uint64_t gpu_copies_over; /* the first so many of those are over */
+    uint64_t reserved[3];
 };
 
 /* All are 0 until a sender is connected, or a receiver's stream has begun. */
@@ -185,7 +187,8 @@ WEIR_API int weir_progress(weir_handle *handle, struct weir_progress *progress);
 enum weir_stage {
     WEIR_CONNECTED, /* the broker has accepted the handle; no position counts */
     WEIR_RECEIVED,
-    WEIR_DURABLE
+    WEIR_DURABLE,
+    WEIR_COPIED /* its copy from or to a GPU is over, if it has one; a receiver takes this too */
 };
 
 /* As a position: the last message that has been sent. */
@@ -200,10 +203,12 @@ WEIR_API int weir_wait(weir_handle *handle, enum weir_stage stage, uint64_t posi
  * unchanged until weir_wait() has seen the message WEIR_RECEIVED or WEIR_DURABLE. The broker can
  * read all of a range. The transport shm can share only the library's memory, so there the data is
  * copied once.
+ *
+ * A sender or a receiver also takes up to 64 ranges of CUDA device memory: see weir_copy_to_gpu().
  */
-WEIR_API int weir_register(weir_handle *sender, void *memory, size_t bytes);
+WEIR_API int weir_register(weir_handle *handle, void *memory, size_t bytes);
 /* Waits until the library is done with the range that starts there. */
-WEIR_API int weir_unregister(weir_handle *sender, void *memory, int timeout);
+WEIR_API int weir_unregister(weir_handle *handle, void *memory, int timeout);
 
 /* ---- Messages ---- */
 
@@ -233,7 +238,10 @@ struct weir_message {
     uint64_t position;
     uint64_t time_ns; /* when the broker got it, since 1970; 0 if that is not known */
     uint64_t flags;
-    uint64_t reserved[4];
+
+    void *cuda_stream; /* for sending from a GPU; NULL is CUDA's legacy default stream */
+
+    uint64_t reserved[3];
     uint64_t internal[6];
 };
 
@@ -250,7 +258,8 @@ WEIR_API int weir_loan(weir_handle *sender, struct weir_message *message, size_t
 enum {
     WEIR_KEEP = 1 << 0, /* the program may go on reading the loan, until it releases it */
     /* Every member of a group gets it, ahead of any message that follows it in the stream. */
-    WEIR_BROADCAST = 1 << 1
+    WEIR_BROADCAST = 1 << 1,
+    WEIR_ON_GPU = 1 << 2 /* the data is CUDA device memory, which need not be registered */
 };
 
 /*
@@ -301,6 +310,28 @@ WEIR_API int weir_acknowledge(weir_handle *receiver, const struct weir_message *
  * needs a broker with a log.
  */
 WEIR_API int weir_seek(weir_handle *receiver, const char *from);
+
+/* ---- GPU memory ---- */
+
+/*
+ * CUDA device memory goes through the library's buffers, which it pins. Each copy is queued on a
+ * CUDA stream of the program's, as by cudaMemcpyAsync(), and no call waits for it. So it follows
+ * the work that is queued there, and later work on that stream may use the memory at once. Any
+ * other stream, and cudaFreeAsync() on one, must wait for WEIR_COPIED. weir_close() waits for all
+ * copies, whatever its timeout. The settings sender.gpu and receiver.gpu put a handle on the rails
+ * and cores that are nearest to one GPU.
+ *
+ * weir_send() takes device memory that is registered, or any with WEIR_ON_GPU, and uses the
+ * message's cuda_stream. If a copy fails, the stream is aborted before that message, and the handle
+ * gives WEIR_REFUSED.
+ *
+ * This call copies the data of a received message to device memory, registered or not, that has
+ * room for `bytes`. The message may be released at once. If the program has moved it to memory of
+ * its own, the call waits for the copy. After a queued copy has failed, the handle gives
+ * WEIR_REFUSED, and acknowledges nothing more.
+ */
+WEIR_API int weir_copy_to_gpu(weir_handle *receiver, const struct weir_message *message,
+                              void *memory, size_t bytes, void *cuda_stream);
 
 /* ---- Groups ---- */
 

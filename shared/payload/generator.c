@@ -28,6 +28,7 @@ struct generator {
     struct sizes sizes;
     uint64_t offset;
     uint64_t goal_bytes; /* of the first request, as far as it has been cut */
+    bool is_blank;
     bool is_cancelled;
 };
 
@@ -135,6 +136,11 @@ static bool fill_request(struct generator *generator, struct input_request *requ
 {
     if (!cut_messages(generator, request, budget))
         return false;
+    if (generator->is_blank) {
+        request->bytes = generator->goal_bytes;
+        generator->offset += request->bytes;
+        return true;
+    }
     uint64_t bytes = min_u64(generator->goal_bytes - request->bytes, *budget);
     bool is_cold = request->is_unread && request->capacity >= SLICE_BYTES;
     (is_cold ? generator_fill_uncached : generator_fill)(request->data + request->bytes,
@@ -213,5 +219,14 @@ int generator_open(struct input **out, struct core *core, const struct conf *con
     list_init(&generator->requests);
     task_init(&generator->fill, fill_slice);
     *out = &generator->input;
+    return 0;
+}
+
+int generator_open_blank(struct input **out, struct core *core, const struct conf *conf,
+                         struct error *err)
+{
+    if (generator_open(out, core, conf, err) < 0)
+        return error_code(err);
+    OWNER_OF(*out, struct generator, input)->is_blank = true;
     return 0;
 }

@@ -8,6 +8,9 @@
 
 int generator_open(struct input **out, struct core *core, const struct conf *conf,
                    struct error *err);
+/* The same, but it only cuts the messages, and leaves their bytes to the caller. */
+int generator_open_blank(struct input **out, struct core *core, const struct conf *conf,
+                         struct error *err);
 
 /* The bytes at [offset, offset + bytes) of every generated stream. */
 void generator_fill(uint8_t *data, uint64_t offset, uint64_t bytes);

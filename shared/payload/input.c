@@ -8,6 +8,7 @@
 #include "payload/command.h"
 #include "payload/dataset/packer.h"
 #include "payload/generator.h"
+#include "payload/gpu_input.h"
 #include "payload/reader.h"
 
 static bool is_standard_input(const struct conf *conf)
@@ -61,6 +62,8 @@ int input_check(const struct conf *conf, struct error *err)
 {
     const char *path = conf->sender.input;
     struct stat status;
+    if (conf->sender.gpu[0] != '\0' && gpu_input_check(conf, err) < 0)
+        return error_code(err);
     if (conf->command != NULL && packer_is_needed(&conf->sender))
         return error_set(err, -EINVAL,
                          "a command's output is no dataset; unset sender.manifest and sender.part");
@@ -80,6 +83,8 @@ int input_check(const struct conf *conf, struct error *err)
 
 int input_open(struct input **out, struct core *core, const struct conf *conf, struct error *err)
 {
+    if (conf->sender.gpu[0] != '\0')
+        return gpu_input_open(out, core, conf, err);
     if (conf_generates(&conf->sender))
         return generator_open(out, core, conf, err);
     if (packer_is_needed(&conf->sender))

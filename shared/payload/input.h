@@ -19,6 +19,7 @@ struct workers;
 /* Requests are filled in the order that they were made. */
 struct input_request {
     uint8_t *data;
+    const struct region *pool; /* that it lies in */
     uint64_t capacity;
     bool is_unread;        /* by this CPU, which makes no checksums */
     struct message *table; /* gets the lengths, where they vary */

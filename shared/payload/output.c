@@ -8,6 +8,7 @@
 #include "conf/zeromq.h"
 #include "payload/command.h"
 #include "payload/dataset/unpacker.h"
+#include "payload/gpu_output.h"
 #include "payload/outfile.h"
 #include "payload/writer.h"
 
@@ -93,6 +94,8 @@ int output_check(const struct conf *conf, struct error *err)
     char copy[PATH_MAX];
     struct stat status;
     bool is_path = !is_named(conf, "discard") && !is_named(conf, "-");
+    if (receiver->gpu[0] != '\0' && gpu_output_check(conf, err) < 0)
+        return error_code(err);
     if (conf_is_member(receiver) && check_member(conf, err) < 0)
         return error_code(err);
     if (conf->command != NULL && command_check(conf->command, err) < 0)
@@ -135,6 +138,8 @@ int output_open(struct output **out, struct core *core, const struct conf *conf,
         .cancel = discard_cancel,
         .destroy = discard_destroy,
     };
+    if (conf->receiver.gpu[0] != '\0')
+        return gpu_output_open(out, core, conf, err);
     if (is_named(conf, "discard")) {
         if ((*out = malloc(sizeof(**out))) == NULL)
             return error_no_memory(err);

@@ -160,6 +160,8 @@ void mapping_discard(const struct region *region, uint64_t offset, uint64_t byte
 
 void mapping_destroy(struct region *region)
 {
+    if (region->pinner != NULL)
+        region->pinner->unpin(region->pinner, region->base);
     if (region->base != NULL)
         munmap(region->base, region->bytes);
     if (region->fd >= 0)

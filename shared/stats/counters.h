@@ -89,6 +89,8 @@
     X(address, "Where the daemon listens or connects, with the real port.") \
     X(receiver, "The receiver's name.")                                     \
     X(device, "The RDMA device in use.")                                    \
+    X(gpu, "The number of the GPU that has the data.")                      \
+    X(gpu_pci_address, "That GPU's address on the PCI bus.")                \
     X(io_engine, "The I/O engine in use.")                                  \
     X(direct_io, "Whether the log is written past the page cache.")
 

@@ -24,6 +24,7 @@ foreach(name messages buffers streams watching groups asyncio process examples c
 endforeach()
 python_test(buffers shm test_buffers test_process.Forks)
 python_test(examples shm test_examples)
+python_test(gpu tcp test_gpu)
 python_test(keys tls test_tls)
 if(TARGET ofi)
   python_test(fabric ofi+tcp test_fabric)

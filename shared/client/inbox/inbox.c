@@ -24,8 +24,9 @@ void inbox_set_aside(struct inbox *inbox, struct parcel *parcel)
 {
     parcel->taken_count = parcel->batch->count;
     list_remove(&parcel->node);
-    list_append(parcel->view_count > 0 ? &inbox->held : &inbox->released, &parcel->node);
-    if (parcel->view_count == 0)
+    bool is_held = parcel->view_count > 0 || parcel->copy_count > 0;
+    list_append(is_held ? &inbox->held : &inbox->released, &parcel->node);
+    if (!is_held)
         monitor_wake_core(inbox->setup.monitor);
 }
 
@@ -104,6 +105,18 @@ void inbox_release(struct inbox *inbox, struct parcel *parcel)
     parcel->landing->held_count--;
     inbox->held_count--;
     if (parcel->taken_count == parcel->batch->count)
+        inbox_set_aside(inbox, parcel);
+}
+
+const struct region *inbox_begin_copy(struct inbox *inbox, struct parcel *parcel)
+{
+    parcel->copy_count++;
+    return inbox->setup.memory == NULL ? parcel->batch->extents[0].buffer->region : NULL;
+}
+
+void inbox_end_copy(struct inbox *inbox, struct parcel *parcel)
+{
+    if (--parcel->copy_count == 0 && parcel->taken_count == parcel->batch->count)
         inbox_set_aside(inbox, parcel);
 }
 

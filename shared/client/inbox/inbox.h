@@ -62,6 +62,12 @@ int inbox_await_start(struct inbox *inbox, struct deadline *deadline, struct err
 int inbox_take(struct inbox *inbox, struct view *view, struct deadline *deadline,
                struct error *err);
 void inbox_release(struct inbox *inbox, struct parcel *parcel);
+/*
+ * Keeps a parcel that has a view out until a copy from it is over. Returns its pool, or NULL if
+ * that is the program's memory.
+ */
+const struct region *inbox_begin_copy(struct inbox *inbox, struct parcel *parcel);
+void inbox_end_copy(struct inbox *inbox, struct parcel *parcel);
 /* With NULL, all that has been taken. */
 void inbox_acknowledge(struct inbox *inbox, const struct receipt *receipt);
 /* For a member of a group: gives a message back as failed, or asks for more time. */

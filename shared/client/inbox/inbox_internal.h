@@ -24,6 +24,7 @@ struct parcel {
     uint32_t taken_count;
     uint64_t taken_bytes;
     uint32_t view_count;
+    uint64_t copy_count; /* these end by themselves, so the program does not count as holding it */
 };
 
 struct inbox {

@@ -26,6 +26,7 @@ void backlog_add(struct backlog *backlog, const struct piece *first, const struc
     add_piece(backlog, first);
     add_piece(backlog, second);
     backlog->bytes += bytes;
+    backlog->unfilled_count += backlog->unfilled_count > 0;
     backlog->flags[backlog->end_message % BACKLOG_MESSAGES] = (uint8_t)flags;
     backlog->lengths[backlog->end_message++ % BACKLOG_MESSAGES] = (uint32_t)bytes;
 }
@@ -67,7 +68,7 @@ void backlog_cut(struct backlog *backlog, const struct shape *shape, struct batc
     batch->has_envelopes = (flags & BACKLOG_HAS_ENVELOPE) != 0;
     batch->is_broadcast = (flags & BACKLOG_IS_BROADCAST) != 0;
     uint64_t count_max =
-        min_u64(batch->is_broadcast ? 1 : shape->batch_messages, backlog_count(backlog));
+        min_u64(batch->is_broadcast ? 1 : shape->batch_messages, backlog_ready_count(backlog));
     uint64_t bytes = 0;
     uint32_t count = 0;
     for (; count < count_max; count++) {
@@ -93,5 +94,5 @@ void backlog_clear(struct backlog *backlog)
         block_recycle(block);
     }
     backlog->first_message = backlog->end_message;
-    backlog->bytes = 0;
+    backlog->bytes = backlog->unfilled_count = 0;
 }

@@ -19,6 +19,7 @@ struct backlog {
     uint64_t bytes;
     uint64_t first_message;
     uint64_t end_message;
+    uint64_t unfilled_count; /* the newest messages, of which the first is yet to get its bytes */
     uint64_t first_piece;
     uint64_t end_piece;
     uint32_t lengths[BACKLOG_MESSAGES];
@@ -29,6 +30,11 @@ struct backlog {
 static inline uint64_t backlog_count(const struct backlog *backlog)
 {
     return backlog->end_message - backlog->first_message;
+}
+
+static inline uint64_t backlog_ready_count(const struct backlog *backlog)
+{
+    return backlog_count(backlog) - backlog->unfilled_count;
 }
 
 /* For one more message, of up to two pieces. */

@@ -50,6 +50,10 @@ int outbox_await_start(struct outbox *outbox, struct deadline *deadline, struct 
 
 static int refuse_message(const struct outbox *outbox, struct error *err)
 {
+    if (outbox->loss.code != 0) {
+        *err = outbox->loss;
+        return error_code(err);
+    }
     if (outbox->is_drained && (!outbox->is_done || outbox->progress.is_concluded))
         return error_set(err, -ERROR_REFUSED,
                          "it has been ended at position %" PRIu64 ", and takes no more; choose "
@@ -145,7 +149,8 @@ static int lend(struct outbox *outbox, struct loan *loan, uint64_t bytes, bool i
         return status;
     ASSERT(piece.block != NULL);
     block_add_loan(piece.block);
-    *loan = (struct loan){ piece.block, piece_data(&piece), bytes };
+    outbox->copying_count += is_copy;
+    *loan = (struct loan){ piece.block, piece_data(&piece), bytes, is_copy };
     return 0;
 }
 
@@ -157,9 +162,32 @@ int outbox_loan(struct outbox *outbox, struct loan *loan, uint64_t bytes, struct
     return lend(outbox, loan, bytes, false, deadline, err);
 }
 
+/* 0 if the message goes without. */
+static uint64_t envelope_bytes_of(const struct outbox *outbox, const struct envelope *envelope)
+{
+    bool has_one = !envelope_is_empty(envelope) ||
+                   (outbox->gives_all_envelopes && envelope->payload_bytes < MIB);
+    return has_one ? envelope_bytes(envelope) : 0;
+}
+
+int outbox_loan_for_copy(struct outbox *outbox, struct loan *loan, const struct envelope *envelope,
+                         struct deadline *deadline, struct error *err)
+{
+    if (check_payload(outbox, envelope->payload_bytes, err) < 0)
+        return error_code(err);
+    return lend(outbox, loan, envelope->payload_bytes + envelope_bytes_of(outbox, envelope), true,
+                deadline, err);
+}
+
+const struct region *outbox_pool_of(const struct loan *loan)
+{
+    return loan->block->buffer.region;
+}
+
 void outbox_release(struct outbox *outbox, struct loan *loan)
 {
     struct block *block = loan->block;
+    outbox->copying_count -= loan->is_for_copy;
     loan->block = NULL;
     block_drop_loan(block);
     if (!block_is_unused(block))
@@ -262,13 +290,11 @@ static int put_long_copy(struct outbox *outbox, struct posting *posting, uint64_
     struct loan loan;
     if (lend(outbox, &loan, bytes + posting->envelope_bytes, true, deadline, err) < 0)
         return error_code(err);
-    outbox->copying_count++;
     monitor_unlock(outbox->monitor);
     memcpy(loan.data, posting->data, bytes);
     monitor_lock(outbox->monitor);
     point_at(posting, loan.block, loan.data, loan.bytes);
     int status = await_posting(outbox, posting, position, deadline, err);
-    outbox->copying_count--;
     outbox_release(outbox, &loan);
     return status;
 }
@@ -306,9 +332,9 @@ int outbox_put(struct outbox *outbox, const struct envelope *envelope, const voi
     struct posting posting = { .envelope = envelope };
     if (check_payload(outbox, bytes, err) < 0)
         return error_code(err);
-    if (!envelope_is_empty(envelope) || (outbox->gives_all_envelopes && bytes < MIB))
-        posting.envelope_bytes = envelope_bytes(envelope);
+    posting.envelope_bytes = envelope_bytes_of(outbox, envelope);
     if (loan != NULL) {
+        posting.data = loan->is_for_copy ? loan->data : NULL;
         point_at(&posting, loan->block, loan->data, loan->bytes);
         return await_posting(outbox, &posting, position, deadline, err);
     }
@@ -320,6 +346,17 @@ int outbox_put(struct outbox *outbox, const struct envelope *envelope, const voi
     if (bytes > LOCKED_COPY_BYTES_MAX)
         return put_long_copy(outbox, &posting, position, deadline, err);
     return await_posting(outbox, &posting, position, deadline, err);
+}
+
+void outbox_hold_from(struct outbox *outbox, uint64_t position)
+{
+    uint64_t count = outbox->next_position - position;
+    if (outbox->is_done || outbox->loss.code != 0)
+        return;
+    ASSERT(count <= backlog_count(&outbox->backlog));
+    if (count < outbox->backlog.unfilled_count)
+        monitor_wake_core(outbox->monitor);
+    outbox->backlog.unfilled_count = count;
 }
 
 void outbox_put_gap(struct outbox *outbox)
@@ -428,6 +465,14 @@ static void set_ending(struct outbox *outbox, enum outbox_ending ending, const c
         error_format(&outbox->input.error, -ERROR_STOPPED, "the sender was stopped");
     monitor_signal(outbox->monitor);
     monitor_wake_core(outbox->monitor);
+}
+
+void outbox_drop_held(struct outbox *outbox, const struct error *why)
+{
+    if (outbox->is_done || outbox->loss.code != 0)
+        return;
+    outbox->loss = *why;
+    set_ending(outbox, OUTBOX_ABORTED, why->text);
 }
 
 int outbox_finish(struct outbox *outbox, enum outbox_ending ending, const char *reason,

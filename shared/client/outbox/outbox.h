@@ -22,6 +22,7 @@ struct loan {
     struct block *block; /* NULL once it has been given back */
     uint8_t *data;
     uint64_t bytes;
+    bool is_for_copy;
 };
 
 struct outbox_progress {
@@ -71,6 +72,19 @@ void outbox_release(struct outbox *outbox, struct loan *loan);
  */
 int outbox_put(struct outbox *outbox, const struct envelope *envelope, const void *data,
                struct loan *loan, uint64_t *position, struct deadline *deadline, struct error *err);
+
+/* A loan that the caller copies one message into, and soon releases. Others wait for its room. */
+int outbox_loan_for_copy(struct outbox *outbox, struct loan *loan, const struct envelope *envelope,
+                         struct deadline *deadline, struct error *err);
+const struct region *outbox_pool_of(const struct loan *loan);
+
+/*
+ * A loan may be put before its bytes have come. This says which is the first such message, and the
+ * later ones wait behind it; for none, give the next position. Call it before the lock is let go.
+ */
+void outbox_hold_from(struct outbox *outbox, uint64_t position);
+/* That message's bytes will never come. The stream is aborted before it, and the sender fails. */
+void outbox_drop_held(struct outbox *outbox, const struct error *why);
 
 /* Records that messages are lost here. It does not wait; the next message does. */
 void outbox_put_gap(struct outbox *outbox);

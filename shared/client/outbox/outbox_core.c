@@ -159,6 +159,8 @@ static enum appetite appetite_of(const struct outbox *outbox)
 
 static bool is_batch_due(const struct outbox *outbox)
 {
+    if (backlog_ready_count(&outbox->backlog) == 0)
+        return false;
     bool is_urgent = outbox->is_awaited || outbox->has_gap || outbox->ending != OUTBOX_OPEN ||
                      outbox->growth == GROWTH_WANTED;
     return outbox->appetite == WANTS_ANYTHING ||
@@ -183,6 +185,8 @@ static bool back_batch(struct outbox *outbox, const struct batch *batch)
 static struct input_request *fill_request(struct outbox *outbox)
 {
     struct input_request *request = LIST_FIRST(&outbox->requests, struct input_request, job.node);
+    if (outbox->loss.code != 0 && backlog_ready_count(&outbox->backlog) == 0)
+        backlog_clear(&outbox->backlog);
     bool is_empty = backlog_count(&outbox->backlog) == 0;
     outbox->appetite = appetite_of(outbox);
     outbox->is_awaited &= !is_empty;
@@ -317,7 +321,8 @@ static void cancel(struct input *input)
 static void set_outcome(struct outbox *outbox, const struct error *outcome)
 {
     outbox->is_done = true;
-    outbox->outcome = *outcome;
+    outbox->outcome = outbox->loss.code != 0 ? outbox->loss : *outcome;
+    outbox->progress.is_concluded &= outbox->loss.code == 0;
     outbox->progress.released = max_u64(outbox->progress.released, outbox->progress.confirmed);
     backlog_clear(&outbox->backlog);
     monitor_signal(outbox->monitor);

@@ -71,7 +71,8 @@ struct outbox {
     enum outbox_ending ending;
     bool is_drained; /* an operator or a signal has ended it, and not the program */
     bool defers_drain;
-    bool has_gap; /* behind the backlog */
+    bool has_gap;      /* behind the backlog */
+    struct error loss; /* why the messages that are held will never go */
     bool is_done;
     struct error outcome;
 

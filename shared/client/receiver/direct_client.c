@@ -1,6 +1,7 @@
 #include "client/receiver/direct_client.h"
 
 #include "client/dialer.h"
+#include "client/gpu_site.h"
 
 static void on_welcome(struct link *link, const struct welcome *welcome)
 {
@@ -97,6 +98,7 @@ int direct_client_dial(struct direct_client *direct, const struct link *broker, 
     if (make_plan(direct, broker, start->direct_addresses, err) < 0 ||
         check_secrecy(&direct->plan, broker, err) < 0)
         return error_prefix(err, "the sender's address");
+    gpu_site_mark_rails(direct->gpu_site, &direct->plan);
     hello.role = PEER_DIRECT;
     hello.ticket = start->ticket;
     /* If the link to the broker has moved to another rail, that one works. */

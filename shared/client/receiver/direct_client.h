@@ -7,6 +7,7 @@
 
 struct direct_client {
     const struct client_host *host;
+    const struct gpu_site *gpu_site;
     unsigned bind_count; /* the NICs that receiver.bind lists */
     struct inlet *inlet;
     struct task *wake;

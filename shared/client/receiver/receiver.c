@@ -279,6 +279,7 @@ int receiver_start(struct receiver **out, const struct receiver_setup *setup, st
                                             .unix_offset_ns = setup->host.unix_offset_ns };
     delivery_init(&receiver->delivery);
     receiver->direct = (struct direct_client){ .host = &receiver->setup.host,
+                                               .gpu_site = &receiver->setup.broker.gpu_site,
                                                .bind_count = setup->broker.bind_count,
                                                .inlet = &receiver->inlet,
                                                .wake = &receiver->pump };

@@ -22,7 +22,8 @@ int receiver_setup_read(struct receiver_setup *setup, const struct conf *conf, b
                         struct error *err)
 {
     const struct rail_plan *plan = &setup->broker.plan;
-    if (destination_read(&setup->broker, conf, receiver_destination_keys, is_real, err) < 0)
+    if (destination_read(&setup->broker, conf, receiver_destination_keys, is_real, err) < 0 ||
+        gpu_site_read(&setup->broker.gpu_site, conf, "receiver.gpu", is_real, err) < 0)
         return error_code(err);
     const struct needs needs = receiver_needs(conf, plan->transport, rail_plan_count(plan));
     return endpoint_check_locked(plan->transport, needs.locked_bytes, err);

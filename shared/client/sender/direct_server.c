@@ -156,6 +156,13 @@ static int take_keys(struct direct_server *server, const struct link *broker, st
     return 0;
 }
 
+/* Receivers pull by the rails that are near the sender's GPU, unless its addresses are listed. */
+static bool is_rail_skipped(const struct direct_server *server, const struct link *broker,
+                            unsigned rail)
+{
+    return server->conf->sender.address[0] == '\0' && (broker->skipped_rails >> rail & 1) != 0;
+}
+
 int direct_server_open(struct direct_server *server, const struct endpoint_list *direct_addresses,
                        struct link *broker, struct error *err)
 {
@@ -166,6 +173,10 @@ int direct_server_open(struct direct_server *server, const struct endpoint_list 
         return error_code(err);
     address_set_port(&facing.address, 0);
     for (; told.count < max_u64(direct_addresses->count, 1); told.count++) {
+        if (is_rail_skipped(server, broker, told.count)) {
+            told.items[told.count] = facing.address;
+            continue;
+        }
         struct endpoint endpoint =
             direct_addresses->count > 0 ? direct_addresses->items[told.count] : facing;
         if (!address_is_resolved(&endpoint.address))

@@ -116,6 +116,7 @@ void send_queue_read(struct send_queue *queue)
         batch->requested_ns = core_now(queue->core);
         batch->request = (struct input_request){
             .data = buffer->data,
+            .pool = buffer->region,
             .capacity = queue->shape.batch_bytes,
             .is_unread = !queue->sums,
             .table = batch->table,

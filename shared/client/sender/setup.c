@@ -91,7 +91,8 @@ int sender_setup_read(struct sender_setup *setup, const struct conf *conf, bool 
 {
     const struct rail_plan *plan = &setup->broker.plan;
     if (conf_check_one_stream(conf, err) < 0 ||
-        destination_read(&setup->broker, conf, sender_destination_keys, is_real, err) < 0)
+        destination_read(&setup->broker, conf, sender_destination_keys, is_real, err) < 0 ||
+        gpu_site_read(&setup->broker.gpu_site, conf, "sender.gpu", is_real, err) < 0)
         return error_code(err);
     setup->direct_addresses.count = 0;
     if (conf->sender.address[0] == '\0')

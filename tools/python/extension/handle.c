@@ -85,6 +85,20 @@ static PyObject *handle_wait(PyObject *self, PyObject *arguments)
     return handle_call(self, &(struct call){ attempt_wait, &goal, .is_quick = true }, timeout);
 }
 
+/* A handle that is closed, or has failed, may still have copies queued. */
+static PyObject *handle_settle(PyObject *self, PyObject *unused)
+{
+    struct session *session = handle_of(self)->session;
+    if (session == NULL)
+        Py_RETURN_NONE;
+    session_use(session);
+    PyThreadState *thread = PyEval_SaveThread();
+    weir_wait(session->handle, WEIR_COPIED, WEIR_ALL, WEIR_FOREVER);
+    PyEval_RestoreThread(thread);
+    session_leave(session);
+    Py_RETURN_NONE;
+}
+
 static int attempt_stop(weir_handle *handle, void *argument, int timeout_ms)
 {
     return weir_stop(handle, timeout_ms);
@@ -143,8 +157,10 @@ static PyObject *handle_progress(PyObject *self, PyObject *unused)
     struct handle *handle = handle_of(self);
     if (handle->session != NULL && weir_progress(handle->session->handle, &handle->progress) < 0)
         return raise_last_error();
-    return Py_BuildValue("KK", (unsigned long long)handle->progress.next,
-                         (unsigned long long)handle->progress.durable);
+    return Py_BuildValue("KKKK", (unsigned long long)handle->progress.next,
+                         (unsigned long long)handle->progress.durable,
+                         (unsigned long long)handle->progress.gpu_copies,
+                         (unsigned long long)handle->progress.gpu_copies_over);
 }
 
 static PyObject *get_closed(PyObject *self, void *unused)
@@ -157,7 +173,8 @@ static PyMethodDef methods[] = {
     { "_open", handle_open, METH_VARARGS, NULL },
     { "_wait", handle_wait, METH_VARARGS, NULL },
     { "_stop", handle_stop, METH_O, NULL },
-    { "_free", handle_free, METH_NOARGS, NULL },
+    { "_settle", handle_settle, METH_NOARGS, NULL },
+    { "_leave_session", handle_free, METH_NOARGS, NULL },
     { "_progress", handle_progress, METH_NOARGS, NULL },
     { "fileno", handle_fileno, METH_NOARGS,
       "fileno($self)\n--\n\n"

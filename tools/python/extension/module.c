@@ -1,6 +1,7 @@
 /* This file makes the module, raises its errors and sorts the arguments of its fast calls. */
 #include "python/extension/module.h"
 
+#include "python/extension/dlpack.h"
 #include "python/extension/handle.h"
 #include "python/extension/receiver.h"
 #include "python/extension/sender.h"
@@ -62,6 +63,12 @@ bool parse_arguments(const char *const *names, Py_ssize_t required, PyObject *co
     return true;
 }
 
+int to_pointer(PyObject *number, void *pointer)
+{
+    *(void **)pointer = PyLong_AsVoidPtr(number);
+    return !PyErr_Occurred();
+}
+
 static PyObject *configure(PyObject *module, PyObject *arguments)
 {
     struct hooks given;
@@ -83,6 +90,7 @@ static PyObject *note_fork(PyObject *module, PyObject *unused)
 
 static PyMethodDef functions[] = {
     { "configure", configure, METH_VARARGS, NULL },
+    { "read_dlpack", dlpack_read, METH_O, NULL },
     { "note_fork", note_fork, METH_NOARGS, NULL },
     { 0 },
 };
@@ -99,12 +107,31 @@ static const struct {
     const char *name;
     long value;
 } constants[] = {
-    CONSTANT(SENDER),    CONSTANT(RECEIVER),   CONSTANT(LIST),         CONSTANT(STAT),
-    CONSTANT(DELETE),    CONSTANT(WATCHER),    CONSTANT(RESUME),       CONSTANT(DURABLE),
-    CONSTANT(CONNECTED), CONSTANT(NOT_STORED), CONSTANT(MAYBE_STORED), CONSTANT(STORED),
-    CONSTANT(END),       CONSTANT(INCOMPLETE), CONSTANT(TIMEOUT),      CONSTANT(MISUSE),
-    CONSTANT(NO_MEMORY), CONSTANT(NO_BUFFER),  CONSTANT(TOO_LARGE),    CONSTANT(AWAY),
-    CONSTANT(SETTINGS),  CONSTANT(REFUSED),    CONSTANT(FORKED),       { "CLOSED", RESULT_CLOSED },
+    CONSTANT(SENDER),
+    CONSTANT(RECEIVER),
+    CONSTANT(LIST),
+    CONSTANT(STAT),
+    CONSTANT(DELETE),
+    CONSTANT(WATCHER),
+    CONSTANT(RESUME),
+    CONSTANT(DURABLE),
+    CONSTANT(CONNECTED),
+    CONSTANT(COPIED),
+    CONSTANT(NOT_STORED),
+    CONSTANT(MAYBE_STORED),
+    CONSTANT(STORED),
+    CONSTANT(END),
+    CONSTANT(INCOMPLETE),
+    CONSTANT(TIMEOUT),
+    CONSTANT(MISUSE),
+    CONSTANT(NO_MEMORY),
+    CONSTANT(NO_BUFFER),
+    CONSTANT(TOO_LARGE),
+    CONSTANT(AWAY),
+    CONSTANT(SETTINGS),
+    CONSTANT(REFUSED),
+    CONSTANT(FORKED),
+    { "CLOSED", RESULT_CLOSED },
 };
 
 static bool fill(PyObject *module)

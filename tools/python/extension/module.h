@@ -21,7 +21,7 @@
 struct hooks {
     PyTypeObject *message_type; /* weir.Message */
     PyObject *make_error;       /* (result, fate, text) gives an exception */
-    PyObject *describe;         /* (data) gives (bytes, dtype, shape, parts) */
+    PyObject *describe;         /* (data) gives (bytes, layout), or None if it is on a GPU */
     PyObject *encode_meta;      /* (dict) gives bytes */
 };
 
@@ -37,3 +37,6 @@ PyObject *raise_last_error(void);
  */
 bool parse_arguments(const char *const *names, Py_ssize_t required, PyObject *const *arguments,
                      Py_ssize_t count, PyObject *keywords, PyObject **values);
+
+/* An argument converter, from an int. */
+int to_pointer(PyObject *number, void *pointer);

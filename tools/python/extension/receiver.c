@@ -155,6 +155,32 @@ static PyObject *receiver_seek(PyObject *self, PyObject *arguments)
     Py_RETURN_NONE;
 }
 
+struct copying {
+    const struct weir_message *message;
+    void *memory;
+    Py_ssize_t bytes;
+    void *cuda_stream;
+};
+
+static int attempt_copy(weir_handle *handle, void *argument, int timeout_ms)
+{
+    const struct copying *copying = argument;
+    return weir_copy_to_gpu(handle, copying->message, copying->memory, (size_t)copying->bytes,
+                            copying->cuda_stream);
+}
+
+static PyObject *receiver_copy_to_gpu(PyObject *self, PyObject *arguments)
+{
+    struct copying copying = { 0 };
+    PyObject *given = NULL;
+    if (!PyArg_ParseTuple(arguments, "OO&nO&", &given, to_pointer, &copying.memory, &copying.bytes,
+                          to_pointer, &copying.cuda_stream) ||
+        !check_own((struct receiver *)self, given))
+        return NULL;
+    copying.message = &((struct holding *)given)->message;
+    return handle_call(self, &(struct call){ attempt_copy, .argument = &copying }, Py_None);
+}
+
 static PyMethodDef methods[] = {
     { "receive", METHOD(receiver_receive), METH_FASTCALL | METH_KEYWORDS,
       "receive($self, timeout=None)\n--\n\n"
@@ -168,6 +194,7 @@ static PyMethodDef methods[] = {
       "Gives a message back to the group, which tries it again, and in the end parks it." },
     { "extend", receiver_extend, METH_NOARGS,
       "extend($self)\n--\n\nStarts receiver.lease_timeout anew, for all that this member holds." },
+    { "_copy_to_gpu", receiver_copy_to_gpu, METH_VARARGS, NULL },
     { "_seek", receiver_seek, METH_VARARGS, NULL },
     { 0 },
 };

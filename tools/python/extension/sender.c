@@ -29,7 +29,9 @@ static PyObject *send_message(PyObject *self, struct weir_message *message, unsi
     message->meta = text;
     message->meta_bytes = (size_t)text_bytes;
     struct sending sending = { message, flags };
-    struct call call = { attempt_send, &sending, .is_quick = message->bytes < LARGE_COPY_BYTES };
+    struct call call = { attempt_send, &sending,
+                         .is_quick =
+                             message->bytes < LARGE_COPY_BYTES && (flags & WEIR_ON_GPU) == 0 };
     int result = session_call(((struct handle *)self)->session, &call, timeout);
     Py_XDECREF(encoded);
     return result == CALL_RAISED ? NULL : PyLong_FromUnsignedLongLong(message->position);
@@ -81,8 +83,10 @@ static bool is_plain_bytes(PyObject *data)
 static PyObject *sender_send(PyObject *self, PyObject *const *arguments, Py_ssize_t count,
                              PyObject *keywords)
 {
-    static const char *const names[] = { "data", "meta", "timeout", "broadcast", NULL };
-    PyObject *values[4];
+    static const char *const names[] = {
+        "data", "meta", "timeout", "broadcast", "cuda_stream", NULL
+    };
+    PyObject *values[5];
     struct weir_message message = { 0 };
     if (count > 3)
         return PyErr_Format(PyExc_TypeError, "expected at most 3 arguments, got %zd", count);
@@ -92,16 +96,35 @@ static PyObject *sender_send(PyObject *self, PyObject *const *arguments, Py_ssiz
     if (is_broadcast < 0)
         return NULL;
     unsigned flags = is_broadcast ? WEIR_BROADCAST : 0;
-    if (is_plain_bytes(values[0]))
+    if (values[4] == Py_None && is_plain_bytes(values[0]))
         return send_buffer(self, &message, values[0], flags, values[1], values[2]);
 
     PyObject *described = PyObject_CallOneArg(hooks.describe, values[0]);
     PyObject *data = NULL;
     PyObject *position = NULL;
-    if (described != NULL && PyArg_ParseTuple(described, "OO&", &data, to_layout, &message))
+    if (described == Py_None)
+        position = PyObject_CallMethod(self, "_send_tensor", "OOOIO", values[0], values[1],
+                                       values[2], flags, values[4]);
+    else if (described != NULL && values[4] != Py_None)
+        raise_result(WEIR_MISUSE, WEIR_NOT_STORED, "cuda_stream is only for an array on a GPU");
+    else if (described != NULL && PyArg_ParseTuple(described, "OO&", &data, to_layout, &message))
         position = send_buffer(self, &message, data, flags, values[1], values[2]);
     Py_XDECREF(described);
     return position;
+}
+
+static PyObject *sender_send_from_gpu(PyObject *self, PyObject *arguments)
+{
+    struct weir_message message = { 0 };
+    Py_ssize_t bytes = 0;
+    unsigned flags = 0;
+    PyObject *meta = NULL;
+    PyObject *timeout = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&nO&O&IOO", to_pointer, &message.data, &bytes, to_pointer,
+                          &message.cuda_stream, to_layout, &message, &flags, &meta, &timeout))
+        return NULL;
+    message.bytes = (size_t)bytes;
+    return send_message(self, &message, flags | WEIR_ON_GPU, meta, timeout);
 }
 
 struct borrowing {
@@ -179,11 +202,14 @@ static PyObject *sender_end(PyObject *self, PyObject *arguments)
 
 static PyMethodDef methods[] = {
     { "send", METHOD(sender_send), METH_FASTCALL | METH_KEYWORDS,
-      "send($self, data, meta=None, timeout=None, *, broadcast=False)\n--\n\n"
+      "send($self, data, meta=None, timeout=None, *, broadcast=False, cuda_stream=None)\n--\n\n"
       "Copies a message into the stream, and returns its position.\n\n"
       "`data` is any buffer, or a list of them for a message of several parts. An array keeps\n"
       "its dtype and shape. `meta` is a dict. It waits only for room: see flush().\n"
-      "With `broadcast`, every member of a group gets it, ahead of the messages that follow." },
+      "With `broadcast`, every member of a group gets it, ahead of the messages that follow.\n\n"
+      "An array on a GPU is taken through DLPack. With `cuda_stream` its copy is queued there,\n"
+      "and not waited for." },
+    { "_send_from_gpu", sender_send_from_gpu, METH_VARARGS, NULL },
     { "_loan", sender_loan, METH_VARARGS, NULL },
     { "_send_loan", sender_send_loan, METH_VARARGS, NULL },
     { "_end", sender_end, METH_VARARGS, NULL },

@@ -24,6 +24,11 @@ def flatten(data: Any) -> tuple[object, str, tuple[int, ...]]:
     return flat, dtype, array.shape
 
 
+def from_tensor(data: Any) -> NDArray[Any]:
+    """Returns a view of another library's array in the host's memory."""
+    return numpy.asarray(data) if hasattr(data, "__array__") else numpy.from_dlpack(data)
+
+
 def plan(shape: tuple[int, ...], like: DTypeLike) -> tuple[int, str, tuple[int, ...]]:
     """Returns the size, dtype and shape that numpy.empty() would give for these."""
     item = numpy.empty(0, like)

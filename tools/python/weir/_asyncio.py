@@ -41,6 +41,10 @@ class _AsyncHandle:
         """Waits until the broker has accepted it, as `async with` does."""
         await self._waiter.call(self._handle.wait_connected, timeout)
 
+    async def wait_copied(self, position: int | None = None, timeout: float | None = None) -> None:
+        """Waits until all copies from or to a GPU are over, or those up to a message's position."""
+        await self._waiter.call(lambda now: self._handle.wait_copied(position, now), timeout)
+
     async def close(self, timeout: float | None = None) -> None:
         """As the blocking close(). Tasks that wait for this handle get Closed."""
         try:
@@ -88,6 +92,7 @@ class AsyncSender(_AsyncHandle):
         *,
         keep_open: bool = False,
         resume: bool = False,
+        gpu: int | None = None,
         conf: Path | None = None,
         settings: Settings = None,
         timeout: float | None = None,
@@ -97,6 +102,7 @@ class AsyncSender(_AsyncHandle):
             address,
             keep_open=keep_open,
             resume=resume,
+            gpu=gpu,
             conf=conf,
             settings=settings,
             timeout=0,
@@ -115,10 +121,14 @@ class AsyncSender(_AsyncHandle):
         timeout: float | None = None,
         *,
         broadcast: bool = False,
+        cuda_stream: Any = None,
     ) -> int:
         """As Sender.send()."""
         return await self._waiter.call(
-            lambda now: self._sender.send(data, meta, now, broadcast=broadcast), timeout
+            lambda now: self._sender.send(
+                data, meta, now, broadcast=broadcast, cuda_stream=cuda_stream
+            ),
+            timeout,
         )
 
     @overload
@@ -185,6 +195,7 @@ class AsyncReceiver(_AsyncHandle):
         group: str | None = None,
         start: Start | None = None,
         auto_ack: bool = True,
+        gpu: int | None = None,
         conf: Path | None = None,
         settings: Settings = None,
         timeout: float | None = None,
@@ -196,6 +207,7 @@ class AsyncReceiver(_AsyncHandle):
             group=group,
             start=start,
             auto_ack=auto_ack,
+            gpu=gpu,
             conf=conf,
             settings=settings,
             timeout=0,
@@ -205,6 +217,10 @@ class AsyncReceiver(_AsyncHandle):
     async def receive(self, timeout: float | None = None) -> Message:
         """As Receiver.receive()."""
         return await self._waiter.call(self._receiver.receive, timeout)
+
+    def copy_to_gpu(self, message: Message, out: Any, *, cuda_stream: Any = None) -> None:
+        """As Receiver.copy_to_gpu(). Without `cuda_stream`, the loop waits for the copy."""
+        self._receiver.copy_to_gpu(message, out, cuda_stream=cuda_stream)
 
     def acknowledge(self, message: Message | None = None) -> None:
         """As Receiver.acknowledge(), which never waits."""

@@ -8,8 +8,9 @@ import struct
 import sys
 from collections.abc import Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Optional, Union
+from typing import TYPE_CHECKING, Any, Optional, Protocol, Union
 
+from . import _tensors
 from ._errors import Misuse, TooLarge
 
 if TYPE_CHECKING:
@@ -17,7 +18,10 @@ if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
     from numpy.typing import NDArray
 
-    Part = Union[ReadableBuffer, NDArray[Any], numpy.generic]
+    class SupportsDLPack(Protocol):
+        def __dlpack_device__(self) -> Any: ...
+
+    Part = Union[ReadableBuffer, NDArray[Any], numpy.generic, SupportsDLPack]
     Data = Union[Part, Sequence[Part]]
 
 # An array's dtype, its packed shape, and the packed lengths of a message's parts.
@@ -30,7 +34,7 @@ _KINDS = {
     for codes, kind in {"?": "b", "bhilqn": "i", "BHILQN": "u", "efd": "f"}.items()
     for code in codes
 }
-_NATIVE = "<" if sys.byteorder == "little" else ">"
+_NATIVE = _tensors.NATIVE
 _ORDERS = {"": _NATIVE, "@": _NATIVE, "=": _NATIVE, "<": "<", ">": ">", "!": ">"}
 
 
@@ -62,6 +66,10 @@ def _describe_one(data: Any) -> tuple[Any, Layout]:
     if loaded is not None and isinstance(data, (loaded.ndarray, loaded.generic)):
         flat, dtype, shape = arrays().flatten(data)
         return flat, array_layout(dtype, shape)
+    if _tensors.is_on_gpu(data):
+        raise TypeError("an array on a GPU cannot be a part; send it as a message of its own")
+    if _tensors.is_tensor(data):
+        return _describe_one(arrays().from_tensor(data))
     try:
         view = memoryview(data)
     except TypeError:
@@ -71,8 +79,13 @@ def _describe_one(data: Any) -> tuple[Any, Layout]:
     return _describe_view(view)
 
 
-def describe(data: Any) -> tuple[object, Layout]:
-    """Returns a contiguous buffer with the data's bytes, and what a receiver needs beside them."""
+def describe(data: Any) -> tuple[object, Layout] | None:
+    """Returns a contiguous buffer with the data's bytes, and what a receiver needs beside them.
+
+    For an array on a GPU it returns None.
+    """
+    if _tensors.is_on_gpu(data):
+        return None
     if not isinstance(data, (list, tuple)):
         return _describe_one(data)
     if not data:

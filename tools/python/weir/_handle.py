@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Optional, Union
 
-from . import _errors, _weir
+from . import _errors, _tensors, _weir
 
 Path = Union[str, "os.PathLike[str]"]
 Value = Union[bool, int, float, Path, Sequence[str]]
@@ -59,6 +59,8 @@ def _to_bytes(value: Value | None) -> bytes | None:
 class Handle(_weir.Handle):
     """What senders and receivers have in common."""
 
+    _keeper: _tensors.Keeper | None = None
+
     def _start(
         self,
         role: int,
@@ -82,6 +84,7 @@ class Handle(_weir.Handle):
             pairs,
             flags,
         )
+        self._keeper = _tensors.Keeper()
         _open_handles.add(self)
         try:
             if timeout != 0:
@@ -98,6 +101,27 @@ class Handle(_weir.Handle):
     def position(self) -> int:
         """The position of the next message to be sent or received."""
         return self._progress()[0]
+
+    @contextlib.contextmanager
+    def _keeping(self, tensor: _tensors.Tensor) -> Iterator[None]:
+        """For a call that queues a copy, which it may have done even if it raises."""
+        assert self._keeper is not None
+        try:
+            yield
+        finally:
+            self._keeper.add(tensor, *self._progress()[2:])
+
+    def wait_copied(self, position: int | None = None, timeout: float | None = None) -> None:
+        """Waits until all copies from or to a GPU are over, or those up to a message's position."""
+        self._wait(_weir.COPIED, position, timeout)
+        if self._keeper:
+            self._keeper.drop(self._progress()[3])
+
+    def _free(self) -> None:
+        if self._keeper:
+            self._settle()
+            self._keeper = _tensors.Keeper()
+        self._leave_session()
 
     def close(self, timeout: float | None = None) -> None:
         """Leaves the broker. Messages and arrays stay valid. It is closed even if this raises.

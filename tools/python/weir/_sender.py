@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from . import _weir
+from . import _tensors, _weir
+from ._buffers import array_layout
 from ._handle import Handle, Path, Settings, keeping, patience_after
 from ._loan import Loan
 
@@ -29,7 +30,8 @@ class Sender(Handle, _weir.Sender):
 
     `keep_open` leaves the stream open for another sender. `resume` continues the last sender's
     input exactly, from `position`. `conf` and `settings` are the daemons' file and keys. It waits
-    up to `timeout` for the broker, or with 0 connects in the background.
+    up to `timeout` for the broker, or with 0 connects in the background. With `gpu`, it takes the
+    rails and cores that are nearest to the GPU of that number.
     """
 
     def __init__(
@@ -39,12 +41,15 @@ class Sender(Handle, _weir.Sender):
         *,
         keep_open: bool = False,
         resume: bool = False,
+        gpu: int | None = None,
         conf: Path | None = None,
         settings: Settings = None,
         timeout: float | None = None,
     ) -> None:
         if keep_open:
             settings = {**(settings or {}), "sender.on_eof": "keep_open"}
+        if gpu is not None:
+            settings = {**(settings or {}), "sender.gpu": gpu}
         flags = _weir.RESUME if resume else 0
         self._has_ended = False
         self._start(_weir.SENDER, stream, address, conf, settings, timeout, flags=flags)
@@ -82,6 +87,26 @@ class Sender(Handle, _weir.Sender):
         That gives an array, or without a dtype a memoryview of so many bytes.
         """
         return Loan(self, shape, dtype, meta, timeout)
+
+    def _send_tensor(
+        self,
+        data: Any,
+        meta: Mapping[str, Any] | None,
+        timeout: float | None,
+        flags: int,
+        cuda_stream: Any,
+    ) -> int:
+        """Does send() for an array on a GPU."""
+        tensor = _tensors.export(data, cuda_stream)
+        layout = array_layout(tensor.dtype, tensor.shape)
+        with self._keeping(tensor):
+            position = self._send_from_gpu(
+                tensor.address, tensor.size, tensor.stream, layout, flags, meta, timeout
+            )
+        # DLPack does not say on which stream the program will next write to the array.
+        if cuda_stream is None:
+            self.wait_copied(position)
+        return position
 
     def flush(self, position: int | None = None, timeout: float | None = None) -> None:
         """Waits until all that was sent is durable, or the message at a position and all before."""

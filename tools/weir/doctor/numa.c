@@ -85,7 +85,7 @@ static void examine_role(struct checks *checks, hwloc_topology_t topology, enum 
         interface_add_nics(&placement->nics, &locals->items[i].address);
     placement_plan(placement, topology,
                    &(struct placement_request){ cpus_allowed(), &listed, role == ROLE_BROKER,
-                                                conf->pipeline.poll == POLL_BUSY });
+                                                conf->pipeline.poll == POLL_BUSY, NULL });
     if (hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE) == 1)
         checks_add_finding(checks, FINDING_OK, CHECK, "this host has one node");
     else

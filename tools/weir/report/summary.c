@@ -193,6 +193,22 @@ static void add_broker(json_t *table, const json_t *result)
         add_kept_logs(table, result);
 }
 
+static void add_gpus(json_t *table, const json_t *result)
+{
+    bool has_hosts = json_array_size(json_find(result, "hosts")) > 1;
+    JSON_EACH(gpu, json_find(result, "gpus")) {
+        bool sends = strcmp(json_find_text(gpu, "role"), role_defs[ROLE_SENDER].name) == 0;
+        char rails[1024] = "";
+        JSON_EACH(rail, json_find(gpu, "rails"))
+            text_append(rails, sizeof(rails), "%s %s by %s", rail_index == 0 ? ";" : ",",
+                        size_at(rail, "bytes").text, json_find_text(rail, "address"));
+        table_add_fact(table, sends ? "from GPU" : "to GPU", "%" PRIu64 " (%s)%s%s: %s%s",
+                       json_find_count(gpu, "gpu"), json_find_text(gpu, "pci_address"),
+                       has_hosts ? " on " : "", has_hosts ? json_find_text(gpu, "host") : "",
+                       size_at(gpu, "bytes").text, rails);
+    }
+}
+
 static void add_stragglers(json_t *table, const json_t *result)
 {
     const json_t *slowest = json_find(result, "slowest");
@@ -265,6 +281,7 @@ json_t *summary_totals(const json_t *result)
     table_add_fact(table, "checksum errors", "%" PRIu64,
                    json_find_count(result, "checksum_errors"));
     add_broker(table, result);
+    add_gpus(table, result);
     add_stragglers(table, result);
     summary_add_requirements(table, result);
     return table;

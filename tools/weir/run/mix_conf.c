@@ -49,6 +49,14 @@ static int check_broker(const struct conf *conf, struct error *err)
     return conf_blame(conf, key, err);
 }
 
+static int check_no_gpu(const struct conf *conf, struct error *err)
+{
+    if (conf->sender.gpu[0] == '\0' && conf->receiver.gpu[0] == '\0')
+        return 0;
+    error_format(err, -EINVAL, "a mix keeps its objects in the host's memory; leave this out");
+    return conf_blame(conf, conf->sender.gpu[0] != '\0' ? "sender.gpu" : "receiver.gpu", err);
+}
+
 static int check_flags(const struct layout_options *wanted, struct error *err)
 {
     if (wanted->counts[ROLE_SENDER] == 0 && wanted->counts[ROLE_RECEIVER] == 0 &&
@@ -66,7 +74,7 @@ int mix_finish_conf(const struct run_plan *plan, struct conf *conf, struct error
     if (!conf_has_mix(conf))
         return check_no_mix(conf, err);
     if (workload_read_target(conf, &target, err) < 0 || workload_read_mix(conf, &mix, err) < 0 ||
-        check_flags(&plan->wanted, err) < 0 ||
+        check_flags(&plan->wanted, err) < 0 || check_no_gpu(conf, err) < 0 ||
         (target.kind == TARGET_BROKER && check_broker(conf, err) < 0))
         return error_code(err);
     if (plan->duration_ns != 0)

@@ -9,6 +9,7 @@
 #include "payload/sizes.h"
 #include "weir/hosts/clocks.h"
 #include "weir/hosts/network.h"
+#include "weir/run/gpus.h"
 #include "weir/run/mix.h"
 #include "weir/run/period.h"
 
@@ -259,6 +260,7 @@ int run_prepare(struct run *run)
     run->record.own_settings = json_array();
     while (json_array_size(run->record.own_settings) < layout->count)
         json_array_append_new(run->record.own_settings, json_object());
+    gpus_assign(run);
     if ((!is_mix && check_streams_can_end(run) < 0) || choose_defaults(run) < 0 ||
         check_text(run) < 0 || (!is_mix && (run_assign_paths(run) < 0 || check_paths(run) < 0)) ||
         (layout->brokers > 0 && choose_addresses(run) < 0))

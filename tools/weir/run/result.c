@@ -5,6 +5,7 @@
 #include "conf/options.h"
 #include "weir/common/provenance.h"
 #include "weir/run/figures.h"
+#include "weir/run/gpus.h"
 #include "weir/run/replication.h"
 #include "weir/run/stragglers.h"
 #include "weir/run/verdict.h"
@@ -91,6 +92,7 @@ json_t *result_of_run(const struct run_plan *plan, const struct conf *conf,
     figures_init(&all, record, conf, ALL_HOSTS);
     json_merge(result, figures_to_json(&all, &all.period));
     add_hardware(result, plan, conf, record);
+    json_object_set_new(result, "gpus", gpus_to_json(record));
     json_object_set_new(result, "cluster", replication_to_json(record, conf));
     json_object_set_new(result, "verdict", verdict_of(&all.period, json_find(result, "cpu_quota")));
     json_object_set_new(result, "warnings", warnings_about(result, &all.period));
@@ -109,6 +111,8 @@ json_t *result_of_host(const json_t *result, const json_t *host)
     json_t *broker = json_copy(json_find(result, "broker"));
     json_object_update(broker, json_find(host, "broker"));
     json_object_update_existing(own, (json_t *)host);
+    json_object_set_new(own, "gpus",
+                        gpus_of_host(json_find(result, "gpus"), json_find_text(host, "label")));
     json_merge(own, json_pack("{so s[O]}", "broker", broker, "hosts", host));
     return own;
 }

@@ -308,8 +308,8 @@ static void a_wrong_key_and_a_path_outside_are_refused(void **state)
     check_contains(errors_of(run(2, "weir run " THREE "pipeline.key_file=other")),
                    "has refused the key");
     check_contains(errors_of(run(2, "weir run --hosts 10.7.0.1")), "set pipeline.key_file");
-    check_contains(errors_of(run(1, "weir run --hosts 10.7.0.1:1 pipeline.key_file=key")),
-                   "cannot reach an agent at 10.7.0.1:1");
+    check_contains(errors_of(run(1, "weir run --hosts 10.7.0.1:1024 pipeline.key_file=key")),
+                   "cannot reach an agent at 10.7.0.1:1024");
     check_contains(errors_of(run(2, "weir run " THREE "--interface ib7")),
                    "10.7.0.1: --interface: no interface \"ib7\"");
     check_contains(errors_of(run(2, "weir run " THREE "broker.memory_limit=2MiB")),

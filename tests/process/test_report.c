@@ -167,7 +167,7 @@ static void a_mochi_search_template_is_refused(void **state)
                                     settings[i]));
         const char *errors = errors_of(run(2, "weir run job.yaml"));
         check_contains(errors, "job.yaml:2");
-        check_contains(errors, "weir sweep --vary");
+        check_contains(errors, "weir sweep, with --budget");
     }
 }
 

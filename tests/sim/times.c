@@ -23,13 +23,14 @@ void sim_times_clear(struct sim_times *times)
     *times = (struct sim_times){ 0 };
 }
 
-/* The first to be asked sets it. */
+/* The first to be asked sets it. A record whose stamp was damaged has no time, nor have its copies.
+ */
 static bool agrees(struct sim_stream *stream, uint64_t position, uint64_t time_ns)
 {
     uint64_t *known_ns = time_at(&stream->promise.times, position);
     if (*known_ns == 0)
         *known_ns = time_ns;
-    return *known_ns == time_ns;
+    return time_ns == 0 || *known_ns == time_ns;
 }
 
 void sim_times_note_stored(struct sim_log *log, const struct batch *batch)
@@ -53,8 +54,7 @@ void sim_times_check_log(struct sim_log *log, uint64_t end)
 /* A batch has the time of its first message, but one that a member gets may not. */
 void sim_times_check_output(struct sim_node *receiver, const struct batch *batch)
 {
-    if (batch->time_ns != 0 && !conf_is_member(&receiver->conf.receiver) &&
-        receiver->stream->promise.void_before == 0 &&
+    if (!conf_is_member(&receiver->conf.receiver) && receiver->stream->promise.void_before == 0 &&
         !agrees(receiver->stream, batch->mark.position, batch->time_ns))
         sim_fail(receiver->sim, "receivers of %s disagree at position %" PRIu64,
                  receiver->stream->name, batch->mark.position);

@@ -14,7 +14,9 @@ static int take_census(const struct conf *conf, const char *url, struct census *
     struct conf one;
     struct cluster_register known;
     if (conf_copy(&one, conf, err) == 0 && conf_set(&one, "cluster.etcd", url, "-s", err) == 0) {
-        if (register_open(&known, &one, err) == 0 && register_take_census(&known, census, err) == 0)
+        /* Before the first broker's start, it answers and holds no cluster. */
+        if (register_open(&known, &one, err) == 0 &&
+            (register_take_census(&known, census, err) == 0 || census->brokers != NULL))
             err->code = 0;
         register_close(&known);
     }

@@ -16,7 +16,7 @@ struct question {
 /*
  * { "schema", "ok", "version", "date", "command", "build", "a", "b", "confidence",
  * "max_regression", "figures", "differences", "warnings", "verdict" }.
- * docs/benchmarking.md describes them. It fails if the two have nothing to compare.
+ * docs/comparing.md describes them. It fails if the two have nothing to compare.
  */
 int comparison_make(json_t **result, const struct side *a, const struct side *b,
                     const struct question *question, struct error *err);

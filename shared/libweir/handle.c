@@ -274,8 +274,9 @@ int weir_fd(weir_handle *handle)
 
 int weir_progress(weir_handle *handle, struct weir_progress *progress)
 {
-    int result = progress != NULL ? handle_enter(handle, NULL)
-                                  : handle_misuse("weir_progress() needs a place for its answer");
+    if (progress == NULL)
+        return handle_misuse("weir_progress() needs a place for its answer");
+    int result = handle_enter(handle, NULL);
     if (result < 0)
         return result;
     handle->role->get_progress(handle, progress);

@@ -228,8 +228,9 @@ int weir_copy_to_gpu(weir_handle *receiver, const struct weir_message *message, 
 {
     struct error err;
     int status = 0;
-    int result = message != NULL ? handle_enter(receiver, &receiver_role)
-                                 : handle_misuse("weir_copy_to_gpu() needs a message");
+    if (message == NULL)
+        return handle_misuse("weir_copy_to_gpu() needs a message");
+    int result = handle_enter(receiver, &receiver_role);
     if (result < 0)
         return result;
     if (message->bytes > bytes)

@@ -147,7 +147,7 @@ static void *run_stream(void *argument)
     while (!stream->is_ending || !list_is_empty(&stream->queue)) {
         if (list_is_empty(&stream->queue))
             pthread_cond_wait(&changed, &lock);
-        else
+        else /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): work is unlinked before it is freed */
             do_work(stream, OWNER_OF(stream->queue.next, struct work, node));
     }
     pthread_mutex_unlock(&lock);
@@ -355,7 +355,7 @@ static int add_copy(struct cuda_stream *stream, uintptr_t address, void *to_host
 {
     struct range *device = find_range(address, bytes, true);
     struct range *host = find_pinned(to_host != NULL ? to_host : from_host, bytes);
-    if (device == NULL || (to_host != NULL && host == NULL))
+    if (device == NULL || (from_host == NULL && host == NULL))
         return CUDA_INVALID_VALUE;
     struct work *work = add_work(stream, host == NULL ? bytes : 0);
     uint8_t *shadow = device->shadow + (address - device->start);

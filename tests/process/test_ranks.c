@@ -103,9 +103,8 @@ static void ranks_meet_in_redis(void **state)
     expect_streams("result", 3, 1);
     /* With a key of the user's, they need no folder in common. */
     assert_int_equal(mkdir("elsewhere", 0777) | shell("cp -p key elsewhere"), 0);
-    run(0, MPIRUN "-np 1 " RUN REDIS
-                  "--json result pipeline.key_file=key : -np 3 -wdir elsewhere " RUN REDIS
-                  "pipeline.key_file=key");
+    file_write_text("apart", "[ $OMPI_COMM_WORLD_RANK = 0 ] || cd elsewhere; exec \"$@\"");
+    run(0, MPIRUN "-np 4 sh apart " RUN REDIS "--json result pipeline.key_file=key");
     expect_streams("result", 4, 2);
     assert_int_equal(shell("redis-cli -p 6400 info commandstats | grep -q cmdstat_del:calls=2, && "
                            "test $(redis-cli -p 6400 dbsize) = 0"),

@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import sys
+import textwrap
 import threading
 from pathlib import Path
 
@@ -108,6 +109,11 @@ class Interrupts(BrokerTest):
 
 
 class Forks(BrokerTest):
+    def program(self, source):
+        """From 3.12 on, Python warns of any fork beside a thread, and each handle has one."""
+        quiet = "import warnings; warnings.filterwarnings('ignore', '.*is multi-threaded')\n"
+        return super().program(quiet + textwrap.dedent(source))
+
     def test_a_child_cannot_use_or_disturb_its_parents_handles(self):
         program = self.program("""
             with weir.Sender("camera", address) as sender:

@@ -270,7 +270,8 @@ static void take_away(const char *command, const char *news, bool sends_more)
     struct process *broker = start_broker("");
     struct process *sender =
         spawn("srcd %s sender.input=fifo pipeline.reconnect_timeout=0", address_of(broker));
-    int fifo = open("fifo", O_WRONLY | O_CLOEXEC);
+    /* Open to read as well, since the sender may learn of the loss and go before the last write. */
+    int fifo = open("fifo", O_RDWR | O_CLOEXEC);
     assert_int_equal(write(fifo, "before", 6), 6);
     await_counter(sender, COUNTER_bytes_acknowledged, 6);
     assert_int_equal(shell("%s", command), 0);

@@ -100,7 +100,6 @@ static SSL *shake_hands(SSL_CTX *context, int fd, int newest_version)
 static void the_handshake_is_that_of_the_format_and_no_weaker_one_is_taken(void **state)
 {
     SSL_CTX *context = NULL;
-    EVP_PKEY *ephemeral = NULL;
     struct error err;
     char byte = 0;
     struct process *broker = start_broker("");
@@ -113,11 +112,10 @@ static void the_handshake_is_that_of_the_format_and_no_weaker_one_is_taken(void 
     SSL *tls = shake_hands(context, fd, TLS1_3_VERSION);
     assert_non_null(tls);
     assert_string_equal(SSL_get_cipher_name(tls), "TLS_AES_128_GCM_SHA256");
-    assert_int_equal(SSL_get_peer_tmp_key(tls, &ephemeral), 1);
+    assert_int_not_equal(SSL_get_negotiated_group(tls), NID_undef); /* so keys were exchanged */
     shutdown(fd, SHUT_WR);
     assert_int_equal(read(fd, &byte, 1), 0); /* so there is no ticket */
     close(fd);
-    EVP_PKEY_free(ephemeral);
     SSL_free(tls);
     SSL_CTX_free(context);
 }

@@ -78,11 +78,10 @@ static void decide(struct primary *primary, const struct replica_status *own)
         return;
     int best = election_choose(record, reports);
     primary->is_witness = best == 0 || (best < 0 && !is_able && report_is_whole(&report));
-    if (best < 0)
-        wait_for_witness(primary);
-    else if (best > 0)
+    if (best > 0)
         primary_hand_over(primary, record->replicas[best]);
-    else if (election_has_quorum(&replica->view, reports, replica_conf(replica)->min_replicas))
+    else if (best == 0 &&
+             election_has_quorum(&replica->view, reports, replica_conf(replica)->min_replicas))
         begin(primary, own, false);
     else
         wait_for_witness(primary);

@@ -203,15 +203,25 @@ static void accept_claim(struct follower *follower, struct claim *claim)
     claim->is_accepted = true;
 }
 
+/*
+ * After a restore, what etcd holds gives way to a claim, unless this log was built on it. So does a
+ * record that its own primary has forgotten: that commits nothing under one until it has saved it.
+ */
+static bool gives_way(const struct replica *replica, const struct stream_record *claimed)
+{
+    const struct stream_record *known = &replica->view.record;
+    if (replica_agrees_with_etcd(replica))
+        return stream_record_follows(claimed, &replica_store_status(replica->store).state->record);
+    return stream_record_equal(claimed, &replica->view.stored) && claimed->epoch > known->epoch &&
+           claimed->replicas[0] == known->replicas[0];
+}
+
 static int judge_claim(struct follower *follower, struct claim *claim, struct error *err)
 {
     struct replica *replica = follower->replica;
     replica_learn(replica, &claim->record, false);
     bool is_known = stream_record_follows(&replica->view.record, &claim->record);
-    /* What etcd holds after a restore gives way, unless this log was built on it. */
-    if (!is_known && replica_agrees_with_etcd(replica) &&
-        stream_record_follows(&claim->record,
-                              &replica_store_status(replica->store).state->record)) {
+    if (!is_known && gives_way(replica, &claim->record)) {
         replica_learn(replica, &claim->record, true);
         is_known = true;
     }

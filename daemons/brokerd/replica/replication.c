@@ -64,7 +64,8 @@ static void look_at_log(struct replication *replication, const struct replica_st
     struct replica *replica = &replication->replica;
     bool has_copy =
         own->is_stored || (replica->store->is_broken && replica->store->failure.code == -EBADMSG);
-    if (own->is_stored)
+    /* While it follows, the primary's record may have taken the place of the log's. */
+    if (own->is_stored && (!replication->has_looked || follower_is_idle(&replication->follower)))
         replica_learn(replica, &own->state->record, true);
     if (!replication->has_looked || has_copy != replication->has_copy)
         directory_note_copy(replica->directory, replica->stream->name,

@@ -2,6 +2,7 @@
  * These are the faults of a cluster's random story. Any of them may come on top of any other. Only
  * those that destroy something for good are rationed, to what the manual says is survived.
  */
+#include "cluster/keys.h"
 #include "sim/cluster_story.h"
 
 /* Mostly one that matters. */
@@ -241,6 +242,9 @@ static bool may_lose_copy(const struct story *story, struct sim_stream *stream)
 
 static void erase_a_disk(struct story *story)
 {
+    /* The manual says not to start a new broker while etcd is empty. */
+    if (sim_etcd_get(story->sim, KEY_OF_ID) == NULL)
+        return;
     for (unsigned i = 0; i < story->sim->stream_count; i++)
         if (!may_lose_copy(story, &story->sim->streams[i]))
             return;

@@ -54,7 +54,8 @@ int conf_store(struct conf *conf, const struct option_def *option, const char *v
     release(&conf->settings[option - options]);
     conf->settings[option - options] = (struct setting){ text, origin_copy };
     for (size_t i = 0; i < option_count; i++)
-        if (options[i].follows != NULL && conf->settings[i].origin == NULL)
+        if (options[i].follows != NULL && conf->settings[i].origin == NULL &&
+            strcmp(options[i].follows, option->name) == 0)
             store_default(conf, &options[i], NULL);
     return 0;
 }

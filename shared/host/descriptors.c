@@ -15,14 +15,15 @@ static uint64_t limit_of_process(void)
 
 /*
  * Counts the free numbers below `end`, until it has `wanted`. The kernel gives out the lowest
- * first, so it starts from the top.
+ * first, so it starts from the top, where the first few nearly always do.
  */
 static uint64_t count_free(uint64_t end, uint64_t wanted)
 {
     uint64_t count = 0;
-    while (end > 0 && count < wanted) {
+    for (uint64_t step = min_u64(wanted, SLICE_COUNT); end > 0 && count < wanted;
+         step = SLICE_COUNT) {
         struct pollfd slice[SLICE_COUNT];
-        nfds_t size = min_u64(end, SLICE_COUNT);
+        nfds_t size = min_u64(end, step);
         for (nfds_t i = 0; i < size; i++)
             slice[i] = (struct pollfd){ .fd = (int)--end };
         if (TEMP_FAILURE_RETRY(poll(slice, size, 0)) < 0)

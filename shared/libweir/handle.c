@@ -119,7 +119,7 @@ static int start_thread(weir_handle *handle, struct error *err)
     struct diag_sink *callers = diag_get_sink();
     diag_set_sink(&handle->sink);
     int status = stats_create(&handle->stats, NULL, handle->role->counted_as, err);
-    if (status == 0 && (status = loop_create(&handle->core, err)) == 0) {
+    if (status == 0 && (status = loop_create_light(&handle->core, err)) == 0) {
         handle->monitor.core = handle->core;
         if ((status = thread_start(&handle->thread, run, handle, err)) < 0)
             loop_destroy(handle->core);

@@ -355,7 +355,7 @@ static int start_watchers(struct loop *loop, struct error *err)
     return 0;
 }
 
-int loop_create(struct core **out, struct error *err)
+static int create(struct core **out, enum workers_ending helpers, struct error *err)
 {
     struct loop *loop = calloc(1, sizeof(*loop));
     if (loop == NULL)
@@ -368,12 +368,22 @@ int loop_create(struct core **out, struct error *err)
     pthread_mutex_init(&loop->mail_lock, NULL);
     list_init(&loop->mail);
     if (start_watchers(loop, err) < 0 ||
-        workers_create(&loop->helpers, &loop->core, HELPERS_MAX, WORKERS_FINISH, err) < 0) {
+        workers_create(&loop->helpers, &loop->core, HELPERS_MAX, helpers, err) < 0) {
         loop_destroy(&loop->core);
         return error_code(err);
     }
     *out = &loop->core;
     return 0;
+}
+
+int loop_create(struct core **out, struct error *err)
+{
+    return create(out, WORKERS_FINISH, err);
+}
+
+int loop_create_light(struct core **out, struct error *err)
+{
+    return create(out, WORKERS_IF_NEEDED, err);
 }
 
 void loop_bind(struct core *core, const struct binding *binding, enum poll_mode poll)

@@ -9,6 +9,8 @@
 
 /* It sleeps when idle, and its helpers and pools go anywhere, unless it is then bound. */
 int loop_create(struct core **out, struct error *err);
+/* For one that may be short-lived and never have a job: it starts no helper before that. */
+int loop_create_light(struct core **out, struct error *err);
 void loop_bind(struct core *core, const struct binding *binding, enum poll_mode poll);
 const cpu_set_t *loop_helper_cpus(struct core *core);
 /* The most memory that it has had on reserved huge pages. */

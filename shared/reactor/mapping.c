@@ -24,17 +24,27 @@
 #define ADVICE_COLLAPSE 25 /* MADV_COLLAPSE, of Linux 6.1, which older headers lack */
 
 /* A range gets huge pages only where it is aligned to them. */
-static uint8_t *reserve_aligned(uint64_t bytes)
+static uint8_t *reserve(uint64_t bytes)
 {
-    uint8_t *wide = mmap(NULL, bytes + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE,
+    uint64_t slack = bytes >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : 0;
+    uint8_t *wide = mmap(NULL, bytes + slack, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (wide == MAP_FAILED)
         return NULL;
+    if (slack == 0)
+        return wide;
     uint64_t head = align_up((uintptr_t)wide, HUGE_PAGE_BYTES) - (uintptr_t)wide;
     if (head > 0)
         munmap(wide, head);
     munmap(wide + head + bytes, HUGE_PAGE_BYTES - head);
     return wide + head;
+}
+
+/* A hint; small pages work too. */
+static void ask_for_huge_pages(const struct region *region)
+{
+    if (region->bytes >= HUGE_PAGE_BYTES)
+        madvise(region->base, region->bytes, MADV_HUGEPAGE);
 }
 
 /* Over the region's reservation, if it has one. */
@@ -92,12 +102,13 @@ static bool map_huge(struct region *region, uint64_t bytes, enum sharing sharing
 
 static bool map_plain(struct region *region, uint64_t bytes, enum sharing sharing, int numa_node)
 {
-    *region = (struct region){ reserve_aligned(bytes), bytes, .fd = -1 };
-    if (region->base == NULL ||
+    bool needs_reservation = sharing == SHARING_NONE || bytes >= HUGE_PAGE_BYTES;
+    *region = (struct region){ needs_reservation ? reserve(bytes) : NULL, bytes, .fd = -1 };
+    if ((needs_reservation && region->base == NULL) ||
         (sharing != SHARING_NONE && back_with_memfd(region, sharing, 0) < 0))
         return false;
     prefer_node(region, numa_node);
-    madvise(region->base, bytes, MADV_HUGEPAGE); /* a hint; small pages work too */
+    ask_for_huge_pages(region);
     return true;
 }
 
@@ -188,10 +199,11 @@ static bool map_to_read(struct region *region)
     if (region->bytes % (uint64_t)sysconf(_SC_PAGESIZE) != 0 ||
         region->bytes > (region->is_huge ? RESERVED_BYTES_MAX : host_memory_bytes()))
         return false;
-    region->base = region->is_huge ? NULL : reserve_aligned(region->bytes);
+    region->base =
+        region->is_huge || region->bytes < HUGE_PAGE_BYTES ? NULL : reserve(region->bytes);
     if (!map_file(region, PROT_READ))
         return false;
-    madvise(region->base, region->bytes, MADV_HUGEPAGE);
+    ask_for_huge_pages(region);
     madvise(region->base, region->bytes, MADV_DONTDUMP);
     return !region->is_huge || madvise(region->base, region->bytes, MADV_POPULATE_READ) == 0;
 }

@@ -87,7 +87,8 @@ int workers_create(struct workers **out, struct core *core, unsigned threads_max
     int status =
         ending == WORKERS_INTERRUPT && (workers->interrupt_event = eventfd(0, EFD_CLOEXEC)) < 0
             ? error_system(err, -errno, "cannot make an eventfd")
-            : add_thread(workers, err);
+        : ending == WORKERS_IF_NEEDED ? 0
+                                      : add_thread(workers, err);
     if (status < 0)
         workers_destroy(workers);
     else
@@ -104,6 +105,11 @@ void workers_bind(struct workers *workers)
 void workers_submit(struct workers *workers, struct job *job)
 {
     struct error ignored;
+    if (workers->thread_count == 0 && add_thread(workers, &ignored) < 0) {
+        job->work(job);
+        loop_post(workers->core, job);
+        return;
+    }
     pthread_mutex_lock(&workers->lock);
     list_append(&workers->jobs, &job->node);
     bool short_handed = ++workers->job_count + workers->busy_count > workers->thread_count;

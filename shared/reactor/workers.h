@@ -12,9 +12,11 @@ struct workers;
 enum workers_ending {
     WORKERS_FINISH,    /* run every job that was submitted */
     WORKERS_INTERRUPT, /* the same, but workers_poll() waits no more */
+    WORKERS_IF_NEEDED, /* as the first, but the first thread too starts only for a job */
 };
 
-/* Starts one thread. Others start when all are busy; if they cannot, jobs wait their turn. */
+/* Starts one thread. Others start when all are busy; if they cannot, jobs wait their turn.
+ * If there is none at all and none can start, a job runs on the thread that submits it. */
 int workers_create(struct workers **out, struct core *core, unsigned threads_max,
                    enum workers_ending ending, struct error *err);
 /* Moves the threads to the core's helper CPUs, after those have changed. */

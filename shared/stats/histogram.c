@@ -38,6 +38,17 @@ void histogram_record_many(struct histogram *histogram, uint64_t value, uint64_t
     add_summary(histogram, count, count * value, value, value);
 }
 
+void histogram_clear(struct histogram *histogram)
+{
+    for (unsigned i = bucket_of(cell_get(&histogram->min));
+         i <= bucket_of(cell_get(&histogram->max)); i++)
+        cell_set(&histogram->buckets[i], 0);
+    cell_set(&histogram->count, 0);
+    cell_set(&histogram->sum, 0);
+    cell_set(&histogram->min, 0);
+    cell_set(&histogram->max, 0);
+}
+
 void histogram_merge(struct histogram *total, const struct histogram *part)
 {
     uint64_t count = cell_get(&part->count);

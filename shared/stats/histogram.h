@@ -45,6 +45,8 @@ static inline void histogram_record(struct histogram *histogram, uint64_t value)
 
 /* The value that stands for a bucket. */
 uint64_t histogram_middle_of(unsigned bucket);
+/* It touches only the buckets that were used. */
+void histogram_clear(struct histogram *histogram);
 void histogram_merge(struct histogram *total, const struct histogram *part);
 /* Adds to `gain` the samples of `live` that `seen` lacks, and brings `seen` up to date. */
 void histogram_catch_up(struct histogram *seen, const struct histogram *live,

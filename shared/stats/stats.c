@@ -171,6 +171,11 @@ static uint64_t *used_ns_of(struct stats *stats, const struct stats_stream *stre
     return &stats->used_ns[stream - stats->file->streams];
 }
 
+_Static_assert(offsetof(struct stats_stream, counters.receivers) + sizeof(struct receiver_table) +
+                       64 >
+                   sizeof(struct stats_stream),
+               "retire() clears all that there is");
+
 static void retire(struct stats *stats, struct stats_stream *stream)
 {
     struct stats_file *file = stats->file;
@@ -178,7 +183,10 @@ static void retire(struct stats *stats, struct stats_stream *stream)
     for (enum counter i = 0; i < COUNTER_COUNT; i++)
         if (counter_defs[i].kind == COUNTER_TOTAL)
             counter_add(&file->retired, i, counter_get(&stream->counters, i));
-    memset(stream, 0, sizeof(*stream));
+    memset(stream, 0, offsetof(struct stats_stream, counters.histograms));
+    for (enum histogram_id i = 0; i < HISTOGRAM_COUNT; i++)
+        histogram_clear(&stream->counters.histograms[i]);
+    memset(&stream->counters.receivers, 0, sizeof(stream->counters.receivers));
 }
 
 static struct stats_stream *name_entry(struct stats_stream *stream, const char *name)

@@ -83,22 +83,20 @@ int folder_is_taken(const struct folder *folder)
     return status == 0 || status == -ENOENT || status == -ENOTDIR ? is_taken : status;
 }
 
-/* It is sealed. A new file gets all the room that it may ever need. */
-static int write_copy(struct disk *disk, int file, enum disk_access access, unsigned index,
-                      struct superblock_copy *copy)
+/* It is sealed. */
+static int write_copy(struct disk *disk, int file, unsigned index, struct superblock_copy *copy)
 {
     struct superblock *superblock = &copy->superblock;
-    uint64_t bytes = access == DISK_CREATE ? SUPERBLOCK_BYTES
-                                           : align_up(superblock_bytes(superblock), BLOCK_BYTES);
-    int status = disk_perform(disk, DISK_WRITE, file, index * SUPERBLOCK_BYTES, copy, bytes);
-    if (status < 0 || (access != DISK_CREATE && superblock->required_features == 0))
+    int status = disk_perform(disk, DISK_WRITE, file, index * SUPERBLOCK_BYTES, copy,
+                              align_up(superblock_bytes(superblock), BLOCK_BYTES));
+    if (status < 0 || superblock->required_features == 0)
         return status;
     return disk_perform(disk, DISK_WRITE, file, superblock_extension_at(index),
                         &superblock->extension, sizeof(superblock->extension));
 }
 
-static int write_copies(const struct folder *folder, int file, enum disk_access access,
-                        const struct superblock *superblock, unsigned *whole_copy)
+static int write_copies(const struct folder *folder, int file, const struct superblock *superblock,
+                        unsigned *whole_copy)
 {
     struct disk *disk = folder->disk;
     struct superblock_copy copy = { 0 };
@@ -107,7 +105,7 @@ static int write_copies(const struct folder *folder, int file, enum disk_access 
     int status = 0;
     for (unsigned turn = 0; turn < 2 && status == 0; turn++) {
         unsigned other = 1 - *whole_copy;
-        status = write_copy(disk, file, access, other, &copy);
+        status = write_copy(disk, file, other, &copy);
         if (status == 0)
             status = disk_perform(disk, DISK_SYNC, file, 0, NULL, 0);
         if (status == 0)
@@ -116,13 +114,28 @@ static int write_copies(const struct folder *folder, int file, enum disk_access 
     return status;
 }
 
+/*
+ * The file gets all the room that it may ever need. It counts only once it has been renamed, so its
+ * two copies can go in one write, under one sync.
+ */
 static int write_draft(const struct folder *folder, const struct superblock *superblock)
 {
     struct disk *disk = folder->disk;
+    struct {
+        _Alignas(BLOCK_BYTES) uint8_t first[SUPERBLOCK_BYTES];
+        struct superblock second; /* with the first copy's extension, which is the same */
+        struct superblock_extension second_extension;
+    } whole = { 0 };
+    superblock_copy(&whole.second, superblock);
+    superblock_unmark(&whole.second);
+    memcpy(whole.first, &whole.second, superblock_bytes(&whole.second));
+    whole.second_extension = whole.second.extension;
     int file = disk->ops->open(disk, path_of(folder, DRAFT_NAME).text, DISK_CREATE);
     if (file < 0)
         return file;
-    int status = write_copies(folder, file, DISK_CREATE, superblock, &(unsigned){ 1 });
+    int status = disk_perform(disk, DISK_WRITE, file, 0, &whole, superblock_extension_at(2));
+    if (status == 0)
+        status = disk_perform(disk, DISK_SYNC, file, 0, NULL, 0);
     disk->ops->close(disk, file);
     return status;
 }
@@ -138,7 +151,7 @@ int folder_write_superblock(const struct folder *folder, int file,
                             const struct superblock *superblock, unsigned *whole_copy,
                             struct error *err)
 {
-    int status = write_copies(folder, file, DISK_OPEN_WRITE, superblock, whole_copy);
+    int status = write_copies(folder, file, superblock, whole_copy);
     if (status == 0)
         return 0;
     return error_system(err, status, "cannot write %s", path_of(folder, SUPERBLOCK_NAME).text);
@@ -150,7 +163,7 @@ int folder_mark_settled(const struct folder *folder, int file, const struct supe
     struct superblock_copy copy = { 0 };
     superblock_copy(&copy.superblock, superblock);
     superblock_mark_settled(&copy.superblock, last_record);
-    return write_copy(folder->disk, file, DISK_OPEN_WRITE, 1, &copy);
+    return write_copy(folder->disk, file, 1, &copy);
 }
 
 int folder_sync_names(const struct folder *folder, struct error *err)

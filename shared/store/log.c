@@ -177,7 +177,7 @@ void log_close(struct log *log)
 
 uint64_t log_cost(const struct shape *shape, uint32_t writes_max)
 {
-    return pool_cost(log_write_layout(shape), writes_max);
+    return pool_cost(log_write_layout(shape), writes_max + (writes_max > 1));
 }
 
 /* The superblock is saved before any record of the input, so it always describes them. */
@@ -210,7 +210,7 @@ static void describe_input(struct log *log, const struct log_input *input)
 int log_start_opening(struct log *log, const struct shape *shape, struct error *err)
 {
     pool_init(&log->write_pool, log->setup.core, log_write_layout(shape));
-    if (pool_grow(&log->write_pool, log->setup.conf->concurrent_writes, err) < 0)
+    if (pool_grow(&log->write_pool, 1, err) < 0)
         return error_code(err);
     log->is_closing = log->has_tried_spare = log->must_roll = false;
     log->spares_made = 0;

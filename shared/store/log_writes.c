@@ -222,12 +222,27 @@ static bool is_time_for_spare(const struct log *log)
     return segment->used_bytes > segment->file_bytes / 4 * (awaits_recyclable ? 3 : 1);
 }
 
+/*
+ * A log starts with one buffer, since a whole set takes a huge page, whose clearing would cost a
+ * short stream more than its writes do. It goes on with that one while there is no memory for more.
+ */
+static void add_buffers_if_needed(struct log *log)
+{
+    struct pool *pool = &log->write_pool;
+    struct error ignored;
+    uint32_t wanted = log->setup.conf->concurrent_writes;
+    if (pool->count < wanted && pool->spare_count == 0 && !list_is_empty(&log->entries))
+        pool_grow(pool, wanted, &ignored);
+}
+
 /* A write that syncs itself goes alone, since it could be told of another write's failure. */
 static bool may_start_write(const struct log *log)
 {
     const struct log_write *first = LIST_FIRST(&log->writes, struct log_write, node);
-    return log->write_pool.spare_count > 0 && !list_is_empty(&log->entries) &&
-           (first == NULL || !first->request.is_durable);
+    const struct pool *pool = &log->write_pool;
+    return pool->spare_count > 0 &&
+           pool->count - pool->spare_count < log->setup.conf->concurrent_writes &&
+           !list_is_empty(&log->entries) && (first == NULL || !first->request.is_durable);
 }
 
 static void start_writes(struct log *log)
@@ -235,7 +250,7 @@ static void start_writes(struct log *log)
     /* A reader that does not know envelopes would cut their records off as a torn tail. */
     if (!log_has_saved(log, log->envelopes_change) || !log_has_saved(log, log->opening_change))
         return;
-    while (may_start_write(log)) {
+    for (add_buffers_if_needed(log); may_start_write(log); add_buffers_if_needed(log)) {
         const struct batch *batch = LIST_FIRST(&log->entries, struct log_entry, node)->batch;
         uint64_t bytes = write_buffer_batch_bytes(batch);
         if (!log_may_write(log, batch)) {

@@ -110,7 +110,7 @@ static void expect_a_mix_on_each_host(const char *path)
     json_t *prefixes = json_object();
     JSON_EACH(host, hosts) {
         assert_int_equal(number_at(host, "operations.put.count"), 9);
-        assert_int_equal(number_at(host, "operations.get.bytes"), 12 * 64 * KIB);
+        assert_int_equal(number_at(host, "operations.get.bytes"), 12 * (64 * KIB));
         assert_int_equal(number_at(host, "operations.delete.count"), 3);
         json_object_set_new(prefixes, json_find_text(host, "prefix"), json_true());
     }

@@ -21,8 +21,8 @@ static void expect_usual_counts(const char *target)
         const char *name;
         uint64_t count;
         uint64_t bytes;
-    } expected[] = { { "put", 12, 12 * 70001 },
-                     { "get", 16, 16 * 70001 },
+    } expected[] = { { "put", 12, 12 * 70001UL },
+                     { "get", 16, 16 * 70001UL },
                      { "list", 2, 0 },
                      { "stat", 8, 0 },
                      { "delete", 2, 0 } };
@@ -48,6 +48,9 @@ static void counts_match_the_weights_on_the_broker(void **state)
     json_t *result = load_json("result");
     assert_string_equal(json_find_text(result, "transport"), test_scheme);
     json_decref(result);
+    /* Those were pulled, and these go inline. */
+    run(0, "weir run workload.mix=put:1,get:1 workload.operations=4 workload.prepare=1 %s",
+        on_the_broker());
     assert_int_equal(count_matches("weir-log/*"), 0);
 }
 

@@ -473,7 +473,7 @@ static void a_stream_beyond_the_memory_limit_is_refused_with_the_numbers(void **
     sim_start(sim, SIM_RECEIVER, "");
     sim_expect_exit(sim_start(sim, SIM_SENDER, "sender_to_broker.message_size=16MiB"), 1);
     check_contains(sim_messages(),
-                   "needs 18.0 MiB of the broker's memory, which is only 8 MiB in all");
+                   "needs 18.3 MiB of the broker's memory, which is only 8 MiB in all");
     sim_start(sim, SIM_SENDER, "");
     release_and_finish(sim);
 }

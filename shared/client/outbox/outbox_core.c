@@ -3,6 +3,7 @@
  * the sender, since that may call back.
  */
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/units.h"
 #include "client/outbox/outbox_internal.h"
@@ -404,9 +405,11 @@ int outbox_create(struct outbox **out, struct monitor *monitor, const struct con
     bool is_fixed = conf_is_set(conf, "sender_to_broker.message_size");
     if (input_check_messages(conf, name, err) < 0)
         return error_code(err);
-    struct outbox *outbox = calloc(1, sizeof(*outbox));
+    struct outbox *outbox = malloc(sizeof(*outbox));
     if (outbox == NULL)
         return error_no_memory(err);
+    /* The backlog's rings come last. They are large, and a short stream touches little of them. */
+    memset(outbox, 0, offsetof(struct outbox, backlog.lengths));
     outbox->monitor = monitor;
     outbox->conf = conf;
     outbox->payload_bytes_max = is_fixed ? hop->message_size : MESSAGE_BYTES_MAX;

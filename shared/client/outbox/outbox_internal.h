@@ -76,7 +76,7 @@ struct outbox {
     bool is_done;
     struct error outcome;
 
-    struct backlog backlog;
+    struct backlog backlog; /* last, since its rings are not zeroed */
 };
 
 /* The memory that its links pin. */

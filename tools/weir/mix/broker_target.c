@@ -12,6 +12,8 @@
 #define PATIENCE_NS (120 * SECOND)
 #define SHAPE_KEYS 3
 #define SETTING_BYTES 80
+/* Up to here, copying an object costs less than setting up a new link for pulls. */
+#define INLINE_BYTES_MAX (64 * KIB)
 
 struct broker_target {
     struct target target;
@@ -70,12 +72,15 @@ static size_t fit_shape(struct session *session, const struct conf *conf,
 static int open_session(struct session *session, enum weir_role role, struct error *err)
 {
     const struct broker_target *target = (const struct broker_target *)session->call->target;
-    const char *settings[OPTIONS_MAX + SHAPE_KEYS + 1] = { NULL };
+    const char *settings[OPTIONS_MAX + SHAPE_KEYS + 2] = { NULL };
     char shape[SHAPE_KEYS][SETTING_BYTES];
     size_t count =
         role == WEIR_SENDER || role == WEIR_RECEIVER ? fit_shape(session, target->conf, shape) : 0;
     for (size_t i = 0; i < count; i++)
         settings[i] = shape[i];
+    /* The user's own settings come later, and win. */
+    if (session->call->object->bytes <= INLINE_BYTES_MAX)
+        settings[count++] = "sender_to_broker.transfer_mode=rpc_inline";
     for (size_t i = 0; i < target->setting_count; i++)
         settings[count + i] = target->settings[i];
     const struct weir_options wanted = { .size = sizeof(wanted),

@@ -201,6 +201,7 @@ static int find_mix_brokers(struct role_hosts *brokers, uint64_t wanted, size_t 
     for (size_t host = 0; host < hosts->count; host++)
         if (hosts->items[host].slots[ROLE_BROKER] > 0)
             return take_listed(brokers, ROLE_BROKER, wanted, hosts, err);
+    ASSERT(hosts->count > 0);
     brokers->count = wanted > 0 ? wanted : max_u64(replicas, 1);
     for (size_t i = 0; i < brokers->count; i++)
         brokers->hosts[i] = (i + 1) % hosts->count;

@@ -31,6 +31,7 @@ OPENING_MAX = 25
 BIN, WORK = (Path(word).resolve() for word in sys.argv[1:3])
 ROUNDS = int(sys.argv[3])
 SETTINGS = {
+    "broker.segment_size": "1MiB",  # or three brokers would reserve 96 GiB on this one disk
     "sender_to_broker.message_size": "4KiB",
     "sender_to_broker.messages_per_batch": "2",
     "sender_to_broker.max_concurrent_batches": "2",

@@ -178,6 +178,7 @@ static void damage_file(struct sim *sim, struct sim_file *file, enum sim_damage 
 
 bool sim_log_damage(struct sim_log *log, enum sim_damage damage)
 {
+    log->stream->has_flipped_record |= damage == DAMAGE_FLIP_RECORD;
     struct sim *sim = log->server->sim;
     struct sim_mount mount;
     struct folder folder;

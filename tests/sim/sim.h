@@ -295,6 +295,7 @@ struct sim_stream {
     struct sim_node *sender;   /* the latest */
     struct sim_log logs[SIM_SERVERS_MAX];
     struct sim_promise promise;
+    bool has_flipped_record; /* on any server, so a batch may have lost its time */
 };
 
 struct sim {

@@ -90,7 +90,7 @@ static const char *read_to_end(struct sim_log *log, struct scan *scan)
         log->compared_bytes += scan->batch.bytes;
         if (!sim_is_generated(log->stream, &scan->batch))
             return "has wrong bytes";
-        if (scan->batch.time_ns == 0)
+        if (scan->batch.time_ns == 0 && !log->stream->has_flipped_record)
             return "has a batch without a time";
         if (log->server->sim->etcd != NULL)
             sim_times_note_stored(log, &scan->batch);

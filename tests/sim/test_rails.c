@@ -149,7 +149,7 @@ static void a_dead_rail_is_left_within_a_second(void **state)
                   "pipeline.peer_timeout=10s pipeline.total_data_bytes=8MiB "
                   "sender_to_broker.transfer_mode=rdma_registered sender.rate=20MiB/s");
         sim->sender->holds = HOLD_INPUT;
-        sim_run_for(sim, SECOND + seed * 13 * MILLISECOND);
+        sim_run_for(sim, SECOND + 13 * MILLISECOND * seed);
         sim->sender->holds = HOLD_NOTHING;
         run_until_pulled(sim, seed % 2, 100 * KIB);
         sim_cut_rail(sim, seed % 2);

@@ -30,7 +30,7 @@ static bool agrees(struct sim_stream *stream, uint64_t position, uint64_t time_n
     uint64_t *known_ns = time_at(&stream->promise.times, position);
     if (*known_ns == 0)
         *known_ns = time_ns;
-    return time_ns == 0 || *known_ns == time_ns;
+    return (time_ns == 0 && stream->has_flipped_record) || *known_ns == time_ns;
 }
 
 void sim_times_note_stored(struct sim_log *log, const struct batch *batch)
@@ -54,7 +54,8 @@ void sim_times_check_log(struct sim_log *log, uint64_t end)
 /* A batch has the time of its first message, but one that a member gets may not. */
 void sim_times_check_output(struct sim_node *receiver, const struct batch *batch)
 {
-    if (!conf_is_member(&receiver->conf.receiver) && receiver->stream->promise.void_before == 0 &&
+    if (batch->time_ns != 0 && !conf_is_member(&receiver->conf.receiver) &&
+        receiver->stream->promise.void_before == 0 &&
         !agrees(receiver->stream, batch->mark.position, batch->time_ns))
         sim_fail(receiver->sim, "receivers of %s disagree at position %" PRIu64,
                  receiver->stream->name, batch->mark.position);

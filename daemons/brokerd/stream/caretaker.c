@@ -13,7 +13,7 @@ static void look_at(const char *name, const struct stream_view *view, bool has_c
     struct directory *directory = broker->setup.directory;
     uint64_t now_ns = core_now(broker->core);
     if (!membership_needs_primary(directory, view, broker->conf, now_ns, &caretaker->survey_ns) &&
- !membership_is_epoch_missing(view, directory_identity(directory)) &&
+        !membership_is_epoch_missing(view, directory_identity(directory)) &&
         !(has_copy && (view->record.version == 0 ||
                        membership_has_dropped(view, directory_identity(directory)))))
         return;

@@ -185,6 +185,8 @@ int sender_start(struct sender **out, const struct sender_setup *setup, struct e
         return error_code(err);
     }
     sender->resume = (struct resume){ .conf = host->conf, .queue = &sender->queue };
+    /* The first turn starts reads before it says so. */
+    atomic_store(&sender->setup.input->fills_whole_batches, true);
     task_init(&sender->pump, pump);
     timer_init(&sender->stop_deadline, on_stop_deadline);
     direct_server_init(&sender->direct, host, &sender->outlet, &sender->pump);

@@ -219,3 +219,5 @@ weir_test(rdma verbs ${CMAKE_CURRENT_SOURCE_DIR}/on-rdma one ${CMAKE_CURRENT_BIN
 weir_test(rdma verbs_pair ${CMAKE_CURRENT_SOURCE_DIR}/on-rdma pair ${CMAKE_CURRENT_BINARY_DIR})
 # The longest go first, one after the other, so that the rest fit beside them.
 set_tests_properties(verbs verbs_pair PROPERTIES COST 1000 RESOURCE_LOCK guest)
+# "tools/dev test" leaves these to the soak.
+set_property(TEST scale pipeline_ofi+shm failures_ofi+shm collectives_ofi+shm names_ofi+tcp APPEND PROPERTY LABELS slow)

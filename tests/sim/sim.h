@@ -113,8 +113,8 @@ struct sim_node {
     struct stats *stats;
     enum sim_role role;
     unsigned holds;
-    unsigned place;
-    bool is_done; /* all its cores are */
+    unsigned place; /* 0 for one that no partition reaches */
+    bool is_done;   /* all its cores are */
     int exit_status;
     bool is_stopped;
     bool is_dead; /* it runs on only to free its memory, and nothing that it does has any effect */
@@ -389,7 +389,7 @@ static inline unsigned sim_place_of(const struct sim_server *server)
 
 static inline bool sim_is_cut_off(const struct sim_node *node, unsigned place)
 {
-    return (node->sim->cut_off[__builtin_ctz(node->place)] & place) != 0;
+    return node->place != 0 && (node->sim->cut_off[__builtin_ctz(node->place)] & place) != 0;
 }
 
 static inline bool sim_is_alive(const struct sim_node *node)

@@ -205,15 +205,17 @@ static void accept_claim(struct follower *follower, struct claim *claim)
 
 /*
  * After a restore, what etcd holds gives way to a claim, unless this log was built on it. So does a
- * record that its own primary has forgotten: that commits nothing under one until it has saved it.
+ * record under which nothing was committed: that of a stream which had not begun, or one that its
+ * own primary has forgotten, since that saves each first.
  */
 static bool gives_way(const struct replica *replica, const struct stream_record *claimed)
 {
     const struct stream_record *known = &replica->view.record;
     if (replica_agrees_with_etcd(replica))
         return stream_record_follows(claimed, &replica_store_status(replica->store).state->record);
-    return stream_record_equal(claimed, &replica->view.stored) && claimed->epoch > known->epoch &&
-           claimed->replicas[0] == known->replicas[0];
+    return stream_record_equal(claimed, &replica->view.stored) &&
+           (!known->is_stored ||
+            (claimed->epoch > known->epoch && claimed->replicas[0] == known->replicas[0]));
 }
 
 static int judge_claim(struct follower *follower, struct claim *claim, struct error *err)

@@ -208,7 +208,7 @@ static void hear_followers(struct primary *primary)
         if (follower->newer.version != 0)
             replica_learn(
                 replica, &follower->newer,
-                primary->phase == PRIMARY_ASKING &&
+                primary->phase == PRIMARY_ASKING && follower->newer.is_stored &&
                     stream_record_follows(&follower->newer,
                                           &replica_store_status(replica->store).state->record));
         follower->newer.version = 0;

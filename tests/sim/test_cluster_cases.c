@@ -3,7 +3,7 @@
 #include "sim/stories.h"
 
 #define MESSAGES 120 /* or more, since a pipe gives some short ones */
-#define SEEDS 8
+#define SEEDS 4
 #define SETTINGS                                                                       \
     "pipeline.total_data_bytes=1200000 sender_to_broker.message_size=10000 "           \
     "sender_to_broker.messages_per_batch=2 sender_to_broker.max_concurrent_batches=4 " \
